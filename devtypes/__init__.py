@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
     from devtypes._calls.decorator import devchecked
     from devtypes._calls.import_hook import install_import_hook
-    from devtypes._errors import (
+    from devtypes._core.errors import (
         AnnotationError,
         DeviceMismatchError,
         DevtypesError,
@@ -46,24 +46,24 @@ if TYPE_CHECKING:
         StrictWarning,
         TypeMismatchError,
     )
+    from devtypes._core.spec import DeviceSpec
     from devtypes._frameworks import device_of, framework_of
     from devtypes._hints.for_checkers import CPU, CUDA, AnyScalar, Array, CpuScalar, Own, Same, Tensor
     from devtypes._hints.reveal import reveal_device
-    from devtypes._spec import DeviceSpec
-    from devtypes._watch import simulate, strict
+    from devtypes._runtime import simulate, strict
 else:
     _HOMES = {
         "_calls.decorator": ("devchecked",),
         "_calls.import_hook": ("install_import_hook",),
         "_calls.ipython": ("load_ipython_extension", "unload_ipython_extension"),
-        "_errors": (*(name for name in __all__ if name.endswith("Error")), "StrictWarning"),
+        "_core.errors": (*(name for name in __all__ if name.endswith("Error")), "StrictWarning"),
         "_frameworks": ("device_of", "framework_of"),
         "_hints.arrays": ("Tensor", "Array", "CpuScalar", "AnyScalar"),
         "_hints.reveal": ("reveal_device",),
         "_hints.tags": ("Device", "Framework", "Same", "CPU", "CUDA", "Own"),
         "_mypy": ("plugin",),
-        "_spec": ("DeviceSpec",),
-        "_watch": ("simulate", "strict"),
+        "_core.spec": ("DeviceSpec",),
+        "_runtime": ("simulate", "strict"),
     }
 
     def __getattr__(name):

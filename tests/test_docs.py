@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from devtypes._codes import CODES
+from devtypes._core.codes import CODES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -9,7 +9,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn
 
 from devtypes._calls import streams
-from devtypes._errors import AnnotationError
+from devtypes._core.errors import AnnotationError
+from devtypes._core.tags import DeviceTag
 from devtypes._frameworks import lookup
 from devtypes._frameworks.tracing import is_compiling, not_for_autograph, run_while_compiling
 from devtypes._hints.bindings import Bindings
@@ -18,7 +19,6 @@ from devtypes._hints.nodes import Node
 from devtypes._hints.reader import NotYet
 from devtypes._hints.shapes import Axes, has_known_shape, remember
 from devtypes._hints.violations import Use, Violation
-from devtypes._tags import DeviceTag
 
 _SHAPES_A_FUNCTION = 512
 

@@ -7,10 +7,10 @@ from typing import Any, TypeVar, overload
 
 from devtypes._calls.classes import DESCRIPTORS, check_class, check_descriptor
 from devtypes._calls.functions import Options, check_function
-from devtypes._errors import AnnotationError
+from devtypes._core.errors import AnnotationError
+from devtypes._core.tags import DeviceTag, parse_device
 from devtypes._frameworks.tracing import is_compiling
 from devtypes._hints.tags import Tag
-from devtypes._tags import DeviceTag, parse_device
 
 _T = TypeVar("_T")
 

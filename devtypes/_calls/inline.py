@@ -6,14 +6,14 @@ It only ever proves a call right. Whatever it cannot prove goes to the contract,
 from dataclasses import dataclass, replace
 from typing import Any
 
+from devtypes._core.spec import DeviceSpec
+from devtypes._core.tags import DeviceTag
 from devtypes._frameworks import lookup
 from devtypes._hints import nodes
 from devtypes._hints.contract import Contract
 from devtypes._hints.nodes import ANYTHING, Node
 from devtypes._hints.plain import Plain
 from devtypes._hints.shapes import ShapeRule
-from devtypes._spec import DeviceSpec
-from devtypes._tags import DeviceTag
 
 
 @dataclass(frozen=True)

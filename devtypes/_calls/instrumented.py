@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 from devtypes._calls.call_check import CallCheck
 from devtypes._calls.classes import check_constructor
 from devtypes._calls.functions import Options, check_function
-from devtypes._errors import AnnotationError
+from devtypes._core.errors import AnnotationError
+from devtypes._core.tags import DeviceTag
 from devtypes._frameworks.tracing import is_compiling, not_for_autograph
 from devtypes._hints.bindings import Bindings
 from devtypes._hints.nodes import ANYTHING, Node
 from devtypes._hints.reader import Reader
 from devtypes._hints.scope import Scope, UnresolvedAnnotationError
 from devtypes._hints.shapes import remember
-from devtypes._tags import DeviceTag
 
 _T = TypeVar("_T")
 

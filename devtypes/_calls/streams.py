@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, Awaitable, Generator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from devtypes._core.tags import DeviceTag
 from devtypes._hints.bindings import Bindings
 from devtypes._hints.contract import Contract
 from devtypes._hints.nodes import ANYTHING, Node
 from devtypes._hints.violations import RESULT, SENT, YIELDED
-from devtypes._tags import DeviceTag
 
 _UNCHECKED = (ANYTHING, ANYTHING, ANYTHING)
 

@@ -10,16 +10,17 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from devtypes._checking.baseline import Baseline, BaselineError, entry_for
-from devtypes._checking.discovery import discover
-from devtypes._checking.project import Outcome, Project, enabled_codes
-from devtypes._checking.sources import SourceError
 from devtypes._cli.check_options import add_arguments, settings_for
-from devtypes._cli.formats import text
-from devtypes._cli.formats.places import shown
-from devtypes._cli.summary import count, summarize
-from devtypes._errors import DevtypesError
-from devtypes._settings import Settings
+from devtypes._core.errors import DevtypesError
+from devtypes._core.settings import Settings
+from devtypes._core.sources import SourceError
+from devtypes._diagnostics.baseline import Baseline, BaselineError, entry_for
+from devtypes._diagnostics.formats import text
+from devtypes._diagnostics.formats.places import shown
+from devtypes._diagnostics.outcome import Outcome, enabled_codes
+from devtypes._diagnostics.summary import count, summarize
+from devtypes._project.discovery import discover
+from devtypes._project.project import Project
 
 __all__ = ["add_arguments", "main"]
 
@@ -86,7 +87,7 @@ def _check(options: argparse.Namespace) -> int:
     if form == "text":
         text.write(outcomes, output, text.wants_color(settings.color, output))
     else:
-        importlib.import_module(f"devtypes._cli.formats.{form}").write(outcomes, output)
+        importlib.import_module(f"devtypes._diagnostics.formats.{form}").write(outcomes, output)
     output.flush()
     text.write_remarks(outcomes, sys.stderr, with_revealed=form in ("json", "sarif"))
     summary = summarize(outcomes, baseline, codes, suggest_fix=not (options.fix or options.diff))

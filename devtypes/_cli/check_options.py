@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from devtypes._codes import CODES
-from devtypes._settings import COLORS, FORMATS, Settings, load_settings, nearest_hint, read_settings
+from devtypes._core.codes import CODES
+from devtypes._core.settings import COLORS, FORMATS, Settings, load_settings, nearest_hint, read_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

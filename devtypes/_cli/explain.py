@@ -3,9 +3,9 @@
 import argparse
 import textwrap
 
-from devtypes._codes import CODES, Code
-from devtypes._errors import DevtypesError
-from devtypes._settings import nearest_hint
+from devtypes._core.codes import CODES, Code
+from devtypes._core.errors import DevtypesError
+from devtypes._core.settings import nearest_hint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from devtypes._checking.project import Outcome, Project
-from devtypes._checking.repairs import repair, save, unified_diff
-from devtypes._checking.sources import SourceError
-from devtypes._cli.formats.places import relative, shown
-from devtypes._cli.summary import count
+from devtypes._core.sources import SourceError
+from devtypes._diagnostics.formats.places import relative, shown
+from devtypes._diagnostics.outcome import Outcome
+from devtypes._diagnostics.summary import count
+from devtypes._project.fixes import repair, save, unified_diff
+from devtypes._project.project import Project
 
 _MAX_PASSES = 8
 """One repair can uncover the next, as when a kept move changes what a later line meets."""

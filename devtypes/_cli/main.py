@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from devtypes._errors import DevtypesError
+from devtypes._core.errors import DevtypesError
 
 # Each is a module of this package, with `add_arguments(parser)` and `main(options) -> int`.
 _COMMANDS = {

@@ -12,10 +12,10 @@ import tempfile
 import types
 from pathlib import Path
 
-from devtypes._errors import DevtypesError
-from devtypes._settings import LEVELS, load_settings
-from devtypes._watch import children, frames, levels, report, simulate, supervision
-from devtypes._watch.state import run
+from devtypes._core.errors import DevtypesError
+from devtypes._core.settings import LEVELS, load_settings
+from devtypes._runtime import children, frames, levels, report, simulate, supervision
+from devtypes._runtime.state import run
 
 _INTERRUPTED = 130
 

@@ -1,10 +1,10 @@
 """One small adapter a framework, and the two public questions that they answer."""
 
-from devtypes._errors import TypeMismatchError
+from devtypes._core.errors import TypeMismatchError
+from devtypes._core.spec import DeviceSpec
 from devtypes._frameworks import lookup
 from devtypes._frameworks.place import as_place
 from devtypes._frameworks.tracing import not_for_autograph
-from devtypes._spec import DeviceSpec
 
 __all__ = ["device_of", "framework_of"]
 

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from devtypes._core.spec import DeviceSpec
 from devtypes._frameworks.place import Place
-from devtypes._spec import DeviceSpec
 
 _KNOWN_TYPE = re.compile(r"(?<![a-z])(cpu|cuda|gpu)(?![a-z])\D*([0-9]{1,9})?")
 

@@ -4,9 +4,9 @@ import functools
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from devtypes._core.spec import DeviceSpec
 from devtypes._frameworks.adapter import Adapter
 from devtypes._frameworks.place import Place, Where, as_place
-from devtypes._spec import DeviceSpec
 
 
 class JaxAdapter(Adapter):

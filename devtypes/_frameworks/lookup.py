@@ -7,6 +7,7 @@ import threading
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from devtypes._core.spec import DeviceSpec
 from devtypes._frameworks import array_api
 from devtypes._frameworks.jax_adapter import JaxAdapter
 from devtypes._frameworks.module_device import module_device
@@ -15,7 +16,6 @@ from devtypes._frameworks.place import Place, Where, agree, as_place
 from devtypes._frameworks.tensorflow_adapter import TensorflowAdapter
 from devtypes._frameworks.torch_adapter import TorchAdapter
 from devtypes._frameworks.tracing import is_compiling, run_while_compiling
-from devtypes._spec import DeviceSpec
 
 TORCH = TorchAdapter()
 _ADAPTERS = (TORCH, NumpyAdapter(), JaxAdapter(), TensorflowAdapter())

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from devtypes._core.spec import DeviceSpec
 from devtypes._frameworks.adapter import Adapter
 from devtypes._frameworks.place import Place
-from devtypes._spec import DeviceSpec
 
 _HOST = Place((DeviceSpec(device_type="CPU"),), "numpy")
 

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from devtypes._spec import DeviceSpec
+from devtypes._core.spec import DeviceSpec
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,9 @@ import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
+from devtypes._core.spec import DeviceSpec
 from devtypes._frameworks.adapter import Adapter
 from devtypes._frameworks.place import Place, Where, as_place
-from devtypes._spec import DeviceSpec
 
 
 class TensorflowAdapter(Adapter):

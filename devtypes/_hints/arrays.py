@@ -4,11 +4,11 @@ import copyreg
 import functools
 from typing import Any, NoReturn
 
-from devtypes._errors import AnnotationError
+from devtypes._core.errors import AnnotationError
+from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._hints.tags import CPU, Device, Framework, Tag, complaint
 from devtypes._hints.torch_schemas import declare_tensor_hint
-from devtypes._tags import DeviceTag, FrameworkTag
 
 
 class ArrayHint(type):

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._frameworks.place import Place, Where, agree, as_place, is_on
 from devtypes._hints.shapes import NO_AXES, Axes
 from devtypes._hints.violations import NotADevice, Use, Violation, WrongDevice, WrongFramework
-from devtypes._tags import DeviceTag, FrameworkTag
 
 
 class Bindings:

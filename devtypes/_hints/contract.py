@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from devtypes._errors import AnnotationError
+from devtypes._core.errors import AnnotationError
+from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._hints import containers
 from devtypes._hints.bindings import Bindings
@@ -17,7 +18,6 @@ from devtypes._hints.plain import Plain, spell
 from devtypes._hints.reader import Reader, is_unpacked
 from devtypes._hints.scope import Scope, UnresolvedAnnotationError
 from devtypes._hints.violations import RESULT, Use, Violation
-from devtypes._tags import DeviceTag, FrameworkTag
 
 _EMPTY = inspect.Parameter.empty
 _STREAMS = (abc.Generator, abc.Iterator, abc.Iterable, abc.AsyncGenerator, abc.AsyncIterator, abc.AsyncIterable)

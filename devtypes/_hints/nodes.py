@@ -5,13 +5,13 @@ import warnings
 from collections import abc, deque
 from typing import Any
 
+from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._frameworks.tracing import is_compiling, is_stand_in
 from devtypes._hints import shapes
 from devtypes._hints.arrays import ArrayHint
 from devtypes._hints.bindings import Bindings
 from devtypes._hints.violations import Use, Violation, WrongContent, WrongFramework, WrongType
-from devtypes._tags import DeviceTag, FrameworkTag
 
 _TORCH = FrameworkTag(names=("torch",))
 

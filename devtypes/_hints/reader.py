@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typing_extensions as extensions
 from beartype.vale._core._valecore import BeartypeValidator
 
-from devtypes._errors import AnnotationError
+from devtypes._core.errors import AnnotationError
+from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._hints import containers, nodes, shapes
 from devtypes._hints.arrays import ArrayHint
@@ -18,7 +19,6 @@ from devtypes._hints.nodes import Node
 from devtypes._hints.plain import UNIONS, plain, spell
 from devtypes._hints.scope import Scope, UnresolvedAnnotationError
 from devtypes._hints.tags import Device, Framework, Tag
-from devtypes._tags import DeviceTag, FrameworkTag
 
 _QUALIFIERS = (typing.Final, typing.ClassVar, extensions.Required, extensions.NotRequired, extensions.ReadOnly)
 _UNPACKS = (typing.Unpack, extensions.Unpack)

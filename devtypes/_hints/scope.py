@@ -10,7 +10,7 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from devtypes._errors import AnnotationError
+from devtypes._core.errors import AnnotationError
 from devtypes._hints.tags import Tag
 
 _WORD = re.compile(r"[^\W\d]\w*")

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from devtypes._errors import AnnotationError
+from devtypes._core.errors import AnnotationError
 
 CACHE_SIZE = 4096
 

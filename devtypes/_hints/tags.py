@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 
 from beartype.vale._core._valecore import BeartypeValidator
 
-from devtypes._errors import AnnotationError
+from devtypes._core.errors import AnnotationError
+from devtypes._core.spec import DeviceSpec
+from devtypes._core.tags import DeviceTag, FrameworkTag, parse_device, parse_framework
 from devtypes._frameworks.lookup import as_spec
 from devtypes._frameworks.tracing import is_compiling
-from devtypes._spec import DeviceSpec
-from devtypes._tags import DeviceTag, FrameworkTag, parse_device, parse_framework
 
 
 class Tag(BeartypeValidator):
@@ -57,7 +57,7 @@ def complaint(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
 
 @functools.cache
 def _under_beartype() -> Callable[[object, tuple[DeviceTag | FrameworkTag, ...]], str]:
-    from devtypes._hints import under_beartype  # It reads annotations, and so imports this module.
+    from devtypes._hints import under_beartype
 
     return under_beartype.complaint
 

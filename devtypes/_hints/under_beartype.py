@@ -15,11 +15,11 @@ from typing import Any
 
 from beartype.roar import BeartypeCallHintViolation
 
+from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._hints.bindings import Bindings
 from devtypes._hints.contract import Contract, Definition
 from devtypes._hints.nodes import ANYTHING, Tagged
 from devtypes._hints.violations import Violation
-from devtypes._tags import DeviceTag, FrameworkTag
 
 _FUNCTION = "__beartype_func"
 _VALUE = "__beartype_pith_0"

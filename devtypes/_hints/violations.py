@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from devtypes import _origins
-from devtypes._errors import DeviceMismatchError, DevtypesError, FrameworkMismatchError, TypeMismatchError
+from devtypes._core import origins as _origins
+from devtypes._core.errors import DeviceMismatchError, DevtypesError, FrameworkMismatchError, TypeMismatchError
+from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._frameworks.place import Where
 from devtypes._frameworks.tracing import is_compiling
-from devtypes._tags import DeviceTag, FrameworkTag
 
 RESULT = "the return value"
 YIELDED = "the yielded value"

@@ -10,7 +10,7 @@ from mypy.options import Options
 from mypy.plugin import AnalyzeTypeContext, Plugin, ReportConfigContext
 from mypy.types import Type
 
-from devtypes._errors import DevtypesError
+from devtypes._core.errors import DevtypesError
 from devtypes._mypy.build import Build
 from devtypes._mypy.messages import register_codes
 from devtypes._mypy.session import Session

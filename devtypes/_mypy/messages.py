@@ -7,9 +7,9 @@ from mypy.errorcodes import ErrorCode
 from mypy.errors import ErrorInfo, Errors
 from mypy.nodes import MypyFile
 
-from devtypes._checking.project import Outcome
-from devtypes._codes import CODES
-from devtypes._static.findings import Finding, Note
+from devtypes._core.codes import CODES
+from devtypes._diagnostics.finding import Finding, Note
+from devtypes._diagnostics.outcome import Outcome
 
 _CATEGORY = "Devices"
 _REMARK = ErrorCode("devtypes", "Notes on what devtypes inferred or did not check", _CATEGORY)

@@ -6,17 +6,18 @@ from pathlib import Path
 
 from mypy.options import Options
 
-from devtypes._checking.baseline import Baseline
-from devtypes._checking.cache import digest_words
-from devtypes._checking.patterns import Patterns
-from devtypes._checking.project import Project, enabled_codes
-from devtypes._checking.sources import SourceError, read_bytes
-from devtypes._codes import CODES
+from devtypes._core.codes import CODES
+from devtypes._core.settings import load_settings
+from devtypes._core.sources import SourceError, read_bytes
+from devtypes._diagnostics.baseline import Baseline
+from devtypes._diagnostics.finding import Note
+from devtypes._diagnostics.outcome import enabled_codes
 from devtypes._mypy import daemon
 from devtypes._mypy.build import Build, absolute
 from devtypes._mypy.messages import register_codes, send, send_note
-from devtypes._settings import load_settings
-from devtypes._static.findings import Note
+from devtypes._project.cache import digest_words
+from devtypes._project.patterns import Patterns
+from devtypes._project.project import Project
 
 
 class Session:

@@ -8,11 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from devtypes import _codes
-from devtypes._rules import RuleBook
+from devtypes._core import codes
+from devtypes._diagnostics.finding import Note
+from devtypes._ops import RuleBook
 from devtypes._static.entries import Entries
-from devtypes._static.findings import Note, Report
 from devtypes._static.interpreter import Interpreter
+from devtypes._static.report import Report
 from devtypes._static.sources import Source, Sources
 from devtypes._static.verdicts import Verdict, verdicts
 
@@ -75,7 +76,7 @@ class Analyzer:
 
 def _explains(theirs: Verdict, ours: Verdict) -> bool:
     file, line, code = theirs.cause
-    is_specific = code in (_codes.HARDCODED.name, _codes.UNREGISTERED.name)
+    is_specific = code in (codes.HARDCODED.name, codes.UNREGISTERED.name)
     return theirs.cause == ours.cause or (is_specific and (file, line) in ours.origins)
 
 

@@ -6,13 +6,13 @@ import ast
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from devtypes import _codes
-from devtypes._errors import AnnotationError
+from devtypes._core import codes
+from devtypes._core.errors import AnnotationError
+from devtypes._core.tags import DeviceTag, FrameworkTag, parse_device, parse_framework
 from devtypes._static import classes
 from devtypes._static.machine import Machine
 from devtypes._static.observations import Suspicion
 from devtypes._static.values import UNKNOWN, Alias, Class, DeviceValue, External, Scope, Value, string
-from devtypes._tags import DeviceTag, FrameworkTag, parse_device, parse_framework
 
 Kind = Literal["any", "none", "array", "scalar", "device", "number", "plain", "sequence", "tuple", "mapping", "record"]
 Tag = DeviceTag | FrameworkTag
@@ -93,7 +93,7 @@ class _Reader:
     def _complain(self, node: ast.expr, message: str) -> None:
         if self._scope.source is self._m.source:
             site = self._m.within(self._scope, lambda: self._m.site(self._quoted or node))
-            self._m.seen.suspicions.append(Suspicion(_codes.ANNOTATION.name, site, message))
+            self._m.seen.suspicions.append(Suspicion(codes.ANNOTATION.name, site, message))
 
     def hint(self, node: ast.expr) -> Hint:
         if isinstance(node, ast.Constant):

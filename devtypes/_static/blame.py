@@ -2,7 +2,7 @@
 
 import ast
 
-from devtypes import _codes
+from devtypes._core import codes
 from devtypes._static import conditions, repairs
 from devtypes._static.devices import Place, Stuck
 from devtypes._static.machine import Machine
@@ -86,13 +86,13 @@ def clash(m: Machine, one: Operand, other: Operand, node: ast.AST, breach: str =
     met, here = name_of(m, victim, node), m.site(node)
     meeting = Remark(here, breach or f"it meets {met}, on {home.device}, here")
     suspicion = _cause(m, fault, home, victim, node, meeting)
-    if suspicion is None or (breach and suspicion.code == _codes.MISMATCH.name):
+    if suspicion is None or (breach and suspicion.code == codes.MISMATCH.name):
         guilty = name_of(m, culprit, node)
         message = breach or f"{guilty}, on {fault.device}, meets {met}, on {home.device}"
         remarks = origin_remarks(guilty, fault) + origin_remarks(met, home)
         device = repairs.device_expression(m, victim, node)
         advice = Remark(here, "move one of them " + (f"with .to({device})" if device else "to the other's device"))
-        suspicion = Suspicion(_codes.MISMATCH.name, here, message, [*remarks, advice])
+        suspicion = Suspicion(codes.MISMATCH.name, here, message, [*remarks, advice])
     elif home.how != "parameter":
         suspicion.remarks[1:1] = origin_remarks(met, home, skip=here)
     suspicion.places = (fault, home)
@@ -111,11 +111,11 @@ def _cause(m: Machine, fault: Place, home: Place, victim: Operand, node: ast.AST
     remarks = [meeting, *origin_remarks("it", fault, skip=site), Remark(site, advice)]
     if fault.device.kind != "cpu" or (fault.how == "literal" and home.device.is_free):
         message = f'"{name}" is forced onto {fault.device}, whatever device the caller chose'
-        return Suspicion(_codes.HARDCODED.name, site, message, remarks)
+        return Suspicion(codes.HARDCODED.name, site, message, remarks)
     if fault.how == "layer" and _built_during_use(fault):
         message = f'"{name}" is built during the call, so it is on the CPU wherever the module has been moved'
         remarks[-1] = Remark(site, "build it in __init__, as an attribute of the module")
-        return Suspicion(_codes.UNREGISTERED.name, site, message, remarks)
+        return Suspicion(codes.UNREGISTERED.name, site, message, remarks)
     state = {
         "batch": f'each batch of "{excerpt(site)}" is on the CPU',
         "state": "the state of the optimizer is made on the CPU",
@@ -123,7 +123,7 @@ def _cause(m: Machine, fault: Place, home: Place, victim: Operand, node: ast.AST
         "layer": f'"{name}" is left on the CPU',
         "move": f'"{name}" is moved to the CPU',
     }.get(fault.how, f'"{name}" is created on the CPU')
-    return Suspicion(_codes.MISMATCH.name, site, f"{state}, but is used on {home.device}", remarks, edits=edits)
+    return Suspicion(codes.MISMATCH.name, site, f"{state}, but is used on {home.device}", remarks, edits=edits)
 
 
 def _built_during_use(place: Place) -> bool:
@@ -140,7 +140,7 @@ def _left_behind(stuck: Stuck, fault: Place, meeting: Remark) -> Suspicion:
     remarks = [meeting, Remark(stuck.site, _REGISTER[stuck.holder].format(name=stuck.name))]
     if fault.site.line != stuck.site.line:
         remarks.insert(1, Remark(fault.site, f"it is put on {fault.device} here"))
-    return Suspicion(_codes.UNREGISTERED.name, stuck.site, message, remarks)
+    return Suspicion(codes.UNREGISTERED.name, stuck.site, message, remarks)
 
 
 def mixed_frameworks(m: Machine, one: Operand, other: Operand, node: ast.AST, breach: str = "") -> None:
@@ -154,7 +154,7 @@ def mixed_frameworks(m: Machine, one: Operand, other: Operand, node: ast.AST, br
     ]
     remarks.append(Remark(here, "convert one side explicitly, or build both with one framework"))
     message = breach or ", meets ".join(sides_in_words)
-    suspect(m, Suspicion(_codes.FRAMEWORK_MISMATCH.name, here, message, remarks), node)
+    suspect(m, Suspicion(codes.FRAMEWORK_MISMATCH.name, here, message, remarks), node)
 
 
 def framework_name(framework: str | None) -> str:
@@ -191,5 +191,5 @@ def host_only(m: Machine, operand: Operand, node: ast.AST, use: str, advice: str
     remarks += [*(Remark(call, "it is passed in here") for call in calls), Remark(here, advice)]
     doubts = (operand.value,) if type(operand.value) is Opaque else ()
     suspect(
-        m, Suspicion(_codes.HOST_ONLY.name, here, message, remarks, places=(place,), doubts=doubts, proof=TENSOR), node
+        m, Suspicion(codes.HOST_ONLY.name, here, message, remarks, places=(place,), doubts=doubts, proof=TENSOR), node
     )

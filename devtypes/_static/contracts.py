@@ -4,7 +4,8 @@ import ast
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from devtypes._spec import DeviceSpec
+from devtypes._core.spec import DeviceSpec
+from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._static import annotations, blame, classes, conditions, meetings, objects, opaques
 from devtypes._static.annotations import Hint
 from devtypes._static.devices import ANY_INDEX, CPU, Device, Place
@@ -33,7 +34,6 @@ from devtypes._static.values import (
     is_none,
     tick,
 )
-from devtypes._tags import DeviceTag, FrameworkTag
 
 Bindings = dict[str, Operand]
 """The first value seen for each variable, under the `repr` of its tag."""

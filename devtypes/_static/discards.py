@@ -2,10 +2,10 @@
 
 import ast
 
-from devtypes import _codes
+from devtypes._core import codes
+from devtypes._diagnostics.finding import Edit
 from devtypes._static import blame
 from devtypes._static.devices import CPU
-from devtypes._static.findings import Edit
 from devtypes._static.machine import Machine
 from devtypes._static.observations import Remark, Suspicion
 from devtypes._static.phrases import excerpt, text
@@ -39,7 +39,7 @@ def check(m: Machine, statement: ast.Expr, written: ast.expr, receiver: Value, m
         advice = "collect the moved tensors in a new list"
     elif _can_rebind(m, written):
         edits = (Edit(statement.lineno, statement.col_offset, statement.lineno, statement.col_offset, f"{name} = "),)
-    suspicion = Suspicion(_codes.DISCARDED_MOVE.name, site, message, [Remark(site, advice)], edits=edits)
+    suspicion = Suspicion(codes.DISCARDED_MOVE.name, site, message, [Remark(site, advice)], edits=edits)
     if type(receiver) is Opaque:
         suspicion.doubts, suspicion.proof = (receiver,), TENSOR
     blame.suspect(m, suspicion, statement.value)

@@ -4,7 +4,8 @@ import ast
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from devtypes._errors import AnnotationError
+from devtypes._core.errors import AnnotationError
+from devtypes._diagnostics.finding import Note
 from devtypes._static import (
     annotations,
     blame,
@@ -18,7 +19,6 @@ from devtypes._static import (
     parameters,
 )
 from devtypes._static.devices import CALLER, CHOSEN, OWN, Device, Place
-from devtypes._static.findings import Note
 from devtypes._static.library import autograd, moves
 from devtypes._static.machine import Machine
 from devtypes._static.sources import Definition, top_level

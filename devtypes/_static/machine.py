@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from devtypes._rules import RuleBook
+from devtypes._ops import RuleBook
 from devtypes._static.devices import CPU, Device, How, Place
 from devtypes._static.observations import Observations
 from devtypes._static.sources import Site, Source, Sources

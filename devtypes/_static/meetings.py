@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Sequence
 
-from devtypes._rules import Excuse
+from devtypes._ops import Excuse
 from devtypes._static import blame, conditions
 from devtypes._static.devices import Place, can_differ
 from devtypes._static.machine import Machine

@@ -4,8 +4,8 @@ import ast
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from devtypes._diagnostics.finding import Edit
 from devtypes._static.devices import Device, Place
-from devtypes._static.findings import Edit
 from devtypes._static.sources import Site
 from devtypes._static.values import ARRAY_LIKE, Opaque, Operand, Value
 

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from devtypes._rules import Excuse, Parameter, Result, Role, Rule
+from devtypes._ops import Excuse, Parameter, Result, Role, Rule
 from devtypes._static import blame, conventions, meetings, opaques, overloads, placement, ranks, syncs
 from devtypes._static.devices import ANY_INDEX, CPU, FIRST, Place, parse_literal
 from devtypes._static.machine import Machine

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from devtypes._rules import Parameter, Role, Rule
+from devtypes._ops import Parameter, Role, Rule
 from devtypes._static.values import (
     Call,
     Value,

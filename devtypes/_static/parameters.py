@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Hashable, Iterator
 
+from devtypes._core.tags import DeviceTag
 from devtypes._static import annotations, contracts, conventions
 from devtypes._static.annotations import Hint
 from devtypes._static.devices import CHOSEN, Device, Place
@@ -28,7 +29,6 @@ from devtypes._static.values import (
     Value,
     tick,
 )
-from devtypes._tags import DeviceTag
 
 
 def made_up(

@@ -3,10 +3,10 @@
 import ast
 import re
 
-from devtypes._rules import Role
+from devtypes._diagnostics.finding import Edit
+from devtypes._ops import Role
 from devtypes._static import objects
 from devtypes._static.devices import Place
-from devtypes._static.findings import Edit
 from devtypes._static.machine import Machine
 from devtypes._static.phrases import excerpt, text
 from devtypes._static.sources import Definition, Site

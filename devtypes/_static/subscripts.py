@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Hashable
 
-from devtypes._rules import Excuse
+from devtypes._ops import Excuse
 from devtypes._static import blame, conditions, meetings, objects, opaques
 from devtypes._static.devices import CPU
 from devtypes._static.joins import blend, samples

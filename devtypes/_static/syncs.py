@@ -2,7 +2,7 @@
 
 import ast
 
-from devtypes import _codes
+from devtypes._core import codes
 from devtypes._static.machine import Machine
 from devtypes._static.observations import Suspicion
 from devtypes._static.phrases import excerpt
@@ -19,7 +19,7 @@ def note(m: Machine, value: Value, node: ast.AST, doing: str = "") -> None:
     if is_array and hasattr(node, "lineno") and (where := _hot_code(m)):
         site = m.site(node)
         message = f'{doing} "{excerpt(site)}" makes the host wait for the GPU, inside {where}'.lstrip()
-        m.seen.suspicions.append(Suspicion(_codes.SYNC.name, site, message))
+        m.seen.suspicions.append(Suspicion(codes.SYNC.name, site, message))
 
 
 def _hot_code(m: Machine) -> str | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, Literal
 
-from devtypes._rules import Excuse
+from devtypes._ops import Excuse
 from devtypes._static.devices import Device, Place
 from devtypes._static.sources import Definition, Site, Source
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devtypes import _codes
+from devtypes._core import codes
+from devtypes._diagnostics.finding import Finding, Related
 from devtypes._static import conventions, hand_moves
 from devtypes._static.devices import Place
-from devtypes._static.findings import Finding, Related
 from devtypes._static.machine import Machine
 from devtypes._static.observations import Remark, Suspicion
 from devtypes._static.sources import Definition, Site
@@ -35,12 +35,12 @@ def verdicts(m: Machine) -> Iterator[Verdict]:
     specific = {
         s.places[0].site.node
         for s in held
-        if len(s.places) > 1 and s.code not in (_codes.MISMATCH.name, _codes.HOST_ONLY.name)
+        if len(s.places) > 1 and s.code not in (codes.MISMATCH.name, codes.HOST_ONLY.name)
     }
     reported: set[tuple[str, ast.AST]] = set()
     for suspicion in sorted(held, key=lambda s: (s.assumed, len(s.path))):
         origins = {place.site.node for place in suspicion.places}
-        if suspicion.code == _codes.MISMATCH.name and origins & specific:
+        if suspicion.code == codes.MISMATCH.name and origins & specific:
             continue
         key = (suspicion.code, suspicion.site.node)
         if key not in reported and (finding := _finding(m, suspicion)) is not None:
@@ -69,15 +69,15 @@ def _note_host_code(m: Machine) -> None:
 def _explained(m: Machine, suspicion: Suspicion, index: int) -> bool:
     """Whether a mismatch follows from a move that was dropped before it."""
     firsts = (m.seen.explained.get(place.site.node, index + 1) for place in suspicion.places)
-    return suspicion.code == _codes.MISMATCH.name and any(first <= index for first in firsts)
+    return suspicion.code == codes.MISMATCH.name and any(first <= index for first in firsts)
 
 
 def _without_sequels(held: list[Suspicion]) -> list[Suspicion]:
     """A dropped move is followed as if it had been kept. Whatever fails then shows that keeping it is no repair."""
-    dropped = {s.site.node for s in held if s.code == _codes.DISCARDED_MOVE.name}
-    harmful = dropped & {place.site.node for s in held if s.code != _codes.HARDCODED.name for place in s.places}
+    dropped = {s.site.node for s in held if s.code == codes.DISCARDED_MOVE.name}
+    harmful = dropped & {place.site.node for s in held if s.code != codes.HARDCODED.name for place in s.places}
     for suspicion in held:
-        if suspicion.site.node in harmful and suspicion.code == _codes.DISCARDED_MOVE.name:
+        if suspicion.site.node in harmful and suspicion.code == codes.DISCARDED_MOVE.name:
             suspicion.edits = ()
             suspicion.remarks = [Remark(suspicion.site, "remove it, or give the result a name of its own")]
     return [s for s in held if not any(place.site.node in harmful for place in s.places)]
@@ -107,7 +107,7 @@ def _holds(m: Machine, suspicion: Suspicion) -> bool:
         if {fault.device, fault.named_at} & m.seen.program_devices:
             return False
         return not hand_moves.is_moved_or_replaced(fault.stuck.site, fault.stuck.name, m.source)
-    if suspicion.code == _codes.HARDCODED.name and _is_assumed(home):
+    if suspicion.code == codes.HARDCODED.name and _is_assumed(home):
         return not {fault.device, fault.named_at} & m.seen.program_devices
     return True
 

@@ -1,6 +1,6 @@
 import sys
 
-from devtypes._codes import CODES
+from devtypes._core.codes import CODES
 
 
 def test_the_module_equals_the_command(workspace):

@@ -232,7 +232,7 @@ def test_no_framework_is_imported_for_the_user(workspace):
         import sys
         import devtypes
 
-        assert not {"typing", "beartype", "devtypes._spec"} & (set(sys.modules) - set(sys.argv))
+        assert not {"typing", "beartype", "devtypes._core.spec"} & (set(sys.modules) - set(sys.argv))
         from devtypes import Array, Framework, Same, Tensor, devchecked, device_of
 
         @devchecked

@@ -3,7 +3,7 @@
 import pytest
 
 BREAK_DEVTYPES = """
-    from devtypes._rules import RuleBook
+    from devtypes._ops import RuleBook
     from devtypes._static.analyzer import Analyzer
 
     lookup, check = RuleBook.lookup, Analyzer.check

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from devtypes._rules import RuleBook
+from devtypes._ops import RuleBook
 from devtypes._static.analyzer import Analyzer
 
 RULES = RuleBook()

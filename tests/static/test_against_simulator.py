@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import devtypes
-from devtypes._rules import RuleBook
+from devtypes._ops import RuleBook
 from devtypes._static.analyzer import Analyzer
 from tests.static.programs import program
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from devtypes._rules import RuleBook
+from devtypes._ops import RuleBook
 from devtypes._static import expressions
 from devtypes._static.analyzer import Analyzer
 

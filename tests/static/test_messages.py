@@ -2,9 +2,9 @@
 
 import pytest
 
-from devtypes._codes import CODES
-from devtypes._errors import AnnotationError
-from devtypes._rules import RuleBook
+from devtypes._core.codes import CODES
+from devtypes._core.errors import AnnotationError
+from devtypes._ops import RuleBook
 
 
 def only(analyze, text):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from devtypes._rules import RuleBook
+from devtypes._ops import RuleBook
 from devtypes._static.analyzer import Analyzer
 
 RULES = RuleBook()

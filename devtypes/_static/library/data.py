@@ -2,7 +2,7 @@
 
 import ast
 
-from devtypes import _codes
+from devtypes._core import codes
 from devtypes._static import blame, opaques, subscripts
 from devtypes._static.devices import CPU
 from devtypes._static.joins import blend
@@ -103,7 +103,7 @@ def _check_shuffling(m: Machine, loader: Instance) -> None:
             Remark(default.site, "the default device is set here"),
             Remark(site, 'add "generator=torch.Generator(torch.get_default_device())"'),
         ]
-        blame.suspect(m, Suspicion(_codes.MISMATCH.name, site, message, remarks), site.node)
+        blame.suspect(m, Suspicion(codes.MISMATCH.name, site, message, remarks), site.node)
 
 
 def _collated(m: Machine, item: Value, node: ast.AST, is_library: bool, depth: int = 3) -> Value:

@@ -1,6 +1,6 @@
 """`torch.distributions`: a distribution lives where its parameters do, and no move reaches it."""
 
-from devtypes._rules import Excuse
+from devtypes._ops import Excuse
 from devtypes._static import meetings, ranks
 from devtypes._static.library.registry import models
 from devtypes._static.machine import Machine

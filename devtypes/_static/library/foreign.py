@@ -3,7 +3,7 @@
 import ast
 from functools import partial
 
-from devtypes._spec import DeviceSpec
+from devtypes._core.spec import DeviceSpec
 from devtypes._static import blame, meetings, operations, ranks
 from devtypes._static.devices import Device, Place
 from devtypes._static.library.registry import MODELS, models

@@ -4,8 +4,8 @@ import ast
 import re
 from collections.abc import Callable
 
-from devtypes import _codes
-from devtypes._rules import Excuse
+from devtypes._core import codes
+from devtypes._ops import Excuse
 from devtypes._static import blame, meetings, objects, opaques, operations, subscripts
 from devtypes._static.devices import CHOSEN
 from devtypes._static.escapes import unfollowed
@@ -225,4 +225,4 @@ def check_moved_parameter(m: Machine, value: Array, node: ast.AST) -> None:
     name = excerpt(m.site(node))
     message = f'"{name}" is a moved copy of a parameter: a plain tensor, which is not trained, saved or moved'
     advice = Remark(place.site, "put the data on the device first, and wrap that in nn.Parameter")
-    blame.suspect(m, Suspicion(_codes.UNREGISTERED.name, place.site, message, [advice]), node)
+    blame.suspect(m, Suspicion(codes.UNREGISTERED.name, place.site, message, [advice]), node)

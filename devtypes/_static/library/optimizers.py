@@ -1,6 +1,6 @@
 """Optimizers: their state stays on the device that the parameters had when it was made."""
 
-from devtypes import _codes
+from devtypes._core import codes
 from devtypes._static import blame, meetings
 from devtypes._static.library.registry import models
 from devtypes._static.machine import Machine
@@ -38,7 +38,7 @@ def construct(m: Machine, name: str, call: Call) -> Value:
                 Remark(m.site(call.node), "it is given to the optimizer here"),
                 Remark(site, "create it on the device, or move it before it requires a gradient"),
             ]
-            blame.suspect(m, Suspicion(_codes.UNREGISTERED.name, site, message, remarks), call.node)
+            blame.suspect(m, Suspicion(codes.UNREGISTERED.name, site, message, remarks), call.node)
     momentum = call.get(2, "momentum")
     if not name.endswith(".SGD") or (type(momentum) is Const and momentum.value):
         optimizer.sites["state"] = m.site(call.node)

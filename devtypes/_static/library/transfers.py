@@ -2,7 +2,7 @@
 
 import ast
 
-from devtypes import _codes
+from devtypes._core import codes
 from devtypes._static import blame, conditions, conventions, placement, syncs
 from devtypes._static.devices import CPU, Place
 from devtypes._static.escapes import escape
@@ -68,7 +68,7 @@ def _check_gpu_index(m: Machine, call: Call) -> None:
         site, other = m.site(call.node), excerpt(m.site(source.value))
         message = f'"{subject(site)}" is forced onto a GPU, which fails when "{other}" is on the CPU'
         advice = Remark(site, f'write ".to({other}.device)"')
-        blame.suspect(m, Suspicion(_codes.HARDCODED.name, site, message, [advice], places=(place,)), call.node)
+        blame.suspect(m, Suspicion(codes.HARDCODED.name, site, message, [advice], places=(place,)), call.node)
 
 
 def _is_device_name(value: Value) -> bool:

@@ -1,0 +1,39 @@
+"""Workflow commands, which GitHub Actions shows as annotations on a pull request."""
+
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from devtypes._diagnostics.formats.places import Region, label, region_of, relative, repository
+from devtypes._diagnostics.outcome import Outcome
+
+_MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+_PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
+
+
+def write(outcomes: Sequence[Outcome], stream: TextIO) -> None:
+    for outcome in outcomes:
+        for command in _commands(outcome):
+            print(command, file=stream)
+
+
+def _commands(outcome: Outcome) -> Iterator[str]:
+    for finding in outcome.findings:
+        # The log shows the message alone, so the message names its place too.
+        lines = [f"{label(outcome, finding.file, finding.line)}: {finding.message}"]
+        lines += [f"{label(outcome, each.file, each.line)}: {each.message}" for each in finding.related]
+        yield _command("error", outcome, region_of(outcome, finding), f"devtypes ({finding.code})", "\n".join(lines))
+    for level, notes in (("notice", outcome.revealed), ("warning", outcome.gaps)):
+        for note in notes:
+            line = outcome.source.place(note.line).file_line
+            yield _command(level, outcome, Region(line, line), "devtypes", note.message)
+    if error := outcome.error:
+        yield _command("error", outcome, Region(error.line or 1, error.line or 1), "devtypes", f"cannot check: {error}")
+
+
+def _command(level: str, outcome: Outcome, region: Region, title: str, message: str) -> str:
+    properties = {"file": relative(outcome.path, repository()), "line": region.line, "endLine": region.end_line}
+    if region.columns and region.line == region.end_line:  # GitHub takes columns within one line only.
+        properties["col"], properties["endColumn"] = region.columns
+    properties["title"] = title
+    listed = ",".join(f"{name}={str(value).translate(_PROPERTY_ESCAPES)}" for name, value in properties.items())
+    return f"::{level} {listed}::{message.translate(_MESSAGE_ESCAPES)}"

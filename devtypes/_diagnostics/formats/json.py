@@ -1,0 +1,32 @@
+"""One JSON object a line, for findings and nothing else."""
+
+import json
+from collections.abc import Sequence
+from typing import TextIO
+
+from devtypes._diagnostics.formats.places import place_of, relative
+from devtypes._diagnostics.outcome import Outcome
+
+
+def write(outcomes: Sequence[Outcome], stream: TextIO) -> None:
+    for outcome in outcomes:
+        for finding in outcome.findings:
+            start, end = outcome.source.place(finding.line), outcome.source.place(finding.end_line)
+            row = {
+                **_location(outcome, finding.file, finding.line),
+                "column": finding.column + start.indent,
+                "end_line": end.line,
+                "end_column": finding.end_column + end.indent,
+                "code": finding.code,
+                "message": finding.message,
+                "related": [
+                    {**_location(outcome, related.file, related.line), "message": related.message}
+                    for related in finding.related
+                ],
+            }
+            print(json.dumps(row), file=stream)
+
+
+def _location(outcome: Outcome, file: str, line: int) -> dict[str, object]:
+    place = place_of(outcome, file, line)
+    return {"file": relative(file), **({} if place.cell is None else {"cell": place.cell}), "line": place.line}

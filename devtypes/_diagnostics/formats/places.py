@@ -1,0 +1,57 @@
+"""Name files and places as the user knows them."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from devtypes._core.sources import Place
+from devtypes._diagnostics.finding import Finding
+from devtypes._diagnostics.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class Region:
+    """A span in the file as saved. A notebook's JSON has no columns that would mean anything to a reader."""
+
+    line: int
+    end_line: int
+    columns: tuple[int, int] | None = None
+
+
+def relative(path: Path | str, base: Path | None = None) -> str:
+    """The path from `base` (the working directory) if it lies within, else the whole path."""
+    path, base = Path(path), base or Path.cwd()
+    return (path.relative_to(base) if path.is_relative_to(base) else path).as_posix()
+
+
+def printable(text: str) -> str:
+    """Escape what would break a line or drive the terminal."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def shown(path: Path | str) -> str:
+    """A path for the start of a line of text. To a GitHub runner, a line that starts with "::" is a command."""
+    name = printable(relative(path))
+    return f"./{name}" if name.lstrip().startswith("::") else name
+
+
+def place_of(outcome: Outcome, file: str, line: int) -> Place:
+    """Any other file is an imported module, and so no notebook."""
+    return outcome.source.place(line) if file == str(outcome.path) else Place(line, line)
+
+
+def label(outcome: Outcome, file: str, line: int) -> str:
+    """Such as "net.py:41" or "train.ipynb:cell 3:2"."""
+    place = place_of(outcome, file, line)
+    return f"{shown(file)}:{'' if place.cell is None else f'cell {place.cell}:'}{place.line}"
+
+
+def region_of(outcome: Outcome, finding: Finding) -> Region:
+    start, end = outcome.source.place(finding.line), outcome.source.place(finding.end_line)
+    return Region(start.file_line, end.file_line, (finding.column, finding.end_column) if start.cell is None else None)
+
+
+def repository() -> Path:
+    """What GitHub resolves paths against, even where a step runs in a subdirectory."""
+    workspace = os.environ.get("GITHUB_WORKSPACE")
+    return Path(workspace) if workspace and Path.cwd().is_relative_to(workspace) else Path.cwd()

@@ -1,0 +1,79 @@
+"""Apply findings' edits to a file's bytes, changing nothing else."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from devtypes._core.atomic import write_atomically
+from devtypes._core.sources import Source, SourceError, decode_python, parse, read_bytes
+from devtypes._diagnostics.finding import Edit, Finding
+from devtypes._project.notebooks import Notebook
+
+_Splice = tuple[int, int, str]
+
+
+def repair(data: bytes, source: Source, findings: Iterable[Finding]) -> tuple[bytes, int]:
+    """Give the new content and the number of findings repaired. One that overlaps another waits for a later pass."""
+    chosen: set[_Splice] = set()
+    repaired = 0
+    for finding in findings:
+        splices = {_splice(source, edit) for edit in finding.edits}
+        if splices and not any(_collide(new, old) for new in splices - chosen for old in chosen):
+            chosen |= splices
+            repaired += 1
+    pieces, done = [], 0
+    for start, end, text in sorted(chosen):
+        pieces += [source.saved[done:start], text]
+        done = end
+    try:
+        if source.saved.encode(source.encoding) != data:
+            raise SourceError(f"saving it as {source.encoding} would change other bytes")
+        result = "".join([*pieces, source.saved[done:]]).encode(source.encoding)
+    except UnicodeError:
+        raise SourceError(f"the repair cannot be written in {source.encoding}") from None
+    try:
+        parse((Notebook(result) if isinstance(source, Notebook) else decode_python(result)).text)
+    except SourceError as error:
+        raise SourceError(f"a fault in devtypes: the repair would break it ({error})") from None
+    return result, repaired
+
+
+def save(path: Path, old: bytes, new: bytes) -> None:
+    if read_bytes(path) != old:
+        raise SourceError("it was changed while it was being checked")
+    try:
+        write_atomically(path, new)
+    except OSError as error:
+        raise SourceError(error.strerror or str(error)) from None
+
+
+def unified_diff(name: str, old: bytes, new: bytes) -> bytes:
+    """A patch for `git apply` or `patch -p1`."""
+    sides = [_quoted(side + os.fsencode(name).lstrip(b"/")) for side in (b"a/", b"b/")]
+    lines = difflib.diff_bytes(difflib.unified_diff, _patch_lines(old), _patch_lines(new), sides[0], sides[1])
+    return b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)
+
+
+def _splice(source: Source, edit: Edit) -> _Splice:
+    def position(line: int, offset: int) -> int:
+        return source.position(line, len(source.lines[line - 1].encode()[:offset].decode()))
+
+    return position(edit.line, edit.offset), position(edit.end_line, edit.end_offset), source.escape(edit.text)
+
+
+def _collide(first: _Splice, second: _Splice) -> bool:
+    """Splices that merely touch collide too, since their order would be a guess."""
+    return first[0] <= second[1] and second[0] <= first[1]
+
+
+def _patch_lines(data: bytes) -> list[bytes]:
+    """To a patch, a lone carriage return ends no line."""
+    *whole, rest = data.split(b"\n")
+    return [line + b"\n" for line in whole] + ([rest] if rest else [])
+
+
+def _quoted(name: bytes) -> bytes:
+    """Quote a file name as git does."""
+    escaped = b"".join(b"\\%03o" % byte if byte < 32 or byte in b'"\\' else bytes([byte]) for byte in name)
+    return name if escaped == name and b" " not in name else b'"' + escaped + b'"'

@@ -1,0 +1,79 @@
+"""Decide what is to be said of a file: its report, less what the project has silenced."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+
+from devtypes._core.settings import Settings
+from devtypes._core.sources import SourceError
+from devtypes._diagnostics.baseline import Baseline
+from devtypes._diagnostics.finding import Finding
+from devtypes._diagnostics.outcome import Outcome
+from devtypes._project.reports import Reports
+from devtypes._static.report import Report
+
+
+class Project:
+    """`is_reported` says whether this run reports on a file. `codes` are those to report."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        codes: Collection[str],
+        baseline: Baseline | None,
+        is_reported: Callable[[Path], bool],
+        overlay: Mapping[Path, bytes],
+    ) -> None:
+        search_paths = list(dict.fromkeys([*settings.search_path, settings.root, settings.root / "src"]))
+        cache = (settings.cache_dir or settings.root / ".devtypes_cache") if settings.cache else None
+        self.reports = Reports(search_paths, settings.stubs, cache, overlay)
+        self._codes = codes
+        self._baseline = baseline
+        self._is_reported = is_reported
+
+    def check(self, path: Path) -> Outcome:
+        try:
+            report = self.reports.report(path)
+            return self._sift(path, report, self._unsettled(report))
+        except SourceError as error:
+            return Outcome(path, error=error)
+
+    def grounds(self, path: Path) -> str:
+        """Everything but the file's own text that `check` depends on, at less cost than checking."""
+        try:
+            report = self.reports.report(path)
+        except SourceError as error:
+            return str(error)
+        entries = self._baseline.entries(path) if self._baseline else []
+        return repr((self._unsettled(report), report.revealed, report.unchecked, report.faults, entries))
+
+    def _unsettled(self, report: Report) -> list[Finding]:
+        return [finding for finding in report.findings if not self._is_settled_elsewhere(finding)]
+
+    def _sift(self, path: Path, report: Report, findings: Sequence[Finding]) -> Outcome:
+        gaps = sorted(report.unchecked + report.faults)
+        outcome = Outcome(path, revealed=report.revealed, gaps=gaps)
+        findings = [finding for finding in findings if finding.code in self._codes]
+        if not (findings or gaps or report.revealed):
+            return outcome
+        outcome.source = self.reports.source(path)
+        outcome.sift(findings, self._baseline)
+        return outcome
+
+    def _is_settled_elsewhere(self, finding: Finding) -> bool:
+        """Whether the finding's cause is in another file, and is reported or silenced there.
+
+        Otherwise a run on a few files, as under pre-commit, would raise again what a run on all has accepted.
+        """
+        if not finding.repeats:
+            return False
+        other = Path(finding.repeats)
+        if self._is_reported(other):
+            return True
+        try:
+            report = self.reports.report(other)
+            remaining = self._sift(other, report, report.findings).findings
+        except SourceError:
+            return False
+        lines = {related.line for related in finding.related if related.file == finding.repeats}
+        causes = {each for each in report.findings if each.line in lines} or set(report.findings)
+        return bool(causes) and causes.isdisjoint(remaining)

@@ -1,6 +1,0 @@
-"""The operation rules: what each operation demands of its operands and where its result lives."""
-
-from devtypes._rules.book import RuleBook
-from devtypes._rules.model import Excuse, Parameter, Result, Role, Rule
-
-__all__ = ["Excuse", "Parameter", "Result", "Role", "Rule", "RuleBook"]
