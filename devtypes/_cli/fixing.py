@@ -34,7 +34,7 @@ def fix(
         before = repaired.total()
         for outcome in current:
             path = outcome.path
-            if path in refused or not any(finding.edits for finding in outcome.findings):
+            if path in refused or not any(finding.fix for finding in outcome.findings):
                 continue
             try:
                 content = project.reports.content(path)

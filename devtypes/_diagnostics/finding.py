@@ -1,6 +1,11 @@
 """A fault as data. Every engine reports in these terms, and its text is made last."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+Confidence = Literal["likely", "certain", "seen"]
+"""From least to most: it rests on a guess; it was inferred with none; a run met it."""
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -23,6 +28,15 @@ class Edit:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class Fix:
+    """The edits that repair a finding."""
+
+    edits: tuple[Edit, ...]
+    safe: bool
+    """Whether they cannot change what a working program computes."""
+
+
 @dataclass(frozen=True, slots=True, order=True)
 class Finding:
     """One cause. Lines and columns count from 1, columns in characters; `end_column` is past the end."""
@@ -37,10 +51,17 @@ class Finding:
     related: tuple[Related, ...] = ()
     scope: str = ""
     """The qualified name of the enclosing function or class."""
-    edits: tuple[Edit, ...] = ()
-    """The repair, where one is certain."""
+    fix: Fix | None = field(default=None, compare=False)
     repeats: str = ""
     """Another file whose own report has this cause. A front end that reports on that file drops this finding."""
+    confidence: Confidence = "certain"
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`, for a finding that was stored as JSON."""
+        related = tuple(Related(**each) for each in fields["related"])
+        fix = fields["fix"] and Fix(tuple(Edit(**each) for each in fields["fix"]["edits"]), fields["fix"]["safe"])
+        return cls(**{**fields, "related": related, "fix": fix})
 
 
 @dataclass(frozen=True, slots=True, order=True)

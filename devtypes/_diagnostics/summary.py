@@ -25,7 +25,7 @@ def summarize(outcomes: Sequence[Outcome], baseline: Baseline | None, codes: Col
     verdict = f"Found {count(len(findings), 'error')} in {files}" if findings else "No device errors found"
     verdict = verdict if checked else "Nothing was checked"
     lines = [f"{verdict} ({'; '.join(details)})"]
-    if suggest_fix and (fixable := sum(bool(finding.edits) for finding in findings)):
+    if suggest_fix and (fixable := sum(bool(finding.fix) for finding in findings)):
         lines.append(f"{fixable} can be repaired with --fix")
     if baseline is not None:
         listed = sum(entry.code in codes for outcome in checked for entry in baseline.entries(outcome.path))

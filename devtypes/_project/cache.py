@@ -6,13 +6,13 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from devtypes._core.atomic import write_atomically
 from devtypes._core.locations import BUILT_IN_STUBS, PACKAGE
-from devtypes._diagnostics.finding import Edit, Finding, Note, Related
+from devtypes._diagnostics.finding import Finding, Note
 from devtypes._static.report import Report
 
 _MARKERS = {".gitignore": b"*\n", "CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n"}
@@ -63,7 +63,7 @@ class ReportCache:
 
     def store(self, file: str, report: Report) -> None:
         remarks = (report.findings, report.revealed, report.unchecked, report.faults)
-        body = json.dumps([*([astuple(each) for each in group] for group in remarks), report.dependencies]).encode()
+        body = json.dumps([*([asdict(each) for each in group] for group in remarks), report.dependencies]).encode()
         entry = self._seal(file, body, report.dependencies) + b"\n" + body
         with contextlib.suppress(OSError):
             self._prepare()
@@ -89,16 +89,9 @@ class ReportCache:
 
 def _report(findings: Any, revealed: Any, unchecked: Any, faults: Any, dependencies: Any) -> Report:
     return Report(
-        tuple(map(_finding, findings)),
-        tuple(Note(*note) for note in revealed),
-        tuple(Note(*note) for note in unchecked),
-        tuple(Note(*note) for note in faults),
+        tuple(map(Finding.from_dict, findings)),
+        tuple(Note(**note) for note in revealed),
+        tuple(Note(**note) for note in unchecked),
+        tuple(Note(**note) for note in faults),
         tuple(map(sys.intern, dependencies)),  # Thousands of reports name the same files.
     )
-
-
-def _finding(values: list[Any]) -> Finding:
-    fields = dict(zip(Finding.__dataclass_fields__, values, strict=True))
-    fields["related"] = tuple(Related(*each) for each in fields["related"])
-    fields["edits"] = tuple(Edit(*each) for each in fields["edits"])
-    return Finding(**fields)

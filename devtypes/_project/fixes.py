@@ -18,7 +18,7 @@ def repair(data: bytes, source: Source, findings: Iterable[Finding]) -> tuple[by
     chosen: set[_Splice] = set()
     repaired = 0
     for finding in findings:
-        splices = {_splice(source, edit) for edit in finding.edits}
+        splices = {_splice(source, edit) for edit in finding.fix.edits} if finding.fix else set()
         if splices and not any(_collide(new, old) for new in splices - chosen for old in chosen):
             chosen |= splices
             repaired += 1

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from devtypes._core import codes
-from devtypes._diagnostics.finding import Finding, Related
+from devtypes._diagnostics.finding import Finding, Fix, Related
 from devtypes._static import conventions, hand_moves
 from devtypes._static.devices import Place
 from devtypes._static.machine import Machine
@@ -131,8 +131,9 @@ def _finding(m: Machine, suspicion: Suspicion) -> Finding | None:
     line, column, end_line, end_column = _span(site)
     around = [node.name for node in m.source.ancestors(site.node) if isinstance(node, Definition | ast.ClassDef)]
     path, message = str(m.source.path), suspicion.message
+    fix = Fix(edits, safe=True) if edits else None
     return Finding(
-        path, line, column, end_line, end_column, suspicion.code, message, (*related,), ".".join(around), edits
+        path, line, column, end_line, end_column, suspicion.code, message, (*related,), ".".join(around), fix
     )
 
 

@@ -46,7 +46,7 @@ def test_columns_count_characters(analyze):
 def repaired(analyze, body):
     text = f"import torch\ndef f(x: torch.Tensor, y=None):\n{body}\n"
     lines = [line.encode() for line in text.split("\n")]
-    edits = [edit for finding in analyze(text)["main.py"].findings for edit in finding.edits]
+    edits = [edit for finding in analyze(text)["main.py"].findings if finding.fix for edit in finding.fix.edits]
     for edit in sorted(edits, reverse=True):
         line = lines[edit.line - 1]
         lines[edit.line - 1] = line[: edit.offset] + edit.text.encode() + line[edit.end_offset :]
@@ -88,13 +88,13 @@ def test_doubtful_repairs_are_left_to_the_user(analyze, body):
 @pytest.mark.parametrize("use", ["torch.cat(features)", "torch.stack(features).sum(0)", "features[0].relu()"])
 def test_no_repair_takes_the_device_of_what_may_be_a_list(analyze, use):
     finding = only(analyze, f"import torch\ndef f(features):\n    w = torch.ones(3)\n    return {use} + w\n")
-    assert not finding.edits
+    assert not finding.fix
     assert "features.device" not in finding.related[-1].message
 
 
 def test_no_repair_rests_on_two_parameters_agreeing(analyze):
     text = "def f(x: torch.Tensor, d: dict[str, torch.Tensor]):\n    torch.ones(3).index_select(0, d['i'].long())"
-    assert not only(analyze, f"import torch\n{text}").edits
+    assert not only(analyze, f"import torch\n{text}").fix
 
 
 @pytest.mark.parametrize(
