@@ -1,0 +1,37 @@
+"""The one way out for whatever goes wrong at run time, in the call checks and in the watcher alike."""
+
+import warnings
+from collections.abc import Callable
+from typing import Protocol
+
+from devtypes._diagnostics.finding import Finding
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+
+class Event(Protocol):
+    """A fault as data. It may recur a million times, so its texts are made only when they are asked for."""
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether the code that emits it knows how to continue if nothing is raised."""
+
+    def exception(self) -> Exception:
+        """What the program is to see. A `Warning` is issued at the finding's line, and anything else is raised."""
+
+    def finding(self) -> Finding: ...
+
+
+listener: Callable[[Event], bool] | None = None
+"""Hears each event while a watched run records them, and says whether the program is to be spared it."""
+
+
+def emit(event: Event) -> None:
+    """Raise the event's exception or issue its warning, unless the listener takes it."""
+    if listener is not None and listener(event) and event.can_go_on:
+        return
+    exception = event.exception()
+    if not isinstance(exception, Warning):
+        raise exception
+    finding = event.finding()
+    warnings.warn_explicit(exception, type(exception), finding.file, finding.line)
