@@ -11,11 +11,11 @@ from typing import NamedTuple
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Note
 from devtypes._ops import RuleBook
-from devtypes._static.entries import Entries
-from devtypes._static.interpreter import Interpreter
+from devtypes._static.checks.findings import Verdict, verdicts
+from devtypes._static.entry_points import Entries
+from devtypes._static.eval.walker import Interpreter
 from devtypes._static.report import Report
-from devtypes._static.sources import Source, Sources
-from devtypes._static.verdicts import Verdict, verdicts
+from devtypes._static.source.sources import Source, Sources
 
 # The interpreter takes about ten Python frames for each level of nesting in the program.
 _RECURSION_LIMIT = 6000

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from devtypes._ops import RuleBook
-from devtypes._static.devices import CPU, Device, How, Place
-from devtypes._static.observations import Observations
-from devtypes._static.sources import Site, Source, Sources
-from devtypes._static.state import Exit, Mark, State
-from devtypes._static.values import UNKNOWN, Call, Choice, DeviceValue, Items, Scope, Store, Test, Value
+from devtypes._static.checks.evidence import Observations
+from devtypes._static.domain.devices import CPU, Device, How, Place
+from devtypes._static.domain.state import Exit, Mark, State
+from devtypes._static.domain.values import UNKNOWN, Call, Choice, DeviceValue, Items, Scope, Store, Test, Value
+from devtypes._static.source.sources import Site, Source, Sources
 
 MOST_STEPS = 10_000
 """Statements run for one entry point, after which its calls are no longer followed."""

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from devtypes._ops import RuleBook
-from devtypes._static import expressions
 from devtypes._static.analyzer import Analyzer
+from devtypes._static.eval import expressions
 
 BUG = "def g(x):\n    return x + torch.ones(3)\n"
 HARD = {

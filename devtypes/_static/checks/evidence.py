@@ -1,0 +1,69 @@
+"""What the interpreter saw while it ran a file. `verdicts` decides which of it to report."""
+
+import ast
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from devtypes._diagnostics.finding import Edit
+from devtypes._static.domain.devices import Device, Place
+from devtypes._static.domain.values import ARRAY_LIKE, Opaque, Operand, Value
+from devtypes._static.source.sources import Site
+
+
+class Remark(NamedTuple):
+    site: Site
+    message: str
+
+
+@dataclass(slots=True)
+class Suspicion:
+    """A finding, unless the rest of the file speaks against it."""
+
+    code: str
+    site: Site
+    """The line to change."""
+    message: str
+    remarks: list[Remark] = field(default_factory=list)
+    path: list[Site] = field(default_factory=list)
+    """The calls that led to the failure, and the failure itself."""
+    edits: tuple[Edit, ...] = ()
+    places: tuple[Place, ...] = ()
+    """The devices that it rests on, the one at fault first."""
+    doubts: tuple[Opaque, ...] = ()
+    """The values that must turn out to be tensors."""
+    proof: int = ARRAY_LIKE
+    """How much evidence each of the doubts needs."""
+    assumed: bool = False
+    """Whether it was seen on an object that the analysis made up, rather than one that the program built."""
+
+
+@dataclass(slots=True)
+class Observations:
+    suspicions: list[Suspicion] = field(default_factory=list)
+    revealed: dict[ast.expr, list[str]] = field(default_factory=dict)
+    defined: dict[ast.AST, Value] = field(default_factory=dict)
+    """The nested functions and classes of this file, with the variables that they close over."""
+    called: set[ast.AST] = field(default_factory=set)
+    """The functions of this file that other code in it calls."""
+    passed: dict[ast.arg, bool] = field(default_factory=dict)
+    """For each parameter that the file's own calls pass, whether one of them leaves its device open."""
+    needed_on_cpu: set[ast.AST] = field(default_factory=set)
+    """The origins of CPU tensors that something relies on being there, so that moving one is no certain repair."""
+    explained: dict[ast.AST, int] = field(default_factory=dict)
+    """The origins of tensors whose move was dropped, each with the first suspicion that this can explain."""
+    collected: dict[Value, Site] = field(default_factory=dict)
+    """Where a tensor was added to a list."""
+    polymorphic: set[Value | None] = field(default_factory=set)
+    """The functions that ask whether a value is a NumPy array."""
+    filled: dict[ast.AST, tuple[Operand, Site]] = field(default_factory=dict)
+    """For the origin of a buffer on a fixed GPU, the caller's data that was copied into it, and where."""
+    program_devices: set[Device | Site] = field(default_factory=set)
+    """The default GPU, or the literals behind device variables, if the file moves a model there."""
+    made_up_self: bool = False
+    """Whether the present entry point is a method of an object that the analysis made up."""
+
+    def note_model_on(self, place: Place) -> None:
+        if place.device.kind == "auto":
+            self.program_devices.add(place.device)
+        elif place.device.kind == "fixed" and place.named_at and place.named_at.line != place.site.line:
+            self.program_devices.add(place.named_at)

@@ -1,0 +1,89 @@
+"""Reading a value as a device, and where a tensor sent there ends up."""
+
+import ast
+
+from devtypes._static.domain.devices import CHOSEN, CUDA, Device, How, Place, parse_literal
+from devtypes._static.domain.values import (
+    NUMBER,
+    TEXT,
+    Choice,
+    Const,
+    DeviceValue,
+    Opaque,
+    Template,
+    Value,
+    integer,
+    is_none,
+    place_of,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.semantics import conditions
+from devtypes._static.source import heuristics as conventions
+
+
+def literal(m: Machine, text: str, node: ast.AST) -> Place | None:
+    """The place of a string literal, if it names a device."""
+    device = parse_literal(text)
+    return None if device is None else m.place(device, node, "literal")
+
+
+def formatted(m: Machine, template: Template, node: ast.AST) -> Value:
+    """The value of a formatted string, which may name a device, as `f"cuda:{rank}"` does."""
+    if not template.parts:
+        return Const(template.pattern, literal(m, template.pattern, node))
+    if template.pattern == "cuda:{}":
+        return DeviceValue(indexed(m, template.parts[0], node))
+    if template.pattern in ("{}", "{}:{}") and type(template.parts[0]) is DeviceValue:
+        whole = template.pattern == "{}" or type(template.parts[1]) is not Const
+        return DeviceValue(template.parts[0].place if whole else None)
+    return template
+
+
+def indexed(m: Machine, index: Value | None, node: ast.AST) -> Place | None:
+    """The GPU that `.cuda(index)` means."""
+    index = index and m.present(index)
+    if index is None or is_none(index):
+        return m.place(CUDA, node, "literal")
+    if (ordinal := integer(index)) is not None:
+        return m.place(Device("fixed", "cuda", ordinal), node, "literal") if ordinal >= 0 else None
+    if isinstance(index, DeviceValue | Const):
+        return index.place
+    return m.place(CHOSEN, node, "given")
+
+
+def device_of_argument(m: Machine, value: Value, node: ast.AST) -> Place | None:
+    """The device that an argument names, given that it names one."""
+    value = m.present(value)
+    if type(value) is Opaque:
+        if not conventions.names_device(value.name):
+            return None
+        place = place_of(value)
+        return m.place(CHOSEN, node, "given")._replace(root=place and place.root)
+    if integer(value) is not None or value is NUMBER:
+        return indexed(m, value, node)
+    return None if value is TEXT or type(value) is Choice else place_of(value)
+
+
+def destination(m: Machine, named: Place | None, node: ast.AST, how: How) -> Place | None:
+    """Where the operation `node` puts a tensor, when it is given the device `named`."""
+    if named is None:
+        return None
+    device = named.device
+    if device.kind == "fixed" and named.how == "literal":
+        current = m.context.slots.get("current")
+        if device == CUDA and current is not None:
+            if (chosen := place_of(current)) is None:
+                return None
+            device = chosen.device
+        for guard in (conditions.GPU_AVAILABLE, conditions.GPU_WANTED):
+            if device.kind == "fixed" and not device.ordinal and guard.stands_for and m.known(guard.key):
+                device = guard.stands_for
+    elif device.kind == "fixed" and device.name == "meta":
+        return None
+    written = named.site if named.how == "literal" else named.named_at
+    if how == "given" and named.how == "literal":
+        how = "literal"
+    site = m.site(node)
+    if written is None and not device.is_free:
+        written = named.site
+    return Place(device, site, how, m.scope, written, root=named.root, loader=named.loader)

@@ -1,0 +1,1 @@
+"""Abstract values, devices, joins and state: plain data."""

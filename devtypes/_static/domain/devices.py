@@ -1,0 +1,126 @@
+"""Devices as the analysis knows them, and when two of them can differ."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from devtypes._static.source.sources import Site
+
+if TYPE_CHECKING:
+    from devtypes._static.domain.values import Opaque, Scope
+
+ANY_INDEX = -1
+_LITERAL = re.compile(r"(cpu|cuda|mps|xpu|xla|hpu|mtia|npu|meta)(?::(\d{1,4}))?")
+
+
+class Device(NamedTuple):
+    """A device, or a choice of device.
+
+    - cpu, fixed: the CPU, or the accelerator `name`. A fixed index of None is the current GPU.
+    - auto: the GPU if the machine has one, as in `"cuda" if torch.cuda.is_available() else "cpu"`.
+    - first: where JAX and TensorFlow put an array that nobody placed.
+    - caller: wherever the caller keeps its arguments, with no sign that this is ever a GPU.
+    - chosen: the same, in code that is meant to run on a GPU too: a `device` argument, a module's input.
+    - own: wherever the module under analysis has been moved.
+    - variable: the variable `name` of an annotation.
+    """
+
+    kind: Literal["cpu", "fixed", "auto", "first", "caller", "chosen", "own", "variable"]
+    name: str = ""
+    ordinal: int | None = None
+
+    @property
+    def is_free(self) -> bool:
+        """Whether someone else picks it."""
+        return self.kind in ("caller", "chosen", "own", "variable")
+
+    def __str__(self) -> str:
+        if self.kind == "variable":
+            return f'device "{self.name}"'
+        if self.kind in _DESCRIPTIONS:
+            return _DESCRIPTIONS[self.kind]
+        if self.ordinal in (None, ANY_INDEX):
+            return self.name or "the CPU"
+        return f"{self.name or 'cpu'}:{self.ordinal}" if self.name or self.kind == "cpu" else f"device {self.ordinal}"
+
+
+_DESCRIPTIONS = {
+    "auto": "the default GPU",
+    "first": "the default device",
+    "caller": "the caller's device",
+    "chosen": "the caller's device",
+    "own": "the module's device",
+}
+CPU = Device("cpu")
+CUDA = Device("fixed", "cuda")
+AUTO = Device("auto")
+FIRST = Device("first")
+CALLER = Device("caller")
+CHOSEN = Device("chosen")
+OWN = Device("own")
+
+How = Literal["default", "literal", "given", "move", "layer", "load", "batch", "state", "parameter", "contract"]
+
+
+class Stuck(NamedTuple):
+    """The plain attribute through which a module holds something that `Module.to()` left behind."""
+
+    site: Site
+    name: str
+    holder: Literal["tensor", "list", "tuple", "dict", "object"]
+
+
+class Place(NamedTuple):
+    """A device, with the story of how a value came to be there."""
+
+    device: Device
+    site: Site
+    """The origin: the expression that decided the device."""
+    how: How
+    scope: Scope | None = None
+    """The call in which the origin ran."""
+    named_at: Site | None = None
+    """Where a literal device was written."""
+    previous: Place | None = None
+    """The place that a move left."""
+    stuck: Stuck | None = None
+    root: ast.arg | None = None
+    """The parameter whose device this is assumed to be."""
+    loader: Opaque | None = None
+    """A loader that is believed to yield CPU batches only once the code moves something that came from it."""
+
+
+def parse_literal(text: str) -> Device | None:
+    """The device that a torch device string names."""
+    match = _LITERAL.fullmatch(text)
+    if match is None:
+        return None
+    return CPU if match[1] == "cpu" else Device("fixed", match[1], None if match[2] is None else int(match[2]))
+
+
+def can_differ(one: Device, other: Device) -> bool:
+    """Whether the two are different devices for some choice of the caller's."""
+    if one == other:
+        return False
+    kinds = {one.kind, other.kind}
+    if "first" in kinds:
+        return max(one.ordinal or 0, other.ordinal or 0) > 0
+    if one.is_free and other.is_free:
+        return kinds == {"variable"}
+    if kinds <= {"cpu", "fixed"}:
+        return _fixed_differ(one, other)
+    # An annotation that demands some GPU is the caller's promise, and overrides nothing.
+    return "variable" in kinds or ANY_INDEX not in (one.ordinal, other.ordinal)
+
+
+def _fixed_differ(one: Device, other: Device) -> bool:
+    types = {"cpu" if device.kind == "cpu" else device.name for device in (one, other)} - {""}
+    if len(types) > 1:
+        return True
+    if ANY_INDEX in (one.ordinal, other.ordinal):
+        return False
+    if types == {"cpu"} and None in (one.ordinal, other.ordinal):
+        return False
+    return (one.ordinal or 0) != (other.ordinal or 0)

@@ -1,0 +1,232 @@
+"""What a variable holds where two paths meet.
+
+`join` keeps both possibilities when the test that chose between them is known, so that a fault on one path is
+found. `blend` keeps only what both have in common.
+"""
+
+from collections.abc import Hashable, Iterable
+
+from devtypes._static.domain.devices import CHOSEN, Place, can_differ
+from devtypes._static.domain.values import (
+    NUMBER,
+    OPEN,
+    TEXT,
+    TRUE,
+    UNKNOWN,
+    Array,
+    Bound,
+    Choice,
+    Class,
+    Const,
+    DeviceValue,
+    Dict,
+    External,
+    Function,
+    Instance,
+    Items,
+    Method,
+    Opaque,
+    Param,
+    Part,
+    Seq,
+    Template,
+    Test,
+    Value,
+    array_of,
+    is_none,
+    is_number,
+    place_of,
+    tick,
+)
+
+MOST_ALTERNATIVES = 6
+MOST_SAMPLES = 12
+_DEEPEST = 3
+_IDENTIFIED = (Instance, Function, Class, External, Bound, Method, Param, Choice)
+
+
+def blend(values: Iterable[Value]) -> Value:
+    """One value that stands for any of `values`."""
+    result: Value | None = None
+    for value in values:
+        result = value if result is None else join(None, result, value)
+    return result or UNKNOWN
+
+
+def join(test: Test | None, one: Value, other: Value, before: Value | None = None, depth: int = 0) -> Value:
+    """The value that is `one` if `test` holds and else `other`. `before` is what it was ahead of the test."""
+    if test is not None and (type(one) is Choice or type(other) is Choice):
+        narrowed = _given(one, test.key, True), _given(other, test.key, False)
+        before = narrowed[0] if before is one else narrowed[1] if before is other else before
+        one, other = narrowed
+    if one is other or _same_literal(one, other):
+        return one
+    if test is not None and test.about_device:
+        winner = _under_device_test(test, one, other, before)
+        if winner is not None:
+            return winner
+    if type(one) is Items and type(other) is Items:
+        return _items(test, one, other, depth)
+    if depth < _DEEPEST and type(one) is Seq and type(other) is Seq:
+        items = _items(test, one.items, other.items, depth + 1)
+        return Seq(items.values, items.exact, one.kind if one.kind == other.kind else "sequence")
+    if depth < _DEEPEST and type(one) is Dict and type(other) is Dict:
+        return _dicts(test, one, other, depth + 1)
+    if is_none(one) or is_none(other):
+        return _choice(test, one, other)
+    if _names_device(one) or _names_device(other):
+        return _devices(one, other)
+    if type(before) is Opaque and before in (one, other) and (_is_text(one) or _is_text(other)):
+        return before  # an option that falls back on a default, and is tested again later
+    if isinstance(one, _IDENTIFIED) or isinstance(other, _IDENTIFIED):
+        if test is None and (_loose_place(one) or _loose_place(other)):
+            return UNKNOWN
+        return _choice(test, one, other)
+    if array_of(one) is not None or array_of(other) is not None:
+        return _arrays(test, one, other)
+    if is_number(one) and is_number(other):
+        return NUMBER
+    return TEXT if _is_text(one) and _is_text(other) else UNKNOWN
+
+
+def _given(value: Value, key: Hashable, outcome: bool) -> Value:
+    """What `value` is once the test `key` has had `outcome`."""
+    if type(value) is Choice:
+        own = value.test.key
+        if own == key:
+            return value.then if outcome else value.otherwise
+        if own == ("not", key) or key == ("not", own):
+            return value.otherwise if outcome else value.then
+    return value
+
+
+def _same_literal(one: Value, other: Value) -> bool:
+    if type(one) is Const and type(other) is Const:
+        return one.value == other.value
+    return type(one) is External and type(other) is External and one.name == other.name
+
+
+def _is_text(value: Value) -> bool:
+    return value is TEXT or type(value) is Template or (type(value) is Const and isinstance(value.value, str))
+
+
+def _names_device(value: Value) -> bool:
+    return type(value) is DeviceValue or (type(value) is Const and value.place is not None)
+
+
+def _loose_place(value: Value) -> bool:
+    """Whether `value` has a device that an anonymous choice would wrongly pair with every other choice's."""
+    if type(value) is Choice:
+        return _loose_place(value.then) or _loose_place(value.otherwise)
+    return type(value) is not Param and place_of(value) is not None
+
+
+def _choice(test: Test | None, one: Value, other: Value) -> Value:
+    size = sum(side.size if type(side) is Choice else 1 for side in (one, other))
+    return Choice(test or Test(tick()), one, other, size) if size <= MOST_ALTERNATIVES else UNKNOWN
+
+
+def _under_device_test(test: Test, one: Value, other: Value, before: Value | None) -> Value | None:
+    """Code that asks about a device is putting things right, so believe the path that does something about it."""
+    if place_of(one) is None and place_of(other) is None:
+        return None
+    if is_none(one) or is_none(other):
+        return None
+    if _names_device(one) and any(place and place.device.is_free for place in map(place_of, (one, other))):
+        return _devices(one, other)
+    if test.gpu is not None:
+        winner, loser = (one, other) if test.gpu else (other, one)
+    elif before is one or before is other:
+        winner, loser = (other, one) if before is one else (one, other)
+    else:
+        return join(None, one, other)
+    place = place_of(winner)
+    if place is not None and place.device.kind == "cpu":
+        return join(None, winner, loser)
+    if place is not None and place.device.kind == "fixed" and test.stands_for and _names_device(winner):
+        part = winner.part if type(winner) is DeviceValue else "device"
+        return DeviceValue(place._replace(device=test.stands_for, how="given", named_at=place.site), part)
+    return winner
+
+
+def _devices(one: Value, other: Value) -> Value:
+    part: Part = next((side.part for side in (one, other) if type(side) is DeviceValue), "device")
+    first, second = place_of(one), place_of(other)
+    if part == "generator" and type(one) is not type(other):
+        return DeviceValue(None, part)  # the other is a seed, or a generator of the caller's, which can be anywhere
+    if first is None or second is None:
+        return DeviceValue(None, part) if _names_device(one) and _names_device(other) else UNKNOWN
+    if first.device == second.device or first.device.is_free:
+        return DeviceValue(first, part)
+    if second.device.is_free:
+        return DeviceValue(second, part)
+    gpu = second if first.device.kind == "cpu" else first
+    return DeviceValue(gpu._replace(device=CHOSEN, how="given"), part)
+
+
+def _moved_from(place: Place | None, earlier: Place | None) -> bool:
+    if place is None or earlier is None or place.previous is None:
+        return False
+    return place.previous.site == earlier.site and place.previous.device == earlier.device
+
+
+def _arrays(test: Test | None, one: Value, other: Value) -> Value:
+    first, second = place_of(one), place_of(other)
+    if first is not None and second is not None and not can_differ(first.device, second.device):
+        return _merged(one, other, first)
+    for moved, stayed in ((first, second), (second, first)):
+        if moved is not None and _moved_from(moved, stayed):
+            # A move that only some paths make is taken to be made whenever it is needed.
+            needed = None if moved.device.kind == "cpu" else moved
+            if needed is not None and needed.device.kind == "fixed":
+                needed = needed._replace(device=CHOSEN)
+            return _merged(one, other, needed)
+    known = [place for place in (first, second) if place is not None]
+    is_foreign = any(type(side) is Array and side.framework != "torch" for side in (one, other))
+    if test is None or not known or (is_foreign and len(known) == 1):
+        return _merged(one, other, None)
+    if len(known) == 1 and known[0].device.is_free:
+        return _merged(one, other, known[0])
+    return _choice(test, one, other)
+
+
+def _merged(one: Value, other: Value, place: Place | None) -> Value:
+    first, second = array_of(one), array_of(other)
+    if first is None or second is None:
+        array, value = (first, one) if first else (second, other)
+        if array is None or place is None:
+            return UNKNOWN
+        merged = Opaque(Array(place, array.rank), parents=(value,) if type(value) is Opaque else ())
+        merged.evidence = int(type(value) is Array)
+        return merged
+    if first.framework != second.framework:
+        return UNKNOWN
+    exact = first.exact and second.exact and first.rank == second.rank
+    array = Array(place, min(first.rank, second.rank), exact, first.framework)
+    doubtful = tuple(side for side in (one, other) if type(side) is Opaque)
+    if not doubtful:
+        return array
+    merged = Opaque(array, doubtful[0].name, doubtful)
+    merged.evidence = max(side.certainty if type(side) is Opaque else 1 for side in (one, other))
+    return merged
+
+
+def _items(test: Test | None, one: Items, other: Items, depth: int) -> Items:
+    shared = [join(test, a, b, None, depth) for a, b in zip(one.values, other.values, strict=False)]
+    rest = one.values[len(shared) :] + other.values[len(shared) :]
+    exact = one.exact and other.exact and not rest
+    return Items((*shared, *rest), True) if exact else samples((*shared, *rest))
+
+
+def samples(values: tuple[Value, ...]) -> Items:
+    """Contents of unknown length that are each like one of `values`."""
+    return Items(values if len(values) <= MOST_SAMPLES else (blend(values),), False)
+
+
+def _dicts(test: Test | None, one: Dict, other: Dict, depth: int) -> Dict:
+    slots = one.slots | other.slots
+    for key in one.slots.keys() & other.slots.keys():
+        slots[key] = join(test, one.slots[key], other.slots[key], None, depth)
+    if one.slots.keys() != other.slots.keys():
+        slots[OPEN] = TRUE
+    return Dict(slots)

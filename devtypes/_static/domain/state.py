@@ -1,0 +1,189 @@
+"""The program's state along one path, with a trail of changes so that a branch can be taken back."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from devtypes._static.domain.joins import join
+from devtypes._static.domain.values import FALSE, TRUE, Choice, Const, Store, Test, Value, is_none, tick
+
+Changes = dict[tuple[Store, Hashable], Value | None]
+"""The new value of each slot that a path changed; None if it was deleted."""
+
+
+class Mark(NamedTuple):
+    """A point to come back to."""
+
+    length: int
+    barrier: int
+
+
+class Exit(NamedTuple):
+    """A path that left a block, under `test`, with its changes and its result."""
+
+    test: Test | None
+    changes: Changes
+    value: Value
+
+
+def negation(test: Test) -> Test:
+    key = test.key
+    inverse = key[1] if isinstance(key, tuple) and key[0] == "not" else ("not", key)
+    return Test(inverse, test.about_device, None if test.gpu is None else not test.gpu, test.stands_for)
+
+
+def conjunction(one: Test, other: Test) -> Test:
+    sides = {one.gpu, other.gpu} - {None}
+    gpu = sides.pop() if len(sides) == 1 else None
+    about_device = one.about_device or other.about_device
+    return Test(("and", one.key, other.key), about_device, gpu, one.stands_for or other.stands_for)
+
+
+def _compared(key: Hashable) -> tuple[Value, frozenset[str]] | None:
+    """For a test that compares a value with strings, the value and the strings."""
+    if not isinstance(key, tuple) or len(key) != 3 or not isinstance(key[1], Value):
+        return None
+    if key[0] == "equal" and isinstance(key[2], str):
+        return key[1], frozenset([key[2]])
+    return (key[1], key[2]) if key[0] == "among" else None
+
+
+class State:
+    def __init__(self) -> None:
+        self.facts = Store({})
+        """The outcome of each test that this path has passed."""
+        self.tests: list[Test] = []
+        """The tests of the branches that are open, outermost first."""
+        self._trail: list[tuple[Store, Hashable, Value | None]] = []
+        self._barrier = 0
+
+    def write(self, store: Store, key: Hashable, value: Value | None) -> None:
+        """Set a slot, or delete it."""
+        # What was made since the latest mark does not exist on the other paths, so needs no undoing.
+        if store.born < self._barrier:
+            self._trail.append((store, key, store.slots.get(key)))
+        if value is None:
+            store.slots.pop(key, None)
+        else:
+            store.slots[key] = value
+
+    def mark(self) -> Mark:
+        mark = Mark(len(self._trail), self._barrier)
+        self._barrier = tick()
+        return mark
+
+    def changes(self, mark: Mark) -> Changes:
+        return {(store, key): store.slots.get(key) for store, key, _ in self._trail[mark.length :]}
+
+    def earlier(self, mark: Mark) -> Changes:
+        """The value at `mark` of each slot that has changed since."""
+        return {(store, key): old for store, key, old in reversed(self._trail[mark.length :])}
+
+    def keep(self, mark: Mark) -> None:
+        """Close `mark`, and keep what has changed since."""
+        self._barrier = mark.barrier
+        if len(self._trail) > mark.length:
+            self._trail[mark.length :] = [step for step in self._trail[mark.length :] if step[0].born < mark.barrier]
+
+    def undo(self, mark: Mark) -> None:
+        """Close `mark`, and go back to it."""
+        trail = self._trail
+        while len(trail) > mark.length:
+            store, key, old = trail.pop()
+            if old is None:
+                store.slots.pop(key, None)
+            else:
+                store.slots[key] = old
+        self._barrier = mark.barrier
+
+    def assume(self, key: Hashable, outcome: bool) -> None:
+        if isinstance(key, tuple) and key[0] == "not":
+            self.assume(key[1], not outcome)
+            return
+        if isinstance(key, tuple) and key[0] == "and" and outcome:
+            self.assume(key[1], True)
+            self.assume(key[2], True)
+        if outcome and (literal := _compared(key)) is not None and len(literal[1]) == 1:
+            self.write(self.facts, ("is", literal[0]), Const(min(literal[1])))
+        self.write(self.facts, key, TRUE if outcome else FALSE)
+
+    def known(self, key: Hashable) -> bool | None:
+        """The outcome of a test on this path, if it is settled."""
+        fact = self.facts.slots.get(key)
+        if fact is not None:
+            return fact is TRUE
+        if isinstance(key, tuple):
+            if key[0] == "not":
+                inner = self.known(key[1])
+                return None if inner is None else not inner
+            if key[0] == "and":
+                sides = (self.known(key[1]), self.known(key[2]))
+                return False if False in sides else None if None in sides else True
+            if (literal := _compared(key)) is not None:
+                value = self.facts.slots.get(("is", literal[0]))
+                return value.value in literal[1] if type(value) is Const else None
+        return None
+
+    def resolve(self, value: Value) -> Value:
+        """Narrow a choice by what this path knows."""
+        while type(value) is Choice:
+            outcome = self.known(value.test.key)
+            if outcome is None:
+                break
+            value = value.then if outcome else value.otherwise
+        return value
+
+    def present(self, value: Value) -> Value:
+        """Narrow a choice to what it is when it is not None."""
+        value = self.resolve(value)
+        while type(value) is Choice and (is_none(value.then) or is_none(value.otherwise)):
+            value = self.resolve(value.otherwise if is_none(value.then) else value.then)
+        return value
+
+    def fork(
+        self, test: Test, then: Callable[[], Value | None], otherwise: Callable[[], Value | None], sure: bool = True
+    ) -> Value | None:
+        """Run both arms and merge them. An arm gives None if it does not come to its end.
+
+        Unless `sure` that each arm can happen, only what they agree on is kept.
+        """
+        exits: list[Exit] = []
+        for side, arm in ((test, then), (negation(test), otherwise)):
+            mark = self.mark()
+            self.assume(side.key, True)
+            self.tests.append(side)
+            value = arm()
+            self.tests.pop()
+            if value is not None:
+                if arm is otherwise and not exits:
+                    self.keep(mark)
+                    return value
+                exits.append(Exit(test if sure else None, self.changes(mark), value))
+            self.undo(mark)
+        return self.merge(exits) if exits else None
+
+    def exit(self, mark: Mark, depth: int, value: Value) -> Exit:
+        """The present path, as one that leaves the block that began at `mark` with `depth` branches open."""
+        test = None
+        for opened in self.tests[depth:][-4:]:
+            test = opened if test is None else conjunction(test, opened)
+        return Exit(test, self.changes(mark), value)
+
+    def merge(self, exits: Sequence[Exit]) -> Value:
+        """Continue from all of `exits`, which were taken back. Each is the path taken if no earlier one is."""
+        _, merged, result = exits[-1]
+        for test, changes, value in reversed(exits[:-1]):
+            result = join(test, value, result)
+            merged = {slot: self._joined(test, slot, changes, merged) for slot in changes | merged}
+        for (store, key), new in merged.items():
+            if new is not store.slots.get(key):
+                self.write(store, key, new)
+        return result
+
+    def _joined(self, test: Test | None, slot: tuple[Store, Hashable], one: Changes, other: Changes) -> Value | None:
+        before = slot[0].slots.get(slot[1])
+        first, second = one.get(slot, before), other.get(slot, before)
+        if slot[0] is self.facts:
+            return first if first is second else None
+        if first is None or second is None:
+            return first or second
+        return join(test, first, second, before)

@@ -1,0 +1,272 @@
+"""The entry points of a file: its top level, and each function and method as any caller might call it."""
+
+import ast
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from devtypes._core.errors import AnnotationError
+from devtypes._diagnostics.finding import Note
+from devtypes._static.checks import mismatch as blame
+from devtypes._static.domain.devices import CALLER, CHOSEN, OWN, Device, Place
+from devtypes._static.domain.values import (
+    ARRAY_LIKE,
+    OPEN,
+    UNKNOWN,
+    Array,
+    Call,
+    Class,
+    Const,
+    DeviceValue,
+    Function,
+    Instance,
+    Opaque,
+    Operand,
+    Value,
+    contents,
+    place_of,
+)
+from devtypes._static.eval import functions, instances, parameters
+from devtypes._static.machine import Machine
+from devtypes._static.models import autograd
+from devtypes._static.resolve import annotations, classes, names
+from devtypes._static.semantics import contracts
+from devtypes._static.semantics import module_moves as moves
+from devtypes._static.source import attribute_writes as hand_moves
+from devtypes._static.source import heuristics as conventions
+from devtypes._static.source.sources import Definition, top_level
+
+_FEWEST_STEPS = 300
+
+
+class Entries:
+    """Runs every entry point of the machine's file."""
+
+    def __init__(self, m: Machine) -> None:
+        self._m = m
+        self.unchecked: list[Note] = []
+        self.faults: list[Note] = []
+        self._done: set[ast.AST] = set()
+
+    def run(self) -> None:
+        m = self._m
+        self._guarded(m.source.tree, "the top level", self._script, keep=True)
+        self._forget_script()
+        if m.source.mentions_devtypes:
+            self._guarded(m.source.tree, "the annotations", self._annotations)
+        definitions = [node for node in top_level(m.source.tree.body) if isinstance(node, Definition | ast.ClassDef)]
+        pending: list[Value] = [self._value_of(node) for node in definitions]
+        while pending:
+            # Helpers come last, since those that the rest of the file calls need no made-up caller.
+            for value in sorted(pending, key=_is_private):
+                self._definition(value)
+            pending = [value for node, value in m.seen.defined.items() if node not in self._done]
+
+    def _value_of(self, node: Definition | ast.ClassDef) -> Value:
+        m = self._m
+        known = m.seen.defined.get(node) or names.lookup(m, node.name)
+        if isinstance(known, Function | Class) and known.node is node:
+            return known
+        return Class(node, m.scope) if isinstance(node, ast.ClassDef) else Function(node, m.scope)
+
+    def _guarded(self, node: ast.AST, name: str, action: Callable[[], object], keep: bool = False) -> None:
+        """Run one entry point. Whatever goes wrong in it, the others are still checked."""
+        m = self._m
+        m.steps = m.foreign_steps = 0
+        problem = partial(Note, str(m.source.path), getattr(node, "lineno", 1), getattr(node, "col_offset", 0) + 1)
+        try:
+            with m.trial(keep):
+                action()
+        except AnnotationError:
+            raise  # a malformed stub is the user's to mend, and spoils every result
+        except RecursionError:
+            self.unchecked.append(problem(f"{name} was not checked to its end: its code is nested too deeply"))
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+            self.faults.append(problem(f"{name} was not checked, because of a fault in devtypes ({reason})"))
+        else:
+            if m.exhausted:
+                reason = f"its calls were followed for {m.most_steps:,} statements, and no further"
+                self.unchecked.append(problem(f"{name} was checked in part: {reason}"))
+                # A file with one such entry point tends to have many, which must not each take as long.
+                m.most_steps = max(m.most_steps // 4, _FEWEST_STEPS)
+
+    def _script(self) -> None:
+        self._m.execute(self._m.source.tree.body)
+
+    def _forget_script(self) -> None:
+        """A function can be called at any time, so it cannot count on settings that the file changes."""
+        m = self._m
+        m.facts.slots.clear()
+        for name in m.source.rebound_globals:
+            m.scope.slots[name] = Opaque(name=name)
+        if "set_device" in m.source.text:
+            m.context.slots["current"] = DeviceValue(m.place(CHOSEN, m.source.tree, "given"))
+        if "set_default_device" in m.source.text or "set_default_tensor_type" in m.source.text:
+            m.context.slots["default"] = DeviceValue(None)
+
+    def _annotations(self) -> None:
+        """Read every annotation, so that a malformed one is reported even in code that nothing reaches."""
+        m = self._m
+        for node in ast.walk(m.source.tree):
+            written = getattr(node, "annotation", None) or getattr(node, "returns", None)
+            if isinstance(node, ast.Assign) and isinstance(node.value, ast.Subscript):
+                written = node.value
+            if written is not None:
+                annotations.check(m, written)
+
+    def _definition(self, value: Value) -> None:
+        if isinstance(value, Function | Class) and value.node not in self._done:
+            self._done.add(value.node)
+            if isinstance(value, Class):
+                self._guarded(value.node, f'"{value.node.name}"', partial(self._class, value))
+            else:
+                self._guarded(value.node, f'"{value.name}"', partial(self._enter, value, None, CALLER))
+
+    def _enter(self, function: Function, receiver: Value | None, device: Device | None) -> None:
+        m = self._m
+        hints = contracts.signature(m, function)
+        is_nested = function.owner is None and function.scope.parent is not None
+        if (_is_private(function) or is_nested) and function.node in m.seen.called and hints is None:
+            return
+        device = None if conventions.names_loading(function.name) else device
+        arguments, bindings = parameters.made_up(m, function, receiver, device)
+        if function.name == "forward" and type(first := [*arguments.values(), None][1:2][0]) is Opaque:
+            first.evidence = first.evidence or ARRAY_LIKE
+        stated = (*hints.parameters.values(), hints.result) if hints else ()
+        m.own_is_declared = any(map(parameters.mentions_self, stated))
+        self._check_buffers(functions.run(m, function, arguments, None, bindings))
+
+    def _check_buffers(self, result: Value) -> None:
+        """A copy between devices is legal, but not one that hands the caller's data back on a fixed GPU."""
+        m = self._m
+        for value in contents(result):
+            place = place_of(value)
+            if type(value) is Array and place is not None and place.site.node in m.seen.filled:
+                data, site = m.seen.filled[place.site.node]
+                data.label = "the data that is copied into it"
+                if place.device.kind == "fixed" and site.source is m.source:
+                    blame.clash(m, data, Operand(value, value), site.node)
+
+    def _class(self, cls: Class) -> None:
+        m = self._m
+        members = classes.members(cls)
+        if _is_private(cls) and cls.node in m.seen.called and not m.reads_devtypes:
+            return
+        m.seen.defined |= {value.node: value for value in members.values() if type(value) is Class}
+        if classes.library_base(m, cls).endswith("autograd.Function"):
+            autograd.try_out(m, cls)
+            return
+        constructor = members.get("__init__")
+        if type(constructor) is Function and contracts.signature(m, constructor):
+            entry = partial(self._enter, constructor, instances.allocate(m, cls), None)
+            self._guarded(constructor.node, f'"{cls.node.name}.__init__"', entry)
+        methods = list(self._methods(cls))
+        if not methods and type(constructor) is not Function:
+            return
+        earlier = set(m.seen.called)
+        instance, device = self._construct(cls)
+        steps, sites, m.seen.made_up_self = m.steps, instance.sites, True
+        try:
+            for method in methods:
+                instance.sites = dict(sites)  # Taking back a method's writes does not take back where it made them.
+                # A method that the class calls itself has been checked in the state in which it really runs.
+                is_internal = method.node in m.seen.called and method.node not in earlier
+                if method.name == "forward" or not is_internal or contracts.signature(m, method):
+                    self._method(method, instance, device)
+        finally:
+            m.steps, m.seen.made_up_self = steps, False
+
+    def _methods(self, cls: Class) -> Iterator[Function]:
+        own = [value for name, value in classes.members(cls).items() if type(value) is Function and name != "__init__"]
+        inherited = classes.find(self._m, cls, "forward") if "__init__" in classes.members(cls) else None
+        if type(inherited) is Function and inherited.owner is not cls:
+            yield inherited
+        yield from sorted(
+            own, key=lambda method: (method.name != "forward", not _collates(method), _is_private(method))
+        )
+
+    def _method(self, method: Function, instance: Instance, device: Device | None) -> None:
+        kind = functions.kind_of(method)
+        receiver: Value | None = None if kind == "static" else instance.cls if kind == "class" else instance
+        is_setup = instance.is_module and kind != "static" and conventions.names_setup(method.name)
+        if is_setup or (receiver is instance and self._runs_in_a_loader(method, instance)):
+            receiver, device = Opaque(), None
+        elif _collates(method):
+            device = None
+        elif kind in ("static", "class") and device is not None:
+            device = CALLER
+        name = f'"{instance.cls.node.name if instance.cls else ""}.{method.name}"'
+        node = method.node if method.scope.source is self._m.source or not instance.cls else instance.cls.node
+        self._guarded(node, name, partial(self._enter_method, method, receiver, device))
+
+    def _runs_in_a_loader(self, method: Function, instance: Instance) -> bool:
+        """Whether a method collates a batch or transforms a sample, both of which happen on the CPU."""
+        if instance.is_module:
+            return False
+        source = self._m.source
+        takes_a_sample = method.name == "__call__" and len(method.node.args.args) == 2
+        is_transform = takes_a_sample and (
+            conventions.names_transforms(source.path.stem) or "transforms" in source.text
+        )
+        return is_transform or conventions.names_loading(method.name)
+
+    def _construct(self, cls: Class) -> tuple[Instance, Device | None]:
+        """An object as its user would have it, and the device of the arguments that its methods get."""
+        m = self._m
+        instance = instances.allocate(m, cls)
+        # A module is built on the CPU and moved afterwards, and a dataset's items stay there.
+        is_dataset = "Dataset" in instance.library or conventions.names_loading(cls.node.name)
+        device = None if instance.is_module or is_dataset else CALLER
+        constructor = classes.find(m, cls, "__init__")
+        m.constructing += 1
+        if type(constructor) is Function and not classes.is_record(m, cls):
+            arguments, bindings = parameters.made_up(m, constructor, instance, device, in_earnest=False)
+            instance.built_with = tuple(arguments.values())[1:]
+            functions.run(m, constructor, arguments, None, bindings)
+        elif not classes.is_record(m, cls):
+            instances.initialize(m, instance, cls, Call(cls.node, [], more_args=True, more_kwargs=True))
+        m.constructing -= 1
+        for name, value in list(instance.slots.items()):
+            if isinstance(name, str) and self._may_have_changed(instance, name, value):
+                m.write(instance, name, Opaque())
+        if not instance.is_module:
+            return instance, device
+        follows_caller = moves.as_its_user_would(m, instance, Place(OWN, m.site(cls.node), "parameter"))
+        return instance, CHOSEN if follows_caller else None
+
+    def _may_have_changed(self, instance: Instance, name: str, value: Value) -> bool:
+        """Whether another method may have set an attribute since the constructor gave it `value`."""
+        checked, site = self._m.source, instance.sites.get(name)
+        if site is None:
+            return False
+        if type(value) is Const or (type(value) is DeviceValue and _is_on_cpu(value)):
+            is_foreign = site.source is not checked
+            stores = site.source.attribute_stores[name] + (is_foreign and type(value) is not Const)
+            return stores > 1 or (is_foreign and checked.attribute_stores[name] > 0)
+        if instance.is_module:
+            return False
+        if type(value) is Instance and value.is_module:
+            # A base class from a library may well be a module.
+            return OPEN in instance.slots or hand_moves.is_moved(site, name, checked)
+        return any(map(_is_on_cpu, contents(value))) and hand_moves.is_moved(site, name, checked)
+
+    def _enter_method(self, method: Function, receiver: Value | None, device: Device | None) -> None:
+        if type(receiver) is Instance and not receiver.is_module:
+            for name, site in list(receiver.sites.items()):
+                is_placeholder = isinstance(name, str) and _is_on_cpu(receiver.slots.get(name, UNKNOWN))
+                if is_placeholder and hand_moves.is_replaced_elsewhere(site, str(name), method.node):
+                    self._m.write(receiver, name, Opaque())
+        self._enter(method, receiver, device)
+
+
+def _collates(method: Function) -> bool:
+    return method.name in method.scope.source.collating_methods
+
+
+def _is_on_cpu(value: Value) -> bool:
+    return (place := place_of(value)) is not None and place.device.kind == "cpu"
+
+
+def _is_private(value: Value) -> bool:
+    name = getattr(value.node, "name", "") if isinstance(value, Function | Class) else ""
+    return name.startswith("_") and not name.endswith("__")

@@ -1,0 +1,1 @@
+"""Running statements, expressions, calls and loops on abstract values."""

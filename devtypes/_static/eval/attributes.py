@@ -1,0 +1,197 @@
+"""Reading and writing `x.name`."""
+
+import ast
+from collections.abc import Hashable
+
+from devtypes._static.context.escapes import escape
+from devtypes._static.domain.values import (
+    CONTENTS,
+    OPEN,
+    UNKNOWN,
+    Alias,
+    Array,
+    Bound,
+    Call,
+    Choice,
+    Class,
+    Const,
+    DeviceValue,
+    Dict,
+    External,
+    Function,
+    Instance,
+    Method,
+    Namespace,
+    Opaque,
+    Param,
+    Seq,
+    Super,
+    Template,
+    Value,
+    is_none,
+)
+from devtypes._static.eval import functions, instances
+from devtypes._static.machine import Machine
+from devtypes._static.models import constructors, layers, modules, tensors
+from devtypes._static.resolve import classes, names
+from devtypes._static.semantics import contracts
+from devtypes._static.semantics import symbols as opaques
+from devtypes._static.source import heuristics as conventions
+
+_CONTAINER_METHODS = frozenset(
+    {"get", "pop", "items", "values", "parameters", "named_parameters", "eval", "train", "update"}
+)
+
+
+def load(m: Machine, value: Value, name: str, node: ast.AST) -> Value:
+    kind = type(value)
+    if type(value) is External or type(value) is Namespace:
+        member = names.member(m, value, name)
+        is_legacy = name.endswith("Tensor") and type(member) is External
+        return (is_legacy and type(member) is External and constructors.legacy_place(m, member.name, node)) or member
+    if type(value) is Instance:
+        found = value.slots.get(name)
+        if found is not None:
+            return m.resolve(found) if type(found) is Choice else found
+        return _of_instance(m, value, name, node)
+    if kind is Array or kind is Param:
+        return tensors.attribute(m, value, name, node) or UNKNOWN
+    if type(value) is Opaque:
+        return _of_opaque(m, value, name, node)
+    if type(value) is Choice:
+        value = m.present(value)
+        if type(value) is Choice and name == "device":
+            # Joining the two devices would lose which tensor each goes with.
+            return Choice(value.test, load(m, value.then, name, node), load(m, value.otherwise, name, node), value.size)
+        if type(value) is Choice:
+            return m.spread(value, lambda side: load(m, side, name, node))
+        return load(m, value, name, node)
+    if type(value) is Super:
+        return _of_super(m, value, name, node)
+    if type(value) is Class:
+        return _of_class(m, value, name)
+    if type(value) is DeviceValue and name in ("type", "index", "device"):
+        return DeviceValue(value.place, "type" if name == "type" else "index" if name == "index" else "device")
+    if type(value) is Seq and value.kind == "tuple" and name in ("values", "indices") and value.items.values:
+        return value.items.values[0]  # the named results of torch.max and its kin share a device
+    if isinstance(value, Seq | Dict | DeviceValue | Template) or (type(value) is Const and not is_none(value)):
+        return Method(value, name)
+    if name in ("to", "cuda", "cpu") and not is_none(value):
+        return Method(Opaque(), name)
+    return Opaque(name=name) if conventions.names_device(name) and _names_settings(node) else UNKNOWN
+
+
+def _names_settings(node: ast.AST) -> bool:
+    """Whether the attribute is read from something like `args`, rather than from a tensor that is not known."""
+    owner = getattr(node, "value", None)
+    return conventions.names_settings(getattr(owner, "attr", None) or getattr(owner, "id", ""))
+
+
+def _of_opaque(m: Machine, value: Opaque, name: str, node: ast.AST) -> Value:
+    if ("field", name) in value.slots:
+        return value.slots["field", name]
+    if conventions.names_settings(value.name) or _names_settings(node):
+        return opaques.field(value, name)
+    if name in _CONTAINER_METHODS and value.certainty <= 0:
+        return Method(value, name)
+    return tensors.attribute(m, value, name, node) or opaques.field(value, name)
+
+
+def _bound(m: Machine, member: Value, receiver: Instance | Class, node: ast.AST | None) -> Value:
+    if type(member) is not Function:
+        return member
+    kind = functions.kind_of(member)
+    if kind == "class":
+        owner = receiver.cls if isinstance(receiver, Instance) else receiver
+        return Bound(member, (owner or UNKNOWN,))
+    if kind == "static" or isinstance(receiver, Class):
+        return member
+    if kind == "property" and node is not None:
+        return functions.invoke(m, member, Call(node, [receiver]))
+    return Bound(member, (receiver,))
+
+
+def _of_instance(m: Machine, instance: Instance, name: str, node: ast.AST) -> Value:
+    cls = instance.cls
+    if not instance.is_built:
+        instances.complete(m, instance)
+        return load(m, instance, name, node)
+    if name == "__class__":
+        return cls or UNKNOWN
+    if cls is not None and (member := classes.find(m, cls, name)) is not None:
+        is_default = not isinstance(member, Function | Class) and _may_be_overridden(m, instance, name)
+        if not is_default:
+            return _bound(m, member, instance, node)
+    elif (modelled := modules.attribute(m, instance, name, node)) is not None:
+        return modelled
+    if name == "__dict__":
+        escape(m, instance)
+    value = (cls and contracts.declared_attribute(m, instance, cls, name)) or Opaque(name=name)
+    m.write(instance, name, value)
+    return value
+
+
+def _may_be_overridden(m: Machine, instance: Instance, name: str) -> bool:
+    """Whether a class attribute may only be the default for one that was set out of sight."""
+    return (
+        OPEN in instance.slots
+        or bool(m.scope.source.attribute_stores[name])
+        or (m.seen.made_up_self and not name.isupper() and not instance.built_with)
+    )
+
+
+def _of_super(m: Machine, value: Super, name: str, node: ast.AST) -> Value:
+    receiver = value.receiver
+    cls = receiver.cls if type(receiver) is Instance else receiver
+    if type(cls) is not Class or not isinstance(receiver, Instance | Class):
+        return UNKNOWN
+    member = classes.find(m, cls, name, after=value.after)
+    if member is not None:
+        return _bound(m, member, receiver, node)
+    return Method(receiver, name) if type(receiver) is Instance else UNKNOWN
+
+
+def _of_class(m: Machine, cls: Class, name: str) -> Value:
+    member = classes.find(m, cls, name)
+    if member is not None:
+        is_rebound = type(member) is not Function and cls.scope.source.attribute_stores[name]
+        return (
+            UNKNOWN if is_rebound or classes.library_base(m, cls).startswith("enum.") else _bound(m, member, cls, None)
+        )
+    return Method(cls, name) if name == "apply" and classes.library_base(m, cls).endswith(".Function") else UNKNOWN
+
+
+def store(m: Machine, owner: Value, name: Hashable, value: Value, node: ast.AST) -> Value:
+    owner = m.present(owner)
+    if type(owner) is Choice:
+        m.spread(owner, lambda side: store(m, side, name, value, node))
+    elif type(owner) is Instance:
+        _store_on_instance(m, owner, name, value, node)
+    elif isinstance(owner, Array | Param) or (type(owner) is Opaque and name in ("data", "grad")):
+        tensors.store(m, owner, name, m.present(value), node)
+    elif type(owner) is Opaque:
+        if not owner.moved:
+            escape(m, value)  # it goes wherever its new owner is moved, out of sight
+        m.write(owner, ("field", name), Opaque(name=str(name)) if value is UNKNOWN else value)
+    elif not isinstance(owner, Alias | Function):
+        escape(m, value)
+    return UNKNOWN
+
+
+def _store_on_instance(m: Machine, instance: Instance, name: Hashable, value: Value, node: ast.AST) -> None:
+    cls = instance.cls
+    instances.complete(m, instance)
+    if cls is not None and isinstance(name, str):
+        if type(setter := classes.find(m, cls, f"{name}.setter")) is Function:
+            functions.invoke(m, setter, Call(node, [instance, value]))
+            return
+        contracts.check_attribute(m, instance, cls, name, value, node)
+    if type(value) is Instance and value.library == layers.BUFFER:
+        instance.buffers.add(name)
+        value = value.slots[CONTENTS]
+    if instance.is_module and type(value) is Array and value.grad == "copy":
+        modules.check_moved_parameter(m, value, node)
+    if value is UNKNOWN or (type(value) is Opaque and not value.name and not value.slots):
+        value = Opaque(name=name if isinstance(name, str) else "")
+    instance.sites[name] = m.site(node)
+    m.write(instance, name, value)

@@ -1,0 +1,183 @@
+"""Calling the program's own functions, by running their bodies on the arguments."""
+
+import ast
+import re
+from collections.abc import Hashable
+
+from devtypes._static.context.escapes import unfollowed
+from devtypes._static.domain.joins import samples
+from devtypes._static.domain.values import (
+    NONE,
+    UNKNOWN,
+    Call,
+    Dict,
+    Function,
+    Instance,
+    Opaque,
+    Scope,
+    Seq,
+    Value,
+    contents,
+    place_of,
+)
+from devtypes._static.eval import inlining as relevance
+from devtypes._static.machine import MOST_FRAMES, Block, Frame, Machine
+from devtypes._static.semantics import contracts
+from devtypes._static.semantics import symbols as opaques
+from devtypes._static.source.sources import Site
+
+_KINDS = {
+    "staticmethod": "static",
+    "classmethod": "class",
+    "property": "property",
+    "cached_property": "property",
+    "contextmanager": "unknown",
+    "asynccontextmanager": "unknown",
+    "singledispatch": "unknown",
+    "singledispatchmethod": "unknown",
+    "overload": "unknown",
+    "abstractmethod": "abstract",
+}
+# Other decorators are taken to leave a function's devices alone, unless they say otherwise.
+_CONVERTING = re.compile(r"device|cuda|cpu|gpu|tensor|numpy|move|convert|triton", re.IGNORECASE)
+
+
+def kind_of(function: Function) -> str:
+    """One of "plain", "static", "class", "property", "abstract" (a placeholder) and "unknown"."""
+    if function.kind is None:
+        kinds = []
+        for decorator in getattr(function.node, "decorator_list", ()):
+            called = decorator.func if isinstance(decorator, ast.Call) else decorator
+            name = getattr(called, "attr", None) or getattr(called, "id", "")
+            owner = getattr(getattr(called, "value", None), "id", "")
+            converts = _CONVERTING.search(name) or owner == "triton"
+            kinds.append(_KINDS.get(name, "unknown" if converts else "plain"))
+        order = ("static", "class", "property", "unknown", "abstract")
+        function.kind = next((kind for kind in order if kind in kinds), "plain")
+    return function.kind
+
+
+def invoke(m: Machine, function: Function, call: Call) -> Value:
+    """Call `function`, and give its result."""
+    if kind_of(function) == "unknown":
+        return unfollowed(m, call)
+    signature = contracts.signature(m, function)
+    if signature is None and relevance.is_beside_the_point(m, function, call):
+        result = opaques.call(m, UNKNOWN, call, changes_arguments=not relevance.is_routine(m, call))
+        return result if result is UNKNOWN or not relevance.decides_devices(m, function) else UNKNOWN
+    arguments = _bind(m, function, call)
+    if function.scope.source is m.source:
+        _note_call(m, function, arguments)
+    if signature is None:
+        if not _follows(m, function, call):
+            return unfollowed(m, call)
+        before = m.steps
+        result = run(m, function, arguments, call.node)
+        m.spent[function.node] += m.steps - before
+        return result
+    bindings = contracts.check_call(m, function, signature, arguments, call)
+    if bindings is None:
+        return UNKNOWN
+    follows = _follows(m, function, call)
+    result = run(m, function, arguments, call.node, bindings) if follows else unfollowed(m, call)
+    return contracts.promised(m, signature, bindings, result, call.node)
+
+
+def _follows(m: Machine, function: Function, call: Call) -> bool:
+    if m.exhausted or len(m.frames) > MOST_FRAMES or function.kind == "abstract":
+        return False
+    # One method runs for many objects, as in a tree of modules; only the same object again is recursion.
+    receiver = call.args[0] if call.args and type(call.args[0]) is Instance else None
+    running = [frame.scope for frame in m.frames if frame.scope.function and frame.scope.function.node is function.node]
+    if receiver is None:
+        return len(running) < 2 and not (running and function.scope.source is not m.source)
+    return len(running) < 3 and all(receiver not in scope.arguments.values() for scope in running)
+
+
+def run(
+    m: Machine,
+    function: Function,
+    arguments: dict[Hashable, Value],
+    node: ast.AST | None,
+    bindings: contracts.Bindings | None = None,
+) -> Value:
+    """Run the body of `function`. `node` is the call, or None for an entry point."""
+    block = Block(m.mark(), len(m.tests))
+    scope = Scope(function.scope.source, function.scope, function)
+    scope.slots, scope.arguments = dict(arguments), arguments
+    if bindings is not None:
+        scope.bindings = bindings
+    frame = Frame(scope, None if node is None else Site(m.scope.source, node), block)
+    outer, m.scope = m.scope, scope
+    m.frames.append(frame)
+    if isinstance(function.node, ast.Lambda):
+        leave(m, m.evaluate(function.node.body), function.node)
+    elif m.execute(function.node.body) is not None:
+        block.exits.append(m.exit(block.mark, block.depth, NONE))
+    m.frames.pop()
+    m.scope = outer
+    m.undo(block.mark)
+    if not block.exits:
+        return UNKNOWN
+    for leaving in block.exits:
+        for slot in [slot for slot in leaving.changes if slot[0] is scope]:
+            del leaving.changes[slot]
+    result = m.merge(block.exits)
+    return Seq(samples(tuple(frame.yielded)).values, False, "iterator") if frame.yielded else result
+
+
+def leave(m: Machine, value: Value, node: ast.AST) -> None:
+    """Return `value` from the present call."""
+    frame = m.frames[-1]
+    if frame.body is not None:
+        if frame.called_at is None:
+            contracts.check_result(m, frame.scope, value, node)
+        frame.body.exits.append(m.exit(frame.body.mark, frame.body.depth, value))
+
+
+def _bind(m: Machine, function: Function, call: Call) -> dict[Hashable, Value]:
+    spec = function.node.args
+    positional = spec.posonlyargs + spec.args
+    bound: dict[Hashable, Value] = {
+        parameter.arg: value for parameter, value in zip(positional, call.args, strict=False)
+    }
+    keywords = dict(call.kwargs)
+    defaults = [None] * (len(positional) - len(spec.defaults)) + spec.defaults + spec.kw_defaults
+    for position, (parameter, default) in enumerate(zip(positional + spec.kwonlyargs, defaults, strict=True)):
+        name = parameter.arg
+        if name in keywords:
+            bound[name] = keywords.pop(name)
+        elif name not in bound:
+            may_be_given = call.more_kwargs or (call.more_args and position < len(positional))
+            bound[name] = UNKNOWN if default is None or may_be_given else _default(m, function, default)
+        if bound[name] is UNKNOWN:
+            bound[name] = Opaque(name=name)
+    if spec.vararg:
+        bound[spec.vararg.arg] = Seq((*call.args[len(positional) :], *call.spread), not call.more_args, "tuple")
+    if spec.kwarg:
+        bound[spec.kwarg.arg] = Dict.of(keywords, call.more_kwargs)
+    return bound
+
+
+def _default(m: Machine, function: Function, node: ast.expr) -> Value:
+    if type(node) is ast.Constant and type(node.value) is not str:
+        return m.evaluate(node)
+    return m.timeless(function.scope, lambda: m.evaluate(node))
+
+
+def _note_call(m: Machine, function: Function, arguments: dict[Hashable, Value]) -> None:
+    """Record what the file's own calls pass, which overrules what is assumed of an unseen caller."""
+    if any(frame.scope.function and frame.scope.function.node is function.node for frame in m.frames):
+        return
+    m.seen.called.add(function.node)
+    spec = function.node.args
+    on_gpu: dict[ast.arg, bool] = {}
+    for parameter in spec.posonlyargs + spec.args + spec.kwonlyargs:
+        places = [place for value in contents(arguments[parameter.arg], 2) if (place := place_of(value))]
+        on_gpu[parameter] = any(place.device.kind != "cpu" for place in places)
+    owner = next(iter(arguments.values()), None)
+    # A module that is tried out on the CPU is still meant to be moved.
+    if function.name != "__init__" and type(owner) is Instance and owner.is_module and not any(on_gpu.values()):
+        return
+    for parameter, passed in on_gpu.items():
+        m.seen.passed[parameter] = passed or m.seen.passed.get(parameter, False)

@@ -1,0 +1,177 @@
+"""Which calls are worth following.
+
+Every function is also checked by itself, with all of its arguments on the caller's device. So a call that passes
+just such arguments can teach nothing new, unless the callee can hand back a tensor that is somewhere else.
+"""
+
+import ast
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import partial
+
+from devtypes._static.domain import objects
+from devtypes._static.domain.values import (
+    HOME,
+    Call,
+    Choice,
+    Class,
+    Dict,
+    Function,
+    Instance,
+    Seq,
+    Value,
+    contents,
+    place_of,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.resolve import classes, names
+from devtypes._static.source.sources import Source
+
+_FACTORY = r"(?:zeros|ones|empty|full|eye|rand|randn|randint|randperm|arange|linspace|logspace|\w*[tT]ensor|\w+_window)"
+_DECIDES = re.compile(
+    rf"""\.(?:cuda|cpu|numpy|load|sample)\(|["'](?:cuda|cpu)|from_numpy|\.{_FACTORY}\((?![^\n]*(?:device|\*\*))"""
+)
+_REGISTERS = re.compile(r"Parameter\(|register_buffer\(")
+# Statements run inside one function, or outside the checked file for one entry point. Past these, only calls that
+# pass a tensor on some other device are followed.
+_ALLOWANCE = 200
+_DECIDING_ALLOWANCE = 500
+_TABLE_LINES = 20
+_OWN_METHOD = re.compile(r"self\.(\w++)\(")
+_CALLED = re.compile(r"[ (=]([a-z_]\w*+)\(")
+
+
+def is_beside_the_point(m: Machine, function: Function, call: Call) -> bool:
+    """Whether to take the result of a call as unknown, rather than run its body."""
+    is_foreign = function.scope.source is not m.source
+    is_remote = is_foreign and m.scope.source is not m.source
+    spent = max(m.spent[function.node], m.foreign_steps if is_foreign else 0)
+    is_unused = _is_result_unused(m, call.node)
+    if not (is_remote or is_unused or spent > _ALLOWANCE) or function.name == "__init__" or "device" in function.name:
+        return False
+    parts = list(_parts(call))
+    if any(_is_astray(part) for part in parts):
+        return False
+    if is_unused and not any(place_of(part) or type(part) is Instance for part in parts):
+        return True
+    is_method = function.owner is not None and bool(call.args) and type(call.args[0]) is Instance
+    if is_method and not is_routine(m, call):
+        return False
+    if is_remote and not is_method and any(type(part) is Instance and part.is_module for part in parts):
+        return True
+    if spent > _ALLOWANCE:
+        return spent > _DECIDING_ALLOWANCE or not decides_devices(m, function)
+    return is_remote and not is_method and function.scope.parent is None and not decides_devices(m, function)
+
+
+def is_too_far_afield(m: Machine, cls: Class, call: Call) -> bool:
+    """Whether to take an object as unknown, because much has already been built from other files."""
+    is_foreign = cls.scope.source is not m.source and m.scope.source is not m.source
+    if not is_foreign or m.foreign_steps <= _ALLOWANCE:
+        return False
+    return not any(_is_astray(part) or _stands_for_arrays(m, part) for part in _parts(call))
+
+
+def _stands_for_arrays(m: Machine, value: Value) -> bool:
+    """Whether it is an object, such as a cost, that hands its device and framework on to whatever wraps it."""
+    return type(value) is Instance and not value.is_module and objects.stand_in(m, value) is not None
+
+
+def _parts(call: Call) -> Iterator[Value]:
+    for value in (*call.args, *call.kwargs.values(), *call.spread):
+        if isinstance(value, Choice | Seq | Dict):
+            yield from contents(value, 2)
+        else:
+            yield value
+
+
+def _is_astray(value: Value) -> bool:
+    place = place_of(value)
+    return place is not None and not place.device.is_free
+
+
+def is_routine(m: Machine, call: Call) -> bool:
+    """Whether the arguments are all where the callee's own check assumes them to be."""
+    for part in _parts(call):
+        if type(part) is Instance:
+            home = place_of(part.slots.get(HOME))
+            if not part.is_module or (not m.constructing if home is None else not home.device.is_free):
+                return False
+        elif _is_astray(part):
+            return False
+    return True
+
+
+def is_table(m: Machine, statement: ast.Assign) -> bool:
+    """Whether a statement only builds a long table of settings, which can wait until it is used."""
+    value = statement.value
+    literal = value.args[0] if isinstance(value, ast.Call) and len(value.args) == 1 else value
+    if not isinstance(literal, ast.Dict | ast.List) or (statement.end_lineno or 0) - statement.lineno < _TABLE_LINES:
+        return False
+    return not _has_deciding_line(m.scope.source, statement)
+
+
+def _has_deciding_line(source: Source, node: ast.stmt | ast.expr) -> bool:
+    lines = _deciding_lines(source)
+    position = bisect_left(lines, node.lineno)
+    return position < len(lines) and lines[position] <= (node.end_lineno or 0)
+
+
+def decides_devices(m: Machine, callee: Function | Class, depth: int = 2) -> bool:
+    """Whether the text of `callee`, or of a function that it names, puts a tensor on a device of its own choosing."""
+    key = ("decides", callee.node)
+    if key not in m.memo:
+        m.memo[key] = False
+        m.memo[key] = _decides(m, callee, depth)
+    return bool(m.memo[key])
+
+
+def _decides(m: Machine, callee: Function | Class, depth: int) -> bool:
+    source, node = callee.scope.source, callee.node
+    if _has_deciding_line(source, node):
+        return True
+    if not depth:
+        return False
+    others: list[Value] = []
+    if isinstance(callee, Class):
+        others += classes.lineage(m, callee)[1:]
+    elif callee.owner is not None:
+        text = "\n".join(source.lines[node.lineno : node.end_lineno])
+        others += filter(None, (classes.find(m, callee.owner, name) for name in sorted(set(_OWN_METHOD.findall(text)))))
+    for part in node.body if isinstance(node, ast.ClassDef) else [node]:
+        if getattr(part, "name", "") != "__init__":
+            called = source.binders.keys() & _CALLED.findall("\n".join(source.lines[part.lineno : part.end_lineno]))
+            others += (m.within(callee.scope, partial(names.lookup, m, name)) for name in sorted(called))
+    return any(decides_devices(m, other, depth - 1) for other in others if isinstance(other, Function | Class))
+
+
+def _deciding_lines(source: Source) -> list[int]:
+    if source.deciding_lines is None:
+        source.deciding_lines, line, position = [], 1, 0
+        for match in _DECIDES.finditer(source.text):
+            line += source.text.count("\n", position, match.start())
+            position = match.start()
+            if not _REGISTERS.search(source.lines[line - 1]):
+                source.deciding_lines.append(line)
+    return source.deciding_lines
+
+
+def _is_result_unused(m: Machine, node: ast.AST) -> bool:
+    """Whether an entry point only hands the result of the call `node` on to its own caller."""
+    frame = m.frames[-1]
+    function = frame.scope.function
+    if (
+        frame.called_at is not None
+        or frame.body is None
+        or function is None
+        or isinstance(function.node, ast.Lambda)
+        or frame.scope.bindings
+    ):
+        return False
+    *before, last = function.node.body
+    if not isinstance(last, ast.Return):
+        return False
+    if before and isinstance(before[-1], ast.Assign) and before[-1].value is node:
+        return isinstance(last.value, ast.Name) and isinstance(before[-1].targets[0], ast.Name)
+    return last.value is node

@@ -1,0 +1,61 @@
+"""What iterating over a value yields."""
+
+import ast
+
+from devtypes._static.domain.joins import join
+from devtypes._static.domain.values import (
+    CONTENTS,
+    NUMBER,
+    TEXT,
+    Choice,
+    Dict,
+    Instance,
+    Items,
+    Opaque,
+    Seq,
+    Template,
+    Value,
+    array_of,
+)
+from devtypes._static.eval import instances
+from devtypes._static.machine import Machine
+from devtypes._static.models import containers, data
+from devtypes._static.semantics import subscripts
+from devtypes._static.semantics import symbols as opaques
+
+_ANYTHING = Items((), False)
+
+
+def items_of(m: Machine, value: Value, node: ast.AST) -> Items:
+    """What iterating over `value` yields."""
+    value = m.present(value)
+    if type(value) is Seq:
+        return value.items
+    if type(value) is Dict:
+        return containers.entries(value, lambda key, _: key)
+    if type(value) is Choice:
+        joined = join(value.test, items_of(m, value.then, node), items_of(m, value.otherwise, node))
+        return joined if type(joined) is Items else _ANYTHING
+    if type(value) is Opaque:
+        return Items((opaques.element(m, value, node),), False)
+    if (array := array_of(value)) is not None:
+        return Items((subscripts.row(array),), False)
+    if type(value) is Instance:
+        return _instance_items(m, value, node)
+    return Items((TEXT,), False) if value is TEXT or type(value) is Template else _ANYTHING
+
+
+def _instance_items(m: Machine, instance: Instance, node: ast.AST) -> Items:
+    instances.complete(m, instance)
+    if instance.cls is not None and instance.cls.defines("__iter__"):
+        iterator = m.call_method(instance, "__iter__", node)
+        if iterator is instance:
+            return Items((m.call_method(instance, "__next__", node),), False)
+        return _ANYTHING if type(iterator) is Instance else items_of(m, iterator, node)
+    if instance.library == data.LOADER and instance.cls is None:
+        return Items((data.batch(m, instance, node),), False)
+    if CONTENTS in instance.slots:
+        return items_of(m, instance.slots[CONTENTS], node)
+    if instance.cls is not None and instance.cls.defines("__getitem__"):
+        return Items((m.call_method(instance, "__getitem__", node, NUMBER),), False)
+    return _ANYTHING

@@ -1,0 +1,124 @@
+"""The arguments of a function whose caller is out of sight."""
+
+import ast
+from collections.abc import Hashable, Iterator
+
+from devtypes._core.tags import DeviceTag
+from devtypes._static.domain.devices import CHOSEN, Device, Place
+from devtypes._static.domain.values import (
+    ARRAY_LIKE,
+    DTYPE,
+    NONE,
+    NOT_TORCH,
+    NUMBER,
+    OPEN,
+    TRUE,
+    Array,
+    Choice,
+    DeviceValue,
+    Dict,
+    Function,
+    Opaque,
+    Operand,
+    Seq,
+    Test,
+    Value,
+    tick,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.resolve import annotations
+from devtypes._static.resolve.annotations import Hint
+from devtypes._static.semantics import contracts
+from devtypes._static.source import heuristics as conventions
+from devtypes._static.source.sources import Site
+
+
+def made_up(
+    m: Machine, function: Function, receiver: Value | None, device: Device | None, in_earnest: bool = True
+) -> tuple[dict[Hashable, Value], contracts.Bindings]:
+    """Arguments on `device`, apart from those that their annotations place; and the bindings of those.
+
+    Unless `in_earnest`, the call only sets the scene for another, so its device variables are not told apart.
+    """
+    spec, scope = function.node.args, function.scope
+    positional = spec.posonlyargs + spec.args
+    defaults = [None] * (len(positional) - len(spec.defaults)) + spec.defaults + spec.kw_defaults
+    parameters = list(zip(positional + spec.kwonlyargs, defaults, strict=True))
+    arguments: dict[Hashable, Value] = {}
+    if receiver is not None and positional:
+        arguments[parameters.pop(0)[0].arg] = receiver
+    hints = {parameter: annotations.read(m, parameter.annotation, scope) for parameter, _ in parameters}
+    bindings = contracts.own_bindings(m, function, arguments) if contracts.signature(m, function) else {}
+
+    def value_for(parameter: ast.arg, hint: Hint, default: ast.expr | None) -> Value:
+        site = Site(scope.source, parameter)
+        if hint.is_contract:
+            _bind_variables(hint, bindings, site, in_earnest)
+            return m.within(scope, lambda: contracts.conforming(m, hint, bindings, parameter, rank=1))
+        place = device and Place(device, site, "parameter", root=parameter)
+        return _unannotated(parameter.arg, hint, default, place, site)
+
+    for parameter, default in parameters:
+        arguments[parameter.arg] = value_for(parameter, hints[parameter], default)
+    if spec.vararg:
+        hint = annotations.read(m, spec.vararg.annotation, scope)
+        arguments[spec.vararg.arg] = Seq((value_for(spec.vararg, hint, None),), False, "tuple")
+    if spec.kwarg:
+        arguments[spec.kwarg.arg] = Dict({OPEN: TRUE})
+    return arguments, bindings
+
+
+def _leaves(hint: Hint) -> Iterator[Hint]:
+    yield hint
+    for inner in (*hint.inner, *hint.fields.values()):
+        yield from _leaves(inner)
+
+
+def mentions_self(hint: Hint) -> bool:
+    return any(DeviceTag("self") in leaf.tags for leaf in _leaves(hint))
+
+
+def _bind_variables(hint: Hint, bindings: contracts.Bindings, site: Site, in_earnest: bool) -> None:
+    for leaf in _leaves(hint):
+        tags = [tag for tag in leaf.tags if isinstance(tag, DeviceTag)]
+        fixed = next((contracts.device_for(tag.specs[0]) for tag in tags if len(tag.specs) == 1), None)
+        for tag in tags:
+            if tag.variable is not None:
+                device = fixed or (Device("variable", tag.variable) if in_earnest else CHOSEN)
+                array = Array(Place(device, site, "contract"), 1)
+                bindings.setdefault(repr(tag), Operand(array, array, label=f'"{getattr(site.node, "arg", "")}"'))
+
+
+def _unannotated(name: str, hint: Hint, default: ast.expr | None, place: Place | None, site: Site) -> Value:
+    literal = default.value if isinstance(default, ast.Constant) else ...
+    names_device = conventions.names_device(name)
+    if hint.kind == "device" or (names_device and "device" in name and hint.kind in ("any", "plain")):
+        assert isinstance(site.node, ast.arg)
+        chosen = Place(CHOSEN, site, "given", root=site.node)
+        value: Value = DeviceValue(chosen if names_device else None)
+        optional = hint.optional or literal is None
+        return Choice(Test(("given", site.node), about_device=True), value, NONE) if optional else value
+    if hint.kind == "any" and isinstance(literal, int | float | str):
+        hint = Hint("plain" if isinstance(literal, str) else "number")
+    value = _of_kind(name, hint, place)
+    return (
+        Choice(Test(tick()), value, NONE) if (hint.optional or literal is None) and type(value) is not Opaque else value
+    )
+
+
+def _of_kind(name: str, hint: Hint, place: Place | None) -> Value:
+    if conventions.names_dtype(name):
+        return DTYPE
+    if hint.kind == "array":
+        return Array(place if hint.framework == "torch" else None, 1, framework=hint.framework)
+    if hint.kind in ("sequence", "tuple") and all(inner.kind != "any" for inner in hint.inner):
+        members = (NUMBER if inner.kind == "number" else _of_kind("", inner, place) for inner in hint.inner)
+        return Seq(tuple(members), hint.kind == "tuple", hint.kind)
+    if hint.kind in ("number", "plain"):
+        value = Opaque(name=name)
+        value.evidence, value.is_number = NOT_TORCH, hint.kind == "number"
+        return value
+    value = Opaque(place and Array(place, 1), name)
+    if hint.kind == "any" and conventions.names_tensor(name):
+        value.evidence = ARRAY_LIKE
+    return value

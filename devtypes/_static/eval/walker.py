@@ -1,0 +1,36 @@
+"""The machine with its parts joined up."""
+
+import ast
+from collections.abc import Sequence
+
+from devtypes._static.domain.values import UNKNOWN, Choice, Value
+from devtypes._static.eval import assignments, attributes, calls, expressions, iteration
+from devtypes._static.eval.expressions import EVALUATORS
+from devtypes._static.eval.statements import EXECUTORS
+from devtypes._static.machine import Machine
+
+
+class Interpreter(Machine):
+    def evaluate(self, node: ast.expr) -> Value:
+        if type(node) is ast.Name and (value := self.scope.slots.get(node.id)) and type(value) is not Choice:
+            return value  # Nearly half of all expressions are local variables.
+        evaluator = EVALUATORS.get(type(node))
+        return UNKNOWN if evaluator is None else evaluator(self, node)
+
+    condition = expressions.condition
+
+    def execute(self, body: Sequence[ast.stmt]) -> Value | None:
+        self.steps += len(body)
+        if self.scope.source is not self.source:
+            self.foreign_steps += len(body)
+        for statement in body:
+            executor = EXECUTORS.get(type(statement))
+            if executor is not None and executor(self, statement) is None:
+                return None
+        return UNKNOWN
+
+    call = calls.call
+    attribute = attributes.load
+    set_attribute = attributes.store
+    items_of = iteration.items_of
+    assign = assignments.assign

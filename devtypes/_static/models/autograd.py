@@ -1,0 +1,100 @@
+"""Custom autograd Functions, whose `backward` must give each gradient on the device of its input."""
+
+from devtypes._static.domain.devices import CHOSEN
+from devtypes._static.domain.values import (
+    NONE,
+    UNKNOWN,
+    Array,
+    Bound,
+    Call,
+    Class,
+    External,
+    Function,
+    Instance,
+    Opaque,
+    Operand,
+    Param,
+    Seq,
+    Value,
+    array_of,
+)
+from devtypes._static.eval import functions, parameters
+from devtypes._static.machine import Machine
+from devtypes._static.models.registry import models
+from devtypes._static.resolve import classes
+from devtypes._static.semantics import constraints as meetings
+
+_SAVE = "torch.autograd.function.FunctionCtx.save_for_backward"
+
+
+def _context() -> Instance:
+    context = Instance(None)
+    context.slots["save_for_backward"] = Bound(External(_SAVE), (context,))
+    return context
+
+
+@models(_SAVE)
+def _save_for_backward(m: Machine, call: Call) -> Value:
+    if type(context := call.first()) is Instance:
+        m.write(context, "saved_tensors", Seq((*call.args[1:], *call.spread), not call.more_args, "tuple"))
+    return NONE
+
+
+def _members(value: Value) -> list[Value]:
+    return list(value.items.values) if type(value) is Seq and value.items.exact else [value]
+
+
+def apply(m: Machine, cls: Class, call: Call) -> Value:
+    forward, context = classes.find(m, cls, "forward") or UNKNOWN, _context()
+    setup = classes.find(m, cls, "setup_context")
+    output = m.call(forward, call if setup else call.with_args([context, *call.args]))
+    if setup is not None:
+        m.call(setup, Call(call.node, [context, Seq(tuple(call.args), not call.more_args, "tuple"), output]))
+    _backward(m, cls, context, call, output)
+    return output
+
+
+def _backward(m: Machine, cls: Class, context: Instance, call: Call, output: Value) -> None:
+    backward = classes.find(m, cls, "backward")
+    if type(backward) is not Function:
+        return
+    incoming = [Array(array.place, array.rank) if (array := array_of(value)) else UNKNOWN for value in _members(output)]
+    gradients = m.call(backward, Call(call.node, [context, *incoming]))
+    for given, gradient in zip(call.args, _members(gradients), strict=False):
+        gradient = m.present(gradient)
+        # The engine moves a 0-dim gradient itself.
+        if type(gradient) is Array and gradient.rank and isinstance(given, Array | Param | Opaque):
+            operand = Operand(given, array_of(given) or gradient, label="the input whose gradient it is")
+            meetings.meet(m, [operand, Operand(gradient, gradient)], call.node)
+
+
+def try_out(m: Machine, cls: Class) -> None:
+    """Run a Function forward and backward, with no caller in sight."""
+    forward = classes.members(cls).get("forward")
+    if type(forward) is not Function:
+        return
+    context = _context()
+    has_setup = classes.find(m, cls, "setup_context") is not None
+    arguments, bindings = parameters.made_up(m, forward, None if has_setup else context, CHOSEN)
+    inputs = [value for value in arguments.values() if value is not context]
+    output = functions.run(m, forward, arguments, None, bindings)
+    _backward(m, cls, context, Call(cls.node, inputs), output)
+
+
+@models("torch.utils.checkpoint.checkpoint")
+def _checkpoint(m: Machine, call: Call) -> Value:
+    own = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug")
+    kwargs = {name: value for name, value in call.kwargs.items() if name not in own}
+    return m.call(call.first(), Call(call.node, call.args[1:], kwargs, call.more_args, call.more_kwargs, call.spread))
+
+
+@models("torch.autograd.grad")
+def _grad(m: Machine, call: Call) -> Value:
+    outputs, seeds = _members(call.first("outputs")), _members(call.get(2, "grad_outputs") or NONE)
+    for output, seed in zip(outputs, seeds, strict=False):
+        if type(seed) is Array and seed.rank and (array := array_of(output)):
+            meetings.meet(m, [Operand(output, array), Operand(seed, seed)], call.node)
+    inputs = _members(call.get(1, "inputs") or UNKNOWN)
+    return Seq(
+        tuple(Array(array.place, array.rank) if (array := array_of(each)) else UNKNOWN for each in inputs), False
+    )

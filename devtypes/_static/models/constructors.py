@@ -1,0 +1,108 @@
+"""The constructors that take data, legacy tensor types among them."""
+
+import ast
+from functools import partial
+
+from devtypes._static.checks import sync as syncs
+from devtypes._static.context import placement
+from devtypes._static.domain import ranks
+from devtypes._static.domain.devices import CPU, CUDA, Place
+from devtypes._static.domain.joins import blend
+from devtypes._static.domain.values import (
+    NOT_TORCH,
+    UNKNOWN,
+    Array,
+    Call,
+    Choice,
+    Const,
+    DeviceValue,
+    Instance,
+    Opaque,
+    Seq,
+    Value,
+    array_of,
+    contents,
+    is_none,
+    is_number,
+    is_tensor,
+    place_of,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.models.registry import MODELS, models
+
+LEGACY_TYPES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Short", "Int", "Long", "Bool")
+
+
+def given_place(m: Machine, call: Call) -> Place | None:
+    named = placement.device_of_argument(m, call.kwargs.get("device", UNKNOWN), call.node)
+    return placement.destination(m, named, call.node, "given")
+
+
+def _from_data(m: Machine, call: Call, converts: bool) -> Value:
+    """`torch.tensor`, or `torch.as_tensor` if `converts`, which is what is used on something that may be a tensor."""
+    data = m.present(call.get(0, "data") or call.first("obj"))
+    if type(data) is Choice:
+        return m.spread(data, lambda side: _from_data(m, call.with_args([side, *call.args[1:]]), converts))
+    if len(call.args) > 2:
+        call = Call(call.node, call.args, {**call.kwargs, "device": call.args[2]})
+    array = array_of(data)
+    is_foreign = array is not None and array.framework not in ("torch", None) and type(data) is Array
+    is_plain = isinstance(data, Seq | Const) or is_number(data) or (type(data) is Opaque and data.evidence < 0)
+    if not is_none(m.resolve(call.kwargs.get("device") or Const(None))) or call.more_kwargs:
+        place = given_place(m, call)
+    elif is_tensor(data) and "default" not in m.context.slots:
+        place = place_of(data)
+    elif type(data) is Opaque and data.parents and data.type_tested and not is_plain:
+        place = None  # the branch for what is no tensor, which a value computed from a tensor never takes
+    elif is_plain or is_foreign or not (converts or (type(data) is Opaque and data.certainty > 0)):
+        place = m.default_place(call.node)
+    else:
+        place = None
+    for item in contents(data) if type(data) is Seq else ():
+        syncs.note(m, item, call.node)
+    requires_grad = call.kwargs.get("requires_grad")
+    is_leaf = type(requires_grad) is Const and requires_grad.value is True
+    return Array(place, *ranks.of_data(data), grad="leaf" if is_leaf else "")
+
+
+MODELS["torch.tensor"] = partial(_from_data, converts=False)
+MODELS["torch.as_tensor"] = MODELS["torch.asarray"] = partial(_from_data, converts=True)
+
+
+@models("torch.from_numpy")
+def _from_numpy(m: Machine, call: Call) -> Value:
+    data = call.first()
+    if type(data) is Opaque:
+        data.note(NOT_TORCH)
+    is_scalar = type(data) is Array and data.exact and not data.rank
+    # A library's converter takes this path only for a caller who passes no tensor.
+    is_one_path = m.scope.source is not m.source and m.serves_several_frameworks
+    place = None if is_one_path else m.place(CPU, call.node, "default")
+    # NumPy's own scalars are refused here, so what arrives has dimensions unless it was made without.
+    return Array(place, max(ranks.of_data(data)[0], not is_scalar))
+
+
+def legacy_place(m: Machine, name: str, node: ast.AST) -> DeviceValue | None:
+    """The device of a legacy tensor type such as `torch.cuda.FloatTensor`."""
+    module, _, short = name.rpartition(".")
+    if module not in ("torch", "torch.cuda") or short.removesuffix("Tensor") not in LEGACY_TYPES:
+        return None
+    return DeviceValue(m.place(CPU if module == "torch" else CUDA, node, "literal"), "tensor type")
+
+
+def legacy_constructor(m: Machine, named: Place | None, call: Call) -> Value:
+    """Calling a legacy tensor type, with sizes or with data."""
+    if named is not None and named.device == CPU:
+        place: Place | None = m.place(CPU, call.node, "default")
+    else:
+        place = placement.destination(m, named, call.node, "given")
+    return Array(place, max(len(call.args), ranks.of_data(call.first())[0], 1))
+
+
+@models("torch.Tensor")
+def _base_constructor(m: Machine, call: Call) -> Value:
+    data = blend(call.args[:1])
+    if is_tensor(data) or "default" in m.context.slots:
+        return Array(place_of(data), 1)
+    is_sure = not call.args or len(call.args) > 1 or not isinstance(data, Instance | Choice)
+    return legacy_constructor(m, m.place(CPU, call.node, "literal") if is_sure else None, call)

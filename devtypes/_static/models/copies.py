@@ -1,0 +1,61 @@
+"""Shallow and deep copies."""
+
+from devtypes._static.domain.values import (
+    UNKNOWN,
+    Call,
+    Choice,
+    Dict,
+    Instance,
+    Items,
+    Opaque,
+    Param,
+    Seq,
+    Store,
+    Value,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.models.registry import models
+
+
+@models("copy.deepcopy")
+def _deepcopy(m: Machine, call: Call) -> Value:
+    return _copied(call.first(), {})
+
+
+@models("copy.copy", "dataclasses.replace")
+def _copy(m: Machine, call: Call) -> Value:
+    original = m.present(call.first())
+    held = {inner: inner for inner in original.slots.values()} if isinstance(original, Instance | Dict) else {}
+    duplicate = _copied(original, held)
+    if type(duplicate) is Instance:
+        duplicate.slots.update(call.kwargs.items())
+    return UNKNOWN if call.more_kwargs else duplicate
+
+
+def _copied(value: Value, copies: dict[Value, Value]) -> Value:
+    if value in copies:
+        return copies[value]
+    if type(value) is Choice:
+        return Choice(value.test, _copied(value.then, copies), _copied(value.otherwise, copies), value.size)
+    if type(value) is Items:
+        return Items(tuple(_copied(item, copies) for item in value.values), value.exact)
+    duplicate: Store
+    if type(value) is Instance:
+        duplicate = Instance(value.cls, value.library, value.is_module)
+        duplicate.postponed = value.postponed
+        duplicate.buffers, duplicate.sites, duplicate.built_with = (
+            set(value.buffers),
+            dict(value.sites),
+            value.built_with,
+        )
+    elif type(value) is Param:
+        duplicate = Param(value.array)
+    elif type(value) is Opaque:
+        return Opaque(value.array, value.name, (value,))
+    elif isinstance(value, Seq | Dict):
+        duplicate = Seq((), kind=value.kind) if isinstance(value, Seq) else Dict({})
+    else:
+        return value
+    copies[value] = duplicate
+    duplicate.slots.update((key, _copied(held, copies)) for key, held in value.slots.items())
+    return duplicate

@@ -1,0 +1,123 @@
+"""Datasets and `DataLoader`: where batches are."""
+
+import ast
+
+from devtypes._core import codes
+from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks.evidence import Remark, Suspicion
+from devtypes._static.domain.devices import CPU
+from devtypes._static.domain.joins import blend
+from devtypes._static.domain.values import (
+    CONTENTS,
+    NUMBER,
+    OPEN,
+    UNKNOWN,
+    Array,
+    Call,
+    Const,
+    Dict,
+    Instance,
+    Opaque,
+    Operand,
+    Seq,
+    Value,
+    array_of,
+    contents,
+    is_none,
+    is_number,
+    place_of,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.models.registry import models
+from devtypes._static.semantics import subscripts
+from devtypes._static.semantics import symbols as opaques
+
+LOADER = "torch.utils.data.DataLoader"
+
+
+def _dataset_of(item: Value) -> Instance:
+    dataset = Instance(None, "torch.utils.data.Dataset")
+    dataset.slots[CONTENTS] = Seq((item,), False)
+    return dataset
+
+
+@models("torch.utils.data.TensorDataset")
+def _tensor_dataset(m: Machine, call: Call) -> Value:
+    rows = (subscripts.row(array) if (array := array_of(m.present(value))) else Array(None) for value in call.args)
+    return UNKNOWN if call.more_args else _dataset_of(Seq(tuple(rows), kind="tuple"))
+
+
+@models("torch.utils.data.Subset")
+def _subset(m: Machine, call: Call) -> Value:
+    return call.first("dataset")
+
+
+@models("torch.utils.data.random_split", "torch.utils.data.dataset.random_split")
+def _random_split(m: Machine, call: Call) -> Value:
+    return Seq((call.first("dataset"),), False)
+
+
+@models(LOADER)
+def _loader(m: Machine, call: Call) -> Value:
+    loader = Instance(None, LOADER)
+    loader.slots.update([("dataset", call.first("dataset")), *call.kwargs.items()])
+    loader.sites["dataset"] = m.site(call.node)
+    if call.more_kwargs:
+        loader.slots.setdefault("collate_fn", UNKNOWN)
+    return loader
+
+
+def batch(m: Machine, loader: Instance, node: ast.AST) -> Value:
+    """What iterating over a loader yields."""
+    dataset, collate = m.present(loader.slots["dataset"]), loader.slots.get("collate_fn")
+    if OPEN in loader.slots:
+        return opaques.batch(m, node, sure=False)
+    if type(dataset) is Instance and dataset.cls is not None and dataset.cls.defines("__getitem__"):
+        item = m.call_method(dataset, "__getitem__", node, NUMBER)
+    else:
+        item = UNKNOWN if type(dataset) is Opaque else blend(m.items_of(dataset, node).values)
+    # A dataset that the caller supplies may keep its tensors on the GPU; a library's does not.
+    is_library = place_of(dataset) is None
+    _check_shuffling(m, loader)
+    if collate is None or is_none(collate):
+        result = _collated(m, item, node, is_library)
+    else:
+        result = m.call(collate, Call(node, [Seq((item,), False)]))
+        result = opaques.batch(m, node, sure=False) if result is UNKNOWN else result
+    if type(pins := loader.slots.get("pin_memory")) is Const and pins.value:
+        site = loader.sites["dataset"]
+        for part in contents(result) if site.source is m.scope.source else ():
+            if type(part) is Array:
+                advice = "keep the batches on the CPU until they leave the loader, or drop pin_memory"
+                blame.host_only(m, Operand(part, part, label="its batch"), site.node, "pin_memory=True", advice)
+    return result
+
+
+def _check_shuffling(m: Machine, loader: Instance) -> None:
+    """RandomSampler draws on the default device, from a generator that it makes on the CPU."""
+    default = place_of(m.context.slots.get("default"))
+    shuffles, site = loader.slots.get("shuffle"), loader.sites["dataset"]
+    if default is None or default.device.kind not in ("fixed", "auto") or "generator" in loader.slots:
+        return
+    if type(shuffles) is Const and shuffles.value is True:
+        message = f"the loader shuffles with a generator on the CPU, but the default device is {default.device}"
+        remarks = [
+            Remark(default.site, "the default device is set here"),
+            Remark(site, 'add "generator=torch.Generator(torch.get_default_device())"'),
+        ]
+        blame.suspect(m, Suspicion(codes.MISMATCH.name, site, message, remarks), site.node)
+
+
+def _collated(m: Machine, item: Value, node: ast.AST, is_library: bool, depth: int = 3) -> Value:
+    item = m.present(item)
+    if type(item) is Seq and item.items.exact and depth:
+        return Seq(tuple(_collated(m, part, node, is_library, depth - 1) for part in item.items.values))
+    if type(item) is Dict and depth:
+        return Dict({key: _collated(m, part, node, is_library, depth - 1) for key, part in item.slots.items()})
+    on_host = m.place(CPU, node, "batch")
+    if type(item) is Array:
+        stays = item.framework == "torch" and (item.place is None or item.place.device.kind != "cpu")
+        return Array(item.place if stays else on_host, item.rank + 1, item.exact)
+    if is_number(item):
+        return Array(on_host, 1, exact=True)
+    return opaques.batch(m, node, sure=is_library and place_of(item) is None)

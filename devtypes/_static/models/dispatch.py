@@ -1,0 +1,48 @@
+"""Routes a library's name to its model."""
+
+from devtypes._static.domain.values import Call, Instance, Value
+from devtypes._static.machine import Machine
+from devtypes._static.models import (
+    autograd,
+    constructors,
+    copies,
+    data,
+    distributions,
+    foreign,
+    iterables,
+    layers,
+    modules,
+    optimizers,
+    python,
+    reflection,
+    runtime,
+)
+from devtypes._static.models.registry import MODELS, Model
+
+# Importing a module registers its models.
+_REGISTERED = (autograd, constructors, copies, data, foreign, iterables, python, reflection, runtime)
+
+
+def find(name: str) -> Model | None:
+    return MODELS.get(name)
+
+
+def construct(m: Machine, name: str, call: Call) -> Value | None:
+    """Build an object of a library class; None if `name` is no class that is known."""
+    short = name.rpartition(".")[2]
+    if not short[:1].isupper():
+        return None
+    if name == f"torch.optim.{short}" and "LR" not in short and "Schedul" not in short:
+        return optimizers.construct(m, name, call)
+    if name == f"torch.distributions.{short}":
+        return distributions.construct(m, name, call)
+    return layers.construct(m, name, call)
+
+
+def method(m: Machine, instance: Instance, name: str, call: Call) -> Value:
+    """Call a method that `instance` has from a library class."""
+    if instance.library.startswith("torch.optim."):
+        return optimizers.method(m, instance, name, call)
+    if instance.library.startswith("torch.distributions."):
+        return distributions.method(m, instance, name, call)
+    return modules.method(m, instance, name, call)

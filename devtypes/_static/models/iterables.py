@@ -1,0 +1,116 @@
+"""The built-in functions that build or walk through sequences."""
+
+import ast
+
+from devtypes._static.domain.joins import blend, samples
+from devtypes._static.domain.values import (
+    NUMBER,
+    UNKNOWN,
+    Call,
+    Const,
+    Items,
+    Seq,
+    Value,
+    is_number,
+)
+from devtypes._static.eval import loops
+from devtypes._static.machine import Machine
+from devtypes._static.models.registry import models
+from devtypes._static.semantics import operators
+
+
+def _items(m: Machine, call: Call, position: int = 0) -> Items:
+    return m.items_of(call.get(position) or UNKNOWN, call.node)
+
+
+@models("builtins.range", "tqdm.trange")
+def _range(m: Machine, call: Call) -> Value:
+    return Seq((NUMBER,), False, "iterator")
+
+
+@models("builtins.list", "builtins.iter")
+def _list(m: Machine, call: Call) -> Value:
+    items = _items(m, call) if call.args else Items((), True)
+    return Seq(items.values, items.exact)
+
+
+@models("builtins.tuple")
+def _tuple(m: Machine, call: Call) -> Value:
+    items = _items(m, call) if call.args else Items((), True)
+    return Seq(items.values, items.exact, "tuple")
+
+
+@models("builtins.reversed")
+def _reversed(m: Machine, call: Call) -> Value:
+    items = _items(m, call)
+    return Seq(items.values[::-1], items.exact)
+
+
+@models("builtins.sorted", "builtins.set", "collections.deque", "itertools.cycle", "itertools.islice", "random.sample")
+def _rearranged(m: Machine, call: Call) -> Value:
+    return Seq(samples(_items(m, call).values).values if call.args else (), False, "sequence")
+
+
+@models("builtins.filter")
+def _filter(m: Machine, call: Call) -> Value:
+    return Seq((blend(_items(m, call, 1).values),), False)
+
+
+@models("itertools.chain")
+def _chain(m: Machine, call: Call) -> Value:
+    parts = [_items(m, call, position).values or (UNKNOWN,) for position in range(len(call.args))]
+    return Seq(samples(tuple(value for part in parts for value in part)).values, False)
+
+
+@models("builtins.next", "random.choice")
+def _next(m: Machine, call: Call) -> Value:
+    return blend(_items(m, call).values)
+
+
+def _zipped(columns: list[Items]) -> Items:
+    lengths = [len(column.values) for column in columns if column.exact]
+    if len(lengths) < len(columns) or not columns:
+        return Items((Seq(tuple(blend(column.values) for column in columns), kind="tuple"),), False)
+    rows = zip(*(column.values for column in columns), strict=False)
+    return Items(tuple(Seq(row, kind="tuple") for row in rows), True)
+
+
+@models("builtins.zip")
+def _zip(m: Machine, call: Call) -> Value:
+    if call.more_args:
+        # zip(*rows) turns rows into columns.
+        row = m.items_of(blend(call.spread), call.node)
+        return Seq(tuple(Seq((value,), False, "tuple") for value in row.values), row.exact and not call.args)
+    items = _zipped([_items(m, call, position) for position in range(len(call.args))])
+    return Seq(items.values, items.exact, "iterator")
+
+
+@models("builtins.enumerate")
+def _enumerate(m: Machine, call: Call) -> Value:
+    items = _items(m, call)
+    counted = items.exact and len(call.values()) == 1
+    positions = tuple(Const(n) if counted else NUMBER for n in range(len(items.values)))
+    pairs = _zipped([Items(positions or (NUMBER,), items.exact), items])
+    return Seq(pairs.values, pairs.exact, "iterator")
+
+
+@models("builtins.map")
+def _map(m: Machine, call: Call) -> Value:
+    rows = _zipped([_items(m, call, position) for position in range(1, len(call.args))])
+    results: list[Value] = []
+
+    def apply(row: Value) -> Value:
+        results.append(m.call(call.first(), Call(call.node, list(m.items_of(row, call.node).values))))
+        return UNKNOWN
+
+    exact = loops.iterate(m, rows, call.node, apply)
+    return Seq(tuple(results), exact, "iterator")
+
+
+@models("builtins.sum")
+def _sum(m: Machine, call: Call) -> Value:
+    start = call.get(1, "start")
+    total, *rest = (*([start] if start else []), *_items(m, call).values) or (UNKNOWN,)
+    for value in rest[: loops.MOST_UNROLLED]:
+        total = operators.binary(m, ast.Add(), total, value, call.node)
+    return NUMBER if is_number(total) else total

@@ -1,0 +1,160 @@
+"""Building `torch.nn` layers and containers, and the classes of libraries that have stubs."""
+
+import re
+
+from devtypes._static.context import placement
+from devtypes._static.context.escapes import unfollowed
+from devtypes._static.domain import objects
+from devtypes._static.domain.devices import How, Place
+from devtypes._static.domain.values import (
+    CONTENTS,
+    NONE,
+    OPEN,
+    TRUE,
+    UNKNOWN,
+    Array,
+    Call,
+    Const,
+    Dict,
+    Instance,
+    Opaque,
+    Param,
+    Seq,
+    Value,
+    array_of,
+    is_none,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.models.registry import models
+from devtypes._static.semantics import module_moves as moves
+from devtypes._static.semantics import operations
+
+BUFFER = "torch.nn.Buffer"
+SEQUENTIAL = "torch.nn.Sequential"
+WRAPPERS = ("torch.nn.DataParallel", "torch.nn.DistributedDataParallel")
+_LISTS = ("torch.nn.ModuleList", "torch.nn.ParameterList")
+_DICTS = ("torch.nn.ModuleDict", "torch.nn.ParameterDict")
+# The arguments that give a layer its state: their position, name and default.
+_STATE_SWITCHES = {
+    r"(Sync|Lazy)?BatchNorm.*": ((3, "affine", True), (4, "track_running_stats", True)),
+    r"(Lazy)?InstanceNorm.*": ((3, "affine", False), (4, "track_running_stats", False)),
+    r"GroupNorm": ((3, "affine", True),),
+    r"LayerNorm|RMSNorm": ((2, "elementwise_affine", True),),
+}
+_WEIGHTED_LOSSES = re.compile(r"(CrossEntropy|NLL|BCE|BCEWithLogits|MultiLabelSoftMargin)Loss")
+
+
+def construct(m: Machine, name: str, call: Call) -> Value | None:
+    is_torch = name == f"torch.nn.{name.rpartition('.')[2]}"
+    if not is_torch and not m.rules.has_class(name):
+        return None
+    instance = Instance(None, name, is_torch or bool(m.rules.lookup(f"{name}.forward")))
+    instance.built_with = tuple(call.values())
+    initialize(m, instance, name, call)
+    if instance.is_module and not m.constructing and CONTENTS in instance.slots:
+        moves.adopt(m, instance, call.node)
+    return instance
+
+
+def initialize_base(m: Machine, instance: Instance, call: Call) -> None:
+    """Run the constructor of the library class that the instance's own class extends."""
+    initialize(m, instance, instance.library, call)
+
+
+def initialize(m: Machine, instance: Instance, name: str, call: Call) -> None:
+    short = name.rpartition(".")[2]
+    if name in ("torch.nn.Module", "builtins.object", ""):
+        return
+    if name == SEQUENTIAL or name in _LISTS or name in _DICTS:
+        members = [objects.kept(instance, each) for each in call.args]
+        m.write(instance, CONTENTS, _children(name, call.with_args(members)))
+    elif name in WRAPPERS:
+        m.write(instance, "module", call.first("module"))
+        if name == WRAPPERS[0]:
+            moves.move(m, instance, None, call.node)  # with one GPU, it moves the module there itself
+    elif _WEIGHTED_LOSSES.fullmatch(short) and name.startswith("torch.nn."):
+        for key, given in (("weight", call.get(0, "weight")), ("pos_weight", call.kwargs.get("pos_weight"))):
+            instance.buffers.add(key)
+            m.write(instance, key, given or NONE)
+    elif any(parameter.device == "self" for rule in m.rules.lookup(f"{name}.forward") for parameter in rule.parameters):
+        operations.apply(m, m.rules.lookup(f"{name}.__init__"), call.with_args([instance, *call.args]))
+        if _has_state(short, call):
+            place = _birthplace(m, call, call.kwargs.get("device"), "layer")
+            m.write(instance, "weight", Param(Array(place, 1, grad="leaf")))
+    elif m.rules.has_class(name):
+        operations.apply(m, m.rules.lookup(f"{name}.__init__"), call.with_args([instance, *call.args]))
+    else:
+        unfollowed(m, call)
+        m.write(instance, OPEN, TRUE)
+
+
+def _children(name: str, call: Call) -> Value:
+    first = call.get(0, "modules")
+    if name == SEQUENTIAL and not (len(call.args) == 1 and type(first) is Dict):
+        return Seq((*call.args, *call.spread), not call.more_args)
+    if type(first) is Dict:
+        if name != SEQUENTIAL:
+            return Dict(dict(first.slots))
+        return Seq(tuple(first.slots.values()), not any(isinstance(key, tuple) for key in first.slots))
+    if name in _DICTS:
+        return Dict({} if is_none(first) else {OPEN: TRUE})
+    if type(first) is Seq:
+        return Seq(first.items.values, first.items.exact)
+    return Seq(()) if is_none(first) else Seq((UNKNOWN,), False)
+
+
+def _has_state(short: str, call: Call) -> bool:
+    switches = next((found for pattern, found in _STATE_SWITCHES.items() if re.fullmatch(pattern, short)), None)
+    if switches is None:
+        return True
+    given = [(call.get(position, name), default) for position, name, default in switches]
+    return any(default if value is None else type(value) is not Const or value.value for value, default in given)
+
+
+def _birthplace(m: Machine, call: Call, given: Value | None, how: How) -> Place | None:
+    """Where a call that is `given` a device, or none, puts what it makes."""
+    if given is not None and not is_none(m.resolve(given)):
+        return placement.destination(m, placement.device_of_argument(m, given, call.node), call.node, "given")
+    return None if call.more_kwargs else m.default_place(call.node, how)
+
+
+@models("torch.nn.Parameter")
+def _parameter(m: Machine, call: Call) -> Value:
+    data = m.present(call.first("data"))
+    array = array_of(data) or Array(None)
+    trains = call.get(1, "requires_grad")
+    is_frozen = type(trains) is Const and not trains.value
+    return Param(Array(array.place, array.rank, array.exact, grad="" if is_frozen else "leaf"))
+
+
+@models("torch.nn.Transformer.generate_square_subsequent_mask")
+def _causal_mask(m: Machine, call: Call) -> Value:
+    return Array(_birthplace(m, call, call.get(1, "device"), "default"), 2, exact=True)
+
+
+@models(BUFFER)
+def _buffer(m: Machine, call: Call) -> Value:
+    buffer = Instance(None, BUFFER)
+    buffer.slots[CONTENTS] = call.get(0, "data") or Opaque()
+    return buffer
+
+
+@models("torch.nn.Embedding.from_pretrained")
+def _from_pretrained(m: Machine, call: Call) -> Value:
+    layer = Instance(None, "torch.nn.Embedding", is_module=True)
+    layer.slots["weight"] = _parameter(m, Call(call.node, [call.first("embeddings")]))
+    return layer
+
+
+@models(
+    "torch.compile",
+    "torch.jit.script",
+    "torch.nn.utils.weight_norm",
+    "torch.nn.utils.spectral_norm",
+    "torch.nn.utils.parametrizations.weight_norm",
+    "torch.nn.utils.parametrizations.spectral_norm",
+    "torch.nn.SyncBatchNorm.convert_sync_batchnorm",
+    "torch.autograd.Variable",
+)
+def _same_object(m: Machine, call: Call) -> Value:
+    return call.first()

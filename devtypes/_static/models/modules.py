@@ -1,0 +1,233 @@
+"""What an `nn.Module`, or an object of a class with a stub, inherits from its library."""
+
+import ast
+import re
+from collections.abc import Callable
+
+from devtypes._core import codes
+from devtypes._ops import Excuse
+from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks.evidence import Remark, Suspicion
+from devtypes._static.checks.phrases import excerpt
+from devtypes._static.context.escapes import unfollowed
+from devtypes._static.domain import objects
+from devtypes._static.domain.devices import CHOSEN
+from devtypes._static.domain.joins import blend
+from devtypes._static.domain.values import (
+    CONTENTS,
+    HOME,
+    OPEN,
+    TEXT,
+    UNKNOWN,
+    Array,
+    Call,
+    Choice,
+    DeviceValue,
+    Dict,
+    Instance,
+    Method,
+    Opaque,
+    Operand,
+    Param,
+    Seq,
+    Value,
+    alternatives,
+    array_of,
+    is_none,
+    place_of,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.models import containers, layers
+from devtypes._static.semantics import constraints as meetings
+from devtypes._static.semantics import module_moves as moves
+from devtypes._static.semantics import operations, subscripts, transfers
+from devtypes._static.semantics import symbols as opaques
+
+_Handler = Callable[[Machine, Instance, Call], Value]
+_MOVES = ("to", "cuda", "cpu", "to_empty", "type")
+_OTHER_WEIGHTS = re.compile(r"bias|running_(mean|var)|(weight|bias)_[ih]h(_l\d+)?")
+_RETURN_SELF = ("train", "eval", "float", "half", "double", "bfloat16", "requires_grad_", "apply", "share_memory")
+_CONTAINER_METHODS = ("append", "extend", "insert", "items", "values", "keys", "update", "pop")
+
+
+def attribute(m: Machine, instance: Instance, name: str, node: ast.AST) -> Value | None:
+    """An attribute that the instance has from a library class; None if it is not known to."""
+    if not instance.library:
+        return None
+    if not instance.is_module:
+        is_modelled = instance.library.startswith(("torch.optim.", "torch.distributions."))
+        if is_modelled and name in ("state", "param_groups") and "state" in instance.sites:
+            m.write(instance, ("state",), None)  # the program looks after the state itself
+        if name == "param_groups" and instance.cls is not None and instance.library.startswith("torch.optim."):
+            weights = Param(Array(m.place(CHOSEN, node, "parameter"), 1, grad="leaf"))
+            return Seq((Dict.of({"params": Seq((weights,), False)}, is_open=True),), False)
+        if is_modelled and instance.cls is None:
+            return Method(instance, name)
+    elif (
+        name in _METHODS
+        or name in _MOVES
+        or name in _RETURN_SELF
+        or name == "forward"
+        or (name in _CONTAINER_METHODS and CONTENTS in instance.slots)
+    ):
+        return Method(instance, name)
+    elif name == "device" and OPEN in instance.slots:
+        return DeviceValue(place_of(objects.stand_in(m, instance)))
+    elif _OTHER_WEIGHTS.fullmatch(name) and type(instance.slots.get("weight")) is Param:
+        return instance.slots["weight"]
+    elif type(children := instance.slots.get(CONTENTS)) is Dict and name in children.slots:
+        return children.slots[name]
+    rules = m.rules.lookup(f"{instance.library}.{name}") if "." in instance.library else ()
+    if rules and "property" in rules[0].traits:
+        return operations.apply(m, rules, Call(node, [instance]), _own(m, instance, node))
+    return Method(instance, name) if rules else None
+
+
+def method(m: Machine, instance: Instance, name: str, call: Call) -> Value:
+    if name == "__init__":
+        layers.initialize_base(m, instance, call)
+        return UNKNOWN
+    if instance.is_module:
+        if name in _MOVES:
+            changes, place = transfers.target(m, name, call)
+            if changes:
+                moves.move(m, instance, place, call.node)
+                if place is not None:
+                    m.seen.note_model_on(place)
+            return instance
+        if name in _RETURN_SELF:
+            return instance
+        if name in _METHODS:
+            return _METHODS[name](m, instance, call)
+        if name in _CONTAINER_METHODS and CONTENTS in instance.slots:
+            call = call.with_args([objects.kept(instance, each) for each in call.args])
+            return containers.method(m, instance.slots[CONTENTS], name, call)
+        if name in ("forward", "__call__"):
+            return _forward(m, instance, call)
+    rules = m.rules.lookup(f"{instance.library}.{name}") if "." in instance.library else ()
+    if not rules:
+        return opaques.call(m, UNKNOWN, call)
+    return operations.apply(m, rules, call.with_args([instance, *call.args]), _own(m, instance, call.node))
+
+
+def _own(m: Machine, instance: Instance, node: ast.AST) -> Operand | None:
+    """The device "self" of a stub."""
+    weight = instance.slots.get("weight")
+    array = array_of(weight) if instance.library.startswith("torch.nn.") else objects.stand_in(m, instance)
+    called = getattr(node, "func", None)
+    is_named = isinstance(called, ast.Name | ast.Attribute)
+    label = f'"{excerpt(m.site(called))}"' if called and is_named else "a layer"
+    return None if array is None else Operand(UNKNOWN, array, label=label)
+
+
+def _forward(m: Machine, instance: Instance, call: Call) -> Value:
+    library = instance.library
+    if library == layers.SEQUENTIAL:
+        return _in_sequence(m, instance, call)
+    if library == "torch.nn.Identity":
+        return call.first("input")
+    if library in layers.WRAPPERS:
+        return unfollowed(m, call)  # these put their inputs on the right GPU themselves
+    rules = m.rules.lookup(f"{library}.forward") if "." in library else ()
+    if not rules:
+        return opaques.call(m, UNKNOWN, call)
+    for key in ("weight", "pos_weight") if "pos_weight" in instance.buffers else ():
+        _check_loss_weight(m, instance.slots.get(key, UNKNOWN), call)
+    own = None if "pos_weight" in instance.buffers else _own(m, instance, call.node)
+    return operations.apply(m, rules, call.with_args([instance, *call.args]), own)
+
+
+def _check_loss_weight(m: Machine, weight: Value, call: Call) -> Value:
+    weight = m.present(weight)
+    if type(weight) is Choice:
+        return m.spread(weight, lambda side: _check_loss_weight(m, side, call))
+    scores, held = meetings.operand(m, m.present(call.first("input"))), meetings.operand(m, weight, Excuse.CPU_SCALAR)
+    if scores is not None and held is not None and not is_none(weight):
+        if type(scores.value) is Opaque:
+            scores.value.note(2)
+        held.label = "the weight of the loss"
+        meetings.meet(m, [scores, held], call.node)
+    return UNKNOWN
+
+
+def _in_sequence(m: Machine, instance: Instance, call: Call) -> Value:
+    children = instance.slots.get(CONTENTS)
+    steps = list(children.items.values) if type(children) is Seq else [UNKNOWN]
+    named = [value for key, value in instance.slots.items() if key in instance.sites]
+    steps += [value for value in named if any(type(o) is Instance and o.is_module for o in alternatives(value))]
+    value = call.first("input")
+    for step in steps:
+        value = m.call(step, Call(call.node, [value]))
+    return value
+
+
+def _register(m: Machine, instance: Instance, call: Call, is_buffer: bool = False) -> Value:
+    key = subscripts.dictionary_key(call.first("name"))
+    value = call.get(1, "tensor" if is_buffer else "module") or call.kwargs.get("param") or UNKNOWN
+    if is_buffer:
+        instance.buffers.add(key)
+    if isinstance(key, tuple) and key in instance.slots:
+        value = blend((instance.slots[key], value))
+    return m.set_attribute(instance, key, value, call.node)
+
+
+def _load_state(m: Machine, instance: Instance, call: Call) -> Value:
+    if "assign" in call.kwargs:
+        moves.move(m, instance, None, call.node)
+    return UNKNOWN
+
+
+def _apply(m: Machine, instance: Instance, call: Call) -> Value:
+    mover = call.first("fn")
+    if not (type(mover) is Method and type(mover.receiver) is DeviceValue):
+        moves.move(m, instance, None, call.node)
+    return instance
+
+
+def _buffers(m: Machine, instance: Instance) -> Value:
+    held = [value for owner, key, value in objects.registered(instance) if key in owner.buffers]
+    home = instance.slots.get(HOME)
+    return blend(held) if held else Array(home.place if type(home) is DeviceValue else None)
+
+
+def _each(value: Value, named: bool = False) -> Value:
+    return Seq((Seq((TEXT, value), kind="tuple") if named else value,), False, "iterator")
+
+
+def _children(instance: Instance) -> Value:
+    """The submodules, which are not told apart."""
+    found = [value for owner, _, value in objects.registered(instance) if owner is instance and type(value) is Instance]
+    return blend(found)
+
+
+_METHODS: dict[str, _Handler] = {
+    "register_buffer": lambda m, instance, call: _register(m, instance, call, is_buffer=True),
+    "register_parameter": _register,
+    "add_module": _register,
+    "register_module": _register,
+    "parameters": lambda m, instance, call: _each(objects.parameters(instance)),
+    "named_parameters": lambda m, instance, call: _each(objects.parameters(instance), named=True),
+    "buffers": lambda m, instance, call: _each(_buffers(m, instance)),
+    "named_buffers": lambda m, instance, call: _each(_buffers(m, instance), named=True),
+    "children": lambda m, instance, call: _each(_children(instance)),
+    "modules": lambda m, instance, call: _each(UNKNOWN),
+    "named_modules": lambda m, instance, call: _each(UNKNOWN, named=True),
+    "state_dict": lambda m, instance, call: Dict({("key", ""): Array(objects.parameters(instance).array.place, 1)}),
+    "load_state_dict": _load_state,
+    "zero_grad": lambda m, instance, call: UNKNOWN,
+    "_apply": _apply,
+}
+
+
+def check_moved_parameter(m: Machine, value: Array, node: ast.AST) -> None:
+    """`self.p = nn.Parameter(...).to(device)` stores a plain tensor as soon as the move is a real one."""
+    place = value.place
+    if place is None or not isinstance(origin := place.site.node, ast.Call):
+        return
+    made = getattr(origin.func, "value", None)
+    if not isinstance(made, ast.Call) or not ast.unparse(made.func).endswith("Parameter"):
+        return
+    name = excerpt(m.site(node))
+    message = f'"{name}" is a moved copy of a parameter: a plain tensor, which is not trained, saved or moved'
+    advice = Remark(place.site, "put the data on the device first, and wrap that in nn.Parameter")
+    blame.suspect(m, Suspicion(codes.UNREGISTERED.name, place.site, message, [advice]), node)

@@ -1,0 +1,128 @@
+"""The functions of Python and its standard library that convert, wrap or show one value."""
+
+import ast
+
+from devtypes._static.checks import sync as syncs
+from devtypes._static.checks.phrases import describe
+from devtypes._static.domain import objects
+from devtypes._static.domain.values import (
+    CONTENTS,
+    NONE,
+    NUMBER,
+    TEXT,
+    UNKNOWN,
+    Bound,
+    Call,
+    Const,
+    DeviceValue,
+    External,
+    Instance,
+    Seq,
+    Value,
+    is_number,
+    string,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.models import containers
+from devtypes._static.models.registry import models
+from devtypes._static.semantics import conditions
+
+_MAKE = "collections.namedtuple.__new__"
+
+
+@models("builtins.len", "builtins.float", "builtins.int", "builtins.round", "math.sqrt", "math.log", "math.ceil")
+def _number(m: Machine, call: Call) -> Value:
+    value = call.first()
+    if getattr(getattr(call.node, "func", None), "id", "") != "len":
+        syncs.note(m, value, call.node)
+    return value if type(value) is DeviceValue else NUMBER
+
+
+@models("builtins.bool")
+def _bool(m: Machine, call: Call) -> Value:
+    return conditions.as_value(conditions.truth(m, call.first(), call.node))
+
+
+@models("builtins.str", "builtins.repr")
+def _text(m: Machine, call: Call) -> Value:
+    value = m.present(call.first())
+    return value if type(value) is DeviceValue or string(value) is not None else TEXT
+
+
+@models("builtins.print")
+def _print(m: Machine, call: Call) -> Value:
+    for value in call.args:
+        syncs.note(m, value, call.node)
+    return NONE
+
+
+@models("builtins.abs", "tqdm.tqdm", "tqdm.auto.tqdm", "tqdm.notebook.tqdm", "tqdm.autonotebook.tqdm")
+def _first_argument(m: Machine, call: Call) -> Value:
+    value = call.first("iterable")
+    return NUMBER if is_number(value) else value
+
+
+@models("typing.cast")
+def _cast(m: Machine, call: Call) -> Value:
+    return call.get(1) or UNKNOWN
+
+
+@models("builtins.min", "builtins.max")
+def _extreme(m: Machine, call: Call) -> Value:
+    return NUMBER if len(call.args) > 1 and all(map(is_number, call.args)) else UNKNOWN
+
+
+@models("builtins.dict", "collections.OrderedDict")
+def _dict(m: Machine, call: Call) -> Value:
+    return containers.from_arguments(m, call)
+
+
+@models("types.SimpleNamespace", "argparse.Namespace")
+def _namespace(m: Machine, call: Call) -> Value:
+    namespace = Instance(None)
+    namespace.slots.update(call.kwargs.items())
+    return namespace
+
+
+@models("collections.namedtuple")
+def _named_tuple(m: Machine, call: Call) -> Value:
+    given = call.get(1, "field_names")
+    if type(given) is Seq and given.items.exact:
+        names = [string(name) for name in given.items.values]
+    else:
+        names = [*(string(given) or "").replace(",", " ").split()]
+    return Bound(External(_MAKE), (Const(tuple(names)),)) if names and all(names) else UNKNOWN
+
+
+@models(_MAKE)
+def _make_named_tuple(m: Machine, call: Call) -> Value:
+    names = getattr(call.first(), "value", ())
+    given = dict(zip(names, call.args[1:], strict=False)) | call.kwargs
+    if call.more_args or call.more_kwargs or set(given) != set(names):
+        return UNKNOWN
+    record = Instance(None)
+    record.slots.update(given.items())
+    record.slots[CONTENTS] = Seq(tuple(given[name] for name in names), kind="tuple")
+    return record
+
+
+@models("dataclasses.field")
+def _field(m: Machine, call: Call) -> Value:
+    factory = call.kwargs.get("default_factory")
+    return m.call(factory, Call(call.node, [])) if factory else call.kwargs.get("default", UNKNOWN)
+
+
+@models("functools.partial")
+def _partial(m: Machine, call: Call) -> Value:
+    if call.more_args or call.more_kwargs or not call.args:
+        return UNKNOWN
+    return Bound(call.args[0], tuple(call.args[1:]), call.kwargs)
+
+
+@models("devtypes.reveal_device")
+def _reveal_device(m: Machine, call: Call) -> Value:
+    value = call.first()
+    if m.scope.source is m.source and isinstance(call.node, ast.expr):
+        shown = objects.stand_in(m, value) if type(value) is Instance else value
+        m.seen.revealed.setdefault(call.node, []).append(describe(shown or UNKNOWN))
+    return value

@@ -1,0 +1,152 @@
+"""The built-in functions that ask about an object's class or attributes."""
+
+from devtypes._static.context.escapes import escape
+from devtypes._static.domain.values import (
+    FALSE,
+    OPEN,
+    TRUE,
+    UNKNOWN,
+    Array,
+    Call,
+    Choice,
+    Class,
+    Const,
+    Dict,
+    External,
+    Instance,
+    Opaque,
+    Param,
+    Seq,
+    Super,
+    Test,
+    Value,
+    contents,
+    is_number,
+    is_tensor,
+    string,
+    tick,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.models.registry import models
+from devtypes._static.resolve import classes
+from devtypes._static.semantics import subscripts
+
+_ARRAY_CLASSES = {"torch.Tensor": "torch", "numpy.ndarray": "numpy", "jax.Array": "jax"}
+_PLAIN_CLASSES = {"builtins.int": int, "builtins.float": float, "builtins.str": str, "builtins.bool": bool}
+
+
+@models("builtins.super")
+def _super(m: Machine, call: Call) -> Value:
+    if len(call.args) == 2:
+        return Super(call.args[1], call.args[0]) if type(call.args[0]) is Class else UNKNOWN
+    scope = m.scope
+    while scope.parent is not None and not scope.arguments:
+        scope = scope.parent
+    owner = scope.function and scope.function.owner
+    return Super(next(iter(scope.arguments.values())), owner) if owner and scope.arguments else UNKNOWN
+
+
+@models("builtins.type")
+def _type(m: Machine, call: Call) -> Value:
+    value = call.first()
+    if type(value) is Opaque:
+        value.type_tested = True
+    if type(value) is Seq and value.kind in ("list", "tuple"):
+        return External(f"builtins.{value.kind}")
+    return (value.cls or UNKNOWN) if type(value) is Instance else UNKNOWN
+
+
+@models("builtins.getattr")
+def _getattr(m: Machine, call: Call) -> Value:
+    owner, name = m.present(call.first()), call.get(1) or UNKNOWN
+    if (text := string(name)) is None:
+        key = subscripts.dictionary_key(name)
+        return owner.slots.get(key, UNKNOWN) if type(owner) is Instance else UNKNOWN
+    may_lack = len(call.args) > 2 and type(owner) is not Array and not (type(owner) is Instance and text in owner.slots)
+    return Opaque(name=text) if may_lack else m.attribute(owner, text, call.node)
+
+
+@models("builtins.setattr")
+def _setattr(m: Machine, call: Call) -> Value:
+    owner, key, value = m.present(call.first()), subscripts.dictionary_key(call.get(1) or UNKNOWN), call.get(2)
+    if isinstance(key, tuple) and not key[1]:
+        escape(m, owner)  # any attribute may have been replaced
+    return m.set_attribute(owner, key, value or UNKNOWN, call.node)
+
+
+@models("builtins.vars")
+def _vars(m: Machine, call: Call) -> Value:
+    escape(m, call.first())
+    return UNKNOWN
+
+
+@models("builtins.hasattr")
+def _hasattr(m: Machine, call: Call) -> Value:
+    owner, name = m.present(call.first()), string(call.get(1))
+    if type(owner) is Instance and name in owner.slots and OPEN not in owner.slots:
+        return TRUE
+    if is_tensor(owner) and name in ("to", "cuda", "cpu", "device", "detach", "shape"):
+        return TRUE
+    if type(owner) is Opaque:
+        owner.type_tested = True
+    return Test(("hasattr", owner, name)) if isinstance(owner, Opaque | Instance) and name else Test(tick())
+
+
+@models("builtins.isinstance")
+def _isinstance(m: Machine, call: Call) -> Value:
+    return _instance_test(m, call.first(), list(contents(call.get(1) or UNKNOWN)))
+
+
+@models("torch.is_tensor")
+def _is_tensor(m: Machine, call: Call) -> Value:
+    return _instance_test(m, call.first(), [External("torch.Tensor")])
+
+
+@models("numpy.isscalar")
+def _is_scalar(m: Machine, call: Call) -> Value:
+    value = m.resolve(call.first())
+    if type(value) is Opaque:
+        value.type_tested = True
+    return FALSE if isinstance(value, Seq | Dict | Instance) or is_tensor(value) else Test(tick())
+
+
+def _instance_test(m: Machine, value: Value, kinds: list[Value]) -> Value:
+    value = m.resolve(value)
+    if type(value) is Choice:
+        sides = (_instance_test(m, side, kinds) for side in (value.then, value.otherwise))
+        return Choice(value.test, *sides)  # type: ignore[arg-type]
+    names = tuple(kind.name if type(kind) is External else kind for kind in kinds)
+    if "numpy.ndarray" in names and m.scope.function is not None:
+        m.seen.polymorphic.add(m.scope.function)
+    if type(value) is Opaque:
+        for each in (value, *(value.parents if value.is_entry else ())):
+            each.type_tested = True
+        return Test(("tensor", value) if names == ("torch.Tensor",) else ("isinstance", value, names))
+    answers = {_is_a(m, value, kind) for kind in kinds}
+    return TRUE if True in answers else FALSE if answers == {False} else Test(tick())
+
+
+def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
+    name = kind.name if type(kind) is External else ""
+    short = name.rpartition(".")[2]
+    is_builtin = name.startswith("builtins.") or name in _ARRAY_CLASSES or short in ("Mapping", "Sequence", "Number")
+    if isinstance(value, Array | Param):
+        framework = value.framework if type(value) is Array else "torch"
+        if name in _ARRAY_CLASSES:
+            return None if framework is None else framework == _ARRAY_CLASSES[name]
+        return False if (is_builtin or type(kind) is Class) and framework == "torch" else None
+    if type(value) is Const and name in _PLAIN_CLASSES:
+        return isinstance(value.value, _PLAIN_CLASSES[name])
+    if type(value) is Const and is_builtin:
+        return None if short in ("Sequence", "Number") and value.value is not None else False
+    if type(value) is Seq and is_builtin:
+        if value.kind in ("list", "tuple"):
+            return short in (value.kind, "Sequence")
+        return None if short in ("list", "tuple", "set", "Sequence") else False
+    if type(value) is Dict and is_builtin:
+        return short in ("dict", "Mapping")
+    if type(value) is Instance and type(kind) is Class:
+        return value.cls is not None and kind in classes.lineage(m, value.cls)
+    if type(value) is Instance and (name == "torch.nn.Module" or name in _ARRAY_CLASSES):
+        return value.is_module and name == "torch.nn.Module"
+    return False if is_number(value) and name in _ARRAY_CLASSES else None

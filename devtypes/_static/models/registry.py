@@ -1,0 +1,19 @@
+"""The table of modelled functions."""
+
+from collections.abc import Callable
+
+from devtypes._static.domain.values import Call, Value
+from devtypes._static.machine import Machine
+
+Model = Callable[[Machine, Call], Value]
+MODELS: dict[str, Model] = {}
+
+
+def models(*names: str) -> Callable[[Model], Model]:
+    """Register a function as the model of the library functions `names`."""
+
+    def register(model: Model) -> Model:
+        MODELS.update(dict.fromkeys(names, model))
+        return model
+
+    return register

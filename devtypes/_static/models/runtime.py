@@ -1,0 +1,153 @@
+"""Torch's devices and process-wide settings: `torch.device`, `torch.cuda`, generators, saving and loading."""
+
+from collections.abc import Callable
+
+from devtypes._static.context import placement
+from devtypes._static.domain.devices import AUTO, CHOSEN, CPU, Device, Place
+from devtypes._static.domain.values import (
+    FALSE,
+    NONE,
+    UNKNOWN,
+    Array,
+    Call,
+    Const,
+    DeviceValue,
+    Dict,
+    Opaque,
+    Seq,
+    Test,
+    Value,
+    integer,
+    is_none,
+    place_of,
+    string,
+    tick,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.models.registry import models
+from devtypes._static.semantics import conditions
+
+
+def about_device() -> Value:
+    """The outcome of a question about a device that the analysis cannot follow."""
+    return Test(tick(), about_device=True)
+
+
+@models("torch.device")
+def _device(m: Machine, call: Call) -> Value:
+    kind, index = m.present(call.get(0, "type") or call.first("device")), call.get(1, "index")
+    named = place_of(kind) if isinstance(kind, Const | DeviceValue) else None
+    if is_none(index) or (named is not None and named.device.kind == "cpu"):
+        return DeviceValue(named or placement.device_of_argument(m, kind, call.node))
+    if named is not None and named.device.kind == "fixed" and (ordinal := integer(index)) is not None:
+        return DeviceValue(named._replace(device=Device("fixed", named.device.name, ordinal)))
+    return DeviceValue(m.place(CHOSEN, call.node, "given"))
+
+
+@models("torch.cuda.is_available", "torch.accelerator.is_available", "torch.cuda.device_count")
+def _available(m: Machine, call: Call) -> Value:
+    return conditions.GPU_AVAILABLE
+
+
+@models("torch.backends.mps.is_available", "torch.mps.is_available", "torch.xpu.is_available")
+def _other_available(m: Machine, call: Call) -> Value:
+    return Test(tick(), about_device=True, gpu=True, stands_for=AUTO)
+
+
+@models("torch.jit.is_tracing", "torch.jit.is_scripting", "torch.onnx.is_in_onnx_export")
+def _is_exporting(m: Machine, call: Call) -> Value:
+    """Code for export keeps as tensors what are otherwise numbers, and is run on a device of the exporter's choice."""
+    return FALSE
+
+
+@models("torch.cuda.current_device", "torch.accelerator.current_accelerator")
+def _current(m: Machine, call: Call) -> Value:
+    return DeviceValue(m.place(CHOSEN, call.node, "given"), "index")
+
+
+def _gpu(m: Machine, call: Call) -> DeviceValue:
+    """The GPU that is to be current. One that is not known is still the program's own choice."""
+    given = m.present(call.first("device"))
+    named = place_of(given) if isinstance(given, Array | DeviceValue | Const) else None
+    if integer(given) is not None:
+        named = placement.indexed(m, given, call.node)
+    return DeviceValue(named or m.place(CHOSEN, call.node, "given"), "current")
+
+
+@models("torch.cuda.device", "torch.cuda.device_of", "torch.accelerator.device_index")
+def _gpu_context(m: Machine, call: Call) -> Value:
+    return _gpu(m, call)
+
+
+@models("torch.cuda.set_device", "torch.accelerator.set_device_index")
+def _set_gpu(m: Machine, call: Call) -> Value:
+    m.write(m.context, "current", _gpu(m, call))
+    return NONE
+
+
+@models("torch.set_default_device", "torch.set_default_tensor_type")
+def _set_default(m: Machine, call: Call) -> Value:
+    given = call.first("device")
+    place = placement.device_of_argument(m, given, call.node)
+    is_cpu = is_none(given) or (place is not None and place.device == CPU)
+    m.write(m.context, "default", None if is_cpu else DeviceValue(placement.destination(m, place, call.node, "given")))
+    return NONE
+
+
+@models("torch.get_default_device")
+def _get_default(m: Machine, call: Call) -> Value:
+    return m.context.slots.get("default") or DeviceValue(None)
+
+
+@models("torch.Generator")
+def _generator(m: Machine, call: Call) -> Value:
+    given = call.get(0, "device")
+    if given is None:
+        return DeviceValue(None if call.more_kwargs else m.place(CPU, call.node, "default"), "generator")
+    named = placement.device_of_argument(m, given, call.node)
+    return DeviceValue(
+        placement.destination(m, named, call.node, "move" if string(given) == "cpu" else "given"), "generator"
+    )
+
+
+@models("torch.manual_seed", "torch.random.manual_seed")
+def _default_generator(m: Machine, call: Call) -> Value:
+    return DeviceValue(m.place(CPU, call.node, "default"), "generator")
+
+
+def _file_key(file: Value) -> tuple[str, object] | None:
+    if type(file) is Const:
+        return "saved", file.value
+    return ("saved", file) if type(file) is Opaque else None
+
+
+@models("torch.save")
+def _save(m: Machine, call: Call) -> Value:
+    if key := _file_key(call.get(1, "f") or UNKNOWN):
+        m.write(m.context, key, _copy(call.first("obj"), lambda place: place))
+    return NONE
+
+
+@models("torch.load")
+def _load(m: Machine, call: Call) -> Value:
+    where, key = call.get(1, "map_location"), _file_key(call.first("f"))
+    saved = m.context.slots.get(key) if key else None
+    if where is None or is_none(where):
+        if saved is None or call.more_kwargs:
+            return UNKNOWN
+        return _copy(saved, lambda place: place and m.place(place.device, call.node, "load"))
+    mapped = placement.destination(m, placement.device_of_argument(m, where, call.node), call.node, "load")
+    if mapped is None:
+        return UNKNOWN
+    return _copy(saved, lambda _: mapped) if isinstance(saved, Array | Dict | Seq) else Opaque(Array(mapped, 1))
+
+
+def _copy(value: Value, placed: Callable[[Place | None], Place | None], depth: int = 4) -> Value:
+    """A copy of saved data, with each tensor where `placed` puts it."""
+    if type(value) is Array and value.framework == "torch":
+        return value.at(placed(value.place))
+    if type(value) is Dict and depth:
+        return Dict({key: _copy(item, placed, depth - 1) for key, item in value.slots.items()})
+    if type(value) is Seq and depth:
+        return Seq(tuple(_copy(item, placed, depth - 1) for item in value.items.values), value.items.exact, value.kind)
+    return value if type(value) is Const else UNKNOWN

@@ -1,0 +1,219 @@
+"""A tensor's attributes and methods."""
+
+import ast
+from collections.abc import Callable, Hashable
+
+from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks import sync as syncs
+from devtypes._static.context.escapes import unfollowed
+from devtypes._static.domain import ranks
+from devtypes._static.domain.devices import CHOSEN, CPU
+from devtypes._static.domain.values import (
+    ARRAY_LIKE,
+    DTYPE,
+    NOT_TORCH,
+    NUMBER,
+    TENSOR,
+    TEXT,
+    UNKNOWN,
+    Array,
+    Call,
+    Const,
+    DeviceValue,
+    Method,
+    Opaque,
+    Operand,
+    Param,
+    Seq,
+    Test,
+    Value,
+    array_of,
+    place_of,
+    string,
+    tick,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.models import constructors
+from devtypes._static.semantics import conditions, operations, transfers
+from devtypes._static.semantics import constraints as meetings
+from devtypes._static.semantics import symbols as opaques
+from devtypes._static.source import heuristics as conventions
+
+SHAPE = Seq((NUMBER,), False, "tuple")
+_VIEWS = frozenset({"data", "grad", "T", "mT", "H", "mH", "real", "imag"})
+_MOVES = frozenset({"to", "cuda", "cpu", "type", "type_as"})
+# Methods that NumPy arrays, modules or Python's own types have too, and that are therefore no sign of a tensor.
+_SHARED = frozenset(
+    "all any argmax argmin argsort clip conj cumprod cumsum diagonal dot flatten item max mean min nonzero prod ravel"  # noqa: SIM905
+    " repeat reshape round squeeze std sum swapaxes take tolist trace transpose var abs median quantile unique".split()
+)
+_AMBIGUOUS = frozenset(
+    "add split sort index count copy put resize select fill float half double bfloat16 values indices log where"  # noqa: SIM905
+    " backward requires_grad_ clone norm mode stride type apply_ map_ set_ equal expand stack roll flip diff chunk"
+    " register_hook share_memory_ pin_memory to cuda cpu align_to rename scatter gather sub mul div pow new".split()
+)
+_NOT_TORCH = frozenset({"astype", "copy", "tobytes", "iloc", "loc", "convert"})
+
+
+def attribute(m: Machine, value: Value, name: str, node: ast.AST) -> Value | None:
+    """An attribute of an array, or of what may be one; None if arrays have no such attribute."""
+    array = array_of(value)
+    assert array is not None
+    opaque = value if type(value) is Opaque else None
+    if name in ("shape", "ndim", "dtype", "device", "is_cuda"):
+        if opaque is not None and name != "dtype" and (name != "device" or not _holds_parts(opaque)):
+            opaque.note(TENSOR if name == "is_cuda" else ARRAY_LIKE)
+        if name == "shape":
+            return Seq((NUMBER,) * array.rank, kind="tuple") if array.exact else SHAPE
+        if name == "device":
+            return DeviceValue(array.place)
+        if name == "is_cuda":
+            return conditions.as_value(conditions.negate(conditions.on_cpu(m, array.place)))
+        return NUMBER if name == "ndim" else DTYPE
+    if name == "is_cpu":
+        return conditions.as_value(conditions.on_cpu(m, array.place))
+    if name in ("is_mps", "is_xpu", "is_xla", "is_meta"):
+        return Test(tick(), about_device=True)
+    if opaque is not None and name in _NOT_TORCH and opaque.certainty < TENSOR:
+        opaque.note(NOT_TORCH if name == "astype" else 0)
+        return None
+    if name in _VIEWS or (name in ("values", "indices") and opaque is None and not _is_called(m, node)):
+        view = Array(array.place, array.rank, array.exact, array.framework)
+        if type(value) is Param and name in ("data", "grad"):
+            return view
+        return (
+            view if opaque is None else opaques.item(opaque, (name,)) if name != "data" else opaques.field(opaque, name)
+        )
+    if name == "batch_sizes":
+        return Array(m.place(CPU, node, "default"), 1)
+    if opaque is None or name in _MOVES or m.rules.lookup(f"torch.Tensor.{name}") or name in _METHODS:
+        return Method(value, name)
+    return None
+
+
+def _holds_parts(value: Opaque) -> bool:
+    return any(isinstance(key, tuple) and key[0] == "field" for key in value.children)
+
+
+def _is_called(m: Machine, node: ast.AST) -> bool:
+    if not isinstance(node, ast.Attribute) or node.end_lineno is None:
+        return False
+    return m.scope.source.lines[node.end_lineno - 1].encode()[node.end_col_offset :].startswith(b"(")
+
+
+def store(m: Machine, owner: Value, name: Hashable, value: Value, node: ast.AST) -> None:
+    """Assign to an attribute of a tensor."""
+    array, given = array_of(owner), array_of(value)
+    if array is None:
+        return
+    if name == "grad" and given is not None:
+        meetings.meet(m, [Operand(owner, array), Operand(value, given)], node)
+    elif name == "data" and isinstance(owner, Param | Opaque):
+        for member in (owner.members if type(owner) is Param else ()) or (owner,):
+            m.write(member, "array", member.array.at(place_of(given)))
+    elif name == "data" and isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name | ast.Attribute):
+        m.assign(node.value, array.at(place_of(given)))
+
+
+def method(m: Machine, receiver: Value, name: str, call: Call) -> Value:
+    array = array_of(receiver)
+    assert array is not None
+    if array.framework not in ("torch", None):
+        return _foreign_method(m, receiver, array, name, call)
+    if type(receiver) is Opaque:
+        if (result := _container_method(m, receiver, name, call)) is not None:
+            return result
+        if name in _AMBIGUOUS and name not in _MOVES and receiver.certainty <= 0 and name != "clone":
+            if name in ("float", "half", "double", "bfloat16"):
+                return Opaque(array, receiver.name, (receiver,))
+            return opaques.call(m, opaques.field(receiver, name), call)
+        if name not in _MOVES:
+            is_shared = name in _SHARED or name in _AMBIGUOUS
+            receiver.note(ARRAY_LIKE if is_shared and not receiver.moved else TENSOR)
+    if name in _MOVES:
+        return transfers.move(m, receiver, array, name, call)
+    if type(receiver) is Param and name in ("float", "contiguous"):
+        return receiver  # as a rule there is nothing to change, and then no copy is made
+    if name in _METHODS:
+        return _METHODS[name](m, receiver, array, call)
+    rules = m.rules.lookup(f"torch.Tensor.{name}")
+    result = operations.apply(m, rules, call.with_args([receiver, *call.args]))
+    is_in_place = conventions.names_in_place(name) and name not in _RESHAPING_IN_PLACE
+    return receiver if is_in_place and type(result) is Array else result
+
+
+_RESHAPING_IN_PLACE = frozenset({"squeeze_", "unsqueeze_", "resize_", "resize_as_", "requires_grad_"})
+
+
+def _foreign_method(m: Machine, receiver: Value, array: Array, name: str, call: Call) -> Value:
+    owner = {"numpy": "numpy.ndarray", "jax": "jax.Array", "tensorflow": "tensorflow.Tensor"}[array.framework or ""]
+    return operations.apply(m, m.rules.lookup(f"{owner}.{name}"), call.with_args([receiver, *call.args]))
+
+
+def _container_method(m: Machine, receiver: Opaque, name: str, call: Call) -> Value | None:
+    """The methods that an unknown value has as a dictionary or as a model."""
+    if receiver.certainty > ARRAY_LIKE:
+        return None
+    if name in ("get", "pop"):
+        key = string(call.get(0))
+        if key is not None and conventions.names_device(key):
+            return Opaque(name=key)
+        return opaques.item(receiver, key or "")
+    if name == "update":
+        m.write(receiver, "array", receiver.array.at(None))
+        return unfollowed(m, call)
+    if name in ("items", "values"):
+        entry = opaques.item(receiver, "")
+        return Seq((entry if name == "values" else Seq((TEXT, entry), kind="tuple"),), False)
+    if name in ("parameters", "named_parameters"):
+        place = receiver.array.place
+        weights = Param(Array(place and place._replace(device=CHOSEN) if place and place.device.is_free else place, 1))
+        return Seq((weights if name == "parameters" else Seq((TEXT, weights), kind="tuple"),), False)
+    return receiver if name in ("eval", "train") else None
+
+
+def _size(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
+    return NUMBER if call.args or call.kwargs else attribute(m, array, "shape", call.node) or SHAPE
+
+
+def _numpy(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
+    force = call.kwargs.get("force")
+    if force is None or (type(force) is Const and not force.value):
+        chain = getattr(getattr(call.node, "func", None), "value", None)
+        was_detached = getattr(getattr(chain, "func", None), "attr", "") == "detach"
+        if was_detached and array.place is not None and array.place.device.kind == "caller":
+            array = array.at(array.place._replace(device=CHOSEN))  # only a model's output needs detaching
+        blame.host_only(m, Operand(receiver, array), call.node, "numpy()")
+    return Array(m.place(CPU, call.node, "default"), array.rank, array.exact, "numpy")
+
+
+def _to_list(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
+    syncs.note(m, receiver, call.node)
+    return Seq((NUMBER if array.rank < 2 else SHAPE,), False) if array.rank else UNKNOWN
+
+
+def _new_tensor(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
+    place = constructors.given_place(m, call) if "device" in call.kwargs or call.more_kwargs else array.place
+    return Array(place, *ranks.of_data(call.first("data")))
+
+
+def _requires_grad(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
+    return Array(array.place, array.rank, array.exact, grad="leaf") if type(receiver) is Array else receiver
+
+
+def _backward(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
+    if (gradient := call.get(0, "gradient")) is not None and (given := array_of(gradient)) and given.rank:
+        meetings.meet(m, [Operand(receiver, array), Operand(gradient, given)], call.node)
+    return UNKNOWN
+
+
+_METHODS: dict[str, Callable[[Machine, Value, Array, Call], Value]] = {
+    "size": _size,
+    "numpy": _numpy,
+    "tolist": _to_list,
+    "new_tensor": _new_tensor,
+    "new": lambda m, receiver, array, call: Array(array.place, 1),
+    "requires_grad_": _requires_grad,
+    "backward": _backward,
+    "get_device": lambda m, receiver, array, call: DeviceValue(array.place, "index"),
+}

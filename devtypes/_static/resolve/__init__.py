@@ -1,0 +1,1 @@
+"""What names, imports, classes and annotations refer to."""

@@ -1,0 +1,222 @@
+"""Reading annotations: devtypes' own, and what ordinary ones say about the kind of a value."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from devtypes._core import codes
+from devtypes._core.errors import AnnotationError
+from devtypes._core.tags import DeviceTag, FrameworkTag, parse_device, parse_framework
+from devtypes._static.checks.evidence import Suspicion
+from devtypes._static.domain.values import UNKNOWN, Alias, Class, DeviceValue, External, Scope, Value, string
+from devtypes._static.machine import Machine
+from devtypes._static.resolve import classes
+
+Kind = Literal["any", "none", "array", "scalar", "device", "number", "plain", "sequence", "tuple", "mapping", "record"]
+Tag = DeviceTag | FrameworkTag
+
+
+@dataclass(frozen=True, slots=True)
+class Hint:
+    """An annotation. A "sequence" or a "mapping" has one inner hint, and a "tuple" one for each member."""
+
+    kind: Kind = "any"
+    framework: str | None = None
+    tags: tuple[Tag, ...] = ()
+    inner: tuple[Hint, ...] = ()
+    fields: dict[str, Hint] = field(default_factory=dict)
+    optional: bool = False
+    or_scalar: bool = False
+    """Whether a 0-dim tensor from elsewhere is accepted too."""
+
+    @property
+    def is_contract(self) -> bool:
+        return bool(self.tags) or any(hint.is_contract for hint in (*self.inner, *self.fields.values()))
+
+
+ANY = Hint()
+_TENSOR = Hint("array", "torch")
+_TAG_ALIASES = {"Same": "same", "CPU": "cpu", "CUDA": "cuda", "Own": "self"}
+_SIMPLE = {
+    **dict.fromkeys(("torch.Tensor", "devtypes.Tensor", "torch.FloatTensor", "torch.LongTensor"), _TENSOR),
+    **dict.fromkeys(("torch.BoolTensor", "torch.IntTensor", "torch.nn.Parameter"), _TENSOR),
+    **dict.fromkeys(("builtins.int", "builtins.float", "builtins.bool"), Hint("number")),
+    **dict.fromkeys(("builtins.str", "torch.dtype", "torch.Size", "torch.Generator"), Hint("plain")),
+    **dict.fromkeys(("numpy.ndarray", "numpy.typing.NDArray"), Hint("array", "numpy")),
+    **dict.fromkeys(("devtypes.CpuScalar", "devtypes.AnyScalar"), Hint("scalar")),
+    "devtypes.Array": Hint("array"),
+    "jax.Array": Hint("array", "jax"),
+    "jax.numpy.ndarray": Hint("array", "jax"),
+    "tensorflow.Tensor": Hint("array", "tensorflow"),
+    "torch.device": Hint("device"),
+}
+_SEQUENCES = frozenset({"list", "sequence", "mutablesequence", "iterable", "iterator", "collection", "generator"})
+_SEQUENCES |= {"set", "frozenset", "deque", "asynciterator", "asyncgenerator"}
+_MAPPINGS = frozenset({"dict", "mapping", "mutablemapping", "ordereddict", "defaultdict"})
+_TRANSPARENT = frozenset({"final", "classvar", "required", "notrequired", "readonly"})
+
+
+def read(m: Machine, node: ast.expr | None, scope: Scope) -> Hint:
+    """The meaning of an annotation that is written in `scope`."""
+    if node is None:
+        return ANY
+    hint: Hint | None = m.memo.get(node)
+    if hint is None:
+        m.memo[node] = ANY  # an alias that contains itself ends here
+        hint = m.memo[node] = _Reader(m, scope).hint(node)
+    return hint
+
+
+def check(m: Machine, node: ast.expr) -> None:
+    """Report what is malformed in an annotation, wherever in the file it stands."""
+    _Reader(m, m.scope).hint(node)
+
+
+class _Reader:
+    def __init__(self, m: Machine, scope: Scope, quoted: ast.expr | None = None) -> None:
+        self._m = m
+        self._scope = scope
+        self._quoted = quoted
+        """The string that the annotation was parsed from, whose nodes have no position in the file."""
+
+    def _resolve(self, node: ast.expr) -> Value:
+        root = node
+        while type(root) is ast.Attribute:
+            root = root.value
+        if type(root) is not ast.Name:
+            return UNKNOWN
+        value = self._m.timeless(self._scope, lambda: self._m.evaluate(node))
+        return External("torch.Tensor") if type(value) is DeviceValue and value.part == "tensor type" else value
+
+    def _complain(self, node: ast.expr, message: str) -> None:
+        if self._scope.source is self._m.source:
+            site = self._m.within(self._scope, lambda: self._m.site(self._quoted or node))
+            self._m.seen.suspicions.append(Suspicion(codes.ANNOTATION.name, site, message))
+
+    def hint(self, node: ast.expr) -> Hint:
+        if isinstance(node, ast.Constant):
+            return self._literal(node)
+        if isinstance(node, ast.BinOp):
+            return _union([self.hint(node.left), self.hint(node.right)])
+        if isinstance(node, ast.Subscript):
+            return self._generic(node)
+        value = self._resolve(node)
+        if type(value) is Alias:
+            return read(self._m, value.node, value.scope)
+        if type(value) is Class:
+            return self._record(value)
+        return _SIMPLE.get(value.name, ANY) if type(value) is External else ANY
+
+    def _literal(self, node: ast.Constant) -> Hint:
+        if not isinstance(node.value, str) or self._quoted is not None:
+            return Hint("none") if node.value is None else ANY
+        try:
+            inner = ast.parse(node.value.strip(), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError):
+            return ANY
+        return _Reader(self._m, self._scope, node).hint(inner)
+
+    def _record(self, cls: Class) -> Hint:
+        if not any("TypedDict" in ast.unparse(base) for base in cls.node.bases) and not cls.node.keywords:
+            inherits = cls.lineage is not None and classes.library_base(self._m, cls) == "typing.TypedDict"
+            if not inherits:
+                return ANY
+        fields = classes.fields(self._m, cls)
+        return Hint("record", fields={name: read(self._m, line.annotation, base.scope) for base, line, name in fields})
+
+    def _generic(self, node: ast.Subscript) -> Hint:
+        base = self._resolve(node.value)
+        items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        if type(base) is not External or not items:
+            return ANY
+        package, short = base.name.partition(".")[0], base.name.rpartition(".")[2].lower()
+        if base.name in ("devtypes.Tensor", "devtypes.Array"):
+            return self._array(node, base.name == "devtypes.Tensor", items)
+        if base.name in ("devtypes.Device", "devtypes.Framework"):
+            self._tag(node)
+            return ANY
+        if package == "jaxtyping" or short in _TRANSPARENT:
+            return self.hint(items[0])
+        if short == "annotated":
+            hint = self.hint(items[0])
+            return replace(hint, tags=(*hint.tags, *filter(None, map(self._tag, items[1:]))))
+        if short in ("optional", "union"):
+            return _union([*map(self.hint, items), *([Hint("none")] if short == "optional" else [])])
+        if short == "tuple" and getattr(items[-1], "value", None) is not Ellipsis:
+            return Hint("tuple", inner=tuple(map(self.hint, items)))
+        if short == "tuple" or short in _SEQUENCES:
+            return Hint("sequence", inner=(self.hint(items[0]),))
+        if short in _MAPPINGS:
+            return Hint("mapping", inner=(self.hint(items[-1]),))
+        return Hint("plain") if short == "literal" else _SIMPLE.get(base.name, ANY)
+
+    def _array(self, node: ast.Subscript, is_tensor: bool, items: list[ast.expr]) -> Hint:
+        tags = [self._tag(item) for item in items]
+        first, rest = ast.unparse(items[0]), items[1:]
+        if isinstance(items[0], ast.Constant):
+            name = items[0].value if isinstance(items[0].value, str) and " " not in items[0].value else "same"
+            spelling = f'Tensor[Device["{name}"], ...]' if is_tensor else f'Array[Device["{name}"]]'
+            self._complain(node, f"{first} is not a tag; write {spelling}")
+        elif is_tensor and isinstance(tags[0], FrameworkTag):
+            self._complain(node, f"a Tensor is always torch's; write Array[{first}] to name a framework")
+        elif is_tensor and any(tags[1:]):
+            extras = ", ".join(map(ast.unparse, rest))
+            self._complain(node, f"Tensor[...] takes one tag; write Annotated[Tensor[{first}, ...], {extras}]")
+        elif is_tensor and (len(rest) > 1 or (rest and getattr(rest[0], "value", None) is not Ellipsis)):
+            shape = " ".join(str(getattr(item, "value", "...")) for item in rest)
+            advice = f'write Float[Tensor[{first}], "{shape}"], with Float from jaxtyping'
+            self._complain(node, f"Tensor[...] takes no shape; {advice}")
+        return Hint("array", "torch" if is_tensor else None, tuple(filter(None, tags)))
+
+    def _tag(self, node: ast.expr) -> Tag | None:
+        value = self._resolve(node.value if isinstance(node, ast.Subscript) else node)
+        if type(value) is Alias and not isinstance(node, ast.Subscript) and value.node is not node:
+            return _Reader(self._m, value.scope)._tag(value.node) if isinstance(value.node, ast.Subscript) else None
+        if type(value) is not External or not value.name.startswith("devtypes."):
+            return None
+        kind = value.name.rpartition(".")[2]
+        if kind in _TAG_ALIASES:
+            return parse_device(_TAG_ALIASES[kind])
+        if kind not in ("Device", "Framework"):
+            return None
+        if not isinstance(node, ast.Subscript):
+            self._complain(node, f'{kind} needs a name; write {kind}["same"]')
+            return None
+        texts = [self._text(kind, item) for item in getattr(node.slice, "elts", [node.slice])]
+        try:
+            return None if None in texts else (parse_device if kind == "Device" else parse_framework)(*texts)  # type: ignore[arg-type]
+        except AnnotationError as error:
+            self._complain(node, str(error))
+            return None
+
+    def _text(self, kind: str, node: ast.expr) -> object:
+        """One item of a tag; None if only running the program would tell."""
+        if isinstance(node, ast.Constant):
+            return "" if node.value is None else node.value
+        value = self._resolve(node)
+        if isinstance(node, ast.Name) and value is UNKNOWN and self._scope.source.text.count(f"{node.id} =") == 0:
+            self._complain(
+                node,
+                f'{kind}[{node.id}] has no quotes; write {kind}["{node.id}"]. If ruff removed them (UP037), '
+                "use the aliases Same, CPU, CUDA and Own, or turn that rule off",
+            )
+        return string(value)
+
+
+def _union(options: list[Hint]) -> Hint:
+    optional = any(option.kind == "none" or option.optional for option in options)
+    or_scalar = any(option.kind == "scalar" or option.or_scalar for option in options)
+    real = [option for option in options if option.kind not in ("none", "scalar")]
+    kinds = {option.kind for option in real}
+    tagged = [option for option in real if option.is_contract]
+    if "device" in kinds and kinds <= {"device", "plain", "number"}:
+        real = [option for option in real if option.kind == "device"]
+    elif len(tagged) == 1 and kinds <= {tagged[0].kind, "number", "plain"} and len(kinds) == len(real) > 1:
+        real = [replace(tagged[0], kind="any", inner=(), fields={})]
+    elif kinds in ({"number"}, {"number", "plain"}, {"plain"}):
+        real = [Hint("number" if kinds == {"number"} else "plain")]
+    elif len(real) > 1 and all(option == real[0] for option in real):
+        real = real[:1]
+    return replace(real[0] if len(real) == 1 else ANY, optional=optional, or_scalar=or_scalar)

@@ -1,0 +1,1 @@
+"""What operations do to devices: the rules of the stubs, contracts and moves."""

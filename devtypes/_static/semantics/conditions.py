@@ -1,0 +1,216 @@
+"""The truth of values and comparisons, and what a test tells about devices."""
+
+import ast
+from collections.abc import Hashable
+
+from devtypes._static.checks import sync as syncs
+from devtypes._static.domain.devices import AUTO, CALLER, CHOSEN, CPU, Device, Place
+from devtypes._static.domain.state import negation
+from devtypes._static.domain.values import (
+    FALSE,
+    NUMBER,
+    OPEN,
+    TRUE,
+    Array,
+    Bound,
+    Choice,
+    Class,
+    Const,
+    DeviceValue,
+    Dict,
+    External,
+    Function,
+    Instance,
+    Opaque,
+    Param,
+    Seq,
+    Template,
+    Test,
+    Value,
+    integer,
+    is_none,
+    place_of,
+    string,
+    tick,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.source import heuristics as conventions
+
+Truth = bool | Test
+
+GPU_AVAILABLE = Test(("available",), about_device=True, gpu=True, stands_for=AUTO)
+GPU_WANTED = Test(("wanted",), about_device=True, gpu=True, stands_for=CHOSEN)
+"""Stands for every flag such as `use_cuda`."""
+
+_NEVER_NONE = (Array, Param, Seq, Dict, Instance, Function, Class, Bound, Template, External, Test)
+
+
+def as_value(outcome: Truth) -> Value:
+    return outcome if isinstance(outcome, Test) else TRUE if outcome else FALSE
+
+
+def negate(outcome: Truth) -> Truth:
+    return negation(outcome) if isinstance(outcome, Test) else not outcome
+
+
+def settled(m: Machine, test: Test) -> Truth:
+    known = m.known(test.key)
+    return test if known is None else known
+
+
+def truth(m: Machine, value: Value, node: ast.AST) -> Truth:
+    if type(value) is Const:
+        return bool(value.value)
+    if type(value) is Test:
+        return settled(m, value)
+    if type(value) is Choice:
+        return _either(m, value, truth(m, value.then, node), truth(m, value.otherwise, node), "truth")
+    if type(value) is Opaque and (switch := conventions.gpu_switch(value.name)) is not None:
+        return settled(m, GPU_WANTED if switch else negation(GPU_WANTED))
+    if type(value) is Seq and value.items.exact:
+        return bool(value.items.values)
+    if isinstance(value, Function | Class | Bound):
+        return True
+    if type(value) is Array or type(value) is Opaque:
+        syncs.note(m, value, node, "testing")
+        return settled(m, Test(value))
+    return Test(tick())
+
+
+def _either(m: Machine, choice: Choice, then: Truth, otherwise: Truth, question: str) -> Truth:
+    known = m.known(choice.test.key)
+    if known is not None:
+        return then if known else otherwise
+    if isinstance(then, bool) and isinstance(otherwise, bool):
+        return then if then == otherwise else choice.test if then else negation(choice.test)
+    return settled(m, Test((question, choice)))
+
+
+def none_test(m: Machine, value: Value) -> Truth:
+    if type(value) is Const:
+        return value.value is None
+    if type(value) is Choice:
+        return _either(m, value, none_test(m, value.then), none_test(m, value.otherwise), "none")
+    if isinstance(value, _NEVER_NONE) or (type(value) is DeviceValue and value.part != "index"):
+        return False
+    if type(value) is Opaque:
+        return settled(m, Test(("none", value), conventions.names_device(value.name)))
+    return Test(tick())
+
+
+def identity(device: Device) -> Device:
+    """The key for facts about `device`. The caller's choices are assumed to agree, so they share one."""
+    return CALLER if device.kind in ("chosen", "own") else device
+
+
+def on_cpu(m: Machine, place: Place | None) -> Truth:
+    """Whether a device is the CPU."""
+    if place is None:
+        return Test(tick(), about_device=True, gpu=False)
+    if place.device.kind in ("cpu", "fixed"):
+        return place.device.kind == "cpu"
+    if place.device.kind == "auto":
+        return settled(m, negation(GPU_AVAILABLE))
+    return settled(m, Test(("cpu", identity(place.device)), about_device=True, gpu=False))
+
+
+def known_to_agree(m: Machine, one: Device, other: Device) -> bool:
+    """Whether the tests on this path rule out that the two differ, or that a GPU is in use at all."""
+    if not m.facts.slots:
+        return False
+    if m.known(GPU_AVAILABLE.key) is False or m.known(GPU_WANTED.key) is False:
+        return True
+    pair = frozenset((identity(one), identity(other)))
+    return bool(m.known(("same", pair))) or any(m.known(("cpu", device)) for device in pair)
+
+
+def compare(m: Machine, operator: ast.cmpop, left: Value, right: Value) -> Truth:
+    """Compare two values, neither of which is an array."""
+    if isinstance(operator, ast.NotEq | ast.IsNot):
+        return negate(_equal(m, left, right))
+    if isinstance(operator, ast.Eq | ast.Is):
+        return _equal(m, left, right)
+    if isinstance(operator, ast.In | ast.NotIn):
+        contained = _contains(m, m.present(right), m.present(left))
+        return contained if isinstance(operator, ast.In) else negate(contained)
+    if _is_device(left) or (type(left) is Opaque and conventions.names_device(left.name)):
+        return _index_test(m, operator, left, right)
+    first, second = integer(left), integer(right)
+    if first is not None and second is not None:
+        ordered = {ast.Lt: first < second, ast.LtE: first <= second, ast.Gt: first > second}
+        return ordered.get(type(operator), first >= second)
+    return _symbolic(m, type(operator).__name__, left, right)
+
+
+def _index_test(m: Machine, operator: ast.cmpop, left: Value, right: Value) -> Truth:
+    """A device index below zero stands for the CPU."""
+    on_gpu = negate(on_cpu(m, place_of(left))) if _is_device(left) else settled(m, GPU_WANTED)
+    if (type(operator), integer(right)) in ((ast.GtE, 0), (ast.Gt, -1)):
+        return on_gpu
+    return negate(on_gpu) if (type(operator), integer(right)) == (ast.Lt, 0) else Test(tick(), about_device=True)
+
+
+def _symbolic(m: Machine, question: Hashable, left: Value, right: Value) -> Truth:
+    keys = [side.value if type(side) is Const else side for side in (left, right)]
+    if all(isinstance(side, Opaque | Const | Choice) for side in (left, right)):
+        return settled(m, Test((question, *keys)))
+    return Test(tick())
+
+
+def _is_device(value: Value) -> bool:
+    return type(value) is DeviceValue or (type(value) is Const and value.place is not None)
+
+
+def _equal(m: Machine, left: Value, right: Value) -> Truth:
+    if is_none(left) or is_none(right):
+        return none_test(m, right if is_none(left) else left)
+    if type(left) is Const and type(right) is Const:
+        return left.value == right.value
+    if _is_device(left) or _is_device(right):
+        return _same_device(m, m.present(left), m.present(right))
+    if type(right) is Const and isinstance(right.value, bool) and isinstance(left, Test | Opaque):
+        outcome = truth(m, left, ast.Constant(None))
+        return outcome if right.value else negate(outcome)
+    return _symbolic(m, "equal", left, right)
+
+
+def _same_device(m: Machine, left: Value, right: Value) -> Truth:
+    if integer(right) == -1:
+        return on_cpu(m, place_of(left))
+    one, other = place_of(left), place_of(right)
+    for named, tested in ((other, one), (one, other)):
+        if named is None or named.how != "literal":
+            continue
+        if named.device == CPU:
+            return on_cpu(m, tested)
+        if named.device.name == "cuda" and named.device.ordinal is None:
+            # Only a device's type leaves its index open: `device == "cuda"` makes `.cuda()` the right move.
+            by_type = any(type(side) is DeviceValue and side.part == "type" for side in (left, right))
+            settles = by_type or (tested is not None and not tested.device.is_free)
+            return negate(on_cpu(m, tested)) if settles else settled(m, GPU_WANTED)
+    if one is None or other is None:
+        return Test(tick(), about_device=True)
+    if one.device == other.device == CPU:
+        return True
+    return Test(("same", frozenset((identity(one.device), identity(other.device)))), about_device=True)
+
+
+def _contains(m: Machine, container: Value, item: Value) -> Truth:
+    if type(container) is DeviceValue:
+        return _same_device(m, container, item)
+    if type(container) is Dict:
+        if type(item) is Const and item.value in container.slots:
+            return True
+        literal = type(item) is Const and not any(isinstance(key, tuple) for key in container.slots)
+        if OPEN not in container.slots and (literal or not container.slots):
+            return False
+    elif type(container) is Seq:
+        options = container.items.values
+        if type(item) is DeviceValue:
+            kinds = {place.device.kind for option in options if (place := place_of(option))}
+            return negate(on_cpu(m, item.place)) if kinds == {"fixed"} else Test(tick(), about_device=True)
+        if container.items.exact and type(item) is Const and all(type(option) is Const for option in options):
+            return any(type(option) is Const and option.value == item.value for option in options)
+        if container.items.exact and type(item) is Opaque and all(map(string, options)):
+            return settled(m, Test(("among", item, frozenset(map(string, options)))))
+    return Test(tick()) if item is NUMBER else _symbolic(m, "in", item, container)

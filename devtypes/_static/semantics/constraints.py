@@ -1,0 +1,100 @@
+"""Operands that must share a device: whether they do, and which of them the result follows."""
+
+import ast
+from collections.abc import Sequence
+
+from devtypes._ops import Excuse
+from devtypes._static.checks import mismatch as blame
+from devtypes._static.domain.devices import Place, can_differ
+from devtypes._static.domain.values import NOT_TORCH, NOWHERE, Array, Opaque, Operand, Param, Value, array_of, is_number
+from devtypes._static.machine import Machine
+from devtypes._static.semantics import conditions
+
+_SCALARS = Excuse.CPU_SCALAR | Excuse.ANY_SCALAR
+
+
+def operand(m: Machine, value: Value, excuse: Excuse = Excuse.NONE) -> Operand | None:
+    """`value` as an operand; None if it is certainly no array."""
+    if type(value) is Array:
+        return Operand(value, value, excuse)
+    if type(value) is Opaque:
+        if value.evidence == NOT_TORCH:
+            return Operand(value, NOWHERE, excuse)
+        if value.type_tested and (is_one := m.known(("tensor", value))) is not None:
+            return Operand(value.array, value.array, excuse) if is_one else Operand(value, NOWHERE, excuse)
+        return Operand(value, value.array, excuse)
+    if type(value) is Param:
+        return Operand(value, value.array, excuse)
+    return None if is_number(value) else Operand(value, array_of(value) or NOWHERE, excuse)
+
+
+def _is_excused(operand: Operand, place: Place) -> bool:
+    """Whether the operand may be elsewhere, for all that is known of it."""
+    excuse = operand.excuse
+    if excuse is Excuse.NONE:
+        return False
+    if place.device.kind == "cpu":
+        return Excuse.CPU in excuse or (operand.array.rank == 0 and bool(excuse & _SCALARS))
+    return operand.array.rank == 0 and Excuse.ANY_SCALAR in excuse
+
+
+def _may_be_large(operand: Operand, place: Place) -> bool:
+    """Whether a CPU tensor is excused only because its dimensions are not known."""
+    is_excused_as_scalar = Excuse.CPU not in operand.excuse and _is_excused(operand, place)
+    return place.device.kind == "cpu" and not operand.array.exact and is_excused_as_scalar
+
+
+def at_odds(m: Machine, one: Place, other: Place) -> bool:
+    """Whether two places differ for some choice of the caller's, on this path."""
+    first, second = one.device, other.device
+    if first == second:
+        return False
+    declared = m.own_is_declared and {first.kind, second.kind} == {"own", "variable"}
+    return (declared or can_differ(first, second)) and not conditions.known_to_agree(m, first, second)
+
+
+def _weight(operand: Operand, place: Place) -> tuple[bool, bool, bool]:
+    """The result follows the operand that is surest to be an array, on the device that is least to blame."""
+    return not operand.doubts, place.device.kind != "cpu" and place.stuck is None, place.device.is_free
+
+
+def meet(m: Machine, operands: Sequence[Operand], node: ast.AST) -> Operand | None:
+    """Report the operands that cannot meet, and give the one whose device the result has."""
+    if len(operands) == 1:
+        return operands[0]
+    placed = [(each, place) for each in operands if (place := each.array.place) is not None]
+    binding = [(each, place) for each, place in placed if not _is_excused(each, place)]
+    if not binding:
+        if len(placed) < len(operands) or not placed:
+            return None
+        return max(placed, key=lambda pair: _weight(*pair))[0]
+    anchor, home = binding[0] if len(binding) == 1 else max(binding, key=lambda pair: _weight(*pair))
+    for other, place in binding:
+        if other is anchor:
+            continue
+        if at_odds(m, home, place):
+            blame.clash(m, anchor, other, node)
+        elif home.device.kind == "cpu" and place.site != home.site:
+            m.seen.needed_on_cpu.update((home.site.node, place.site.node))
+    if anchor.array.exact and not anchor.array.rank and any(_may_be_large(*pair) for pair in placed):
+        return None  # either this fails, or something here is not what it seems
+    if anchor.doubts and len(binding) < len(operands):
+        return None  # it may be a number, and then the result follows one of the others
+    return anchor
+
+
+def same_framework(m: Machine, operands: Sequence[Operand], node: ast.AST) -> bool:
+    """Report arrays of different frameworks. JAX is documented to take NumPy's, and a NumPy scalar is a number."""
+    known: dict[str, Operand] = {}
+    for each in operands:
+        framework = each.array.framework
+        is_sure = type(each.value) in (Array, Param) or (type(each.value) is Opaque and each.value.certainty > 1)
+        is_sure = is_sure and (framework != "torch" or each.array.place is not None)
+        if is_sure and framework is not None and (framework != "numpy" or each.array.rank):
+            known.setdefault(framework, each)
+    if len(known) < 2 or known.keys() == {"jax", "numpy"}:
+        return True
+    one, other, *_ = known.values()
+    if not m.spreads and not m.serves_several_frameworks:
+        blame.mixed_frameworks(m, one, other, node)
+    return False

@@ -1,0 +1,323 @@
+"""Holding values to their annotations: arguments, results, locals and attributes."""
+
+import ast
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from devtypes._core.spec import DeviceSpec
+from devtypes._core.tags import DeviceTag, FrameworkTag
+from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks.phrases import excerpt
+from devtypes._static.domain import objects
+from devtypes._static.domain.devices import ANY_INDEX, CPU, Device, Place
+from devtypes._static.domain.values import (
+    NONE,
+    OPEN,
+    UNKNOWN,
+    Alias,
+    Array,
+    Call,
+    Choice,
+    Class,
+    DeviceValue,
+    Dict,
+    Function,
+    Instance,
+    Opaque,
+    Operand,
+    Scope,
+    Seq,
+    Test,
+    Value,
+    is_none,
+    tick,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.resolve import annotations, classes
+from devtypes._static.resolve.annotations import Hint
+from devtypes._static.semantics import conditions
+from devtypes._static.semantics import constraints as meetings
+from devtypes._static.semantics import symbols as opaques
+from devtypes._static.source.sources import Definition
+
+Bindings = dict[str, Operand]
+"""The first value seen for each variable, under the `repr` of its tag."""
+_Part = tuple[Hint, Value, str]
+
+SELF = repr(DeviceTag("self"))
+_SELF_FRAMEWORK = repr(FrameworkTag("self"))
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    parameters: dict[str, Hint]
+    result: Hint
+
+
+def signature(m: Machine, function: Function) -> Signature | None:
+    """The annotations of a function, if any of them is a contract."""
+    node = function.node
+    if isinstance(node, ast.Lambda) or not (m.reads_devtypes or _imports_annotations(m, function)):
+        return None
+    if node not in m.memo:
+        spec, scope = node.args, function.scope
+        hints = {
+            p.arg: annotations.read(m, p.annotation, scope) for p in spec.posonlyargs + spec.args + spec.kwonlyargs
+        }
+        if spec.vararg:
+            hints[spec.vararg.arg] = Hint("sequence", inner=(annotations.read(m, spec.vararg.annotation, scope),))
+        if spec.kwarg:
+            hints[spec.kwarg.arg] = Hint("mapping", inner=(annotations.read(m, spec.kwarg.annotation, scope),))
+        found = Signature(hints, annotations.read(m, node.returns, scope))
+        m.memo[node] = found if any(hint.is_contract for hint in (*hints.values(), found.result)) else None
+    result: Signature | None = m.memo[node]
+    return result
+
+
+def _imports_annotations(m: Machine, function: Function) -> bool:
+    """Read the annotations of the checked file's functions, since they may be aliases from a file with contracts."""
+    if function.scope.source is m.source and isinstance(function.node, Definition):
+        for parameter in function.node.args.args:
+            annotations.read(m, parameter.annotation, function.scope)
+    return m.reads_devtypes
+
+
+def device_for(spec: DeviceSpec) -> Device | None:
+    if spec.torch_type is None:
+        return None
+    if spec.torch_type == "cpu":
+        return CPU._replace(ordinal=spec.device_index)
+    return Device("fixed", spec.torch_type, ANY_INDEX if spec.device_index is None else spec.device_index)
+
+
+def own_bindings(m: Machine, function: Function, arguments: dict[Hashable, Value]) -> Bindings:
+    """What "self" means in a call of `function`."""
+    owner = next(iter(arguments.values()), None)
+    if function.owner is None or type(owner) is not Instance or function.name == "__init__":
+        return {}
+    return _of_owner(m, owner)
+
+
+def _of_owner(m: Machine, owner: Instance) -> Bindings:
+    array = objects.stand_in(m, owner)
+    if array is None:
+        return {}
+    operand = Operand(owner, array, label="the object itself")
+    return {key: operand for key, known in ((SELF, array.place), (_SELF_FRAMEWORK, array.framework)) if known}
+
+
+def check_call(
+    m: Machine, function: Function, hints: Signature, arguments: dict[Hashable, Value], call: Call
+) -> Bindings | None:
+    """Check the arguments of a call, and give its bindings; None if the contract is broken."""
+    bindings = own_bindings(m, function, arguments)
+    name = function.owner.node.name if function.owner and function.name == "__init__" else function.name
+    parts = [part for key, hint in hints.parameters.items() for part in _parts(m, hint, arguments[key], key)]
+    return bindings if _check(m, parts, bindings, call.node, f' of "{name}"') else None
+
+
+def check_result(m: Machine, scope: Scope, value: Value, node: ast.AST) -> None:
+    hints = scope.function and signature(m, scope.function)
+    if hints and not m.frames[-1].yielded:
+        _check(m, list(_parts(m, hints.result, value, "")), dict(scope.bindings), node, "")
+
+
+def annotated_assignment(m: Machine, node: ast.AnnAssign, value: Value) -> Value:
+    """Check `target: hint = value`, and give what the target then holds."""
+    if not m.reads_devtypes:
+        return value
+    hint = annotations.read(m, node.annotation, m.scope)
+    if not hint.is_contract:
+        return value
+    bindings = m.scope.bindings
+    if m.scope.function is not None and SELF not in bindings:
+        bindings |= own_bindings(m, m.scope.function, m.scope.arguments)
+    kept = _check(m, list(_parts(m, hint, value, excerpt(m.site(node.target)))), bindings, node.value or node, "")
+    return _refined(m, hint, bindings, value if kept else UNKNOWN, node)
+
+
+def _declared(m: Machine, cls: Class, name: str) -> Hint | None:
+    if not m.reads_devtypes:
+        return None
+    key = ("declared", cls)
+    if key not in m.memo:
+        hints = {
+            field: annotations.read(m, line.annotation, base.scope) for base, line, field in classes.fields(m, cls)
+        }
+        m.memo[key] = {field: hint for field, hint in hints.items() if hint.is_contract}
+    hint: Hint | None = m.memo[key].get(name)
+    return hint
+
+
+def check_attribute(m: Machine, instance: Instance, cls: Class, name: str, value: Value, node: ast.AST) -> None:
+    if (hint := _declared(m, cls, name)) is not None:
+        bindings = {} if m.constructing else _of_owner(m, instance)
+        _check(m, list(_parts(m, hint, value, f"self.{name}")), bindings, node, "")
+
+
+def declared_attribute(m: Machine, instance: Instance, cls: Class, name: str) -> Value | None:
+    """What an attribute that was set out of sight holds, going by its annotation."""
+    hint = _declared(m, cls, name)
+    return None if hint is None else m.within(cls.scope, lambda: conforming(m, hint, _of_owner(m, instance), cls.node))
+
+
+def check_fields(m: Machine, instance: Instance, fields: dict[str, Alias], call: Call) -> None:
+    """Check the fields of a dataclass or a named tuple, which share their variables."""
+    if instance.cls is not None and m.reads_devtypes:
+        hints = {name: annotations.read(m, written.node, written.scope) for name, written in fields.items()}
+        parts = [part for name, hint in hints.items() for part in _parts(m, hint, instance.slots[name], name)]
+        _check(m, parts, {}, call.node, f' of "{instance.cls.node.name}"')
+
+
+def _parts(m: Machine, hint: Hint, value: Value, label: str) -> Iterator[_Part]:
+    """Each tagged part of the hint, with the part of `value` that it speaks of."""
+    value = m.present(value)
+    if is_none(value) or not hint.is_contract:
+        return
+    if hint.tags:
+        yield hint, value, label
+    elif type(value) is Seq and hint.inner:
+        items = value.items
+        for position, item in enumerate(items.values):
+            inner = hint.inner[position] if hint.kind == "tuple" and position < len(hint.inner) else hint.inner[0]
+            if hint.kind != "tuple" or items.exact:
+                yield from _parts(m, inner, item, f"{label}[{position if items.exact else '...'}]")
+    elif type(value) is Dict and (hint.inner or hint.fields):
+        for key, item in value.slots.items():
+            inner_hint = hint.inner[0] if hint.inner else hint.fields.get(str(key))
+            if inner_hint is not None and key != OPEN:
+                yield from _parts(m, inner_hint, item, f"{label}[{'...' if isinstance(key, tuple) else repr(key)}]")
+    elif type(value) is Opaque and hint.inner and hint.kind != "tuple":
+        yield from _parts(m, hint.inner[0], opaques.item(value, None), f"{label}[...]")
+
+
+def _check(m: Machine, parts: list[_Part], bindings: Bindings, node: ast.AST, owner: str) -> bool:
+    reported = len(m.seen.suspicions)
+
+    def check(hint: Hint, value: Value, label: str, bindings: Bindings) -> Value:
+        if type(value) is Choice:
+            return m.spread(value, lambda side: check(hint, side, label, dict(bindings)))
+        array = objects.stand_in(m, value)
+        if array is not None and not (hint.or_scalar and array.rank == 0):
+            name = f'"{label}"' if label[:1].isidentifier() else f"the result{label}"
+            operand = Operand(value, array, label=name)
+            tags = [*([FrameworkTag(names=("torch",))] if hint.framework == "torch" else []), *hint.tags]
+            # A wrong framework is the deeper fault, so it is looked for first.
+            for tag in sorted(tags, key=lambda tag: isinstance(tag, DeviceTag)):
+                if not _meets(m, tag, operand, bindings, node, name + owner):
+                    break
+        return UNKNOWN
+
+    for part in sorted(parts, key=lambda part: type(part[1]) is Choice):
+        check(*part, bindings)
+    return len(m.seen.suspicions) == reported
+
+
+def _meets(m: Machine, tag: annotations.Tag, operand: Operand, bindings: Bindings, node: ast.AST, name: str) -> bool:
+    place, framework = operand.array.place, operand.array.framework
+    if isinstance(tag, FrameworkTag):
+        if framework is None:
+            return True
+        other = bindings.setdefault(repr(tag), operand) if tag.variable else None
+        if other is None and framework not in tag.names:
+            other = Operand(UNKNOWN, Array(None, framework=tag.names[0]))
+            wanted = " or ".join(map(blame.framework_name, tag.names))
+            breach = f"{name} is from {blame.framework_name(framework)}, but must be from {wanted}"
+            blame.mixed_frameworks(m, operand, other, node, breach)
+            return False
+        return other is None or _same_framework(m, other, operand, node, name)
+    if place is None:
+        return True
+    if tag.variable:
+        return _same_device(m, bindings.setdefault(repr(tag), operand), operand, node, name)
+    demanded = [m.place(device, node, "contract") for spec in tag.specs if (device := device_for(spec))]
+    if len(demanded) < len(tag.specs) or place.how == "parameter" or any(_satisfies(m, place, d) for d in demanded):
+        return True
+    breach = f"{name} is on {place.device}, but must be on {' or '.join(str(each.device) for each in demanded)}"
+    blame.clash(m, Operand(UNKNOWN, Array(demanded[0]), label="the annotation"), operand, node, breach)
+    return False
+
+
+def _satisfies(m: Machine, place: Place, demanded: Place) -> bool:
+    if demanded.device.ordinal == ANY_INDEX and place.device.is_free and conditions.on_cpu(m, place) is False:
+        return True
+    if demanded.device.kind == "fixed" and (place.device.kind == "auto" or place.device.is_free):
+        return place.device.kind != "variable"
+    return not meetings.at_odds(m, place, demanded)
+
+
+def _same_framework(m: Machine, first: Operand, operand: Operand, node: ast.AST, name: str) -> bool:
+    wanted, given = first.array.framework, operand.array.framework
+    if wanted is None or given is None or wanted == given:
+        return True
+    words = f"is from {blame.framework_name(given)}, but {first.label} is from {blame.framework_name(wanted)}"
+    blame.mixed_frameworks(m, first, operand, node, f"{name} {words}")
+    return False
+
+
+def _same_device(m: Machine, first: Operand, operand: Operand, node: ast.AST, name: str) -> bool:
+    home, place = first.array.place, operand.array.place
+    if home is None or place is None or not meetings.at_odds(m, home, place):
+        return True
+    breach = f"{name} is on {place.device}, but must be with {first.label}, on {home.device}"
+    blame.clash(m, first, operand, node, breach)
+    return False
+
+
+def check_agreement(m: Machine, first: Operand, second: Operand, node: ast.AST) -> None:
+    """Demand one framework and one device of two objects."""
+    if _same_framework(m, first, second, node, second.label):
+        _same_device(m, first, second, node, second.label)
+
+
+def promised(m: Machine, hints: Signature, bindings: Bindings, result: Value, node: ast.AST) -> Value:
+    """The result of a call, which the caller may take to be as annotated."""
+    return _refined(m, hints.result, bindings, result, node) if hints.result.is_contract else result
+
+
+def _refined(m: Machine, hint: Hint, bindings: Bindings, value: Value, node: ast.AST) -> Value:
+    """`value`, on the devices that `hint` gives it."""
+    if type(value) is Instance or is_none(value):
+        return value
+    if type(value) is Seq and hint.kind == "tuple" and value.items.exact and len(hint.inner) == len(value.items.values):
+        pairs = zip(hint.inner, value.items.values, strict=True)
+        return Seq(tuple(_refined(m, inner, bindings, item, node) for inner, item in pairs), kind=value.kind)
+    if not hint.is_contract or isinstance(value, Seq | Dict):
+        return value
+    stated = conforming(m, hint, bindings, node)
+    if type(value) is Array and type(known := m.present(stated)) is Array:
+        keeps = known.place is None or (value.place is not None and not meetings.at_odds(m, value.place, known.place))
+        return value if keeps else value.at(known.place)
+    return stated
+
+
+def conforming(m: Machine, hint: Hint, bindings: Bindings, node: ast.AST, rank: int = 0) -> Value:
+    """A value of which nothing is known but that it meets `hint`."""
+    value: Value = UNKNOWN
+    if hint.tags and not hint.or_scalar:
+        place, framework = _stated(m, hint, bindings, node)
+        array = Array(place, rank, framework=framework)
+        value = array if hint.kind == "array" else DeviceValue(place) if hint.kind == "device" else Opaque(array)
+    elif hint.kind in ("sequence", "tuple"):
+        value = Seq(
+            tuple(conforming(m, inner, bindings, node, rank) for inner in hint.inner), hint.kind == "tuple", hint.kind
+        )
+    elif hint.kind == "mapping":
+        value = Dict({("key", ""): conforming(m, hint.inner[0], bindings, node, rank)})
+    elif hint.kind == "record":
+        fields = {name: conforming(m, inner, bindings, node, rank) for name, inner in hint.fields.items()}
+        value = Dict.of(fields, is_open=True)
+    return Choice(Test(tick()), value, NONE) if hint.optional else value
+
+
+def _stated(m: Machine, hint: Hint, bindings: Bindings, node: ast.AST) -> tuple[Place | None, str | None]:
+    place, framework = None, hint.framework
+    for tag in hint.tags:
+        bound = bindings.get(repr(tag))
+        if isinstance(tag, FrameworkTag):
+            framework = framework or (bound.array.framework if bound else tag.names[0] if len(tag.names) == 1 else None)
+        elif len(tag.specs) == 1 and (device := device_for(tag.specs[0])):
+            place = m.place(device, node, "contract")
+        elif bound is not None and place is None:
+            place = bound.array.place
+    return place, framework

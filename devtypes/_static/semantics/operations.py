@@ -1,0 +1,291 @@
+"""Applying the rule that a stub gives for an operation."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from devtypes._ops import Excuse, Parameter, Result, Role, Rule
+from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks import sync as syncs
+from devtypes._static.context import placement
+from devtypes._static.domain import ranks
+from devtypes._static.domain.devices import ANY_INDEX, CPU, FIRST, Place, parse_literal
+from devtypes._static.domain.values import (
+    NOT_TORCH,
+    NOWHERE,
+    NUMBER,
+    TENSOR,
+    UNKNOWN,
+    Array,
+    Call,
+    Choice,
+    Const,
+    DeviceValue,
+    Dict,
+    Opaque,
+    Operand,
+    Param,
+    Seq,
+    Value,
+    is_none,
+    is_tensor,
+    place_of,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.semantics import constraints as meetings
+from devtypes._static.semantics import overloads
+from devtypes._static.semantics import symbols as opaques
+from devtypes._static.source import heuristics as conventions
+
+_SIZES = frozenset({"size", "shape", "start", "end", "n"})
+_NUMERIC = frozenset({"item", "numel", "dim", "ndimension", "nelement", "element_size"})
+# python_arg_parser.cpp should_allow_numbers_as_tensors: these take a number wherever they take a tensor.
+_TAKE_NUMBERS = frozenset(
+    f"torch.{name}"
+    for name in ("add", "sub", "subtract", "mul", "multiply", "div", "divide", "true_divide", "floor_divide")
+)
+
+
+def apply(m: Machine, rules: Sequence[Rule], call: Call, own: Operand | None = None) -> Value:
+    """Check a call against the first of `rules` that fits it, and give its result. `own` is the device "self"."""
+    for rule in rules:
+        arguments = overloads.bind(rule, rules, call)
+        if arguments is not None:
+            break
+    else:
+        return UNKNOWN
+    groups: dict[str, list[Operand]] = {"self": [own]} if own is not None else {}
+    for parameter, value in arguments:
+        if parameter.role is not Role.ARRAY or parameter.device is None:
+            if type(value) is Opaque and parameter.name in _SIZES and value.certainty < TENSOR:
+                _note_size(value)
+            continue
+        if parameter.device == "cpu" and rule.name.startswith("torch.") and type(m.present(value)) is Seq:
+            continue  # torch reads the members of a list as numbers
+        if parameter.many and not parameter.variadic and type(sequence := m.present(value)) is Opaque:
+            value = opaques.member(sequence)
+        for item in _flattened(m, value):
+            if type(item) is Choice:
+                return m.spread(item, lambda side: apply(m, rules, _with(call, item, side), own))  # noqa: B023
+            if type(item) is Opaque and _demands_tensor(rule, rules, parameter, call):
+                item.note(TENSOR)
+            if (operand := meetings.operand(m, item, parameter.excuse)) is not None:
+                groups.setdefault(parameter.device, []).append(operand)
+    return _outcome(m, rule, call, arguments, groups)
+
+
+def _with(call: Call, choice: Choice, side: Value) -> Call:
+    """The call with one side of `choice` in its place."""
+
+    def replaced(value: Value) -> Value:
+        if type(value) is Seq:
+            return Seq(tuple(map(replaced, value.items.values)), value.items.exact, value.kind)
+        while type(value) is Choice and value is not choice and (is_none(value.then) or is_none(value.otherwise)):
+            value = value.otherwise if is_none(value.then) else value.then
+        return side if value is choice or (side is UNKNOWN and type(value) is Choice) else value
+
+    kwargs = {name: replaced(value) for name, value in call.kwargs.items()}
+    return Call(call.node, [replaced(value) for value in call.args], kwargs, call.more_args, call.more_kwargs)
+
+
+def _flattened(m: Machine, value: Value, depth: int = 2) -> Iterator[Value]:
+    value = m.present(value) if type(value) is Choice else value
+    if type(value) is Seq and depth:
+        for item in value.items.values or ([] if value.items.exact else [UNKNOWN]):
+            yield from _flattened(m, item, depth - 1)
+    elif type(value) is not Const and type(value) is not Dict:
+        yield value
+
+
+def _note_size(value: Opaque) -> None:
+    """What is used as a size is a number, and what it was taken out of holds numbers."""
+    for each in (value, *(value.parents if value.is_entry else ())):
+        if each.evidence < TENSOR:
+            each.note(NOT_TORCH)
+
+
+def _demands_tensor(rule: Rule, rules: Sequence[Rule], parameter: Parameter, call: Call) -> bool:
+    if parameter.framework != "torch" or rule.name.endswith("__") or parameter.device == "cpu":
+        return False
+    if rule.name in _TAKE_NUMBERS:
+        return False
+    if rule.name.startswith("torch.Tensor.") and not is_tensor(call.first()):
+        return False  # it may be the method of the same name of another framework's array
+    position = rule.parameters.index(parameter)
+    if position and (parameter.excuse is not Excuse.NONE or "pointwise" in rule.traits):
+        return False
+    return all(len(other.parameters) <= position or other.parameters[position].role is Role.ARRAY for other in rules)
+
+
+def _outcome(
+    m: Machine, rule: Rule, call: Call, arguments: overloads.Arguments, groups: dict[str, list[Operand]]
+) -> Value:
+    node, name = call.node, rule.name.rpartition(".")[2]
+    anchors: dict[str, Operand | None] = {}
+    for variable, operands in groups.items():
+        if variable == "cpu":
+            for operand in operands:
+                # A caller who passes lengths straight through knows to keep them on the CPU.
+                if operand.value not in m.scope.arguments.values() or not _is_assumed(operand) or name == "pin_memory":
+                    blame.host_only(m, operand, node, _short(rule.name))
+            continue
+        if any(operand.array.framework != "torch" for operand in operands):
+            operands = _foreign(m, operands, node)
+        elif "first_gpu" in rule.traits or "pointwise" in rule.traits:
+            _adjust_excuses(rule, operands)
+        if (fixed := fixed_place(m, variable, node)) is not None:
+            operands = [Operand(UNKNOWN, Array(fixed, 1), label=f"what {_short(rule.name)} demands"), *operands]
+        anchors[variable] = meetings.meet(m, operands, node)
+    for parameter in rule.parameters:
+        if parameter.role is Role.DEVICE and parameter.device:
+            given = next((value for bound, value in arguments if bound is parameter), None)
+            anchors[parameter.device] = _created(m, rule, parameter, given, call, arguments)
+    for parameter, value in arguments:
+        if parameter.role is Role.GENERATOR and parameter.device:
+            _check_generator(m, anchors.get(parameter.device), m.present(value), node)
+    if "syncs" in rule.traits and arguments:
+        syncs.note(m, arguments[0][1], node)
+    if name in _NUMERIC:
+        return NUMBER
+    # What may be a number adds no dimensions.
+    arrays = [NOWHERE if each.doubts else each.array for group in groups.values() for each in group if not each.label]
+    rank = ranks.of_result(name, rule.traits, call, arrays, bool(rule.parameters) and rule.parameters[0].name == "self")
+    if conventions.names_in_place(name) and type(call.first()) is Param:
+        return call.first()  # an operation in place gives back the parameter itself
+    results = tuple(_result(m, result, anchors, rank, call, rule) for result in rule.results)
+    return results[0] if len(results) == 1 else Seq(results, kind="tuple")
+
+
+def _is_array(operand: Operand | None) -> bool:
+    return operand is not None and isinstance(operand.value, Array | Param | Opaque)
+
+
+def _is_assumed(operand: Operand) -> bool:
+    place = operand.array.place
+    return place is not None and place.how == "parameter"
+
+
+def _short(name: str) -> str:
+    return "NumPy" if name.startswith("numpy.") else f'"{name.rpartition(".")[2]}"'
+
+
+def _adjust_excuses(rule: Rule, operands: list[Operand]) -> None:
+    if "first_gpu" in rule.traits:
+        # Such an operation runs on its first GPU operand, so a GPU scalar is not excused among CPU tensors.
+        if sum(place.device.kind != "cpu" for each in operands if (place := each.array.place)) == 1:
+            for operand in operands:
+                operand.excuse = Excuse.CPU_SCALAR if operand.excuse is not Excuse.NONE else Excuse.NONE
+    elif any(type(operand.value) not in (Array, Param) for operand in operands[1:]):
+        # One of them may be a number, which picks an overload that reads scalar tensors as numbers too.
+        for operand in operands[1:]:
+            operand.excuse |= Excuse.CPU_SCALAR
+
+
+def _foreign(m: Machine, operands: list[Operand], node: ast.AST) -> list[Operand]:
+    """Those operands whose devices matter, where some are not torch's."""
+    mixed = not meetings.same_framework(m, operands, node)
+    torch = [each for each in operands if is_tensor(each.value)]
+    foreign = [each for each in operands if each.array.framework not in ("torch", None)]
+    if torch and (mixed or all(each.array.framework == "numpy" for each in foreign)):
+        return torch[:1] if mixed else torch
+    if not foreign:
+        return operands
+    if any(type(each.value) is Opaque and each.value.certainty > 0 for each in operands):
+        return [Operand(UNKNOWN, NOWHERE)]  # an array of some other framework, perhaps
+    # TensorFlow copies between devices, and JAX moves an array that was not committed to one.
+    committed = [
+        each
+        for each in foreign
+        if each.array.framework == "jax" and each.array.place and each.array.place.how == "move"
+    ]
+    return committed or sorted(foreign, key=lambda each: each.array.framework == "numpy")[:1]
+
+
+def fixed_place(m: Machine, tag: str, node: ast.AST) -> Place | None:
+    """The place that a stub's device tag demands, unless it is a variable."""
+    device = None if tag == "same" else parse_literal("cuda" if tag == "gpu" else tag)
+    if device is None:
+        return None
+    return m.place(
+        device._replace(ordinal=ANY_INDEX) if device.ordinal is None and device != CPU else device, node, "contract"
+    )
+
+
+def _created(
+    m: Machine, rule: Rule, parameter: Parameter, given: Value | None, call: Call, arguments: overloads.Arguments
+) -> Operand | None:
+    """The device that a `device` parameter decides."""
+    node = call.node
+    if given is not None and not is_none(m.resolve(given)):
+        place = placement.destination(m, placement.device_of_argument(m, given, node), node, "given")
+    elif call.more_kwargs or "out" in call.kwargs:
+        place = None
+    else:
+        followed = next((value for bound, value in arguments if bound.name == parameter.default), None)
+        if followed is not None:
+            followed = m.present(followed)
+            return meetings.operand(m, followed) if type(followed) is not Choice else None
+        place = default_place(m, rule.results[0].framework, node)
+    return Operand(UNKNOWN, Array(place, 1))
+
+
+def default_place(m: Machine, framework: str | None, node: ast.AST) -> Place | None:
+    """Where a framework puts a new array."""
+    if framework == "torch":
+        return m.default_place(node)
+    if framework == "numpy":
+        return m.place(CPU, node, "default")
+    scoped = m.context.slots.get("foreign")
+    if scoped is None:
+        return m.place(FIRST, node, "default") if framework else None
+    return (place := place_of(scoped)) and m.place(place.device, node, "default")._replace(named_at=place.site)
+
+
+def _check_generator(m: Machine, anchor: Operand | None, generator: Value, node: ast.AST) -> None:
+    """Only the type of a generator's device is compared."""
+    home = place_of(anchor)
+    if anchor is None or home is None or type(generator) is not DeviceValue or generator.place is None:
+        return
+    if "cpu" in (home.device.kind, generator.place.device.kind) and meetings.at_odds(m, home, generator.place):
+        blame.clash(m, anchor, Operand(generator, Array(generator.place, 1), label="the generator"), node)
+    m.seen.needed_on_cpu.add(generator.place.site.node)
+
+
+def _result(
+    m: Machine, result: Result, anchors: dict[str, Operand | None], rank: ranks.Rank, call: Call, rule: Rule
+) -> Value:
+    if result.role is Role.OTHER:
+        return UNKNOWN
+    anchor = anchors.get(result.device or "")
+    place = place_of(anchor)
+    framework = result.framework if result.framework in ("torch", "numpy", "jax", "tensorflow") else None
+    if result.device == "cpu":
+        place = m.place(CPU, call.node, "default")
+    elif framework in ("jax", "tensorflow"):
+        is_own = anchor is not None and anchor.array.framework == framework
+        inherits = is_own and (framework == "jax" or "foreign" not in m.context.slots)
+        if not inherits and not any(parameter.role is Role.DEVICE for parameter in rule.parameters):
+            place = default_place(m, framework, call.node) if result.device not in anchors else None
+    elif result.device is not None and result.device not in anchors:
+        place = fixed_place(m, result.device, call.node)
+    if result.role is Role.DEVICE:
+        return DeviceValue(place)
+    if anchor is not None and (framework is None or (framework == "torch" and rule.name.endswith("__"))):
+        framework = anchor.array.framework
+    requires_grad = call.kwargs.get("requires_grad")
+    is_leaf = type(requires_grad) is Const and requires_grad.value is True
+    array = Array(place, rank[0], rank[1], framework, "leaf" if is_leaf else "")
+    value: Value = array
+    source = None if anchor is None else anchor.value
+    if _is_shared(rule) and type(source) is Opaque and source.certainty < TENSOR:
+        value = Opaque(array, parents=(source,))
+        value.evidence = max(source.certainty, 0)
+    elif _is_shared(rule) and not _is_array(anchor) and not any(map(is_tensor, call.args)):
+        value = UNKNOWN  # numbers and other frameworks' arrays have this operation too
+    elif anchor is not None and anchor.doubts and framework == "torch":
+        value = array.at(None)
+    return Seq((value,), False, "tuple") if result.many else value
+
+
+def _is_shared(rule: Rule) -> bool:
+    """Whether things other than tensors have this operation too, so that its result may be no tensor."""
+    return rule.name.startswith("torch.Tensor.") or rule.results[0].framework is None

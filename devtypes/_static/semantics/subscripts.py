@@ -1,0 +1,269 @@
+"""Reading and writing `x[i]`."""
+
+import ast
+from collections.abc import Hashable
+
+from devtypes._ops import Excuse
+from devtypes._static.checks import mismatch as blame
+from devtypes._static.domain import objects
+from devtypes._static.domain.devices import CPU
+from devtypes._static.domain.joins import blend, samples
+from devtypes._static.domain.values import (
+    ARRAY_LIKE,
+    CONTENTS,
+    NONE,
+    OPEN,
+    SLICE,
+    TRUE,
+    UNKNOWN,
+    Alias,
+    Array,
+    Choice,
+    Class,
+    Const,
+    DeviceValue,
+    Dict,
+    External,
+    Instance,
+    Items,
+    Opaque,
+    Operand,
+    Seq,
+    Template,
+    Value,
+    array_of,
+    contents,
+    integer,
+    is_none,
+    is_number,
+    place_of,
+    string,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.models import foreign
+from devtypes._static.semantics import conditions
+from devtypes._static.semantics import constraints as meetings
+from devtypes._static.semantics import symbols as opaques
+
+_INDEX = Excuse.CPU | Excuse.ANY_SCALAR
+_MOST_REPLACED = 64
+
+
+def evaluate_slice(m: Machine, node: ast.Slice) -> Value:
+    bounds = [NONE if bound is None else m.evaluate(bound) for bound in (node.lower, node.upper, node.step)]
+    if all(is_none(bound) or integer(bound) is not None for bound in bounds) and integer(bounds[2]) != 0:
+        return Const(tuple(map(integer, bounds)))
+    return SLICE
+
+
+def _is_slice(index: Value) -> bool:
+    return index is SLICE or (type(index) is Const and type(index.value) is tuple)
+
+
+def dictionary_key(key: Value) -> Hashable:
+    """The slot for a key. Keys that are not literals share one, unless they hold different devices."""
+    if type(key) is Const:
+        return key.value
+    parts = key.parts if type(key) is Template else contents(key)
+    devices = (part.place and conditions.identity(part.place.device) for part in parts if type(part) is DeviceValue)
+    return ("key", key.pattern if type(key) is Template else "", *devices)
+
+
+def read(m: Machine, node: ast.Subscript) -> Value:
+    base = m.evaluate(node.value)
+    if isinstance(base, External | Class | Alias):
+        return Alias(node, m.scope)
+    value = get(m, base, m.evaluate(node.slice), node)
+    if type(node.slice) is ast.Slice and _keeps_one(node.slice) and (place := place_of(value)) and place.device != CPU:
+        # NumPy reads a tensor of one element as a number, from any device, so it must not be sure of a dimension.
+        if type(value) is Opaque:
+            return opaques.item(value, None)
+        return Array(place, framework=value.framework) if type(value) is Array else value
+    return value
+
+
+def _keeps_one(node: ast.Slice) -> bool:
+    """Whether a slice is written as `i : i + 1`, or with numbers to that effect."""
+    lower, upper = node.lower or ast.Constant(0), node.upper
+    if type(upper) is ast.BinOp and type(upper.op) is ast.Add and getattr(upper.right, "value", None) == 1:
+        return ast.dump(upper.left) == ast.dump(lower)
+    first, end = getattr(lower, "value", None), getattr(upper, "value", None)
+    return type(first) is int and end == first + 1
+
+
+def get(m: Machine, base: Value, index: Value, node: ast.AST) -> Value:
+    base = m.present(base)
+    if type(base) is Seq:
+        return _of_sequence(base, index)
+    if type(base) is Choice:
+        return m.spread(base, lambda side: get(m, side, index, node))
+    if type(base) is Dict:
+        return m.resolve(entry(base, index) or UNKNOWN)
+    if type(base) is Instance:
+        return _of_instance(m, base, index, node)
+    if type(base) is Opaque:
+        if type(index) is Seq and any(map(_is_slice, index.items.values)):
+            base.note(ARRAY_LIKE)
+        elif string(index) is not None or not any(type(part) is Array for part in contents(index, 1)):
+            if _is_slice(index):
+                return base
+            return opaques.item(base, index.value if type(index) is Const else None)
+    array = array_of(base)
+    return UNKNOWN if array is None else _of_array(m, base, array, index, node)
+
+
+def _of_sequence(base: Seq, index: Value) -> Value:
+    values, exact = base.items.values, base.items.exact
+    position = integer(index)
+    if exact and position is not None:
+        return values[position] if -len(values) <= position < len(values) else UNKNOWN
+    if not _is_slice(index):
+        return blend(values)
+    if exact and type(index) is Const and isinstance(index.value, tuple):
+        return Seq(values[slice(*index.value)], True, base.kind)
+    # Which of them a slice keeps is not known, so they must not be held against each other.
+    return Seq((blend(values),) if values else (), False, base.kind)
+
+
+def entry(base: Dict, index: Value) -> Value | None:
+    """What the dictionary holds under a key; None if it may hold nothing there."""
+    key = dictionary_key(index)
+    if key in base.slots:
+        return base.slots[key]
+    if OPEN in base.slots or (isinstance(key, tuple) and len(key) > 2):
+        return None
+    candidates = [value for slot, value in base.slots.items() if isinstance(key, tuple) or isinstance(slot, tuple)]
+    return blend(candidates) if candidates else None
+
+
+def _of_instance(m: Machine, base: Instance, index: Value, node: ast.AST) -> Value:
+    if base.cls is not None and base.cls.defines("__getitem__"):
+        return m.call_method(base, "__getitem__", node, index)
+    if base.library == foreign.DEVICES:
+        return foreign.jax_device(m, base, index, node)
+    if CONTENTS not in base.slots or (base.is_module and _is_slice(index)):
+        return UNKNOWN
+    return get(m, base.slots[CONTENTS], index, node)
+
+
+def row(array: Array) -> Array:
+    """What iterating over an array yields."""
+    return Array(array.place, max(array.rank - 1, 0), array.exact, array.framework)
+
+
+def _index_parts(m: Machine, index: Value) -> list[Value]:
+    is_tuple = type(index) is Seq and index.kind == "tuple"
+    return [m.present(part) for part in (index.items.values if type(index) is Seq and is_tuple else (index,))]
+
+
+def _index_operands(m: Machine, parts: list[Value]) -> list[Operand]:
+    candidates = (part for part in parts if isinstance(part, Array | Opaque))
+    operands = [operand for part in candidates if (operand := meetings.operand(m, part, _INDEX))]
+    return [operand for operand in operands if operand.array.framework == "torch" and operand.array.place]
+
+
+def _of_array(m: Machine, base: Value, array: Array, index: Value, node: ast.AST) -> Value:
+    parts = _index_parts(m, index)
+    if array.framework in ("torch", "numpy") and array.place is not None:
+        for operand in _index_operands(m, parts):
+            if array.framework == "torch":
+                meetings.meet(m, [meetings.operand(m, base) or Operand(base, array), operand], node)
+            elif operand.array.rank:
+                blame.host_only(m, operand, node, "indexing a NumPy array")
+    rank, exact, kept = array.rank, array.exact and (type(index) is not Seq or index.items.exact), 0
+    for part in parts:
+        if is_none(part):
+            rank, kept = rank + 1, kept + 1
+        elif _is_slice(part):
+            kept += 1
+        elif is_number(part):
+            rank -= 1
+        elif type(part) is not Const:
+            gathers = type(part) is Seq or ((inner := array_of(part)) and inner.rank and type(part) is not Opaque)
+            # A mask, or a tuple in a variable, can use up every dimension.
+            rank, exact, kept = 0, False, max(kept, bool(gathers))
+    result = Array(array.place, max(rank, kept), exact and rank >= kept, array.framework)
+    return Opaque(result, parents=(base,)) if type(base) is Opaque and base.certainty < 2 else result
+
+
+def write(m: Machine, node: ast.Subscript, value: Value) -> None:
+    put(m, m.evaluate(node.value), m.evaluate(node.slice), value, node)
+
+
+def put(m: Machine, base: Value, index: Value, value: Value, node: ast.AST) -> Value:
+    base = m.present(base)
+    if type(base) is Choice:
+        m.spread(base, lambda side: put(m, side, index, value, node))
+    elif type(base) is Dict:
+        _put_entry(m, base, index, value)
+    elif type(base) is Seq:
+        values, position = list(base.items.values), integer(index)
+        if base.items.exact and position is not None and -len(values) <= position < len(values):
+            values[position] = value
+            m.write(base, "items", Items(tuple(values), True))
+        else:
+            kept = [old for old in values if not is_none(old)]
+            m.write(base, "items", samples((UNKNOWN if _is_slice(index) else blend([*kept, value]),)))
+    elif type(base) is Instance:
+        if base.cls is not None and base.cls.defines("__setitem__"):
+            m.call_method(base, "__setitem__", node, index, value)
+        elif CONTENTS in base.slots:
+            put(m, base.slots[CONTENTS], index, objects.kept(base, value), node)
+    elif type(base) is Opaque and base.certainty < ARRAY_LIKE and type(index) is not Seq:
+        _put_opaque(m, base, value)
+    elif (array := array_of(base)) is not None:
+        _put_array(m, Operand(base, array), _index_parts(m, index), m.present(value), node)
+    return UNKNOWN
+
+
+def _put_opaque(m: Machine, base: Opaque, value: Value) -> None:
+    """Its entries were taken to share one device, which this may end."""
+    old, new = base.array.place, array_of(value)
+    if old is not None and (new is None or new.place is None or meetings.at_odds(m, old, new.place)):
+        m.write(base, "array", base.array.at(None))
+
+
+def _put_entry(m: Machine, base: Dict, index: Value, value: Value) -> None:
+    key = dictionary_key(index)
+    if isinstance(key, tuple) and len(key) == 2 and not key[1]:
+        for slot, old in list(base.slots.items())[:_MOST_REPLACED]:
+            if not isinstance(slot, tuple):
+                m.write(base, slot, blend((old, value)))
+    m.write(base, key, value)
+
+
+def _put_array(m: Machine, target: Operand, parts: list[Value], value: Value, node: ast.AST) -> None:
+    source = meetings.operand(m, value, Excuse.ANY_SCALAR)
+    home, place = target.array.place, place_of(source)
+    if source is None or home is None or place is None or source.array.framework != "torch":
+        return
+    if target.array.framework == "numpy":
+        # One element is read from the tensor as a number.
+        is_element = target.array.rank < 2 and all(is_number(part) or type(part) is Opaque for part in parts)
+        if source.array.rank and not is_element:
+            blame.host_only(m, source, node, "assigning to a NumPy array")
+    elif any(type(part) is Seq or (type(part) is Array and part.rank) for part in parts):
+        # With a tensor or a list as index this is index_put_, which copies only a single element across devices.
+        if target.array.framework == "torch" and not _has_one_element(place.site.node):
+            meetings.meet(m, [target, source], node)
+    elif home.device.kind == "fixed" and place.device.is_free:
+        m.seen.filled.setdefault(home.site.node, (source, m.site(node)))
+
+
+def _has_one_element(origin: ast.AST) -> bool:
+    """Whether a factory call is written with a size of ones, or with a list of one number."""
+    if not isinstance(origin, ast.Call) or not origin.args:
+        return False
+    first = origin.args[0]
+    while isinstance(first, ast.List | ast.Tuple) and len(first.elts) == 1:
+        first = first.elts[0]
+    is_data = "tensor" in ast.unparse(origin.func).lower()
+    return isinstance(first, ast.Constant) and (is_data or all(getattr(size, "value", 1) == 1 for size in origin.args))
+
+
+def delete(m: Machine, node: ast.Subscript) -> None:
+    base, index = m.present(m.evaluate(node.value)), m.evaluate(node.slice)
+    if type(base) is Dict:
+        m.write(base, *((index.value, None) if type(index) is Const else (OPEN, TRUE)))
+    elif type(base) is Seq:
+        m.write(base, "items", samples((blend(base.items.values),)))

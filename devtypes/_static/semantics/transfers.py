@@ -1,0 +1,118 @@
+"""`.to(...)` and its kin on a tensor."""
+
+import ast
+
+from devtypes._core import codes
+from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks import sync as syncs
+from devtypes._static.checks.evidence import Remark, Suspicion
+from devtypes._static.checks.phrases import excerpt, subject
+from devtypes._static.context import placement
+from devtypes._static.context.escapes import escape
+from devtypes._static.domain.devices import CPU, Place
+from devtypes._static.domain.values import (
+    DTYPE,
+    TENSOR,
+    UNKNOWN,
+    Array,
+    Call,
+    DeviceValue,
+    External,
+    Instance,
+    Opaque,
+    Param,
+    Value,
+    is_none,
+    is_tensor,
+    place_of,
+    string,
+)
+from devtypes._static.machine import Machine
+from devtypes._static.models import constructors
+from devtypes._static.semantics import conditions
+from devtypes._static.source import heuristics as conventions
+
+
+def target(m: Machine, name: str, call: Call) -> tuple[bool, Place | None]:
+    """Whether `.to(...)` or one of its kin changes the device, and to which."""
+    node = call.node
+    if name in ("cpu", "cuda"):
+        _check_gpu_index(m, call)
+        named = m.place(CPU, node, "literal") if name == "cpu" else placement.indexed(m, call.get(0, "device"), node)
+        return True, placement.destination(m, named, node, "move")
+    given = call.kwargs.get("device") or call.get(0, "other" if name == "type_as" else "dtype")
+    if given is None:
+        return call.more_args or call.more_kwargs, None
+    given = m.present(given)
+    if type(given) is DeviceValue and given.part == "index":
+        _check_gpu_index(m, call)
+    if name == "type" and (text := string(given)) is not None:
+        given = constructors.legacy_place(m, text, node) or UNKNOWN
+    if is_none(given) or _is_dtype(given, call):
+        return False, None
+    is_other = name == "type_as" or (isinstance(given, Array | Param | Opaque) and not _is_device_name(given))
+    may_be_dtype = "device" not in call.kwargs and type(given) is Opaque and is_other and name != "type_as"
+    if may_be_dtype and (name == "type" or getattr(given, "certainty", 0) <= 0):
+        return True, None
+    named = (
+        place_of(given) if is_other and "device" not in call.kwargs else placement.device_of_argument(m, given, node)
+    )
+    return True, placement.destination(m, named, node, "move")
+
+
+def _check_gpu_index(m: Machine, call: Call) -> None:
+    """`.cuda(x.get_device())` follows `x` to any GPU, but fails when `x` is on the CPU."""
+    written = call.node.args[0] if isinstance(call.node, ast.Call) and call.node.args else None
+    source = written.func if isinstance(written, ast.Call) else written
+    place = place_of(m.present(call.first()))
+    if not isinstance(source, ast.Attribute) or source.attr not in ("get_device", "device") or place is None:
+        return
+    is_guarded = any(test.about_device for test in m.tests) or conditions.on_cpu(m, place) is False
+    if place.device.is_free and not is_guarded and is_tensor(m.evaluate(source.value)):
+        site, other = m.site(call.node), excerpt(m.site(source.value))
+        message = f'"{subject(site)}" is forced onto a GPU, which fails when "{other}" is on the CPU'
+        advice = Remark(site, f'write ".to({other}.device)"')
+        blame.suspect(m, Suspicion(codes.HARDCODED.name, site, message, [advice], places=(place,)), call.node)
+
+
+def _is_device_name(value: Value) -> bool:
+    return type(value) is Opaque and conventions.names_device(value.name)
+
+
+def _is_dtype(value: Value, call: Call) -> bool:
+    if value is DTYPE or (type(value) is External and value.name.startswith("torch.")):
+        return True
+    if "device" in call.kwargs or isinstance(value, DeviceValue | Array):
+        return False
+    if not call.args:
+        return True
+    written = call.node.args[0] if isinstance(call.node, ast.Call) and call.node.args else None
+    return conventions.names_dtype(getattr(written, "attr", None) or getattr(written, "id", ""))
+
+
+def move(m: Machine, receiver: Value, array: Array, name: str, call: Call) -> Value:
+    if name == "type" and not call.args and not call.kwargs:
+        return DeviceValue(array.place, "tensor type")
+    changes, place = target(m, name, call)
+    old = array.place
+    if not changes:
+        place = old
+    elif place is not None:
+        if old is not None and old.loader is not None and place.device.kind != "cpu":
+            old.loader.moved = True
+        if place.device.kind == "cpu" and is_none(call.kwargs.get("non_blocking")):
+            syncs.note(m, receiver, call.node)
+        place = place._replace(previous=old and old._replace(previous=None))
+    is_copy = changes and array.grad and place is not None and place.device.kind != "cpu"
+    is_copy = is_copy and old is not None and old.device.kind == "cpu"
+    moved = Array(place, array.rank, array.exact, array.framework, "copy" if is_copy else "")
+    if type(receiver) is not Opaque or receiver.certainty == TENSOR:
+        return moved
+    for part in list(receiver.slots.values()) if changes else ():
+        if type(part) is Instance:
+            escape(m, part)
+    result = Opaque(moved, receiver.name, (receiver,))
+    result.evidence, result.moved = max(receiver.certainty, 0), changes
+    if changes and place is not None and conventions.names_model(receiver.name):
+        m.seen.note_model_on(place)
+    return result

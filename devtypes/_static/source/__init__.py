@@ -1,0 +1,1 @@
+"""The files: parsed, indexed from their trees, and what their names suggest."""
