@@ -11,8 +11,8 @@ from typing import NamedTuple
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Note
 from devtypes._ops import RuleBook
-from devtypes._static.checks.findings import Verdict, verdicts
-from devtypes._static.entry_points import Entries
+from devtypes._static.checks.findings import Confirmed, confirmed
+from devtypes._static.entry_points import EntryPoints
 from devtypes._static.eval.walker import Interpreter
 from devtypes._static.report import Report
 from devtypes._static.source.sources import Source, Sources
@@ -24,7 +24,7 @@ _RECURSION_LIMIT = 6000
 class _Analysis(NamedTuple):
     """What one file gives by itself."""
 
-    verdicts: list[Verdict]
+    confirmed: list[Confirmed]
     report: Report
 
 
@@ -42,15 +42,15 @@ class Analyzer:
             source = self._sources.load(path, text)
             analysis = self._analyze(source) if text is not None else self._of_file(source)
             findings, dependencies = [], set(analysis.report.dependencies)
-            for verdict in analysis.verdicts:
-                finding = verdict.finding
-                for file in sorted({verdict.cause[0], *(file for file, _ in verdict.origins)} - {str(path)}):
+            for ours in analysis.confirmed:
+                finding = ours.finding
+                for file in sorted({ours.cause[0], *(file for file, _ in ours.origins)} - {str(path)}):
                     if (other := self._sources.try_load(Path(file))) is not None:
                         elsewhere = self._of_file(other)
                         dependencies.update(elsewhere.report.dependencies)
-                        if any(_explains(theirs, verdict) for theirs in elsewhere.verdicts):
+                        if any(_explains(theirs, ours) for theirs in elsewhere.confirmed):
                             finding = replace(finding, repeats=file)
-                if finding.repeats or not verdict.needs_echo:
+                if finding.repeats or not ours.needs_echo:
                     findings.append(finding)
         dependencies.discard(str(path))
         return replace(analysis.report, findings=tuple(sorted(findings)), dependencies=tuple(sorted(dependencies)))
@@ -62,10 +62,10 @@ class Analyzer:
 
     def _analyze(self, source: Source) -> _Analysis:
         m = Interpreter(source, self._sources, self._rules)
-        entries = Entries(m)
+        entries = EntryPoints(m)
         with _deep_stack():
             entries.run()
-            found = list(verdicts(m))
+            found = list(confirmed(m))
         revealed = [
             Note(str(source.path), node.lineno, source.column(node.lineno, node.col_offset), _revelation(answers))
             for node, answers in m.seen.revealed.items()
@@ -74,7 +74,7 @@ class Analyzer:
         return _Analysis(found, Report((), notes[0], notes[1], notes[2], tuple(m.dependencies)))
 
 
-def _explains(theirs: Verdict, ours: Verdict) -> bool:
+def _explains(theirs: Confirmed, ours: Confirmed) -> bool:
     file, line, code = theirs.cause
     is_specific = code in (codes.HARDCODED.name, codes.UNREGISTERED.name)
     return theirs.cause == ours.cause or (is_specific and (file, line) in ours.origins)

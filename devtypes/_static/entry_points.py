@@ -6,7 +6,7 @@ from functools import partial
 
 from devtypes._core.errors import AnnotationError
 from devtypes._diagnostics.finding import Note
-from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks import mismatch
 from devtypes._static.domain.devices import CALLER, CHOSEN, OWN, Device, Place
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
@@ -19,8 +19,8 @@ from devtypes._static.domain.values import (
     DeviceValue,
     Function,
     Instance,
-    Opaque,
     Operand,
+    Symbolic,
     Value,
     contents,
     place_of,
@@ -29,16 +29,14 @@ from devtypes._static.eval import functions, instances, parameters
 from devtypes._static.machine import Machine
 from devtypes._static.models import autograd
 from devtypes._static.resolve import annotations, classes, names
-from devtypes._static.semantics import contracts
-from devtypes._static.semantics import module_moves as moves
-from devtypes._static.source import attribute_writes as hand_moves
-from devtypes._static.source import heuristics as conventions
+from devtypes._static.semantics import contracts, module_moves
+from devtypes._static.source import attribute_writes, heuristics
 from devtypes._static.source.sources import Definition, top_level
 
 _FEWEST_STEPS = 300
 
 
-class Entries:
+class EntryPoints:
     """Runs every entry point of the machine's file."""
 
     def __init__(self, m: Machine) -> None:
@@ -98,11 +96,11 @@ class Entries:
         m = self._m
         m.facts.slots.clear()
         for name in m.source.rebound_globals:
-            m.scope.slots[name] = Opaque(name=name)
+            m.scope.slots[name] = Symbolic(name=name)
         if "set_device" in m.source.text:
-            m.context.slots["current"] = DeviceValue(m.place(CHOSEN, m.source.tree, "given"))
+            m.settings.slots["current"] = DeviceValue(m.place(CHOSEN, m.source.tree, "given"))
         if "set_default_device" in m.source.text or "set_default_tensor_type" in m.source.text:
-            m.context.slots["default"] = DeviceValue(None)
+            m.settings.slots["default"] = DeviceValue(None)
 
     def _annotations(self) -> None:
         """Read every annotation, so that a malformed one is reported even in code that nothing reaches."""
@@ -128,9 +126,9 @@ class Entries:
         is_nested = function.owner is None and function.scope.parent is not None
         if (_is_private(function) or is_nested) and function.node in m.seen.called and hints is None:
             return
-        device = None if conventions.names_loading(function.name) else device
+        device = None if heuristics.names_loading(function.name) else device
         arguments, bindings = parameters.made_up(m, function, receiver, device)
-        if function.name == "forward" and type(first := [*arguments.values(), None][1:2][0]) is Opaque:
+        if function.name == "forward" and type(first := [*arguments.values(), None][1:2][0]) is Symbolic:
             first.evidence = first.evidence or ARRAY_LIKE
         stated = (*hints.parameters.values(), hints.result) if hints else ()
         m.own_is_declared = any(map(parameters.mentions_self, stated))
@@ -145,7 +143,7 @@ class Entries:
                 data, site = m.seen.filled[place.site.node]
                 data.label = "the data that is copied into it"
                 if place.device.kind == "fixed" and site.source is m.source:
-                    blame.clash(m, data, Operand(value, value), site.node)
+                    mismatch.clash(m, data, Operand(value, value), site.node)
 
     def _class(self, cls: Class) -> None:
         m = self._m
@@ -188,9 +186,9 @@ class Entries:
     def _method(self, method: Function, instance: Instance, device: Device | None) -> None:
         kind = functions.kind_of(method)
         receiver: Value | None = None if kind == "static" else instance.cls if kind == "class" else instance
-        is_setup = instance.is_module and kind != "static" and conventions.names_setup(method.name)
+        is_setup = instance.is_module and kind != "static" and heuristics.names_setup(method.name)
         if is_setup or (receiver is instance and self._runs_in_a_loader(method, instance)):
-            receiver, device = Opaque(), None
+            receiver, device = Symbolic(), None
         elif _collates(method):
             device = None
         elif kind in ("static", "class") and device is not None:
@@ -205,17 +203,15 @@ class Entries:
             return False
         source = self._m.source
         takes_a_sample = method.name == "__call__" and len(method.node.args.args) == 2
-        is_transform = takes_a_sample and (
-            conventions.names_transforms(source.path.stem) or "transforms" in source.text
-        )
-        return is_transform or conventions.names_loading(method.name)
+        is_transform = takes_a_sample and (heuristics.names_transforms(source.path.stem) or "transforms" in source.text)
+        return is_transform or heuristics.names_loading(method.name)
 
     def _construct(self, cls: Class) -> tuple[Instance, Device | None]:
         """An object as its user would have it, and the device of the arguments that its methods get."""
         m = self._m
         instance = instances.allocate(m, cls)
         # A module is built on the CPU and moved afterwards, and a dataset's items stay there.
-        is_dataset = "Dataset" in instance.library or conventions.names_loading(cls.node.name)
+        is_dataset = "Dataset" in instance.library or heuristics.names_loading(cls.node.name)
         device = None if instance.is_module or is_dataset else CALLER
         constructor = classes.find(m, cls, "__init__")
         m.constructing += 1
@@ -228,10 +224,10 @@ class Entries:
         m.constructing -= 1
         for name, value in list(instance.slots.items()):
             if isinstance(name, str) and self._may_have_changed(instance, name, value):
-                m.write(instance, name, Opaque())
+                m.write(instance, name, Symbolic())
         if not instance.is_module:
             return instance, device
-        follows_caller = moves.as_its_user_would(m, instance, Place(OWN, m.site(cls.node), "parameter"))
+        follows_caller = module_moves.as_its_user_would(m, instance, Place(OWN, m.site(cls.node), "parameter"))
         return instance, CHOSEN if follows_caller else None
 
     def _may_have_changed(self, instance: Instance, name: str, value: Value) -> bool:
@@ -247,15 +243,15 @@ class Entries:
             return False
         if type(value) is Instance and value.is_module:
             # A base class from a library may well be a module.
-            return OPEN in instance.slots or hand_moves.is_moved(site, name, checked)
-        return any(map(_is_on_cpu, contents(value))) and hand_moves.is_moved(site, name, checked)
+            return OPEN in instance.slots or attribute_writes.is_moved(site, name, checked)
+        return any(map(_is_on_cpu, contents(value))) and attribute_writes.is_moved(site, name, checked)
 
     def _enter_method(self, method: Function, receiver: Value | None, device: Device | None) -> None:
         if type(receiver) is Instance and not receiver.is_module:
             for name, site in list(receiver.sites.items()):
                 is_placeholder = isinstance(name, str) and _is_on_cpu(receiver.slots.get(name, UNKNOWN))
-                if is_placeholder and hand_moves.is_replaced_elsewhere(site, str(name), method.node):
-                    self._m.write(receiver, name, Opaque())
+                if is_placeholder and attribute_writes.is_replaced_elsewhere(site, str(name), method.node):
+                    self._m.write(receiver, name, Symbolic())
         self._enter(method, receiver, device)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from devtypes._ops import RuleBook
-from devtypes._static.checks.evidence import Observations
+from devtypes._static.checks.evidence import Evidence
 from devtypes._static.domain.devices import CPU, Device, How, Place
 from devtypes._static.domain.state import Exit, Mark, State
 from devtypes._static.domain.values import UNKNOWN, Call, Choice, DeviceValue, Items, Scope, Store, Test, Value
@@ -54,12 +54,12 @@ class Machine(State, ABC):
         self.source = source
         self.sources = sources
         self.rules = rules
-        self.seen = Observations()
+        self.seen = Evidence()
         self.dependencies: set[str] = set()
         self.scope = Scope(source, None)
         self.modules: dict[Path, Scope | None] = {source.path: self.scope}
         self.frames = [Frame(self.scope, None)]
-        self.context = Store({})
+        self.settings = Store({})
         """Process-wide settings: the default device, the current GPU, and what has been saved where."""
         self.memo: dict[Hashable, Any] = {}
         """What is computed once for this file."""
@@ -124,7 +124,7 @@ class Machine(State, ABC):
 
     def default_place(self, node: ast.AST, how: How = "default") -> Place | None:
         """Where a factory puts a tensor when it is given no device."""
-        default = self.context.slots.get("default")
+        default = self.settings.slots.get("default")
         if default is None:
             return self.place(CPU, node, how)
         if type(default) is not DeviceValue or default.place is None:
@@ -153,17 +153,17 @@ class Machine(State, ABC):
         finally:
             self.scope = outer
 
-    def timeless(self, scope: Scope, action: Callable[[], _T], muted: bool = True) -> _T:
+    def detached(self, scope: Scope, action: Callable[[], _T], muted: bool = True) -> _T:
         """Run code that really ran earlier, so that nothing about the present path applies to it."""
-        saved = (self.facts, self.context, self.tests, self.loops, self.frames)
-        self.facts, self.context, self.tests, self.loops = Store({}), Store({}), [], []
+        saved = (self.facts, self.settings, self.tests, self.loops, self.frames)
+        self.facts, self.settings, self.tests, self.loops = Store({}), Store({}), [], []
         self.frames = [*self.frames, Frame(scope, None)]
         self.muted += muted
         try:
             return self.within(scope, action)
         finally:
             self.muted -= muted
-            self.facts, self.context, self.tests, self.loops, self.frames = saved
+            self.facts, self.settings, self.tests, self.loops, self.frames = saved
 
     @contextmanager
     def trial(self, keep: bool = False) -> Iterator[None]:

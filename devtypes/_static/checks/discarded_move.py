@@ -4,11 +4,11 @@ import ast
 
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Edit
-from devtypes._static.checks import mismatch as blame
-from devtypes._static.checks.evidence import Remark, Suspicion
+from devtypes._static.checks import mismatch
+from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, text
 from devtypes._static.domain.devices import CPU
-from devtypes._static.domain.values import TENSOR, Array, Opaque, Param, Value, array_of, place_of
+from devtypes._static.domain.values import TENSOR, Array, Param, Symbolic, Value, array_of, place_of
 from devtypes._static.machine import Machine
 
 MOVES = frozenset({"to", "cuda", "cpu"})
@@ -19,11 +19,11 @@ def check(m: Machine, statement: ast.Expr, written: ast.expr, receiver: Value, m
     place, array = place_of(moved), array_of(moved)
     receiver = m.present(receiver)
     is_move = place is not None and place.how == "move" and place.site.node is statement.value
-    if type(receiver) is Opaque and array is not None and (is_move or place is None):
+    if type(receiver) is Symbolic and array is not None and (is_move or place is None):
         # If it is no tensor it is a module or a batch, and those move in place.
         m.write(receiver, "array", array)
         receiver.moved = True
-    if not is_move or not isinstance(receiver, Array | Param | Opaque) or array is None or array.framework != "torch":
+    if not is_move or not isinstance(receiver, Array | Param | Symbolic) or array is None or array.framework != "torch":
         return
     if not isinstance(written, ast.Name | ast.Attribute | ast.Subscript):
         return  # a value that was computed only to be moved: a warm-up, or a wait for the GPU
@@ -39,16 +39,16 @@ def check(m: Machine, statement: ast.Expr, written: ast.expr, receiver: Value, m
         advice = "collect the moved tensors in a new list"
     elif _can_rebind(m, written):
         edits = (Edit(statement.lineno, statement.col_offset, statement.lineno, statement.col_offset, f"{name} = "),)
-    suspicion = Suspicion(codes.DISCARDED_MOVE.name, site, message, [Remark(site, advice)], edits=edits)
-    if type(receiver) is Opaque:
-        suspicion.doubts, suspicion.proof = (receiver,), TENSOR
-    blame.suspect(m, suspicion, statement.value)
+    candidate = Candidate(codes.DISCARDED_MOVE.name, site, message, [Remark(site, advice)], edits=edits)
+    if type(receiver) is Symbolic:
+        candidate.doubts, candidate.proof = (receiver,), TENSOR
+    mismatch.propose(m, candidate, statement.value)
     # Go on as if it had been kept, so that the mismatches that follow from it are not reported as well.
     if type(receiver) is Param:
         m.write(receiver, "array", receiver.array.at(None))
     elif type(receiver) is Array:
         if receiver.place is not None:
-            m.seen.explained.setdefault(receiver.place.site.node, len(m.seen.suspicions))
+            m.seen.explained.setdefault(receiver.place.site.node, len(m.seen.candidates))
         if not isinstance(written, ast.Subscript):
             m.assign(written, moved)
 

@@ -1,4 +1,4 @@
-"""What the interpreter saw while it ran a file. `verdicts` decides which of it to report."""
+"""What the interpreter saw while it ran a file. `findings` decides which of it to report."""
 
 import ast
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from devtypes._diagnostics.finding import Edit
 from devtypes._static.domain.devices import Device, Place
-from devtypes._static.domain.values import ARRAY_LIKE, Opaque, Operand, Value
+from devtypes._static.domain.values import ARRAY_LIKE, Operand, Symbolic, Value
 from devtypes._static.source.sources import Site
 
 
@@ -16,7 +16,7 @@ class Remark(NamedTuple):
 
 
 @dataclass(slots=True)
-class Suspicion:
+class Candidate:
     """A finding, unless the rest of the file speaks against it."""
 
     code: str
@@ -29,7 +29,7 @@ class Suspicion:
     edits: tuple[Edit, ...] = ()
     places: tuple[Place, ...] = ()
     """The devices that it rests on, the one at fault first."""
-    doubts: tuple[Opaque, ...] = ()
+    doubts: tuple[Symbolic, ...] = ()
     """The values that must turn out to be tensors."""
     proof: int = ARRAY_LIKE
     """How much evidence each of the doubts needs."""
@@ -38,8 +38,8 @@ class Suspicion:
 
 
 @dataclass(slots=True)
-class Observations:
-    suspicions: list[Suspicion] = field(default_factory=list)
+class Evidence:
+    candidates: list[Candidate] = field(default_factory=list)
     revealed: dict[ast.expr, list[str]] = field(default_factory=dict)
     defined: dict[ast.AST, Value] = field(default_factory=dict)
     """The nested functions and classes of this file, with the variables that they close over."""
@@ -50,7 +50,7 @@ class Observations:
     needed_on_cpu: set[ast.AST] = field(default_factory=set)
     """The origins of CPU tensors that something relies on being there, so that moving one is no certain repair."""
     explained: dict[ast.AST, int] = field(default_factory=dict)
-    """The origins of tensors whose move was dropped, each with the first suspicion that this can explain."""
+    """The origins of tensors whose move was dropped, each with the first candidate that this can explain."""
     collected: dict[Value, Site] = field(default_factory=dict)
     """Where a tensor was added to a list."""
     polymorphic: set[Value | None] = field(default_factory=set)

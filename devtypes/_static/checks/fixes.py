@@ -8,7 +8,7 @@ from devtypes._ops import Role
 from devtypes._static.checks.phrases import excerpt, text
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import Place
-from devtypes._static.domain.values import Array, Instance, Opaque, Operand, Scope, Value, is_tensor, place_of
+from devtypes._static.domain.values import Array, Instance, Operand, Scope, Symbolic, Value, is_tensor, place_of
 from devtypes._static.machine import Machine
 from devtypes._static.source.sources import Definition, Site
 
@@ -22,7 +22,7 @@ _ADVICE = {
 
 
 def device_expression(m: Machine, victim: Operand, node: ast.AST) -> str | None:
-    """An expression for the device of `victim`, as written at the meeting."""
+    """An expression for the device of `victim`, as written where it is used."""
     name = _variable(m, victim, node)
     return name and f"{name}.device"
 
@@ -143,7 +143,7 @@ def _anchor(fault: Place, victim: Operand) -> str | None:
 def _is_tensor_with(value: Value | None, victim: Operand, home: Place) -> bool:
     place = place_of(value)
     # A name such as "features" does not rule out a list, which has no device.
-    is_array = type(value) is Opaque and value.certainty > 0 and (value.is_used or value is victim.value)
+    is_array = type(value) is Symbolic and value.certainty > 0 and (value.is_used or value is victim.value)
     if place is None or not (is_tensor(value) or is_array):
         return False
     same = place.device == home.device or {place.device.kind, home.device.kind} <= {"caller", "chosen", "own"}

@@ -1,13 +1,13 @@
-"""Turning a failed meeting into a suspicion: whose fault it is, the line to change, and what to write."""
+"""Turning a failed meeting into a candidate: whose fault it is, the line to change, and what to write."""
 
 import ast
 
 from devtypes._core import codes
-from devtypes._static.checks import fixes as repairs
-from devtypes._static.checks.evidence import Remark, Suspicion
+from devtypes._static.checks import fixes
+from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, subject
 from devtypes._static.domain.devices import Place, Stuck
-from devtypes._static.domain.values import TENSOR, Instance, Opaque, Operand, Scope, Value, contents, place_of
+from devtypes._static.domain.values import TENSOR, Instance, Operand, Scope, Symbolic, Value, contents, place_of
 from devtypes._static.machine import Machine
 from devtypes._static.semantics import conditions
 from devtypes._static.source.sources import Site
@@ -22,12 +22,12 @@ _REGISTER = {
 }
 
 
-def suspect(m: Machine, suspicion: Suspicion, node: ast.AST) -> None:
-    """Record a suspicion about the failure at `node`."""
+def propose(m: Machine, candidate: Candidate, node: ast.AST) -> None:
+    """Record a candidate about the failure at `node`."""
     if not m.muted:
-        suspicion.path = [frame.called_at for frame in m.frames if frame.called_at] + [m.site(node)]
-        suspicion.assumed = m.seen.made_up_self
-        m.seen.suspicions.append(suspicion)
+        candidate.path = [frame.called_at for frame in m.frames if frame.called_at] + [m.site(node)]
+        candidate.assumed = m.seen.made_up_self
+        m.seen.candidates.append(candidate)
 
 
 def name_of(m: Machine, operand: Operand, node: ast.AST) -> str:
@@ -48,7 +48,7 @@ def _peek(m: Machine, node: ast.AST) -> Value | None:
     return None
 
 
-def _guilt(place: Place) -> int:
+def _blame(place: Place) -> int:
     """Of two places that differ, the one with more is the one to change."""
     if place.how == "contract" or place.device.is_free:
         return 0 if place.stuck is None else 4
@@ -77,7 +77,7 @@ def clash(m: Machine, one: Operand, other: Operand, node: ast.AST, breach: str =
     first, second = one.array.place, other.array.place
     if m.muted or first is None or second is None:
         return
-    if _guilt(first) > _guilt(second):
+    if _blame(first) > _blame(second):
         one, other, first, second = other, one, second, first
     culprit, fault, victim, home = other, second, one, first
     if home.how == "parameter" and fault.how == "contract" and fault.device.kind == "fixed":
@@ -85,38 +85,38 @@ def clash(m: Machine, one: Operand, other: Operand, node: ast.AST, breach: str =
     if fault.how == "move" and m.spreads and fault.scope and fault.scope.function in m.seen.polymorphic:
         return  # it was taken to the host on the path for NumPy arrays
     met, here = name_of(m, victim, node), m.site(node)
-    meeting = Remark(here, breach or f"it meets {met}, on {home.device}, here")
-    suspicion = _cause(m, fault, home, victim, node, meeting)
-    if suspicion is None or (breach and suspicion.code == codes.MISMATCH.name):
+    use = Remark(here, breach or f"it meets {met}, on {home.device}, here")
+    candidate = _cause(m, fault, home, victim, node, use)
+    if candidate is None or (breach and candidate.code == codes.MISMATCH.name):
         guilty = name_of(m, culprit, node)
         message = breach or f"{guilty}, on {fault.device}, meets {met}, on {home.device}"
         remarks = origin_remarks(guilty, fault) + origin_remarks(met, home)
-        device = repairs.device_expression(m, victim, node)
+        device = fixes.device_expression(m, victim, node)
         advice = Remark(here, "move one of them " + (f"with .to({device})" if device else "to the other's device"))
-        suspicion = Suspicion(codes.MISMATCH.name, here, message, [*remarks, advice])
+        candidate = Candidate(codes.MISMATCH.name, here, message, [*remarks, advice])
     elif home.how != "parameter":
-        suspicion.remarks[1:1] = origin_remarks(met, home, skip=here)
-    suspicion.places = (fault, home)
-    suspicion.doubts = () if breach else one.doubts + other.doubts
-    suspect(m, suspicion, node)
+        candidate.remarks[1:1] = origin_remarks(met, home, skip=here)
+    candidate.places = (fault, home)
+    candidate.doubts = () if breach else one.doubts + other.doubts
+    propose(m, candidate, node)
 
 
-def _cause(m: Machine, fault: Place, home: Place, victim: Operand, node: ast.AST, meeting: Remark) -> Suspicion | None:
-    """The suspicion at the line that put `fault` on the wrong device, if one line did."""
+def _cause(m: Machine, fault: Place, home: Place, victim: Operand, node: ast.AST, use: Remark) -> Candidate | None:
+    """The candidate at the line that put `fault` on the wrong device, if one line did."""
     if fault.stuck is not None:
-        return _left_behind(fault.stuck, fault, meeting)
-    if not _guilt(fault) or (fault.device.kind == "fixed" and not home.device.is_free and home.device.kind != "auto"):
+        return _left_behind(fault.stuck, fault, use)
+    if not _blame(fault) or (fault.device.kind == "fixed" and not home.device.is_free and home.device.kind != "auto"):
         return None
     name, site = subject(fault.site), fault.site
-    advice, edits = repairs.advise(m, fault, victim, node)
-    remarks = [meeting, *origin_remarks("it", fault, skip=site), Remark(site, advice)]
+    advice, edits = fixes.advise(m, fault, victim, node)
+    remarks = [use, *origin_remarks("it", fault, skip=site), Remark(site, advice)]
     if fault.device.kind != "cpu" or (fault.how == "literal" and home.device.is_free):
         message = f'"{name}" is forced onto {fault.device}, whatever device the caller chose'
-        return Suspicion(codes.HARDCODED.name, site, message, remarks)
+        return Candidate(codes.HARDCODED.name, site, message, remarks)
     if fault.how == "layer" and _built_during_use(fault):
         message = f'"{name}" is built during the call, so it is on the CPU wherever the module has been moved'
         remarks[-1] = Remark(site, "build it in __init__, as an attribute of the module")
-        return Suspicion(codes.UNREGISTERED.name, site, message, remarks)
+        return Candidate(codes.UNREGISTERED.name, site, message, remarks)
     state = {
         "batch": f'each batch of "{excerpt(site)}" is on the CPU',
         "state": "the state of the optimizer is made on the CPU",
@@ -124,7 +124,7 @@ def _cause(m: Machine, fault: Place, home: Place, victim: Operand, node: ast.AST
         "layer": f'"{name}" is left on the CPU',
         "move": f'"{name}" is moved to the CPU',
     }.get(fault.how, f'"{name}" is created on the CPU')
-    return Suspicion(codes.MISMATCH.name, site, f"{state}, but is used on {home.device}", remarks, edits=edits)
+    return Candidate(codes.MISMATCH.name, site, f"{state}, but is used on {home.device}", remarks, edits=edits)
 
 
 def _built_during_use(place: Place) -> bool:
@@ -135,13 +135,13 @@ def _built_during_use(place: Place) -> bool:
     return scope.function.owner is not None and type(owner) is Instance and owner.is_module
 
 
-def _left_behind(stuck: Stuck, fault: Place, meeting: Remark) -> Suspicion:
+def _left_behind(stuck: Stuck, fault: Place, use: Remark) -> Candidate:
     kind = {"tensor": "a plain attribute", "object": "a plain object"}.get(stuck.holder, f"a plain {stuck.holder}")
     message = f'"{stuck.name}" is {kind}, so Module.to() leaves it on {fault.device}'
-    remarks = [meeting, Remark(stuck.site, _REGISTER[stuck.holder].format(name=stuck.name))]
+    remarks = [use, Remark(stuck.site, _REGISTER[stuck.holder].format(name=stuck.name))]
     if fault.site.line != stuck.site.line:
         remarks.insert(1, Remark(fault.site, f"it is put on {fault.device} here"))
-    return Suspicion(codes.UNREGISTERED.name, stuck.site, message, remarks)
+    return Candidate(codes.UNREGISTERED.name, stuck.site, message, remarks)
 
 
 def mixed_frameworks(m: Machine, one: Operand, other: Operand, node: ast.AST, breach: str = "") -> None:
@@ -155,7 +155,7 @@ def mixed_frameworks(m: Machine, one: Operand, other: Operand, node: ast.AST, br
     ]
     remarks.append(Remark(here, "convert one side explicitly, or build both with one framework"))
     message = breach or ", meets ".join(sides_in_words)
-    suspect(m, Suspicion(codes.FRAMEWORK_MISMATCH.name, here, message, remarks), node)
+    propose(m, Candidate(codes.FRAMEWORK_MISMATCH.name, here, message, remarks), node)
 
 
 def framework_name(framework: str | None) -> str:
@@ -190,7 +190,7 @@ def host_only(m: Machine, operand: Operand, node: ast.AST, use: str, advice: str
         remarks.append(Remark(collected, "it is collected here, still on its device"))
     calls = [frame.called_at for frame in m.frames[-2:] if frame.called_at and _carries(frame.scope, place)]
     remarks += [*(Remark(call, "it is passed in here") for call in calls), Remark(here, advice)]
-    doubts = (operand.value,) if type(operand.value) is Opaque else ()
-    suspect(
-        m, Suspicion(codes.HOST_ONLY.name, here, message, remarks, places=(place,), doubts=doubts, proof=TENSOR), node
+    doubts = (operand.value,) if type(operand.value) is Symbolic else ()
+    propose(
+        m, Candidate(codes.HOST_ONLY.name, here, message, remarks, places=(place,), doubts=doubts, proof=TENSOR), node
     )

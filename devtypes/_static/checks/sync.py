@@ -3,9 +3,9 @@
 import ast
 
 from devtypes._core import codes
-from devtypes._static.checks.evidence import Suspicion
+from devtypes._static.checks.evidence import Candidate
 from devtypes._static.checks.phrases import excerpt
-from devtypes._static.domain.values import ARRAY_LIKE, Opaque, Value, is_tensor, place_of
+from devtypes._static.domain.values import ARRAY_LIKE, Symbolic, Value, is_tensor, place_of
 from devtypes._static.machine import Machine
 from devtypes._static.source.sources import Site
 
@@ -15,11 +15,11 @@ def note(m: Machine, value: Value, node: ast.AST, doing: str = "") -> None:
     place = place_of(value)
     if place is None or place.device.kind == "cpu" or m.muted or m.scope.source is not m.source:
         return
-    is_array = is_tensor(value) or (type(value) is Opaque and value.certainty >= ARRAY_LIKE)
+    is_array = is_tensor(value) or (type(value) is Symbolic and value.certainty >= ARRAY_LIKE)
     if is_array and hasattr(node, "lineno") and (where := _hot_code(m)):
         site = m.site(node)
         message = f'{doing} "{excerpt(site)}" makes the host wait for the GPU, inside {where}'.lstrip()
-        m.seen.suspicions.append(Suspicion(codes.SYNC.name, site, message))
+        m.seen.candidates.append(Candidate(codes.SYNC.name, site, message))
 
 
 def _hot_code(m: Machine) -> str | None:

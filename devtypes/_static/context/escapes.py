@@ -11,14 +11,14 @@ from devtypes._static.domain.values import (
     Dict,
     Instance,
     Items,
-    Opaque,
     Param,
     Seq,
+    Symbolic,
     Value,
 )
 from devtypes._static.machine import Machine
 
-_CHANGEABLE = (Array, Instance, Seq, Dict, Param, Choice, Bound, Opaque)
+_CHANGEABLE = (Array, Instance, Seq, Dict, Param, Choice, Bound, Symbolic)
 
 
 def unfollowed(m: Machine, call: Call) -> Value:
@@ -47,7 +47,7 @@ def escape(m: Machine, value: Value, seen: set[Value] | None = None) -> None:
     elif type(value) is Bound:
         for argument in value.args:
             escape(m, argument, seen)
-    elif type(value) is Param or (type(value) is Opaque and not value.certainty):
+    elif type(value) is Param or (type(value) is Symbolic and not value.certainty):
         if _may_move(value.array):
             m.write(value, "array", value.array.at(None))
     elif type(value) is Seq:

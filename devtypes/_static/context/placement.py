@@ -9,7 +9,7 @@ from devtypes._static.domain.values import (
     Choice,
     Const,
     DeviceValue,
-    Opaque,
+    Symbolic,
     Template,
     Value,
     integer,
@@ -18,7 +18,7 @@ from devtypes._static.domain.values import (
 )
 from devtypes._static.machine import Machine
 from devtypes._static.semantics import conditions
-from devtypes._static.source import heuristics as conventions
+from devtypes._static.source import heuristics
 
 
 def literal(m: Machine, text: str, node: ast.AST) -> Place | None:
@@ -54,8 +54,8 @@ def indexed(m: Machine, index: Value | None, node: ast.AST) -> Place | None:
 def device_of_argument(m: Machine, value: Value, node: ast.AST) -> Place | None:
     """The device that an argument names, given that it names one."""
     value = m.present(value)
-    if type(value) is Opaque:
-        if not conventions.names_device(value.name):
+    if type(value) is Symbolic:
+        if not heuristics.names_device(value.name):
             return None
         place = place_of(value)
         return m.place(CHOSEN, node, "given")._replace(root=place and place.root)
@@ -70,7 +70,7 @@ def destination(m: Machine, named: Place | None, node: ast.AST, how: How) -> Pla
         return None
     device = named.device
     if device.kind == "fixed" and named.how == "literal":
-        current = m.context.slots.get("current")
+        current = m.settings.slots.get("current")
         if device == CUDA and current is not None:
             if (chosen := place_of(current)) is None:
                 return None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from devtypes._static.source.sources import Site
 
 if TYPE_CHECKING:
-    from devtypes._static.domain.values import Opaque, Scope
+    from devtypes._static.domain.values import Scope, Symbolic
 
 ANY_INDEX = -1
 _LITERAL = re.compile(r"(cpu|cuda|mps|xpu|xla|hpu|mtia|npu|meta)(?::(\d{1,4}))?")
@@ -88,7 +88,7 @@ class Place(NamedTuple):
     stuck: Stuck | None = None
     root: ast.arg | None = None
     """The parameter whose device this is assumed to be."""
-    loader: Opaque | None = None
+    loader: Symbolic | None = None
     """A loader that is believed to yield CPU batches only once the code moves something that came from it."""
 
 

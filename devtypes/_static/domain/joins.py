@@ -25,10 +25,10 @@ from devtypes._static.domain.values import (
     Instance,
     Items,
     Method,
-    Opaque,
     Param,
     Part,
     Seq,
+    Symbolic,
     Template,
     Test,
     Value,
@@ -76,7 +76,7 @@ def join(test: Test | None, one: Value, other: Value, before: Value | None = Non
         return _choice(test, one, other)
     if _names_device(one) or _names_device(other):
         return _devices(one, other)
-    if type(before) is Opaque and before in (one, other) and (_is_text(one) or _is_text(other)):
+    if type(before) is Symbolic and before in (one, other) and (_is_text(one) or _is_text(other)):
         return before  # an option that falls back on a default, and is tested again later
     if isinstance(one, _IDENTIFIED) or isinstance(other, _IDENTIFIED):
         if test is None and (_loose_place(one) or _loose_place(other)):
@@ -196,18 +196,18 @@ def _merged(one: Value, other: Value, place: Place | None) -> Value:
         array, value = (first, one) if first else (second, other)
         if array is None or place is None:
             return UNKNOWN
-        merged = Opaque(Array(place, array.rank), parents=(value,) if type(value) is Opaque else ())
+        merged = Symbolic(Array(place, array.rank), parents=(value,) if type(value) is Symbolic else ())
         merged.evidence = int(type(value) is Array)
         return merged
     if first.framework != second.framework:
         return UNKNOWN
     exact = first.exact and second.exact and first.rank == second.rank
     array = Array(place, min(first.rank, second.rank), exact, first.framework)
-    doubtful = tuple(side for side in (one, other) if type(side) is Opaque)
+    doubtful = tuple(side for side in (one, other) if type(side) is Symbolic)
     if not doubtful:
         return array
-    merged = Opaque(array, doubtful[0].name, doubtful)
-    merged.evidence = max(side.certainty if type(side) is Opaque else 1 for side in (one, other))
+    merged = Symbolic(array, doubtful[0].name, doubtful)
+    merged.evidence = max(side.certainty if type(side) is Symbolic else 1 for side in (one, other))
     return merged
 
 

@@ -10,9 +10,9 @@ from devtypes._static.domain.values import (
     DeviceValue,
     Dict,
     Instance,
-    Opaque,
     Param,
     Seq,
+    Symbolic,
     Value,
     alternatives,
     array_of,
@@ -66,7 +66,7 @@ def stand_in(m: Machine, value: Value, depth: int = 4) -> Array | None:
     value = m.present(value)
     if isinstance(value, DeviceValue | Const):
         return value.place and Array(value.place, 1, framework=None)
-    if type(value) is Opaque and value.certainty < 2:
+    if type(value) is Symbolic and value.certainty < 2:
         return Array(value.array.place, 1, framework=None)
     if type(value) is not Instance:
         return array_of(value)

@@ -6,7 +6,18 @@ A 0-dim CPU tensor may meet a GPU tensor, so a CPU tensor is only reported if it
 import re
 from collections.abc import Sequence
 
-from devtypes._static.domain.values import Array, Call, Const, Opaque, Seq, Value, array_of, integer, is_none, is_number
+from devtypes._static.domain.values import (
+    Array,
+    Call,
+    Const,
+    Seq,
+    Symbolic,
+    Value,
+    array_of,
+    integer,
+    is_none,
+    is_number,
+)
 
 Rank = tuple[int, bool]
 """At least this many dimensions; and whether it is exactly that many."""
@@ -71,7 +82,7 @@ def of_result(name: str, traits: frozenset[str], call: Call, arrays: Sequence[Ar
     """`arrays` are the operands that decide the device. A method's own tensor comes first in `call`."""
     name = name if name.endswith("__") else name.removesuffix("_")
     first = call.get(0, "input")
-    own = (None if type(first) is Opaque else array_of(first)) or (arrays[0] if arrays else None)
+    own = (None if type(first) is Symbolic else array_of(first)) or (arrays[0] if arrays else None)
     rank, exact = (own.rank, own.exact) if own else _ANY
     if name.endswith("_like") or name in _SAME:
         return (rank, exact) if name not in ("cat", "concat", "concatenate", "linear") else (max(rank, 1), False)

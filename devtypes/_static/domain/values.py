@@ -191,7 +191,7 @@ ARRAY_LIKE: Final = 1
 TENSOR: Final = 2
 
 
-class Opaque(Cell):
+class Symbolic(Cell):
     """A value of unknown type, such as an unannotated parameter. If it holds tensors, they are like its `array`.
 
     What the program does with it is `evidence` of whether it is a tensor itself.
@@ -199,7 +199,7 @@ class Opaque(Cell):
 
     __slots__ = ("children", "evidence", "is_entry", "is_number", "is_used", "moved", "name", "parents", "type_tested")
 
-    def __init__(self, array: Array | None = None, name: str = "", parents: tuple[Opaque, ...] = ()) -> None:
+    def __init__(self, array: Array | None = None, name: str = "", parents: tuple[Symbolic, ...] = ()) -> None:
         super().__init__({} if array is None else {"array": array})
         self.name = name
         self.parents = parents
@@ -388,9 +388,9 @@ class Operand:
     """What to call it in a message, where the source does not say."""
 
     @property
-    def doubts(self) -> tuple[Opaque, ...]:
+    def doubts(self) -> tuple[Symbolic, ...]:
         """The value itself, if it is not yet known to be an array."""
-        return (self.value,) if type(self.value) is Opaque and self.value.certainty < ARRAY_LIKE else ()
+        return (self.value,) if type(self.value) is Symbolic and self.value.certainty < ARRAY_LIKE else ()
 
 
 _PLACED = (Array, DeviceValue, Const)
@@ -431,7 +431,7 @@ def is_tensor(value: Value | None) -> bool:
     """Whether `value` is certainly a torch tensor."""
     if type(value) is Array:
         return value.framework == "torch"
-    return type(value) is Param or (type(value) is Opaque and value.certainty == TENSOR)
+    return type(value) is Param or (type(value) is Symbolic and value.certainty == TENSOR)
 
 
 def alternatives(value: Value) -> Iterator[Value]:

@@ -3,11 +3,10 @@
 import ast
 
 from devtypes._static.domain.joins import blend
-from devtypes._static.domain.values import Opaque, Seq, Value
+from devtypes._static.domain.values import Seq, Symbolic, Value
 from devtypes._static.machine import Machine
 from devtypes._static.resolve import names
-from devtypes._static.semantics import subscripts
-from devtypes._static.semantics import symbols as opaques
+from devtypes._static.semantics import subscripts, symbols
 
 
 def assign(m: Machine, target: ast.expr, value: Value) -> None:
@@ -25,8 +24,8 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
 def _unpacked(m: Machine, target: ast.Tuple | ast.List, value: Value) -> list[Value]:
     parts = target.elts
     star = next((position for position, part in enumerate(parts) if type(part) is ast.Starred), None)
-    if type(value) is Opaque and star is None:
-        return [opaques.item(value, position, getattr(part, "id", "")) for position, part in enumerate(parts)]
+    if type(value) is Symbolic and star is None:
+        return [symbols.item(value, position, getattr(part, "id", "")) for position, part in enumerate(parts)]
     items = m.items_of(value, target)
     values = items.values
     if items.exact and star is None and len(values) == len(parts):

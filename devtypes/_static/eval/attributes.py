@@ -22,10 +22,10 @@ from devtypes._static.domain.values import (
     Instance,
     Method,
     Namespace,
-    Opaque,
     Param,
     Seq,
     Super,
+    Symbolic,
     Template,
     Value,
     is_none,
@@ -34,9 +34,8 @@ from devtypes._static.eval import functions, instances
 from devtypes._static.machine import Machine
 from devtypes._static.models import constructors, layers, modules, tensors
 from devtypes._static.resolve import classes, names
-from devtypes._static.semantics import contracts
-from devtypes._static.semantics import symbols as opaques
-from devtypes._static.source import heuristics as conventions
+from devtypes._static.semantics import contracts, symbols
+from devtypes._static.source import heuristics
 
 _CONTAINER_METHODS = frozenset(
     {"get", "pop", "items", "values", "parameters", "named_parameters", "eval", "train", "update"}
@@ -56,8 +55,8 @@ def load(m: Machine, value: Value, name: str, node: ast.AST) -> Value:
         return _of_instance(m, value, name, node)
     if kind is Array or kind is Param:
         return tensors.attribute(m, value, name, node) or UNKNOWN
-    if type(value) is Opaque:
-        return _of_opaque(m, value, name, node)
+    if type(value) is Symbolic:
+        return _of_symbolic(m, value, name, node)
     if type(value) is Choice:
         value = m.present(value)
         if type(value) is Choice and name == "device":
@@ -77,24 +76,24 @@ def load(m: Machine, value: Value, name: str, node: ast.AST) -> Value:
     if isinstance(value, Seq | Dict | DeviceValue | Template) or (type(value) is Const and not is_none(value)):
         return Method(value, name)
     if name in ("to", "cuda", "cpu") and not is_none(value):
-        return Method(Opaque(), name)
-    return Opaque(name=name) if conventions.names_device(name) and _names_settings(node) else UNKNOWN
+        return Method(Symbolic(), name)
+    return Symbolic(name=name) if heuristics.names_device(name) and _names_settings(node) else UNKNOWN
 
 
 def _names_settings(node: ast.AST) -> bool:
     """Whether the attribute is read from something like `args`, rather than from a tensor that is not known."""
     owner = getattr(node, "value", None)
-    return conventions.names_settings(getattr(owner, "attr", None) or getattr(owner, "id", ""))
+    return heuristics.names_settings(getattr(owner, "attr", None) or getattr(owner, "id", ""))
 
 
-def _of_opaque(m: Machine, value: Opaque, name: str, node: ast.AST) -> Value:
+def _of_symbolic(m: Machine, value: Symbolic, name: str, node: ast.AST) -> Value:
     if ("field", name) in value.slots:
         return value.slots["field", name]
-    if conventions.names_settings(value.name) or _names_settings(node):
-        return opaques.field(value, name)
+    if heuristics.names_settings(value.name) or _names_settings(node):
+        return symbols.field(value, name)
     if name in _CONTAINER_METHODS and value.certainty <= 0:
         return Method(value, name)
-    return tensors.attribute(m, value, name, node) or opaques.field(value, name)
+    return tensors.attribute(m, value, name, node) or symbols.field(value, name)
 
 
 def _bound(m: Machine, member: Value, receiver: Instance | Class, node: ast.AST | None) -> Value:
@@ -126,7 +125,7 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: ast.AST) -> Va
         return modelled
     if name == "__dict__":
         escape(m, instance)
-    value = (cls and contracts.declared_attribute(m, instance, cls, name)) or Opaque(name=name)
+    value = (cls and contracts.declared_attribute(m, instance, cls, name)) or Symbolic(name=name)
     m.write(instance, name, value)
     return value
 
@@ -167,12 +166,12 @@ def store(m: Machine, owner: Value, name: Hashable, value: Value, node: ast.AST)
         m.spread(owner, lambda side: store(m, side, name, value, node))
     elif type(owner) is Instance:
         _store_on_instance(m, owner, name, value, node)
-    elif isinstance(owner, Array | Param) or (type(owner) is Opaque and name in ("data", "grad")):
+    elif isinstance(owner, Array | Param) or (type(owner) is Symbolic and name in ("data", "grad")):
         tensors.store(m, owner, name, m.present(value), node)
-    elif type(owner) is Opaque:
+    elif type(owner) is Symbolic:
         if not owner.moved:
             escape(m, value)  # it goes wherever its new owner is moved, out of sight
-        m.write(owner, ("field", name), Opaque(name=str(name)) if value is UNKNOWN else value)
+        m.write(owner, ("field", name), Symbolic(name=str(name)) if value is UNKNOWN else value)
     elif not isinstance(owner, Alias | Function):
         escape(m, value)
     return UNKNOWN
@@ -191,7 +190,7 @@ def _store_on_instance(m: Machine, instance: Instance, name: Hashable, value: Va
         value = value.slots[CONTENTS]
     if instance.is_module and type(value) is Array and value.grad == "copy":
         modules.check_moved_parameter(m, value, node)
-    if value is UNKNOWN or (type(value) is Opaque and not value.name and not value.slots):
-        value = Opaque(name=name if isinstance(name, str) else "")
+    if value is UNKNOWN or (type(value) is Symbolic and not value.name and not value.slots):
+        value = Symbolic(name=name if isinstance(name, str) else "")
     instance.sites[name] = m.site(node)
     m.write(instance, name, value)

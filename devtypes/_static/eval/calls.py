@@ -16,19 +16,17 @@ from devtypes._static.domain.values import (
     Function,
     Instance,
     Method,
-    Opaque,
     Param,
+    Symbolic,
     Value,
     alternatives,
     place_of,
 )
-from devtypes._static.eval import functions, instances
-from devtypes._static.eval import inlining as relevance
+from devtypes._static.eval import functions, inlining, instances
 from devtypes._static.machine import Machine
 from devtypes._static.models import autograd, constructors, containers, dispatch, layers, modules, tensors
 from devtypes._static.resolve import classes
-from devtypes._static.semantics import operations
-from devtypes._static.semantics import symbols as opaques
+from devtypes._static.semantics import operations, symbols
 
 # These libraries never move what they are given, whichever of their functions is called.
 _HARMLESS = frozenset(
@@ -63,7 +61,7 @@ def call(m: Machine, callee: Value, arguments: Call) -> Value:
         return call(m, callee, arguments)
     if type(callee) is DeviceValue and callee.part == "tensor type":
         return constructors.legacy_constructor(m, callee.place, arguments)
-    return unfollowed(m, arguments) if type(callee) is Alias else opaques.call(m, callee, arguments)
+    return unfollowed(m, arguments) if type(callee) is Alias else symbols.call(m, callee, arguments)
 
 
 def _external(m: Machine, name: str, arguments: Call) -> Value:
@@ -91,7 +89,7 @@ def _external(m: Machine, name: str, arguments: Call) -> Value:
 
 
 def _method(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
-    if isinstance(receiver, Array | Param | Opaque):
+    if isinstance(receiver, Array | Param | Symbolic):
         return tensors.method(m, receiver, name, arguments)
     if type(receiver) is Instance:
         return dispatch.method(m, receiver, name, arguments)
@@ -101,7 +99,7 @@ def _method(m: Machine, receiver: Value, name: str, arguments: Call) -> Value:
 
 
 def _instance(m: Machine, instance: Instance, arguments: Call) -> Value:
-    if not instance.is_built and relevance.is_routine(m, arguments.with_args([instance, *arguments.args])):
+    if not instance.is_built and inlining.is_routine(m, arguments.with_args([instance, *arguments.args])):
         return _summary(m, instance, arguments)
     for name in ("__call__", "forward") if instance.is_module else ("__call__",):
         if name in instance.slots or (instance.cls is not None and classes.find(m, instance.cls, name) is not None):
@@ -113,6 +111,6 @@ def _instance(m: Machine, instance: Instance, arguments: Call) -> Value:
 
 def _summary(m: Machine, module: Instance, arguments: Call) -> Value:
     """The result of a routine call to a module that was never looked into: tensors on the module's device."""
-    result = Opaque(Array(place_of(module.slots[PENDING]), 1))
+    result = Symbolic(Array(place_of(module.slots[PENDING]), 1))
     result.evidence = ARRAY_LIKE
     return result

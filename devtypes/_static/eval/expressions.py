@@ -20,8 +20,8 @@ from devtypes._static.domain.values import (
     Dict,
     Function,
     Items,
-    Opaque,
     Seq,
+    Symbolic,
     Template,
     Test,
     Value,
@@ -216,7 +216,7 @@ def _compare(m: Machine, node: ast.Compare) -> Value:
 
 def _named(m: Machine, node: ast.NamedExpr) -> Value:
     value = m.evaluate(node.value)
-    value = Opaque(name=node.target.id) if value is UNKNOWN else value
+    value = Symbolic(name=node.target.id) if value is UNKNOWN else value
     names.bind(m, node.target.id, value)
     return value
 

@@ -13,17 +13,16 @@ from devtypes._static.domain.values import (
     Dict,
     Function,
     Instance,
-    Opaque,
     Scope,
     Seq,
+    Symbolic,
     Value,
     contents,
     place_of,
 )
-from devtypes._static.eval import inlining as relevance
+from devtypes._static.eval import inlining
 from devtypes._static.machine import MOST_FRAMES, Block, Frame, Machine
-from devtypes._static.semantics import contracts
-from devtypes._static.semantics import symbols as opaques
+from devtypes._static.semantics import contracts, symbols
 from devtypes._static.source.sources import Site
 
 _KINDS = {
@@ -62,9 +61,9 @@ def invoke(m: Machine, function: Function, call: Call) -> Value:
     if kind_of(function) == "unknown":
         return unfollowed(m, call)
     signature = contracts.signature(m, function)
-    if signature is None and relevance.is_beside_the_point(m, function, call):
-        result = opaques.call(m, UNKNOWN, call, changes_arguments=not relevance.is_routine(m, call))
-        return result if result is UNKNOWN or not relevance.decides_devices(m, function) else UNKNOWN
+    if signature is None and inlining.is_skipped(m, function, call):
+        result = symbols.call(m, UNKNOWN, call, changes_arguments=not inlining.is_routine(m, call))
+        return result if result is UNKNOWN or not inlining.decides_devices(m, function) else UNKNOWN
     arguments = _bind(m, function, call)
     if function.scope.source is m.source:
         _note_call(m, function, arguments)
@@ -151,7 +150,7 @@ def _bind(m: Machine, function: Function, call: Call) -> dict[Hashable, Value]:
             may_be_given = call.more_kwargs or (call.more_args and position < len(positional))
             bound[name] = UNKNOWN if default is None or may_be_given else _default(m, function, default)
         if bound[name] is UNKNOWN:
-            bound[name] = Opaque(name=name)
+            bound[name] = Symbolic(name=name)
     if spec.vararg:
         bound[spec.vararg.arg] = Seq((*call.args[len(positional) :], *call.spread), not call.more_args, "tuple")
     if spec.kwarg:
@@ -162,7 +161,7 @@ def _bind(m: Machine, function: Function, call: Call) -> dict[Hashable, Value]:
 def _default(m: Machine, function: Function, node: ast.expr) -> Value:
     if type(node) is ast.Constant and type(node.value) is not str:
         return m.evaluate(node)
-    return m.timeless(function.scope, lambda: m.evaluate(node))
+    return m.detached(function.scope, lambda: m.evaluate(node))
 
 
 def _note_call(m: Machine, function: Function, arguments: dict[Hashable, Value]) -> None:

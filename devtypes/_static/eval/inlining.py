@@ -42,7 +42,7 @@ _OWN_METHOD = re.compile(r"self\.(\w++)\(")
 _CALLED = re.compile(r"[ (=]([a-z_]\w*+)\(")
 
 
-def is_beside_the_point(m: Machine, function: Function, call: Call) -> bool:
+def is_skipped(m: Machine, function: Function, call: Call) -> bool:
     """Whether to take the result of a call as unknown, rather than run its body."""
     is_foreign = function.scope.source is not m.source
     is_remote = is_foreign and m.scope.source is not m.source
@@ -51,7 +51,7 @@ def is_beside_the_point(m: Machine, function: Function, call: Call) -> bool:
     if not (is_remote or is_unused or spent > _ALLOWANCE) or function.name == "__init__" or "device" in function.name:
         return False
     parts = list(_parts(call))
-    if any(_is_astray(part) for part in parts):
+    if any(_is_off_device(part) for part in parts):
         return False
     if is_unused and not any(place_of(part) or type(part) is Instance for part in parts):
         return True
@@ -65,12 +65,12 @@ def is_beside_the_point(m: Machine, function: Function, call: Call) -> bool:
     return is_remote and not is_method and function.scope.parent is None and not decides_devices(m, function)
 
 
-def is_too_far_afield(m: Machine, cls: Class, call: Call) -> bool:
+def skips_constructor(m: Machine, cls: Class, call: Call) -> bool:
     """Whether to take an object as unknown, because much has already been built from other files."""
     is_foreign = cls.scope.source is not m.source and m.scope.source is not m.source
     if not is_foreign or m.foreign_steps <= _ALLOWANCE:
         return False
-    return not any(_is_astray(part) or _stands_for_arrays(m, part) for part in _parts(call))
+    return not any(_is_off_device(part) or _stands_for_arrays(m, part) for part in _parts(call))
 
 
 def _stands_for_arrays(m: Machine, value: Value) -> bool:
@@ -86,7 +86,7 @@ def _parts(call: Call) -> Iterator[Value]:
             yield value
 
 
-def _is_astray(value: Value) -> bool:
+def _is_off_device(value: Value) -> bool:
     place = place_of(value)
     return place is not None and not place.device.is_free
 
@@ -98,7 +98,7 @@ def is_routine(m: Machine, call: Call) -> bool:
             home = place_of(part.slots.get(HOME))
             if not part.is_module or (not m.constructing if home is None else not home.device.is_free):
                 return False
-        elif _is_astray(part):
+        elif _is_off_device(part):
             return False
     return True
 

@@ -20,21 +20,19 @@ from devtypes._static.domain.values import (
     Dict,
     Function,
     Instance,
-    Opaque,
     Param,
     Seq,
+    Symbolic,
     Value,
     contents,
     is_none,
     place_of,
 )
-from devtypes._static.eval import functions
-from devtypes._static.eval import inlining as relevance
+from devtypes._static.eval import functions, inlining
 from devtypes._static.machine import Machine
 from devtypes._static.models import layers
 from devtypes._static.resolve.classes import fields, find, is_module, is_record, library_base
-from devtypes._static.semantics import contracts
-from devtypes._static.semantics import module_moves as moves
+from devtypes._static.semantics import contracts, module_moves
 
 
 def allocate(m: Machine, cls: Class) -> Instance:
@@ -57,14 +55,14 @@ def instantiate(m: Machine, cls: Class, call: Call) -> Value:
         instance.postponed = (m.scope, call)
         instance.slots[PENDING] = Param(Array(_likely_home(m, call), 1))
         return instance
-    if relevance.is_too_far_afield(m, cls, call):
+    if inlining.skips_constructor(m, cls, call):
         return unfollowed(m, call)
     m.seen.called.add(cls.node)
     m.constructing += instance.is_module
     initialize(m, instance, cls, call)
     m.constructing -= instance.is_module
     if instance.is_module and not m.constructing:
-        moves.adopt(m, instance, call.node)
+        module_moves.adopt(m, instance, call.node)
     return instance
 
 
@@ -82,9 +80,9 @@ def _likely_home(m: Machine, call: Call) -> Place | None:
 def _can_wait(m: Machine, cls: Class, call: Call) -> bool:
     """Most of a model's submodules are never looked into, so each is built only when it is."""
     constructor = find(m, cls, "__init__")
-    if type(constructor) is not Function or "default" in m.context.slots or contracts.signature(m, constructor):
+    if type(constructor) is not Function or "default" in m.settings.slots or contracts.signature(m, constructor):
         return False
-    return not relevance.decides_devices(m, cls) and all(
+    return not inlining.decides_devices(m, cls) and all(
         type(part) is not Instance and (type(part) is DeviceValue or place_of(part) is None)
         for value in call.values()
         for part in contents(value, 2)
@@ -98,9 +96,9 @@ def complete(m: Machine, instance: Instance) -> None:
     (scope, call), cls = instance.postponed, instance.cls
     m.write(instance, BUILT, TRUE)
     m.constructing += 1
-    m.timeless(scope, lambda: initialize(m, instance, cls, call), muted=False)
+    m.detached(scope, lambda: initialize(m, instance, cls, call), muted=False)
     m.constructing -= 1
-    moves.catch_up(m, instance, place_of(instance.slots[PENDING]))
+    module_moves.catch_up(m, instance, place_of(instance.slots[PENDING]))
 
 
 def initialize(m: Machine, instance: Instance, cls: Class, call: Call) -> None:
@@ -127,7 +125,7 @@ def _fill_record(m: Machine, instance: Instance, cls: Class, call: Call) -> None
         if value is None and statement.value is not None and not (call.more_args or call.more_kwargs):
             default = statement.value
             value = m.within(base.scope, lambda: m.evaluate(default))  # noqa: B023
-        m.write(instance, name, Opaque(name=name) if value is None or value is UNKNOWN else value)
+        m.write(instance, name, Symbolic(name=name) if value is None or value is UNKNOWN else value)
         instance.sites[name] = m.site(call.node)
     if instance.library == "typing.NamedTuple":
         m.write(instance, CONTENTS, Seq(tuple(instance.slots[name] for name in declared), kind="tuple"))

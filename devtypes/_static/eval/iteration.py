@@ -11,8 +11,8 @@ from devtypes._static.domain.values import (
     Dict,
     Instance,
     Items,
-    Opaque,
     Seq,
+    Symbolic,
     Template,
     Value,
     array_of,
@@ -20,8 +20,7 @@ from devtypes._static.domain.values import (
 from devtypes._static.eval import instances
 from devtypes._static.machine import Machine
 from devtypes._static.models import containers, data
-from devtypes._static.semantics import subscripts
-from devtypes._static.semantics import symbols as opaques
+from devtypes._static.semantics import subscripts, symbols
 
 _ANYTHING = Items((), False)
 
@@ -36,8 +35,8 @@ def items_of(m: Machine, value: Value, node: ast.AST) -> Items:
     if type(value) is Choice:
         joined = join(value.test, items_of(m, value.then, node), items_of(m, value.otherwise, node))
         return joined if type(joined) is Items else _ANYTHING
-    if type(value) is Opaque:
-        return Items((opaques.element(m, value, node),), False)
+    if type(value) is Symbolic:
+        return Items((symbols.element(m, value, node),), False)
     if (array := array_of(value)) is not None:
         return Items((subscripts.row(array),), False)
     if type(value) is Instance:

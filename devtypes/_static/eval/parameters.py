@@ -18,9 +18,9 @@ from devtypes._static.domain.values import (
     DeviceValue,
     Dict,
     Function,
-    Opaque,
     Operand,
     Seq,
+    Symbolic,
     Test,
     Value,
     tick,
@@ -29,7 +29,7 @@ from devtypes._static.machine import Machine
 from devtypes._static.resolve import annotations
 from devtypes._static.resolve.annotations import Hint
 from devtypes._static.semantics import contracts
-from devtypes._static.source import heuristics as conventions
+from devtypes._static.source import heuristics
 from devtypes._static.source.sources import Site
 
 
@@ -91,7 +91,7 @@ def _bind_variables(hint: Hint, bindings: contracts.Bindings, site: Site, in_ear
 
 def _unannotated(name: str, hint: Hint, default: ast.expr | None, place: Place | None, site: Site) -> Value:
     literal = default.value if isinstance(default, ast.Constant) else ...
-    names_device = conventions.names_device(name)
+    names_device = heuristics.names_device(name)
     if hint.kind == "device" or (names_device and "device" in name and hint.kind in ("any", "plain")):
         assert isinstance(site.node, ast.arg)
         chosen = Place(CHOSEN, site, "given", root=site.node)
@@ -102,12 +102,14 @@ def _unannotated(name: str, hint: Hint, default: ast.expr | None, place: Place |
         hint = Hint("plain" if isinstance(literal, str) else "number")
     value = _of_kind(name, hint, place)
     return (
-        Choice(Test(tick()), value, NONE) if (hint.optional or literal is None) and type(value) is not Opaque else value
+        Choice(Test(tick()), value, NONE)
+        if (hint.optional or literal is None) and type(value) is not Symbolic
+        else value
     )
 
 
 def _of_kind(name: str, hint: Hint, place: Place | None) -> Value:
-    if conventions.names_dtype(name):
+    if heuristics.names_dtype(name):
         return DTYPE
     if hint.kind == "array":
         return Array(place if hint.framework == "torch" else None, 1, framework=hint.framework)
@@ -115,10 +117,10 @@ def _of_kind(name: str, hint: Hint, place: Place | None) -> Value:
         members = (NUMBER if inner.kind == "number" else _of_kind("", inner, place) for inner in hint.inner)
         return Seq(tuple(members), hint.kind == "tuple", hint.kind)
     if hint.kind in ("number", "plain"):
-        value = Opaque(name=name)
+        value = Symbolic(name=name)
         value.evidence, value.is_number = NOT_TORCH, hint.kind == "number"
         return value
-    value = Opaque(place and Array(place, 1), name)
-    if hint.kind == "any" and conventions.names_tensor(name):
+    value = Symbolic(place and Array(place, 1), name)
+    if hint.kind == "any" and heuristics.names_tensor(name):
         value.evidence = ARRAY_LIKE
     return value

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from devtypes._static.checks import discarded_move as discards
+from devtypes._static.checks import discarded_move
 from devtypes._static.domain.values import (
     NONE,
     UNKNOWN,
@@ -18,8 +18,7 @@ from devtypes._static.domain.values import (
     Value,
     tick,
 )
-from devtypes._static.eval import expressions, functions, loops
-from devtypes._static.eval import inlining as relevance
+from devtypes._static.eval import expressions, functions, inlining, loops
 from devtypes._static.machine import Machine
 from devtypes._static.resolve import names
 from devtypes._static.semantics import contracts, operators, subscripts
@@ -32,17 +31,17 @@ _EXPECTING = ("raises", "assertRaises", "assertRaisesRegex", "suppress")
 
 def _expression(m: Machine, node: ast.Expr) -> Value:
     value = node.value
-    if type(value) is ast.Call and type(value.func) is ast.Attribute and value.func.attr in discards.MOVES:
+    if type(value) is ast.Call and type(value.func) is ast.Attribute and value.func.attr in discarded_move.MOVES:
         receiver = m.evaluate(value.func.value)
         moved = m.call(m.attribute(receiver, value.func.attr, value.func), expressions.arguments(m, value))
-        discards.check(m, node, value.func.value, receiver, moved)
+        discarded_move.check(m, node, value.func.value, receiver, moved)
     elif type(value) is not ast.Constant:
         m.evaluate(value)
     return UNKNOWN
 
 
 def _assign(m: Machine, node: ast.Assign) -> Value:
-    if m.scope.parent is None and _is_lazy(m, getattr(node.targets[-1], "id", "")) and relevance.is_table(m, node):
+    if m.scope.parent is None and _is_lazy(m, getattr(node.targets[-1], "id", "")) and inlining.is_table(m, node):
         return UNKNOWN
     value = m.evaluate(node.value)
     last = [(part, m.evaluate(written)) for part, written in _after_star(node)]
@@ -134,8 +133,8 @@ def _with(m: Machine, node: ast.With | ast.AsyncWith) -> Value | None:
         elif type(manager) is not Instance and ("device" in name or "empty_weights" in name):
             setting, manager = "default", DeviceValue(None)
         if setting is not None:
-            restore.setdefault(setting, m.context.slots.get(setting))
-            m.write(m.context, setting, manager)
+            restore.setdefault(setting, m.settings.slots.get(setting))
+            m.write(m.settings, setting, manager)
         if item.optional_vars is not None:
             m.assign(item.optional_vars, manager if setting else UNKNOWN)
     m.muted += expects_error
@@ -150,11 +149,11 @@ def _restore(m: Machine, settings: dict[str, Value | None]) -> None:
     frame = m.frames[-1]
     blocks = [block for block in (frame.body, *frame.loops) if block is not None]
     for setting, earlier in settings.items():
-        m.write(m.context, setting, earlier)
+        m.write(m.settings, setting, earlier)
         for block in blocks:
             for leaving in block.exits:
-                if (m.context, setting) in leaving.changes:
-                    leaving.changes[m.context, setting] = earlier
+                if (m.settings, setting) in leaving.changes:
+                    leaving.changes[m.settings, setting] = earlier
 
 
 def _try(m: Machine, node: ast.Try | ast.TryStar) -> Value | None:

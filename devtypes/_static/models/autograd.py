@@ -11,10 +11,10 @@ from devtypes._static.domain.values import (
     External,
     Function,
     Instance,
-    Opaque,
     Operand,
     Param,
     Seq,
+    Symbolic,
     Value,
     array_of,
 )
@@ -22,7 +22,7 @@ from devtypes._static.eval import functions, parameters
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
 from devtypes._static.resolve import classes
-from devtypes._static.semantics import constraints as meetings
+from devtypes._static.semantics import constraints
 
 _SAVE = "torch.autograd.function.FunctionCtx.save_for_backward"
 
@@ -63,9 +63,9 @@ def _backward(m: Machine, cls: Class, context: Instance, call: Call, output: Val
     for given, gradient in zip(call.args, _members(gradients), strict=False):
         gradient = m.present(gradient)
         # The engine moves a 0-dim gradient itself.
-        if type(gradient) is Array and gradient.rank and isinstance(given, Array | Param | Opaque):
+        if type(gradient) is Array and gradient.rank and isinstance(given, Array | Param | Symbolic):
             operand = Operand(given, array_of(given) or gradient, label="the input whose gradient it is")
-            meetings.meet(m, [operand, Operand(gradient, gradient)], call.node)
+            constraints.constrain(m, [operand, Operand(gradient, gradient)], call.node)
 
 
 def try_out(m: Machine, cls: Class) -> None:
@@ -93,7 +93,7 @@ def _grad(m: Machine, call: Call) -> Value:
     outputs, seeds = _members(call.first("outputs")), _members(call.get(2, "grad_outputs") or NONE)
     for output, seed in zip(outputs, seeds, strict=False):
         if type(seed) is Array and seed.rank and (array := array_of(output)):
-            meetings.meet(m, [Operand(output, array), Operand(seed, seed)], call.node)
+            constraints.constrain(m, [Operand(output, array), Operand(seed, seed)], call.node)
     inputs = _members(call.get(1, "inputs") or UNKNOWN)
     return Seq(
         tuple(Array(array.place, array.rank) if (array := array_of(each)) else UNKNOWN for each in inputs), False

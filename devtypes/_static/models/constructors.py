@@ -3,7 +3,7 @@
 import ast
 from functools import partial
 
-from devtypes._static.checks import sync as syncs
+from devtypes._static.checks import sync
 from devtypes._static.context import placement
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import CPU, CUDA, Place
@@ -17,8 +17,8 @@ from devtypes._static.domain.values import (
     Const,
     DeviceValue,
     Instance,
-    Opaque,
     Seq,
+    Symbolic,
     Value,
     array_of,
     contents,
@@ -47,19 +47,19 @@ def _from_data(m: Machine, call: Call, converts: bool) -> Value:
         call = Call(call.node, call.args, {**call.kwargs, "device": call.args[2]})
     array = array_of(data)
     is_foreign = array is not None and array.framework not in ("torch", None) and type(data) is Array
-    is_plain = isinstance(data, Seq | Const) or is_number(data) or (type(data) is Opaque and data.evidence < 0)
+    is_plain = isinstance(data, Seq | Const) or is_number(data) or (type(data) is Symbolic and data.evidence < 0)
     if not is_none(m.resolve(call.kwargs.get("device") or Const(None))) or call.more_kwargs:
         place = given_place(m, call)
-    elif is_tensor(data) and "default" not in m.context.slots:
+    elif is_tensor(data) and "default" not in m.settings.slots:
         place = place_of(data)
-    elif type(data) is Opaque and data.parents and data.type_tested and not is_plain:
+    elif type(data) is Symbolic and data.parents and data.type_tested and not is_plain:
         place = None  # the branch for what is no tensor, which a value computed from a tensor never takes
-    elif is_plain or is_foreign or not (converts or (type(data) is Opaque and data.certainty > 0)):
+    elif is_plain or is_foreign or not (converts or (type(data) is Symbolic and data.certainty > 0)):
         place = m.default_place(call.node)
     else:
         place = None
     for item in contents(data) if type(data) is Seq else ():
-        syncs.note(m, item, call.node)
+        sync.note(m, item, call.node)
     requires_grad = call.kwargs.get("requires_grad")
     is_leaf = type(requires_grad) is Const and requires_grad.value is True
     return Array(place, *ranks.of_data(data), grad="leaf" if is_leaf else "")
@@ -72,7 +72,7 @@ MODELS["torch.as_tensor"] = MODELS["torch.asarray"] = partial(_from_data, conver
 @models("torch.from_numpy")
 def _from_numpy(m: Machine, call: Call) -> Value:
     data = call.first()
-    if type(data) is Opaque:
+    if type(data) is Symbolic:
         data.note(NOT_TORCH)
     is_scalar = type(data) is Array and data.exact and not data.rank
     # A library's converter takes this path only for a caller who passes no tensor.
@@ -102,7 +102,7 @@ def legacy_constructor(m: Machine, named: Place | None, call: Call) -> Value:
 @models("torch.Tensor")
 def _base_constructor(m: Machine, call: Call) -> Value:
     data = blend(call.args[:1])
-    if is_tensor(data) or "default" in m.context.slots:
+    if is_tensor(data) or "default" in m.settings.slots:
         return Array(place_of(data), 1)
     is_sure = not call.args or len(call.args) > 1 or not isinstance(data, Instance | Choice)
     return legacy_constructor(m, m.place(CPU, call.node, "literal") if is_sure else None, call)

@@ -16,8 +16,8 @@ from devtypes._static.domain.values import (
     DeviceValue,
     Dict,
     Items,
-    Opaque,
     Seq,
+    Symbolic,
     Template,
     Test,
     Value,
@@ -28,7 +28,7 @@ from devtypes._static.domain.values import (
 from devtypes._static.machine import Machine
 from devtypes._static.models import runtime
 from devtypes._static.semantics import conditions, operators, subscripts
-from devtypes._static.source import heuristics as conventions
+from devtypes._static.source import heuristics
 
 _LONGEST = 64
 
@@ -123,8 +123,8 @@ def _looked_up(m: Machine, dictionary: Dict, name: str, call: Call) -> Value:
     slot = subscripts.dictionary_key(key)
     found = subscripts.entry(dictionary, key)
     if found is None:
-        is_device = conventions.names_device(string(key) or "")
-        value = default if OPEN not in dictionary.slots else Opaque(name=string(key) or "") if is_device else UNKNOWN
+        is_device = heuristics.names_device(string(key) or "")
+        value = default if OPEN not in dictionary.slots else Symbolic(name=string(key) or "") if is_device else UNKNOWN
     else:
         value = found if slot in dictionary.slots and type(key) is Const else join(Test(tick()), found, default)
     if name == "setdefault":

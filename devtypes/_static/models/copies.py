@@ -7,10 +7,10 @@ from devtypes._static.domain.values import (
     Dict,
     Instance,
     Items,
-    Opaque,
     Param,
     Seq,
     Store,
+    Symbolic,
     Value,
 )
 from devtypes._static.machine import Machine
@@ -50,8 +50,8 @@ def _copied(value: Value, copies: dict[Value, Value]) -> Value:
         )
     elif type(value) is Param:
         duplicate = Param(value.array)
-    elif type(value) is Opaque:
-        return Opaque(value.array, value.name, (value,))
+    elif type(value) is Symbolic:
+        return Symbolic(value.array, value.name, (value,))
     elif isinstance(value, Seq | Dict):
         duplicate = Seq((), kind=value.kind) if isinstance(value, Seq) else Dict({})
     else:

@@ -3,8 +3,8 @@
 import ast
 
 from devtypes._core import codes
-from devtypes._static.checks import mismatch as blame
-from devtypes._static.checks.evidence import Remark, Suspicion
+from devtypes._static.checks import mismatch
+from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend
 from devtypes._static.domain.values import (
@@ -17,9 +17,9 @@ from devtypes._static.domain.values import (
     Const,
     Dict,
     Instance,
-    Opaque,
     Operand,
     Seq,
+    Symbolic,
     Value,
     array_of,
     contents,
@@ -29,8 +29,7 @@ from devtypes._static.domain.values import (
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
-from devtypes._static.semantics import subscripts
-from devtypes._static.semantics import symbols as opaques
+from devtypes._static.semantics import subscripts, symbols
 
 LOADER = "torch.utils.data.DataLoader"
 
@@ -71,11 +70,11 @@ def batch(m: Machine, loader: Instance, node: ast.AST) -> Value:
     """What iterating over a loader yields."""
     dataset, collate = m.present(loader.slots["dataset"]), loader.slots.get("collate_fn")
     if OPEN in loader.slots:
-        return opaques.batch(m, node, sure=False)
+        return symbols.batch(m, node, sure=False)
     if type(dataset) is Instance and dataset.cls is not None and dataset.cls.defines("__getitem__"):
         item = m.call_method(dataset, "__getitem__", node, NUMBER)
     else:
-        item = UNKNOWN if type(dataset) is Opaque else blend(m.items_of(dataset, node).values)
+        item = UNKNOWN if type(dataset) is Symbolic else blend(m.items_of(dataset, node).values)
     # A dataset that the caller supplies may keep its tensors on the GPU; a library's does not.
     is_library = place_of(dataset) is None
     _check_shuffling(m, loader)
@@ -83,19 +82,19 @@ def batch(m: Machine, loader: Instance, node: ast.AST) -> Value:
         result = _collated(m, item, node, is_library)
     else:
         result = m.call(collate, Call(node, [Seq((item,), False)]))
-        result = opaques.batch(m, node, sure=False) if result is UNKNOWN else result
+        result = symbols.batch(m, node, sure=False) if result is UNKNOWN else result
     if type(pins := loader.slots.get("pin_memory")) is Const and pins.value:
         site = loader.sites["dataset"]
         for part in contents(result) if site.source is m.scope.source else ():
             if type(part) is Array:
                 advice = "keep the batches on the CPU until they leave the loader, or drop pin_memory"
-                blame.host_only(m, Operand(part, part, label="its batch"), site.node, "pin_memory=True", advice)
+                mismatch.host_only(m, Operand(part, part, label="its batch"), site.node, "pin_memory=True", advice)
     return result
 
 
 def _check_shuffling(m: Machine, loader: Instance) -> None:
     """RandomSampler draws on the default device, from a generator that it makes on the CPU."""
-    default = place_of(m.context.slots.get("default"))
+    default = place_of(m.settings.slots.get("default"))
     shuffles, site = loader.slots.get("shuffle"), loader.sites["dataset"]
     if default is None or default.device.kind not in ("fixed", "auto") or "generator" in loader.slots:
         return
@@ -105,7 +104,7 @@ def _check_shuffling(m: Machine, loader: Instance) -> None:
             Remark(default.site, "the default device is set here"),
             Remark(site, 'add "generator=torch.Generator(torch.get_default_device())"'),
         ]
-        blame.suspect(m, Suspicion(codes.MISMATCH.name, site, message, remarks), site.node)
+        mismatch.propose(m, Candidate(codes.MISMATCH.name, site, message, remarks), site.node)
 
 
 def _collated(m: Machine, item: Value, node: ast.AST, is_library: bool, depth: int = 3) -> Value:
@@ -120,4 +119,4 @@ def _collated(m: Machine, item: Value, node: ast.AST, is_library: bool, depth: i
         return Array(item.place if stays else on_host, item.rank + 1, item.exact)
     if is_number(item):
         return Array(on_host, 1, exact=True)
-    return opaques.batch(m, node, sure=is_library and place_of(item) is None)
+    return symbols.batch(m, node, sure=is_library and place_of(item) is None)

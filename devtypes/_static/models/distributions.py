@@ -18,7 +18,7 @@ from devtypes._static.domain.values import (
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
-from devtypes._static.semantics import constraints as meetings
+from devtypes._static.semantics import constraints
 
 _SUMMARIES = ("entropy", "mean", "mode", "stddev", "variance", "loc", "scale", "probs", "logits")
 
@@ -44,8 +44,8 @@ def _parameters(value: Value) -> list[Value]:
 
 def _home(m: Machine, values: list[Value], call: Call) -> Array:
     parts = [part for value in values for part in _parameters(m.present(value))]
-    operands = [operand for part in parts if (operand := meetings.operand(m, part, Excuse.CPU_SCALAR))]
-    anchor: Operand | None = meetings.meet(m, operands, call.node) if operands else None
+    operands = [operand for part in parts if (operand := constraints.operand(m, part, Excuse.CPU_SCALAR))]
+    anchor: Operand | None = constraints.constrain(m, operands, call.node) if operands else None
     rank = max(((array := array_of(part)) and array.rank) or 0 for part in parts) if parts else 0
     return Array(None if anchor is None or anchor.doubts else anchor.array.place, rank)
 

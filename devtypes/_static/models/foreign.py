@@ -4,7 +4,7 @@ import ast
 from functools import partial
 
 from devtypes._core.spec import DeviceSpec
-from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks import mismatch
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import Device, Place
 from devtypes._static.domain.values import (
@@ -23,8 +23,7 @@ from devtypes._static.domain.values import (
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import MODELS, models
-from devtypes._static.semantics import constraints as meetings
-from devtypes._static.semantics import operations
+from devtypes._static.semantics import constraints, operations
 
 DEVICES = "jax.devices"
 _CONSTRUCTORS = {
@@ -43,12 +42,12 @@ def _from_data(m: Machine, call: Call, framework: str) -> Value:
     """An explicit conversion, which mixes no frameworks but reads a torch tensor through the host."""
     data = m.present(call.first("object"))
     for part in contents(data) if framework != "jax" else ():
-        if (operand := meetings.operand(m, part)) is not None:
-            blame.host_only(m, operand, call.node, blame.framework_name(framework))
+        if (operand := constraints.operand(m, part)) is not None:
+            mismatch.host_only(m, operand, call.node, mismatch.framework_name(framework))
     array = array_of(data)
     if "device" in call.kwargs:
         place = _committed(m, call.kwargs["device"], call.node)
-    elif array is not None and array.framework == framework and "foreign" not in m.context.slots:
+    elif array is not None and array.framework == framework and "foreign" not in m.settings.slots:
         place = array.place
     else:
         is_known = framework == "numpy" or (data is not UNKNOWN and (array is None or type(data) is Array))

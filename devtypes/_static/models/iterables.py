@@ -3,16 +3,7 @@
 import ast
 
 from devtypes._static.domain.joins import blend, samples
-from devtypes._static.domain.values import (
-    NUMBER,
-    UNKNOWN,
-    Call,
-    Const,
-    Items,
-    Seq,
-    Value,
-    is_number,
-)
+from devtypes._static.domain.values import NUMBER, UNKNOWN, Call, Const, Items, Seq, Value, is_number
 from devtypes._static.eval import loops
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models

@@ -17,17 +17,16 @@ from devtypes._static.domain.values import (
     Const,
     Dict,
     Instance,
-    Opaque,
     Param,
     Seq,
+    Symbolic,
     Value,
     array_of,
     is_none,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
-from devtypes._static.semantics import module_moves as moves
-from devtypes._static.semantics import operations
+from devtypes._static.semantics import module_moves, operations
 
 BUFFER = "torch.nn.Buffer"
 SEQUENTIAL = "torch.nn.Sequential"
@@ -52,7 +51,7 @@ def construct(m: Machine, name: str, call: Call) -> Value | None:
     instance.built_with = tuple(call.values())
     initialize(m, instance, name, call)
     if instance.is_module and not m.constructing and CONTENTS in instance.slots:
-        moves.adopt(m, instance, call.node)
+        module_moves.adopt(m, instance, call.node)
     return instance
 
 
@@ -71,7 +70,7 @@ def initialize(m: Machine, instance: Instance, name: str, call: Call) -> None:
     elif name in WRAPPERS:
         m.write(instance, "module", call.first("module"))
         if name == WRAPPERS[0]:
-            moves.move(m, instance, None, call.node)  # with one GPU, it moves the module there itself
+            module_moves.move(m, instance, None, call.node)  # with one GPU, it moves the module there itself
     elif _WEIGHTED_LOSSES.fullmatch(short) and name.startswith("torch.nn."):
         for key, given in (("weight", call.get(0, "weight")), ("pos_weight", call.kwargs.get("pos_weight"))):
             instance.buffers.add(key)
@@ -135,7 +134,7 @@ def _causal_mask(m: Machine, call: Call) -> Value:
 @models(BUFFER)
 def _buffer(m: Machine, call: Call) -> Value:
     buffer = Instance(None, BUFFER)
-    buffer.slots[CONTENTS] = call.get(0, "data") or Opaque()
+    buffer.slots[CONTENTS] = call.get(0, "data") or Symbolic()
     return buffer
 
 

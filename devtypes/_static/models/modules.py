@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from devtypes._core import codes
 from devtypes._ops import Excuse
-from devtypes._static.checks import mismatch as blame
-from devtypes._static.checks.evidence import Remark, Suspicion
+from devtypes._static.checks import mismatch
+from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects
@@ -26,10 +26,10 @@ from devtypes._static.domain.values import (
     Dict,
     Instance,
     Method,
-    Opaque,
     Operand,
     Param,
     Seq,
+    Symbolic,
     Value,
     alternatives,
     array_of,
@@ -38,10 +38,7 @@ from devtypes._static.domain.values import (
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models import containers, layers
-from devtypes._static.semantics import constraints as meetings
-from devtypes._static.semantics import module_moves as moves
-from devtypes._static.semantics import operations, subscripts, transfers
-from devtypes._static.semantics import symbols as opaques
+from devtypes._static.semantics import constraints, module_moves, operations, subscripts, symbols, transfers
 
 _Handler = Callable[[Machine, Instance, Call], Value]
 _MOVES = ("to", "cuda", "cpu", "to_empty", "type")
@@ -91,7 +88,7 @@ def method(m: Machine, instance: Instance, name: str, call: Call) -> Value:
         if name in _MOVES:
             changes, place = transfers.target(m, name, call)
             if changes:
-                moves.move(m, instance, place, call.node)
+                module_moves.move(m, instance, place, call.node)
                 if place is not None:
                     m.seen.note_model_on(place)
             return instance
@@ -106,7 +103,7 @@ def method(m: Machine, instance: Instance, name: str, call: Call) -> Value:
             return _forward(m, instance, call)
     rules = m.rules.lookup(f"{instance.library}.{name}") if "." in instance.library else ()
     if not rules:
-        return opaques.call(m, UNKNOWN, call)
+        return symbols.call(m, UNKNOWN, call)
     return operations.apply(m, rules, call.with_args([instance, *call.args]), _own(m, instance, call.node))
 
 
@@ -130,7 +127,7 @@ def _forward(m: Machine, instance: Instance, call: Call) -> Value:
         return unfollowed(m, call)  # these put their inputs on the right GPU themselves
     rules = m.rules.lookup(f"{library}.forward") if "." in library else ()
     if not rules:
-        return opaques.call(m, UNKNOWN, call)
+        return symbols.call(m, UNKNOWN, call)
     for key in ("weight", "pos_weight") if "pos_weight" in instance.buffers else ():
         _check_loss_weight(m, instance.slots.get(key, UNKNOWN), call)
     own = None if "pos_weight" in instance.buffers else _own(m, instance, call.node)
@@ -141,12 +138,15 @@ def _check_loss_weight(m: Machine, weight: Value, call: Call) -> Value:
     weight = m.present(weight)
     if type(weight) is Choice:
         return m.spread(weight, lambda side: _check_loss_weight(m, side, call))
-    scores, held = meetings.operand(m, m.present(call.first("input"))), meetings.operand(m, weight, Excuse.CPU_SCALAR)
+    scores, held = (
+        constraints.operand(m, m.present(call.first("input"))),
+        constraints.operand(m, weight, Excuse.CPU_SCALAR),
+    )
     if scores is not None and held is not None and not is_none(weight):
-        if type(scores.value) is Opaque:
+        if type(scores.value) is Symbolic:
             scores.value.note(2)
         held.label = "the weight of the loss"
-        meetings.meet(m, [scores, held], call.node)
+        constraints.constrain(m, [scores, held], call.node)
     return UNKNOWN
 
 
@@ -173,14 +173,14 @@ def _register(m: Machine, instance: Instance, call: Call, is_buffer: bool = Fals
 
 def _load_state(m: Machine, instance: Instance, call: Call) -> Value:
     if "assign" in call.kwargs:
-        moves.move(m, instance, None, call.node)
+        module_moves.move(m, instance, None, call.node)
     return UNKNOWN
 
 
 def _apply(m: Machine, instance: Instance, call: Call) -> Value:
     mover = call.first("fn")
     if not (type(mover) is Method and type(mover.receiver) is DeviceValue):
-        moves.move(m, instance, None, call.node)
+        module_moves.move(m, instance, None, call.node)
     return instance
 
 
@@ -230,4 +230,4 @@ def check_moved_parameter(m: Machine, value: Array, node: ast.AST) -> None:
     name = excerpt(m.site(node))
     message = f'"{name}" is a moved copy of a parameter: a plain tensor, which is not trained, saved or moved'
     advice = Remark(place.site, "put the data on the device first, and wrap that in nn.Parameter")
-    blame.suspect(m, Suspicion(codes.UNREGISTERED.name, place.site, message, [advice]), node)
+    mismatch.propose(m, Candidate(codes.UNREGISTERED.name, place.site, message, [advice]), node)

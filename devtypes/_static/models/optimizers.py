@@ -1,8 +1,8 @@
 """Optimizers: their state stays on the device that the parameters had when it was made."""
 
 from devtypes._core import codes
-from devtypes._static.checks import mismatch as blame
-from devtypes._static.checks.evidence import Remark, Suspicion
+from devtypes._static.checks import mismatch
+from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import subject
 from devtypes._static.domain.values import (
     CONTENTS,
@@ -21,7 +21,7 @@ from devtypes._static.domain.values import (
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
-from devtypes._static.semantics import constraints as meetings
+from devtypes._static.semantics import constraints
 
 _STATE = ("state",)
 _SCALER = "torch.optim.GradScaler"
@@ -39,7 +39,7 @@ def construct(m: Machine, name: str, call: Call) -> Value:
                 Remark(m.site(call.node), "it is given to the optimizer here"),
                 Remark(site, "create it on the device, or move it before it requires a gradient"),
             ]
-            blame.suspect(m, Suspicion(codes.UNREGISTERED.name, site, message, remarks), call.node)
+            mismatch.propose(m, Candidate(codes.UNREGISTERED.name, site, message, remarks), call.node)
     momentum = call.get(2, "momentum")
     if not name.endswith(".SGD") or (type(momentum) is Const and momentum.value):
         optimizer.sites["state"] = m.site(call.node)
@@ -71,7 +71,7 @@ def method(m: Machine, optimizer: Instance, name: str, call: Call) -> Value:
     if name == "load_state_dict" or (name == "step" and state is None):
         _make_state(m, optimizer, call)
     elif name == "step" and type(state) is Array and weights is not None:
-        meetings.meet(m, [Operand(NONE, weights, label="the parameters"), Operand(state, state)], call.node)
+        constraints.constrain(m, [Operand(NONE, weights, label="the parameters"), Operand(state, state)], call.node)
     return UNKNOWN
 
 

@@ -2,7 +2,7 @@
 
 import ast
 
-from devtypes._static.checks import sync as syncs
+from devtypes._static.checks import sync
 from devtypes._static.checks.phrases import describe
 from devtypes._static.domain import objects
 from devtypes._static.domain.values import (
@@ -34,7 +34,7 @@ _MAKE = "collections.namedtuple.__new__"
 def _number(m: Machine, call: Call) -> Value:
     value = call.first()
     if getattr(getattr(call.node, "func", None), "id", "") != "len":
-        syncs.note(m, value, call.node)
+        sync.note(m, value, call.node)
     return value if type(value) is DeviceValue else NUMBER
 
 
@@ -52,7 +52,7 @@ def _text(m: Machine, call: Call) -> Value:
 @models("builtins.print")
 def _print(m: Machine, call: Call) -> Value:
     for value in call.args:
-        syncs.note(m, value, call.node)
+        sync.note(m, value, call.node)
     return NONE
 
 

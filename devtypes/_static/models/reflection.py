@@ -14,10 +14,10 @@ from devtypes._static.domain.values import (
     Dict,
     External,
     Instance,
-    Opaque,
     Param,
     Seq,
     Super,
+    Symbolic,
     Test,
     Value,
     contents,
@@ -49,7 +49,7 @@ def _super(m: Machine, call: Call) -> Value:
 @models("builtins.type")
 def _type(m: Machine, call: Call) -> Value:
     value = call.first()
-    if type(value) is Opaque:
+    if type(value) is Symbolic:
         value.type_tested = True
     if type(value) is Seq and value.kind in ("list", "tuple"):
         return External(f"builtins.{value.kind}")
@@ -63,7 +63,7 @@ def _getattr(m: Machine, call: Call) -> Value:
         key = subscripts.dictionary_key(name)
         return owner.slots.get(key, UNKNOWN) if type(owner) is Instance else UNKNOWN
     may_lack = len(call.args) > 2 and type(owner) is not Array and not (type(owner) is Instance and text in owner.slots)
-    return Opaque(name=text) if may_lack else m.attribute(owner, text, call.node)
+    return Symbolic(name=text) if may_lack else m.attribute(owner, text, call.node)
 
 
 @models("builtins.setattr")
@@ -87,9 +87,9 @@ def _hasattr(m: Machine, call: Call) -> Value:
         return TRUE
     if is_tensor(owner) and name in ("to", "cuda", "cpu", "device", "detach", "shape"):
         return TRUE
-    if type(owner) is Opaque:
+    if type(owner) is Symbolic:
         owner.type_tested = True
-    return Test(("hasattr", owner, name)) if isinstance(owner, Opaque | Instance) and name else Test(tick())
+    return Test(("hasattr", owner, name)) if isinstance(owner, Symbolic | Instance) and name else Test(tick())
 
 
 @models("builtins.isinstance")
@@ -105,7 +105,7 @@ def _is_tensor(m: Machine, call: Call) -> Value:
 @models("numpy.isscalar")
 def _is_scalar(m: Machine, call: Call) -> Value:
     value = m.resolve(call.first())
-    if type(value) is Opaque:
+    if type(value) is Symbolic:
         value.type_tested = True
     return FALSE if isinstance(value, Seq | Dict | Instance) or is_tensor(value) else Test(tick())
 
@@ -118,7 +118,7 @@ def _instance_test(m: Machine, value: Value, kinds: list[Value]) -> Value:
     names = tuple(kind.name if type(kind) is External else kind for kind in kinds)
     if "numpy.ndarray" in names and m.scope.function is not None:
         m.seen.polymorphic.add(m.scope.function)
-    if type(value) is Opaque:
+    if type(value) is Symbolic:
         for each in (value, *(value.parents if value.is_entry else ())):
             each.type_tested = True
         return Test(("tensor", value) if names == ("torch.Tensor",) else ("isinstance", value, names))

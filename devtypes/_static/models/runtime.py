@@ -13,8 +13,8 @@ from devtypes._static.domain.values import (
     Const,
     DeviceValue,
     Dict,
-    Opaque,
     Seq,
+    Symbolic,
     Test,
     Value,
     integer,
@@ -81,7 +81,7 @@ def _gpu_context(m: Machine, call: Call) -> Value:
 
 @models("torch.cuda.set_device", "torch.accelerator.set_device_index")
 def _set_gpu(m: Machine, call: Call) -> Value:
-    m.write(m.context, "current", _gpu(m, call))
+    m.write(m.settings, "current", _gpu(m, call))
     return NONE
 
 
@@ -90,13 +90,13 @@ def _set_default(m: Machine, call: Call) -> Value:
     given = call.first("device")
     place = placement.device_of_argument(m, given, call.node)
     is_cpu = is_none(given) or (place is not None and place.device == CPU)
-    m.write(m.context, "default", None if is_cpu else DeviceValue(placement.destination(m, place, call.node, "given")))
+    m.write(m.settings, "default", None if is_cpu else DeviceValue(placement.destination(m, place, call.node, "given")))
     return NONE
 
 
 @models("torch.get_default_device")
 def _get_default(m: Machine, call: Call) -> Value:
-    return m.context.slots.get("default") or DeviceValue(None)
+    return m.settings.slots.get("default") or DeviceValue(None)
 
 
 @models("torch.Generator")
@@ -118,20 +118,20 @@ def _default_generator(m: Machine, call: Call) -> Value:
 def _file_key(file: Value) -> tuple[str, object] | None:
     if type(file) is Const:
         return "saved", file.value
-    return ("saved", file) if type(file) is Opaque else None
+    return ("saved", file) if type(file) is Symbolic else None
 
 
 @models("torch.save")
 def _save(m: Machine, call: Call) -> Value:
     if key := _file_key(call.get(1, "f") or UNKNOWN):
-        m.write(m.context, key, _copy(call.first("obj"), lambda place: place))
+        m.write(m.settings, key, _copy(call.first("obj"), lambda place: place))
     return NONE
 
 
 @models("torch.load")
 def _load(m: Machine, call: Call) -> Value:
     where, key = call.get(1, "map_location"), _file_key(call.first("f"))
-    saved = m.context.slots.get(key) if key else None
+    saved = m.settings.slots.get(key) if key else None
     if where is None or is_none(where):
         if saved is None or call.more_kwargs:
             return UNKNOWN
@@ -139,7 +139,7 @@ def _load(m: Machine, call: Call) -> Value:
     mapped = placement.destination(m, placement.device_of_argument(m, where, call.node), call.node, "load")
     if mapped is None:
         return UNKNOWN
-    return _copy(saved, lambda _: mapped) if isinstance(saved, Array | Dict | Seq) else Opaque(Array(mapped, 1))
+    return _copy(saved, lambda _: mapped) if isinstance(saved, Array | Dict | Seq) else Symbolic(Array(mapped, 1))
 
 
 def _copy(value: Value, placed: Callable[[Place | None], Place | None], depth: int = 4) -> Value:

@@ -3,8 +3,7 @@
 import ast
 from collections.abc import Callable, Hashable
 
-from devtypes._static.checks import mismatch as blame
-from devtypes._static.checks import sync as syncs
+from devtypes._static.checks import mismatch, sync
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import CHOSEN, CPU
@@ -21,10 +20,10 @@ from devtypes._static.domain.values import (
     Const,
     DeviceValue,
     Method,
-    Opaque,
     Operand,
     Param,
     Seq,
+    Symbolic,
     Test,
     Value,
     array_of,
@@ -34,10 +33,8 @@ from devtypes._static.domain.values import (
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models import constructors
-from devtypes._static.semantics import conditions, operations, transfers
-from devtypes._static.semantics import constraints as meetings
-from devtypes._static.semantics import symbols as opaques
-from devtypes._static.source import heuristics as conventions
+from devtypes._static.semantics import conditions, constraints, operations, symbols, transfers
+from devtypes._static.source import heuristics
 
 SHAPE = Seq((NUMBER,), False, "tuple")
 _VIEWS = frozenset({"data", "grad", "T", "mT", "H", "mH", "real", "imag"})
@@ -59,10 +56,10 @@ def attribute(m: Machine, value: Value, name: str, node: ast.AST) -> Value | Non
     """An attribute of an array, or of what may be one; None if arrays have no such attribute."""
     array = array_of(value)
     assert array is not None
-    opaque = value if type(value) is Opaque else None
+    symbolic = value if type(value) is Symbolic else None
     if name in ("shape", "ndim", "dtype", "device", "is_cuda"):
-        if opaque is not None and name != "dtype" and (name != "device" or not _holds_parts(opaque)):
-            opaque.note(TENSOR if name == "is_cuda" else ARRAY_LIKE)
+        if symbolic is not None and name != "dtype" and (name != "device" or not _holds_parts(symbolic)):
+            symbolic.note(TENSOR if name == "is_cuda" else ARRAY_LIKE)
         if name == "shape":
             return Seq((NUMBER,) * array.rank, kind="tuple") if array.exact else SHAPE
         if name == "device":
@@ -74,24 +71,28 @@ def attribute(m: Machine, value: Value, name: str, node: ast.AST) -> Value | Non
         return conditions.as_value(conditions.on_cpu(m, array.place))
     if name in ("is_mps", "is_xpu", "is_xla", "is_meta"):
         return Test(tick(), about_device=True)
-    if opaque is not None and name in _NOT_TORCH and opaque.certainty < TENSOR:
-        opaque.note(NOT_TORCH if name == "astype" else 0)
+    if symbolic is not None and name in _NOT_TORCH and symbolic.certainty < TENSOR:
+        symbolic.note(NOT_TORCH if name == "astype" else 0)
         return None
-    if name in _VIEWS or (name in ("values", "indices") and opaque is None and not _is_called(m, node)):
+    if name in _VIEWS or (name in ("values", "indices") and symbolic is None and not _is_called(m, node)):
         view = Array(array.place, array.rank, array.exact, array.framework)
         if type(value) is Param and name in ("data", "grad"):
             return view
         return (
-            view if opaque is None else opaques.item(opaque, (name,)) if name != "data" else opaques.field(opaque, name)
+            view
+            if symbolic is None
+            else symbols.item(symbolic, (name,))
+            if name != "data"
+            else symbols.field(symbolic, name)
         )
     if name == "batch_sizes":
         return Array(m.place(CPU, node, "default"), 1)
-    if opaque is None or name in _MOVES or m.rules.lookup(f"torch.Tensor.{name}") or name in _METHODS:
+    if symbolic is None or name in _MOVES or m.rules.lookup(f"torch.Tensor.{name}") or name in _METHODS:
         return Method(value, name)
     return None
 
 
-def _holds_parts(value: Opaque) -> bool:
+def _holds_parts(value: Symbolic) -> bool:
     return any(isinstance(key, tuple) and key[0] == "field" for key in value.children)
 
 
@@ -107,8 +108,8 @@ def store(m: Machine, owner: Value, name: Hashable, value: Value, node: ast.AST)
     if array is None:
         return
     if name == "grad" and given is not None:
-        meetings.meet(m, [Operand(owner, array), Operand(value, given)], node)
-    elif name == "data" and isinstance(owner, Param | Opaque):
+        constraints.constrain(m, [Operand(owner, array), Operand(value, given)], node)
+    elif name == "data" and isinstance(owner, Param | Symbolic):
         for member in (owner.members if type(owner) is Param else ()) or (owner,):
             m.write(member, "array", member.array.at(place_of(given)))
     elif name == "data" and isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name | ast.Attribute):
@@ -120,13 +121,13 @@ def method(m: Machine, receiver: Value, name: str, call: Call) -> Value:
     assert array is not None
     if array.framework not in ("torch", None):
         return _foreign_method(m, receiver, array, name, call)
-    if type(receiver) is Opaque:
+    if type(receiver) is Symbolic:
         if (result := _container_method(m, receiver, name, call)) is not None:
             return result
         if name in _AMBIGUOUS and name not in _MOVES and receiver.certainty <= 0 and name != "clone":
             if name in ("float", "half", "double", "bfloat16"):
-                return Opaque(array, receiver.name, (receiver,))
-            return opaques.call(m, opaques.field(receiver, name), call)
+                return Symbolic(array, receiver.name, (receiver,))
+            return symbols.call(m, symbols.field(receiver, name), call)
         if name not in _MOVES:
             is_shared = name in _SHARED or name in _AMBIGUOUS
             receiver.note(ARRAY_LIKE if is_shared and not receiver.moved else TENSOR)
@@ -138,7 +139,7 @@ def method(m: Machine, receiver: Value, name: str, call: Call) -> Value:
         return _METHODS[name](m, receiver, array, call)
     rules = m.rules.lookup(f"torch.Tensor.{name}")
     result = operations.apply(m, rules, call.with_args([receiver, *call.args]))
-    is_in_place = conventions.names_in_place(name) and name not in _RESHAPING_IN_PLACE
+    is_in_place = heuristics.names_in_place(name) and name not in _RESHAPING_IN_PLACE
     return receiver if is_in_place and type(result) is Array else result
 
 
@@ -150,20 +151,20 @@ def _foreign_method(m: Machine, receiver: Value, array: Array, name: str, call: 
     return operations.apply(m, m.rules.lookup(f"{owner}.{name}"), call.with_args([receiver, *call.args]))
 
 
-def _container_method(m: Machine, receiver: Opaque, name: str, call: Call) -> Value | None:
+def _container_method(m: Machine, receiver: Symbolic, name: str, call: Call) -> Value | None:
     """The methods that an unknown value has as a dictionary or as a model."""
     if receiver.certainty > ARRAY_LIKE:
         return None
     if name in ("get", "pop"):
         key = string(call.get(0))
-        if key is not None and conventions.names_device(key):
-            return Opaque(name=key)
-        return opaques.item(receiver, key or "")
+        if key is not None and heuristics.names_device(key):
+            return Symbolic(name=key)
+        return symbols.item(receiver, key or "")
     if name == "update":
         m.write(receiver, "array", receiver.array.at(None))
         return unfollowed(m, call)
     if name in ("items", "values"):
-        entry = opaques.item(receiver, "")
+        entry = symbols.item(receiver, "")
         return Seq((entry if name == "values" else Seq((TEXT, entry), kind="tuple"),), False)
     if name in ("parameters", "named_parameters"):
         place = receiver.array.place
@@ -183,12 +184,12 @@ def _numpy(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
         was_detached = getattr(getattr(chain, "func", None), "attr", "") == "detach"
         if was_detached and array.place is not None and array.place.device.kind == "caller":
             array = array.at(array.place._replace(device=CHOSEN))  # only a model's output needs detaching
-        blame.host_only(m, Operand(receiver, array), call.node, "numpy()")
+        mismatch.host_only(m, Operand(receiver, array), call.node, "numpy()")
     return Array(m.place(CPU, call.node, "default"), array.rank, array.exact, "numpy")
 
 
 def _to_list(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
-    syncs.note(m, receiver, call.node)
+    sync.note(m, receiver, call.node)
     return Seq((NUMBER if array.rank < 2 else SHAPE,), False) if array.rank else UNKNOWN
 
 
@@ -203,7 +204,7 @@ def _requires_grad(m: Machine, receiver: Value, array: Array, call: Call) -> Val
 
 def _backward(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
     if (gradient := call.get(0, "gradient")) is not None and (given := array_of(gradient)) and given.rank:
-        meetings.meet(m, [Operand(receiver, array), Operand(gradient, given)], call.node)
+        constraints.constrain(m, [Operand(receiver, array), Operand(gradient, given)], call.node)
     return UNKNOWN
 
 

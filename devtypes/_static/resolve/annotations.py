@@ -9,7 +9,7 @@ from typing import Literal
 from devtypes._core import codes
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, FrameworkTag, parse_device, parse_framework
-from devtypes._static.checks.evidence import Suspicion
+from devtypes._static.checks.evidence import Candidate
 from devtypes._static.domain.values import UNKNOWN, Alias, Class, DeviceValue, External, Scope, Value, string
 from devtypes._static.machine import Machine
 from devtypes._static.resolve import classes
@@ -87,13 +87,13 @@ class _Reader:
             root = root.value
         if type(root) is not ast.Name:
             return UNKNOWN
-        value = self._m.timeless(self._scope, lambda: self._m.evaluate(node))
+        value = self._m.detached(self._scope, lambda: self._m.evaluate(node))
         return External("torch.Tensor") if type(value) is DeviceValue and value.part == "tensor type" else value
 
     def _complain(self, node: ast.expr, message: str) -> None:
         if self._scope.source is self._m.source:
             site = self._m.within(self._scope, lambda: self._m.site(self._quoted or node))
-            self._m.seen.suspicions.append(Suspicion(codes.ANNOTATION.name, site, message))
+            self._m.seen.candidates.append(Candidate(codes.ANNOTATION.name, site, message))
 
     def hint(self, node: ast.expr) -> Hint:
         if isinstance(node, ast.Constant):

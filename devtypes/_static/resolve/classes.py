@@ -3,16 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from devtypes._static.domain.values import (
-    UNKNOWN,
-    Class,
-    Dict,
-    External,
-    Function,
-    Instance,
-    Seq,
-    Value,
-)
+from devtypes._static.domain.values import UNKNOWN, Class, Dict, External, Function, Instance, Seq, Value
 from devtypes._static.machine import Machine
 from devtypes._static.source.sources import Definition, top_level
 
@@ -28,7 +19,7 @@ def lineage(m: Machine, cls: Class) -> list[Value]:
         cls.lineage = [cls]  # a class that leads back to itself ends here
         order: list[Value] = [cls]
         for node in cls.node.bases:
-            base = m.timeless(cls.scope, lambda: m.evaluate(node.value if type(node) is ast.Subscript else node))  # noqa: B023
+            base = m.detached(cls.scope, lambda: m.evaluate(node.value if type(node) is ast.Subscript else node))  # noqa: B023
             if type(base) is not External or base.name not in _HARMLESS_BASES:
                 order += lineage(m, base) if type(base) is Class else [base if type(base) is External else UNKNOWN]
         # Keeping the last of each repeated base gives Python's order for the usual diamonds.
@@ -79,7 +70,7 @@ def _member(m: Machine, cls: Class, name: str) -> Value:
     if type(node) is ast.Name and node.id in defined and node.id != name:
         value = _member(m, cls, node.id)
     else:
-        value = m.timeless(cls.scope, lambda: m.evaluate(node))
+        value = m.detached(cls.scope, lambda: m.evaluate(node))
     if isinstance(value, Seq | Dict | Instance):
         value.born = 0
     defined[name] = value

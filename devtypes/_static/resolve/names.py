@@ -18,9 +18,9 @@ from devtypes._static.domain.values import (
     Function,
     Instance,
     Namespace,
-    Opaque,
     Scope,
     Seq,
+    Symbolic,
     Value,
 )
 from devtypes._static.machine import Machine
@@ -70,7 +70,7 @@ def bind(m: Machine, name: str, value: Value) -> None:
     """Assign to a variable."""
     scope = m.scope
     # An unknown value gets an identity, so that two tests of one variable are known to agree.
-    m.write(scope.outer.get(name, scope), name, Opaque(name=name) if value is UNKNOWN else value)
+    m.write(scope.outer.get(name, scope), name, Symbolic(name=name) if value is UNKNOWN else value)
 
 
 def _global(m: Machine, scope: Scope, name: str) -> Value | None:
@@ -96,12 +96,12 @@ def _define(m: Machine, scope: Scope, name: str) -> Value | None:
     if isinstance(last, ast.ClassDef):
         return Class(last, scope)
     if name in scope.source.rebound_globals:
-        return Opaque(name=name)
-    value = m.timeless(scope, lambda: blend(_assigned(m, statement) for statement in binders))
+        return Symbolic(name=name)
+    value = m.detached(scope, lambda: blend(_assigned(m, statement) for statement in binders))
     if isinstance(value, Instance | Dict) or (type(value) is Seq and value.kind != "tuple"):
         escape(m, value)  # the rest of its module, which is not run, may have changed it
         value.born = 0
-    return Opaque(name=name) if value is UNKNOWN else value
+    return Symbolic(name=name) if value is UNKNOWN else value
 
 
 def _assigned(m: Machine, statement: ast.stmt) -> Value:

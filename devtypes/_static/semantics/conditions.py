@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Hashable
 
-from devtypes._static.checks import sync as syncs
+from devtypes._static.checks import sync
 from devtypes._static.domain.devices import AUTO, CALLER, CHOSEN, CPU, Device, Place
 from devtypes._static.domain.state import negation
 from devtypes._static.domain.values import (
@@ -21,9 +21,9 @@ from devtypes._static.domain.values import (
     External,
     Function,
     Instance,
-    Opaque,
     Param,
     Seq,
+    Symbolic,
     Template,
     Test,
     Value,
@@ -34,7 +34,7 @@ from devtypes._static.domain.values import (
     tick,
 )
 from devtypes._static.machine import Machine
-from devtypes._static.source import heuristics as conventions
+from devtypes._static.source import heuristics
 
 Truth = bool | Test
 
@@ -65,14 +65,14 @@ def truth(m: Machine, value: Value, node: ast.AST) -> Truth:
         return settled(m, value)
     if type(value) is Choice:
         return _either(m, value, truth(m, value.then, node), truth(m, value.otherwise, node), "truth")
-    if type(value) is Opaque and (switch := conventions.gpu_switch(value.name)) is not None:
+    if type(value) is Symbolic and (switch := heuristics.gpu_switch(value.name)) is not None:
         return settled(m, GPU_WANTED if switch else negation(GPU_WANTED))
     if type(value) is Seq and value.items.exact:
         return bool(value.items.values)
     if isinstance(value, Function | Class | Bound):
         return True
-    if type(value) is Array or type(value) is Opaque:
-        syncs.note(m, value, node, "testing")
+    if type(value) is Array or type(value) is Symbolic:
+        sync.note(m, value, node, "testing")
         return settled(m, Test(value))
     return Test(tick())
 
@@ -93,8 +93,8 @@ def none_test(m: Machine, value: Value) -> Truth:
         return _either(m, value, none_test(m, value.then), none_test(m, value.otherwise), "none")
     if isinstance(value, _NEVER_NONE) or (type(value) is DeviceValue and value.part != "index"):
         return False
-    if type(value) is Opaque:
-        return settled(m, Test(("none", value), conventions.names_device(value.name)))
+    if type(value) is Symbolic:
+        return settled(m, Test(("none", value), heuristics.names_device(value.name)))
     return Test(tick())
 
 
@@ -133,7 +133,7 @@ def compare(m: Machine, operator: ast.cmpop, left: Value, right: Value) -> Truth
     if isinstance(operator, ast.In | ast.NotIn):
         contained = _contains(m, m.present(right), m.present(left))
         return contained if isinstance(operator, ast.In) else negate(contained)
-    if _is_device(left) or (type(left) is Opaque and conventions.names_device(left.name)):
+    if _is_device(left) or (type(left) is Symbolic and heuristics.names_device(left.name)):
         return _index_test(m, operator, left, right)
     first, second = integer(left), integer(right)
     if first is not None and second is not None:
@@ -152,7 +152,7 @@ def _index_test(m: Machine, operator: ast.cmpop, left: Value, right: Value) -> T
 
 def _symbolic(m: Machine, question: Hashable, left: Value, right: Value) -> Truth:
     keys = [side.value if type(side) is Const else side for side in (left, right)]
-    if all(isinstance(side, Opaque | Const | Choice) for side in (left, right)):
+    if all(isinstance(side, Symbolic | Const | Choice) for side in (left, right)):
         return settled(m, Test((question, *keys)))
     return Test(tick())
 
@@ -168,7 +168,7 @@ def _equal(m: Machine, left: Value, right: Value) -> Truth:
         return left.value == right.value
     if _is_device(left) or _is_device(right):
         return _same_device(m, m.present(left), m.present(right))
-    if type(right) is Const and isinstance(right.value, bool) and isinstance(left, Test | Opaque):
+    if type(right) is Const and isinstance(right.value, bool) and isinstance(left, Test | Symbolic):
         outcome = truth(m, left, ast.Constant(None))
         return outcome if right.value else negate(outcome)
     return _symbolic(m, "equal", left, right)
@@ -211,6 +211,6 @@ def _contains(m: Machine, container: Value, item: Value) -> Truth:
             return negate(on_cpu(m, item.place)) if kinds == {"fixed"} else Test(tick(), about_device=True)
         if container.items.exact and type(item) is Const and all(type(option) is Const for option in options):
             return any(type(option) is Const and option.value == item.value for option in options)
-        if container.items.exact and type(item) is Opaque and all(map(string, options)):
+        if container.items.exact and type(item) is Symbolic and all(map(string, options)):
             return settled(m, Test(("among", item, frozenset(map(string, options)))))
     return Test(tick()) if item is NUMBER else _symbolic(m, "in", item, container)

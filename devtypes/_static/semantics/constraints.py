@@ -1,12 +1,22 @@
-"""Operands that must share a device: whether they do, and which of them the result follows."""
+"""The constraint that operands share a device: whether it holds, and which of them the result follows."""
 
 import ast
 from collections.abc import Sequence
 
 from devtypes._ops import Excuse
-from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks import mismatch
 from devtypes._static.domain.devices import Place, can_differ
-from devtypes._static.domain.values import NOT_TORCH, NOWHERE, Array, Opaque, Operand, Param, Value, array_of, is_number
+from devtypes._static.domain.values import (
+    NOT_TORCH,
+    NOWHERE,
+    Array,
+    Operand,
+    Param,
+    Symbolic,
+    Value,
+    array_of,
+    is_number,
+)
 from devtypes._static.machine import Machine
 from devtypes._static.semantics import conditions
 
@@ -17,7 +27,7 @@ def operand(m: Machine, value: Value, excuse: Excuse = Excuse.NONE) -> Operand |
     """`value` as an operand; None if it is certainly no array."""
     if type(value) is Array:
         return Operand(value, value, excuse)
-    if type(value) is Opaque:
+    if type(value) is Symbolic:
         if value.evidence == NOT_TORCH:
             return Operand(value, NOWHERE, excuse)
         if value.type_tested and (is_one := m.known(("tensor", value))) is not None:
@@ -58,7 +68,7 @@ def _weight(operand: Operand, place: Place) -> tuple[bool, bool, bool]:
     return not operand.doubts, place.device.kind != "cpu" and place.stuck is None, place.device.is_free
 
 
-def meet(m: Machine, operands: Sequence[Operand], node: ast.AST) -> Operand | None:
+def constrain(m: Machine, operands: Sequence[Operand], node: ast.AST) -> Operand | None:
     """Report the operands that cannot meet, and give the one whose device the result has."""
     if len(operands) == 1:
         return operands[0]
@@ -73,7 +83,7 @@ def meet(m: Machine, operands: Sequence[Operand], node: ast.AST) -> Operand | No
         if other is anchor:
             continue
         if at_odds(m, home, place):
-            blame.clash(m, anchor, other, node)
+            mismatch.clash(m, anchor, other, node)
         elif home.device.kind == "cpu" and place.site != home.site:
             m.seen.needed_on_cpu.update((home.site.node, place.site.node))
     if anchor.array.exact and not anchor.array.rank and any(_may_be_large(*pair) for pair in placed):
@@ -88,7 +98,7 @@ def same_framework(m: Machine, operands: Sequence[Operand], node: ast.AST) -> bo
     known: dict[str, Operand] = {}
     for each in operands:
         framework = each.array.framework
-        is_sure = type(each.value) in (Array, Param) or (type(each.value) is Opaque and each.value.certainty > 1)
+        is_sure = type(each.value) in (Array, Param) or (type(each.value) is Symbolic and each.value.certainty > 1)
         is_sure = is_sure and (framework != "torch" or each.array.place is not None)
         if is_sure and framework is not None and (framework != "numpy" or each.array.rank):
             known.setdefault(framework, each)
@@ -96,5 +106,5 @@ def same_framework(m: Machine, operands: Sequence[Operand], node: ast.AST) -> bo
         return True
     one, other, *_ = known.values()
     if not m.spreads and not m.serves_several_frameworks:
-        blame.mixed_frameworks(m, one, other, node)
+        mismatch.mixed_frameworks(m, one, other, node)
     return False

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from devtypes._core.spec import DeviceSpec
 from devtypes._core.tags import DeviceTag, FrameworkTag
-from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks import mismatch
 from devtypes._static.checks.phrases import excerpt
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import ANY_INDEX, CPU, Device, Place
@@ -23,10 +23,10 @@ from devtypes._static.domain.values import (
     Dict,
     Function,
     Instance,
-    Opaque,
     Operand,
     Scope,
     Seq,
+    Symbolic,
     Test,
     Value,
     is_none,
@@ -35,9 +35,7 @@ from devtypes._static.domain.values import (
 from devtypes._static.machine import Machine
 from devtypes._static.resolve import annotations, classes
 from devtypes._static.resolve.annotations import Hint
-from devtypes._static.semantics import conditions
-from devtypes._static.semantics import constraints as meetings
-from devtypes._static.semantics import symbols as opaques
+from devtypes._static.semantics import conditions, constraints, symbols
 from devtypes._static.source.sources import Definition
 
 Bindings = dict[str, Operand]
@@ -187,12 +185,12 @@ def _parts(m: Machine, hint: Hint, value: Value, label: str) -> Iterator[_Part]:
             inner_hint = hint.inner[0] if hint.inner else hint.fields.get(str(key))
             if inner_hint is not None and key != OPEN:
                 yield from _parts(m, inner_hint, item, f"{label}[{'...' if isinstance(key, tuple) else repr(key)}]")
-    elif type(value) is Opaque and hint.inner and hint.kind != "tuple":
-        yield from _parts(m, hint.inner[0], opaques.item(value, None), f"{label}[...]")
+    elif type(value) is Symbolic and hint.inner and hint.kind != "tuple":
+        yield from _parts(m, hint.inner[0], symbols.item(value, None), f"{label}[...]")
 
 
 def _check(m: Machine, parts: list[_Part], bindings: Bindings, node: ast.AST, owner: str) -> bool:
-    reported = len(m.seen.suspicions)
+    reported = len(m.seen.candidates)
 
     def check(hint: Hint, value: Value, label: str, bindings: Bindings) -> Value:
         if type(value) is Choice:
@@ -210,7 +208,7 @@ def _check(m: Machine, parts: list[_Part], bindings: Bindings, node: ast.AST, ow
 
     for part in sorted(parts, key=lambda part: type(part[1]) is Choice):
         check(*part, bindings)
-    return len(m.seen.suspicions) == reported
+    return len(m.seen.candidates) == reported
 
 
 def _meets(m: Machine, tag: annotations.Tag, operand: Operand, bindings: Bindings, node: ast.AST, name: str) -> bool:
@@ -221,9 +219,9 @@ def _meets(m: Machine, tag: annotations.Tag, operand: Operand, bindings: Binding
         other = bindings.setdefault(repr(tag), operand) if tag.variable else None
         if other is None and framework not in tag.names:
             other = Operand(UNKNOWN, Array(None, framework=tag.names[0]))
-            wanted = " or ".join(map(blame.framework_name, tag.names))
-            breach = f"{name} is from {blame.framework_name(framework)}, but must be from {wanted}"
-            blame.mixed_frameworks(m, operand, other, node, breach)
+            wanted = " or ".join(map(mismatch.framework_name, tag.names))
+            breach = f"{name} is from {mismatch.framework_name(framework)}, but must be from {wanted}"
+            mismatch.mixed_frameworks(m, operand, other, node, breach)
             return False
         return other is None or _same_framework(m, other, operand, node, name)
     if place is None:
@@ -234,7 +232,7 @@ def _meets(m: Machine, tag: annotations.Tag, operand: Operand, bindings: Binding
     if len(demanded) < len(tag.specs) or place.how == "parameter" or any(_satisfies(m, place, d) for d in demanded):
         return True
     breach = f"{name} is on {place.device}, but must be on {' or '.join(str(each.device) for each in demanded)}"
-    blame.clash(m, Operand(UNKNOWN, Array(demanded[0]), label="the annotation"), operand, node, breach)
+    mismatch.clash(m, Operand(UNKNOWN, Array(demanded[0]), label="the annotation"), operand, node, breach)
     return False
 
 
@@ -243,24 +241,24 @@ def _satisfies(m: Machine, place: Place, demanded: Place) -> bool:
         return True
     if demanded.device.kind == "fixed" and (place.device.kind == "auto" or place.device.is_free):
         return place.device.kind != "variable"
-    return not meetings.at_odds(m, place, demanded)
+    return not constraints.at_odds(m, place, demanded)
 
 
 def _same_framework(m: Machine, first: Operand, operand: Operand, node: ast.AST, name: str) -> bool:
     wanted, given = first.array.framework, operand.array.framework
     if wanted is None or given is None or wanted == given:
         return True
-    words = f"is from {blame.framework_name(given)}, but {first.label} is from {blame.framework_name(wanted)}"
-    blame.mixed_frameworks(m, first, operand, node, f"{name} {words}")
+    words = f"is from {mismatch.framework_name(given)}, but {first.label} is from {mismatch.framework_name(wanted)}"
+    mismatch.mixed_frameworks(m, first, operand, node, f"{name} {words}")
     return False
 
 
 def _same_device(m: Machine, first: Operand, operand: Operand, node: ast.AST, name: str) -> bool:
     home, place = first.array.place, operand.array.place
-    if home is None or place is None or not meetings.at_odds(m, home, place):
+    if home is None or place is None or not constraints.at_odds(m, home, place):
         return True
     breach = f"{name} is on {place.device}, but must be with {first.label}, on {home.device}"
-    blame.clash(m, first, operand, node, breach)
+    mismatch.clash(m, first, operand, node, breach)
     return False
 
 
@@ -286,7 +284,9 @@ def _refined(m: Machine, hint: Hint, bindings: Bindings, value: Value, node: ast
         return value
     stated = conforming(m, hint, bindings, node)
     if type(value) is Array and type(known := m.present(stated)) is Array:
-        keeps = known.place is None or (value.place is not None and not meetings.at_odds(m, value.place, known.place))
+        keeps = known.place is None or (
+            value.place is not None and not constraints.at_odds(m, value.place, known.place)
+        )
         return value if keeps else value.at(known.place)
     return stated
 
@@ -297,7 +297,7 @@ def conforming(m: Machine, hint: Hint, bindings: Bindings, node: ast.AST, rank: 
     if hint.tags and not hint.or_scalar:
         place, framework = _stated(m, hint, bindings, node)
         array = Array(place, rank, framework=framework)
-        value = array if hint.kind == "array" else DeviceValue(place) if hint.kind == "device" else Opaque(array)
+        value = array if hint.kind == "array" else DeviceValue(place) if hint.kind == "device" else Symbolic(array)
     elif hint.kind in ("sequence", "tuple"):
         value = Seq(
             tuple(conforming(m, inner, bindings, node, rank) for inner in hint.inner), hint.kind == "tuple", hint.kind

@@ -17,9 +17,9 @@ from devtypes._static.domain.values import (
     Instance,
     Items,
     Method,
-    Opaque,
     Param,
     Seq,
+    Symbolic,
     Value,
     alternatives,
     place_of,
@@ -36,7 +36,7 @@ def _changed(value: Value, change: _Change) -> Value:
         return Choice(value.test, _changed(value.then, change), _changed(value.otherwise, change), value.size)
     if type(value) is Array:
         return value.at(change(value.place))
-    if isinstance(value, Opaque | Param):
+    if isinstance(value, Symbolic | Param):
         return value.array.at(change(value.array.place))
     return value
 

@@ -4,8 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from devtypes._ops import Excuse, Parameter, Result, Role, Rule
-from devtypes._static.checks import mismatch as blame
-from devtypes._static.checks import sync as syncs
+from devtypes._static.checks import mismatch, sync
 from devtypes._static.context import placement
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import ANY_INDEX, CPU, FIRST, Place, parse_literal
@@ -21,20 +20,18 @@ from devtypes._static.domain.values import (
     Const,
     DeviceValue,
     Dict,
-    Opaque,
     Operand,
     Param,
     Seq,
+    Symbolic,
     Value,
     is_none,
     is_tensor,
     place_of,
 )
 from devtypes._static.machine import Machine
-from devtypes._static.semantics import constraints as meetings
-from devtypes._static.semantics import overloads
-from devtypes._static.semantics import symbols as opaques
-from devtypes._static.source import heuristics as conventions
+from devtypes._static.semantics import constraints, overloads, symbols
+from devtypes._static.source import heuristics
 
 _SIZES = frozenset({"size", "shape", "start", "end", "n"})
 _NUMERIC = frozenset({"item", "numel", "dim", "ndimension", "nelement", "element_size"})
@@ -56,19 +53,19 @@ def apply(m: Machine, rules: Sequence[Rule], call: Call, own: Operand | None = N
     groups: dict[str, list[Operand]] = {"self": [own]} if own is not None else {}
     for parameter, value in arguments:
         if parameter.role is not Role.ARRAY or parameter.device is None:
-            if type(value) is Opaque and parameter.name in _SIZES and value.certainty < TENSOR:
+            if type(value) is Symbolic and parameter.name in _SIZES and value.certainty < TENSOR:
                 _note_size(value)
             continue
         if parameter.device == "cpu" and rule.name.startswith("torch.") and type(m.present(value)) is Seq:
             continue  # torch reads the members of a list as numbers
-        if parameter.many and not parameter.variadic and type(sequence := m.present(value)) is Opaque:
-            value = opaques.member(sequence)
+        if parameter.many and not parameter.variadic and type(sequence := m.present(value)) is Symbolic:
+            value = symbols.member(sequence)
         for item in _flattened(m, value):
             if type(item) is Choice:
                 return m.spread(item, lambda side: apply(m, rules, _with(call, item, side), own))  # noqa: B023
-            if type(item) is Opaque and _demands_tensor(rule, rules, parameter, call):
+            if type(item) is Symbolic and _demands_tensor(rule, rules, parameter, call):
                 item.note(TENSOR)
-            if (operand := meetings.operand(m, item, parameter.excuse)) is not None:
+            if (operand := constraints.operand(m, item, parameter.excuse)) is not None:
                 groups.setdefault(parameter.device, []).append(operand)
     return _outcome(m, rule, call, arguments, groups)
 
@@ -96,7 +93,7 @@ def _flattened(m: Machine, value: Value, depth: int = 2) -> Iterator[Value]:
         yield value
 
 
-def _note_size(value: Opaque) -> None:
+def _note_size(value: Symbolic) -> None:
     """What is used as a size is a number, and what it was taken out of holds numbers."""
     for each in (value, *(value.parents if value.is_entry else ())):
         if each.evidence < TENSOR:
@@ -126,7 +123,7 @@ def _outcome(
             for operand in operands:
                 # A caller who passes lengths straight through knows to keep them on the CPU.
                 if operand.value not in m.scope.arguments.values() or not _is_assumed(operand) or name == "pin_memory":
-                    blame.host_only(m, operand, node, _short(rule.name))
+                    mismatch.host_only(m, operand, node, _short(rule.name))
             continue
         if any(operand.array.framework != "torch" for operand in operands):
             operands = _foreign(m, operands, node)
@@ -134,7 +131,7 @@ def _outcome(
             _adjust_excuses(rule, operands)
         if (fixed := fixed_place(m, variable, node)) is not None:
             operands = [Operand(UNKNOWN, Array(fixed, 1), label=f"what {_short(rule.name)} demands"), *operands]
-        anchors[variable] = meetings.meet(m, operands, node)
+        anchors[variable] = constraints.constrain(m, operands, node)
     for parameter in rule.parameters:
         if parameter.role is Role.DEVICE and parameter.device:
             given = next((value for bound, value in arguments if bound is parameter), None)
@@ -143,20 +140,20 @@ def _outcome(
         if parameter.role is Role.GENERATOR and parameter.device:
             _check_generator(m, anchors.get(parameter.device), m.present(value), node)
     if "syncs" in rule.traits and arguments:
-        syncs.note(m, arguments[0][1], node)
+        sync.note(m, arguments[0][1], node)
     if name in _NUMERIC:
         return NUMBER
     # What may be a number adds no dimensions.
     arrays = [NOWHERE if each.doubts else each.array for group in groups.values() for each in group if not each.label]
     rank = ranks.of_result(name, rule.traits, call, arrays, bool(rule.parameters) and rule.parameters[0].name == "self")
-    if conventions.names_in_place(name) and type(call.first()) is Param:
+    if heuristics.names_in_place(name) and type(call.first()) is Param:
         return call.first()  # an operation in place gives back the parameter itself
     results = tuple(_result(m, result, anchors, rank, call, rule) for result in rule.results)
     return results[0] if len(results) == 1 else Seq(results, kind="tuple")
 
 
 def _is_array(operand: Operand | None) -> bool:
-    return operand is not None and isinstance(operand.value, Array | Param | Opaque)
+    return operand is not None and isinstance(operand.value, Array | Param | Symbolic)
 
 
 def _is_assumed(operand: Operand) -> bool:
@@ -182,14 +179,14 @@ def _adjust_excuses(rule: Rule, operands: list[Operand]) -> None:
 
 def _foreign(m: Machine, operands: list[Operand], node: ast.AST) -> list[Operand]:
     """Those operands whose devices matter, where some are not torch's."""
-    mixed = not meetings.same_framework(m, operands, node)
+    mixed = not constraints.same_framework(m, operands, node)
     torch = [each for each in operands if is_tensor(each.value)]
     foreign = [each for each in operands if each.array.framework not in ("torch", None)]
     if torch and (mixed or all(each.array.framework == "numpy" for each in foreign)):
         return torch[:1] if mixed else torch
     if not foreign:
         return operands
-    if any(type(each.value) is Opaque and each.value.certainty > 0 for each in operands):
+    if any(type(each.value) is Symbolic and each.value.certainty > 0 for each in operands):
         return [Operand(UNKNOWN, NOWHERE)]  # an array of some other framework, perhaps
     # TensorFlow copies between devices, and JAX moves an array that was not committed to one.
     committed = [
@@ -223,7 +220,7 @@ def _created(
         followed = next((value for bound, value in arguments if bound.name == parameter.default), None)
         if followed is not None:
             followed = m.present(followed)
-            return meetings.operand(m, followed) if type(followed) is not Choice else None
+            return constraints.operand(m, followed) if type(followed) is not Choice else None
         place = default_place(m, rule.results[0].framework, node)
     return Operand(UNKNOWN, Array(place, 1))
 
@@ -234,7 +231,7 @@ def default_place(m: Machine, framework: str | None, node: ast.AST) -> Place | N
         return m.default_place(node)
     if framework == "numpy":
         return m.place(CPU, node, "default")
-    scoped = m.context.slots.get("foreign")
+    scoped = m.settings.slots.get("foreign")
     if scoped is None:
         return m.place(FIRST, node, "default") if framework else None
     return (place := place_of(scoped)) and m.place(place.device, node, "default")._replace(named_at=place.site)
@@ -245,8 +242,8 @@ def _check_generator(m: Machine, anchor: Operand | None, generator: Value, node:
     home = place_of(anchor)
     if anchor is None or home is None or type(generator) is not DeviceValue or generator.place is None:
         return
-    if "cpu" in (home.device.kind, generator.place.device.kind) and meetings.at_odds(m, home, generator.place):
-        blame.clash(m, anchor, Operand(generator, Array(generator.place, 1), label="the generator"), node)
+    if "cpu" in (home.device.kind, generator.place.device.kind) and constraints.at_odds(m, home, generator.place):
+        mismatch.clash(m, anchor, Operand(generator, Array(generator.place, 1), label="the generator"), node)
     m.seen.needed_on_cpu.add(generator.place.site.node)
 
 
@@ -262,7 +259,7 @@ def _result(
         place = m.place(CPU, call.node, "default")
     elif framework in ("jax", "tensorflow"):
         is_own = anchor is not None and anchor.array.framework == framework
-        inherits = is_own and (framework == "jax" or "foreign" not in m.context.slots)
+        inherits = is_own and (framework == "jax" or "foreign" not in m.settings.slots)
         if not inherits and not any(parameter.role is Role.DEVICE for parameter in rule.parameters):
             place = default_place(m, framework, call.node) if result.device not in anchors else None
     elif result.device is not None and result.device not in anchors:
@@ -276,8 +273,8 @@ def _result(
     array = Array(place, rank[0], rank[1], framework, "leaf" if is_leaf else "")
     value: Value = array
     source = None if anchor is None else anchor.value
-    if _is_shared(rule) and type(source) is Opaque and source.certainty < TENSOR:
-        value = Opaque(array, parents=(source,))
+    if _is_shared(rule) and type(source) is Symbolic and source.certainty < TENSOR:
+        value = Symbolic(array, parents=(source,))
         value.evidence = max(source.certainty, 0)
     elif _is_shared(rule) and not _is_array(anchor) and not any(map(is_tensor, call.args)):
         value = UNKNOWN  # numbers and other frameworks' arrays have this operation too

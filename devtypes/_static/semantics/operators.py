@@ -2,7 +2,7 @@
 
 import ast
 
-from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks import mismatch
 from devtypes._static.context import placement
 from devtypes._static.domain import objects
 from devtypes._static.domain.joins import samples
@@ -21,10 +21,10 @@ from devtypes._static.domain.values import (
     External,
     Instance,
     Items,
-    Opaque,
     Operand,
     Param,
     Seq,
+    Symbolic,
     Template,
     Value,
     alternatives,
@@ -61,7 +61,7 @@ _NAMES: dict[type, str] = {
 def _may_be_array(value: Value) -> bool:
     if type(value) is Choice:
         return _may_be_array(value.then) or _may_be_array(value.otherwise)
-    return type(value) is Array or type(value) is Param or (type(value) is Opaque and value.array.place is not None)
+    return type(value) is Array or type(value) is Param or (type(value) is Symbolic and value.array.place is not None)
 
 
 def compares_arrays(m: Machine, operator: ast.cmpop, left: Value, right: Value) -> bool:
@@ -69,7 +69,7 @@ def compares_arrays(m: Machine, operator: ast.cmpop, left: Value, right: Value) 
     if type(operator) not in _NAMES or type(left) is DeviceValue or string(right) is not None:
         return False
     sides = [option for side in (left, right) for option in alternatives(side)]
-    return any(isinstance(side, Array | Param) or (type(side) is Opaque and side.certainty > 0) for side in sides)
+    return any(isinstance(side, Array | Param) or (type(side) is Symbolic and side.certainty > 0) for side in sides)
 
 
 def binary(m: Machine, operator: ast.operator | ast.cmpop, left: Value, right: Value, node: ast.AST) -> Value:
@@ -94,7 +94,7 @@ def binary(m: Machine, operator: ast.operator | ast.cmpop, left: Value, right: V
 
 
 def _is_numeric(value: Value) -> bool:
-    return is_number(value) or (type(value) is Opaque and value.is_number)
+    return is_number(value) or (type(value) is Symbolic and value.is_number)
 
 
 def _on_arrays(m: Machine, name: str, left: Value, right: Value, node: ast.AST) -> Value:
@@ -148,9 +148,9 @@ def _on_objects(m: Machine, name: str, left: Value, right: Value, node: ast.AST)
     in_place = [(left, f"__i{name}__", right)] if isinstance(node, ast.AugAssign) else []
     for receiver, method, other in (*in_place, (left, f"__{name}__", right), (right, f"__r{name}__", left)):
         if type(receiver) is Instance and receiver.cls is not None and receiver.cls.defines(method):
-            reported = len(m.seen.suspicions)
+            reported = len(m.seen.candidates)
             result = m.call_method(receiver, method, node, other)
-            if len(m.seen.suspicions) == reported:
+            if len(m.seen.candidates) == reported:
                 _check_combination(m, result, left, right, node)
             return result
     if type(left) is Instance and left.is_module and isinstance(node, ast.AugAssign):
@@ -172,5 +172,5 @@ def _check_combination(m: Machine, result: Value, left: Value, right: Value, nod
         return  # nothing shows that it holds an array at all
     operands = [Operand(left, one), Operand(right, other)]
     for operand in operands:
-        operand.label = blame.name_of(m, operand, node).replace("a tensor", "a term")
+        operand.label = mismatch.name_of(m, operand, node).replace("a tensor", "a term")
     contracts.check_agreement(m, operands[0], operands[1], node)

@@ -3,11 +3,7 @@
 from collections.abc import Sequence
 
 from devtypes._ops import Parameter, Role, Rule
-from devtypes._static.domain.values import (
-    Call,
-    Value,
-    is_number,
-)
+from devtypes._static.domain.values import Call, Value, is_number
 
 Arguments = list[tuple[Parameter, Value]]
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Hashable
 
 from devtypes._ops import Excuse
-from devtypes._static.checks import mismatch as blame
+from devtypes._static.checks import mismatch
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend, samples
@@ -26,9 +26,9 @@ from devtypes._static.domain.values import (
     External,
     Instance,
     Items,
-    Opaque,
     Operand,
     Seq,
+    Symbolic,
     Template,
     Value,
     array_of,
@@ -41,9 +41,7 @@ from devtypes._static.domain.values import (
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models import foreign
-from devtypes._static.semantics import conditions
-from devtypes._static.semantics import constraints as meetings
-from devtypes._static.semantics import symbols as opaques
+from devtypes._static.semantics import conditions, constraints, symbols
 
 _INDEX = Excuse.CPU | Excuse.ANY_SCALAR
 _MOST_REPLACED = 64
@@ -76,8 +74,8 @@ def read(m: Machine, node: ast.Subscript) -> Value:
     value = get(m, base, m.evaluate(node.slice), node)
     if type(node.slice) is ast.Slice and _keeps_one(node.slice) and (place := place_of(value)) and place.device != CPU:
         # NumPy reads a tensor of one element as a number, from any device, so it must not be sure of a dimension.
-        if type(value) is Opaque:
-            return opaques.item(value, None)
+        if type(value) is Symbolic:
+            return symbols.item(value, None)
         return Array(place, framework=value.framework) if type(value) is Array else value
     return value
 
@@ -101,13 +99,13 @@ def get(m: Machine, base: Value, index: Value, node: ast.AST) -> Value:
         return m.resolve(entry(base, index) or UNKNOWN)
     if type(base) is Instance:
         return _of_instance(m, base, index, node)
-    if type(base) is Opaque:
+    if type(base) is Symbolic:
         if type(index) is Seq and any(map(_is_slice, index.items.values)):
             base.note(ARRAY_LIKE)
         elif string(index) is not None or not any(type(part) is Array for part in contents(index, 1)):
             if _is_slice(index):
                 return base
-            return opaques.item(base, index.value if type(index) is Const else None)
+            return symbols.item(base, index.value if type(index) is Const else None)
     array = array_of(base)
     return UNKNOWN if array is None else _of_array(m, base, array, index, node)
 
@@ -157,8 +155,8 @@ def _index_parts(m: Machine, index: Value) -> list[Value]:
 
 
 def _index_operands(m: Machine, parts: list[Value]) -> list[Operand]:
-    candidates = (part for part in parts if isinstance(part, Array | Opaque))
-    operands = [operand for part in candidates if (operand := meetings.operand(m, part, _INDEX))]
+    candidates = (part for part in parts if isinstance(part, Array | Symbolic))
+    operands = [operand for part in candidates if (operand := constraints.operand(m, part, _INDEX))]
     return [operand for operand in operands if operand.array.framework == "torch" and operand.array.place]
 
 
@@ -167,9 +165,9 @@ def _of_array(m: Machine, base: Value, array: Array, index: Value, node: ast.AST
     if array.framework in ("torch", "numpy") and array.place is not None:
         for operand in _index_operands(m, parts):
             if array.framework == "torch":
-                meetings.meet(m, [meetings.operand(m, base) or Operand(base, array), operand], node)
+                constraints.constrain(m, [constraints.operand(m, base) or Operand(base, array), operand], node)
             elif operand.array.rank:
-                blame.host_only(m, operand, node, "indexing a NumPy array")
+                mismatch.host_only(m, operand, node, "indexing a NumPy array")
     rank, exact, kept = array.rank, array.exact and (type(index) is not Seq or index.items.exact), 0
     for part in parts:
         if is_none(part):
@@ -179,11 +177,11 @@ def _of_array(m: Machine, base: Value, array: Array, index: Value, node: ast.AST
         elif is_number(part):
             rank -= 1
         elif type(part) is not Const:
-            gathers = type(part) is Seq or ((inner := array_of(part)) and inner.rank and type(part) is not Opaque)
+            gathers = type(part) is Seq or ((inner := array_of(part)) and inner.rank and type(part) is not Symbolic)
             # A mask, or a tuple in a variable, can use up every dimension.
             rank, exact, kept = 0, False, max(kept, bool(gathers))
     result = Array(array.place, max(rank, kept), exact and rank >= kept, array.framework)
-    return Opaque(result, parents=(base,)) if type(base) is Opaque and base.certainty < 2 else result
+    return Symbolic(result, parents=(base,)) if type(base) is Symbolic and base.certainty < 2 else result
 
 
 def write(m: Machine, node: ast.Subscript, value: Value) -> None:
@@ -209,17 +207,17 @@ def put(m: Machine, base: Value, index: Value, value: Value, node: ast.AST) -> V
             m.call_method(base, "__setitem__", node, index, value)
         elif CONTENTS in base.slots:
             put(m, base.slots[CONTENTS], index, objects.kept(base, value), node)
-    elif type(base) is Opaque and base.certainty < ARRAY_LIKE and type(index) is not Seq:
-        _put_opaque(m, base, value)
+    elif type(base) is Symbolic and base.certainty < ARRAY_LIKE and type(index) is not Seq:
+        _put_symbolic(m, base, value)
     elif (array := array_of(base)) is not None:
         _put_array(m, Operand(base, array), _index_parts(m, index), m.present(value), node)
     return UNKNOWN
 
 
-def _put_opaque(m: Machine, base: Opaque, value: Value) -> None:
+def _put_symbolic(m: Machine, base: Symbolic, value: Value) -> None:
     """Its entries were taken to share one device, which this may end."""
     old, new = base.array.place, array_of(value)
-    if old is not None and (new is None or new.place is None or meetings.at_odds(m, old, new.place)):
+    if old is not None and (new is None or new.place is None or constraints.at_odds(m, old, new.place)):
         m.write(base, "array", base.array.at(None))
 
 
@@ -233,19 +231,19 @@ def _put_entry(m: Machine, base: Dict, index: Value, value: Value) -> None:
 
 
 def _put_array(m: Machine, target: Operand, parts: list[Value], value: Value, node: ast.AST) -> None:
-    source = meetings.operand(m, value, Excuse.ANY_SCALAR)
+    source = constraints.operand(m, value, Excuse.ANY_SCALAR)
     home, place = target.array.place, place_of(source)
     if source is None or home is None or place is None or source.array.framework != "torch":
         return
     if target.array.framework == "numpy":
         # One element is read from the tensor as a number.
-        is_element = target.array.rank < 2 and all(is_number(part) or type(part) is Opaque for part in parts)
+        is_element = target.array.rank < 2 and all(is_number(part) or type(part) is Symbolic for part in parts)
         if source.array.rank and not is_element:
-            blame.host_only(m, source, node, "assigning to a NumPy array")
+            mismatch.host_only(m, source, node, "assigning to a NumPy array")
     elif any(type(part) is Seq or (type(part) is Array and part.rank) for part in parts):
         # With a tensor or a list as index this is index_put_, which copies only a single element across devices.
         if target.array.framework == "torch" and not _has_one_element(place.site.node):
-            meetings.meet(m, [target, source], node)
+            constraints.constrain(m, [target, source], node)
     elif home.device.kind == "fixed" and place.device.is_free:
         m.seen.filled.setdefault(home.site.node, (source, m.site(node)))
 

@@ -13,36 +13,36 @@ from devtypes._static.domain.values import (
     Array,
     Call,
     Instance,
-    Opaque,
     Operand,
+    Symbolic,
     Value,
     contents,
     place_of,
     string,
 )
 from devtypes._static.machine import Machine
-from devtypes._static.semantics import constraints as meetings
-from devtypes._static.source import heuristics as conventions
+from devtypes._static.semantics import constraints
+from devtypes._static.source import heuristics
 
 
-def _part(whole: Opaque, key: tuple[str, Hashable], name: str, rank: int, is_slice: bool) -> Opaque:
+def _part(whole: Symbolic, key: tuple[str, Hashable], name: str, rank: int, is_slice: bool) -> Symbolic:
     # What hangs off a tensor, such as its metadata, can be anywhere.
     place = whole.array.place if is_slice or whole.evidence <= 0 or name == "data" or key[0] == "item" else None
     part = whole.children.get(key)
-    if type(part) is not Opaque or part.array.place is not place:
-        part = whole.children[key] = Opaque(place and Array(place, rank), name, (whole,) if is_slice else ())
+    if type(part) is not Symbolic or part.array.place is not place:
+        part = whole.children[key] = Symbolic(place and Array(place, rank), name, (whole,) if is_slice else ())
         part.is_entry = is_slice
         if whole.evidence == NOT_TORCH and is_slice:
             part.evidence = NOT_TORCH
     return part
 
 
-def field(whole: Opaque, name: str) -> Opaque:
+def field(whole: Symbolic, name: str) -> Symbolic:
     """An attribute."""
     return _part(whole, ("field", name), name, 1, is_slice=False)
 
 
-def item(whole: Opaque, key: Hashable, name: str = "") -> Opaque:
+def item(whole: Symbolic, key: Hashable, name: str = "") -> Symbolic:
     """An entry: a member of a container, or a row if `whole` turns out to be a tensor."""
     is_row = not isinstance(key, str)
     name = key if isinstance(key, str) else name
@@ -50,26 +50,26 @@ def item(whole: Opaque, key: Hashable, name: str = "") -> Opaque:
     is_batch = place is not None and (place.how == "batch" or whole.name == "batch") and not whole.certainty
     rank = max(whole.array.rank - 1, 0) if is_row and not is_batch else 1
     part = _part(whole, ("item", key), name, rank, is_slice=is_row)
-    if place is not None and conventions.names_tensor(name) and (is_batch or not is_row):
+    if place is not None and heuristics.names_tensor(name) and (is_batch or not is_row):
         part.note(ARRAY_LIKE)
     return part
 
 
-def member(sequence: Opaque) -> Opaque:
+def member(sequence: Symbolic) -> Symbolic:
     """One of the tensors that an operation such as `torch.cat` takes as a sequence."""
     return _part(sequence, ("item", ("member",)), "", sequence.array.rank, is_slice=True)
 
 
-def element(m: Machine, whole: Opaque, node: ast.AST) -> Value:
+def element(m: Machine, whole: Symbolic, node: ast.AST) -> Value:
     """What iterating yields."""
-    if whole.array.place is not None and conventions.names_loader(whole.name):
+    if whole.array.place is not None and heuristics.names_loader(whole.name):
         return batch(m, node, sure=False)
     return item(whole, None)
 
 
-def batch(m: Machine, node: ast.AST, sure: bool) -> Opaque:
+def batch(m: Machine, node: ast.AST, sure: bool) -> Symbolic:
     """A batch of unknown structure. Unless `sure` to be on the CPU, it is taken to be once part of it is moved."""
-    value = Opaque()
+    value = Symbolic()
     value.slots["array"] = Array(m.place(CPU, node, "batch")._replace(loader=None if sure else value), 1)
     return value
 
@@ -81,28 +81,28 @@ def call(m: Machine, callee: Value, arguments: Call, changes_arguments: bool = T
         operand
         for value in arguments.values()
         for part in contents(m.present(value), 1)
-        if (operand := meetings.operand(m, part)) is not None and operand.array.place is not None
+        if (operand := constraints.operand(m, part)) is not None and operand.array.place is not None
     ]
-    name = callee.name if type(callee) is Opaque else ""
-    if conventions.names_criterion(name) and len(arguments.args) == 2:
+    name = callee.name if type(callee) is Symbolic else ""
+    if heuristics.names_criterion(name) and len(arguments.args) == 2:
         pair = [operand for operand in operands if operand.value in arguments.args]
         if len(pair) == 2:
             for operand in pair:
-                if type(operand.value) is Opaque:
+                if type(operand.value) is Symbolic:
                     operand.value.note(ARRAY_LIKE)
-            meetings.meet(m, pair, arguments.node)
+            constraints.constrain(m, pair, arguments.node)
     was_moved = home is not None and home.how == "move" and home.device.kind != "cpu"
-    is_direct = type(callee) is Opaque and callee.moved
+    is_direct = type(callee) is Symbolic and callee.moved
     if was_moved and is_direct and operands and arguments.args and operands[0].value is arguments.args[0]:
         model = Operand(UNKNOWN, Array(home, 1), label="the model")
-        if type(first := operands[0].value) is Opaque and (place := first.array.place) and place.how == "batch":
+        if type(first := operands[0].value) is Symbolic and (place := first.array.place) and place.how == "batch":
             first.note(ARRAY_LIKE)
-        meetings.meet(m, [model, operands[0]], arguments.node)
-    if was_moved and type(callee) is Opaque:
+        constraints.constrain(m, [model, operands[0]], arguments.node)
+    if was_moved and type(callee) is Symbolic:
         for part in callee.slots.values():
             if type(part) is Instance and part.is_module:  # a layer that was put in after the move
                 added = Operand(UNKNOWN, objects.parameters(part).array)
-                meetings.meet(
+                constraints.constrain(
                     m, [Operand(UNKNOWN, Array(home, 1), label="the rest of the model"), added], arguments.node
                 )
     if "return_tensors" in arguments.kwargs:
@@ -116,17 +116,17 @@ def call(m: Machine, callee: Value, arguments: Call, changes_arguments: bool = T
     place = home if was_moved and is_direct else place
     if place is None:
         return UNKNOWN
-    if place.device.kind == "caller" and conventions.names_model(name):
+    if place.device.kind == "caller" and heuristics.names_model(name):
         place = place._replace(device=CHOSEN)
-    return Opaque(Array(place, 0))
+    return Symbolic(Array(place, 0))
 
 
 def _encoded(m: Machine, name: str, arguments: Call) -> Value:
     """A tokenizer makes its tensors with no device. A processor of images may follow its input."""
     is_torch = string(arguments.kwargs["return_tensors"]) == "pt"
-    if not is_torch or not conventions.names_tokenizer(name) or "device" in arguments.kwargs:
+    if not is_torch or not heuristics.names_tokenizer(name) or "device" in arguments.kwargs:
         return UNKNOWN
-    return Opaque(Array(m.default_place(arguments.node), 1))
+    return Symbolic(Array(m.default_place(arguments.node), 1))
 
 
 def _inside_module(m: Machine) -> bool:

@@ -3,9 +3,8 @@
 import ast
 
 from devtypes._core import codes
-from devtypes._static.checks import mismatch as blame
-from devtypes._static.checks import sync as syncs
-from devtypes._static.checks.evidence import Remark, Suspicion
+from devtypes._static.checks import mismatch, sync
+from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, subject
 from devtypes._static.context import placement
 from devtypes._static.context.escapes import escape
@@ -19,8 +18,8 @@ from devtypes._static.domain.values import (
     DeviceValue,
     External,
     Instance,
-    Opaque,
     Param,
+    Symbolic,
     Value,
     is_none,
     is_tensor,
@@ -30,7 +29,7 @@ from devtypes._static.domain.values import (
 from devtypes._static.machine import Machine
 from devtypes._static.models import constructors
 from devtypes._static.semantics import conditions
-from devtypes._static.source import heuristics as conventions
+from devtypes._static.source import heuristics
 
 
 def target(m: Machine, name: str, call: Call) -> tuple[bool, Place | None]:
@@ -50,8 +49,8 @@ def target(m: Machine, name: str, call: Call) -> tuple[bool, Place | None]:
         given = constructors.legacy_place(m, text, node) or UNKNOWN
     if is_none(given) or _is_dtype(given, call):
         return False, None
-    is_other = name == "type_as" or (isinstance(given, Array | Param | Opaque) and not _is_device_name(given))
-    may_be_dtype = "device" not in call.kwargs and type(given) is Opaque and is_other and name != "type_as"
+    is_other = name == "type_as" or (isinstance(given, Array | Param | Symbolic) and not _is_device_name(given))
+    may_be_dtype = "device" not in call.kwargs and type(given) is Symbolic and is_other and name != "type_as"
     if may_be_dtype and (name == "type" or getattr(given, "certainty", 0) <= 0):
         return True, None
     named = (
@@ -72,11 +71,11 @@ def _check_gpu_index(m: Machine, call: Call) -> None:
         site, other = m.site(call.node), excerpt(m.site(source.value))
         message = f'"{subject(site)}" is forced onto a GPU, which fails when "{other}" is on the CPU'
         advice = Remark(site, f'write ".to({other}.device)"')
-        blame.suspect(m, Suspicion(codes.HARDCODED.name, site, message, [advice], places=(place,)), call.node)
+        mismatch.propose(m, Candidate(codes.HARDCODED.name, site, message, [advice], places=(place,)), call.node)
 
 
 def _is_device_name(value: Value) -> bool:
-    return type(value) is Opaque and conventions.names_device(value.name)
+    return type(value) is Symbolic and heuristics.names_device(value.name)
 
 
 def _is_dtype(value: Value, call: Call) -> bool:
@@ -87,7 +86,7 @@ def _is_dtype(value: Value, call: Call) -> bool:
     if not call.args:
         return True
     written = call.node.args[0] if isinstance(call.node, ast.Call) and call.node.args else None
-    return conventions.names_dtype(getattr(written, "attr", None) or getattr(written, "id", ""))
+    return heuristics.names_dtype(getattr(written, "attr", None) or getattr(written, "id", ""))
 
 
 def move(m: Machine, receiver: Value, array: Array, name: str, call: Call) -> Value:
@@ -101,18 +100,18 @@ def move(m: Machine, receiver: Value, array: Array, name: str, call: Call) -> Va
         if old is not None and old.loader is not None and place.device.kind != "cpu":
             old.loader.moved = True
         if place.device.kind == "cpu" and is_none(call.kwargs.get("non_blocking")):
-            syncs.note(m, receiver, call.node)
+            sync.note(m, receiver, call.node)
         place = place._replace(previous=old and old._replace(previous=None))
     is_copy = changes and array.grad and place is not None and place.device.kind != "cpu"
     is_copy = is_copy and old is not None and old.device.kind == "cpu"
     moved = Array(place, array.rank, array.exact, array.framework, "copy" if is_copy else "")
-    if type(receiver) is not Opaque or receiver.certainty == TENSOR:
+    if type(receiver) is not Symbolic or receiver.certainty == TENSOR:
         return moved
     for part in list(receiver.slots.values()) if changes else ():
         if type(part) is Instance:
             escape(m, part)
-    result = Opaque(moved, receiver.name, (receiver,))
+    result = Symbolic(moved, receiver.name, (receiver,))
     result.evidence, result.moved = max(receiver.certainty, 0), changes
-    if changes and place is not None and conventions.names_model(receiver.name):
+    if changes and place is not None and heuristics.names_model(receiver.name):
         m.seen.note_model_on(place)
     return result

@@ -25,7 +25,7 @@ class Source:
         self.path = path
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         self.deciding_lines: list[int] | None = None
-        """The lines that choose a device; see `relevance`."""
+        """The lines that choose a device; see `inlining`."""
         self.mentions_devtypes = "devtypes" in text
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
