@@ -15,7 +15,8 @@ from devtypes._static.checks.findings import Confirmed, confirmed
 from devtypes._static.entry_points import EntryPoints
 from devtypes._static.eval.walker import Interpreter
 from devtypes._static.report import Report
-from devtypes._static.source.sources import Source, Sources
+from devtypes._static.source.index import Source
+from devtypes._static.source.sources import Sources
 
 # The interpreter takes about ten Python frames for each level of nesting in the program.
 _RECURSION_LIMIT = 6000

@@ -7,7 +7,8 @@ from functools import partial
 from devtypes._core.errors import AnnotationError
 from devtypes._diagnostics.finding import Note
 from devtypes._static.checks import mismatch
-from devtypes._static.domain.devices import CALLER, CHOSEN, OWN, Device, Place
+from devtypes._static.domain.devices import CALLER, CHOSEN, OWN, Device
+from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
     OPEN,
@@ -20,10 +21,9 @@ from devtypes._static.domain.values import (
     Function,
     Instance,
     Operand,
+    Place,
     Symbolic,
     Value,
-    contents,
-    place_of,
 )
 from devtypes._static.eval import functions, instances, parameters
 from devtypes._static.machine import Machine
@@ -31,7 +31,7 @@ from devtypes._static.models import autograd
 from devtypes._static.resolve import annotations, classes, names
 from devtypes._static.semantics import contracts, module_moves
 from devtypes._static.source import attribute_writes, heuristics
-from devtypes._static.source.sources import Definition, top_level
+from devtypes._static.source.index import Definition, top_level
 
 _FEWEST_STEPS = 300
 
@@ -143,7 +143,7 @@ class EntryPoints:
                 data, site = m.seen.filled[place.site.node]
                 data.label = "the data that is copied into it"
                 if place.device.kind == "fixed" and site.source is m.source:
-                    mismatch.clash(m, data, Operand(value, value), site.node)
+                    mismatch.report(m, data, Operand(value, value), site.node)
 
     def _class(self, cls: Class) -> None:
         m = self._m
@@ -152,7 +152,7 @@ class EntryPoints:
             return
         m.seen.defined |= {value.node: value for value in members.values() if type(value) is Class}
         if classes.library_base(m, cls).endswith("autograd.Function"):
-            autograd.try_out(m, cls)
+            _try_out(m, cls)
             return
         constructor = members.get("__init__")
         if type(constructor) is Function and contracts.signature(m, constructor):
@@ -266,3 +266,16 @@ def _is_on_cpu(value: Value) -> bool:
 def _is_private(value: Value) -> bool:
     name = getattr(value.node, "name", "") if isinstance(value, Function | Class) else ""
     return name.startswith("_") and not name.endswith("__")
+
+
+def _try_out(m: Machine, cls: Class) -> None:
+    """Run a Function forward and backward, with no caller in sight."""
+    forward = classes.members(cls).get("forward")
+    if type(forward) is not Function:
+        return
+    context = autograd.new_context()
+    has_setup = classes.find(m, cls, "setup_context") is not None
+    arguments, bindings = parameters.made_up(m, forward, None if has_setup else context, CHOSEN)
+    inputs = [value for value in arguments.values() if value is not context]
+    output = functions.run(m, forward, arguments, None, bindings)
+    autograd.run_backward(m, cls, context, Call(cls.node, inputs), output)

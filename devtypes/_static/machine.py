@@ -12,15 +12,29 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from devtypes._ops import RuleBook
-from devtypes._static.checks.evidence import Evidence
-from devtypes._static.domain.devices import CPU, Device, How, Place
+from devtypes._static.checks.evidence import Candidate, Evidence
+from devtypes._static.domain.devices import CPU, Device
 from devtypes._static.domain.state import Exit, Mark, State
-from devtypes._static.domain.values import UNKNOWN, Call, Choice, DeviceValue, Items, Scope, Store, Test, Value
-from devtypes._static.source.sources import Site, Source, Sources
+from devtypes._static.domain.values import (
+    UNKNOWN,
+    Call,
+    Choice,
+    DeviceValue,
+    How,
+    Items,
+    Place,
+    Scope,
+    Store,
+    Test,
+    Value,
+)
+from devtypes._static.source.index import Site, Source
+from devtypes._static.source.sources import Sources
 
 MOST_STEPS = 10_000
 """Statements run for one entry point, after which its calls are no longer followed."""
 MOST_FRAMES = 14
+MOST_UNROLLED = 8
 _MOST_SPREADS = 4
 
 _T = TypeVar("_T")
@@ -107,6 +121,9 @@ class Machine(State, ABC):
     @abstractmethod
     def assign(self, target: ast.expr, value: Value) -> None: ...
 
+    @abstractmethod
+    def iterate(self, items: Items, node: ast.AST, body: Callable[[Value], Value | None]) -> bool: ...
+
     @property
     def exhausted(self) -> bool:
         return self.steps > self.most_steps
@@ -130,6 +147,13 @@ class Machine(State, ABC):
         if type(default) is not DeviceValue or default.place is None:
             return None
         return self.place(default.place.device, node, "given")._replace(named_at=default.place.site)
+
+    def propose(self, candidate: Candidate, node: ast.AST) -> None:
+        """Record a candidate finding about the failure at `node`."""
+        if not self.muted:
+            candidate.path = [frame.called_at for frame in self.frames if frame.called_at] + [self.site(node)]
+            candidate.assumed = self.seen.made_up_self
+            self.seen.candidates.append(candidate)
 
     def call_method(self, receiver: Value, name: str, node: ast.AST, *args: Value) -> Value:
         return self.call(self.attribute(receiver, name, node), Call(node, list(args)))

@@ -4,18 +4,21 @@ import ast
 
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Edit
-from devtypes._static.checks import mismatch
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, text
 from devtypes._static.domain.devices import CPU
-from devtypes._static.domain.values import TENSOR, Array, Param, Symbolic, Value, array_of, place_of
+from devtypes._static.domain.queries import array_of, place_of
+from devtypes._static.domain.values import TENSOR, Array, Param, Symbolic, Value
 from devtypes._static.machine import Machine
 
 MOVES = frozenset({"to", "cuda", "cpu"})
 
 
-def check(m: Machine, statement: ast.Expr, written: ast.expr, receiver: Value, moved: Value) -> None:
-    """Judge `statement`, in which `receiver`, written as `written`, was moved to give `moved`."""
+def check(m: Machine, statement: ast.Expr, written: ast.expr, receiver: Value, moved: Value) -> bool:
+    """Judge `statement`, in which `receiver`, written as `written`, was moved to give `moved`.
+
+    Tell whether to go on as if `moved` had been assigned to `written`.
+    """
     place, array = place_of(moved), array_of(moved)
     receiver = m.present(receiver)
     is_move = place is not None and place.how == "move" and place.site.node is statement.value
@@ -24,11 +27,11 @@ def check(m: Machine, statement: ast.Expr, written: ast.expr, receiver: Value, m
         m.write(receiver, "array", array)
         receiver.moved = True
     if not is_move or not isinstance(receiver, Array | Param | Symbolic) or array is None or array.framework != "torch":
-        return
+        return False
     if not isinstance(written, ast.Name | ast.Attribute | ast.Subscript):
-        return  # a value that was computed only to be moved: a warm-up, or a wait for the GPU
+        return False  # a value that was computed only to be moved: a warm-up, or a wait for the GPU
     if m.scope.parent is None and m.scope.source.path.suffix == ".ipynb" and place and place.device == CPU:
-        return  # a cell that shows a tensor
+        return False  # a cell that shows a tensor
     site, name = m.site(statement.value), text(m.site(written))
     message = f'the result of "{excerpt(site)}" is dropped, and "{name}" stays where it was'
     advice = f'write "{name} = {excerpt(site)}"'
@@ -42,15 +45,13 @@ def check(m: Machine, statement: ast.Expr, written: ast.expr, receiver: Value, m
     candidate = Candidate(codes.DISCARDED_MOVE.name, site, message, [Remark(site, advice)], edits=edits)
     if type(receiver) is Symbolic:
         candidate.doubts, candidate.proof = (receiver,), TENSOR
-    mismatch.propose(m, candidate, statement.value)
+    m.propose(candidate, statement.value)
     # Go on as if it had been kept, so that the mismatches that follow from it are not reported as well.
     if type(receiver) is Param:
         m.write(receiver, "array", receiver.array.at(None))
-    elif type(receiver) is Array:
-        if receiver.place is not None:
-            m.seen.explained.setdefault(receiver.place.site.node, len(m.seen.candidates))
-        if not isinstance(written, ast.Subscript):
-            m.assign(written, moved)
+    elif type(receiver) is Array and receiver.place is not None:
+        m.seen.explained.setdefault(receiver.place.site.node, len(m.seen.candidates))
+    return type(receiver) is Array and not isinstance(written, ast.Subscript)
 
 
 def _can_rebind(m: Machine, written: ast.expr) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from devtypes._diagnostics.finding import Edit
-from devtypes._static.domain.devices import Device, Place
-from devtypes._static.domain.values import ARRAY_LIKE, Operand, Symbolic, Value
-from devtypes._static.source.sources import Site
+from devtypes._static.domain.devices import Device
+from devtypes._static.domain.values import ARRAY_LIKE, Operand, Place, Symbolic, Value
+from devtypes._static.source.index import Site
 
 
 class Remark(NamedTuple):

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Finding, Fix, Related
 from devtypes._static.checks.evidence import Candidate, Remark
-from devtypes._static.domain.devices import Place
+from devtypes._static.domain.values import Place
 from devtypes._static.machine import Machine
 from devtypes._static.source import attribute_writes, heuristics
-from devtypes._static.source.sources import Definition, Site
+from devtypes._static.source.index import Definition, Site
 
 _DEVICE_WORD = re.compile(r"device|cuda|gpu|\.to\(", re.IGNORECASE)
 

@@ -7,10 +7,10 @@ from devtypes._diagnostics.finding import Edit
 from devtypes._ops import Role
 from devtypes._static.checks.phrases import excerpt, text
 from devtypes._static.domain import objects
-from devtypes._static.domain.devices import Place
-from devtypes._static.domain.values import Array, Instance, Operand, Scope, Symbolic, Value, is_tensor, place_of
+from devtypes._static.domain.queries import is_tensor, place_of
+from devtypes._static.domain.values import Array, Instance, Operand, Place, Scope, Symbolic, Value
 from devtypes._static.machine import Machine
-from devtypes._static.source.sources import Definition, Site
+from devtypes._static.source.index import Definition, Site
 
 _LONGEST_QUOTE = 40
 _ADVICE = {

@@ -2,10 +2,14 @@
 
 import ast
 
-from devtypes._static.domain.values import Array, DeviceValue, Instance, Value, alternatives, array_of
-from devtypes._static.source.sources import Site
+from devtypes._static.checks.evidence import Remark
+from devtypes._static.domain.queries import alternatives, array_of
+from devtypes._static.domain.values import Array, DeviceValue, Instance, Operand, Place, Value
+from devtypes._static.machine import Machine
+from devtypes._static.source.index import Site
 
 _LONGEST = 60
+_FRAMEWORK_NAMES = {"torch": "torch", "numpy": "NumPy", "jax": "JAX", "tensorflow": "TensorFlow"}
 
 
 def text(site: Site) -> str:
@@ -56,3 +60,40 @@ def _describe_one(value: Value) -> str:
     if isinstance(array, Array) and array.framework not in ("torch", None):
         words += f" ({array.framework})"
     return f"{words}, from {place.site.source.path.name}:{place.site.line}"
+
+
+def name_of(m: Machine, operand: Operand, node: ast.AST) -> str:
+    """The variable or attribute in `node` that holds the operand, else a description."""
+    if operand.label:
+        return operand.label
+    for inner in ast.walk(node) if isinstance(node, ast.expr | ast.AugAssign) else ():
+        if _peek(m, inner) is operand.value:
+            return f'"{excerpt(m.site(inner))}"'
+    return "a tensor"
+
+
+def _peek(m: Machine, node: ast.AST) -> Value | None:
+    if isinstance(node, ast.Name):
+        return m.scope.slots.get(node.id)
+    if isinstance(node, ast.Attribute) and type(owner := _peek(m, node.value)) is Instance:
+        return owner.slots.get(node.attr)
+    return None
+
+
+def origin_remarks(name: str, place: Place, skip: Site | None = None) -> list[Remark]:
+    """Where a value got its device."""
+    remarks = []
+    if place.site != skip:
+        name = name.replace("a tensor", "that tensor")
+        if place.how == "contract":
+            remarks.append(Remark(place.site, f"{name} is declared to be on {place.device} here"))
+        else:
+            which = "" if place.device.is_free else f", {place.device},"
+            remarks.append(Remark(place.site, f"the device of {name}{which} is decided here"))
+    if place.named_at is not None and place.named_at.line != place.site.line:
+        remarks.append(Remark(place.named_at, f"{place.device} is named here"))
+    return remarks
+
+
+def framework_name(framework: str | None) -> str:
+    return _FRAMEWORK_NAMES.get(framework or "", "another framework")

@@ -5,12 +5,13 @@ import ast
 from devtypes._core import codes
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.checks.phrases import excerpt
-from devtypes._static.domain.values import ARRAY_LIKE, Symbolic, Value, is_tensor, place_of
+from devtypes._static.domain.queries import is_tensor, place_of
+from devtypes._static.domain.values import ARRAY_LIKE, Symbolic, Value
 from devtypes._static.machine import Machine
-from devtypes._static.source.sources import Site
+from devtypes._static.source.index import Site
 
 
-def note(m: Machine, value: Value, node: ast.AST, doing: str = "") -> None:
+def check(m: Machine, value: Value, node: ast.AST, doing: str = "") -> None:
     """Record that evaluating `node` makes the host wait for the tensor `value`."""
     place = place_of(value)
     if place is None or place.device.kind == "cpu" or m.muted or m.scope.source is not m.source:

@@ -2,23 +2,25 @@
 
 import ast
 
-from devtypes._static.domain.devices import CHOSEN, CUDA, Device, How, Place, parse_literal
+from devtypes._static.context import guards
+from devtypes._static.domain.devices import CHOSEN, CPU, CUDA, Device, parse_literal
+from devtypes._static.domain.queries import integer, is_none, place_of
 from devtypes._static.domain.values import (
     NUMBER,
     TEXT,
     Choice,
     Const,
     DeviceValue,
+    How,
+    Place,
     Symbolic,
     Template,
     Value,
-    integer,
-    is_none,
-    place_of,
 )
 from devtypes._static.machine import Machine
-from devtypes._static.semantics import conditions
 from devtypes._static.source import heuristics
+
+LEGACY_TYPES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Short", "Int", "Long", "Bool")
 
 
 def literal(m: Machine, text: str, node: ast.AST) -> Place | None:
@@ -75,7 +77,7 @@ def destination(m: Machine, named: Place | None, node: ast.AST, how: How) -> Pla
             if (chosen := place_of(current)) is None:
                 return None
             device = chosen.device
-        for guard in (conditions.GPU_AVAILABLE, conditions.GPU_WANTED):
+        for guard in (guards.GPU_AVAILABLE, guards.GPU_WANTED):
             if device.kind == "fixed" and not device.ordinal and guard.stands_for and m.known(guard.key):
                 device = guard.stands_for
     elif device.kind == "fixed" and device.name == "meta":
@@ -87,3 +89,11 @@ def destination(m: Machine, named: Place | None, node: ast.AST, how: How) -> Pla
     if written is None and not device.is_free:
         written = named.site
     return Place(device, site, how, m.scope, written, root=named.root, loader=named.loader)
+
+
+def legacy_place(m: Machine, name: str, node: ast.AST) -> DeviceValue | None:
+    """The device of a legacy tensor type such as `torch.cuda.FloatTensor`."""
+    module, _, short = name.rpartition(".")
+    if module not in ("torch", "torch.cuda") or short.removesuffix("Tensor") not in LEGACY_TYPES:
+        return None
+    return DeviceValue(m.place(CPU if module == "torch" else CUDA, node, "literal"), "tensor type")

@@ -1,15 +1,7 @@
 """Devices as the analysis knows them, and when two of them can differ."""
 
-from __future__ import annotations
-
-import ast
 import re
-from typing import TYPE_CHECKING, Literal, NamedTuple
-
-from devtypes._static.source.sources import Site
-
-if TYPE_CHECKING:
-    from devtypes._static.domain.values import Scope, Symbolic
+from typing import Literal, NamedTuple
 
 ANY_INDEX = -1
 _LITERAL = re.compile(r"(cpu|cuda|mps|xpu|xla|hpu|mtia|npu|meta)(?::(\d{1,4}))?")
@@ -60,36 +52,6 @@ FIRST = Device("first")
 CALLER = Device("caller")
 CHOSEN = Device("chosen")
 OWN = Device("own")
-
-How = Literal["default", "literal", "given", "move", "layer", "load", "batch", "state", "parameter", "contract"]
-
-
-class Stuck(NamedTuple):
-    """The plain attribute through which a module holds something that `Module.to()` left behind."""
-
-    site: Site
-    name: str
-    holder: Literal["tensor", "list", "tuple", "dict", "object"]
-
-
-class Place(NamedTuple):
-    """A device, with the story of how a value came to be there."""
-
-    device: Device
-    site: Site
-    """The origin: the expression that decided the device."""
-    how: How
-    scope: Scope | None = None
-    """The call in which the origin ran."""
-    named_at: Site | None = None
-    """Where a literal device was written."""
-    previous: Place | None = None
-    """The place that a move left."""
-    stuck: Stuck | None = None
-    root: ast.arg | None = None
-    """The parameter whose device this is assumed to be."""
-    loader: Symbolic | None = None
-    """A loader that is believed to yield CPU batches only once the code moves something that came from it."""
 
 
 def parse_literal(text: str) -> Device | None:

@@ -6,7 +6,8 @@ found. `blend` keeps only what both have in common.
 
 from collections.abc import Hashable, Iterable
 
-from devtypes._static.domain.devices import CHOSEN, Place, can_differ
+from devtypes._static.domain.devices import CHOSEN, can_differ
+from devtypes._static.domain.queries import array_of, is_none, is_number, place_of
 from devtypes._static.domain.values import (
     NUMBER,
     OPEN,
@@ -27,15 +28,12 @@ from devtypes._static.domain.values import (
     Method,
     Param,
     Part,
+    Place,
     Seq,
     Symbolic,
     Template,
     Test,
     Value,
-    array_of,
-    is_none,
-    is_number,
-    place_of,
     tick,
 )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from devtypes._static.domain.queries import alternatives, array_of, contents, place_of, string
 from devtypes._static.domain.values import (
     CONTENTS,
     HOME,
@@ -14,11 +15,6 @@ from devtypes._static.domain.values import (
     Seq,
     Symbolic,
     Value,
-    alternatives,
-    array_of,
-    contents,
-    place_of,
-    string,
 )
 from devtypes._static.machine import Machine
 

@@ -6,18 +6,8 @@ A 0-dim CPU tensor may meet a GPU tensor, so a CPU tensor is only reported if it
 import re
 from collections.abc import Sequence
 
-from devtypes._static.domain.values import (
-    Array,
-    Call,
-    Const,
-    Seq,
-    Symbolic,
-    Value,
-    array_of,
-    integer,
-    is_none,
-    is_number,
-)
+from devtypes._static.domain.queries import array_of, integer, is_none, is_number
+from devtypes._static.domain.values import Array, Call, Const, Seq, Symbolic, Value
 
 Rank = tuple[int, bool]
 """At least this many dimensions; and whether it is exactly that many."""

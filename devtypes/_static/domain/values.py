@@ -4,16 +4,46 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 from devtypes._ops import Excuse
-from devtypes._static.domain.devices import Device, Place
-from devtypes._static.source.sources import Definition, Site, Source
+from devtypes._static.domain.devices import Device
+from devtypes._static.source.index import Definition, Site, Source
 
 tick = itertools.count(1).__next__
+
+How = Literal["default", "literal", "given", "move", "layer", "load", "batch", "state", "parameter", "contract"]
+
+
+class Stuck(NamedTuple):
+    """The plain attribute through which a module holds something that `Module.to()` left behind."""
+
+    site: Site
+    name: str
+    holder: Literal["tensor", "list", "tuple", "dict", "object"]
+
+
+class Place(NamedTuple):
+    """A device, with the story of how a value came to be there."""
+
+    device: Device
+    site: Site
+    """The origin: the expression that decided the device."""
+    how: How
+    scope: Scope | None = None
+    """The call in which the origin ran."""
+    named_at: Site | None = None
+    """Where a literal device was written."""
+    previous: Place | None = None
+    """The place that a move left."""
+    stuck: Stuck | None = None
+    root: ast.arg | None = None
+    """The parameter whose device this is assumed to be."""
+    loader: Symbolic | None = None
+    """A loader that is believed to yield CPU batches only once the code moves something that came from it."""
 
 
 class Value:
@@ -391,63 +421,3 @@ class Operand:
     def doubts(self) -> tuple[Symbolic, ...]:
         """The value itself, if it is not yet known to be an array."""
         return (self.value,) if type(self.value) is Symbolic and self.value.certainty < ARRAY_LIKE else ()
-
-
-_PLACED = (Array, DeviceValue, Const)
-_HOLDERS = (Cell, Operand)
-
-
-def is_none(value: Value | None) -> bool:
-    """Whether an argument is None or was left out."""
-    return value is None or (type(value) is Const and value.value is None)
-
-
-def integer(value: Value | None) -> int | None:
-    return value.value if type(value) is Const and type(value.value) is int else None
-
-
-def string(value: Value | None) -> str | None:
-    return value.value if type(value) is Const and type(value.value) is str else None
-
-
-def is_number(value: Value | None) -> bool:
-    return value is NUMBER or (type(value) is Const and isinstance(value.value, int | float | complex))
-
-
-def array_of(value: Value | None) -> Array | None:
-    """The array that `value` is, or may be."""
-    if type(value) is Array:
-        return value
-    return value.array if isinstance(value, Cell) else None
-
-
-def place_of(value: Value | Operand | None) -> Place | None:
-    if isinstance(value, _PLACED):
-        return value.place
-    return value.array.place if isinstance(value, _HOLDERS) else None
-
-
-def is_tensor(value: Value | None) -> bool:
-    """Whether `value` is certainly a torch tensor."""
-    if type(value) is Array:
-        return value.framework == "torch"
-    return type(value) is Param or (type(value) is Symbolic and value.certainty == TENSOR)
-
-
-def alternatives(value: Value) -> Iterator[Value]:
-    """Each value that `value` can be."""
-    if type(value) is Choice:
-        yield from alternatives(value.then)
-        yield from alternatives(value.otherwise)
-    else:
-        yield value
-
-
-def contents(value: Value, depth: int = 3) -> Iterator[Value]:
-    """`value`, or if it is a container what it holds."""
-    for option in alternatives(value):
-        if not isinstance(option, Seq | Dict):
-            yield option
-        elif depth:
-            for inner in option.items.values if isinstance(option, Seq) else list(option.slots.values()):
-                yield from contents(inner, depth - 1)

@@ -3,7 +3,10 @@
 import ast
 from collections.abc import Hashable
 
+from devtypes._static.checks import unregistered
+from devtypes._static.context import placement
 from devtypes._static.context.escapes import escape
+from devtypes._static.domain.queries import is_none
 from devtypes._static.domain.values import (
     CONTENTS,
     OPEN,
@@ -28,11 +31,10 @@ from devtypes._static.domain.values import (
     Symbolic,
     Template,
     Value,
-    is_none,
 )
 from devtypes._static.eval import functions, instances
 from devtypes._static.machine import Machine
-from devtypes._static.models import constructors, layers, modules, tensors
+from devtypes._static.models import layers, modules, tensors
 from devtypes._static.resolve import classes, names
 from devtypes._static.semantics import contracts, symbols
 from devtypes._static.source import heuristics
@@ -47,7 +49,7 @@ def load(m: Machine, value: Value, name: str, node: ast.AST) -> Value:
     if type(value) is External or type(value) is Namespace:
         member = names.member(m, value, name)
         is_legacy = name.endswith("Tensor") and type(member) is External
-        return (is_legacy and type(member) is External and constructors.legacy_place(m, member.name, node)) or member
+        return (is_legacy and type(member) is External and placement.legacy_place(m, member.name, node)) or member
     if type(value) is Instance:
         found = value.slots.get(name)
         if found is not None:
@@ -189,7 +191,7 @@ def _store_on_instance(m: Machine, instance: Instance, name: Hashable, value: Va
         instance.buffers.add(name)
         value = value.slots[CONTENTS]
     if instance.is_module and type(value) is Array and value.grad == "copy":
-        modules.check_moved_parameter(m, value, node)
+        unregistered.check_moved_parameter(m, value, node)
     if value is UNKNOWN or (type(value) is Symbolic and not value.name and not value.slots):
         value = Symbolic(name=name if isinstance(name, str) else "")
     instance.sites[name] = m.site(node)

@@ -1,6 +1,8 @@
 """Calling a value of any kind."""
 
+from devtypes._static.context import placement
 from devtypes._static.context.escapes import escape, unfollowed
+from devtypes._static.domain.queries import alternatives, place_of
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
     PENDING,
@@ -19,8 +21,6 @@ from devtypes._static.domain.values import (
     Param,
     Symbolic,
     Value,
-    alternatives,
-    place_of,
 )
 from devtypes._static.eval import functions, inlining, instances
 from devtypes._static.machine import Machine
@@ -68,7 +68,7 @@ def _external(m: Machine, name: str, arguments: Call) -> Value:
     model = dispatch.find(name)
     if model is not None:
         return model(m, arguments)
-    if name.endswith("Tensor") and (legacy := constructors.legacy_place(m, name, arguments.node)) is not None:
+    if name.endswith("Tensor") and (legacy := placement.legacy_place(m, name, arguments.node)) is not None:
         return constructors.legacy_constructor(m, legacy.place, arguments)
     if rules := m.rules.lookup(name):
         if name.startswith("torch.Tensor.") and arguments.args:

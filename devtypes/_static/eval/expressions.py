@@ -4,8 +4,9 @@ import ast
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from devtypes._static.context import placement
+from devtypes._static.context import guards, placement
 from devtypes._static.domain.joins import join, samples
+from devtypes._static.domain.queries import array_of, is_none, string
 from devtypes._static.domain.state import conjunction, negation
 from devtypes._static.domain.values import (
     NONE,
@@ -25,9 +26,6 @@ from devtypes._static.domain.values import (
     Template,
     Test,
     Value,
-    array_of,
-    is_none,
-    string,
 )
 from devtypes._static.eval import loops
 from devtypes._static.machine import Machine
@@ -129,23 +127,23 @@ def _conditional(m: Machine, node: ast.IfExp) -> Value:
     return m.fork(outcome, lambda: m.evaluate(node.body), lambda: m.evaluate(node.orelse)) or UNKNOWN
 
 
-def condition(m: Machine, node: ast.expr) -> conditions.Truth:
+def condition(m: Machine, node: ast.expr) -> guards.Truth:
     """The truth of an expression."""
     if type(node) is ast.BoolOp:
         return _connective(m, node.values, type(node.op) is ast.And)
     if type(node) is ast.UnaryOp and type(node.op) is ast.Not:
-        return conditions.negate(condition(m, node.operand))
+        return guards.negate(condition(m, node.operand))
     return conditions.truth(m, m.evaluate(node), node)
 
 
-def _connective(m: Machine, operands: list[ast.expr], is_and: bool) -> conditions.Truth:
+def _connective(m: Machine, operands: list[ast.expr], is_and: bool) -> guards.Truth:
     """`or` is handled as `not (not a and not b)`. Each operand is evaluated knowing the outcome of those before."""
     passed: Test | None = None
     earlier = set(m.facts.slots)
-    result: conditions.Truth = True
+    result: guards.Truth = True
     for operand in operands:
         outcome = condition(m, operand)
-        outcome = outcome if is_and else conditions.negate(outcome)
+        outcome = outcome if is_and else guards.negate(outcome)
         if outcome is False:
             result = False
             break
@@ -154,7 +152,7 @@ def _connective(m: Machine, operands: list[ast.expr], is_and: bool) -> condition
             m.assume(outcome.key, True)
     for key in m.facts.slots.keys() - earlier:
         m.write(m.facts, key, None)
-    return result if is_and else conditions.negate(result)
+    return result if is_and else guards.negate(result)
 
 
 def _boolean(m: Machine, node: ast.BoolOp, start: int = 0) -> Value:
@@ -183,7 +181,7 @@ def _boolean(m: Machine, node: ast.BoolOp, start: int = 0) -> Value:
 
 def _unary(m: Machine, node: ast.UnaryOp) -> Value:
     if type(node.op) is ast.Not:
-        return conditions.as_value(condition(m, node))
+        return guards.as_value(condition(m, node))
     value = m.evaluate(node.operand)
     if type(value) is Const:
         negative = type(node.op) is ast.USub and isinstance(value.value, int | float)
@@ -211,7 +209,7 @@ def _compare(m: Machine, node: ast.Compare) -> Value:
     operator = node.ops[0]
     if operators.compares_arrays(m, operator, left, right):
         return operators.binary(m, operator, left, right, node)
-    return conditions.as_value(conditions.compare(m, operator, left, right))
+    return guards.as_value(conditions.compare(m, operator, left, right))
 
 
 def _named(m: Machine, node: ast.NamedExpr) -> Value:

@@ -6,24 +6,12 @@ from collections.abc import Hashable
 
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.joins import samples
-from devtypes._static.domain.values import (
-    NONE,
-    UNKNOWN,
-    Call,
-    Dict,
-    Function,
-    Instance,
-    Scope,
-    Seq,
-    Symbolic,
-    Value,
-    contents,
-    place_of,
-)
+from devtypes._static.domain.queries import contents, place_of
+from devtypes._static.domain.values import NONE, UNKNOWN, Call, Dict, Function, Instance, Scope, Seq, Symbolic, Value
 from devtypes._static.eval import inlining
 from devtypes._static.machine import MOST_FRAMES, Block, Frame, Machine
 from devtypes._static.semantics import contracts, symbols
-from devtypes._static.source.sources import Site
+from devtypes._static.source.index import Site
 
 _KINDS = {
     "staticmethod": "static",

@@ -11,22 +11,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from devtypes._static.domain import objects
-from devtypes._static.domain.values import (
-    HOME,
-    Call,
-    Choice,
-    Class,
-    Dict,
-    Function,
-    Instance,
-    Seq,
-    Value,
-    contents,
-    place_of,
-)
+from devtypes._static.domain.queries import contents, place_of
+from devtypes._static.domain.values import HOME, Call, Choice, Class, Dict, Function, Instance, Seq, Value
 from devtypes._static.machine import Machine
 from devtypes._static.resolve import classes, names
-from devtypes._static.source.sources import Source
+from devtypes._static.source.index import Source
 
 _FACTORY = r"(?:zeros|ones|empty|full|eye|rand|randn|randint|randperm|arange|linspace|logspace|\w*[tT]ensor|\w+_window)"
 _DECIDES = re.compile(

@@ -4,7 +4,7 @@ import ast
 
 from devtypes._static.context import placement
 from devtypes._static.context.escapes import unfollowed
-from devtypes._static.domain.devices import Place
+from devtypes._static.domain.queries import contents, is_none, place_of
 from devtypes._static.domain.values import (
     BUILT,
     CONTENTS,
@@ -21,12 +21,10 @@ from devtypes._static.domain.values import (
     Function,
     Instance,
     Param,
+    Place,
     Seq,
     Symbolic,
     Value,
-    contents,
-    is_none,
-    place_of,
 )
 from devtypes._static.eval import functions, inlining
 from devtypes._static.machine import Machine

@@ -3,6 +3,7 @@
 import ast
 
 from devtypes._static.domain.joins import join
+from devtypes._static.domain.queries import array_of
 from devtypes._static.domain.values import (
     CONTENTS,
     NUMBER,
@@ -15,7 +16,6 @@ from devtypes._static.domain.values import (
     Symbolic,
     Template,
     Value,
-    array_of,
 )
 from devtypes._static.eval import instances
 from devtypes._static.machine import Machine

@@ -4,23 +4,11 @@ import ast
 from collections.abc import Callable, Hashable
 
 from devtypes._static.domain.joins import blend, samples
-from devtypes._static.domain.values import (
-    NUMBER,
-    UNKNOWN,
-    Const,
-    Dict,
-    Items,
-    Scope,
-    Seq,
-    Value,
-    array_of,
-    is_none,
-    place_of,
-)
-from devtypes._static.machine import Block, Machine
+from devtypes._static.domain.queries import array_of, is_none, place_of
+from devtypes._static.domain.values import NUMBER, UNKNOWN, Const, Dict, Items, Scope, Seq, Value
+from devtypes._static.machine import MOST_UNROLLED, Block, Machine
 from devtypes._static.semantics import subscripts
 
-MOST_UNROLLED = 8
 BREAK = Const("break")
 """The value of an exit that leaves its loop."""
 

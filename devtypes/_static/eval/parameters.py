@@ -4,7 +4,7 @@ import ast
 from collections.abc import Hashable, Iterator
 
 from devtypes._core.tags import DeviceTag
-from devtypes._static.domain.devices import CHOSEN, Device, Place
+from devtypes._static.domain.devices import CHOSEN, Device
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
     DTYPE,
@@ -19,6 +19,7 @@ from devtypes._static.domain.values import (
     Dict,
     Function,
     Operand,
+    Place,
     Seq,
     Symbolic,
     Test,
@@ -30,7 +31,7 @@ from devtypes._static.resolve import annotations
 from devtypes._static.resolve.annotations import Hint
 from devtypes._static.semantics import contracts
 from devtypes._static.source import heuristics
-from devtypes._static.source.sources import Site
+from devtypes._static.source.index import Site
 
 
 def made_up(

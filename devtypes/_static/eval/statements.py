@@ -22,7 +22,7 @@ from devtypes._static.eval import expressions, functions, inlining, loops
 from devtypes._static.machine import Machine
 from devtypes._static.resolve import names
 from devtypes._static.semantics import contracts, operators, subscripts
-from devtypes._static.source.sources import Definition
+from devtypes._static.source.index import Definition
 
 _DEVICE_ERRORS = frozenset({"RuntimeError", "TypeError", "DeviceMismatchError", "FrameworkMismatchError"})
 _DEVICE_ERRORS |= {"DevtypesError", "StrictError"}
@@ -34,7 +34,8 @@ def _expression(m: Machine, node: ast.Expr) -> Value:
     if type(value) is ast.Call and type(value.func) is ast.Attribute and value.func.attr in discarded_move.MOVES:
         receiver = m.evaluate(value.func.value)
         moved = m.call(m.attribute(receiver, value.func.attr, value.func), expressions.arguments(m, value))
-        discarded_move.check(m, node, value.func.value, receiver, moved)
+        if discarded_move.check(m, node, value.func.value, receiver, moved):
+            m.assign(value.func.value, moved)
     elif type(value) is not ast.Constant:
         m.evaluate(value)
     return UNKNOWN

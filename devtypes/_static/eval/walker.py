@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 
 from devtypes._static.domain.values import UNKNOWN, Choice, Value
-from devtypes._static.eval import assignments, attributes, calls, expressions, iteration
+from devtypes._static.eval import assignments, attributes, calls, expressions, iteration, loops
 from devtypes._static.eval.expressions import EVALUATORS
 from devtypes._static.eval.statements import EXECUTORS
 from devtypes._static.machine import Machine
@@ -34,3 +34,4 @@ class Interpreter(Machine):
     set_attribute = attributes.store
     items_of = iteration.items_of
     assign = assignments.assign
+    iterate = loops.iterate

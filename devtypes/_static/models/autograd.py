@@ -1,6 +1,6 @@
 """Custom autograd Functions, whose `backward` must give each gradient on the device of its input."""
 
-from devtypes._static.domain.devices import CHOSEN
+from devtypes._static.domain.queries import array_of
 from devtypes._static.domain.values import (
     NONE,
     UNKNOWN,
@@ -16,9 +16,7 @@ from devtypes._static.domain.values import (
     Seq,
     Symbolic,
     Value,
-    array_of,
 )
-from devtypes._static.eval import functions, parameters
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
 from devtypes._static.resolve import classes
@@ -27,7 +25,7 @@ from devtypes._static.semantics import constraints
 _SAVE = "torch.autograd.function.FunctionCtx.save_for_backward"
 
 
-def _context() -> Instance:
+def new_context() -> Instance:
     context = Instance(None)
     context.slots["save_for_backward"] = Bound(External(_SAVE), (context,))
     return context
@@ -45,16 +43,16 @@ def _members(value: Value) -> list[Value]:
 
 
 def apply(m: Machine, cls: Class, call: Call) -> Value:
-    forward, context = classes.find(m, cls, "forward") or UNKNOWN, _context()
+    forward, context = classes.find(m, cls, "forward") or UNKNOWN, new_context()
     setup = classes.find(m, cls, "setup_context")
     output = m.call(forward, call if setup else call.with_args([context, *call.args]))
     if setup is not None:
         m.call(setup, Call(call.node, [context, Seq(tuple(call.args), not call.more_args, "tuple"), output]))
-    _backward(m, cls, context, call, output)
+    run_backward(m, cls, context, call, output)
     return output
 
 
-def _backward(m: Machine, cls: Class, context: Instance, call: Call, output: Value) -> None:
+def run_backward(m: Machine, cls: Class, context: Instance, call: Call, output: Value) -> None:
     backward = classes.find(m, cls, "backward")
     if type(backward) is not Function:
         return
@@ -66,19 +64,6 @@ def _backward(m: Machine, cls: Class, context: Instance, call: Call, output: Val
         if type(gradient) is Array and gradient.rank and isinstance(given, Array | Param | Symbolic):
             operand = Operand(given, array_of(given) or gradient, label="the input whose gradient it is")
             constraints.constrain(m, [operand, Operand(gradient, gradient)], call.node)
-
-
-def try_out(m: Machine, cls: Class) -> None:
-    """Run a Function forward and backward, with no caller in sight."""
-    forward = classes.members(cls).get("forward")
-    if type(forward) is not Function:
-        return
-    context = _context()
-    has_setup = classes.find(m, cls, "setup_context") is not None
-    arguments, bindings = parameters.made_up(m, forward, None if has_setup else context, CHOSEN)
-    inputs = [value for value in arguments.values() if value is not context]
-    output = functions.run(m, forward, arguments, None, bindings)
-    _backward(m, cls, context, Call(cls.node, inputs), output)
 
 
 @models("torch.utils.checkpoint.checkpoint")

@@ -1,13 +1,13 @@
 """The constructors that take data, legacy tensor types among them."""
 
-import ast
 from functools import partial
 
 from devtypes._static.checks import sync
 from devtypes._static.context import placement
 from devtypes._static.domain import ranks
-from devtypes._static.domain.devices import CPU, CUDA, Place
+from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend
+from devtypes._static.domain.queries import array_of, contents, is_none, is_number, is_tensor, place_of
 from devtypes._static.domain.values import (
     NOT_TORCH,
     UNKNOWN,
@@ -15,22 +15,14 @@ from devtypes._static.domain.values import (
     Call,
     Choice,
     Const,
-    DeviceValue,
     Instance,
+    Place,
     Seq,
     Symbolic,
     Value,
-    array_of,
-    contents,
-    is_none,
-    is_number,
-    is_tensor,
-    place_of,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import MODELS, models
-
-LEGACY_TYPES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Short", "Int", "Long", "Bool")
 
 
 def given_place(m: Machine, call: Call) -> Place | None:
@@ -59,7 +51,7 @@ def _from_data(m: Machine, call: Call, converts: bool) -> Value:
     else:
         place = None
     for item in contents(data) if type(data) is Seq else ():
-        sync.note(m, item, call.node)
+        sync.check(m, item, call.node)
     requires_grad = call.kwargs.get("requires_grad")
     is_leaf = type(requires_grad) is Const and requires_grad.value is True
     return Array(place, *ranks.of_data(data), grad="leaf" if is_leaf else "")
@@ -80,14 +72,6 @@ def _from_numpy(m: Machine, call: Call) -> Value:
     place = None if is_one_path else m.place(CPU, call.node, "default")
     # NumPy's own scalars are refused here, so what arrives has dimensions unless it was made without.
     return Array(place, max(ranks.of_data(data)[0], not is_scalar))
-
-
-def legacy_place(m: Machine, name: str, node: ast.AST) -> DeviceValue | None:
-    """The device of a legacy tensor type such as `torch.cuda.FloatTensor`."""
-    module, _, short = name.rpartition(".")
-    if module not in ("torch", "torch.cuda") or short.removesuffix("Tensor") not in LEGACY_TYPES:
-        return None
-    return DeviceValue(m.place(CPU if module == "torch" else CUDA, node, "literal"), "tensor type")
 
 
 def legacy_constructor(m: Machine, named: Place | None, call: Call) -> Value:

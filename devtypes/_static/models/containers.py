@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Hashable
 
+from devtypes._static.context import guards
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.joins import blend, join, samples
+from devtypes._static.domain.queries import array_of, string
 from devtypes._static.domain.values import (
     NONE,
     OPEN,
@@ -21,13 +23,11 @@ from devtypes._static.domain.values import (
     Template,
     Test,
     Value,
-    array_of,
-    string,
     tick,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models import runtime
-from devtypes._static.semantics import conditions, operators, subscripts
+from devtypes._static.semantics import operators, subscripts
 from devtypes._static.source import heuristics
 
 _LONGEST = 64
@@ -65,8 +65,8 @@ def _of_device(m: Machine, device: DeviceValue, name: str, call: Call) -> Value:
     if device.part == "generator":
         return device if name in ("manual_seed", "set_state") else UNKNOWN
     if name == "startswith" and string(call.first()) in ("cuda", "cpu"):
-        on_cpu = conditions.on_cpu(m, device.place)
-        return conditions.as_value(on_cpu if string(call.first()) == "cpu" else conditions.negate(on_cpu))
+        on_cpu = guards.on_cpu(m, device.place)
+        return guards.as_value(on_cpu if string(call.first()) == "cpu" else guards.negate(on_cpu))
     return device if name in ("lower", "strip") else runtime.about_device() if name == "startswith" else UNKNOWN
 
 

@@ -2,11 +2,10 @@
 
 import ast
 
-from devtypes._core import codes
-from devtypes._static.checks import mismatch
-from devtypes._static.checks.evidence import Candidate, Remark
+from devtypes._static.checks import host_only, mismatch
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend
+from devtypes._static.domain.queries import array_of, contents, is_none, is_number, place_of
 from devtypes._static.domain.values import (
     CONTENTS,
     NUMBER,
@@ -21,11 +20,6 @@ from devtypes._static.domain.values import (
     Seq,
     Symbolic,
     Value,
-    array_of,
-    contents,
-    is_none,
-    is_number,
-    place_of,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
@@ -77,7 +71,7 @@ def batch(m: Machine, loader: Instance, node: ast.AST) -> Value:
         item = UNKNOWN if type(dataset) is Symbolic else blend(m.items_of(dataset, node).values)
     # A dataset that the caller supplies may keep its tensors on the GPU; a library's does not.
     is_library = place_of(dataset) is None
-    _check_shuffling(m, loader)
+    mismatch.check_shuffling(m, loader)
     if collate is None or is_none(collate):
         result = _collated(m, item, node, is_library)
     else:
@@ -88,23 +82,8 @@ def batch(m: Machine, loader: Instance, node: ast.AST) -> Value:
         for part in contents(result) if site.source is m.scope.source else ():
             if type(part) is Array:
                 advice = "keep the batches on the CPU until they leave the loader, or drop pin_memory"
-                mismatch.host_only(m, Operand(part, part, label="its batch"), site.node, "pin_memory=True", advice)
+                host_only.check(m, Operand(part, part, label="its batch"), site.node, "pin_memory=True", advice)
     return result
-
-
-def _check_shuffling(m: Machine, loader: Instance) -> None:
-    """RandomSampler draws on the default device, from a generator that it makes on the CPU."""
-    default = place_of(m.settings.slots.get("default"))
-    shuffles, site = loader.slots.get("shuffle"), loader.sites["dataset"]
-    if default is None or default.device.kind not in ("fixed", "auto") or "generator" in loader.slots:
-        return
-    if type(shuffles) is Const and shuffles.value is True:
-        message = f"the loader shuffles with a generator on the CPU, but the default device is {default.device}"
-        remarks = [
-            Remark(default.site, "the default device is set here"),
-            Remark(site, 'add "generator=torch.Generator(torch.get_default_device())"'),
-        ]
-        mismatch.propose(m, Candidate(codes.MISMATCH.name, site, message, remarks), site.node)
 
 
 def _collated(m: Machine, item: Value, node: ast.AST, is_library: bool, depth: int = 3) -> Value:

@@ -45,4 +45,6 @@ def method(m: Machine, instance: Instance, name: str, call: Call) -> Value:
         return optimizers.method(m, instance, name, call)
     if instance.library.startswith("torch.distributions."):
         return distributions.method(m, instance, name, call)
+    if instance.library == foreign.DEVICES and name == "__getitem__":
+        return foreign.jax_device(m, instance, call.first(), call.node)
     return modules.method(m, instance, name, call)

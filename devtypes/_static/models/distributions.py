@@ -2,20 +2,8 @@
 
 from devtypes._ops import Excuse
 from devtypes._static.domain import ranks
-from devtypes._static.domain.values import (
-    CONTENTS,
-    UNKNOWN,
-    Array,
-    Call,
-    Instance,
-    Operand,
-    Seq,
-    Value,
-    array_of,
-    contents,
-    is_none,
-    is_number,
-)
+from devtypes._static.domain.queries import array_of, contents, is_none, is_number
+from devtypes._static.domain.values import CONTENTS, UNKNOWN, Array, Call, Instance, Operand, Seq, Value
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import constraints

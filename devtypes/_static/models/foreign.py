@@ -4,23 +4,11 @@ import ast
 from functools import partial
 
 from devtypes._core.spec import DeviceSpec
-from devtypes._static.checks import mismatch
+from devtypes._static.checks import host_only, phrases
 from devtypes._static.domain import ranks
-from devtypes._static.domain.devices import Device, Place
-from devtypes._static.domain.values import (
-    UNKNOWN,
-    Array,
-    Call,
-    DeviceValue,
-    Instance,
-    Value,
-    array_of,
-    contents,
-    integer,
-    is_none,
-    place_of,
-    string,
-)
+from devtypes._static.domain.devices import Device
+from devtypes._static.domain.queries import array_of, contents, integer, is_none, place_of, string
+from devtypes._static.domain.values import UNKNOWN, Array, Call, DeviceValue, Instance, Place, Value
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import MODELS, models
 from devtypes._static.semantics import constraints, operations
@@ -43,7 +31,7 @@ def _from_data(m: Machine, call: Call, framework: str) -> Value:
     data = m.present(call.first("object"))
     for part in contents(data) if framework != "jax" else ():
         if (operand := constraints.operand(m, part)) is not None:
-            mismatch.host_only(m, operand, call.node, mismatch.framework_name(framework))
+            host_only.check(m, operand, call.node, phrases.framework_name(framework))
     array = array_of(data)
     if "device" in call.kwargs:
         place = _committed(m, call.kwargs["device"], call.node)

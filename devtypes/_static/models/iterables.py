@@ -3,9 +3,9 @@
 import ast
 
 from devtypes._static.domain.joins import blend, samples
-from devtypes._static.domain.values import NUMBER, UNKNOWN, Call, Const, Items, Seq, Value, is_number
-from devtypes._static.eval import loops
-from devtypes._static.machine import Machine
+from devtypes._static.domain.queries import is_number
+from devtypes._static.domain.values import NUMBER, UNKNOWN, Call, Const, Items, Seq, Value
+from devtypes._static.machine import MOST_UNROLLED, Machine
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import operators
 
@@ -94,7 +94,7 @@ def _map(m: Machine, call: Call) -> Value:
         results.append(m.call(call.first(), Call(call.node, list(m.items_of(row, call.node).values))))
         return UNKNOWN
 
-    exact = loops.iterate(m, rows, call.node, apply)
+    exact = m.iterate(rows, call.node, apply)
     return Seq(tuple(results), exact, "iterator")
 
 
@@ -102,6 +102,6 @@ def _map(m: Machine, call: Call) -> Value:
 def _sum(m: Machine, call: Call) -> Value:
     start = call.get(1, "start")
     total, *rest = (*([start] if start else []), *_items(m, call).values) or (UNKNOWN,)
-    for value in rest[: loops.MOST_UNROLLED]:
+    for value in rest[:MOST_UNROLLED]:
         total = operators.binary(m, ast.Add(), total, value, call.node)
     return NUMBER if is_number(total) else total

@@ -5,7 +5,7 @@ import re
 from devtypes._static.context import placement
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects
-from devtypes._static.domain.devices import How, Place
+from devtypes._static.domain.queries import array_of, is_none
 from devtypes._static.domain.values import (
     CONTENTS,
     NONE,
@@ -16,13 +16,13 @@ from devtypes._static.domain.values import (
     Call,
     Const,
     Dict,
+    How,
     Instance,
     Param,
+    Place,
     Seq,
     Symbolic,
     Value,
-    array_of,
-    is_none,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models

@@ -4,15 +4,13 @@ import ast
 import re
 from collections.abc import Callable
 
-from devtypes._core import codes
 from devtypes._ops import Excuse
-from devtypes._static.checks import mismatch
-from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CHOSEN
 from devtypes._static.domain.joins import blend
+from devtypes._static.domain.queries import alternatives, array_of, is_none, place_of
 from devtypes._static.domain.values import (
     CONTENTS,
     HOME,
@@ -31,10 +29,6 @@ from devtypes._static.domain.values import (
     Seq,
     Symbolic,
     Value,
-    alternatives,
-    array_of,
-    is_none,
-    place_of,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models import containers, layers
@@ -217,17 +211,3 @@ _METHODS: dict[str, _Handler] = {
     "zero_grad": lambda m, instance, call: UNKNOWN,
     "_apply": _apply,
 }
-
-
-def check_moved_parameter(m: Machine, value: Array, node: ast.AST) -> None:
-    """`self.p = nn.Parameter(...).to(device)` stores a plain tensor as soon as the move is a real one."""
-    place = value.place
-    if place is None or not isinstance(origin := place.site.node, ast.Call):
-        return
-    made = getattr(origin.func, "value", None)
-    if not isinstance(made, ast.Call) or not ast.unparse(made.func).endswith("Parameter"):
-        return
-    name = excerpt(m.site(node))
-    message = f'"{name}" is a moved copy of a parameter: a plain tensor, which is not trained, saved or moved'
-    advice = Remark(place.site, "put the data on the device first, and wrap that in nn.Parameter")
-    mismatch.propose(m, Candidate(codes.UNREGISTERED.name, place.site, message, [advice]), node)

@@ -1,9 +1,7 @@
 """Optimizers: their state stays on the device that the parameters had when it was made."""
 
-from devtypes._core import codes
-from devtypes._static.checks import mismatch
-from devtypes._static.checks.evidence import Candidate, Remark
-from devtypes._static.checks.phrases import subject
+from devtypes._static.checks import unregistered
+from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.values import (
     CONTENTS,
     NONE,
@@ -16,8 +14,6 @@ from devtypes._static.domain.values import (
     Param,
     Seq,
     Value,
-    contents,
-    place_of,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
@@ -32,14 +28,7 @@ def construct(m: Machine, name: str, call: Call) -> Value:
     given = list(contents(m.present(call.first("params")), 4))
     optimizer.slots[CONTENTS] = Seq(tuple(value for value in given if isinstance(value, Param | Array)), False)
     for value in given:
-        if type(value) is Array and value.grad == "copy" and value.place is not None:
-            site = value.place.site
-            message = f'"{subject(site)}" is a moved copy of a trainable tensor, which an optimizer refuses'
-            remarks = [
-                Remark(m.site(call.node), "it is given to the optimizer here"),
-                Remark(site, "create it on the device, or move it before it requires a gradient"),
-            ]
-            mismatch.propose(m, Candidate(codes.UNREGISTERED.name, site, message, remarks), call.node)
+        unregistered.check_optimized(m, value, call.node)
     momentum = call.get(2, "momentum")
     if not name.endswith(".SGD") or (type(momentum) is Const and momentum.value):
         optimizer.sites["state"] = m.site(call.node)

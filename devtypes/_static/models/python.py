@@ -4,7 +4,9 @@ import ast
 
 from devtypes._static.checks import sync
 from devtypes._static.checks.phrases import describe
+from devtypes._static.context import guards
 from devtypes._static.domain import objects
+from devtypes._static.domain.queries import is_number, string
 from devtypes._static.domain.values import (
     CONTENTS,
     NONE,
@@ -19,8 +21,6 @@ from devtypes._static.domain.values import (
     Instance,
     Seq,
     Value,
-    is_number,
-    string,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models import containers
@@ -34,13 +34,13 @@ _MAKE = "collections.namedtuple.__new__"
 def _number(m: Machine, call: Call) -> Value:
     value = call.first()
     if getattr(getattr(call.node, "func", None), "id", "") != "len":
-        sync.note(m, value, call.node)
+        sync.check(m, value, call.node)
     return value if type(value) is DeviceValue else NUMBER
 
 
 @models("builtins.bool")
 def _bool(m: Machine, call: Call) -> Value:
-    return conditions.as_value(conditions.truth(m, call.first(), call.node))
+    return guards.as_value(conditions.truth(m, call.first(), call.node))
 
 
 @models("builtins.str", "builtins.repr")
@@ -52,7 +52,7 @@ def _text(m: Machine, call: Call) -> Value:
 @models("builtins.print")
 def _print(m: Machine, call: Call) -> Value:
     for value in call.args:
-        sync.note(m, value, call.node)
+        sync.check(m, value, call.node)
     return NONE
 
 

@@ -1,6 +1,7 @@
 """The built-in functions that ask about an object's class or attributes."""
 
 from devtypes._static.context.escapes import escape
+from devtypes._static.domain.queries import contents, is_number, is_tensor, string
 from devtypes._static.domain.values import (
     FALSE,
     OPEN,
@@ -20,10 +21,6 @@ from devtypes._static.domain.values import (
     Symbolic,
     Test,
     Value,
-    contents,
-    is_number,
-    is_tensor,
-    string,
     tick,
 )
 from devtypes._static.machine import Machine

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from devtypes._static.context import placement
-from devtypes._static.domain.devices import AUTO, CHOSEN, CPU, Device, Place
+from devtypes._static.context import guards, placement
+from devtypes._static.domain.devices import AUTO, CHOSEN, CPU, Device
+from devtypes._static.domain.queries import integer, is_none, place_of, string
 from devtypes._static.domain.values import (
     FALSE,
     NONE,
@@ -13,19 +14,15 @@ from devtypes._static.domain.values import (
     Const,
     DeviceValue,
     Dict,
+    Place,
     Seq,
     Symbolic,
     Test,
     Value,
-    integer,
-    is_none,
-    place_of,
-    string,
     tick,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
-from devtypes._static.semantics import conditions
 
 
 def about_device() -> Value:
@@ -46,7 +43,7 @@ def _device(m: Machine, call: Call) -> Value:
 
 @models("torch.cuda.is_available", "torch.accelerator.is_available", "torch.cuda.device_count")
 def _available(m: Machine, call: Call) -> Value:
-    return conditions.GPU_AVAILABLE
+    return guards.GPU_AVAILABLE
 
 
 @models("torch.backends.mps.is_available", "torch.mps.is_available", "torch.xpu.is_available")

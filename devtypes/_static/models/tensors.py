@@ -3,10 +3,12 @@
 import ast
 from collections.abc import Callable, Hashable
 
-from devtypes._static.checks import mismatch, sync
+from devtypes._static.checks import host_only, sync
+from devtypes._static.context import guards
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import CHOSEN, CPU
+from devtypes._static.domain.queries import array_of, place_of, string
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
     DTYPE,
@@ -26,14 +28,11 @@ from devtypes._static.domain.values import (
     Symbolic,
     Test,
     Value,
-    array_of,
-    place_of,
-    string,
     tick,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.models import constructors
-from devtypes._static.semantics import conditions, constraints, operations, symbols, transfers
+from devtypes._static.semantics import constraints, operations, symbols, transfers
 from devtypes._static.source import heuristics
 
 SHAPE = Seq((NUMBER,), False, "tuple")
@@ -65,10 +64,10 @@ def attribute(m: Machine, value: Value, name: str, node: ast.AST) -> Value | Non
         if name == "device":
             return DeviceValue(array.place)
         if name == "is_cuda":
-            return conditions.as_value(conditions.negate(conditions.on_cpu(m, array.place)))
+            return guards.as_value(guards.negate(guards.on_cpu(m, array.place)))
         return NUMBER if name == "ndim" else DTYPE
     if name == "is_cpu":
-        return conditions.as_value(conditions.on_cpu(m, array.place))
+        return guards.as_value(guards.on_cpu(m, array.place))
     if name in ("is_mps", "is_xpu", "is_xla", "is_meta"):
         return Test(tick(), about_device=True)
     if symbolic is not None and name in _NOT_TORCH and symbolic.certainty < TENSOR:
@@ -184,12 +183,12 @@ def _numpy(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
         was_detached = getattr(getattr(chain, "func", None), "attr", "") == "detach"
         if was_detached and array.place is not None and array.place.device.kind == "caller":
             array = array.at(array.place._replace(device=CHOSEN))  # only a model's output needs detaching
-        mismatch.host_only(m, Operand(receiver, array), call.node, "numpy()")
+        host_only.check(m, Operand(receiver, array), call.node, "numpy()")
     return Array(m.place(CPU, call.node, "default"), array.rank, array.exact, "numpy")
 
 
 def _to_list(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
-    sync.note(m, receiver, call.node)
+    sync.check(m, receiver, call.node)
     return Seq((NUMBER if array.rank < 2 else SHAPE,), False) if array.rank else UNKNOWN
 
 

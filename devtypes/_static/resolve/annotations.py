@@ -10,7 +10,8 @@ from devtypes._core import codes
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, FrameworkTag, parse_device, parse_framework
 from devtypes._static.checks.evidence import Candidate
-from devtypes._static.domain.values import UNKNOWN, Alias, Class, DeviceValue, External, Scope, Value, string
+from devtypes._static.domain.queries import string
+from devtypes._static.domain.values import UNKNOWN, Alias, Class, DeviceValue, External, Scope, Value
 from devtypes._static.machine import Machine
 from devtypes._static.resolve import classes
 

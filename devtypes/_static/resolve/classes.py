@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from devtypes._static.domain.values import UNKNOWN, Class, Dict, External, Function, Instance, Seq, Value
 from devtypes._static.machine import Machine
-from devtypes._static.source.sources import Definition, top_level
+from devtypes._static.source.index import Definition, top_level
 
 _HARMLESS_BASES = ("builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol")
 _RECORD_DECORATORS = frozenset({"dataclass", "define", "frozen", "s"})

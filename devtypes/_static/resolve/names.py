@@ -24,7 +24,7 @@ from devtypes._static.domain.values import (
     Value,
 )
 from devtypes._static.machine import Machine
-from devtypes._static.source.sources import Definition
+from devtypes._static.source.index import Definition
 
 # Modelled rather than read, as is every package that has stubs.
 _LIBRARIES = frozenset({"devtypes", "jaxtyping", "beartype", "typing_extensions", "tqdm", *sys.stdlib_module_names})

@@ -1,16 +1,16 @@
-"""The truth of values and comparisons, and what a test tells about devices."""
+"""The truth of values and comparisons."""
 
 import ast
 from collections.abc import Hashable
 
 from devtypes._static.checks import sync
-from devtypes._static.domain.devices import AUTO, CALLER, CHOSEN, CPU, Device, Place
+from devtypes._static.context.guards import GPU_WANTED, Truth, identity, negate, on_cpu, settled
+from devtypes._static.domain.devices import CPU
+from devtypes._static.domain.queries import integer, is_none, place_of, string
 from devtypes._static.domain.state import negation
 from devtypes._static.domain.values import (
-    FALSE,
     NUMBER,
     OPEN,
-    TRUE,
     Array,
     Bound,
     Choice,
@@ -27,35 +27,12 @@ from devtypes._static.domain.values import (
     Template,
     Test,
     Value,
-    integer,
-    is_none,
-    place_of,
-    string,
     tick,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.source import heuristics
 
-Truth = bool | Test
-
-GPU_AVAILABLE = Test(("available",), about_device=True, gpu=True, stands_for=AUTO)
-GPU_WANTED = Test(("wanted",), about_device=True, gpu=True, stands_for=CHOSEN)
-"""Stands for every flag such as `use_cuda`."""
-
 _NEVER_NONE = (Array, Param, Seq, Dict, Instance, Function, Class, Bound, Template, External, Test)
-
-
-def as_value(outcome: Truth) -> Value:
-    return outcome if isinstance(outcome, Test) else TRUE if outcome else FALSE
-
-
-def negate(outcome: Truth) -> Truth:
-    return negation(outcome) if isinstance(outcome, Test) else not outcome
-
-
-def settled(m: Machine, test: Test) -> Truth:
-    known = m.known(test.key)
-    return test if known is None else known
 
 
 def truth(m: Machine, value: Value, node: ast.AST) -> Truth:
@@ -72,7 +49,7 @@ def truth(m: Machine, value: Value, node: ast.AST) -> Truth:
     if isinstance(value, Function | Class | Bound):
         return True
     if type(value) is Array or type(value) is Symbolic:
-        sync.note(m, value, node, "testing")
+        sync.check(m, value, node, "testing")
         return settled(m, Test(value))
     return Test(tick())
 
@@ -96,32 +73,6 @@ def none_test(m: Machine, value: Value) -> Truth:
     if type(value) is Symbolic:
         return settled(m, Test(("none", value), heuristics.names_device(value.name)))
     return Test(tick())
-
-
-def identity(device: Device) -> Device:
-    """The key for facts about `device`. The caller's choices are assumed to agree, so they share one."""
-    return CALLER if device.kind in ("chosen", "own") else device
-
-
-def on_cpu(m: Machine, place: Place | None) -> Truth:
-    """Whether a device is the CPU."""
-    if place is None:
-        return Test(tick(), about_device=True, gpu=False)
-    if place.device.kind in ("cpu", "fixed"):
-        return place.device.kind == "cpu"
-    if place.device.kind == "auto":
-        return settled(m, negation(GPU_AVAILABLE))
-    return settled(m, Test(("cpu", identity(place.device)), about_device=True, gpu=False))
-
-
-def known_to_agree(m: Machine, one: Device, other: Device) -> bool:
-    """Whether the tests on this path rule out that the two differ, or that a GPU is in use at all."""
-    if not m.facts.slots:
-        return False
-    if m.known(GPU_AVAILABLE.key) is False or m.known(GPU_WANTED.key) is False:
-        return True
-    pair = frozenset((identity(one), identity(other)))
-    return bool(m.known(("same", pair))) or any(m.known(("cpu", device)) for device in pair)
 
 
 def compare(m: Machine, operator: ast.cmpop, left: Value, right: Value) -> Truth:

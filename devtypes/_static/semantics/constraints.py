@@ -4,21 +4,12 @@ import ast
 from collections.abc import Sequence
 
 from devtypes._ops import Excuse
-from devtypes._static.checks import mismatch
-from devtypes._static.domain.devices import Place, can_differ
-from devtypes._static.domain.values import (
-    NOT_TORCH,
-    NOWHERE,
-    Array,
-    Operand,
-    Param,
-    Symbolic,
-    Value,
-    array_of,
-    is_number,
-)
+from devtypes._static.checks import framework_mismatch, mismatch
+from devtypes._static.context import guards
+from devtypes._static.domain.devices import can_differ
+from devtypes._static.domain.queries import array_of, is_number
+from devtypes._static.domain.values import NOT_TORCH, NOWHERE, Array, Operand, Param, Place, Symbolic, Value
 from devtypes._static.machine import Machine
-from devtypes._static.semantics import conditions
 
 _SCALARS = Excuse.CPU_SCALAR | Excuse.ANY_SCALAR
 
@@ -60,7 +51,7 @@ def at_odds(m: Machine, one: Place, other: Place) -> bool:
     if first == second:
         return False
     declared = m.own_is_declared and {first.kind, second.kind} == {"own", "variable"}
-    return (declared or can_differ(first, second)) and not conditions.known_to_agree(m, first, second)
+    return (declared or can_differ(first, second)) and not guards.known_to_agree(m, first, second)
 
 
 def _weight(operand: Operand, place: Place) -> tuple[bool, bool, bool]:
@@ -83,7 +74,7 @@ def constrain(m: Machine, operands: Sequence[Operand], node: ast.AST) -> Operand
         if other is anchor:
             continue
         if at_odds(m, home, place):
-            mismatch.clash(m, anchor, other, node)
+            mismatch.report(m, anchor, other, node)
         elif home.device.kind == "cpu" and place.site != home.site:
             m.seen.needed_on_cpu.update((home.site.node, place.site.node))
     if anchor.array.exact and not anchor.array.rank and any(_may_be_large(*pair) for pair in placed):
@@ -106,5 +97,5 @@ def same_framework(m: Machine, operands: Sequence[Operand], node: ast.AST) -> bo
         return True
     one, other, *_ = known.values()
     if not m.spreads and not m.serves_several_frameworks:
-        mismatch.mixed_frameworks(m, one, other, node)
+        framework_mismatch.report(m, one, other, node)
     return False

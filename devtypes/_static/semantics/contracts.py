@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from devtypes._core.spec import DeviceSpec
 from devtypes._core.tags import DeviceTag, FrameworkTag
-from devtypes._static.checks import mismatch
+from devtypes._static.checks import framework_mismatch, mismatch, phrases
 from devtypes._static.checks.phrases import excerpt
+from devtypes._static.context import guards
 from devtypes._static.domain import objects
-from devtypes._static.domain.devices import ANY_INDEX, CPU, Device, Place
+from devtypes._static.domain.devices import ANY_INDEX, CPU, Device
+from devtypes._static.domain.queries import is_none
 from devtypes._static.domain.values import (
     NONE,
     OPEN,
@@ -24,19 +26,19 @@ from devtypes._static.domain.values import (
     Function,
     Instance,
     Operand,
+    Place,
     Scope,
     Seq,
     Symbolic,
     Test,
     Value,
-    is_none,
     tick,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.resolve import annotations, classes
 from devtypes._static.resolve.annotations import Hint
-from devtypes._static.semantics import conditions, constraints, symbols
-from devtypes._static.source.sources import Definition
+from devtypes._static.semantics import constraints, symbols
+from devtypes._static.source.index import Definition
 
 Bindings = dict[str, Operand]
 """The first value seen for each variable, under the `repr` of its tag."""
@@ -219,9 +221,9 @@ def _meets(m: Machine, tag: annotations.Tag, operand: Operand, bindings: Binding
         other = bindings.setdefault(repr(tag), operand) if tag.variable else None
         if other is None and framework not in tag.names:
             other = Operand(UNKNOWN, Array(None, framework=tag.names[0]))
-            wanted = " or ".join(map(mismatch.framework_name, tag.names))
-            breach = f"{name} is from {mismatch.framework_name(framework)}, but must be from {wanted}"
-            mismatch.mixed_frameworks(m, operand, other, node, breach)
+            wanted = " or ".join(map(phrases.framework_name, tag.names))
+            breach = f"{name} is from {phrases.framework_name(framework)}, but must be from {wanted}"
+            framework_mismatch.report(m, operand, other, node, breach)
             return False
         return other is None or _same_framework(m, other, operand, node, name)
     if place is None:
@@ -232,12 +234,12 @@ def _meets(m: Machine, tag: annotations.Tag, operand: Operand, bindings: Binding
     if len(demanded) < len(tag.specs) or place.how == "parameter" or any(_satisfies(m, place, d) for d in demanded):
         return True
     breach = f"{name} is on {place.device}, but must be on {' or '.join(str(each.device) for each in demanded)}"
-    mismatch.clash(m, Operand(UNKNOWN, Array(demanded[0]), label="the annotation"), operand, node, breach)
+    mismatch.report(m, Operand(UNKNOWN, Array(demanded[0]), label="the annotation"), operand, node, breach)
     return False
 
 
 def _satisfies(m: Machine, place: Place, demanded: Place) -> bool:
-    if demanded.device.ordinal == ANY_INDEX and place.device.is_free and conditions.on_cpu(m, place) is False:
+    if demanded.device.ordinal == ANY_INDEX and place.device.is_free and guards.on_cpu(m, place) is False:
         return True
     if demanded.device.kind == "fixed" and (place.device.kind == "auto" or place.device.is_free):
         return place.device.kind != "variable"
@@ -248,8 +250,8 @@ def _same_framework(m: Machine, first: Operand, operand: Operand, node: ast.AST,
     wanted, given = first.array.framework, operand.array.framework
     if wanted is None or given is None or wanted == given:
         return True
-    words = f"is from {mismatch.framework_name(given)}, but {first.label} is from {mismatch.framework_name(wanted)}"
-    mismatch.mixed_frameworks(m, first, operand, node, f"{name} {words}")
+    words = f"is from {phrases.framework_name(given)}, but {first.label} is from {phrases.framework_name(wanted)}"
+    framework_mismatch.report(m, first, operand, node, f"{name} {words}")
     return False
 
 
@@ -258,7 +260,7 @@ def _same_device(m: Machine, first: Operand, operand: Operand, node: ast.AST, na
     if home is None or place is None or not constraints.at_odds(m, home, place):
         return True
     breach = f"{name} is on {place.device}, but must be with {first.label}, on {home.device}"
-    mismatch.clash(m, first, operand, node, breach)
+    mismatch.report(m, first, operand, node, breach)
     return False
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Hashable
 
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain import objects
-from devtypes._static.domain.devices import Place, Stuck, can_differ
+from devtypes._static.domain.devices import can_differ
+from devtypes._static.domain.queries import alternatives, place_of
 from devtypes._static.domain.values import (
     CONTENTS,
     HOME,
@@ -18,11 +19,11 @@ from devtypes._static.domain.values import (
     Items,
     Method,
     Param,
+    Place,
     Seq,
+    Stuck,
     Symbolic,
     Value,
-    alternatives,
-    place_of,
 )
 from devtypes._static.machine import Machine
 

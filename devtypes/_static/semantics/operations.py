@@ -4,10 +4,11 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from devtypes._ops import Excuse, Parameter, Result, Role, Rule
-from devtypes._static.checks import mismatch, sync
+from devtypes._static.checks import host_only, mismatch, sync
 from devtypes._static.context import placement
 from devtypes._static.domain import ranks
-from devtypes._static.domain.devices import ANY_INDEX, CPU, FIRST, Place, parse_literal
+from devtypes._static.domain.devices import ANY_INDEX, CPU, FIRST, parse_literal
+from devtypes._static.domain.queries import is_none, is_tensor, place_of
 from devtypes._static.domain.values import (
     NOT_TORCH,
     NOWHERE,
@@ -22,12 +23,10 @@ from devtypes._static.domain.values import (
     Dict,
     Operand,
     Param,
+    Place,
     Seq,
     Symbolic,
     Value,
-    is_none,
-    is_tensor,
-    place_of,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.semantics import constraints, overloads, symbols
@@ -123,7 +122,7 @@ def _outcome(
             for operand in operands:
                 # A caller who passes lengths straight through knows to keep them on the CPU.
                 if operand.value not in m.scope.arguments.values() or not _is_assumed(operand) or name == "pin_memory":
-                    mismatch.host_only(m, operand, node, _short(rule.name))
+                    host_only.check(m, operand, node, _short(rule.name))
             continue
         if any(operand.array.framework != "torch" for operand in operands):
             operands = _foreign(m, operands, node)
@@ -140,7 +139,7 @@ def _outcome(
         if parameter.role is Role.GENERATOR and parameter.device:
             _check_generator(m, anchors.get(parameter.device), m.present(value), node)
     if "syncs" in rule.traits and arguments:
-        sync.note(m, arguments[0][1], node)
+        sync.check(m, arguments[0][1], node)
     if name in _NUMERIC:
         return NUMBER
     # What may be a number adds no dimensions.
@@ -243,7 +242,7 @@ def _check_generator(m: Machine, anchor: Operand | None, generator: Value, node:
     if anchor is None or home is None or type(generator) is not DeviceValue or generator.place is None:
         return
     if "cpu" in (home.device.kind, generator.place.device.kind) and constraints.at_odds(m, home, generator.place):
-        mismatch.clash(m, anchor, Operand(generator, Array(generator.place, 1), label="the generator"), node)
+        mismatch.report(m, anchor, Operand(generator, Array(generator.place, 1), label="the generator"), node)
     m.seen.needed_on_cpu.add(generator.place.site.node)
 
 

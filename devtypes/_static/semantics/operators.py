@@ -2,10 +2,11 @@
 
 import ast
 
-from devtypes._static.checks import mismatch
+from devtypes._static.checks import phrases
 from devtypes._static.context import placement
 from devtypes._static.domain import objects
 from devtypes._static.domain.joins import samples
+from devtypes._static.domain.queries import alternatives, integer, is_number, string
 from devtypes._static.domain.values import (
     NUMBER,
     TEXT,
@@ -27,10 +28,6 @@ from devtypes._static.domain.values import (
     Symbolic,
     Template,
     Value,
-    alternatives,
-    integer,
-    is_number,
-    string,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.semantics import contracts, operations
@@ -172,5 +169,5 @@ def _check_combination(m: Machine, result: Value, left: Value, right: Value, nod
         return  # nothing shows that it holds an array at all
     operands = [Operand(left, one), Operand(right, other)]
     for operand in operands:
-        operand.label = mismatch.name_of(m, operand, node).replace("a tensor", "a term")
+        operand.label = phrases.name_of(m, operand, node).replace("a tensor", "a term")
     contracts.check_agreement(m, operands[0], operands[1], node)

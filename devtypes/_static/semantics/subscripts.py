@@ -4,10 +4,12 @@ import ast
 from collections.abc import Hashable
 
 from devtypes._ops import Excuse
-from devtypes._static.checks import mismatch
+from devtypes._static.checks import host_only
+from devtypes._static.context import guards
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend, samples
+from devtypes._static.domain.queries import array_of, contents, integer, is_none, is_number, place_of, string
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
     CONTENTS,
@@ -18,6 +20,7 @@ from devtypes._static.domain.values import (
     UNKNOWN,
     Alias,
     Array,
+    Call,
     Choice,
     Class,
     Const,
@@ -26,22 +29,15 @@ from devtypes._static.domain.values import (
     External,
     Instance,
     Items,
+    Method,
     Operand,
     Seq,
     Symbolic,
     Template,
     Value,
-    array_of,
-    contents,
-    integer,
-    is_none,
-    is_number,
-    place_of,
-    string,
 )
 from devtypes._static.machine import Machine
-from devtypes._static.models import foreign
-from devtypes._static.semantics import conditions, constraints, symbols
+from devtypes._static.semantics import constraints, symbols
 
 _INDEX = Excuse.CPU | Excuse.ANY_SCALAR
 _MOST_REPLACED = 64
@@ -63,7 +59,7 @@ def dictionary_key(key: Value) -> Hashable:
     if type(key) is Const:
         return key.value
     parts = key.parts if type(key) is Template else contents(key)
-    devices = (part.place and conditions.identity(part.place.device) for part in parts if type(part) is DeviceValue)
+    devices = (part.place and guards.identity(part.place.device) for part in parts if type(part) is DeviceValue)
     return ("key", key.pattern if type(key) is Template else "", *devices)
 
 
@@ -137,8 +133,8 @@ def entry(base: Dict, index: Value) -> Value | None:
 def _of_instance(m: Machine, base: Instance, index: Value, node: ast.AST) -> Value:
     if base.cls is not None and base.cls.defines("__getitem__"):
         return m.call_method(base, "__getitem__", node, index)
-    if base.library == foreign.DEVICES:
-        return foreign.jax_device(m, base, index, node)
+    if base.library == "jax.devices":
+        return m.call(Method(base, "__getitem__"), Call(node, [index]))
     if CONTENTS not in base.slots or (base.is_module and _is_slice(index)):
         return UNKNOWN
     return get(m, base.slots[CONTENTS], index, node)
@@ -167,7 +163,7 @@ def _of_array(m: Machine, base: Value, array: Array, index: Value, node: ast.AST
             if array.framework == "torch":
                 constraints.constrain(m, [constraints.operand(m, base) or Operand(base, array), operand], node)
             elif operand.array.rank:
-                mismatch.host_only(m, operand, node, "indexing a NumPy array")
+                host_only.check(m, operand, node, "indexing a NumPy array")
     rank, exact, kept = array.rank, array.exact and (type(index) is not Seq or index.items.exact), 0
     for part in parts:
         if is_none(part):
@@ -239,7 +235,7 @@ def _put_array(m: Machine, target: Operand, parts: list[Value], value: Value, no
         # One element is read from the tensor as a number.
         is_element = target.array.rank < 2 and all(is_number(part) or type(part) is Symbolic for part in parts)
         if source.array.rank and not is_element:
-            mismatch.host_only(m, source, node, "assigning to a NumPy array")
+            host_only.check(m, source, node, "assigning to a NumPy array")
     elif any(type(part) is Seq or (type(part) is Array and part.rank) for part in parts):
         # With a tensor or a list as index this is index_put_, which copies only a single element across devices.
         if target.array.framework == "torch" and not _has_one_element(place.site.node):

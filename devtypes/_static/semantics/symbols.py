@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CHOSEN, CPU
+from devtypes._static.domain.queries import contents, place_of, string
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
     NOT_TORCH,
@@ -16,9 +17,6 @@ from devtypes._static.domain.values import (
     Operand,
     Symbolic,
     Value,
-    contents,
-    place_of,
-    string,
 )
 from devtypes._static.machine import Machine
 from devtypes._static.semantics import constraints

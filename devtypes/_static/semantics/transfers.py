@@ -2,13 +2,11 @@
 
 import ast
 
-from devtypes._core import codes
-from devtypes._static.checks import mismatch, sync
-from devtypes._static.checks.evidence import Candidate, Remark
-from devtypes._static.checks.phrases import excerpt, subject
-from devtypes._static.context import placement
+from devtypes._static.checks import hardcoded, sync
+from devtypes._static.context import guards, placement
 from devtypes._static.context.escapes import escape
-from devtypes._static.domain.devices import CPU, Place
+from devtypes._static.domain.devices import CPU
+from devtypes._static.domain.queries import is_none, is_tensor, place_of, string
 from devtypes._static.domain.values import (
     DTYPE,
     TENSOR,
@@ -19,16 +17,11 @@ from devtypes._static.domain.values import (
     External,
     Instance,
     Param,
+    Place,
     Symbolic,
     Value,
-    is_none,
-    is_tensor,
-    place_of,
-    string,
 )
 from devtypes._static.machine import Machine
-from devtypes._static.models import constructors
-from devtypes._static.semantics import conditions
 from devtypes._static.source import heuristics
 
 
@@ -46,7 +39,7 @@ def target(m: Machine, name: str, call: Call) -> tuple[bool, Place | None]:
     if type(given) is DeviceValue and given.part == "index":
         _check_gpu_index(m, call)
     if name == "type" and (text := string(given)) is not None:
-        given = constructors.legacy_place(m, text, node) or UNKNOWN
+        given = placement.legacy_place(m, text, node) or UNKNOWN
     if is_none(given) or _is_dtype(given, call):
         return False, None
     is_other = name == "type_as" or (isinstance(given, Array | Param | Symbolic) and not _is_device_name(given))
@@ -66,12 +59,9 @@ def _check_gpu_index(m: Machine, call: Call) -> None:
     place = place_of(m.present(call.first()))
     if not isinstance(source, ast.Attribute) or source.attr not in ("get_device", "device") or place is None:
         return
-    is_guarded = any(test.about_device for test in m.tests) or conditions.on_cpu(m, place) is False
+    is_guarded = any(test.about_device for test in m.tests) or guards.on_cpu(m, place) is False
     if place.device.is_free and not is_guarded and is_tensor(m.evaluate(source.value)):
-        site, other = m.site(call.node), excerpt(m.site(source.value))
-        message = f'"{subject(site)}" is forced onto a GPU, which fails when "{other}" is on the CPU'
-        advice = Remark(site, f'write ".to({other}.device)"')
-        mismatch.propose(m, Candidate(codes.HARDCODED.name, site, message, [advice], places=(place,)), call.node)
+        hardcoded.report_gpu_index(m, place, source.value, call.node)
 
 
 def _is_device_name(value: Value) -> bool:
@@ -100,7 +90,7 @@ def move(m: Machine, receiver: Value, array: Array, name: str, call: Call) -> Va
         if old is not None and old.loader is not None and place.device.kind != "cpu":
             old.loader.moved = True
         if place.device.kind == "cpu" and is_none(call.kwargs.get("non_blocking")):
-            sync.note(m, receiver, call.node)
+            sync.check(m, receiver, call.node)
         place = place._replace(previous=old and old._replace(previous=None))
     is_copy = changes and array.grad and place is not None and place.device.kind != "cpu"
     is_copy = is_copy and old is not None and old.device.kind == "cpu"

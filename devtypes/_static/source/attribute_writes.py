@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from devtypes._static.source.sources import Site, Source
+from devtypes._static.source.index import Site, Source
 
 _MOVES = frozenset({"to", "cuda", "type_as"})
 _FACTORY = re.compile(r"zeros|ones|empty|full|eye|rand|randn|\w*[tT]ensor")

@@ -1,0 +1,79 @@
+"""Questions that any abstract value can be asked."""
+
+from collections.abc import Iterator
+
+from devtypes._static.domain.values import (
+    NUMBER,
+    TENSOR,
+    Array,
+    Cell,
+    Choice,
+    Const,
+    DeviceValue,
+    Dict,
+    Operand,
+    Param,
+    Place,
+    Seq,
+    Symbolic,
+    Value,
+)
+
+_PLACED = (Array, DeviceValue, Const)
+_HOLDERS = (Cell, Operand)
+
+
+def is_none(value: Value | None) -> bool:
+    """Whether an argument is None or was left out."""
+    return value is None or (type(value) is Const and value.value is None)
+
+
+def integer(value: Value | None) -> int | None:
+    return value.value if type(value) is Const and type(value.value) is int else None
+
+
+def string(value: Value | None) -> str | None:
+    return value.value if type(value) is Const and type(value.value) is str else None
+
+
+def is_number(value: Value | None) -> bool:
+    return value is NUMBER or (type(value) is Const and isinstance(value.value, int | float | complex))
+
+
+def array_of(value: Value | None) -> Array | None:
+    """The array that `value` is, or may be."""
+    if type(value) is Array:
+        return value
+    return value.array if isinstance(value, Cell) else None
+
+
+def place_of(value: Value | Operand | None) -> Place | None:
+    if isinstance(value, _PLACED):
+        return value.place
+    return value.array.place if isinstance(value, _HOLDERS) else None
+
+
+def is_tensor(value: Value | None) -> bool:
+    """Whether `value` is certainly a torch tensor."""
+    if type(value) is Array:
+        return value.framework == "torch"
+    return type(value) is Param or (type(value) is Symbolic and value.certainty == TENSOR)
+
+
+def alternatives(value: Value) -> Iterator[Value]:
+    """Each value that `value` can be."""
+    if type(value) is Choice:
+        yield from alternatives(value.then)
+        yield from alternatives(value.otherwise)
+    else:
+        yield value
+
+
+def contents(value: Value, depth: int = 3) -> Iterator[Value]:
+    """`value`, or if it is a container what it holds."""
+    for option in alternatives(value):
+        if not isinstance(option, Seq | Dict):
+            yield option
+        elif depth:
+            for inner in option.items.values if isinstance(option, Seq) else list(option.slots.values()):
+                yield from contents(inner, depth - 1)
