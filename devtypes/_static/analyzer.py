@@ -13,7 +13,7 @@ from devtypes._diagnostics.finding import Note
 from devtypes._ops import RuleBook
 from devtypes._static.checks.findings import Confirmed, confirmed
 from devtypes._static.entry_points import EntryPoints
-from devtypes._static.eval.walker import Interpreter
+from devtypes._static.eval.walker import Walker
 from devtypes._static.report import Report
 from devtypes._static.source.index import Source
 from devtypes._static.source.sources import Sources
@@ -62,17 +62,17 @@ class Analyzer:
         return self._analyses[source.path]
 
     def _analyze(self, source: Source) -> _Analysis:
-        m = Interpreter(source, self._sources, self._rules)
-        entries = EntryPoints(m)
+        ev = Walker(source, self._sources, self._rules)
+        entries = EntryPoints(ev)
         with _deep_stack():
             entries.run()
-            found = list(confirmed(m))
+            found = list(confirmed(ev.checker))
         revealed = [
             Note(str(source.path), node.lineno, source.column(node.lineno, node.col_offset), _revelation(answers))
-            for node, answers in m.seen.revealed.items()
+            for node, answers in ev.evidence.revealed.items()
         ]
         notes = [tuple(sorted(set(each))) for each in (revealed, entries.unchecked, entries.faults)]
-        return _Analysis(found, Report((), notes[0], notes[1], notes[2], tuple(m.dependencies)))
+        return _Analysis(found, Report((), notes[0], notes[1], notes[2], tuple(ev.resolver.dependencies)))
 
 
 def _explains(theirs: Confirmed, ours: Confirmed) -> bool:

@@ -26,7 +26,7 @@ from devtypes._static.domain.values import (
     Value,
 )
 from devtypes._static.eval import functions, instances, parameters
-from devtypes._static.machine import Machine
+from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import autograd
 from devtypes._static.resolve import annotations, classes, names
 from devtypes._static.semantics import contracts, module_moves
@@ -37,42 +37,44 @@ _FEWEST_STEPS = 300
 
 
 class EntryPoints:
-    """Runs every entry point of the machine's file."""
+    """Runs every entry point of a file."""
 
-    def __init__(self, m: Machine) -> None:
-        self._m = m
+    def __init__(self, ev: Interpreter) -> None:
+        self._ev = ev
         self.unchecked: list[Note] = []
         self.faults: list[Note] = []
         self._done: set[ast.AST] = set()
 
     def run(self) -> None:
-        m = self._m
-        self._guarded(m.source.tree, "the top level", self._script, keep=True)
+        ev = self._ev
+        self._guarded(ev.ctx.source.tree, "the top level", self._script, keep=True)
         self._forget_script()
-        if m.source.mentions_devtypes:
-            self._guarded(m.source.tree, "the annotations", self._annotations)
-        definitions = [node for node in top_level(m.source.tree.body) if isinstance(node, Definition | ast.ClassDef)]
+        if ev.ctx.source.mentions_devtypes:
+            self._guarded(ev.ctx.source.tree, "the annotations", self._annotations)
+        definitions = [
+            node for node in top_level(ev.ctx.source.tree.body) if isinstance(node, Definition | ast.ClassDef)
+        ]
         pending: list[Value] = [self._value_of(node) for node in definitions]
         while pending:
             # Helpers come last, since those that the rest of the file calls need no made-up caller.
             for value in sorted(pending, key=_is_private):
                 self._definition(value)
-            pending = [value for node, value in m.seen.defined.items() if node not in self._done]
+            pending = [value for node, value in ev.defined.items() if node not in self._done]
 
     def _value_of(self, node: Definition | ast.ClassDef) -> Value:
-        m = self._m
-        known = m.seen.defined.get(node) or names.lookup(m, node.name)
+        ev = self._ev
+        known = ev.defined.get(node) or names.lookup(ev.resolver, node.name)
         if isinstance(known, Function | Class) and known.node is node:
             return known
-        return Class(node, m.scope) if isinstance(node, ast.ClassDef) else Function(node, m.scope)
+        return Class(node, ev.ctx.scope) if isinstance(node, ast.ClassDef) else Function(node, ev.ctx.scope)
 
     def _guarded(self, node: ast.AST, name: str, action: Callable[[], object], keep: bool = False) -> None:
         """Run one entry point. Whatever goes wrong in it, the others are still checked."""
-        m = self._m
-        m.steps = m.foreign_steps = 0
-        problem = partial(Note, str(m.source.path), getattr(node, "lineno", 1), getattr(node, "col_offset", 0) + 1)
+        ev = self._ev
+        ev.budget.steps = ev.budget.foreign_steps = 0
+        problem = partial(Note, str(ev.ctx.source.path), getattr(node, "lineno", 1), getattr(node, "col_offset", 0) + 1)
         try:
-            with m.trial(keep):
+            with ev.ctx.trial(keep):
                 action()
         except AnnotationError:
             raise  # a malformed stub is the user's to mend, and spoils every result
@@ -82,35 +84,35 @@ class EntryPoints:
             reason = f"{type(error).__name__}: {error}"
             self.faults.append(problem(f"{name} was not checked, because of a fault in devtypes ({reason})"))
         else:
-            if m.exhausted:
-                reason = f"its calls were followed for {m.most_steps:,} statements, and no further"
+            if ev.budget.exhausted:
+                reason = f"its calls were followed for {ev.budget.most_steps:,} statements, and no further"
                 self.unchecked.append(problem(f"{name} was checked in part: {reason}"))
                 # A file with one such entry point tends to have many, which must not each take as long.
-                m.most_steps = max(m.most_steps // 4, _FEWEST_STEPS)
+                ev.budget.most_steps = max(ev.budget.most_steps // 4, _FEWEST_STEPS)
 
     def _script(self) -> None:
-        self._m.execute(self._m.source.tree.body)
+        self._ev.execute(self._ev.ctx.source.tree.body)
 
     def _forget_script(self) -> None:
         """A function can be called at any time, so it cannot count on settings that the file changes."""
-        m = self._m
-        m.facts.slots.clear()
-        for name in m.source.rebound_globals:
-            m.scope.slots[name] = Symbolic(name=name)
-        if "set_device" in m.source.text:
-            m.settings.slots["current"] = DeviceValue(m.place(CHOSEN, m.source.tree, "given"))
-        if "set_default_device" in m.source.text or "set_default_tensor_type" in m.source.text:
-            m.settings.slots["default"] = DeviceValue(None)
+        ev = self._ev
+        ev.state.facts.slots.clear()
+        for name in ev.ctx.source.rebound_globals:
+            ev.ctx.scope.slots[name] = Symbolic(name=name)
+        if "set_device" in ev.ctx.source.text:
+            ev.ctx.settings.slots["current"] = DeviceValue(ev.ctx.place(CHOSEN, ev.ctx.source.tree, "given"))
+        if "set_default_device" in ev.ctx.source.text or "set_default_tensor_type" in ev.ctx.source.text:
+            ev.ctx.settings.slots["default"] = DeviceValue(None)
 
     def _annotations(self) -> None:
         """Read every annotation, so that a malformed one is reported even in code that nothing reaches."""
-        m = self._m
-        for node in ast.walk(m.source.tree):
+        ev = self._ev
+        for node in ast.walk(ev.ctx.source.tree):
             written = getattr(node, "annotation", None) or getattr(node, "returns", None)
             if isinstance(node, ast.Assign) and isinstance(node.value, ast.Subscript):
                 written = node.value
             if written is not None:
-                annotations.check(m, written)
+                annotations.check(ev.resolver, written)
 
     def _definition(self, value: Value) -> None:
         if isinstance(value, Function | Class) and value.node not in self._done:
@@ -121,62 +123,62 @@ class EntryPoints:
                 self._guarded(value.node, f'"{value.name}"', partial(self._enter, value, None, CALLER))
 
     def _enter(self, function: Function, receiver: Value | None, device: Device | None) -> None:
-        m = self._m
-        hints = contracts.signature(m, function)
+        ev = self._ev
+        hints = contracts.signature(ev.resolver, function)
         is_nested = function.owner is None and function.scope.parent is not None
-        if (_is_private(function) or is_nested) and function.node in m.seen.called and hints is None:
+        if (_is_private(function) or is_nested) and function.node in ev.called and hints is None:
             return
         device = None if heuristics.names_loading(function.name) else device
-        arguments, bindings = parameters.made_up(m, function, receiver, device)
+        arguments, bindings = parameters.made_up(ev.resolver, function, receiver, device)
         if function.name == "forward" and type(first := [*arguments.values(), None][1:2][0]) is Symbolic:
             first.evidence = first.evidence or ARRAY_LIKE
         stated = (*hints.parameters.values(), hints.result) if hints else ()
-        m.own_is_declared = any(map(parameters.mentions_self, stated))
-        self._check_buffers(functions.run(m, function, arguments, None, bindings))
+        ev.ctx.own_is_declared = any(map(parameters.mentions_self, stated))
+        self._check_buffers(functions.run(ev, function, arguments, None, bindings))
 
     def _check_buffers(self, result: Value) -> None:
         """A copy between devices is legal, but not one that hands the caller's data back on a fixed GPU."""
-        m = self._m
+        ev = self._ev
         for value in contents(result):
             place = place_of(value)
-            if type(value) is Array and place is not None and place.site.node in m.seen.filled:
-                data, site = m.seen.filled[place.site.node]
+            if type(value) is Array and place is not None and place.site.node in ev.evidence.filled:
+                data, site = ev.evidence.filled[place.site.node]
                 data.label = "the data that is copied into it"
-                if place.device.kind == "fixed" and site.source is m.source:
-                    mismatch.report(m, data, Operand(value, value), site.node)
+                if place.device.kind == "fixed" and site.source is ev.ctx.source:
+                    mismatch.report(ev.checker, data, Operand(value, value), site.node)
 
     def _class(self, cls: Class) -> None:
-        m = self._m
+        ev = self._ev
         members = classes.members(cls)
-        if _is_private(cls) and cls.node in m.seen.called and not m.reads_devtypes:
+        if _is_private(cls) and cls.node in ev.called and not ev.resolver.reads_devtypes:
             return
-        m.seen.defined |= {value.node: value for value in members.values() if type(value) is Class}
-        if classes.library_base(m, cls).endswith("autograd.Function"):
-            _try_out(m, cls)
+        ev.defined |= {value.node: value for value in members.values() if type(value) is Class}
+        if classes.library_base(ev.resolver, cls).endswith("autograd.Function"):
+            _try_out(ev, cls)
             return
         constructor = members.get("__init__")
-        if type(constructor) is Function and contracts.signature(m, constructor):
-            entry = partial(self._enter, constructor, instances.allocate(m, cls), None)
+        if type(constructor) is Function and contracts.signature(ev.resolver, constructor):
+            entry = partial(self._enter, constructor, instances.allocate(ev.resolver, cls), None)
             self._guarded(constructor.node, f'"{cls.node.name}.__init__"', entry)
         methods = list(self._methods(cls))
         if not methods and type(constructor) is not Function:
             return
-        earlier = set(m.seen.called)
+        earlier = set(ev.called)
         instance, device = self._construct(cls)
-        steps, sites, m.seen.made_up_self = m.steps, instance.sites, True
+        steps, sites, ev.ctx.made_up_self = ev.budget.steps, instance.sites, True
         try:
             for method in methods:
                 instance.sites = dict(sites)  # Taking back a method's writes does not take back where it made them.
                 # A method that the class calls itself has been checked in the state in which it really runs.
-                is_internal = method.node in m.seen.called and method.node not in earlier
-                if method.name == "forward" or not is_internal or contracts.signature(m, method):
+                is_internal = method.node in ev.called and method.node not in earlier
+                if method.name == "forward" or not is_internal or contracts.signature(ev.resolver, method):
                     self._method(method, instance, device)
         finally:
-            m.steps, m.seen.made_up_self = steps, False
+            ev.budget.steps, ev.ctx.made_up_self = steps, False
 
     def _methods(self, cls: Class) -> Iterator[Function]:
         own = [value for name, value in classes.members(cls).items() if type(value) is Function and name != "__init__"]
-        inherited = classes.find(self._m, cls, "forward") if "__init__" in classes.members(cls) else None
+        inherited = classes.find(self._ev.resolver, cls, "forward") if "__init__" in classes.members(cls) else None
         if type(inherited) is Function and inherited.owner is not cls:
             yield inherited
         yield from sorted(
@@ -194,45 +196,45 @@ class EntryPoints:
         elif kind in ("static", "class") and device is not None:
             device = CALLER
         name = f'"{instance.cls.node.name if instance.cls else ""}.{method.name}"'
-        node = method.node if method.scope.source is self._m.source or not instance.cls else instance.cls.node
+        node = method.node if method.scope.source is self._ev.ctx.source or not instance.cls else instance.cls.node
         self._guarded(node, name, partial(self._enter_method, method, receiver, device))
 
     def _runs_in_a_loader(self, method: Function, instance: Instance) -> bool:
         """Whether a method collates a batch or transforms a sample, both of which happen on the CPU."""
         if instance.is_module:
             return False
-        source = self._m.source
+        source = self._ev.ctx.source
         takes_a_sample = method.name == "__call__" and len(method.node.args.args) == 2
         is_transform = takes_a_sample and (heuristics.names_transforms(source.path.stem) or "transforms" in source.text)
         return is_transform or heuristics.names_loading(method.name)
 
     def _construct(self, cls: Class) -> tuple[Instance, Device | None]:
         """An object as its user would have it, and the device of the arguments that its methods get."""
-        m = self._m
-        instance = instances.allocate(m, cls)
+        ev = self._ev
+        instance = instances.allocate(ev.resolver, cls)
         # A module is built on the CPU and moved afterwards, and a dataset's items stay there.
         is_dataset = "Dataset" in instance.library or heuristics.names_loading(cls.node.name)
         device = None if instance.is_module or is_dataset else CALLER
-        constructor = classes.find(m, cls, "__init__")
-        m.constructing += 1
-        if type(constructor) is Function and not classes.is_record(m, cls):
-            arguments, bindings = parameters.made_up(m, constructor, instance, device, in_earnest=False)
+        constructor = classes.find(ev.resolver, cls, "__init__")
+        ev.ctx.constructing += 1
+        if type(constructor) is Function and not classes.is_record(ev.resolver, cls):
+            arguments, bindings = parameters.made_up(ev.resolver, constructor, instance, device, in_earnest=False)
             instance.built_with = tuple(arguments.values())[1:]
-            functions.run(m, constructor, arguments, None, bindings)
-        elif not classes.is_record(m, cls):
-            instances.initialize(m, instance, cls, Call(cls.node, [], more_args=True, more_kwargs=True))
-        m.constructing -= 1
+            functions.run(ev, constructor, arguments, None, bindings)
+        elif not classes.is_record(ev.resolver, cls):
+            instances.initialize(ev, instance, cls, Call(cls.node, [], more_args=True, more_kwargs=True))
+        ev.ctx.constructing -= 1
         for name, value in list(instance.slots.items()):
             if isinstance(name, str) and self._may_have_changed(instance, name, value):
-                m.write(instance, name, Symbolic())
+                ev.state.write(instance, name, Symbolic())
         if not instance.is_module:
             return instance, device
-        follows_caller = module_moves.as_its_user_would(m, instance, Place(OWN, m.site(cls.node), "parameter"))
+        follows_caller = module_moves.as_its_user_would(ev, instance, Place(OWN, ev.ctx.site(cls.node), "parameter"))
         return instance, CHOSEN if follows_caller else None
 
     def _may_have_changed(self, instance: Instance, name: str, value: Value) -> bool:
         """Whether another method may have set an attribute since the constructor gave it `value`."""
-        checked, site = self._m.source, instance.sites.get(name)
+        checked, site = self._ev.ctx.source, instance.sites.get(name)
         if site is None:
             return False
         if type(value) is Const or (type(value) is DeviceValue and _is_on_cpu(value)):
@@ -251,7 +253,7 @@ class EntryPoints:
             for name, site in list(receiver.sites.items()):
                 is_placeholder = isinstance(name, str) and _is_on_cpu(receiver.slots.get(name, UNKNOWN))
                 if is_placeholder and attribute_writes.is_replaced_elsewhere(site, str(name), method.node):
-                    self._m.write(receiver, name, Symbolic())
+                    self._ev.state.write(receiver, name, Symbolic())
         self._enter(method, receiver, device)
 
 
@@ -268,14 +270,14 @@ def _is_private(value: Value) -> bool:
     return name.startswith("_") and not name.endswith("__")
 
 
-def _try_out(m: Machine, cls: Class) -> None:
+def _try_out(ev: Interpreter, cls: Class) -> None:
     """Run a Function forward and backward, with no caller in sight."""
     forward = classes.members(cls).get("forward")
     if type(forward) is not Function:
         return
     context = autograd.new_context()
-    has_setup = classes.find(m, cls, "setup_context") is not None
-    arguments, bindings = parameters.made_up(m, forward, None if has_setup else context, CHOSEN)
+    has_setup = classes.find(ev.resolver, cls, "setup_context") is not None
+    arguments, bindings = parameters.made_up(ev.resolver, forward, None if has_setup else context, CHOSEN)
     inputs = [value for value in arguments.values() if value is not context]
-    output = functions.run(m, forward, arguments, None, bindings)
-    autograd.run_backward(m, cls, context, Call(cls.node, inputs), output)
+    output = functions.run(ev, forward, arguments, None, bindings)
+    autograd.run_backward(ev, cls, context, Call(cls.node, inputs), output)

@@ -53,7 +53,7 @@ def test_a_limit_is_said(analyze):
 
 
 def test_a_fault_of_ours_costs_one_function(tmp_path, monkeypatch):
-    monkeypatch.setitem(expressions.EVALUATORS, ast.Await, lambda m, node: 1 / 0)
+    monkeypatch.setitem(expressions.EVALUATORS, ast.Await, lambda ev, node: 1 / 0)
     path = tmp_path / "main.py"
     path.write_text(f"import torch\nasync def f(x):\n    await x\n{BUG}")
     report = Analyzer([], Path.read_text, RuleBook()).check(path)

@@ -4,69 +4,75 @@ import ast
 
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Edit
+from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, text
+from devtypes._static.context import Context
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.queries import array_of, place_of
 from devtypes._static.domain.values import TENSOR, Array, Param, Symbolic, Value
-from devtypes._static.machine import Machine
 
 MOVES = frozenset({"to", "cuda", "cpu"})
 
 
-def check(m: Machine, statement: ast.Expr, written: ast.expr, receiver: Value, moved: Value) -> bool:
+def check(checker: Checker, statement: ast.Expr, written: ast.expr, receiver: Value, moved: Value) -> bool:
     """Judge `statement`, in which `receiver`, written as `written`, was moved to give `moved`.
 
     Tell whether to go on as if `moved` had been assigned to `written`.
     """
     place, array = place_of(moved), array_of(moved)
-    receiver = m.present(receiver)
+    receiver = checker.state.present(receiver)
     is_move = place is not None and place.how == "move" and place.site.node is statement.value
     if type(receiver) is Symbolic and array is not None and (is_move or place is None):
         # If it is no tensor it is a module or a batch, and those move in place.
-        m.write(receiver, "array", array)
+        checker.state.write(receiver, "array", array)
         receiver.moved = True
     if not is_move or not isinstance(receiver, Array | Param | Symbolic) or array is None or array.framework != "torch":
         return False
     if not isinstance(written, ast.Name | ast.Attribute | ast.Subscript):
         return False  # a value that was computed only to be moved: a warm-up, or a wait for the GPU
-    if m.scope.parent is None and m.scope.source.path.suffix == ".ipynb" and place and place.device == CPU:
+    if (
+        checker.ctx.scope.parent is None
+        and checker.ctx.scope.source.path.suffix == ".ipynb"
+        and place
+        and place.device == CPU
+    ):
         return False  # a cell that shows a tensor
-    site, name = m.site(statement.value), text(m.site(written))
+    site, name = checker.ctx.site(statement.value), text(checker.ctx.site(written))
     message = f'the result of "{excerpt(site)}" is dropped, and "{name}" stays where it was'
     advice = f'write "{name} = {excerpt(site)}"'
     edits: tuple[Edit, ...] = ()
     if type(receiver) is Param:
         advice = "move the module that owns this parameter"
-    elif _is_lost_in_loop(m, statement, written):
+    elif _is_lost_in_loop(checker.ctx, statement, written):
         advice = "collect the moved tensors in a new list"
-    elif _can_rebind(m, written):
+    elif _can_rebind(checker.ctx, written):
         edits = (Edit(statement.lineno, statement.col_offset, statement.lineno, statement.col_offset, f"{name} = "),)
     candidate = Candidate(codes.DISCARDED_MOVE.name, site, message, [Remark(site, advice)], edits=edits)
     if type(receiver) is Symbolic:
         candidate.doubts, candidate.proof = (receiver,), TENSOR
-    m.propose(candidate, statement.value)
+    checker.propose(candidate, statement.value)
     # Go on as if it had been kept, so that the mismatches that follow from it are not reported as well.
     if type(receiver) is Param:
-        m.write(receiver, "array", receiver.array.at(None))
+        checker.state.write(receiver, "array", receiver.array.at(None))
     elif type(receiver) is Array and receiver.place is not None:
-        m.seen.explained.setdefault(receiver.place.site.node, len(m.seen.candidates))
+        checker.evidence.explained.setdefault(receiver.place.site.node, len(checker.evidence.candidates))
     return type(receiver) is Array and not isinstance(written, ast.Subscript)
 
 
-def _can_rebind(m: Machine, written: ast.expr) -> bool:
+def _can_rebind(ctx: Context, written: ast.expr) -> bool:
     """Whether assigning to `written` keeps the move: not so for a property, or for another scope's name."""
     if isinstance(written, ast.Attribute):
         owner = written.value
-        holder = m.scope.slots.get(owner.id) if isinstance(owner, ast.Name) else None
+        holder = ctx.scope.slots.get(owner.id) if isinstance(owner, ast.Name) else None
         return written.attr in getattr(holder, "sites", ())
-    return isinstance(written, ast.Name) and written.id in m.scope.slots
+    return isinstance(written, ast.Name) and written.id in ctx.scope.slots
 
 
-def _is_lost_in_loop(m: Machine, statement: ast.Expr, written: ast.expr) -> bool:
+def _is_lost_in_loop(ctx: Context, statement: ast.Expr, written: ast.expr) -> bool:
     """Whether `written` is a loop's variable that the loop does not use again."""
     name = getattr(written, "id", None)
-    loops = [node for node in m.scope.source.ancestors(statement) if isinstance(node, ast.For)]
+    loops = [node for node in ctx.scope.source.ancestors(statement) if isinstance(node, ast.For)]
     if not any(getattr(node, "id", "") == name for loop in loops for node in ast.walk(loop.target)):
         return False
     return not any(type(n) is ast.Name and n.id == name and n.lineno > statement.lineno for n in ast.walk(loops[-1]))

@@ -41,14 +41,8 @@ class Candidate:
 class Evidence:
     candidates: list[Candidate] = field(default_factory=list)
     revealed: dict[ast.expr, list[str]] = field(default_factory=dict)
-    defined: dict[ast.AST, Value] = field(default_factory=dict)
-    """The nested functions and classes of this file, with the variables that they close over."""
-    called: set[ast.AST] = field(default_factory=set)
-    """The functions of this file that other code in it calls."""
     passed: dict[ast.arg, bool] = field(default_factory=dict)
     """For each parameter that the file's own calls pass, whether one of them leaves its device open."""
-    needed_on_cpu: set[ast.AST] = field(default_factory=set)
-    """The origins of CPU tensors that something relies on being there, so that moving one is no certain repair."""
     explained: dict[ast.AST, int] = field(default_factory=dict)
     """The origins of tensors whose move was dropped, each with the first candidate that this can explain."""
     collected: dict[Value, Site] = field(default_factory=dict)
@@ -59,8 +53,8 @@ class Evidence:
     """For the origin of a buffer on a fixed GPU, the caller's data that was copied into it, and where."""
     program_devices: set[Device | Site] = field(default_factory=set)
     """The default GPU, or the literals behind device variables, if the file moves a model there."""
-    made_up_self: bool = False
-    """Whether the present entry point is a method of an object that the analysis made up."""
+    trains: dict[ast.AST, bool] = field(default_factory=dict)
+    """Whether each loop that holds a sync is a training loop."""
 
     def note_model_on(self, place: Place) -> None:
         if place.device.kind == "auto":

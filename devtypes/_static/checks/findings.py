@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Finding, Fix, Related
+from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
+from devtypes._static.context import Context
 from devtypes._static.domain.values import Place
-from devtypes._static.machine import Machine
 from devtypes._static.source import attribute_writes, heuristics
 from devtypes._static.source.index import Definition, Site
 
@@ -26,10 +27,14 @@ class Confirmed(NamedTuple):
     """Whether it lies wholly in other files, under assumptions made here. It then stands only if they agree."""
 
 
-def confirmed(m: Machine) -> Iterator[Confirmed]:
-    _note_host_code(m)
+def confirmed(checker: Checker) -> Iterator[Confirmed]:
+    _note_host_code(checker)
     held = _without_sequels(
-        [s for index, s in enumerate(m.seen.candidates) if _holds(m, s) and not _explained(m, s, index)]
+        [
+            s
+            for index, s in enumerate(checker.evidence.candidates)
+            if _holds(checker, s) and not _explained(checker, s, index)
+        ]
     )
     # A tensor that is forced onto a GPU, or left behind by a move, mismatches with much; that is one cause.
     specific = {
@@ -43,32 +48,36 @@ def confirmed(m: Machine) -> Iterator[Confirmed]:
         if candidate.code == codes.MISMATCH.name and origins & specific:
             continue
         key = (candidate.code, candidate.site.node)
-        if key not in reported and (finding := _finding(m, candidate)) is not None:
+        if key not in reported and (finding := _finding(checker.ctx, candidate)) is not None:
             reported.add(key)
             lines = tuple((str(place.site.source.path), place.site.line) for place in candidate.places)
             yield Confirmed(
                 finding,
                 (str(candidate.site.source.path), candidate.site.line, candidate.code),
                 lines,
-                _is_far(m, candidate),
+                _is_far(checker.ctx, candidate),
             )
 
 
-def _note_host_code(m: Machine) -> None:
+def _note_host_code(checker: Checker) -> None:
     """A function that builds a model and trains it, in a file that knows of no device, is meant for the CPU."""
-    if not m.seen.candidates or ".backward(" not in m.source.text or _DEVICE_WORD.search(m.source.text):
+    if (
+        not checker.evidence.candidates
+        or ".backward(" not in checker.ctx.source.text
+        or _DEVICE_WORD.search(checker.ctx.source.text)
+    ):
         return
-    for candidate in m.seen.candidates:
+    for candidate in checker.evidence.candidates:
         if len(candidate.places) == 2:
             fault, home = candidate.places
             is_fed = fault.how == "layer" and fault.stuck is None and home.device.kind == "caller"
             if is_fed and home.root is not None:
-                m.seen.passed[home.root] = False
+                checker.evidence.passed[home.root] = False
 
 
-def _explained(m: Machine, candidate: Candidate, index: int) -> bool:
+def _explained(checker: Checker, candidate: Candidate, index: int) -> bool:
     """Whether a mismatch follows from a move that was dropped before it."""
-    firsts = (m.seen.explained.get(place.site.node, index + 1) for place in candidate.places)
+    firsts = (checker.evidence.explained.get(place.site.node, index + 1) for place in candidate.places)
     return candidate.code == codes.MISMATCH.name and any(first <= index for first in firsts)
 
 
@@ -83,32 +92,32 @@ def _without_sequels(held: list[Candidate]) -> list[Candidate]:
     return [s for s in held if not any(place.site.node in harmful for place in s.places)]
 
 
-def _is_far(m: Machine, candidate: Candidate) -> bool:
-    if not candidate.path or candidate.path[-1].source is m.source:
+def _is_far(ctx: Context, candidate: Candidate) -> bool:
+    if not candidate.path or candidate.path[-1].source is ctx.source:
         return False
     if len(candidate.places) < 2:
-        return not any(place.site.source is m.source and not _is_assumed(place) for place in candidate.places)
+        return not any(place.site.source is ctx.source and not _is_assumed(place) for place in candidate.places)
     fault, home = candidate.places
-    return fault.site.source is not m.source and (home.site.source is not m.source or _is_assumed(home))
+    return fault.site.source is not ctx.source and (home.site.source is not ctx.source or _is_assumed(home))
 
 
-def _holds(m: Machine, candidate: Candidate) -> bool:
+def _holds(checker: Checker, candidate: Candidate) -> bool:
     if any(doubt.certainty < candidate.proof for doubt in candidate.doubts):
         return False
     for place in candidate.places:
         if place.loader is not None and not place.loader.moved:
             return False
-        if place.root is not None and m.seen.passed.get(place.root) is False:
+        if place.root is not None and checker.evidence.passed.get(place.root) is False:
             return False  # the file's own calls keep this parameter on the CPU
     if len(candidate.places) < 2:
         return True
     fault, home = candidate.places
     if fault.stuck is not None and candidate.assumed:
-        if {fault.device, fault.named_at} & m.seen.program_devices:
+        if {fault.device, fault.named_at} & checker.evidence.program_devices:
             return False
-        return not attribute_writes.is_moved_or_replaced(fault.stuck.site, fault.stuck.name, m.source)
+        return not attribute_writes.is_moved_or_replaced(fault.stuck.site, fault.stuck.name, checker.ctx.source)
     if candidate.code == codes.HARDCODED.name and _is_assumed(home):
-        return not {fault.device, fault.named_at} & m.seen.program_devices
+        return not {fault.device, fault.named_at} & checker.evidence.program_devices
     return True
 
 
@@ -117,20 +126,20 @@ def _is_assumed(place: Place) -> bool:
     return place.device.kind == "own" or (place.root is not None and not heuristics.names_device(place.root.arg))
 
 
-def _finding(m: Machine, candidate: Candidate) -> Finding | None:
+def _finding(ctx: Context, candidate: Candidate) -> Finding | None:
     site, remarks, edits = candidate.site, candidate.remarks, candidate.edits
-    if site.source is not m.source:
-        local = [step for step in candidate.path if step.source is m.source]
+    if site.source is not ctx.source:
+        local = [step for step in candidate.path if step.source is ctx.source]
         if not local:
             return None
         site, edits = local[-1], ()
         remarks = [Remark(candidate.site, "the line to change is here"), *remarks]
-    if candidate.places and candidate.places[0].site.node in m.seen.needed_on_cpu:
+    if candidate.places and candidate.places[0].site.node in ctx.needed_on_cpu:
         edits = ()
     related = dict.fromkeys(Related(str(where.source.path), where.line, message) for where, message in remarks)
     line, column, end_line, end_column = _span(site)
-    around = [node.name for node in m.source.ancestors(site.node) if isinstance(node, Definition | ast.ClassDef)]
-    path, message = str(m.source.path), candidate.message
+    around = [node.name for node in ctx.source.ancestors(site.node) if isinstance(node, Definition | ast.ClassDef)]
+    path, message = str(ctx.source.path), candidate.message
     fix = Fix(edits, safe=True) if edits else None
     return Finding(
         path, line, column, end_line, end_column, candidate.code, message, (*related,), ".".join(around), fix

@@ -5,11 +5,12 @@ import re
 
 from devtypes._diagnostics.finding import Edit
 from devtypes._ops import Role
+from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.phrases import excerpt, text
+from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import is_tensor, place_of
 from devtypes._static.domain.values import Array, Instance, Operand, Place, Scope, Symbolic, Value
-from devtypes._static.machine import Machine
 from devtypes._static.source.index import Definition, Site
 
 _LONGEST_QUOTE = 40
@@ -21,23 +22,23 @@ _ADVICE = {
 }
 
 
-def device_expression(m: Machine, victim: Operand, node: ast.AST) -> str | None:
+def device_expression(ctx: Context, victim: Operand, node: ast.AST) -> str | None:
     """An expression for the device of `victim`, as written where it is used."""
-    name = _variable(m, victim, node)
+    name = _variable(ctx, victim, node)
     return name and f"{name}.device"
 
 
-def _variable(m: Machine, victim: Operand, node: ast.AST) -> str | None:
+def _variable(ctx: Context, victim: Operand, node: ast.AST) -> str | None:
     for inner in ast.walk(node) if isinstance(node, ast.expr | ast.AugAssign) else ():
-        if isinstance(inner, ast.Name) and m.scope.slots.get(inner.id) is victim.value:
+        if isinstance(inner, ast.Name) and ctx.scope.slots.get(inner.id) is victim.value:
             return inner.id
     return None
 
 
-def advise(m: Machine, fault: Place, victim: Operand, node: ast.AST) -> tuple[str, tuple[Edit, ...]]:
+def advise(checker: Checker, fault: Place, victim: Operand, node: ast.AST) -> tuple[str, tuple[Edit, ...]]:
     """Say how to put the origin of `fault` on the device of `victim`."""
-    anchor = _anchor(fault, victim) or _neighbour(m, fault, victim, node)
-    device = f"{anchor}.device" if anchor else _device_in_reach(m, fault, victim, node)
+    anchor = _anchor(fault, victim) or _neighbour(checker.ctx, fault, victim, node)
+    device = f"{anchor}.device" if anchor else _device_in_reach(checker.ctx, fault, victim, node)
     move = f"with .to({device})" if device else "to the device on which it is used"
     origin = fault.site.node
     if fault.how in _ADVICE:
@@ -49,22 +50,24 @@ def advise(m: Machine, fault: Place, victim: Operand, node: ast.AST) -> tuple[st
     if fault.how != "default":
         device = None if device and f"={device}" in text(fault.site) else device
         return f"use {device} in place of the fixed one" if device else "name the device on which it is used", ()
-    if not isinstance(origin, ast.Call) or not _takes_device(m, origin):
+    if not isinstance(origin, ast.Call) or not _takes_device(checker, origin):
         return f"move it {move}", ()
     if any(given.arg == "generator" for given in origin.keywords):
         return f"move it {move}, or give it and its generator that device", ()
     if device is None:
         return 'pass "device=", with the device on which it is used', ()
-    certain = anchor is not None and fault.scope in [m.scope, *(frame.scope for frame in m.frames)]
-    certain = certain and _is_its_source(m, fault, victim, anchor)
+    certain = anchor is not None and fault.scope in [checker.ctx.scope, *(frame.scope for frame in checker.ctx.frames)]
+    certain = certain and _is_its_source(checker.ctx, fault, victim, anchor)
     certain = certain and not ast.unparse(origin.func).endswith("Generator")  # a GPU's generator draws other numbers
     return f'add "device={device}"', _add_keyword(fault.site, origin, f"device={device}") if certain else ()
 
 
-def _is_its_source(m: Machine, fault: Place, victim: Operand, anchor: str | None) -> bool:
+def _is_its_source(ctx: Context, fault: Place, victim: Operand, anchor: str | None) -> bool:
     """Whether `victim` has its device from `anchor`. That two parameters agree is only an assumption."""
     home, given = victim.array.place, place_of(fault.scope.arguments.get(anchor)) if fault.scope else None
-    return home is None or given is None or home.root in (None, given.root) or m.scope.slots.get(anchor) is victim.value
+    return (
+        home is None or given is None or home.root in (None, given.root) or ctx.scope.slots.get(anchor) is victim.value
+    )
 
 
 def _in_place_of_move(fault: Place, device: str | None) -> str:
@@ -84,20 +87,20 @@ def _in_place_of_move(fault: Place, device: str | None) -> str:
     return f'write "{better}" in place of "{excerpt(fault.site)}"'
 
 
-def _neighbour(m: Machine, fault: Place, victim: Operand, node: ast.AST) -> str | None:
+def _neighbour(ctx: Context, fault: Place, victim: Operand, node: ast.AST) -> str | None:
     """A variable that holds the right tensor, in the very expression that holds the origin."""
-    is_within = fault.scope is m.scope and any(inner is fault.site.node for inner in ast.walk(node))
-    return _variable(m, victim, node) if is_within and is_tensor(victim.value) else None
+    is_within = fault.scope is ctx.scope and any(inner is fault.site.node for inner in ast.walk(node))
+    return _variable(ctx, victim, node) if is_within and is_tensor(victim.value) else None
 
 
-def _device_in_reach(m: Machine, fault: Place, victim: Operand, node: ast.AST) -> str | None:
+def _device_in_reach(ctx: Context, fault: Place, victim: Operand, node: ast.AST) -> str | None:
     """An expression for the right device that means something at the origin of `fault`."""
     scope, site = fault.scope, fault.site
     if scope is None:
         return None
     if "device" in scope.arguments:
         return "device"
-    name = _variable(m, victim, node) if scope is m.scope and fault.how != "batch" else None
+    name = _variable(ctx, victim, node) if scope is ctx.scope and fault.how != "batch" else None
     is_global = any(scope.function or binder.lineno < site.line for binder in site.source.binders.get("device", ()))
     if is_global and (scope.function is None or name is None):
         return "device"
@@ -119,11 +122,11 @@ def _is_bound_between(name: str, origin: Site, line: int) -> bool:
     return any(origin.line <= store.lineno < line for store in stores)
 
 
-def _takes_device(m: Machine, call: ast.Call) -> bool:
+def _takes_device(checker: Checker, call: ast.Call) -> bool:
     name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
     if name in ("Generator", "generate_square_subsequent_mask"):
         return True
-    rules = m.rules.lookup(f"torch.{name}")
+    rules = checker.rules.lookup(f"torch.{name}")
     return any(parameter.role is Role.DEVICE for rule in rules for parameter in rule.parameters)
 
 

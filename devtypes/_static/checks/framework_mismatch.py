@@ -3,15 +3,15 @@
 import ast
 
 from devtypes._core import codes
+from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import framework_name, name_of
 from devtypes._static.domain.values import Operand
-from devtypes._static.machine import Machine
 
 
-def report(m: Machine, one: Operand, other: Operand, node: ast.AST, breach: str = "") -> None:
-    here = m.site(node)
-    sides = [(name_of(m, each, node).replace("a tensor", "an array"), each.array) for each in (one, other)]
+def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, breach: str = "") -> None:
+    here = checker.ctx.site(node)
+    sides = [(name_of(checker.ctx, each, node).replace("a tensor", "an array"), each.array) for each in (one, other)]
     sides_in_words = [f"{name}, from {framework_name(array.framework)}" for name, array in sides]
     remarks = [
         Remark(array.place.site, f"{name} comes from {framework_name(array.framework)} here")
@@ -20,4 +20,4 @@ def report(m: Machine, one: Operand, other: Operand, node: ast.AST, breach: str 
     ]
     remarks.append(Remark(here, "convert one side explicitly, or build both with one framework"))
     message = breach or ", meets ".join(sides_in_words)
-    m.propose(Candidate(codes.FRAMEWORK_MISMATCH.name, here, message, remarks), node)
+    checker.propose(Candidate(codes.FRAMEWORK_MISMATCH.name, here, message, remarks), node)

@@ -3,10 +3,10 @@
 import ast
 
 from devtypes._core import codes
+from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, subject
 from devtypes._static.domain.values import Place
-from devtypes._static.machine import Machine
 
 
 def forced(fault: Place, remarks: list[Remark]) -> Candidate:
@@ -14,9 +14,9 @@ def forced(fault: Place, remarks: list[Remark]) -> Candidate:
     return Candidate(codes.HARDCODED.name, fault.site, message, remarks)
 
 
-def report_gpu_index(m: Machine, place: Place, tensor: ast.expr, node: ast.AST) -> None:
+def report_gpu_index(checker: Checker, place: Place, tensor: ast.expr, node: ast.AST) -> None:
     """Report the move `node`, which takes its GPU's index from a `tensor` that can be on the CPU."""
-    site, other = m.site(node), excerpt(m.site(tensor))
+    site, other = checker.ctx.site(node), excerpt(checker.ctx.site(tensor))
     message = f'"{subject(site)}" is forced onto a GPU, which fails when "{other}" is on the CPU'
     advice = Remark(site, f'write ".to({other}.device)"')
-    m.propose(Candidate(codes.HARDCODED.name, site, message, [advice], places=(place,)), node)
+    checker.propose(Candidate(codes.HARDCODED.name, site, message, [advice], places=(place,)), node)

@@ -3,43 +3,43 @@
 import ast
 
 from devtypes._core import codes
+from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import name_of, origin_remarks
 from devtypes._static.context import guards
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.values import TENSOR, Operand, Place, Scope, Symbolic
-from devtypes._static.machine import Machine
 
 
 def _carries(scope: Scope, place: Place) -> bool:
     return any(place_of(part) is place for value in scope.arguments.values() for part in contents(value))
 
 
-def check(m: Machine, operand: Operand, node: ast.AST, use: str, advice: str = "call .cpu() on it first") -> None:
+def check(checker: Checker, operand: Operand, node: ast.AST, use: str, advice: str = "call .cpu() on it first") -> None:
     """Report `operand` if it can be on a GPU, since `use` needs host memory."""
     place = operand.array.place
     if place is None or operand.array.framework != "torch":
         return
     if place.device.kind == "cpu":
-        m.seen.needed_on_cpu.add(place.site.node)
+        checker.ctx.needed_on_cpu.add(place.site.node)
         return
     # A plain function that hands its argument to NumPy is more likely meant for the CPU than wrong.
-    if place.device.kind == "caller" and place.root is not None and use == "numpy()" and not m.tests:
-        m.seen.passed.setdefault(place.root, False)
-    if place.device.kind == "caller" or guards.known_to_agree(m, place.device, place.device):
+    if place.device.kind == "caller" and place.root is not None and use == "numpy()" and not checker.state.tests:
+        checker.evidence.passed.setdefault(place.root, False)
+    if place.device.kind == "caller" or guards.known_to_agree(checker.state, place.device, place.device):
         return
-    if use == "NumPy" and m.scope.source is not m.source and m.serves_several_frameworks:
+    if use == "NumPy" and checker.ctx.scope.source is not checker.ctx.source and checker.serves_several_frameworks:
         return
-    name, here = name_of(m, operand, node), m.site(node)
+    name, here = name_of(checker.ctx, operand, node), checker.ctx.site(node)
     certainly = "is" if place.device.kind == "fixed" else "can be"
     where = place.device if place.device.kind == "fixed" else "a GPU"
     message = f"{use} needs a CPU tensor, but {name} {certainly} on {where}"
     remarks = origin_remarks(name, place)
-    if (collected := m.seen.collected.get(operand.value)) is not None:
+    if (collected := checker.evidence.collected.get(operand.value)) is not None:
         remarks.append(Remark(collected, "it is collected here, still on its device"))
-    calls = [frame.called_at for frame in m.frames[-2:] if frame.called_at and _carries(frame.scope, place)]
+    calls = [frame.called_at for frame in checker.ctx.frames[-2:] if frame.called_at and _carries(frame.scope, place)]
     remarks += [*(Remark(call, "it is passed in here") for call in calls), Remark(here, advice)]
     doubts = (operand.value,) if type(operand.value) is Symbolic else ()
-    m.propose(
+    checker.propose(
         Candidate(codes.HOST_ONLY.name, here, message, remarks, places=(place,), doubts=doubts, proof=TENSOR), node
     )

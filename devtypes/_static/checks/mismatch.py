@@ -4,11 +4,11 @@ import ast
 
 from devtypes._core import codes
 from devtypes._static.checks import fixes, hardcoded, unregistered
+from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, name_of, origin_remarks, subject
 from devtypes._static.domain.queries import place_of
 from devtypes._static.domain.values import Const, Instance, Operand, Place
-from devtypes._static.machine import Machine
 
 
 def _blame(place: Place) -> int:
@@ -20,43 +20,50 @@ def _blame(place: Place) -> int:
     return {"cpu": 3, "fixed": 2}.get(place.device.kind, 1)
 
 
-def report(m: Machine, one: Operand, other: Operand, node: ast.AST, breach: str = "") -> None:
+def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, breach: str = "") -> None:
     """Report two operands on different devices. `breach` describes the contract that this breaks, if any."""
     first, second = one.array.place, other.array.place
-    if m.muted or first is None or second is None:
+    if checker.ctx.muted or first is None or second is None:
         return
     if _blame(first) > _blame(second):
         one, other, first, second = other, one, second, first
     culprit, fault, victim, home = other, second, one, first
     if home.how == "parameter" and fault.how == "contract" and fault.device.kind == "fixed":
         return
-    if fault.how == "move" and m.spreads and fault.scope and fault.scope.function in m.seen.polymorphic:
+    if (
+        fault.how == "move"
+        and checker.ctx.spreads
+        and fault.scope
+        and fault.scope.function in checker.evidence.polymorphic
+    ):
         return  # it was taken to the host on the path for NumPy arrays
-    met, here = name_of(m, victim, node), m.site(node)
+    met, here = name_of(checker.ctx, victim, node), checker.ctx.site(node)
     use = Remark(here, breach or f"it meets {met}, on {home.device}, here")
-    candidate = _cause(m, fault, home, victim, node, use)
+    candidate = _cause(checker, fault, home, victim, node, use)
     if candidate is None or (breach and candidate.code == codes.MISMATCH.name):
-        guilty = name_of(m, culprit, node)
+        guilty = name_of(checker.ctx, culprit, node)
         message = breach or f"{guilty}, on {fault.device}, meets {met}, on {home.device}"
         remarks = origin_remarks(guilty, fault) + origin_remarks(met, home)
-        device = fixes.device_expression(m, victim, node)
+        device = fixes.device_expression(checker.ctx, victim, node)
         advice = Remark(here, "move one of them " + (f"with .to({device})" if device else "to the other's device"))
         candidate = Candidate(codes.MISMATCH.name, here, message, [*remarks, advice])
     elif home.how != "parameter":
         candidate.remarks[1:1] = origin_remarks(met, home, skip=here)
     candidate.places = (fault, home)
     candidate.doubts = () if breach else one.doubts + other.doubts
-    m.propose(candidate, node)
+    checker.propose(candidate, node)
 
 
-def _cause(m: Machine, fault: Place, home: Place, victim: Operand, node: ast.AST, use: Remark) -> Candidate | None:
+def _cause(
+    checker: Checker, fault: Place, home: Place, victim: Operand, node: ast.AST, use: Remark
+) -> Candidate | None:
     """The candidate at the line that put `fault` on the wrong device, if one line did."""
     if fault.stuck is not None:
         return unregistered.left_behind(fault.stuck, fault, use)
     if not _blame(fault) or (fault.device.kind == "fixed" and not home.device.is_free and home.device.kind != "auto"):
         return None
     name, site = subject(fault.site), fault.site
-    advice, edits = fixes.advise(m, fault, victim, node)
+    advice, edits = fixes.advise(checker, fault, victim, node)
     remarks = [use, *origin_remarks("it", fault, skip=site), Remark(site, advice)]
     if fault.device.kind != "cpu" or (fault.how == "literal" and home.device.is_free):
         return hardcoded.forced(fault, remarks)
@@ -72,9 +79,9 @@ def _cause(m: Machine, fault: Place, home: Place, victim: Operand, node: ast.AST
     return Candidate(codes.MISMATCH.name, site, f"{state}, but is used on {home.device}", remarks, edits=edits)
 
 
-def check_shuffling(m: Machine, loader: Instance) -> None:
+def check_shuffling(checker: Checker, loader: Instance) -> None:
     """RandomSampler draws on the default device, from a generator that it makes on the CPU."""
-    default = place_of(m.settings.slots.get("default"))
+    default = place_of(checker.ctx.settings.slots.get("default"))
     shuffles, site = loader.slots.get("shuffle"), loader.sites["dataset"]
     if default is None or default.device.kind not in ("fixed", "auto") or "generator" in loader.slots:
         return
@@ -84,4 +91,4 @@ def check_shuffling(m: Machine, loader: Instance) -> None:
             Remark(default.site, "the default device is set here"),
             Remark(site, 'add "generator=torch.Generator(torch.get_default_device())"'),
         ]
-        m.propose(Candidate(codes.MISMATCH.name, site, message, remarks), site.node)
+        checker.propose(Candidate(codes.MISMATCH.name, site, message, remarks), site.node)

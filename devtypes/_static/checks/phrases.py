@@ -3,9 +3,9 @@
 import ast
 
 from devtypes._static.checks.evidence import Remark
+from devtypes._static.context import Context
 from devtypes._static.domain.queries import alternatives, array_of
 from devtypes._static.domain.values import Array, DeviceValue, Instance, Operand, Place, Value
-from devtypes._static.machine import Machine
 from devtypes._static.source.index import Site
 
 _LONGEST = 60
@@ -62,20 +62,20 @@ def _describe_one(value: Value) -> str:
     return f"{words}, from {place.site.source.path.name}:{place.site.line}"
 
 
-def name_of(m: Machine, operand: Operand, node: ast.AST) -> str:
+def name_of(ctx: Context, operand: Operand, node: ast.AST) -> str:
     """The variable or attribute in `node` that holds the operand, else a description."""
     if operand.label:
         return operand.label
     for inner in ast.walk(node) if isinstance(node, ast.expr | ast.AugAssign) else ():
-        if _peek(m, inner) is operand.value:
-            return f'"{excerpt(m.site(inner))}"'
+        if _peek(ctx, inner) is operand.value:
+            return f'"{excerpt(ctx.site(inner))}"'
     return "a tensor"
 
 
-def _peek(m: Machine, node: ast.AST) -> Value | None:
+def _peek(ctx: Context, node: ast.AST) -> Value | None:
     if isinstance(node, ast.Name):
-        return m.scope.slots.get(node.id)
-    if isinstance(node, ast.Attribute) and type(owner := _peek(m, node.value)) is Instance:
+        return ctx.scope.slots.get(node.id)
+    if isinstance(node, ast.Attribute) and type(owner := _peek(ctx, node.value)) is Instance:
         return owner.slots.get(node.attr)
     return None
 

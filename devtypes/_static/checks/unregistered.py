@@ -3,10 +3,10 @@
 import ast
 
 from devtypes._core import codes
+from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, subject
 from devtypes._static.domain.values import Array, Instance, Place, Stuck, Value
-from devtypes._static.machine import Machine
 
 _REGISTER = {
     "tensor": 'register it with self.register_buffer("{name}", ...), or make it an nn.Parameter',
@@ -40,7 +40,7 @@ def left_behind(stuck: Stuck, fault: Place, use: Remark) -> Candidate:
     return Candidate(codes.UNREGISTERED.name, stuck.site, message, remarks)
 
 
-def check_moved_parameter(m: Machine, value: Array, node: ast.AST) -> None:
+def check_moved_parameter(checker: Checker, value: Array, node: ast.AST) -> None:
     """`self.p = nn.Parameter(...).to(device)` stores a plain tensor as soon as the move is a real one."""
     place = value.place
     if place is None or not isinstance(origin := place.site.node, ast.Call):
@@ -48,18 +48,18 @@ def check_moved_parameter(m: Machine, value: Array, node: ast.AST) -> None:
     made = getattr(origin.func, "value", None)
     if not isinstance(made, ast.Call) or not ast.unparse(made.func).endswith("Parameter"):
         return
-    name = excerpt(m.site(node))
+    name = excerpt(checker.ctx.site(node))
     message = f'"{name}" is a moved copy of a parameter: a plain tensor, which is not trained, saved or moved'
     advice = Remark(place.site, "put the data on the device first, and wrap that in nn.Parameter")
-    m.propose(Candidate(codes.UNREGISTERED.name, place.site, message, [advice]), node)
+    checker.propose(Candidate(codes.UNREGISTERED.name, place.site, message, [advice]), node)
 
 
-def check_optimized(m: Machine, value: Value, node: ast.AST) -> None:
+def check_optimized(checker: Checker, value: Value, node: ast.AST) -> None:
     if type(value) is Array and value.grad == "copy" and value.place is not None:
         site = value.place.site
         message = f'"{subject(site)}" is a moved copy of a trainable tensor, which an optimizer refuses'
         remarks = [
-            Remark(m.site(node), "it is given to the optimizer here"),
+            Remark(checker.ctx.site(node), "it is given to the optimizer here"),
             Remark(site, "create it on the device, or move it before it requires a gradient"),
         ]
-        m.propose(Candidate(codes.UNREGISTERED.name, site, message, remarks), node)
+        checker.propose(Candidate(codes.UNREGISTERED.name, site, message, remarks), node)

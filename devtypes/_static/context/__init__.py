@@ -1,1 +1,126 @@
-"""Where evaluation stands."""
+"""Where evaluation stands: the scope, the call stack and the settings in force."""
+
+import ast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from devtypes._static.domain.devices import CPU, Device
+from devtypes._static.domain.state import Exit, Mark, State
+from devtypes._static.domain.values import UNKNOWN, Choice, DeviceValue, How, Place, Scope, Store, Value
+from devtypes._static.source.index import Site, Source
+
+_MOST_SPREADS = 4
+
+_T = TypeVar("_T")
+
+
+@dataclass(slots=True)
+class Block:
+    """A function body or a loop body, which paths can leave early."""
+
+    mark: Mark
+    depth: int
+    exits: list[Exit] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Frame:
+    """A call in progress."""
+
+    scope: Scope
+    called_at: Site | None
+    body: Block | None = None
+    loops: list[Block] = field(default_factory=list)
+    yielded: list[Value] = field(default_factory=list)
+
+
+class Context:
+    """The place in the program that is being evaluated, and the circumstances there."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        """The file that is being checked."""
+        self.state = State()
+        self.scope = Scope(source, None)
+        self.frames = [Frame(self.scope, None)]
+        self.loops: list[Site] = []
+        """The loops of unknown length that are running."""
+        self.settings = Store({})
+        """What holds for the whole process: the default device, the current GPU, and what has been saved where."""
+        self.muted = 0
+        """Positive where the program expects an operation to fail."""
+        self.constructing = 0
+        """How many constructors of modules are running."""
+        self.spreads = 0
+        """How many choices are being tried one side at a time."""
+        self.own_is_declared = False
+        """Whether the entry point's annotations tell "self" from its other device variables."""
+        self.made_up_self = False
+        """Whether the entry point is a method of an object that the analysis made up."""
+        self.needed_on_cpu: set[ast.AST] = set()
+        """The origins of CPU tensors that something relies on being there, so that moving one is no certain fix."""
+
+    def site(self, node: ast.AST) -> Site:
+        return Site(self.scope.source, node)
+
+    def place(self, device: Device, node: ast.AST, how: How) -> Place:
+        return Place(device, Site(self.scope.source, node), how, self.scope)
+
+    def default_place(self, node: ast.AST, how: How = "default") -> Place | None:
+        """Where a factory puts a tensor when it is given no device."""
+        default = self.settings.slots.get("default")
+        if default is None:
+            return self.place(CPU, node, how)
+        if type(default) is not DeviceValue or default.place is None:
+            return None
+        return self.place(default.place.device, node, "given")._replace(named_at=default.place.site)
+
+    def spread(self, choice: Choice, action: Callable[[Value], Value]) -> Value:
+        """Apply `action` to each side of a choice, on a path of its own."""
+        if self.spreads >= _MOST_SPREADS:
+            return action(UNKNOWN)
+        self.spreads += 1
+        result = self.state.fork(
+            choice.test,
+            lambda: action(self.state.resolve(choice.then)),
+            lambda: action(self.state.resolve(choice.otherwise)),
+        )
+        self.spreads -= 1
+        return result or UNKNOWN
+
+    def within(self, scope: Scope, action: Callable[[], _T]) -> _T:
+        """Run `action` with the names of `scope`."""
+        outer, self.scope = self.scope, scope
+        try:
+            return action()
+        finally:
+            self.scope = outer
+
+    def detached(self, scope: Scope, action: Callable[[], _T], muted: bool = True) -> _T:
+        """Run code that really ran earlier, so that nothing about the present path applies to it."""
+        saved = (self.state.facts, self.settings, self.state.tests, self.loops, self.frames)
+        self.state.facts, self.settings, self.state.tests, self.loops = Store({}), Store({}), [], []
+        self.frames = [*self.frames, Frame(scope, None)]
+        self.muted += muted
+        try:
+            return self.within(scope, action)
+        finally:
+            self.muted -= muted
+            self.state.facts, self.settings, self.state.tests, self.loops, self.frames = saved
+
+    @contextmanager
+    def trial(self, keep: bool = False) -> Iterator[None]:
+        """Run something and take it back; or `keep` what it did, unless it fails."""
+        stack = (self.scope, self.frames[:], self.state.tests[:], self.loops[:])
+        counters = (self.muted, self.constructing, self.spreads, self.own_is_declared)
+        mark = self.state.mark()
+        close = self.state.undo
+        try:
+            yield
+            close = self.state.keep if keep else self.state.undo
+        finally:
+            close(mark)
+            self.scope, self.frames, self.state.tests, self.loops = stack
+            self.muted, self.constructing, self.spreads, self.own_is_declared = counters

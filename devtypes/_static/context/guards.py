@@ -1,9 +1,8 @@
 """What the tests on the present path tell about devices."""
 
 from devtypes._static.domain.devices import AUTO, CALLER, CHOSEN, Device
-from devtypes._static.domain.state import negation
+from devtypes._static.domain.state import State, negation
 from devtypes._static.domain.values import FALSE, TRUE, Place, Test, Value, tick
-from devtypes._static.machine import Machine
 
 Truth = bool | Test
 GPU_AVAILABLE = Test(("available",), about_device=True, gpu=True, stands_for=AUTO)
@@ -19,8 +18,8 @@ def negate(outcome: Truth) -> Truth:
     return negation(outcome) if isinstance(outcome, Test) else not outcome
 
 
-def settled(m: Machine, test: Test) -> Truth:
-    known = m.known(test.key)
+def settled(state: State, test: Test) -> Truth:
+    known = state.known(test.key)
     return test if known is None else known
 
 
@@ -29,22 +28,22 @@ def identity(device: Device) -> Device:
     return CALLER if device.kind in ("chosen", "own") else device
 
 
-def on_cpu(m: Machine, place: Place | None) -> Truth:
+def on_cpu(state: State, place: Place | None) -> Truth:
     """Whether a device is the CPU."""
     if place is None:
         return Test(tick(), about_device=True, gpu=False)
     if place.device.kind in ("cpu", "fixed"):
         return place.device.kind == "cpu"
     if place.device.kind == "auto":
-        return settled(m, negation(GPU_AVAILABLE))
-    return settled(m, Test(("cpu", identity(place.device)), about_device=True, gpu=False))
+        return settled(state, negation(GPU_AVAILABLE))
+    return settled(state, Test(("cpu", identity(place.device)), about_device=True, gpu=False))
 
 
-def known_to_agree(m: Machine, one: Device, other: Device) -> bool:
+def known_to_agree(state: State, one: Device, other: Device) -> bool:
     """Whether the tests on this path rule out that the two differ, or that a GPU is in use at all."""
-    if not m.facts.slots:
+    if not state.facts.slots:
         return False
-    if m.known(GPU_AVAILABLE.key) is False or m.known(GPU_WANTED.key) is False:
+    if state.known(GPU_AVAILABLE.key) is False or state.known(GPU_WANTED.key) is False:
         return True
     pair = frozenset((identity(one), identity(other)))
-    return bool(m.known(("same", pair))) or any(m.known(("cpu", device)) for device in pair)
+    return bool(state.known(("same", pair))) or any(state.known(("cpu", device)) for device in pair)

@@ -2,7 +2,7 @@
 
 import ast
 
-from devtypes._static.context import guards
+from devtypes._static.context import Context, guards
 from devtypes._static.domain.devices import CHOSEN, CPU, CUDA, Device, parse_literal
 from devtypes._static.domain.queries import integer, is_none, place_of
 from devtypes._static.domain.values import (
@@ -17,83 +17,82 @@ from devtypes._static.domain.values import (
     Template,
     Value,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.source import heuristics
 
 LEGACY_TYPES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Short", "Int", "Long", "Bool")
 
 
-def literal(m: Machine, text: str, node: ast.AST) -> Place | None:
+def literal(ctx: Context, text: str, node: ast.AST) -> Place | None:
     """The place of a string literal, if it names a device."""
     device = parse_literal(text)
-    return None if device is None else m.place(device, node, "literal")
+    return None if device is None else ctx.place(device, node, "literal")
 
 
-def formatted(m: Machine, template: Template, node: ast.AST) -> Value:
+def formatted(ctx: Context, template: Template, node: ast.AST) -> Value:
     """The value of a formatted string, which may name a device, as `f"cuda:{rank}"` does."""
     if not template.parts:
-        return Const(template.pattern, literal(m, template.pattern, node))
+        return Const(template.pattern, literal(ctx, template.pattern, node))
     if template.pattern == "cuda:{}":
-        return DeviceValue(indexed(m, template.parts[0], node))
+        return DeviceValue(indexed(ctx, template.parts[0], node))
     if template.pattern in ("{}", "{}:{}") and type(template.parts[0]) is DeviceValue:
         whole = template.pattern == "{}" or type(template.parts[1]) is not Const
         return DeviceValue(template.parts[0].place if whole else None)
     return template
 
 
-def indexed(m: Machine, index: Value | None, node: ast.AST) -> Place | None:
+def indexed(ctx: Context, index: Value | None, node: ast.AST) -> Place | None:
     """The GPU that `.cuda(index)` means."""
-    index = index and m.present(index)
+    index = index and ctx.state.present(index)
     if index is None or is_none(index):
-        return m.place(CUDA, node, "literal")
+        return ctx.place(CUDA, node, "literal")
     if (ordinal := integer(index)) is not None:
-        return m.place(Device("fixed", "cuda", ordinal), node, "literal") if ordinal >= 0 else None
+        return ctx.place(Device("fixed", "cuda", ordinal), node, "literal") if ordinal >= 0 else None
     if isinstance(index, DeviceValue | Const):
         return index.place
-    return m.place(CHOSEN, node, "given")
+    return ctx.place(CHOSEN, node, "given")
 
 
-def device_of_argument(m: Machine, value: Value, node: ast.AST) -> Place | None:
+def device_of_argument(ctx: Context, value: Value, node: ast.AST) -> Place | None:
     """The device that an argument names, given that it names one."""
-    value = m.present(value)
+    value = ctx.state.present(value)
     if type(value) is Symbolic:
         if not heuristics.names_device(value.name):
             return None
         place = place_of(value)
-        return m.place(CHOSEN, node, "given")._replace(root=place and place.root)
+        return ctx.place(CHOSEN, node, "given")._replace(root=place and place.root)
     if integer(value) is not None or value is NUMBER:
-        return indexed(m, value, node)
+        return indexed(ctx, value, node)
     return None if value is TEXT or type(value) is Choice else place_of(value)
 
 
-def destination(m: Machine, named: Place | None, node: ast.AST, how: How) -> Place | None:
+def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> Place | None:
     """Where the operation `node` puts a tensor, when it is given the device `named`."""
     if named is None:
         return None
     device = named.device
     if device.kind == "fixed" and named.how == "literal":
-        current = m.settings.slots.get("current")
+        current = ctx.settings.slots.get("current")
         if device == CUDA and current is not None:
             if (chosen := place_of(current)) is None:
                 return None
             device = chosen.device
         for guard in (guards.GPU_AVAILABLE, guards.GPU_WANTED):
-            if device.kind == "fixed" and not device.ordinal and guard.stands_for and m.known(guard.key):
+            if device.kind == "fixed" and not device.ordinal and guard.stands_for and ctx.state.known(guard.key):
                 device = guard.stands_for
     elif device.kind == "fixed" and device.name == "meta":
         return None
     written = named.site if named.how == "literal" else named.named_at
     if how == "given" and named.how == "literal":
         how = "literal"
-    site = m.site(node)
+    site = ctx.site(node)
     if written is None and not device.is_free:
         written = named.site
-    return Place(device, site, how, m.scope, written, root=named.root, loader=named.loader)
+    return Place(device, site, how, ctx.scope, written, root=named.root, loader=named.loader)
 
 
-def legacy_place(m: Machine, name: str, node: ast.AST) -> DeviceValue | None:
+def legacy_place(ctx: Context, name: str, node: ast.AST) -> DeviceValue | None:
     """The device of a legacy tensor type such as `torch.cuda.FloatTensor`."""
     module, _, short = name.rpartition(".")
     if module not in ("torch", "torch.cuda") or short.removesuffix("Tensor") not in LEGACY_TYPES:
         return None
-    return DeviceValue(m.place(CPU if module == "torch" else CUDA, node, "literal"), "tensor type")
+    return DeviceValue(ctx.place(CPU if module == "torch" else CUDA, node, "literal"), "tensor type")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from devtypes._static.domain.queries import alternatives, array_of, contents, place_of, string
+from devtypes._static.domain.state import State
 from devtypes._static.domain.values import (
     CONTENTS,
     HOME,
@@ -16,7 +17,6 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
-from devtypes._static.machine import Machine
 
 _FRAMEWORKS = ("torch", "numpy", "jax", "tensorflow")
 
@@ -57,9 +57,9 @@ def kept(container: Instance, value: Value) -> Value:
     return Param(Array(value.place, value.rank, value.exact, grad="leaf")) if type(value) is Array else value
 
 
-def stand_in(m: Machine, value: Value, depth: int = 4) -> Array | None:
+def stand_in(state: State, value: Value, depth: int = 4) -> Array | None:
     """An array with the device and the framework of `value`."""
-    value = m.present(value)
+    value = state.present(value)
     if isinstance(value, DeviceValue | Const):
         return value.place and Array(value.place, 1, framework=None)
     if type(value) is Symbolic and value.certainty < 2:
@@ -72,7 +72,7 @@ def stand_in(m: Machine, value: Value, depth: int = 4) -> Array | None:
         return next((array for array in buffers if array is not None), group.array)
     sources = (value.slots[CONTENTS],) if CONTENTS in value.slots else value.built_with
     parts = [part for source in sources for part in contents(source, 2)] if depth else []
-    arrays = [array for part in parts if not isinstance(part, Const) and (array := stand_in(m, part, depth - 1))]
+    arrays = [array for part in parts if not isinstance(part, Const) and (array := stand_in(state, part, depth - 1))]
     return _agreed(value, arrays)
 
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Hashable
 
 from devtypes._static.checks import unregistered
-from devtypes._static.context import placement
+from devtypes._static.context import Context, placement
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain.queries import is_none
 from devtypes._static.domain.values import (
@@ -33,10 +33,11 @@ from devtypes._static.domain.values import (
     Value,
 )
 from devtypes._static.eval import functions, instances
-from devtypes._static.machine import Machine
+from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import layers, modules, tensors
 from devtypes._static.resolve import classes, names
 from devtypes._static.semantics import contracts, symbols
+from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
 
 _CONTAINER_METHODS = frozenset(
@@ -44,33 +45,35 @@ _CONTAINER_METHODS = frozenset(
 )
 
 
-def load(m: Machine, value: Value, name: str, node: ast.AST) -> Value:
+def load(ev: Interpreter, value: Value, name: str, node: ast.AST) -> Value:
     kind = type(value)
     if type(value) is External or type(value) is Namespace:
-        member = names.member(m, value, name)
+        member = names.member(ev.resolver, value, name)
         is_legacy = name.endswith("Tensor") and type(member) is External
-        return (is_legacy and type(member) is External and placement.legacy_place(m, member.name, node)) or member
+        return (is_legacy and type(member) is External and placement.legacy_place(ev.ctx, member.name, node)) or member
     if type(value) is Instance:
         found = value.slots.get(name)
         if found is not None:
-            return m.resolve(found) if type(found) is Choice else found
-        return _of_instance(m, value, name, node)
+            return ev.state.resolve(found) if type(found) is Choice else found
+        return _of_instance(ev, value, name, node)
     if kind is Array or kind is Param:
-        return tensors.attribute(m, value, name, node) or UNKNOWN
+        return tensors.attribute(ev, value, name, node) or UNKNOWN
     if type(value) is Symbolic:
-        return _of_symbolic(m, value, name, node)
+        return _of_symbolic(ev, value, name, node)
     if type(value) is Choice:
-        value = m.present(value)
+        value = ev.state.present(value)
         if type(value) is Choice and name == "device":
             # Joining the two devices would lose which tensor each goes with.
-            return Choice(value.test, load(m, value.then, name, node), load(m, value.otherwise, name, node), value.size)
+            return Choice(
+                value.test, load(ev, value.then, name, node), load(ev, value.otherwise, name, node), value.size
+            )
         if type(value) is Choice:
-            return m.spread(value, lambda side: load(m, side, name, node))
-        return load(m, value, name, node)
+            return ev.ctx.spread(value, lambda side: load(ev, side, name, node))
+        return load(ev, value, name, node)
     if type(value) is Super:
-        return _of_super(m, value, name, node)
+        return _of_super(ev, value, name, node)
     if type(value) is Class:
-        return _of_class(m, value, name)
+        return _of_class(ev, value, name)
     if type(value) is DeviceValue and name in ("type", "index", "device"):
         return DeviceValue(value.place, "type" if name == "type" else "index" if name == "index" else "device")
     if type(value) is Seq and value.kind == "tuple" and name in ("values", "indices") and value.items.values:
@@ -88,17 +91,17 @@ def _names_settings(node: ast.AST) -> bool:
     return heuristics.names_settings(getattr(owner, "attr", None) or getattr(owner, "id", ""))
 
 
-def _of_symbolic(m: Machine, value: Symbolic, name: str, node: ast.AST) -> Value:
+def _of_symbolic(ev: Evaluator, value: Symbolic, name: str, node: ast.AST) -> Value:
     if ("field", name) in value.slots:
         return value.slots["field", name]
     if heuristics.names_settings(value.name) or _names_settings(node):
         return symbols.field(value, name)
     if name in _CONTAINER_METHODS and value.certainty <= 0:
         return Method(value, name)
-    return tensors.attribute(m, value, name, node) or symbols.field(value, name)
+    return tensors.attribute(ev, value, name, node) or symbols.field(value, name)
 
 
-def _bound(m: Machine, member: Value, receiver: Instance | Class, node: ast.AST | None) -> Value:
+def _bound(ev: Interpreter, member: Value, receiver: Instance | Class, node: ast.AST | None) -> Value:
     if type(member) is not Function:
         return member
     kind = functions.kind_of(member)
@@ -108,91 +111,97 @@ def _bound(m: Machine, member: Value, receiver: Instance | Class, node: ast.AST 
     if kind == "static" or isinstance(receiver, Class):
         return member
     if kind == "property" and node is not None:
-        return functions.invoke(m, member, Call(node, [receiver]))
+        return functions.invoke(ev, member, Call(node, [receiver]))
     return Bound(member, (receiver,))
 
 
-def _of_instance(m: Machine, instance: Instance, name: str, node: ast.AST) -> Value:
+def _of_instance(ev: Interpreter, instance: Instance, name: str, node: ast.AST) -> Value:
     cls = instance.cls
     if not instance.is_built:
-        instances.complete(m, instance)
-        return load(m, instance, name, node)
+        instances.complete(ev, instance)
+        return load(ev, instance, name, node)
     if name == "__class__":
         return cls or UNKNOWN
-    if cls is not None and (member := classes.find(m, cls, name)) is not None:
-        is_default = not isinstance(member, Function | Class) and _may_be_overridden(m, instance, name)
+    if cls is not None and (member := classes.find(ev.resolver, cls, name)) is not None:
+        is_default = not isinstance(member, Function | Class) and _may_be_overridden(ev.ctx, instance, name)
         if not is_default:
-            return _bound(m, member, instance, node)
-    elif (modelled := modules.attribute(m, instance, name, node)) is not None:
+            return _bound(ev, member, instance, node)
+    elif (modelled := modules.attribute(ev, instance, name, node)) is not None:
         return modelled
     if name == "__dict__":
-        escape(m, instance)
-    value = (cls and contracts.declared_attribute(m, instance, cls, name)) or Symbolic(name=name)
-    m.write(instance, name, value)
+        escape(ev.ctx, instance)
+    value = (cls and contracts.declared_attribute(ev.resolver, instance, cls, name)) or Symbolic(name=name)
+    ev.state.write(instance, name, value)
     return value
 
 
-def _may_be_overridden(m: Machine, instance: Instance, name: str) -> bool:
+def _may_be_overridden(ctx: Context, instance: Instance, name: str) -> bool:
     """Whether a class attribute may only be the default for one that was set out of sight."""
     return (
         OPEN in instance.slots
-        or bool(m.scope.source.attribute_stores[name])
-        or (m.seen.made_up_self and not name.isupper() and not instance.built_with)
+        or bool(ctx.scope.source.attribute_stores[name])
+        or (ctx.made_up_self and not name.isupper() and not instance.built_with)
     )
 
 
-def _of_super(m: Machine, value: Super, name: str, node: ast.AST) -> Value:
+def _of_super(ev: Interpreter, value: Super, name: str, node: ast.AST) -> Value:
     receiver = value.receiver
     cls = receiver.cls if type(receiver) is Instance else receiver
     if type(cls) is not Class or not isinstance(receiver, Instance | Class):
         return UNKNOWN
-    member = classes.find(m, cls, name, after=value.after)
+    member = classes.find(ev.resolver, cls, name, after=value.after)
     if member is not None:
-        return _bound(m, member, receiver, node)
+        return _bound(ev, member, receiver, node)
     return Method(receiver, name) if type(receiver) is Instance else UNKNOWN
 
 
-def _of_class(m: Machine, cls: Class, name: str) -> Value:
-    member = classes.find(m, cls, name)
+def _of_class(ev: Interpreter, cls: Class, name: str) -> Value:
+    member = classes.find(ev.resolver, cls, name)
     if member is not None:
         is_rebound = type(member) is not Function and cls.scope.source.attribute_stores[name]
         return (
-            UNKNOWN if is_rebound or classes.library_base(m, cls).startswith("enum.") else _bound(m, member, cls, None)
+            UNKNOWN
+            if is_rebound or classes.library_base(ev.resolver, cls).startswith("enum.")
+            else _bound(ev, member, cls, None)
         )
-    return Method(cls, name) if name == "apply" and classes.library_base(m, cls).endswith(".Function") else UNKNOWN
+    return (
+        Method(cls, name)
+        if name == "apply" and classes.library_base(ev.resolver, cls).endswith(".Function")
+        else UNKNOWN
+    )
 
 
-def store(m: Machine, owner: Value, name: Hashable, value: Value, node: ast.AST) -> Value:
-    owner = m.present(owner)
+def store(ev: Interpreter, owner: Value, name: Hashable, value: Value, node: ast.AST) -> Value:
+    owner = ev.state.present(owner)
     if type(owner) is Choice:
-        m.spread(owner, lambda side: store(m, side, name, value, node))
+        ev.ctx.spread(owner, lambda side: store(ev, side, name, value, node))
     elif type(owner) is Instance:
-        _store_on_instance(m, owner, name, value, node)
+        _store_on_instance(ev, owner, name, value, node)
     elif isinstance(owner, Array | Param) or (type(owner) is Symbolic and name in ("data", "grad")):
-        tensors.store(m, owner, name, m.present(value), node)
+        tensors.store(ev, owner, name, ev.state.present(value), node)
     elif type(owner) is Symbolic:
         if not owner.moved:
-            escape(m, value)  # it goes wherever its new owner is moved, out of sight
-        m.write(owner, ("field", name), Symbolic(name=str(name)) if value is UNKNOWN else value)
+            escape(ev.ctx, value)  # it goes wherever its new owner is moved, out of sight
+        ev.state.write(owner, ("field", name), Symbolic(name=str(name)) if value is UNKNOWN else value)
     elif not isinstance(owner, Alias | Function):
-        escape(m, value)
+        escape(ev.ctx, value)
     return UNKNOWN
 
 
-def _store_on_instance(m: Machine, instance: Instance, name: Hashable, value: Value, node: ast.AST) -> None:
+def _store_on_instance(ev: Interpreter, instance: Instance, name: Hashable, value: Value, node: ast.AST) -> None:
     cls = instance.cls
-    instances.complete(m, instance)
+    instances.complete(ev, instance)
     if cls is not None and isinstance(name, str):
-        if type(setter := classes.find(m, cls, f"{name}.setter")) is Function:
-            functions.invoke(m, setter, Call(node, [instance, value]))
+        if type(setter := classes.find(ev.resolver, cls, f"{name}.setter")) is Function:
+            functions.invoke(ev, setter, Call(node, [instance, value]))
             return
-        contracts.check_attribute(m, instance, cls, name, value, node)
+        contracts.check_attribute(ev, instance, cls, name, value, node)
     if type(value) is Instance and value.library == layers.BUFFER:
         instance.buffers.add(name)
         value = value.slots[CONTENTS]
     if instance.is_module and type(value) is Array and value.grad == "copy":
-        unregistered.check_moved_parameter(m, value, node)
+        unregistered.check_moved_parameter(ev.checker, value, node)
     if value is UNKNOWN or (type(value) is Symbolic and not value.name and not value.slots):
         value = Symbolic(name=name if isinstance(name, str) else "")
-    instance.sites[name] = m.site(node)
-    m.write(instance, name, value)
+    instance.sites[name] = ev.ctx.site(node)
+    ev.state.write(instance, name, value)

@@ -4,13 +4,15 @@ import ast
 import re
 from collections.abc import Hashable
 
+from devtypes._static.context import Block, Frame
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.joins import samples
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.values import NONE, UNKNOWN, Call, Dict, Function, Instance, Scope, Seq, Symbolic, Value
 from devtypes._static.eval import inlining
-from devtypes._static.machine import MOST_FRAMES, Block, Frame, Machine
+from devtypes._static.eval.interpreter import MOST_FRAMES, Interpreter
 from devtypes._static.semantics import contracts, symbols
+from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source.index import Site
 
 _KINDS = {
@@ -44,85 +46,87 @@ def kind_of(function: Function) -> str:
     return function.kind
 
 
-def invoke(m: Machine, function: Function, call: Call) -> Value:
+def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
     """Call `function`, and give its result."""
     if kind_of(function) == "unknown":
-        return unfollowed(m, call)
-    signature = contracts.signature(m, function)
-    if signature is None and inlining.is_skipped(m, function, call):
-        result = symbols.call(m, UNKNOWN, call, changes_arguments=not inlining.is_routine(m, call))
-        return result if result is UNKNOWN or not inlining.decides_devices(m, function) else UNKNOWN
-    arguments = _bind(m, function, call)
-    if function.scope.source is m.source:
-        _note_call(m, function, arguments)
+        return unfollowed(ev.ctx, call)
+    signature = contracts.signature(ev.resolver, function)
+    if signature is None and inlining.is_skipped(ev, function, call):
+        result = symbols.call(ev.checker, UNKNOWN, call, changes_arguments=not inlining.is_routine(ev.ctx, call))
+        return result if result is UNKNOWN or not inlining.decides_devices(ev, function) else UNKNOWN
+    arguments = _bind(ev, function, call)
+    if function.scope.source is ev.ctx.source:
+        _note_call(ev, function, arguments)
     if signature is None:
-        if not _follows(m, function, call):
-            return unfollowed(m, call)
-        before = m.steps
-        result = run(m, function, arguments, call.node)
-        m.spent[function.node] += m.steps - before
+        if not _follows(ev, function, call):
+            return unfollowed(ev.ctx, call)
+        before = ev.budget.steps
+        result = run(ev, function, arguments, call.node)
+        ev.budget.spent[function.node] += ev.budget.steps - before
         return result
-    bindings = contracts.check_call(m, function, signature, arguments, call)
+    bindings = contracts.check_call(ev.checker, function, signature, arguments, call)
     if bindings is None:
         return UNKNOWN
-    follows = _follows(m, function, call)
-    result = run(m, function, arguments, call.node, bindings) if follows else unfollowed(m, call)
-    return contracts.promised(m, signature, bindings, result, call.node)
+    follows = _follows(ev, function, call)
+    result = run(ev, function, arguments, call.node, bindings) if follows else unfollowed(ev.ctx, call)
+    return contracts.promised(ev.ctx, signature, bindings, result, call.node)
 
 
-def _follows(m: Machine, function: Function, call: Call) -> bool:
-    if m.exhausted or len(m.frames) > MOST_FRAMES or function.kind == "abstract":
+def _follows(ev: Interpreter, function: Function, call: Call) -> bool:
+    if ev.budget.exhausted or len(ev.ctx.frames) > MOST_FRAMES or function.kind == "abstract":
         return False
     # One method runs for many objects, as in a tree of modules; only the same object again is recursion.
     receiver = call.args[0] if call.args and type(call.args[0]) is Instance else None
-    running = [frame.scope for frame in m.frames if frame.scope.function and frame.scope.function.node is function.node]
+    running = [
+        frame.scope for frame in ev.ctx.frames if frame.scope.function and frame.scope.function.node is function.node
+    ]
     if receiver is None:
-        return len(running) < 2 and not (running and function.scope.source is not m.source)
+        return len(running) < 2 and not (running and function.scope.source is not ev.ctx.source)
     return len(running) < 3 and all(receiver not in scope.arguments.values() for scope in running)
 
 
 def run(
-    m: Machine,
+    ev: Interpreter,
     function: Function,
     arguments: dict[Hashable, Value],
     node: ast.AST | None,
     bindings: contracts.Bindings | None = None,
 ) -> Value:
     """Run the body of `function`. `node` is the call, or None for an entry point."""
-    block = Block(m.mark(), len(m.tests))
+    block = Block(ev.state.mark(), len(ev.state.tests))
     scope = Scope(function.scope.source, function.scope, function)
     scope.slots, scope.arguments = dict(arguments), arguments
     if bindings is not None:
         scope.bindings = bindings
-    frame = Frame(scope, None if node is None else Site(m.scope.source, node), block)
-    outer, m.scope = m.scope, scope
-    m.frames.append(frame)
+    frame = Frame(scope, None if node is None else Site(ev.ctx.scope.source, node), block)
+    outer, ev.ctx.scope = ev.ctx.scope, scope
+    ev.ctx.frames.append(frame)
     if isinstance(function.node, ast.Lambda):
-        leave(m, m.evaluate(function.node.body), function.node)
-    elif m.execute(function.node.body) is not None:
-        block.exits.append(m.exit(block.mark, block.depth, NONE))
-    m.frames.pop()
-    m.scope = outer
-    m.undo(block.mark)
+        leave(ev, ev.evaluate(function.node.body), function.node)
+    elif ev.execute(function.node.body) is not None:
+        block.exits.append(ev.state.exit(block.mark, block.depth, NONE))
+    ev.ctx.frames.pop()
+    ev.ctx.scope = outer
+    ev.state.undo(block.mark)
     if not block.exits:
         return UNKNOWN
     for leaving in block.exits:
         for slot in [slot for slot in leaving.changes if slot[0] is scope]:
             del leaving.changes[slot]
-    result = m.merge(block.exits)
+    result = ev.state.merge(block.exits)
     return Seq(samples(tuple(frame.yielded)).values, False, "iterator") if frame.yielded else result
 
 
-def leave(m: Machine, value: Value, node: ast.AST) -> None:
+def leave(ev: Evaluator, value: Value, node: ast.AST) -> None:
     """Return `value` from the present call."""
-    frame = m.frames[-1]
+    frame = ev.ctx.frames[-1]
     if frame.body is not None:
         if frame.called_at is None:
-            contracts.check_result(m, frame.scope, value, node)
-        frame.body.exits.append(m.exit(frame.body.mark, frame.body.depth, value))
+            contracts.check_result(ev, frame.scope, value, node)
+        frame.body.exits.append(ev.state.exit(frame.body.mark, frame.body.depth, value))
 
 
-def _bind(m: Machine, function: Function, call: Call) -> dict[Hashable, Value]:
+def _bind(ev: Evaluator, function: Function, call: Call) -> dict[Hashable, Value]:
     spec = function.node.args
     positional = spec.posonlyargs + spec.args
     bound: dict[Hashable, Value] = {
@@ -136,7 +140,7 @@ def _bind(m: Machine, function: Function, call: Call) -> dict[Hashable, Value]:
             bound[name] = keywords.pop(name)
         elif name not in bound:
             may_be_given = call.more_kwargs or (call.more_args and position < len(positional))
-            bound[name] = UNKNOWN if default is None or may_be_given else _default(m, function, default)
+            bound[name] = UNKNOWN if default is None or may_be_given else _default(ev, function, default)
         if bound[name] is UNKNOWN:
             bound[name] = Symbolic(name=name)
     if spec.vararg:
@@ -146,17 +150,17 @@ def _bind(m: Machine, function: Function, call: Call) -> dict[Hashable, Value]:
     return bound
 
 
-def _default(m: Machine, function: Function, node: ast.expr) -> Value:
+def _default(ev: Evaluator, function: Function, node: ast.expr) -> Value:
     if type(node) is ast.Constant and type(node.value) is not str:
-        return m.evaluate(node)
-    return m.detached(function.scope, lambda: m.evaluate(node))
+        return ev.evaluate(node)
+    return ev.ctx.detached(function.scope, lambda: ev.evaluate(node))
 
 
-def _note_call(m: Machine, function: Function, arguments: dict[Hashable, Value]) -> None:
+def _note_call(ev: Interpreter, function: Function, arguments: dict[Hashable, Value]) -> None:
     """Record what the file's own calls pass, which overrules what is assumed of an unseen caller."""
-    if any(frame.scope.function and frame.scope.function.node is function.node for frame in m.frames):
+    if any(frame.scope.function and frame.scope.function.node is function.node for frame in ev.ctx.frames):
         return
-    m.seen.called.add(function.node)
+    ev.called.add(function.node)
     spec = function.node.args
     on_gpu: dict[ast.arg, bool] = {}
     for parameter in spec.posonlyargs + spec.args + spec.kwonlyargs:
@@ -167,4 +171,4 @@ def _note_call(m: Machine, function: Function, arguments: dict[Hashable, Value])
     if function.name != "__init__" and type(owner) is Instance and owner.is_module and not any(on_gpu.values()):
         return
     for parameter, passed in on_gpu.items():
-        m.seen.passed[parameter] = passed or m.seen.passed.get(parameter, False)
+        ev.evidence.passed[parameter] = passed or ev.evidence.passed.get(parameter, False)

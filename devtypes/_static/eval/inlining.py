@@ -10,10 +10,12 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
 
+from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import contents, place_of
+from devtypes._static.domain.state import State
 from devtypes._static.domain.values import HOME, Call, Choice, Class, Dict, Function, Instance, Seq, Value
-from devtypes._static.machine import Machine
+from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import classes, names
 from devtypes._static.source.index import Source
 
@@ -31,12 +33,12 @@ _OWN_METHOD = re.compile(r"self\.(\w++)\(")
 _CALLED = re.compile(r"[ (=]([a-z_]\w*+)\(")
 
 
-def is_skipped(m: Machine, function: Function, call: Call) -> bool:
+def is_skipped(ev: Interpreter, function: Function, call: Call) -> bool:
     """Whether to take the result of a call as unknown, rather than run its body."""
-    is_foreign = function.scope.source is not m.source
-    is_remote = is_foreign and m.scope.source is not m.source
-    spent = max(m.spent[function.node], m.foreign_steps if is_foreign else 0)
-    is_unused = _is_result_unused(m, call.node)
+    is_foreign = function.scope.source is not ev.ctx.source
+    is_remote = is_foreign and ev.ctx.scope.source is not ev.ctx.source
+    spent = max(ev.budget.spent[function.node], ev.budget.foreign_steps if is_foreign else 0)
+    is_unused = _is_result_unused(ev.ctx, call.node)
     if not (is_remote or is_unused or spent > _ALLOWANCE) or function.name == "__init__" or "device" in function.name:
         return False
     parts = list(_parts(call))
@@ -45,26 +47,26 @@ def is_skipped(m: Machine, function: Function, call: Call) -> bool:
     if is_unused and not any(place_of(part) or type(part) is Instance for part in parts):
         return True
     is_method = function.owner is not None and bool(call.args) and type(call.args[0]) is Instance
-    if is_method and not is_routine(m, call):
+    if is_method and not is_routine(ev.ctx, call):
         return False
     if is_remote and not is_method and any(type(part) is Instance and part.is_module for part in parts):
         return True
     if spent > _ALLOWANCE:
-        return spent > _DECIDING_ALLOWANCE or not decides_devices(m, function)
-    return is_remote and not is_method and function.scope.parent is None and not decides_devices(m, function)
+        return spent > _DECIDING_ALLOWANCE or not decides_devices(ev, function)
+    return is_remote and not is_method and function.scope.parent is None and not decides_devices(ev, function)
 
 
-def skips_constructor(m: Machine, cls: Class, call: Call) -> bool:
+def skips_constructor(ev: Interpreter, cls: Class, call: Call) -> bool:
     """Whether to take an object as unknown, because much has already been built from other files."""
-    is_foreign = cls.scope.source is not m.source and m.scope.source is not m.source
-    if not is_foreign or m.foreign_steps <= _ALLOWANCE:
+    is_foreign = cls.scope.source is not ev.ctx.source and ev.ctx.scope.source is not ev.ctx.source
+    if not is_foreign or ev.budget.foreign_steps <= _ALLOWANCE:
         return False
-    return not any(_is_off_device(part) or _stands_for_arrays(m, part) for part in _parts(call))
+    return not any(_is_off_device(part) or _stands_for_arrays(ev.state, part) for part in _parts(call))
 
 
-def _stands_for_arrays(m: Machine, value: Value) -> bool:
+def _stands_for_arrays(state: State, value: Value) -> bool:
     """Whether it is an object, such as a cost, that hands its device and framework on to whatever wraps it."""
-    return type(value) is Instance and not value.is_module and objects.stand_in(m, value) is not None
+    return type(value) is Instance and not value.is_module and objects.stand_in(state, value) is not None
 
 
 def _parts(call: Call) -> Iterator[Value]:
@@ -80,25 +82,25 @@ def _is_off_device(value: Value) -> bool:
     return place is not None and not place.device.is_free
 
 
-def is_routine(m: Machine, call: Call) -> bool:
+def is_routine(ctx: Context, call: Call) -> bool:
     """Whether the arguments are all where the callee's own check assumes them to be."""
     for part in _parts(call):
         if type(part) is Instance:
             home = place_of(part.slots.get(HOME))
-            if not part.is_module or (not m.constructing if home is None else not home.device.is_free):
+            if not part.is_module or (not ctx.constructing if home is None else not home.device.is_free):
                 return False
         elif _is_off_device(part):
             return False
     return True
 
 
-def is_table(m: Machine, statement: ast.Assign) -> bool:
+def is_table(ctx: Context, statement: ast.Assign) -> bool:
     """Whether a statement only builds a long table of settings, which can wait until it is used."""
     value = statement.value
     literal = value.args[0] if isinstance(value, ast.Call) and len(value.args) == 1 else value
     if not isinstance(literal, ast.Dict | ast.List) or (statement.end_lineno or 0) - statement.lineno < _TABLE_LINES:
         return False
-    return not _has_deciding_line(m.scope.source, statement)
+    return not _has_deciding_line(ctx.scope.source, statement)
 
 
 def _has_deciding_line(source: Source, node: ast.stmt | ast.expr) -> bool:
@@ -107,16 +109,15 @@ def _has_deciding_line(source: Source, node: ast.stmt | ast.expr) -> bool:
     return position < len(lines) and lines[position] <= (node.end_lineno or 0)
 
 
-def decides_devices(m: Machine, callee: Function | Class, depth: int = 2) -> bool:
+def decides_devices(ev: Interpreter, callee: Function | Class, depth: int = 2) -> bool:
     """Whether the text of `callee`, or of a function that it names, puts a tensor on a device of its own choosing."""
-    key = ("decides", callee.node)
-    if key not in m.memo:
-        m.memo[key] = False
-        m.memo[key] = _decides(m, callee, depth)
-    return bool(m.memo[key])
+    if callee.node not in ev.decides:
+        ev.decides[callee.node] = False
+        ev.decides[callee.node] = _decides(ev, callee, depth)
+    return ev.decides[callee.node]
 
 
-def _decides(m: Machine, callee: Function | Class, depth: int) -> bool:
+def _decides(ev: Interpreter, callee: Function | Class, depth: int) -> bool:
     source, node = callee.scope.source, callee.node
     if _has_deciding_line(source, node):
         return True
@@ -124,15 +125,17 @@ def _decides(m: Machine, callee: Function | Class, depth: int) -> bool:
         return False
     others: list[Value] = []
     if isinstance(callee, Class):
-        others += classes.lineage(m, callee)[1:]
+        others += classes.lineage(ev.resolver, callee)[1:]
     elif callee.owner is not None:
         text = "\n".join(source.lines[node.lineno : node.end_lineno])
-        others += filter(None, (classes.find(m, callee.owner, name) for name in sorted(set(_OWN_METHOD.findall(text)))))
+        others += filter(
+            None, (classes.find(ev.resolver, callee.owner, name) for name in sorted(set(_OWN_METHOD.findall(text))))
+        )
     for part in node.body if isinstance(node, ast.ClassDef) else [node]:
         if getattr(part, "name", "") != "__init__":
             called = source.binders.keys() & _CALLED.findall("\n".join(source.lines[part.lineno : part.end_lineno]))
-            others += (m.within(callee.scope, partial(names.lookup, m, name)) for name in sorted(called))
-    return any(decides_devices(m, other, depth - 1) for other in others if isinstance(other, Function | Class))
+            others += (ev.ctx.within(callee.scope, partial(names.lookup, ev.resolver, name)) for name in sorted(called))
+    return any(decides_devices(ev, other, depth - 1) for other in others if isinstance(other, Function | Class))
 
 
 def _deciding_lines(source: Source) -> list[int]:
@@ -146,9 +149,9 @@ def _deciding_lines(source: Source) -> list[int]:
     return source.deciding_lines
 
 
-def _is_result_unused(m: Machine, node: ast.AST) -> bool:
+def _is_result_unused(ctx: Context, node: ast.AST) -> bool:
     """Whether an entry point only hands the result of the call `node` on to its own caller."""
-    frame = m.frames[-1]
+    frame = ctx.frames[-1]
     function = frame.scope.function
     if (
         frame.called_at is not None

@@ -18,43 +18,43 @@ from devtypes._static.domain.values import (
     Value,
 )
 from devtypes._static.eval import instances
-from devtypes._static.machine import Machine
+from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import containers, data
 from devtypes._static.semantics import subscripts, symbols
 
 _ANYTHING = Items((), False)
 
 
-def items_of(m: Machine, value: Value, node: ast.AST) -> Items:
+def items_of(ev: Interpreter, value: Value, node: ast.AST) -> Items:
     """What iterating over `value` yields."""
-    value = m.present(value)
+    value = ev.state.present(value)
     if type(value) is Seq:
         return value.items
     if type(value) is Dict:
         return containers.entries(value, lambda key, _: key)
     if type(value) is Choice:
-        joined = join(value.test, items_of(m, value.then, node), items_of(m, value.otherwise, node))
+        joined = join(value.test, items_of(ev, value.then, node), items_of(ev, value.otherwise, node))
         return joined if type(joined) is Items else _ANYTHING
     if type(value) is Symbolic:
-        return Items((symbols.element(m, value, node),), False)
+        return Items((symbols.element(ev.ctx, value, node),), False)
     if (array := array_of(value)) is not None:
         return Items((subscripts.row(array),), False)
     if type(value) is Instance:
-        return _instance_items(m, value, node)
+        return _instance_items(ev, value, node)
     return Items((TEXT,), False) if value is TEXT or type(value) is Template else _ANYTHING
 
 
-def _instance_items(m: Machine, instance: Instance, node: ast.AST) -> Items:
-    instances.complete(m, instance)
+def _instance_items(ev: Interpreter, instance: Instance, node: ast.AST) -> Items:
+    instances.complete(ev, instance)
     if instance.cls is not None and instance.cls.defines("__iter__"):
-        iterator = m.call_method(instance, "__iter__", node)
+        iterator = ev.call_method(instance, "__iter__", node)
         if iterator is instance:
-            return Items((m.call_method(instance, "__next__", node),), False)
-        return _ANYTHING if type(iterator) is Instance else items_of(m, iterator, node)
+            return Items((ev.call_method(instance, "__next__", node),), False)
+        return _ANYTHING if type(iterator) is Instance else items_of(ev, iterator, node)
     if instance.library == data.LOADER and instance.cls is None:
-        return Items((data.batch(m, instance, node),), False)
+        return Items((data.batch(ev, instance, node),), False)
     if CONTENTS in instance.slots:
-        return items_of(m, instance.slots[CONTENTS], node)
+        return items_of(ev, instance.slots[CONTENTS], node)
     if instance.cls is not None and instance.cls.defines("__getitem__"):
-        return Items((m.call_method(instance, "__getitem__", node, NUMBER),), False)
+        return Items((ev.call_method(instance, "__getitem__", node, NUMBER),), False)
     return _ANYTHING

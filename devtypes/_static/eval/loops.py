@@ -3,43 +3,45 @@
 import ast
 from collections.abc import Callable, Hashable
 
+from devtypes._static.context import Block, Context
 from devtypes._static.domain.joins import blend, samples
 from devtypes._static.domain.queries import array_of, is_none, place_of
 from devtypes._static.domain.values import NUMBER, UNKNOWN, Const, Dict, Items, Scope, Seq, Value
-from devtypes._static.machine import MOST_UNROLLED, Block, Machine
+from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.semantics import subscripts
+from devtypes._static.semantics.evaluator import MOST_UNROLLED
 
 BREAK = Const("break")
 """The value of an exit that leaves its loop."""
 
 
-def _once(m: Machine, body: Callable[[], Value | None]) -> Value | None:
+def _once(ctx: Context, body: Callable[[], Value | None]) -> Value | None:
     """Run one iteration. The result is BREAK if every path leaves the loop, and None if none comes out at all."""
-    block = Block(m.mark(), len(m.tests))
-    frame = m.frames[-1]
+    block = Block(ctx.state.mark(), len(ctx.state.tests))
+    frame = ctx.frames[-1]
     frame.loops.append(block)
     ended = body()
     frame.loops.pop()
     if not block.exits:
-        (m.undo if ended is None else m.keep)(block.mark)
+        (ctx.state.undo if ended is None else ctx.state.keep)(block.mark)
         return ended
     if ended is not None:
-        block.exits.append(m.exit(block.mark, block.depth, UNKNOWN))
-    m.undo(block.mark)
-    return m.merge(block.exits)
+        block.exits.append(ctx.state.exit(block.mark, block.depth, UNKNOWN))
+    ctx.state.undo(block.mark)
+    return ctx.state.merge(block.exits)
 
 
-def repeat(m: Machine, node: ast.AST, body: Callable[[], Value | None]) -> None:
+def repeat(ev: Interpreter, node: ast.AST, body: Callable[[], Value | None]) -> None:
     """Run a loop of unknown length, which is believed to run: once, and again if that changed what it starts from."""
-    m.loops.append(m.site(node))
-    mark = m.mark()
-    ended = _once(m, body)
-    again = ended is not None and ended is not BREAK and len(m.loops) < 4 and not m.exhausted
-    again = again and any(_differs(old, store.slots.get(key)) for (store, key), old in m.earlier(mark).items())
-    m.keep(mark)
+    ev.ctx.loops.append(ev.ctx.site(node))
+    mark = ev.state.mark()
+    ended = _once(ev.ctx, body)
+    again = ended is not None and ended is not BREAK and len(ev.ctx.loops) < 4 and not ev.budget.exhausted
+    again = again and any(_differs(old, store.slots.get(key)) for (store, key), old in ev.state.earlier(mark).items())
+    ev.state.keep(mark)
     if again:
-        _once(m, body)
-    m.loops.pop()
+        _once(ev.ctx, body)
+    ev.ctx.loops.pop()
 
 
 def _differs(old: Value | None, new: Value | None) -> bool:
@@ -53,41 +55,41 @@ def _differs(old: Value | None, new: Value | None) -> bool:
     return type(old) is Const and type(new) is not Const and array_of(new) is None and new is not NUMBER
 
 
-def iterate(m: Machine, items: Items, node: ast.AST, body: Callable[[Value], Value | None]) -> bool:
+def iterate(ev: Interpreter, items: Items, node: ast.AST, body: Callable[[Value], Value | None]) -> bool:
     """Run `body` for each item. Tell whether that was done one by one."""
-    if items.exact and len(items.values) <= MOST_UNROLLED and not m.exhausted:
+    if items.exact and len(items.values) <= MOST_UNROLLED and not ev.budget.exhausted:
         for value in items.values:
-            ended = _once(m, lambda: body(value))  # noqa: B023
+            ended = _once(ev.ctx, lambda: body(value))  # noqa: B023
             if ended is None or ended is BREAK:
                 break
         return True
     element = blend(items.values)
-    repeat(m, node, lambda: body(element))
+    repeat(ev, node, lambda: body(element))
     return False
 
 
-def comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
+def comprehension(ev: Interpreter, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
     values: list[Value] = []
     entries: dict[Hashable, Value] = {}
     exact = True
 
     def emit() -> None:
         if isinstance(node, ast.DictComp):
-            key, value = subscripts.dictionary_key(m.evaluate(node.key)), m.evaluate(node.value)
+            key, value = subscripts.dictionary_key(ev.evaluate(node.key)), ev.evaluate(node.value)
             entries[key] = blend((entries.get(key, value), value))
         else:
-            values.append(m.evaluate(node.elt))
+            values.append(ev.evaluate(node.elt))
 
     def filtered(level: int, position: int) -> Value:
         nonlocal exact
         tests = node.generators[level].ifs
         if position == len(tests):
             return generate(level + 1)
-        outcome = m.condition(tests[position])
+        outcome = ev.condition(tests[position])
         if isinstance(outcome, bool):
             return filtered(level, position + 1) if outcome else UNKNOWN
         exact = False
-        return m.fork(outcome, lambda: filtered(level, position + 1), lambda: UNKNOWN) or UNKNOWN
+        return ev.state.fork(outcome, lambda: filtered(level, position + 1), lambda: UNKNOWN) or UNKNOWN
 
     def generate(level: int) -> Value:
         nonlocal exact
@@ -97,16 +99,16 @@ def comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorEx
         generator = node.generators[level]
 
         def step(item: Value) -> Value:
-            m.steps += 1
-            m.assign(generator.target, item)
+            ev.budget.steps += 1
+            ev.assign(generator.target, item)
             return filtered(level, 0)
 
-        exact = iterate(m, m.items_of(m.evaluate(generator.iter), generator.iter), node, step) and exact
+        exact = iterate(ev, ev.items_of(ev.evaluate(generator.iter), generator.iter), node, step) and exact
         return UNKNOWN
 
-    scope = Scope(m.scope.source, m.scope, m.scope.function)
-    scope.bindings = m.scope.bindings
-    m.within(scope, lambda: generate(0))
+    scope = Scope(ev.ctx.scope.source, ev.ctx.scope, ev.ctx.scope.function)
+    scope.bindings = ev.ctx.scope.bindings
+    ev.ctx.within(scope, lambda: generate(0))
     if isinstance(node, ast.DictComp):
         return Dict(entries)
     exact = exact and not isinstance(node, ast.SetComp)

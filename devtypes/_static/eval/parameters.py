@@ -26,16 +26,16 @@ from devtypes._static.domain.values import (
     Value,
     tick,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.resolve import annotations
 from devtypes._static.resolve.annotations import Hint
+from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.semantics import contracts
 from devtypes._static.source import heuristics
 from devtypes._static.source.index import Site
 
 
 def made_up(
-    m: Machine, function: Function, receiver: Value | None, device: Device | None, in_earnest: bool = True
+    resolver: Resolver, function: Function, receiver: Value | None, device: Device | None, in_earnest: bool = True
 ) -> tuple[dict[Hashable, Value], contracts.Bindings]:
     """Arguments on `device`, apart from those that their annotations place; and the bindings of those.
 
@@ -48,21 +48,25 @@ def made_up(
     arguments: dict[Hashable, Value] = {}
     if receiver is not None and positional:
         arguments[parameters.pop(0)[0].arg] = receiver
-    hints = {parameter: annotations.read(m, parameter.annotation, scope) for parameter, _ in parameters}
-    bindings = contracts.own_bindings(m, function, arguments) if contracts.signature(m, function) else {}
+    hints = {parameter: annotations.read(resolver, parameter.annotation, scope) for parameter, _ in parameters}
+    bindings = (
+        contracts.own_bindings(resolver.state, function, arguments) if contracts.signature(resolver, function) else {}
+    )
 
     def value_for(parameter: ast.arg, hint: Hint, default: ast.expr | None) -> Value:
         site = Site(scope.source, parameter)
         if hint.is_contract:
             _bind_variables(hint, bindings, site, in_earnest)
-            return m.within(scope, lambda: contracts.conforming(m, hint, bindings, parameter, rank=1))
+            return resolver.ctx.within(
+                scope, lambda: contracts.conforming(resolver.ctx, hint, bindings, parameter, rank=1)
+            )
         place = device and Place(device, site, "parameter", root=parameter)
         return _unannotated(parameter.arg, hint, default, place, site)
 
     for parameter, default in parameters:
         arguments[parameter.arg] = value_for(parameter, hints[parameter], default)
     if spec.vararg:
-        hint = annotations.read(m, spec.vararg.annotation, scope)
+        hint = annotations.read(resolver, spec.vararg.annotation, scope)
         arguments[spec.vararg.arg] = Seq((value_for(spec.vararg, hint, None),), False, "tuple")
     if spec.kwarg:
         arguments[spec.kwarg.arg] = Dict({OPEN: TRUE})

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from devtypes._static.checks import discarded_move
+from devtypes._static.context import Context
 from devtypes._static.domain.values import (
     NONE,
     UNKNOWN,
@@ -19,7 +20,7 @@ from devtypes._static.domain.values import (
     tick,
 )
 from devtypes._static.eval import expressions, functions, inlining, loops
-from devtypes._static.machine import Machine
+from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import names
 from devtypes._static.semantics import contracts, operators, subscripts
 from devtypes._static.source.index import Definition
@@ -29,27 +30,31 @@ _DEVICE_ERRORS |= {"DevtypesError", "StrictError"}
 _EXPECTING = ("raises", "assertRaises", "assertRaisesRegex", "suppress")
 
 
-def _expression(m: Machine, node: ast.Expr) -> Value:
+def _expression(ev: Interpreter, node: ast.Expr) -> Value:
     value = node.value
     if type(value) is ast.Call and type(value.func) is ast.Attribute and value.func.attr in discarded_move.MOVES:
-        receiver = m.evaluate(value.func.value)
-        moved = m.call(m.attribute(receiver, value.func.attr, value.func), expressions.arguments(m, value))
-        if discarded_move.check(m, node, value.func.value, receiver, moved):
-            m.assign(value.func.value, moved)
+        receiver = ev.evaluate(value.func.value)
+        moved = ev.call(ev.attribute(receiver, value.func.attr, value.func), expressions.arguments(ev, value))
+        if discarded_move.check(ev.checker, node, value.func.value, receiver, moved):
+            ev.assign(value.func.value, moved)
     elif type(value) is not ast.Constant:
-        m.evaluate(value)
+        ev.evaluate(value)
     return UNKNOWN
 
 
-def _assign(m: Machine, node: ast.Assign) -> Value:
-    if m.scope.parent is None and _is_lazy(m, getattr(node.targets[-1], "id", "")) and inlining.is_table(m, node):
+def _assign(ev: Interpreter, node: ast.Assign) -> Value:
+    if (
+        ev.ctx.scope.parent is None
+        and _is_lazy(ev.ctx, getattr(node.targets[-1], "id", ""))
+        and inlining.is_table(ev.ctx, node)
+    ):
         return UNKNOWN
-    value = m.evaluate(node.value)
-    last = [(part, m.evaluate(written)) for part, written in _after_star(node)]
+    value = ev.evaluate(node.value)
+    last = [(part, ev.evaluate(written)) for part, written in _after_star(node)]
     for target in node.targets:
-        m.assign(target, value)
+        ev.assign(target, value)
     for part, known in last:
-        m.assign(part, known)
+        ev.assign(part, known)
     return UNKNOWN
 
 
@@ -63,68 +68,68 @@ def _after_star(node: ast.Assign) -> Iterator[tuple[ast.expr, ast.expr]]:
             yield part, written
 
 
-def _annotated(m: Machine, node: ast.AnnAssign) -> Value:
+def _annotated(ev: Interpreter, node: ast.AnnAssign) -> Value:
     if node.value is not None:
-        m.assign(node.target, contracts.annotated_assignment(m, node, m.evaluate(node.value)))
+        ev.assign(node.target, contracts.annotated_assignment(ev, node, ev.evaluate(node.value)))
     return UNKNOWN
 
 
-def _augmented(m: Machine, node: ast.AugAssign) -> Value:
-    value = operators.binary(m, node.op, m.evaluate(node.target), m.evaluate(node.value), node)
-    m.assign(node.target, value)
+def _augmented(ev: Interpreter, node: ast.AugAssign) -> Value:
+    value = operators.binary(ev, node.op, ev.evaluate(node.target), ev.evaluate(node.value), node)
+    ev.assign(node.target, value)
     return UNKNOWN
 
 
-def _return(m: Machine, node: ast.Return) -> None:
-    functions.leave(m, NONE if node.value is None else m.evaluate(node.value), node)
+def _return(ev: Interpreter, node: ast.Return) -> None:
+    functions.leave(ev, NONE if node.value is None else ev.evaluate(node.value), node)
 
 
-def _jump(m: Machine, node: ast.Break | ast.Continue) -> None:
-    if m.frames[-1].loops:
-        block = m.frames[-1].loops[-1]
-        block.exits.append(m.exit(block.mark, block.depth, loops.BREAK if type(node) is ast.Break else UNKNOWN))
+def _jump(ev: Interpreter, node: ast.Break | ast.Continue) -> None:
+    if ev.ctx.frames[-1].loops:
+        block = ev.ctx.frames[-1].loops[-1]
+        block.exits.append(ev.state.exit(block.mark, block.depth, loops.BREAK if type(node) is ast.Break else UNKNOWN))
 
 
-def _if(m: Machine, node: ast.If) -> Value | None:
-    outcome = m.condition(node.test)
+def _if(ev: Interpreter, node: ast.If) -> Value | None:
+    outcome = ev.condition(node.test)
     if isinstance(outcome, bool):
-        return m.execute(node.body if outcome else node.orelse)
-    return m.fork(outcome, lambda: m.execute(node.body), lambda: m.execute(node.orelse))
+        return ev.execute(node.body if outcome else node.orelse)
+    return ev.state.fork(outcome, lambda: ev.execute(node.body), lambda: ev.execute(node.orelse))
 
 
-def _assert(m: Machine, node: ast.Assert) -> Value | None:
-    outcome = m.condition(node.test)
+def _assert(ev: Interpreter, node: ast.Assert) -> Value | None:
+    outcome = ev.condition(node.test)
     if isinstance(outcome, Test):
-        m.assume(outcome.key, True)
+        ev.state.assume(outcome.key, True)
     return None if isinstance(node.test, ast.Constant) and outcome is False else UNKNOWN
 
 
-def _for(m: Machine, node: ast.For | ast.AsyncFor) -> Value:
+def _for(ev: Interpreter, node: ast.For | ast.AsyncFor) -> Value:
     def body(item: Value) -> Value | None:
-        m.assign(node.target, item)
-        return m.execute(node.body)
+        ev.assign(node.target, item)
+        return ev.execute(node.body)
 
-    loops.iterate(m, m.items_of(m.evaluate(node.iter), node.iter), node, body)
-    return _loop_else(m, node)
-
-
-def _while(m: Machine, node: ast.While) -> Value:
-    if m.condition(node.test) is not False:
-        loops.repeat(m, node, lambda: m.execute(node.body))
-    return _loop_else(m, node)
+    loops.iterate(ev, ev.items_of(ev.evaluate(node.iter), node.iter), node, body)
+    return _loop_else(ev, node)
 
 
-def _loop_else(m: Machine, node: ast.For | ast.AsyncFor | ast.While) -> Value:
+def _while(ev: Interpreter, node: ast.While) -> Value:
+    if ev.condition(node.test) is not False:
+        loops.repeat(ev, node, lambda: ev.execute(node.body))
+    return _loop_else(ev, node)
+
+
+def _loop_else(ev: Interpreter, node: ast.For | ast.AsyncFor | ast.While) -> Value:
     if node.orelse:
-        m.fork(Test(tick()), lambda: m.execute(node.orelse), lambda: UNKNOWN, sure=False)
+        ev.state.fork(Test(tick()), lambda: ev.execute(node.orelse), lambda: UNKNOWN, sure=False)
     return UNKNOWN
 
 
-def _with(m: Machine, node: ast.With | ast.AsyncWith) -> Value | None:
+def _with(ev: Interpreter, node: ast.With | ast.AsyncWith) -> Value | None:
     restore: dict[str, Value | None] = {}
     expects_error = False
     for item in node.items:
-        manager, expression = m.evaluate(item.context_expr), item.context_expr
+        manager, expression = ev.evaluate(item.context_expr), item.context_expr
         called = expression.func if isinstance(expression, ast.Call) else None
         name = getattr(called, "attr", None) or getattr(called, "id", "")
         expects_error |= name in _EXPECTING
@@ -134,49 +139,51 @@ def _with(m: Machine, node: ast.With | ast.AsyncWith) -> Value | None:
         elif type(manager) is not Instance and ("device" in name or "empty_weights" in name):
             setting, manager = "default", DeviceValue(None)
         if setting is not None:
-            restore.setdefault(setting, m.settings.slots.get(setting))
-            m.write(m.settings, setting, manager)
+            restore.setdefault(setting, ev.ctx.settings.slots.get(setting))
+            ev.state.write(ev.ctx.settings, setting, manager)
         if item.optional_vars is not None:
-            m.assign(item.optional_vars, manager if setting else UNKNOWN)
-    m.muted += expects_error
-    ended = m.execute(node.body)
-    m.muted -= expects_error
-    _restore(m, restore)
+            ev.assign(item.optional_vars, manager if setting else UNKNOWN)
+    ev.ctx.muted += expects_error
+    ended = ev.execute(node.body)
+    ev.ctx.muted -= expects_error
+    _restore(ev.ctx, restore)
     return ended
 
 
-def _restore(m: Machine, settings: dict[str, Value | None]) -> None:
+def _restore(ctx: Context, settings: dict[str, Value | None]) -> None:
     """Undo a `with` block's settings, on the paths that left it early too."""
-    frame = m.frames[-1]
+    frame = ctx.frames[-1]
     blocks = [block for block in (frame.body, *frame.loops) if block is not None]
     for setting, earlier in settings.items():
-        m.write(m.settings, setting, earlier)
+        ctx.state.write(ctx.settings, setting, earlier)
         for block in blocks:
             for leaving in block.exits:
-                if (m.settings, setting) in leaving.changes:
-                    leaving.changes[m.settings, setting] = earlier
+                if (ctx.settings, setting) in leaving.changes:
+                    leaving.changes[ctx.settings, setting] = earlier
 
 
-def _try(m: Machine, node: ast.Try | ast.TryStar) -> Value | None:
+def _try(ev: Interpreter, node: ast.Try | ast.TryStar) -> Value | None:
     def attempt() -> Value | None:
         expects_error = any(_catches_device_errors(handler, node) for handler in node.handlers)
-        m.muted += expects_error
-        ended = m.execute(node.body)
-        m.muted -= expects_error
-        return ended and m.execute(node.orelse)
+        ev.ctx.muted += expects_error
+        ended = ev.execute(node.body)
+        ev.ctx.muted -= expects_error
+        return ended and ev.execute(node.orelse)
 
     def handled(handlers: list[ast.ExceptHandler]) -> Value | None:
         if handlers[0].name:
-            names.bind(m, handlers[0].name, UNKNOWN)
+            names.bind(ev.ctx, handlers[0].name, UNKNOWN)
         if len(handlers) == 1:
-            return m.execute(handlers[0].body)
-        return m.fork(Test(tick()), lambda: m.execute(handlers[0].body), lambda: handled(handlers[1:]), sure=False)
+            return ev.execute(handlers[0].body)
+        return ev.state.fork(
+            Test(tick()), lambda: ev.execute(handlers[0].body), lambda: handled(handlers[1:]), sure=False
+        )
 
     if not node.handlers or all(isinstance(inner, ast.Import | ast.ImportFrom) for inner in node.body):
         ended = attempt()
     else:
-        ended = m.fork(Test(tick()), attempt, lambda: handled(node.handlers), sure=False)
-    return m.execute(node.finalbody) and ended
+        ended = ev.state.fork(Test(tick()), attempt, lambda: handled(node.handlers), sure=False)
+    return ev.execute(node.finalbody) and ended
 
 
 def _catches_device_errors(handler: ast.ExceptHandler, block: ast.Try | ast.TryStar) -> bool:
@@ -193,9 +200,9 @@ def _catches_device_errors(handler: ast.ExceptHandler, block: ast.Try | ast.TryS
     )
 
 
-def _match(m: Machine, node: ast.Match, start: int = 0) -> Value | None:
+def _match(ev: Interpreter, node: ast.Match, start: int = 0) -> Value | None:
     if start == 0:
-        m.evaluate(node.subject)
+        ev.evaluate(node.subject)
     if start == len(node.cases):
         return UNKNOWN
     case = node.cases[start]
@@ -203,71 +210,71 @@ def _match(m: Machine, node: ast.Match, start: int = 0) -> Value | None:
     def matched() -> Value | None:
         for pattern in ast.walk(case.pattern):
             if name := getattr(pattern, "name", None) or getattr(pattern, "rest", None):
-                names.bind(m, name, UNKNOWN)
-        return m.execute(case.body)
+                names.bind(ev.ctx, name, UNKNOWN)
+        return ev.execute(case.body)
 
     if isinstance(case.pattern, ast.MatchAs) and case.pattern.pattern is None and case.guard is None:
         return matched()
     # A match on a device type is a guard that the analysis cannot read, so its arms are not judged.
     on_device = "device" in ast.unparse(node.subject)
-    m.muted += on_device
-    ended = m.fork(Test(tick()), matched, lambda: _match(m, node, start + 1), sure=False)
-    m.muted -= on_device
+    ev.ctx.muted += on_device
+    ended = ev.state.fork(Test(tick()), matched, lambda: _match(ev, node, start + 1), sure=False)
+    ev.ctx.muted -= on_device
     return ended
 
 
-def _is_lazy(m: Machine, name: str) -> bool:
+def _is_lazy(ctx: Context, name: str) -> bool:
     """A global with a single definition is evaluated when it is first used."""
-    return m.scope.parent is None and len(m.scope.source.binders.get(name, ())) == 1
+    return ctx.scope.parent is None and len(ctx.scope.source.binders.get(name, ())) == 1
 
 
-def _import(m: Machine, node: ast.Import | ast.ImportFrom) -> Value:
+def _import(ev: Interpreter, node: ast.Import | ast.ImportFrom) -> Value:
     for alias in node.names:
         name = alias.asname or alias.name.partition(".")[0]
-        if name != "*" and not _is_lazy(m, name):
-            names.bind(m, name, names.imported(m, m.scope, node, alias))
+        if name != "*" and not _is_lazy(ev.ctx, name):
+            names.bind(ev.ctx, name, names.imported(ev.resolver, ev.ctx.scope, node, alias))
     return UNKNOWN
 
 
-def _definition(m: Machine, node: Definition | ast.ClassDef) -> Value:
-    if not _is_lazy(m, node.name):
-        value = Class(node, m.scope) if isinstance(node, ast.ClassDef) else Function(node, m.scope)
-        names.bind(m, node.name, value)
-        if m.scope.source is m.source:
-            m.seen.defined.setdefault(node, value)
+def _definition(ev: Interpreter, node: Definition | ast.ClassDef) -> Value:
+    if not _is_lazy(ev.ctx, node.name):
+        value = Class(node, ev.ctx.scope) if isinstance(node, ast.ClassDef) else Function(node, ev.ctx.scope)
+        names.bind(ev.ctx, node.name, value)
+        if ev.ctx.scope.source is ev.ctx.source:
+            ev.defined.setdefault(node, value)
     return UNKNOWN
 
 
-def _outer_names(m: Machine, node: ast.Global | ast.Nonlocal) -> Value:
+def _outer_names(ev: Interpreter, node: ast.Global | ast.Nonlocal) -> Value:
     for name in node.names:
-        scope: Scope = m.scope.parent or m.scope
+        scope: Scope = ev.ctx.scope.parent or ev.ctx.scope
         while scope.parent is not None and (type(node) is ast.Global or name not in scope.slots):
             scope = scope.parent
-        m.scope.outer[name] = scope
+        ev.ctx.scope.outer[name] = scope
     return UNKNOWN
 
 
-def _delete(m: Machine, node: ast.Delete) -> Value:
+def _delete(ev: Interpreter, node: ast.Delete) -> Value:
     for target in node.targets:
         if isinstance(target, ast.Subscript):
-            subscripts.delete(m, target)
+            subscripts.delete(ev, target)
         elif isinstance(target, ast.Name | ast.Attribute):
-            m.assign(target, UNKNOWN)
+            ev.assign(target, UNKNOWN)
     return UNKNOWN
 
 
-def _type_alias(m: Machine, node: Any) -> Value:
-    names.bind(m, node.name.id, Alias(node.value, m.scope))
+def _type_alias(ev: Interpreter, node: Any) -> Value:
+    names.bind(ev.ctx, node.name.id, Alias(node.value, ev.ctx.scope))
     return UNKNOWN
 
 
-EXECUTORS: dict[type, Callable[[Machine, Any], Value | None]] = {
+EXECUTORS: dict[type, Callable[[Interpreter, Any], Value | None]] = {
     ast.Expr: _expression,
     ast.Assign: _assign,
     ast.AnnAssign: _annotated,
     ast.AugAssign: _augmented,
     ast.Return: _return,
-    ast.Raise: lambda m, node: None,
+    ast.Raise: lambda ev, node: None,
     ast.Break: _jump,
     ast.Continue: _jump,
     ast.If: _if,

@@ -1,4 +1,4 @@
-"""The machine with its parts joined up."""
+"""The interpreter with its parts joined up."""
 
 import ast
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from devtypes._static.domain.values import UNKNOWN, Choice, Value
 from devtypes._static.eval import assignments, attributes, calls, expressions, iteration, loops
 from devtypes._static.eval.expressions import EVALUATORS
+from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.eval.statements import EXECUTORS
-from devtypes._static.machine import Machine
 
 
-class Interpreter(Machine):
+class Walker(Interpreter):
     def evaluate(self, node: ast.expr) -> Value:
-        if type(node) is ast.Name and (value := self.scope.slots.get(node.id)) and type(value) is not Choice:
+        if type(node) is ast.Name and (value := self.ctx.scope.slots.get(node.id)) and type(value) is not Choice:
             return value  # Nearly half of all expressions are local variables.
         evaluator = EVALUATORS.get(type(node))
         return UNKNOWN if evaluator is None else evaluator(self, node)
@@ -20,9 +20,9 @@ class Interpreter(Machine):
     condition = expressions.condition
 
     def execute(self, body: Sequence[ast.stmt]) -> Value | None:
-        self.steps += len(body)
-        if self.scope.source is not self.source:
-            self.foreign_steps += len(body)
+        self.budget.steps += len(body)
+        if self.ctx.scope.source is not self.ctx.source:
+            self.budget.foreign_steps += len(body)
         for statement in body:
             executor = EXECUTORS.get(type(statement))
             if executor is not None and executor(self, statement) is None:

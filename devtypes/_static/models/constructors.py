@@ -3,7 +3,7 @@
 from functools import partial
 
 from devtypes._static.checks import sync
-from devtypes._static.context import placement
+from devtypes._static.context import Context, placement
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend
@@ -21,37 +21,37 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.models.registry import MODELS, models
+from devtypes._static.semantics.evaluator import Evaluator
 
 
-def given_place(m: Machine, call: Call) -> Place | None:
-    named = placement.device_of_argument(m, call.kwargs.get("device", UNKNOWN), call.node)
-    return placement.destination(m, named, call.node, "given")
+def given_place(ctx: Context, call: Call) -> Place | None:
+    named = placement.device_of_argument(ctx, call.kwargs.get("device", UNKNOWN), call.node)
+    return placement.destination(ctx, named, call.node, "given")
 
 
-def _from_data(m: Machine, call: Call, converts: bool) -> Value:
+def _from_data(ev: Evaluator, call: Call, converts: bool) -> Value:
     """`torch.tensor`, or `torch.as_tensor` if `converts`, which is what is used on something that may be a tensor."""
-    data = m.present(call.get(0, "data") or call.first("obj"))
+    data = ev.state.present(call.get(0, "data") or call.first("obj"))
     if type(data) is Choice:
-        return m.spread(data, lambda side: _from_data(m, call.with_args([side, *call.args[1:]]), converts))
+        return ev.ctx.spread(data, lambda side: _from_data(ev, call.with_args([side, *call.args[1:]]), converts))
     if len(call.args) > 2:
         call = Call(call.node, call.args, {**call.kwargs, "device": call.args[2]})
     array = array_of(data)
     is_foreign = array is not None and array.framework not in ("torch", None) and type(data) is Array
     is_plain = isinstance(data, Seq | Const) or is_number(data) or (type(data) is Symbolic and data.evidence < 0)
-    if not is_none(m.resolve(call.kwargs.get("device") or Const(None))) or call.more_kwargs:
-        place = given_place(m, call)
-    elif is_tensor(data) and "default" not in m.settings.slots:
+    if not is_none(ev.state.resolve(call.kwargs.get("device") or Const(None))) or call.more_kwargs:
+        place = given_place(ev.ctx, call)
+    elif is_tensor(data) and "default" not in ev.ctx.settings.slots:
         place = place_of(data)
     elif type(data) is Symbolic and data.parents and data.type_tested and not is_plain:
         place = None  # the branch for what is no tensor, which a value computed from a tensor never takes
     elif is_plain or is_foreign or not (converts or (type(data) is Symbolic and data.certainty > 0)):
-        place = m.default_place(call.node)
+        place = ev.ctx.default_place(call.node)
     else:
         place = None
     for item in contents(data) if type(data) is Seq else ():
-        sync.check(m, item, call.node)
+        sync.check(ev.checker, item, call.node)
     requires_grad = call.kwargs.get("requires_grad")
     is_leaf = type(requires_grad) is Const and requires_grad.value is True
     return Array(place, *ranks.of_data(data), grad="leaf" if is_leaf else "")
@@ -62,31 +62,31 @@ MODELS["torch.as_tensor"] = MODELS["torch.asarray"] = partial(_from_data, conver
 
 
 @models("torch.from_numpy")
-def _from_numpy(m: Machine, call: Call) -> Value:
+def _from_numpy(ev: Evaluator, call: Call) -> Value:
     data = call.first()
     if type(data) is Symbolic:
         data.note(NOT_TORCH)
     is_scalar = type(data) is Array and data.exact and not data.rank
     # A library's converter takes this path only for a caller who passes no tensor.
-    is_one_path = m.scope.source is not m.source and m.serves_several_frameworks
-    place = None if is_one_path else m.place(CPU, call.node, "default")
+    is_one_path = ev.ctx.scope.source is not ev.ctx.source and ev.checker.serves_several_frameworks
+    place = None if is_one_path else ev.ctx.place(CPU, call.node, "default")
     # NumPy's own scalars are refused here, so what arrives has dimensions unless it was made without.
     return Array(place, max(ranks.of_data(data)[0], not is_scalar))
 
 
-def legacy_constructor(m: Machine, named: Place | None, call: Call) -> Value:
+def legacy_constructor(ctx: Context, named: Place | None, call: Call) -> Value:
     """Calling a legacy tensor type, with sizes or with data."""
     if named is not None and named.device == CPU:
-        place: Place | None = m.place(CPU, call.node, "default")
+        place: Place | None = ctx.place(CPU, call.node, "default")
     else:
-        place = placement.destination(m, named, call.node, "given")
+        place = placement.destination(ctx, named, call.node, "given")
     return Array(place, max(len(call.args), ranks.of_data(call.first())[0], 1))
 
 
 @models("torch.Tensor")
-def _base_constructor(m: Machine, call: Call) -> Value:
+def _base_constructor(ev: Evaluator, call: Call) -> Value:
     data = blend(call.args[:1])
-    if is_tensor(data) or "default" in m.settings.slots:
+    if is_tensor(data) or "default" in ev.ctx.settings.slots:
         return Array(place_of(data), 1)
     is_sure = not call.args or len(call.args) > 1 or not isinstance(data, Instance | Choice)
-    return legacy_constructor(m, m.place(CPU, call.node, "literal") if is_sure else None, call)
+    return legacy_constructor(ev.ctx, ev.ctx.place(CPU, call.node, "literal") if is_sure else None, call)

@@ -6,6 +6,7 @@ from devtypes._static.context import guards
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.joins import blend, join, samples
 from devtypes._static.domain.queries import array_of, string
+from devtypes._static.domain.state import State
 from devtypes._static.domain.values import (
     NONE,
     OPEN,
@@ -25,9 +26,9 @@ from devtypes._static.domain.values import (
     Value,
     tick,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.models import runtime
 from devtypes._static.semantics import operators, subscripts
+from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
 
 _LONGEST = 64
@@ -46,79 +47,83 @@ def _key_value(key: Hashable) -> Value:
     return Template(key[1], ()) if len(key) == 2 and key[0] == "key" and key[1] else TEXT if key != OPEN else UNKNOWN
 
 
-def method(m: Machine, receiver: Value, name: str, call: Call) -> Value:
+def method(ev: Evaluator, receiver: Value, name: str, call: Call) -> Value:
     if type(receiver) is Seq:
-        return _of_sequence(m, receiver, name, call)
+        return _of_sequence(ev, receiver, name, call)
     if type(receiver) is Dict:
-        return _of_dictionary(m, receiver, name, call)
+        return _of_dictionary(ev, receiver, name, call)
     if type(receiver) is DeviceValue:
-        return _of_device(m, receiver, name, call)
+        return _of_device(ev.state, receiver, name, call)
     if name == "format" and (pattern := string(receiver)) is not None and len(call.args) == 1:
-        return operators.substituted(m, pattern.replace("{0}", "{}").replace("{:d}", "{}"), call.args[0], call.node)
+        return operators.substituted(
+            ev.ctx, pattern.replace("{0}", "{}").replace("{:d}", "{}"), call.args[0], call.node
+        )
     return TEXT if name in ("format", "join", "replace", "lower", "upper", "strip") else UNKNOWN
 
 
-def _of_device(m: Machine, device: DeviceValue, name: str, call: Call) -> Value:
+def _of_device(state: State, device: DeviceValue, name: str, call: Call) -> Value:
     if device.part == "mover":
-        array = array_of(m.present(call.first()))
+        array = array_of(state.present(call.first()))
         return array.at(device.place) if array is not None else UNKNOWN
     if device.part == "generator":
         return device if name in ("manual_seed", "set_state") else UNKNOWN
     if name == "startswith" and string(call.first()) in ("cuda", "cpu"):
-        on_cpu = guards.on_cpu(m, device.place)
+        on_cpu = guards.on_cpu(state, device.place)
         return guards.as_value(on_cpu if string(call.first()) == "cpu" else guards.negate(on_cpu))
     return device if name in ("lower", "strip") else runtime.about_device() if name == "startswith" else UNKNOWN
 
 
-def _of_sequence(m: Machine, sequence: Seq, name: str, call: Call) -> Value:
+def _of_sequence(ev: Evaluator, sequence: Seq, name: str, call: Call) -> Value:
     items = sequence.items
     if name in ("append", "add", "appendleft", "insert", "extend") and call.args:
-        more = m.items_of(call.args[0], call.node) if name == "extend" else Items((call.args[-1],), True)
+        more = ev.items_of(call.args[0], call.node) if name == "extend" else Items((call.args[-1],), True)
         for value in more.values:
             if type(value) is Array:
-                m.seen.collected[value] = m.site(call.node)
+                ev.evidence.collected[value] = ev.ctx.site(call.node)
         values = items.values + (more.values if more.values or more.exact else (UNKNOWN,))
-        in_order = items.exact and more.exact and name in ("append", "extend") and not m.loops
-        m.write(sequence, "items", Items(values, True) if in_order and len(values) <= _LONGEST else samples(values))
+        in_order = items.exact and more.exact and name in ("append", "extend") and not ev.ctx.loops
+        ev.state.write(
+            sequence, "items", Items(values, True) if in_order and len(values) <= _LONGEST else samples(values)
+        )
         return NONE
     if name in ("pop", "popleft"):
-        if items.exact and items.values and not call.args and name == "pop" and not m.loops:
-            m.write(sequence, "items", Items(items.values[:-1], True))
+        if items.exact and items.values and not call.args and name == "pop" and not ev.ctx.loops:
+            ev.state.write(sequence, "items", Items(items.values[:-1], True))
             return items.values[-1]
-        m.write(sequence, "items", Items((blend(items.values),), False))
+        ev.state.write(sequence, "items", Items((blend(items.values),), False))
         return blend(items.values)
     if name == "copy":
         return Seq(items.values, items.exact)
     if name == "clear":
-        m.write(sequence, "items", Items((), True))
+        ev.state.write(sequence, "items", Items((), True))
     elif name in ("sort", "reverse", "remove"):
-        m.write(sequence, "items", samples(items.values))
+        ev.state.write(sequence, "items", samples(items.values))
     return UNKNOWN
 
 
-def _of_dictionary(m: Machine, dictionary: Dict, name: str, call: Call) -> Value:
+def _of_dictionary(ev: Evaluator, dictionary: Dict, name: str, call: Call) -> Value:
     if name in ("items", "keys", "values"):
         pair = {"items": lambda k, v: Seq((k, v), kind="tuple"), "keys": lambda k, v: k, "values": lambda k, v: v}
         items = entries(dictionary, pair[name])
         return Seq(items.values, items.exact, "iterator")
     if name in ("get", "pop", "setdefault"):
-        return _looked_up(m, dictionary, name, call)
+        return _looked_up(ev.state, dictionary, name, call)
     if name == "update":
-        for key, value in from_arguments(m, call).slots.items():
+        for key, value in from_arguments(ev, call).slots.items():
             if key == OPEN:
                 # Any entry may have been replaced.
                 for old in list(dictionary.slots):
-                    m.write(dictionary, old, UNKNOWN)
-            m.write(dictionary, key, value)
+                    ev.state.write(dictionary, old, UNKNOWN)
+            ev.state.write(dictionary, key, value)
         return NONE
     if name == "clear":
         for key in list(dictionary.slots):
-            m.write(dictionary, key, None)
+            ev.state.write(dictionary, key, None)
         return NONE
-    return Dict(dict(dictionary.slots)) if name == "copy" else unfollowed(m, call.with_args([dictionary]))
+    return Dict(dict(dictionary.slots)) if name == "copy" else unfollowed(ev.ctx, call.with_args([dictionary]))
 
 
-def _looked_up(m: Machine, dictionary: Dict, name: str, call: Call) -> Value:
+def _looked_up(state: State, dictionary: Dict, name: str, call: Call) -> Value:
     key, default = call.first(), call.get(1) or NONE
     slot = subscripts.dictionary_key(key)
     found = subscripts.entry(dictionary, key)
@@ -128,20 +133,20 @@ def _looked_up(m: Machine, dictionary: Dict, name: str, call: Call) -> Value:
     else:
         value = found if slot in dictionary.slots and type(key) is Const else join(Test(tick()), found, default)
     if name == "setdefault":
-        m.write(dictionary, slot, value)
+        state.write(dictionary, slot, value)
     elif name == "pop" and type(key) is Const:
-        m.write(dictionary, slot, None)
+        state.write(dictionary, slot, None)
     return value
 
 
-def from_arguments(m: Machine, call: Call) -> Dict:
+def from_arguments(ev: Evaluator, call: Call) -> Dict:
     """What `dict(...)` builds."""
     slots: dict[Hashable, Value] = {}
-    first = call.args and m.present(call.args[0])
+    first = call.args and ev.state.present(call.args[0])
     if type(first) is Dict:
         slots |= first.slots
     elif isinstance(first, Value):
-        pairs = m.items_of(first, call.node)
+        pairs = ev.items_of(first, call.node)
         for pair in pairs.values or (() if pairs.exact else (UNKNOWN,)):
             if type(pair) is Seq and len(pair.items.values) == 2:
                 key, value = subscripts.dictionary_key(pair.items.values[0]), pair.items.values[1]

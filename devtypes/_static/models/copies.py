@@ -13,18 +13,18 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
+from devtypes._static.semantics.evaluator import Evaluator
 
 
 @models("copy.deepcopy")
-def _deepcopy(m: Machine, call: Call) -> Value:
+def _deepcopy(ev: Evaluator, call: Call) -> Value:
     return _copied(call.first(), {})
 
 
 @models("copy.copy", "dataclasses.replace")
-def _copy(m: Machine, call: Call) -> Value:
-    original = m.present(call.first())
+def _copy(ev: Evaluator, call: Call) -> Value:
+    original = ev.state.present(call.first())
     held = {inner: inner for inner in original.slots.values()} if isinstance(original, Instance | Dict) else {}
     duplicate = _copied(original, held)
     if type(duplicate) is Instance:

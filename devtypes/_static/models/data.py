@@ -3,6 +3,7 @@
 import ast
 
 from devtypes._static.checks import host_only, mismatch
+from devtypes._static.context import Context
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend
 from devtypes._static.domain.queries import array_of, contents, is_none, is_number, place_of
@@ -21,9 +22,9 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import subscripts, symbols
+from devtypes._static.semantics.evaluator import Evaluator
 
 LOADER = "torch.utils.data.DataLoader"
 
@@ -35,67 +36,71 @@ def _dataset_of(item: Value) -> Instance:
 
 
 @models("torch.utils.data.TensorDataset")
-def _tensor_dataset(m: Machine, call: Call) -> Value:
-    rows = (subscripts.row(array) if (array := array_of(m.present(value))) else Array(None) for value in call.args)
+def _tensor_dataset(ev: Evaluator, call: Call) -> Value:
+    rows = (
+        subscripts.row(array) if (array := array_of(ev.state.present(value))) else Array(None) for value in call.args
+    )
     return UNKNOWN if call.more_args else _dataset_of(Seq(tuple(rows), kind="tuple"))
 
 
 @models("torch.utils.data.Subset")
-def _subset(m: Machine, call: Call) -> Value:
+def _subset(ev: Evaluator, call: Call) -> Value:
     return call.first("dataset")
 
 
 @models("torch.utils.data.random_split", "torch.utils.data.dataset.random_split")
-def _random_split(m: Machine, call: Call) -> Value:
+def _random_split(ev: Evaluator, call: Call) -> Value:
     return Seq((call.first("dataset"),), False)
 
 
 @models(LOADER)
-def _loader(m: Machine, call: Call) -> Value:
+def _loader(ev: Evaluator, call: Call) -> Value:
     loader = Instance(None, LOADER)
     loader.slots.update([("dataset", call.first("dataset")), *call.kwargs.items()])
-    loader.sites["dataset"] = m.site(call.node)
+    loader.sites["dataset"] = ev.ctx.site(call.node)
     if call.more_kwargs:
         loader.slots.setdefault("collate_fn", UNKNOWN)
     return loader
 
 
-def batch(m: Machine, loader: Instance, node: ast.AST) -> Value:
+def batch(ev: Evaluator, loader: Instance, node: ast.AST) -> Value:
     """What iterating over a loader yields."""
-    dataset, collate = m.present(loader.slots["dataset"]), loader.slots.get("collate_fn")
+    dataset, collate = ev.state.present(loader.slots["dataset"]), loader.slots.get("collate_fn")
     if OPEN in loader.slots:
-        return symbols.batch(m, node, sure=False)
+        return symbols.batch(ev.ctx, node, sure=False)
     if type(dataset) is Instance and dataset.cls is not None and dataset.cls.defines("__getitem__"):
-        item = m.call_method(dataset, "__getitem__", node, NUMBER)
+        item = ev.call_method(dataset, "__getitem__", node, NUMBER)
     else:
-        item = UNKNOWN if type(dataset) is Symbolic else blend(m.items_of(dataset, node).values)
+        item = UNKNOWN if type(dataset) is Symbolic else blend(ev.items_of(dataset, node).values)
     # A dataset that the caller supplies may keep its tensors on the GPU; a library's does not.
     is_library = place_of(dataset) is None
-    mismatch.check_shuffling(m, loader)
+    mismatch.check_shuffling(ev.checker, loader)
     if collate is None or is_none(collate):
-        result = _collated(m, item, node, is_library)
+        result = _collated(ev.ctx, item, node, is_library)
     else:
-        result = m.call(collate, Call(node, [Seq((item,), False)]))
-        result = symbols.batch(m, node, sure=False) if result is UNKNOWN else result
+        result = ev.call(collate, Call(node, [Seq((item,), False)]))
+        result = symbols.batch(ev.ctx, node, sure=False) if result is UNKNOWN else result
     if type(pins := loader.slots.get("pin_memory")) is Const and pins.value:
         site = loader.sites["dataset"]
-        for part in contents(result) if site.source is m.scope.source else ():
+        for part in contents(result) if site.source is ev.ctx.scope.source else ():
             if type(part) is Array:
                 advice = "keep the batches on the CPU until they leave the loader, or drop pin_memory"
-                host_only.check(m, Operand(part, part, label="its batch"), site.node, "pin_memory=True", advice)
+                host_only.check(
+                    ev.checker, Operand(part, part, label="its batch"), site.node, "pin_memory=True", advice
+                )
     return result
 
 
-def _collated(m: Machine, item: Value, node: ast.AST, is_library: bool, depth: int = 3) -> Value:
-    item = m.present(item)
+def _collated(ctx: Context, item: Value, node: ast.AST, is_library: bool, depth: int = 3) -> Value:
+    item = ctx.state.present(item)
     if type(item) is Seq and item.items.exact and depth:
-        return Seq(tuple(_collated(m, part, node, is_library, depth - 1) for part in item.items.values))
+        return Seq(tuple(_collated(ctx, part, node, is_library, depth - 1) for part in item.items.values))
     if type(item) is Dict and depth:
-        return Dict({key: _collated(m, part, node, is_library, depth - 1) for key, part in item.slots.items()})
-    on_host = m.place(CPU, node, "batch")
+        return Dict({key: _collated(ctx, part, node, is_library, depth - 1) for key, part in item.slots.items()})
+    on_host = ctx.place(CPU, node, "batch")
     if type(item) is Array:
         stays = item.framework == "torch" and (item.place is None or item.place.device.kind != "cpu")
         return Array(item.place if stays else on_host, item.rank + 1, item.exact)
     if is_number(item):
         return Array(on_host, 1, exact=True)
-    return symbols.batch(m, node, sure=is_library and place_of(item) is None)
+    return symbols.batch(ctx, node, sure=is_library and place_of(item) is None)

@@ -1,7 +1,6 @@
 """Routes a library's name to its model."""
 
 from devtypes._static.domain.values import Call, Instance, Value
-from devtypes._static.machine import Machine
 from devtypes._static.models import (
     autograd,
     constructors,
@@ -18,6 +17,7 @@ from devtypes._static.models import (
     runtime,
 )
 from devtypes._static.models.registry import MODELS, Model
+from devtypes._static.semantics.evaluator import Evaluator
 
 # Importing a module registers its models.
 _REGISTERED = (autograd, constructors, copies, data, foreign, iterables, python, reflection, runtime)
@@ -27,24 +27,24 @@ def find(name: str) -> Model | None:
     return MODELS.get(name)
 
 
-def construct(m: Machine, name: str, call: Call) -> Value | None:
+def construct(ev: Evaluator, name: str, call: Call) -> Value | None:
     """Build an object of a library class; None if `name` is no class that is known."""
     short = name.rpartition(".")[2]
     if not short[:1].isupper():
         return None
     if name == f"torch.optim.{short}" and "LR" not in short and "Schedul" not in short:
-        return optimizers.construct(m, name, call)
+        return optimizers.construct(ev.checker, name, call)
     if name == f"torch.distributions.{short}":
-        return distributions.construct(m, name, call)
-    return layers.construct(m, name, call)
+        return distributions.construct(ev.checker, name, call)
+    return layers.construct(ev, name, call)
 
 
-def method(m: Machine, instance: Instance, name: str, call: Call) -> Value:
+def method(ev: Evaluator, instance: Instance, name: str, call: Call) -> Value:
     """Call a method that `instance` has from a library class."""
     if instance.library.startswith("torch.optim."):
-        return optimizers.method(m, instance, name, call)
+        return optimizers.method(ev, instance, name, call)
     if instance.library.startswith("torch.distributions."):
-        return distributions.method(m, instance, name, call)
+        return distributions.method(ev.checker, instance, name, call)
     if instance.library == foreign.DEVICES and name == "__getitem__":
-        return foreign.jax_device(m, instance, call.first(), call.node)
-    return modules.method(m, instance, name, call)
+        return foreign.jax_device(ev.ctx, instance, call.first(), call.node)
+    return modules.method(ev, instance, name, call)

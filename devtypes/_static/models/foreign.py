@@ -5,13 +5,14 @@ from functools import partial
 
 from devtypes._core.spec import DeviceSpec
 from devtypes._static.checks import host_only, phrases
+from devtypes._static.context import Context
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import Device
 from devtypes._static.domain.queries import array_of, contents, integer, is_none, place_of, string
 from devtypes._static.domain.values import UNKNOWN, Array, Call, DeviceValue, Instance, Place, Value
-from devtypes._static.machine import Machine
 from devtypes._static.models.registry import MODELS, models
 from devtypes._static.semantics import constraints, operations
+from devtypes._static.semantics.evaluator import Evaluator
 
 DEVICES = "jax.devices"
 _CONSTRUCTORS = {
@@ -21,25 +22,25 @@ _CONSTRUCTORS = {
 }
 
 
-def _committed(m: Machine, device: Value | None, node: ast.AST) -> Place | None:
+def _committed(ctx: Context, device: Value | None, node: ast.AST) -> Place | None:
     named = place_of(device) if type(device) is DeviceValue else None
-    return named and m.place(named.device, node, "move")._replace(named_at=named.site)
+    return named and ctx.place(named.device, node, "move")._replace(named_at=named.site)
 
 
-def _from_data(m: Machine, call: Call, framework: str) -> Value:
+def _from_data(ev: Evaluator, call: Call, framework: str) -> Value:
     """An explicit conversion, which mixes no frameworks but reads a torch tensor through the host."""
-    data = m.present(call.first("object"))
+    data = ev.state.present(call.first("object"))
     for part in contents(data) if framework != "jax" else ():
-        if (operand := constraints.operand(m, part)) is not None:
-            host_only.check(m, operand, call.node, phrases.framework_name(framework))
+        if (operand := constraints.operand(ev.state, part)) is not None:
+            host_only.check(ev.checker, operand, call.node, phrases.framework_name(framework))
     array = array_of(data)
     if "device" in call.kwargs:
-        place = _committed(m, call.kwargs["device"], call.node)
-    elif array is not None and array.framework == framework and "foreign" not in m.settings.slots:
+        place = _committed(ev.ctx, call.kwargs["device"], call.node)
+    elif array is not None and array.framework == framework and "foreign" not in ev.ctx.settings.slots:
         place = array.place
     else:
         is_known = framework == "numpy" or (data is not UNKNOWN and (array is None or type(data) is Array))
-        place = operations.default_place(m, framework, call.node) if is_known else None
+        place = operations.default_place(ev.ctx, framework, call.node) if is_known else None
     return Array(place, *ranks.of_data(data), framework)
 
 
@@ -54,42 +55,42 @@ def _device(kind: str | None, index: int | None) -> Device:
 
 
 @models("jax.devices", "jax.local_devices")
-def _jax_devices(m: Machine, call: Call) -> Value:
+def _jax_devices(ev: Evaluator, call: Call) -> Value:
     devices = Instance(None, DEVICES)
     if (backend := call.get(0, "backend")) is not None:
         devices.slots["backend"] = backend
     return devices
 
 
-def jax_device(m: Machine, devices: Instance, index: Value, node: ast.AST) -> Value:
+def jax_device(ctx: Context, devices: Instance, index: Value, node: ast.AST) -> Value:
     """`jax.devices(backend)[index]`."""
     ordinal, backend = integer(index), devices.slots.get("backend")
     if ordinal is None or ordinal < 0 or (backend is not None and string(backend) is None):
         return DeviceValue(None)
-    return DeviceValue(m.place(_device(string(backend), ordinal), node, "given"))
+    return DeviceValue(ctx.place(_device(string(backend), ordinal), node, "given"))
 
 
 @models("jax.device_put")
-def _device_put(m: Machine, call: Call) -> Value:
-    data, device = m.present(call.first("x")), call.get(1, "device")
+def _device_put(ev: Evaluator, call: Call) -> Value:
+    data, device = ev.state.present(call.first("x")), call.get(1, "device")
     if type(data) is not Array:
         return UNKNOWN  # it may be a tree of arrays
-    place = data.place if is_none(device) and data.framework == "jax" else _committed(m, device, call.node)
+    place = data.place if is_none(device) and data.framework == "jax" else _committed(ev.ctx, device, call.node)
     return Array(place, data.rank, data.exact, "jax")
 
 
 @models("jax.default_device")
-def _jax_default(m: Machine, call: Call) -> Value:
+def _jax_default(ev: Evaluator, call: Call) -> Value:
     device = call.first()
     return DeviceValue(place_of(device) if type(device) is DeviceValue else None, "context")
 
 
 @models("tensorflow.device")
-def _tensorflow_device(m: Machine, call: Call) -> Value:
+def _tensorflow_device(ev: Evaluator, call: Call) -> Value:
     try:
         spec = DeviceSpec.from_string(string(call.first("device_name")) or "")
     except ValueError:
         return DeviceValue(None, "context")
     if spec.torch_type is None:
         return DeviceValue(None, "context")
-    return DeviceValue(m.place(_device(spec.torch_type, spec.device_index or 0), call.node, "given"), "context")
+    return DeviceValue(ev.ctx.place(_device(spec.torch_type, spec.device_index or 0), call.node, "given"), "context")

@@ -5,57 +5,57 @@ import ast
 from devtypes._static.domain.joins import blend, samples
 from devtypes._static.domain.queries import is_number
 from devtypes._static.domain.values import NUMBER, UNKNOWN, Call, Const, Items, Seq, Value
-from devtypes._static.machine import MOST_UNROLLED, Machine
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import operators
+from devtypes._static.semantics.evaluator import MOST_UNROLLED, Evaluator
 
 
-def _items(m: Machine, call: Call, position: int = 0) -> Items:
-    return m.items_of(call.get(position) or UNKNOWN, call.node)
+def _items(ev: Evaluator, call: Call, position: int = 0) -> Items:
+    return ev.items_of(call.get(position) or UNKNOWN, call.node)
 
 
 @models("builtins.range", "tqdm.trange")
-def _range(m: Machine, call: Call) -> Value:
+def _range(ev: Evaluator, call: Call) -> Value:
     return Seq((NUMBER,), False, "iterator")
 
 
 @models("builtins.list", "builtins.iter")
-def _list(m: Machine, call: Call) -> Value:
-    items = _items(m, call) if call.args else Items((), True)
+def _list(ev: Evaluator, call: Call) -> Value:
+    items = _items(ev, call) if call.args else Items((), True)
     return Seq(items.values, items.exact)
 
 
 @models("builtins.tuple")
-def _tuple(m: Machine, call: Call) -> Value:
-    items = _items(m, call) if call.args else Items((), True)
+def _tuple(ev: Evaluator, call: Call) -> Value:
+    items = _items(ev, call) if call.args else Items((), True)
     return Seq(items.values, items.exact, "tuple")
 
 
 @models("builtins.reversed")
-def _reversed(m: Machine, call: Call) -> Value:
-    items = _items(m, call)
+def _reversed(ev: Evaluator, call: Call) -> Value:
+    items = _items(ev, call)
     return Seq(items.values[::-1], items.exact)
 
 
 @models("builtins.sorted", "builtins.set", "collections.deque", "itertools.cycle", "itertools.islice", "random.sample")
-def _rearranged(m: Machine, call: Call) -> Value:
-    return Seq(samples(_items(m, call).values).values if call.args else (), False, "sequence")
+def _rearranged(ev: Evaluator, call: Call) -> Value:
+    return Seq(samples(_items(ev, call).values).values if call.args else (), False, "sequence")
 
 
 @models("builtins.filter")
-def _filter(m: Machine, call: Call) -> Value:
-    return Seq((blend(_items(m, call, 1).values),), False)
+def _filter(ev: Evaluator, call: Call) -> Value:
+    return Seq((blend(_items(ev, call, 1).values),), False)
 
 
 @models("itertools.chain")
-def _chain(m: Machine, call: Call) -> Value:
-    parts = [_items(m, call, position).values or (UNKNOWN,) for position in range(len(call.args))]
+def _chain(ev: Evaluator, call: Call) -> Value:
+    parts = [_items(ev, call, position).values or (UNKNOWN,) for position in range(len(call.args))]
     return Seq(samples(tuple(value for part in parts for value in part)).values, False)
 
 
 @models("builtins.next", "random.choice")
-def _next(m: Machine, call: Call) -> Value:
-    return blend(_items(m, call).values)
+def _next(ev: Evaluator, call: Call) -> Value:
+    return blend(_items(ev, call).values)
 
 
 def _zipped(columns: list[Items]) -> Items:
@@ -67,18 +67,18 @@ def _zipped(columns: list[Items]) -> Items:
 
 
 @models("builtins.zip")
-def _zip(m: Machine, call: Call) -> Value:
+def _zip(ev: Evaluator, call: Call) -> Value:
     if call.more_args:
         # zip(*rows) turns rows into columns.
-        row = m.items_of(blend(call.spread), call.node)
+        row = ev.items_of(blend(call.spread), call.node)
         return Seq(tuple(Seq((value,), False, "tuple") for value in row.values), row.exact and not call.args)
-    items = _zipped([_items(m, call, position) for position in range(len(call.args))])
+    items = _zipped([_items(ev, call, position) for position in range(len(call.args))])
     return Seq(items.values, items.exact, "iterator")
 
 
 @models("builtins.enumerate")
-def _enumerate(m: Machine, call: Call) -> Value:
-    items = _items(m, call)
+def _enumerate(ev: Evaluator, call: Call) -> Value:
+    items = _items(ev, call)
     counted = items.exact and len(call.values()) == 1
     positions = tuple(Const(n) if counted else NUMBER for n in range(len(items.values)))
     pairs = _zipped([Items(positions or (NUMBER,), items.exact), items])
@@ -86,22 +86,22 @@ def _enumerate(m: Machine, call: Call) -> Value:
 
 
 @models("builtins.map")
-def _map(m: Machine, call: Call) -> Value:
-    rows = _zipped([_items(m, call, position) for position in range(1, len(call.args))])
+def _map(ev: Evaluator, call: Call) -> Value:
+    rows = _zipped([_items(ev, call, position) for position in range(1, len(call.args))])
     results: list[Value] = []
 
     def apply(row: Value) -> Value:
-        results.append(m.call(call.first(), Call(call.node, list(m.items_of(row, call.node).values))))
+        results.append(ev.call(call.first(), Call(call.node, list(ev.items_of(row, call.node).values))))
         return UNKNOWN
 
-    exact = m.iterate(rows, call.node, apply)
+    exact = ev.iterate(rows, call.node, apply)
     return Seq(tuple(results), exact, "iterator")
 
 
 @models("builtins.sum")
-def _sum(m: Machine, call: Call) -> Value:
+def _sum(ev: Evaluator, call: Call) -> Value:
     start = call.get(1, "start")
-    total, *rest = (*([start] if start else []), *_items(m, call).values) or (UNKNOWN,)
+    total, *rest = (*([start] if start else []), *_items(ev, call).values) or (UNKNOWN,)
     for value in rest[:MOST_UNROLLED]:
-        total = operators.binary(m, ast.Add(), total, value, call.node)
+        total = operators.binary(ev, ast.Add(), total, value, call.node)
     return NUMBER if is_number(total) else total

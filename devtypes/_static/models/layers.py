@@ -2,7 +2,7 @@
 
 import re
 
-from devtypes._static.context import placement
+from devtypes._static.context import Context, placement
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import array_of, is_none
@@ -24,9 +24,9 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import module_moves, operations
+from devtypes._static.semantics.evaluator import Evaluator
 
 BUFFER = "torch.nn.Buffer"
 SEQUENTIAL = "torch.nn.Sequential"
@@ -43,48 +43,50 @@ _STATE_SWITCHES = {
 _WEIGHTED_LOSSES = re.compile(r"(CrossEntropy|NLL|BCE|BCEWithLogits|MultiLabelSoftMargin)Loss")
 
 
-def construct(m: Machine, name: str, call: Call) -> Value | None:
+def construct(ev: Evaluator, name: str, call: Call) -> Value | None:
     is_torch = name == f"torch.nn.{name.rpartition('.')[2]}"
-    if not is_torch and not m.rules.has_class(name):
+    if not is_torch and not ev.rules.has_class(name):
         return None
-    instance = Instance(None, name, is_torch or bool(m.rules.lookup(f"{name}.forward")))
+    instance = Instance(None, name, is_torch or bool(ev.rules.lookup(f"{name}.forward")))
     instance.built_with = tuple(call.values())
-    initialize(m, instance, name, call)
-    if instance.is_module and not m.constructing and CONTENTS in instance.slots:
-        module_moves.adopt(m, instance, call.node)
+    initialize(ev, instance, name, call)
+    if instance.is_module and not ev.ctx.constructing and CONTENTS in instance.slots:
+        module_moves.adopt(ev.ctx, instance, call.node)
     return instance
 
 
-def initialize_base(m: Machine, instance: Instance, call: Call) -> None:
+def initialize_base(ev: Evaluator, instance: Instance, call: Call) -> None:
     """Run the constructor of the library class that the instance's own class extends."""
-    initialize(m, instance, instance.library, call)
+    initialize(ev, instance, instance.library, call)
 
 
-def initialize(m: Machine, instance: Instance, name: str, call: Call) -> None:
+def initialize(ev: Evaluator, instance: Instance, name: str, call: Call) -> None:
     short = name.rpartition(".")[2]
     if name in ("torch.nn.Module", "builtins.object", ""):
         return
     if name == SEQUENTIAL or name in _LISTS or name in _DICTS:
         members = [objects.kept(instance, each) for each in call.args]
-        m.write(instance, CONTENTS, _children(name, call.with_args(members)))
+        ev.state.write(instance, CONTENTS, _children(name, call.with_args(members)))
     elif name in WRAPPERS:
-        m.write(instance, "module", call.first("module"))
+        ev.state.write(instance, "module", call.first("module"))
         if name == WRAPPERS[0]:
-            module_moves.move(m, instance, None, call.node)  # with one GPU, it moves the module there itself
+            module_moves.move(ev, instance, None, call.node)  # with one GPU, it moves the module there itself
     elif _WEIGHTED_LOSSES.fullmatch(short) and name.startswith("torch.nn."):
         for key, given in (("weight", call.get(0, "weight")), ("pos_weight", call.kwargs.get("pos_weight"))):
             instance.buffers.add(key)
-            m.write(instance, key, given or NONE)
-    elif any(parameter.device == "self" for rule in m.rules.lookup(f"{name}.forward") for parameter in rule.parameters):
-        operations.apply(m, m.rules.lookup(f"{name}.__init__"), call.with_args([instance, *call.args]))
+            ev.state.write(instance, key, given or NONE)
+    elif any(
+        parameter.device == "self" for rule in ev.rules.lookup(f"{name}.forward") for parameter in rule.parameters
+    ):
+        operations.apply(ev.checker, ev.rules.lookup(f"{name}.__init__"), call.with_args([instance, *call.args]))
         if _has_state(short, call):
-            place = _birthplace(m, call, call.kwargs.get("device"), "layer")
-            m.write(instance, "weight", Param(Array(place, 1, grad="leaf")))
-    elif m.rules.has_class(name):
-        operations.apply(m, m.rules.lookup(f"{name}.__init__"), call.with_args([instance, *call.args]))
+            place = _birthplace(ev.ctx, call, call.kwargs.get("device"), "layer")
+            ev.state.write(instance, "weight", Param(Array(place, 1, grad="leaf")))
+    elif ev.rules.has_class(name):
+        operations.apply(ev.checker, ev.rules.lookup(f"{name}.__init__"), call.with_args([instance, *call.args]))
     else:
-        unfollowed(m, call)
-        m.write(instance, OPEN, TRUE)
+        unfollowed(ev.ctx, call)
+        ev.state.write(instance, OPEN, TRUE)
 
 
 def _children(name: str, call: Call) -> Value:
@@ -110,16 +112,16 @@ def _has_state(short: str, call: Call) -> bool:
     return any(default if value is None else type(value) is not Const or value.value for value, default in given)
 
 
-def _birthplace(m: Machine, call: Call, given: Value | None, how: How) -> Place | None:
+def _birthplace(ctx: Context, call: Call, given: Value | None, how: How) -> Place | None:
     """Where a call that is `given` a device, or none, puts what it makes."""
-    if given is not None and not is_none(m.resolve(given)):
-        return placement.destination(m, placement.device_of_argument(m, given, call.node), call.node, "given")
-    return None if call.more_kwargs else m.default_place(call.node, how)
+    if given is not None and not is_none(ctx.state.resolve(given)):
+        return placement.destination(ctx, placement.device_of_argument(ctx, given, call.node), call.node, "given")
+    return None if call.more_kwargs else ctx.default_place(call.node, how)
 
 
 @models("torch.nn.Parameter")
-def _parameter(m: Machine, call: Call) -> Value:
-    data = m.present(call.first("data"))
+def _parameter(ev: Evaluator, call: Call) -> Value:
+    data = ev.state.present(call.first("data"))
     array = array_of(data) or Array(None)
     trains = call.get(1, "requires_grad")
     is_frozen = type(trains) is Const and not trains.value
@@ -127,21 +129,21 @@ def _parameter(m: Machine, call: Call) -> Value:
 
 
 @models("torch.nn.Transformer.generate_square_subsequent_mask")
-def _causal_mask(m: Machine, call: Call) -> Value:
-    return Array(_birthplace(m, call, call.get(1, "device"), "default"), 2, exact=True)
+def _causal_mask(ev: Evaluator, call: Call) -> Value:
+    return Array(_birthplace(ev.ctx, call, call.get(1, "device"), "default"), 2, exact=True)
 
 
 @models(BUFFER)
-def _buffer(m: Machine, call: Call) -> Value:
+def _buffer(ev: Evaluator, call: Call) -> Value:
     buffer = Instance(None, BUFFER)
     buffer.slots[CONTENTS] = call.get(0, "data") or Symbolic()
     return buffer
 
 
 @models("torch.nn.Embedding.from_pretrained")
-def _from_pretrained(m: Machine, call: Call) -> Value:
+def _from_pretrained(ev: Evaluator, call: Call) -> Value:
     layer = Instance(None, "torch.nn.Embedding", is_module=True)
-    layer.slots["weight"] = _parameter(m, Call(call.node, [call.first("embeddings")]))
+    layer.slots["weight"] = _parameter(ev, Call(call.node, [call.first("embeddings")]))
     return layer
 
 
@@ -155,5 +157,5 @@ def _from_pretrained(m: Machine, call: Call) -> Value:
     "torch.nn.SyncBatchNorm.convert_sync_batchnorm",
     "torch.autograd.Variable",
 )
-def _same_object(m: Machine, call: Call) -> Value:
+def _same_object(ev: Evaluator, call: Call) -> Value:
     return call.first()

@@ -5,12 +5,15 @@ import re
 from collections.abc import Callable
 
 from devtypes._ops import Excuse
+from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.phrases import excerpt
+from devtypes._static.context import Context
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CHOSEN
 from devtypes._static.domain.joins import blend
 from devtypes._static.domain.queries import alternatives, array_of, is_none, place_of
+from devtypes._static.domain.state import State
 from devtypes._static.domain.values import (
     CONTENTS,
     HOME,
@@ -30,27 +33,27 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.models import containers, layers
 from devtypes._static.semantics import constraints, module_moves, operations, subscripts, symbols, transfers
+from devtypes._static.semantics.evaluator import Evaluator
 
-_Handler = Callable[[Machine, Instance, Call], Value]
+_Handler = Callable[[Evaluator, Instance, Call], Value]
 _MOVES = ("to", "cuda", "cpu", "to_empty", "type")
 _OTHER_WEIGHTS = re.compile(r"bias|running_(mean|var)|(weight|bias)_[ih]h(_l\d+)?")
 _RETURN_SELF = ("train", "eval", "float", "half", "double", "bfloat16", "requires_grad_", "apply", "share_memory")
 _CONTAINER_METHODS = ("append", "extend", "insert", "items", "values", "keys", "update", "pop")
 
 
-def attribute(m: Machine, instance: Instance, name: str, node: ast.AST) -> Value | None:
+def attribute(ev: Evaluator, instance: Instance, name: str, node: ast.AST) -> Value | None:
     """An attribute that the instance has from a library class; None if it is not known to."""
     if not instance.library:
         return None
     if not instance.is_module:
         is_modelled = instance.library.startswith(("torch.optim.", "torch.distributions."))
         if is_modelled and name in ("state", "param_groups") and "state" in instance.sites:
-            m.write(instance, ("state",), None)  # the program looks after the state itself
+            ev.state.write(instance, ("state",), None)  # the program looks after the state itself
         if name == "param_groups" and instance.cls is not None and instance.library.startswith("torch.optim."):
-            weights = Param(Array(m.place(CHOSEN, node, "parameter"), 1, grad="leaf"))
+            weights = Param(Array(ev.ctx.place(CHOSEN, node, "parameter"), 1, grad="leaf"))
             return Seq((Dict.of({"params": Seq((weights,), False)}, is_open=True),), False)
         if is_modelled and instance.cls is None:
             return Method(instance, name)
@@ -63,122 +66,124 @@ def attribute(m: Machine, instance: Instance, name: str, node: ast.AST) -> Value
     ):
         return Method(instance, name)
     elif name == "device" and OPEN in instance.slots:
-        return DeviceValue(place_of(objects.stand_in(m, instance)))
+        return DeviceValue(place_of(objects.stand_in(ev.state, instance)))
     elif _OTHER_WEIGHTS.fullmatch(name) and type(instance.slots.get("weight")) is Param:
         return instance.slots["weight"]
     elif type(children := instance.slots.get(CONTENTS)) is Dict and name in children.slots:
         return children.slots[name]
-    rules = m.rules.lookup(f"{instance.library}.{name}") if "." in instance.library else ()
+    rules = ev.rules.lookup(f"{instance.library}.{name}") if "." in instance.library else ()
     if rules and "property" in rules[0].traits:
-        return operations.apply(m, rules, Call(node, [instance]), _own(m, instance, node))
+        return operations.apply(ev.checker, rules, Call(node, [instance]), _own(ev.ctx, instance, node))
     return Method(instance, name) if rules else None
 
 
-def method(m: Machine, instance: Instance, name: str, call: Call) -> Value:
+def method(ev: Evaluator, instance: Instance, name: str, call: Call) -> Value:
     if name == "__init__":
-        layers.initialize_base(m, instance, call)
+        layers.initialize_base(ev, instance, call)
         return UNKNOWN
     if instance.is_module:
         if name in _MOVES:
-            changes, place = transfers.target(m, name, call)
+            changes, place = transfers.target(ev, name, call)
             if changes:
-                module_moves.move(m, instance, place, call.node)
+                module_moves.move(ev, instance, place, call.node)
                 if place is not None:
-                    m.seen.note_model_on(place)
+                    ev.evidence.note_model_on(place)
             return instance
         if name in _RETURN_SELF:
             return instance
         if name in _METHODS:
-            return _METHODS[name](m, instance, call)
+            return _METHODS[name](ev, instance, call)
         if name in _CONTAINER_METHODS and CONTENTS in instance.slots:
             call = call.with_args([objects.kept(instance, each) for each in call.args])
-            return containers.method(m, instance.slots[CONTENTS], name, call)
+            return containers.method(ev, instance.slots[CONTENTS], name, call)
         if name in ("forward", "__call__"):
-            return _forward(m, instance, call)
-    rules = m.rules.lookup(f"{instance.library}.{name}") if "." in instance.library else ()
+            return _forward(ev, instance, call)
+    rules = ev.rules.lookup(f"{instance.library}.{name}") if "." in instance.library else ()
     if not rules:
-        return symbols.call(m, UNKNOWN, call)
-    return operations.apply(m, rules, call.with_args([instance, *call.args]), _own(m, instance, call.node))
+        return symbols.call(ev.checker, UNKNOWN, call)
+    return operations.apply(
+        ev.checker, rules, call.with_args([instance, *call.args]), _own(ev.ctx, instance, call.node)
+    )
 
 
-def _own(m: Machine, instance: Instance, node: ast.AST) -> Operand | None:
+def _own(ctx: Context, instance: Instance, node: ast.AST) -> Operand | None:
     """The device "self" of a stub."""
     weight = instance.slots.get("weight")
-    array = array_of(weight) if instance.library.startswith("torch.nn.") else objects.stand_in(m, instance)
+    array = array_of(weight) if instance.library.startswith("torch.nn.") else objects.stand_in(ctx.state, instance)
     called = getattr(node, "func", None)
     is_named = isinstance(called, ast.Name | ast.Attribute)
-    label = f'"{excerpt(m.site(called))}"' if called and is_named else "a layer"
+    label = f'"{excerpt(ctx.site(called))}"' if called and is_named else "a layer"
     return None if array is None else Operand(UNKNOWN, array, label=label)
 
 
-def _forward(m: Machine, instance: Instance, call: Call) -> Value:
+def _forward(ev: Evaluator, instance: Instance, call: Call) -> Value:
     library = instance.library
     if library == layers.SEQUENTIAL:
-        return _in_sequence(m, instance, call)
+        return _in_sequence(ev, instance, call)
     if library == "torch.nn.Identity":
         return call.first("input")
     if library in layers.WRAPPERS:
-        return unfollowed(m, call)  # these put their inputs on the right GPU themselves
-    rules = m.rules.lookup(f"{library}.forward") if "." in library else ()
+        return unfollowed(ev.ctx, call)  # these put their inputs on the right GPU themselves
+    rules = ev.rules.lookup(f"{library}.forward") if "." in library else ()
     if not rules:
-        return symbols.call(m, UNKNOWN, call)
+        return symbols.call(ev.checker, UNKNOWN, call)
     for key in ("weight", "pos_weight") if "pos_weight" in instance.buffers else ():
-        _check_loss_weight(m, instance.slots.get(key, UNKNOWN), call)
-    own = None if "pos_weight" in instance.buffers else _own(m, instance, call.node)
-    return operations.apply(m, rules, call.with_args([instance, *call.args]), own)
+        _check_loss_weight(ev.checker, instance.slots.get(key, UNKNOWN), call)
+    own = None if "pos_weight" in instance.buffers else _own(ev.ctx, instance, call.node)
+    return operations.apply(ev.checker, rules, call.with_args([instance, *call.args]), own)
 
 
-def _check_loss_weight(m: Machine, weight: Value, call: Call) -> Value:
-    weight = m.present(weight)
+def _check_loss_weight(checker: Checker, weight: Value, call: Call) -> Value:
+    weight = checker.state.present(weight)
     if type(weight) is Choice:
-        return m.spread(weight, lambda side: _check_loss_weight(m, side, call))
+        return checker.ctx.spread(weight, lambda side: _check_loss_weight(checker, side, call))
     scores, held = (
-        constraints.operand(m, m.present(call.first("input"))),
-        constraints.operand(m, weight, Excuse.CPU_SCALAR),
+        constraints.operand(checker.state, checker.state.present(call.first("input"))),
+        constraints.operand(checker.state, weight, Excuse.CPU_SCALAR),
     )
     if scores is not None and held is not None and not is_none(weight):
         if type(scores.value) is Symbolic:
             scores.value.note(2)
         held.label = "the weight of the loss"
-        constraints.constrain(m, [scores, held], call.node)
+        constraints.constrain(checker, [scores, held], call.node)
     return UNKNOWN
 
 
-def _in_sequence(m: Machine, instance: Instance, call: Call) -> Value:
+def _in_sequence(ev: Evaluator, instance: Instance, call: Call) -> Value:
     children = instance.slots.get(CONTENTS)
     steps = list(children.items.values) if type(children) is Seq else [UNKNOWN]
     named = [value for key, value in instance.slots.items() if key in instance.sites]
     steps += [value for value in named if any(type(o) is Instance and o.is_module for o in alternatives(value))]
     value = call.first("input")
     for step in steps:
-        value = m.call(step, Call(call.node, [value]))
+        value = ev.call(step, Call(call.node, [value]))
     return value
 
 
-def _register(m: Machine, instance: Instance, call: Call, is_buffer: bool = False) -> Value:
+def _register(ev: Evaluator, instance: Instance, call: Call, is_buffer: bool = False) -> Value:
     key = subscripts.dictionary_key(call.first("name"))
     value = call.get(1, "tensor" if is_buffer else "module") or call.kwargs.get("param") or UNKNOWN
     if is_buffer:
         instance.buffers.add(key)
     if isinstance(key, tuple) and key in instance.slots:
         value = blend((instance.slots[key], value))
-    return m.set_attribute(instance, key, value, call.node)
+    return ev.set_attribute(instance, key, value, call.node)
 
 
-def _load_state(m: Machine, instance: Instance, call: Call) -> Value:
+def _load_state(ev: Evaluator, instance: Instance, call: Call) -> Value:
     if "assign" in call.kwargs:
-        module_moves.move(m, instance, None, call.node)
+        module_moves.move(ev, instance, None, call.node)
     return UNKNOWN
 
 
-def _apply(m: Machine, instance: Instance, call: Call) -> Value:
+def _apply(ev: Evaluator, instance: Instance, call: Call) -> Value:
     mover = call.first("fn")
     if not (type(mover) is Method and type(mover.receiver) is DeviceValue):
-        module_moves.move(m, instance, None, call.node)
+        module_moves.move(ev, instance, None, call.node)
     return instance
 
 
-def _buffers(m: Machine, instance: Instance) -> Value:
+def _buffers(state: State, instance: Instance) -> Value:
     held = [value for owner, key, value in objects.registered(instance) if key in owner.buffers]
     home = instance.slots.get(HOME)
     return blend(held) if held else Array(home.place if type(home) is DeviceValue else None)
@@ -195,19 +200,19 @@ def _children(instance: Instance) -> Value:
 
 
 _METHODS: dict[str, _Handler] = {
-    "register_buffer": lambda m, instance, call: _register(m, instance, call, is_buffer=True),
+    "register_buffer": lambda ev, instance, call: _register(ev, instance, call, is_buffer=True),
     "register_parameter": _register,
     "add_module": _register,
     "register_module": _register,
-    "parameters": lambda m, instance, call: _each(objects.parameters(instance)),
-    "named_parameters": lambda m, instance, call: _each(objects.parameters(instance), named=True),
-    "buffers": lambda m, instance, call: _each(_buffers(m, instance)),
-    "named_buffers": lambda m, instance, call: _each(_buffers(m, instance), named=True),
-    "children": lambda m, instance, call: _each(_children(instance)),
-    "modules": lambda m, instance, call: _each(UNKNOWN),
-    "named_modules": lambda m, instance, call: _each(UNKNOWN, named=True),
-    "state_dict": lambda m, instance, call: Dict({("key", ""): Array(objects.parameters(instance).array.place, 1)}),
+    "parameters": lambda ev, instance, call: _each(objects.parameters(instance)),
+    "named_parameters": lambda ev, instance, call: _each(objects.parameters(instance), named=True),
+    "buffers": lambda ev, instance, call: _each(_buffers(ev.state, instance)),
+    "named_buffers": lambda ev, instance, call: _each(_buffers(ev.state, instance), named=True),
+    "children": lambda ev, instance, call: _each(_children(instance)),
+    "modules": lambda ev, instance, call: _each(UNKNOWN),
+    "named_modules": lambda ev, instance, call: _each(UNKNOWN, named=True),
+    "state_dict": lambda ev, instance, call: Dict({("key", ""): Array(objects.parameters(instance).array.place, 1)}),
     "load_state_dict": _load_state,
-    "zero_grad": lambda m, instance, call: UNKNOWN,
+    "zero_grad": lambda ev, instance, call: UNKNOWN,
     "_apply": _apply,
 }

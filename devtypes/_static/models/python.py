@@ -22,70 +22,70 @@ from devtypes._static.domain.values import (
     Seq,
     Value,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.models import containers
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import conditions
+from devtypes._static.semantics.evaluator import Evaluator
 
 _MAKE = "collections.namedtuple.__new__"
 
 
 @models("builtins.len", "builtins.float", "builtins.int", "builtins.round", "math.sqrt", "math.log", "math.ceil")
-def _number(m: Machine, call: Call) -> Value:
+def _number(ev: Evaluator, call: Call) -> Value:
     value = call.first()
     if getattr(getattr(call.node, "func", None), "id", "") != "len":
-        sync.check(m, value, call.node)
+        sync.check(ev.checker, value, call.node)
     return value if type(value) is DeviceValue else NUMBER
 
 
 @models("builtins.bool")
-def _bool(m: Machine, call: Call) -> Value:
-    return guards.as_value(conditions.truth(m, call.first(), call.node))
+def _bool(ev: Evaluator, call: Call) -> Value:
+    return guards.as_value(conditions.truth(ev.checker, call.first(), call.node))
 
 
 @models("builtins.str", "builtins.repr")
-def _text(m: Machine, call: Call) -> Value:
-    value = m.present(call.first())
+def _text(ev: Evaluator, call: Call) -> Value:
+    value = ev.state.present(call.first())
     return value if type(value) is DeviceValue or string(value) is not None else TEXT
 
 
 @models("builtins.print")
-def _print(m: Machine, call: Call) -> Value:
+def _print(ev: Evaluator, call: Call) -> Value:
     for value in call.args:
-        sync.check(m, value, call.node)
+        sync.check(ev.checker, value, call.node)
     return NONE
 
 
 @models("builtins.abs", "tqdm.tqdm", "tqdm.auto.tqdm", "tqdm.notebook.tqdm", "tqdm.autonotebook.tqdm")
-def _first_argument(m: Machine, call: Call) -> Value:
+def _first_argument(ev: Evaluator, call: Call) -> Value:
     value = call.first("iterable")
     return NUMBER if is_number(value) else value
 
 
 @models("typing.cast")
-def _cast(m: Machine, call: Call) -> Value:
+def _cast(ev: Evaluator, call: Call) -> Value:
     return call.get(1) or UNKNOWN
 
 
 @models("builtins.min", "builtins.max")
-def _extreme(m: Machine, call: Call) -> Value:
+def _extreme(ev: Evaluator, call: Call) -> Value:
     return NUMBER if len(call.args) > 1 and all(map(is_number, call.args)) else UNKNOWN
 
 
 @models("builtins.dict", "collections.OrderedDict")
-def _dict(m: Machine, call: Call) -> Value:
-    return containers.from_arguments(m, call)
+def _dict(ev: Evaluator, call: Call) -> Value:
+    return containers.from_arguments(ev, call)
 
 
 @models("types.SimpleNamespace", "argparse.Namespace")
-def _namespace(m: Machine, call: Call) -> Value:
+def _namespace(ev: Evaluator, call: Call) -> Value:
     namespace = Instance(None)
     namespace.slots.update(call.kwargs.items())
     return namespace
 
 
 @models("collections.namedtuple")
-def _named_tuple(m: Machine, call: Call) -> Value:
+def _named_tuple(ev: Evaluator, call: Call) -> Value:
     given = call.get(1, "field_names")
     if type(given) is Seq and given.items.exact:
         names = [string(name) for name in given.items.values]
@@ -95,7 +95,7 @@ def _named_tuple(m: Machine, call: Call) -> Value:
 
 
 @models(_MAKE)
-def _make_named_tuple(m: Machine, call: Call) -> Value:
+def _make_named_tuple(ev: Evaluator, call: Call) -> Value:
     names = getattr(call.first(), "value", ())
     given = dict(zip(names, call.args[1:], strict=False)) | call.kwargs
     if call.more_args or call.more_kwargs or set(given) != set(names):
@@ -107,22 +107,22 @@ def _make_named_tuple(m: Machine, call: Call) -> Value:
 
 
 @models("dataclasses.field")
-def _field(m: Machine, call: Call) -> Value:
+def _field(ev: Evaluator, call: Call) -> Value:
     factory = call.kwargs.get("default_factory")
-    return m.call(factory, Call(call.node, [])) if factory else call.kwargs.get("default", UNKNOWN)
+    return ev.call(factory, Call(call.node, [])) if factory else call.kwargs.get("default", UNKNOWN)
 
 
 @models("functools.partial")
-def _partial(m: Machine, call: Call) -> Value:
+def _partial(ev: Evaluator, call: Call) -> Value:
     if call.more_args or call.more_kwargs or not call.args:
         return UNKNOWN
     return Bound(call.args[0], tuple(call.args[1:]), call.kwargs)
 
 
 @models("devtypes.reveal_device")
-def _reveal_device(m: Machine, call: Call) -> Value:
+def _reveal_device(ev: Evaluator, call: Call) -> Value:
     value = call.first()
-    if m.scope.source is m.source and isinstance(call.node, ast.expr):
-        shown = objects.stand_in(m, value) if type(value) is Instance else value
-        m.seen.revealed.setdefault(call.node, []).append(describe(shown or UNKNOWN))
+    if ev.ctx.scope.source is ev.ctx.source and isinstance(call.node, ast.expr):
+        shown = objects.stand_in(ev.state, value) if type(value) is Instance else value
+        ev.evidence.revealed.setdefault(call.node, []).append(describe(shown or UNKNOWN))
     return value

@@ -23,20 +23,21 @@ from devtypes._static.domain.values import (
     Value,
     tick,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
 from devtypes._static.resolve import classes
+from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.semantics import subscripts
+from devtypes._static.semantics.evaluator import Evaluator
 
 _ARRAY_CLASSES = {"torch.Tensor": "torch", "numpy.ndarray": "numpy", "jax.Array": "jax"}
 _PLAIN_CLASSES = {"builtins.int": int, "builtins.float": float, "builtins.str": str, "builtins.bool": bool}
 
 
 @models("builtins.super")
-def _super(m: Machine, call: Call) -> Value:
+def _super(ev: Evaluator, call: Call) -> Value:
     if len(call.args) == 2:
         return Super(call.args[1], call.args[0]) if type(call.args[0]) is Class else UNKNOWN
-    scope = m.scope
+    scope = ev.ctx.scope
     while scope.parent is not None and not scope.arguments:
         scope = scope.parent
     owner = scope.function and scope.function.owner
@@ -44,7 +45,7 @@ def _super(m: Machine, call: Call) -> Value:
 
 
 @models("builtins.type")
-def _type(m: Machine, call: Call) -> Value:
+def _type(ev: Evaluator, call: Call) -> Value:
     value = call.first()
     if type(value) is Symbolic:
         value.type_tested = True
@@ -54,32 +55,32 @@ def _type(m: Machine, call: Call) -> Value:
 
 
 @models("builtins.getattr")
-def _getattr(m: Machine, call: Call) -> Value:
-    owner, name = m.present(call.first()), call.get(1) or UNKNOWN
+def _getattr(ev: Evaluator, call: Call) -> Value:
+    owner, name = ev.state.present(call.first()), call.get(1) or UNKNOWN
     if (text := string(name)) is None:
         key = subscripts.dictionary_key(name)
         return owner.slots.get(key, UNKNOWN) if type(owner) is Instance else UNKNOWN
     may_lack = len(call.args) > 2 and type(owner) is not Array and not (type(owner) is Instance and text in owner.slots)
-    return Symbolic(name=text) if may_lack else m.attribute(owner, text, call.node)
+    return Symbolic(name=text) if may_lack else ev.attribute(owner, text, call.node)
 
 
 @models("builtins.setattr")
-def _setattr(m: Machine, call: Call) -> Value:
-    owner, key, value = m.present(call.first()), subscripts.dictionary_key(call.get(1) or UNKNOWN), call.get(2)
+def _setattr(ev: Evaluator, call: Call) -> Value:
+    owner, key, value = ev.state.present(call.first()), subscripts.dictionary_key(call.get(1) or UNKNOWN), call.get(2)
     if isinstance(key, tuple) and not key[1]:
-        escape(m, owner)  # any attribute may have been replaced
-    return m.set_attribute(owner, key, value or UNKNOWN, call.node)
+        escape(ev.ctx, owner)  # any attribute may have been replaced
+    return ev.set_attribute(owner, key, value or UNKNOWN, call.node)
 
 
 @models("builtins.vars")
-def _vars(m: Machine, call: Call) -> Value:
-    escape(m, call.first())
+def _vars(ev: Evaluator, call: Call) -> Value:
+    escape(ev.ctx, call.first())
     return UNKNOWN
 
 
 @models("builtins.hasattr")
-def _hasattr(m: Machine, call: Call) -> Value:
-    owner, name = m.present(call.first()), string(call.get(1))
+def _hasattr(ev: Evaluator, call: Call) -> Value:
+    owner, name = ev.state.present(call.first()), string(call.get(1))
     if type(owner) is Instance and name in owner.slots and OPEN not in owner.slots:
         return TRUE
     if is_tensor(owner) and name in ("to", "cuda", "cpu", "device", "detach", "shape"):
@@ -90,40 +91,40 @@ def _hasattr(m: Machine, call: Call) -> Value:
 
 
 @models("builtins.isinstance")
-def _isinstance(m: Machine, call: Call) -> Value:
-    return _instance_test(m, call.first(), list(contents(call.get(1) or UNKNOWN)))
+def _isinstance(ev: Evaluator, call: Call) -> Value:
+    return _instance_test(ev, call.first(), list(contents(call.get(1) or UNKNOWN)))
 
 
 @models("torch.is_tensor")
-def _is_tensor(m: Machine, call: Call) -> Value:
-    return _instance_test(m, call.first(), [External("torch.Tensor")])
+def _is_tensor(ev: Evaluator, call: Call) -> Value:
+    return _instance_test(ev, call.first(), [External("torch.Tensor")])
 
 
 @models("numpy.isscalar")
-def _is_scalar(m: Machine, call: Call) -> Value:
-    value = m.resolve(call.first())
+def _is_scalar(ev: Evaluator, call: Call) -> Value:
+    value = ev.state.resolve(call.first())
     if type(value) is Symbolic:
         value.type_tested = True
     return FALSE if isinstance(value, Seq | Dict | Instance) or is_tensor(value) else Test(tick())
 
 
-def _instance_test(m: Machine, value: Value, kinds: list[Value]) -> Value:
-    value = m.resolve(value)
+def _instance_test(ev: Evaluator, value: Value, kinds: list[Value]) -> Value:
+    value = ev.state.resolve(value)
     if type(value) is Choice:
-        sides = (_instance_test(m, side, kinds) for side in (value.then, value.otherwise))
+        sides = (_instance_test(ev, side, kinds) for side in (value.then, value.otherwise))
         return Choice(value.test, *sides)  # type: ignore[arg-type]
     names = tuple(kind.name if type(kind) is External else kind for kind in kinds)
-    if "numpy.ndarray" in names and m.scope.function is not None:
-        m.seen.polymorphic.add(m.scope.function)
+    if "numpy.ndarray" in names and ev.ctx.scope.function is not None:
+        ev.evidence.polymorphic.add(ev.ctx.scope.function)
     if type(value) is Symbolic:
         for each in (value, *(value.parents if value.is_entry else ())):
             each.type_tested = True
         return Test(("tensor", value) if names == ("torch.Tensor",) else ("isinstance", value, names))
-    answers = {_is_a(m, value, kind) for kind in kinds}
+    answers = {_is_a(ev.resolver, value, kind) for kind in kinds}
     return TRUE if True in answers else FALSE if answers == {False} else Test(tick())
 
 
-def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
+def _is_a(resolver: Resolver, value: Value, kind: Value) -> bool | None:
     name = kind.name if type(kind) is External else ""
     short = name.rpartition(".")[2]
     is_builtin = name.startswith("builtins.") or name in _ARRAY_CLASSES or short in ("Mapping", "Sequence", "Number")
@@ -143,7 +144,7 @@ def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
     if type(value) is Dict and is_builtin:
         return short in ("dict", "Mapping")
     if type(value) is Instance and type(kind) is Class:
-        return value.cls is not None and kind in classes.lineage(m, value.cls)
+        return value.cls is not None and kind in classes.lineage(resolver, value.cls)
     if type(value) is Instance and (name == "torch.nn.Module" or name in _ARRAY_CLASSES):
         return value.is_module and name == "torch.nn.Module"
     return False if is_number(value) and name in _ARRAY_CLASSES else None

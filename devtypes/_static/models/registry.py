@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from devtypes._static.domain.values import Call, Value
-from devtypes._static.machine import Machine
+from devtypes._static.semantics.evaluator import Evaluator
 
-Model = Callable[[Machine, Call], Value]
+Model = Callable[[Evaluator, Call], Value]
 MODELS: dict[str, Model] = {}
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from devtypes._static.context import guards, placement
+from devtypes._static.context import Context, guards, placement
 from devtypes._static.domain.devices import AUTO, CHOSEN, CPU, Device
 from devtypes._static.domain.queries import integer, is_none, place_of, string
 from devtypes._static.domain.values import (
@@ -21,8 +21,8 @@ from devtypes._static.domain.values import (
     Value,
     tick,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.models.registry import models
+from devtypes._static.semantics.evaluator import Evaluator
 
 
 def about_device() -> Value:
@@ -31,85 +31,89 @@ def about_device() -> Value:
 
 
 @models("torch.device")
-def _device(m: Machine, call: Call) -> Value:
-    kind, index = m.present(call.get(0, "type") or call.first("device")), call.get(1, "index")
+def _device(ev: Evaluator, call: Call) -> Value:
+    kind, index = ev.state.present(call.get(0, "type") or call.first("device")), call.get(1, "index")
     named = place_of(kind) if isinstance(kind, Const | DeviceValue) else None
     if is_none(index) or (named is not None and named.device.kind == "cpu"):
-        return DeviceValue(named or placement.device_of_argument(m, kind, call.node))
+        return DeviceValue(named or placement.device_of_argument(ev.ctx, kind, call.node))
     if named is not None and named.device.kind == "fixed" and (ordinal := integer(index)) is not None:
         return DeviceValue(named._replace(device=Device("fixed", named.device.name, ordinal)))
-    return DeviceValue(m.place(CHOSEN, call.node, "given"))
+    return DeviceValue(ev.ctx.place(CHOSEN, call.node, "given"))
 
 
 @models("torch.cuda.is_available", "torch.accelerator.is_available", "torch.cuda.device_count")
-def _available(m: Machine, call: Call) -> Value:
+def _available(ev: Evaluator, call: Call) -> Value:
     return guards.GPU_AVAILABLE
 
 
 @models("torch.backends.mps.is_available", "torch.mps.is_available", "torch.xpu.is_available")
-def _other_available(m: Machine, call: Call) -> Value:
+def _other_available(ev: Evaluator, call: Call) -> Value:
     return Test(tick(), about_device=True, gpu=True, stands_for=AUTO)
 
 
 @models("torch.jit.is_tracing", "torch.jit.is_scripting", "torch.onnx.is_in_onnx_export")
-def _is_exporting(m: Machine, call: Call) -> Value:
+def _is_exporting(ev: Evaluator, call: Call) -> Value:
     """Code for export keeps as tensors what are otherwise numbers, and is run on a device of the exporter's choice."""
     return FALSE
 
 
 @models("torch.cuda.current_device", "torch.accelerator.current_accelerator")
-def _current(m: Machine, call: Call) -> Value:
-    return DeviceValue(m.place(CHOSEN, call.node, "given"), "index")
+def _current(ev: Evaluator, call: Call) -> Value:
+    return DeviceValue(ev.ctx.place(CHOSEN, call.node, "given"), "index")
 
 
-def _gpu(m: Machine, call: Call) -> DeviceValue:
+def _gpu(ctx: Context, call: Call) -> DeviceValue:
     """The GPU that is to be current. One that is not known is still the program's own choice."""
-    given = m.present(call.first("device"))
+    given = ctx.state.present(call.first("device"))
     named = place_of(given) if isinstance(given, Array | DeviceValue | Const) else None
     if integer(given) is not None:
-        named = placement.indexed(m, given, call.node)
-    return DeviceValue(named or m.place(CHOSEN, call.node, "given"), "current")
+        named = placement.indexed(ctx, given, call.node)
+    return DeviceValue(named or ctx.place(CHOSEN, call.node, "given"), "current")
 
 
 @models("torch.cuda.device", "torch.cuda.device_of", "torch.accelerator.device_index")
-def _gpu_context(m: Machine, call: Call) -> Value:
-    return _gpu(m, call)
+def _gpu_context(ev: Evaluator, call: Call) -> Value:
+    return _gpu(ev.ctx, call)
 
 
 @models("torch.cuda.set_device", "torch.accelerator.set_device_index")
-def _set_gpu(m: Machine, call: Call) -> Value:
-    m.write(m.settings, "current", _gpu(m, call))
+def _set_gpu(ev: Evaluator, call: Call) -> Value:
+    ev.state.write(ev.ctx.settings, "current", _gpu(ev.ctx, call))
     return NONE
 
 
 @models("torch.set_default_device", "torch.set_default_tensor_type")
-def _set_default(m: Machine, call: Call) -> Value:
+def _set_default(ev: Evaluator, call: Call) -> Value:
     given = call.first("device")
-    place = placement.device_of_argument(m, given, call.node)
+    place = placement.device_of_argument(ev.ctx, given, call.node)
     is_cpu = is_none(given) or (place is not None and place.device == CPU)
-    m.write(m.settings, "default", None if is_cpu else DeviceValue(placement.destination(m, place, call.node, "given")))
+    ev.state.write(
+        ev.ctx.settings,
+        "default",
+        None if is_cpu else DeviceValue(placement.destination(ev.ctx, place, call.node, "given")),
+    )
     return NONE
 
 
 @models("torch.get_default_device")
-def _get_default(m: Machine, call: Call) -> Value:
-    return m.settings.slots.get("default") or DeviceValue(None)
+def _get_default(ev: Evaluator, call: Call) -> Value:
+    return ev.ctx.settings.slots.get("default") or DeviceValue(None)
 
 
 @models("torch.Generator")
-def _generator(m: Machine, call: Call) -> Value:
+def _generator(ev: Evaluator, call: Call) -> Value:
     given = call.get(0, "device")
     if given is None:
-        return DeviceValue(None if call.more_kwargs else m.place(CPU, call.node, "default"), "generator")
-    named = placement.device_of_argument(m, given, call.node)
+        return DeviceValue(None if call.more_kwargs else ev.ctx.place(CPU, call.node, "default"), "generator")
+    named = placement.device_of_argument(ev.ctx, given, call.node)
     return DeviceValue(
-        placement.destination(m, named, call.node, "move" if string(given) == "cpu" else "given"), "generator"
+        placement.destination(ev.ctx, named, call.node, "move" if string(given) == "cpu" else "given"), "generator"
     )
 
 
 @models("torch.manual_seed", "torch.random.manual_seed")
-def _default_generator(m: Machine, call: Call) -> Value:
-    return DeviceValue(m.place(CPU, call.node, "default"), "generator")
+def _default_generator(ev: Evaluator, call: Call) -> Value:
+    return DeviceValue(ev.ctx.place(CPU, call.node, "default"), "generator")
 
 
 def _file_key(file: Value) -> tuple[str, object] | None:
@@ -119,21 +123,21 @@ def _file_key(file: Value) -> tuple[str, object] | None:
 
 
 @models("torch.save")
-def _save(m: Machine, call: Call) -> Value:
+def _save(ev: Evaluator, call: Call) -> Value:
     if key := _file_key(call.get(1, "f") or UNKNOWN):
-        m.write(m.settings, key, _copy(call.first("obj"), lambda place: place))
+        ev.state.write(ev.ctx.settings, key, _copy(call.first("obj"), lambda place: place))
     return NONE
 
 
 @models("torch.load")
-def _load(m: Machine, call: Call) -> Value:
+def _load(ev: Evaluator, call: Call) -> Value:
     where, key = call.get(1, "map_location"), _file_key(call.first("f"))
-    saved = m.settings.slots.get(key) if key else None
+    saved = ev.ctx.settings.slots.get(key) if key else None
     if where is None or is_none(where):
         if saved is None or call.more_kwargs:
             return UNKNOWN
-        return _copy(saved, lambda place: place and m.place(place.device, call.node, "load"))
-    mapped = placement.destination(m, placement.device_of_argument(m, where, call.node), call.node, "load")
+        return _copy(saved, lambda place: place and ev.ctx.place(place.device, call.node, "load"))
+    mapped = placement.destination(ev.ctx, placement.device_of_argument(ev.ctx, where, call.node), call.node, "load")
     if mapped is None:
         return UNKNOWN
     return _copy(saved, lambda _: mapped) if isinstance(saved, Array | Dict | Seq) else Symbolic(Array(mapped, 1))

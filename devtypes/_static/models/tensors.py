@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Hashable
 
 from devtypes._static.checks import host_only, sync
-from devtypes._static.context import guards
+from devtypes._static.context import Context, guards
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import CHOSEN, CPU
@@ -30,9 +30,9 @@ from devtypes._static.domain.values import (
     Value,
     tick,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.models import constructors
 from devtypes._static.semantics import constraints, operations, symbols, transfers
+from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
 
 SHAPE = Seq((NUMBER,), False, "tuple")
@@ -51,7 +51,7 @@ _AMBIGUOUS = frozenset(
 _NOT_TORCH = frozenset({"astype", "copy", "tobytes", "iloc", "loc", "convert"})
 
 
-def attribute(m: Machine, value: Value, name: str, node: ast.AST) -> Value | None:
+def attribute(ev: Evaluator, value: Value, name: str, node: ast.AST) -> Value | None:
     """An attribute of an array, or of what may be one; None if arrays have no such attribute."""
     array = array_of(value)
     assert array is not None
@@ -64,16 +64,16 @@ def attribute(m: Machine, value: Value, name: str, node: ast.AST) -> Value | Non
         if name == "device":
             return DeviceValue(array.place)
         if name == "is_cuda":
-            return guards.as_value(guards.negate(guards.on_cpu(m, array.place)))
+            return guards.as_value(guards.negate(guards.on_cpu(ev.state, array.place)))
         return NUMBER if name == "ndim" else DTYPE
     if name == "is_cpu":
-        return guards.as_value(guards.on_cpu(m, array.place))
+        return guards.as_value(guards.on_cpu(ev.state, array.place))
     if name in ("is_mps", "is_xpu", "is_xla", "is_meta"):
         return Test(tick(), about_device=True)
     if symbolic is not None and name in _NOT_TORCH and symbolic.certainty < TENSOR:
         symbolic.note(NOT_TORCH if name == "astype" else 0)
         return None
-    if name in _VIEWS or (name in ("values", "indices") and symbolic is None and not _is_called(m, node)):
+    if name in _VIEWS or (name in ("values", "indices") and symbolic is None and not _is_called(ev.ctx, node)):
         view = Array(array.place, array.rank, array.exact, array.framework)
         if type(value) is Param and name in ("data", "grad"):
             return view
@@ -85,8 +85,8 @@ def attribute(m: Machine, value: Value, name: str, node: ast.AST) -> Value | Non
             else symbols.field(symbolic, name)
         )
     if name == "batch_sizes":
-        return Array(m.place(CPU, node, "default"), 1)
-    if symbolic is None or name in _MOVES or m.rules.lookup(f"torch.Tensor.{name}") or name in _METHODS:
+        return Array(ev.ctx.place(CPU, node, "default"), 1)
+    if symbolic is None or name in _MOVES or ev.rules.lookup(f"torch.Tensor.{name}") or name in _METHODS:
         return Method(value, name)
     return None
 
@@ -95,49 +95,49 @@ def _holds_parts(value: Symbolic) -> bool:
     return any(isinstance(key, tuple) and key[0] == "field" for key in value.children)
 
 
-def _is_called(m: Machine, node: ast.AST) -> bool:
+def _is_called(ctx: Context, node: ast.AST) -> bool:
     if not isinstance(node, ast.Attribute) or node.end_lineno is None:
         return False
-    return m.scope.source.lines[node.end_lineno - 1].encode()[node.end_col_offset :].startswith(b"(")
+    return ctx.scope.source.lines[node.end_lineno - 1].encode()[node.end_col_offset :].startswith(b"(")
 
 
-def store(m: Machine, owner: Value, name: Hashable, value: Value, node: ast.AST) -> None:
+def store(ev: Evaluator, owner: Value, name: Hashable, value: Value, node: ast.AST) -> None:
     """Assign to an attribute of a tensor."""
     array, given = array_of(owner), array_of(value)
     if array is None:
         return
     if name == "grad" and given is not None:
-        constraints.constrain(m, [Operand(owner, array), Operand(value, given)], node)
+        constraints.constrain(ev.checker, [Operand(owner, array), Operand(value, given)], node)
     elif name == "data" and isinstance(owner, Param | Symbolic):
         for member in (owner.members if type(owner) is Param else ()) or (owner,):
-            m.write(member, "array", member.array.at(place_of(given)))
+            ev.state.write(member, "array", member.array.at(place_of(given)))
     elif name == "data" and isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name | ast.Attribute):
-        m.assign(node.value, array.at(place_of(given)))
+        ev.assign(node.value, array.at(place_of(given)))
 
 
-def method(m: Machine, receiver: Value, name: str, call: Call) -> Value:
+def method(ev: Evaluator, receiver: Value, name: str, call: Call) -> Value:
     array = array_of(receiver)
     assert array is not None
     if array.framework not in ("torch", None):
-        return _foreign_method(m, receiver, array, name, call)
+        return _foreign_method(ev, receiver, array, name, call)
     if type(receiver) is Symbolic:
-        if (result := _container_method(m, receiver, name, call)) is not None:
+        if (result := _container_method(ev.ctx, receiver, name, call)) is not None:
             return result
         if name in _AMBIGUOUS and name not in _MOVES and receiver.certainty <= 0 and name != "clone":
             if name in ("float", "half", "double", "bfloat16"):
                 return Symbolic(array, receiver.name, (receiver,))
-            return symbols.call(m, symbols.field(receiver, name), call)
+            return symbols.call(ev.checker, symbols.field(receiver, name), call)
         if name not in _MOVES:
             is_shared = name in _SHARED or name in _AMBIGUOUS
             receiver.note(ARRAY_LIKE if is_shared and not receiver.moved else TENSOR)
     if name in _MOVES:
-        return transfers.move(m, receiver, array, name, call)
+        return transfers.move(ev, receiver, array, name, call)
     if type(receiver) is Param and name in ("float", "contiguous"):
         return receiver  # as a rule there is nothing to change, and then no copy is made
     if name in _METHODS:
-        return _METHODS[name](m, receiver, array, call)
-    rules = m.rules.lookup(f"torch.Tensor.{name}")
-    result = operations.apply(m, rules, call.with_args([receiver, *call.args]))
+        return _METHODS[name](ev, receiver, array, call)
+    rules = ev.rules.lookup(f"torch.Tensor.{name}")
+    result = operations.apply(ev.checker, rules, call.with_args([receiver, *call.args]))
     is_in_place = heuristics.names_in_place(name) and name not in _RESHAPING_IN_PLACE
     return receiver if is_in_place and type(result) is Array else result
 
@@ -145,12 +145,12 @@ def method(m: Machine, receiver: Value, name: str, call: Call) -> Value:
 _RESHAPING_IN_PLACE = frozenset({"squeeze_", "unsqueeze_", "resize_", "resize_as_", "requires_grad_"})
 
 
-def _foreign_method(m: Machine, receiver: Value, array: Array, name: str, call: Call) -> Value:
+def _foreign_method(ev: Evaluator, receiver: Value, array: Array, name: str, call: Call) -> Value:
     owner = {"numpy": "numpy.ndarray", "jax": "jax.Array", "tensorflow": "tensorflow.Tensor"}[array.framework or ""]
-    return operations.apply(m, m.rules.lookup(f"{owner}.{name}"), call.with_args([receiver, *call.args]))
+    return operations.apply(ev.checker, ev.rules.lookup(f"{owner}.{name}"), call.with_args([receiver, *call.args]))
 
 
-def _container_method(m: Machine, receiver: Symbolic, name: str, call: Call) -> Value | None:
+def _container_method(ctx: Context, receiver: Symbolic, name: str, call: Call) -> Value | None:
     """The methods that an unknown value has as a dictionary or as a model."""
     if receiver.certainty > ARRAY_LIKE:
         return None
@@ -160,8 +160,8 @@ def _container_method(m: Machine, receiver: Symbolic, name: str, call: Call) -> 
             return Symbolic(name=key)
         return symbols.item(receiver, key or "")
     if name == "update":
-        m.write(receiver, "array", receiver.array.at(None))
-        return unfollowed(m, call)
+        ctx.state.write(receiver, "array", receiver.array.at(None))
+        return unfollowed(ctx, call)
     if name in ("items", "values"):
         entry = symbols.item(receiver, "")
         return Seq((entry if name == "values" else Seq((TEXT, entry), kind="tuple"),), False)
@@ -172,48 +172,48 @@ def _container_method(m: Machine, receiver: Symbolic, name: str, call: Call) -> 
     return receiver if name in ("eval", "train") else None
 
 
-def _size(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
-    return NUMBER if call.args or call.kwargs else attribute(m, array, "shape", call.node) or SHAPE
+def _size(ev: Evaluator, receiver: Value, array: Array, call: Call) -> Value:
+    return NUMBER if call.args or call.kwargs else attribute(ev, array, "shape", call.node) or SHAPE
 
 
-def _numpy(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
+def _numpy(ev: Evaluator, receiver: Value, array: Array, call: Call) -> Value:
     force = call.kwargs.get("force")
     if force is None or (type(force) is Const and not force.value):
         chain = getattr(getattr(call.node, "func", None), "value", None)
         was_detached = getattr(getattr(chain, "func", None), "attr", "") == "detach"
         if was_detached and array.place is not None and array.place.device.kind == "caller":
             array = array.at(array.place._replace(device=CHOSEN))  # only a model's output needs detaching
-        host_only.check(m, Operand(receiver, array), call.node, "numpy()")
-    return Array(m.place(CPU, call.node, "default"), array.rank, array.exact, "numpy")
+        host_only.check(ev.checker, Operand(receiver, array), call.node, "numpy()")
+    return Array(ev.ctx.place(CPU, call.node, "default"), array.rank, array.exact, "numpy")
 
 
-def _to_list(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
-    sync.check(m, receiver, call.node)
+def _to_list(ev: Evaluator, receiver: Value, array: Array, call: Call) -> Value:
+    sync.check(ev.checker, receiver, call.node)
     return Seq((NUMBER if array.rank < 2 else SHAPE,), False) if array.rank else UNKNOWN
 
 
-def _new_tensor(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
-    place = constructors.given_place(m, call) if "device" in call.kwargs or call.more_kwargs else array.place
+def _new_tensor(ev: Evaluator, receiver: Value, array: Array, call: Call) -> Value:
+    place = constructors.given_place(ev.ctx, call) if "device" in call.kwargs or call.more_kwargs else array.place
     return Array(place, *ranks.of_data(call.first("data")))
 
 
-def _requires_grad(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
+def _requires_grad(ev: Evaluator, receiver: Value, array: Array, call: Call) -> Value:
     return Array(array.place, array.rank, array.exact, grad="leaf") if type(receiver) is Array else receiver
 
 
-def _backward(m: Machine, receiver: Value, array: Array, call: Call) -> Value:
+def _backward(ev: Evaluator, receiver: Value, array: Array, call: Call) -> Value:
     if (gradient := call.get(0, "gradient")) is not None and (given := array_of(gradient)) and given.rank:
-        constraints.constrain(m, [Operand(receiver, array), Operand(gradient, given)], call.node)
+        constraints.constrain(ev.checker, [Operand(receiver, array), Operand(gradient, given)], call.node)
     return UNKNOWN
 
 
-_METHODS: dict[str, Callable[[Machine, Value, Array, Call], Value]] = {
+_METHODS: dict[str, Callable[[Evaluator, Value, Array, Call], Value]] = {
     "size": _size,
     "numpy": _numpy,
     "tolist": _to_list,
     "new_tensor": _new_tensor,
-    "new": lambda m, receiver, array, call: Array(array.place, 1),
+    "new": lambda ev, receiver, array, call: Array(array.place, 1),
     "requires_grad_": _requires_grad,
     "backward": _backward,
-    "get_device": lambda m, receiver, array, call: DeviceValue(array.place, "index"),
+    "get_device": lambda ev, receiver, array, call: DeviceValue(array.place, "index"),
 }

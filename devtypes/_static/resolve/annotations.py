@@ -6,14 +6,12 @@ import ast
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from devtypes._core import codes
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, FrameworkTag, parse_device, parse_framework
-from devtypes._static.checks.evidence import Candidate
 from devtypes._static.domain.queries import string
 from devtypes._static.domain.values import UNKNOWN, Alias, Class, DeviceValue, External, Scope, Value
-from devtypes._static.machine import Machine
 from devtypes._static.resolve import classes
+from devtypes._static.resolve.resolver import Resolver
 
 Kind = Literal["any", "none", "array", "scalar", "device", "number", "plain", "sequence", "tuple", "mapping", "record"]
 Tag = DeviceTag | FrameworkTag
@@ -59,25 +57,25 @@ _MAPPINGS = frozenset({"dict", "mapping", "mutablemapping", "ordereddict", "defa
 _TRANSPARENT = frozenset({"final", "classvar", "required", "notrequired", "readonly"})
 
 
-def read(m: Machine, node: ast.expr | None, scope: Scope) -> Hint:
+def read(resolver: Resolver, node: ast.expr | None, scope: Scope) -> Hint:
     """The meaning of an annotation that is written in `scope`."""
     if node is None:
         return ANY
-    hint: Hint | None = m.memo.get(node)
+    hint: Hint | None = resolver.memo.get(node)
     if hint is None:
-        m.memo[node] = ANY  # an alias that contains itself ends here
-        hint = m.memo[node] = _Reader(m, scope).hint(node)
+        resolver.memo[node] = ANY  # an alias that contains itself ends here
+        hint = resolver.memo[node] = _Reader(resolver, scope).hint(node)
     return hint
 
 
-def check(m: Machine, node: ast.expr) -> None:
+def check(resolver: Resolver, node: ast.expr) -> None:
     """Report what is malformed in an annotation, wherever in the file it stands."""
-    _Reader(m, m.scope).hint(node)
+    _Reader(resolver, resolver.ctx.scope).hint(node)
 
 
 class _Reader:
-    def __init__(self, m: Machine, scope: Scope, quoted: ast.expr | None = None) -> None:
-        self._m = m
+    def __init__(self, resolver: Resolver, scope: Scope, quoted: ast.expr | None = None) -> None:
+        self._resolver = resolver
         self._scope = scope
         self._quoted = quoted
         """The string that the annotation was parsed from, whose nodes have no position in the file."""
@@ -88,13 +86,13 @@ class _Reader:
             root = root.value
         if type(root) is not ast.Name:
             return UNKNOWN
-        value = self._m.detached(self._scope, lambda: self._m.evaluate(node))
+        value = self._resolver.ctx.detached(self._scope, lambda: self._resolver.evaluate(node))
         return External("torch.Tensor") if type(value) is DeviceValue and value.part == "tensor type" else value
 
     def _complain(self, node: ast.expr, message: str) -> None:
-        if self._scope.source is self._m.source:
-            site = self._m.within(self._scope, lambda: self._m.site(self._quoted or node))
-            self._m.seen.candidates.append(Candidate(codes.ANNOTATION.name, site, message))
+        if self._scope.source is self._resolver.ctx.source:
+            site = self._resolver.ctx.within(self._scope, lambda: self._resolver.ctx.site(self._quoted or node))
+            self._resolver.complain(site, message)
 
     def hint(self, node: ast.expr) -> Hint:
         if isinstance(node, ast.Constant):
@@ -105,7 +103,7 @@ class _Reader:
             return self._generic(node)
         value = self._resolve(node)
         if type(value) is Alias:
-            return read(self._m, value.node, value.scope)
+            return read(self._resolver, value.node, value.scope)
         if type(value) is Class:
             return self._record(value)
         return _SIMPLE.get(value.name, ANY) if type(value) is External else ANY
@@ -117,15 +115,17 @@ class _Reader:
             inner = ast.parse(node.value.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError):
             return ANY
-        return _Reader(self._m, self._scope, node).hint(inner)
+        return _Reader(self._resolver, self._scope, node).hint(inner)
 
     def _record(self, cls: Class) -> Hint:
         if not any("TypedDict" in ast.unparse(base) for base in cls.node.bases) and not cls.node.keywords:
-            inherits = cls.lineage is not None and classes.library_base(self._m, cls) == "typing.TypedDict"
+            inherits = cls.lineage is not None and classes.library_base(self._resolver, cls) == "typing.TypedDict"
             if not inherits:
                 return ANY
-        fields = classes.fields(self._m, cls)
-        return Hint("record", fields={name: read(self._m, line.annotation, base.scope) for base, line, name in fields})
+        fields = classes.fields(self._resolver, cls)
+        return Hint(
+            "record", fields={name: read(self._resolver, line.annotation, base.scope) for base, line, name in fields}
+        )
 
     def _generic(self, node: ast.Subscript) -> Hint:
         base = self._resolve(node.value)
@@ -174,7 +174,9 @@ class _Reader:
     def _tag(self, node: ast.expr) -> Tag | None:
         value = self._resolve(node.value if isinstance(node, ast.Subscript) else node)
         if type(value) is Alias and not isinstance(node, ast.Subscript) and value.node is not node:
-            return _Reader(self._m, value.scope)._tag(value.node) if isinstance(value.node, ast.Subscript) else None
+            return (
+                _Reader(self._resolver, value.scope)._tag(value.node) if isinstance(value.node, ast.Subscript) else None
+            )
         if type(value) is not External or not value.name.startswith("devtypes."):
             return None
         kind = value.name.rpartition(".")[2]

@@ -2,9 +2,10 @@
 
 import ast
 from collections.abc import Iterator
+from functools import partial
 
 from devtypes._static.domain.values import UNKNOWN, Class, Dict, External, Function, Instance, Seq, Value
-from devtypes._static.machine import Machine
+from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.source.index import Definition, top_level
 
 _HARMLESS_BASES = ("builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol")
@@ -13,15 +14,18 @@ _MODULE_METHODS = ("forward", "training_step")
 _MOST_BASES = 40
 
 
-def lineage(m: Machine, cls: Class) -> list[Value]:
+def lineage(resolver: Resolver, cls: Class) -> list[Value]:
     """The class and its bases, in the order in which an attribute is looked for."""
     if cls.lineage is None:
         cls.lineage = [cls]  # a class that leads back to itself ends here
         order: list[Value] = [cls]
         for node in cls.node.bases:
-            base = m.detached(cls.scope, lambda: m.evaluate(node.value if type(node) is ast.Subscript else node))  # noqa: B023
+            written = node.value if type(node) is ast.Subscript else node
+            base = resolver.ctx.detached(cls.scope, partial(resolver.evaluate, written))
             if type(base) is not External or base.name not in _HARMLESS_BASES:
-                order += lineage(m, base) if type(base) is Class else [base if type(base) is External else UNKNOWN]
+                order += (
+                    lineage(resolver, base) if type(base) is Class else [base if type(base) is External else UNKNOWN]
+                )
         # Keeping the last of each repeated base gives Python's order for the usual diamonds.
         cls.lineage = list(dict.fromkeys(reversed(order[1:])))[::-1][:_MOST_BASES]
         cls.lineage = [cls, *(base for base in cls.lineage if base is not cls)]
@@ -46,64 +50,64 @@ def members(cls: Class) -> dict[str, Value | ast.expr]:
     return cls.members
 
 
-def find(m: Machine, cls: Class, name: str, after: Class | None = None) -> Value | None:
+def find(resolver: Resolver, cls: Class, name: str, after: Class | None = None) -> Value | None:
     """The member `name`, from the first class that has it; only from those past `after`, if given."""
     if after is None and name in cls.found:
         return cls.found[name]
-    order = lineage(m, cls)
+    order = lineage(resolver, cls)
     found = None
     for base in order[order.index(after) + 1 :] if after in order else order:
         if type(base) is Class and name in members(base):
-            found = _member(m, base, name)
+            found = _member(resolver, base, name)
             break
     if after is None:
         cls.found[name] = found
     return found
 
 
-def _member(m: Machine, cls: Class, name: str) -> Value:
+def _member(resolver: Resolver, cls: Class, name: str) -> Value:
     defined = members(cls)
     node = defined[name]
     if isinstance(node, Value):
         return node
     defined[name] = UNKNOWN
     if type(node) is ast.Name and node.id in defined and node.id != name:
-        value = _member(m, cls, node.id)
+        value = _member(resolver, cls, node.id)
     else:
-        value = m.detached(cls.scope, lambda: m.evaluate(node))
+        value = resolver.ctx.detached(cls.scope, lambda: resolver.evaluate(node))
     if isinstance(value, Seq | Dict | Instance):
         value.born = 0
     defined[name] = value
     return value
 
 
-def library_base(m: Machine, cls: Class) -> str:
+def library_base(resolver: Resolver, cls: Class) -> str:
     """The dotted name of the library class that `cls` extends; "?" if that is unknown, "" if there is none."""
-    foreign = [base for base in lineage(m, cls) if type(base) is not Class]
+    foreign = [base for base in lineage(resolver, cls) if type(base) is not Class]
     named = [base.name for base in foreign if type(base) is External]
     named.sort(key=lambda name: (not name.startswith("torch.nn."), not name.startswith("torch.")))
     return named[0] if named else "?" if foreign else ""
 
 
-def is_module(m: Machine, cls: Class) -> bool:
-    base = library_base(m, cls)
+def is_module(resolver: Resolver, cls: Class) -> bool:
+    base = library_base(resolver, cls)
     if base.startswith("torch."):
         return base.startswith("torch.nn.") and not base.endswith("Parameter")
-    return bool(base) and any(find(m, cls, name) is not None for name in _MODULE_METHODS)
+    return bool(base) and any(find(resolver, cls, name) is not None for name in _MODULE_METHODS)
 
 
-def fields(m: Machine, cls: Class) -> Iterator[tuple[Class, ast.AnnAssign, str]]:
+def fields(resolver: Resolver, cls: Class) -> Iterator[tuple[Class, ast.AnnAssign, str]]:
     """The annotated attributes of the class and its bases, those of the bases first."""
-    for base in reversed(lineage(m, cls)):
+    for base in reversed(lineage(resolver, cls)):
         if type(base) is Class:
             for statement in base.node.body:
                 if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
                     yield base, statement, statement.target.id
 
 
-def is_record(m: Machine, cls: Class) -> bool:
+def is_record(resolver: Resolver, cls: Class) -> bool:
     """Whether its constructor is generated from its fields."""
     called = [getattr(decorator, "func", decorator) for decorator in cls.node.decorator_list]
     decorators = {getattr(node, "attr", None) or getattr(node, "id", "") for node in called}
-    generated = bool(decorators & _RECORD_DECORATORS) or library_base(m, cls) == "typing.NamedTuple"
+    generated = bool(decorators & _RECORD_DECORATORS) or library_base(resolver, cls) == "typing.NamedTuple"
     return generated and "__init__" not in members(cls)

@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+from devtypes._static.context import Context
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain.joins import blend
 from devtypes._static.domain.values import (
@@ -23,7 +24,7 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
-from devtypes._static.machine import Machine
+from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.source.index import Definition
 
 # Modelled rather than read, as is every package that has stubs.
@@ -39,18 +40,18 @@ _SYNONYMS = {
 }
 
 
-def external(m: Machine, name: str) -> External:
+def external(resolver: Resolver, name: str) -> External:
     """The library object `name`, under the one spelling by which the analysis knows it."""
-    found: External | None = m.memo.get(name)
+    found: External | None = resolver.memo.get(name)
     if found is None:
         match = _DEFINING_MODULE.fullmatch(name)
         public = match[1] + match[2] if match and ".rnn.Packed" not in name else _SYNONYMS.get(name, name)
-        found = m.memo[name] = External(public)
+        found = resolver.memo[name] = External(public)
     return found
 
 
-def lookup(m: Machine, name: str) -> Value:
-    scope = m.scope
+def lookup(resolver: Resolver, name: str) -> Value:
+    scope = resolver.ctx.scope
     while True:
         value = scope.slots.get(name)
         if value is not None:
@@ -58,38 +59,38 @@ def lookup(m: Machine, name: str) -> Value:
         if scope.parent is None:
             break
         scope = scope.parent
-    value = _global(m, scope, name)
+    value = _global(resolver, scope, name)
     if value is not None:
         return value
     if name == "__name__":
-        return Const("__main__" if scope.source is m.source else scope.source.path.stem)
-    return external(m, f"builtins.{name}") if hasattr(builtins, name) else UNKNOWN
+        return Const("__main__" if scope.source is resolver.ctx.source else scope.source.path.stem)
+    return external(resolver, f"builtins.{name}") if hasattr(builtins, name) else UNKNOWN
 
 
-def bind(m: Machine, name: str, value: Value) -> None:
+def bind(ctx: Context, name: str, value: Value) -> None:
     """Assign to a variable."""
-    scope = m.scope
+    scope = ctx.scope
     # An unknown value gets an identity, so that two tests of one variable are known to agree.
-    m.write(scope.outer.get(name, scope), name, Symbolic(name=name) if value is UNKNOWN else value)
+    ctx.state.write(scope.outer.get(name, scope), name, Symbolic(name=name) if value is UNKNOWN else value)
 
 
-def _global(m: Machine, scope: Scope, name: str) -> Value | None:
+def _global(resolver: Resolver, scope: Scope, name: str) -> Value | None:
     key = (scope, name)
-    if key not in m.memo:
-        m.memo[key] = None  # a definition that leads back to itself finds nothing
-        m.memo[key] = _define(m, scope, name)
-    value: Value | None = m.memo[key]
+    if key not in resolver.memo:
+        resolver.memo[key] = None  # a definition that leads back to itself finds nothing
+        resolver.memo[key] = _define(resolver, scope, name)
+    value: Value | None = resolver.memo[key]
     return value
 
 
-def _define(m: Machine, scope: Scope, name: str) -> Value | None:
+def _define(resolver: Resolver, scope: Scope, name: str) -> Value | None:
     binders = scope.source.binders.get(name)
     if not binders:
-        return _starred(m, scope, name)
+        return _starred(resolver, scope, name)
     for statement in binders:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             alias = next(a for a in statement.names if (a.asname or a.name.partition(".")[0]) == name)
-            return imported(m, scope, statement, alias)
+            return imported(resolver, scope, statement, alias)
     last = binders[-1]
     if isinstance(last, Definition):
         return Function(last, scope)
@@ -97,107 +98,111 @@ def _define(m: Machine, scope: Scope, name: str) -> Value | None:
         return Class(last, scope)
     if name in scope.source.rebound_globals:
         return Symbolic(name=name)
-    value = m.detached(scope, lambda: blend(_assigned(m, statement) for statement in binders))
+    value = resolver.ctx.detached(scope, lambda: blend(_assigned(resolver, statement) for statement in binders))
     if isinstance(value, Instance | Dict) or (type(value) is Seq and value.kind != "tuple"):
-        escape(m, value)  # the rest of its module, which is not run, may have changed it
+        escape(resolver.ctx, value)  # the rest of its module, which is not run, may have changed it
         value.born = 0
     return Symbolic(name=name) if value is UNKNOWN else value
 
 
-def _assigned(m: Machine, statement: ast.stmt) -> Value:
+def _assigned(resolver: Resolver, statement: ast.stmt) -> Value:
     value = getattr(statement, "value", None)
     if value is None or isinstance(statement, ast.AugAssign):
         return UNKNOWN
     if isinstance(statement, ast.Assign) and not all(isinstance(target, ast.Name) for target in statement.targets):
         return UNKNOWN
-    return m.evaluate(value) if isinstance(statement, ast.Assign | ast.AnnAssign) else Alias(value, m.scope)
+    return (
+        resolver.evaluate(value)
+        if isinstance(statement, ast.Assign | ast.AnnAssign)
+        else Alias(value, resolver.ctx.scope)
+    )
 
 
-def _starred(m: Machine, scope: Scope, name: str) -> Value | None:
+def _starred(resolver: Resolver, scope: Scope, name: str) -> Value | None:
     stars = scope.source.binders.get("*", ())
     if len(stars) > _MOST_STARS or name.startswith("_") or hasattr(builtins, name):
         return None
     for statement in reversed(stars):
-        module = _from_module(m, scope, statement) if isinstance(statement, ast.ImportFrom) else None
+        module = _from_module(resolver, scope, statement) if isinstance(statement, ast.ImportFrom) else None
         if type(module) is Namespace:
-            inner = _module_scope(m, module.path)
-            found = inner and (inner.slots.get(name) or _global(m, inner, name))
+            inner = _module_scope(resolver, module.path)
+            found = inner and (inner.slots.get(name) or _global(resolver, inner, name))
             if found is not None:
                 return found
         elif type(module) is External:
             dotted = f"{module.name}.{name}"
-            if module.name == "devtypes" or m.rules.lookup(dotted) or m.rules.has_class(dotted):
-                return external(m, dotted)
+            if module.name == "devtypes" or resolver.rules.lookup(dotted) or resolver.rules.has_class(dotted):
+                return external(resolver, dotted)
     return None
 
 
-def imported(m: Machine, scope: Scope, statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> Value:
+def imported(resolver: Resolver, scope: Scope, statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> Value:
     """The value that one name of an import statement binds."""
     if isinstance(statement, ast.Import):
-        return _absolute(m, scope, alias.name if alias.asname else alias.name.partition(".")[0])
-    return member(m, _from_module(m, scope, statement), alias.name)
+        return _absolute(resolver, scope, alias.name if alias.asname else alias.name.partition(".")[0])
+    return member(resolver, _from_module(resolver, scope, statement), alias.name)
 
 
-def member(m: Machine, module: Value, name: str) -> Value:
+def member(resolver: Resolver, module: Value, name: str) -> Value:
     """An attribute of a module."""
     if type(module) is External:
-        return external(m, f"{module.name}.{name}")
+        return external(resolver, f"{module.name}.{name}")
     if type(module) is not Namespace:
         return UNKNOWN
-    scope = _module_scope(m, module.path)
-    found = scope and (scope.slots.get(name) or _global(m, scope, name))
-    return found or _submodule(m, module, name)
+    scope = _module_scope(resolver, module.path)
+    found = scope and (scope.slots.get(name) or _global(resolver, scope, name))
+    return found or _submodule(resolver, module, name)
 
 
-def _from_module(m: Machine, scope: Scope, statement: ast.ImportFrom) -> Value:
+def _from_module(resolver: Resolver, scope: Scope, statement: ast.ImportFrom) -> Value:
     if not statement.level:
-        return _absolute(m, scope, statement.module or "")
+        return _absolute(resolver, scope, statement.module or "")
     parents = scope.source.path.parents
     if statement.level > len(parents):
         return UNKNOWN
     folder = parents[statement.level - 1]
     module: Value = Namespace(folder / "__init__.py")
     for part in statement.module.split(".") if statement.module else ():
-        module = _submodule(m, module, part)
+        module = _submodule(resolver, module, part)
     return module
 
 
-def _absolute(m: Machine, scope: Scope, dotted: str) -> Value:
+def _absolute(resolver: Resolver, scope: Scope, dotted: str) -> Value:
     first, *rest = dotted.split(".")
-    module: Value = external(m, first)
-    if first not in _LIBRARIES and not m.rules.covers(first):
+    module: Value = external(resolver, first)
+    if first not in _LIBRARIES and not resolver.rules.covers(first):
         folder: Path | None = None
-        for root in m.sources.roots(scope.source.path):
-            path = _find(m, root, first)
+        for root in resolver.sources.roots(scope.source.path):
+            path = _find(resolver, root, first)
             if path is not None and path.suffix == ".py":
                 folder = path
                 break
             folder = folder or path
         module = module if folder is None else Namespace(folder)
     for part in rest:
-        module = member(m, module, part) if type(module) is External else _submodule(m, module, part)
+        module = member(resolver, module, part) if type(module) is External else _submodule(resolver, module, part)
     return module
 
 
-def _submodule(m: Machine, package: Value, name: str) -> Value:
+def _submodule(resolver: Resolver, package: Value, name: str) -> Value:
     if type(package) is not Namespace or (package.path.suffix == ".py" and package.path.stem != "__init__"):
         return UNKNOWN
-    path = _find(m, package.path.parent if package.path.suffix == ".py" else package.path, name)
+    path = _find(resolver, package.path.parent if package.path.suffix == ".py" else package.path, name)
     return UNKNOWN if path is None else Namespace(path)
 
 
-def _find(m: Machine, directory: Path, name: str) -> Path | None:
-    path, tried = m.sources.find(directory, name)
-    m.dependencies.update(tried)
+def _find(resolver: Resolver, directory: Path, name: str) -> Path | None:
+    path, tried = resolver.sources.find(directory, name)
+    resolver.dependencies.update(tried)
     return path
 
 
-def _module_scope(m: Machine, path: Path) -> Scope | None:
-    if path not in m.modules:
-        m.modules[path] = None
+def _module_scope(resolver: Resolver, path: Path) -> Scope | None:
+    if path not in resolver.modules:
+        resolver.modules[path] = None
         if path.suffix == ".py":
-            m.dependencies.add(str(path))
-            source = m.sources.try_load(path)
-            m.modules[path] = None if source is None else Scope(source, None)
-            m.reads_devtypes |= source is not None and source.mentions_devtypes
-    return m.modules[path]
+            resolver.dependencies.add(str(path))
+            source = resolver.sources.try_load(path)
+            resolver.modules[path] = None if source is None else Scope(source, None)
+            resolver.reads_devtypes |= source is not None and source.mentions_devtypes
+    return resolver.modules[path]

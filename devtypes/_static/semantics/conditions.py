@@ -4,10 +4,11 @@ import ast
 from collections.abc import Hashable
 
 from devtypes._static.checks import sync
+from devtypes._static.checks.checker import Checker
 from devtypes._static.context.guards import GPU_WANTED, Truth, identity, negate, on_cpu, settled
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.queries import integer, is_none, place_of, string
-from devtypes._static.domain.state import negation
+from devtypes._static.domain.state import State, negation
 from devtypes._static.domain.values import (
     NUMBER,
     OPEN,
@@ -29,82 +30,83 @@ from devtypes._static.domain.values import (
     Value,
     tick,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.source import heuristics
 
 _NEVER_NONE = (Array, Param, Seq, Dict, Instance, Function, Class, Bound, Template, External, Test)
 
 
-def truth(m: Machine, value: Value, node: ast.AST) -> Truth:
+def truth(checker: Checker, value: Value, node: ast.AST) -> Truth:
     if type(value) is Const:
         return bool(value.value)
     if type(value) is Test:
-        return settled(m, value)
+        return settled(checker.state, value)
     if type(value) is Choice:
-        return _either(m, value, truth(m, value.then, node), truth(m, value.otherwise, node), "truth")
+        return _either(
+            checker.state, value, truth(checker, value.then, node), truth(checker, value.otherwise, node), "truth"
+        )
     if type(value) is Symbolic and (switch := heuristics.gpu_switch(value.name)) is not None:
-        return settled(m, GPU_WANTED if switch else negation(GPU_WANTED))
+        return settled(checker.state, GPU_WANTED if switch else negation(GPU_WANTED))
     if type(value) is Seq and value.items.exact:
         return bool(value.items.values)
     if isinstance(value, Function | Class | Bound):
         return True
     if type(value) is Array or type(value) is Symbolic:
-        sync.check(m, value, node, "testing")
-        return settled(m, Test(value))
+        sync.check(checker, value, node, "testing")
+        return settled(checker.state, Test(value))
     return Test(tick())
 
 
-def _either(m: Machine, choice: Choice, then: Truth, otherwise: Truth, question: str) -> Truth:
-    known = m.known(choice.test.key)
+def _either(state: State, choice: Choice, then: Truth, otherwise: Truth, question: str) -> Truth:
+    known = state.known(choice.test.key)
     if known is not None:
         return then if known else otherwise
     if isinstance(then, bool) and isinstance(otherwise, bool):
         return then if then == otherwise else choice.test if then else negation(choice.test)
-    return settled(m, Test((question, choice)))
+    return settled(state, Test((question, choice)))
 
 
-def none_test(m: Machine, value: Value) -> Truth:
+def none_test(state: State, value: Value) -> Truth:
     if type(value) is Const:
         return value.value is None
     if type(value) is Choice:
-        return _either(m, value, none_test(m, value.then), none_test(m, value.otherwise), "none")
+        return _either(state, value, none_test(state, value.then), none_test(state, value.otherwise), "none")
     if isinstance(value, _NEVER_NONE) or (type(value) is DeviceValue and value.part != "index"):
         return False
     if type(value) is Symbolic:
-        return settled(m, Test(("none", value), heuristics.names_device(value.name)))
+        return settled(state, Test(("none", value), heuristics.names_device(value.name)))
     return Test(tick())
 
 
-def compare(m: Machine, operator: ast.cmpop, left: Value, right: Value) -> Truth:
+def compare(checker: Checker, operator: ast.cmpop, left: Value, right: Value) -> Truth:
     """Compare two values, neither of which is an array."""
     if isinstance(operator, ast.NotEq | ast.IsNot):
-        return negate(_equal(m, left, right))
+        return negate(_equal(checker, left, right))
     if isinstance(operator, ast.Eq | ast.Is):
-        return _equal(m, left, right)
+        return _equal(checker, left, right)
     if isinstance(operator, ast.In | ast.NotIn):
-        contained = _contains(m, m.present(right), m.present(left))
+        contained = _contains(checker.state, checker.state.present(right), checker.state.present(left))
         return contained if isinstance(operator, ast.In) else negate(contained)
     if _is_device(left) or (type(left) is Symbolic and heuristics.names_device(left.name)):
-        return _index_test(m, operator, left, right)
+        return _index_test(checker.state, operator, left, right)
     first, second = integer(left), integer(right)
     if first is not None and second is not None:
         ordered = {ast.Lt: first < second, ast.LtE: first <= second, ast.Gt: first > second}
         return ordered.get(type(operator), first >= second)
-    return _symbolic(m, type(operator).__name__, left, right)
+    return _symbolic(checker.state, type(operator).__name__, left, right)
 
 
-def _index_test(m: Machine, operator: ast.cmpop, left: Value, right: Value) -> Truth:
+def _index_test(state: State, operator: ast.cmpop, left: Value, right: Value) -> Truth:
     """A device index below zero stands for the CPU."""
-    on_gpu = negate(on_cpu(m, place_of(left))) if _is_device(left) else settled(m, GPU_WANTED)
+    on_gpu = negate(on_cpu(state, place_of(left))) if _is_device(left) else settled(state, GPU_WANTED)
     if (type(operator), integer(right)) in ((ast.GtE, 0), (ast.Gt, -1)):
         return on_gpu
     return negate(on_gpu) if (type(operator), integer(right)) == (ast.Lt, 0) else Test(tick(), about_device=True)
 
 
-def _symbolic(m: Machine, question: Hashable, left: Value, right: Value) -> Truth:
+def _symbolic(state: State, question: Hashable, left: Value, right: Value) -> Truth:
     keys = [side.value if type(side) is Const else side for side in (left, right)]
     if all(isinstance(side, Symbolic | Const | Choice) for side in (left, right)):
-        return settled(m, Test((question, *keys)))
+        return settled(state, Test((question, *keys)))
     return Test(tick())
 
 
@@ -112,33 +114,33 @@ def _is_device(value: Value) -> bool:
     return type(value) is DeviceValue or (type(value) is Const and value.place is not None)
 
 
-def _equal(m: Machine, left: Value, right: Value) -> Truth:
+def _equal(checker: Checker, left: Value, right: Value) -> Truth:
     if is_none(left) or is_none(right):
-        return none_test(m, right if is_none(left) else left)
+        return none_test(checker.state, right if is_none(left) else left)
     if type(left) is Const and type(right) is Const:
         return left.value == right.value
     if _is_device(left) or _is_device(right):
-        return _same_device(m, m.present(left), m.present(right))
+        return _same_device(checker.state, checker.state.present(left), checker.state.present(right))
     if type(right) is Const and isinstance(right.value, bool) and isinstance(left, Test | Symbolic):
-        outcome = truth(m, left, ast.Constant(None))
+        outcome = truth(checker, left, ast.Constant(None))
         return outcome if right.value else negate(outcome)
-    return _symbolic(m, "equal", left, right)
+    return _symbolic(checker.state, "equal", left, right)
 
 
-def _same_device(m: Machine, left: Value, right: Value) -> Truth:
+def _same_device(state: State, left: Value, right: Value) -> Truth:
     if integer(right) == -1:
-        return on_cpu(m, place_of(left))
+        return on_cpu(state, place_of(left))
     one, other = place_of(left), place_of(right)
     for named, tested in ((other, one), (one, other)):
         if named is None or named.how != "literal":
             continue
         if named.device == CPU:
-            return on_cpu(m, tested)
+            return on_cpu(state, tested)
         if named.device.name == "cuda" and named.device.ordinal is None:
             # Only a device's type leaves its index open: `device == "cuda"` makes `.cuda()` the right move.
             by_type = any(type(side) is DeviceValue and side.part == "type" for side in (left, right))
             settles = by_type or (tested is not None and not tested.device.is_free)
-            return negate(on_cpu(m, tested)) if settles else settled(m, GPU_WANTED)
+            return negate(on_cpu(state, tested)) if settles else settled(state, GPU_WANTED)
     if one is None or other is None:
         return Test(tick(), about_device=True)
     if one.device == other.device == CPU:
@@ -146,9 +148,9 @@ def _same_device(m: Machine, left: Value, right: Value) -> Truth:
     return Test(("same", frozenset((identity(one.device), identity(other.device)))), about_device=True)
 
 
-def _contains(m: Machine, container: Value, item: Value) -> Truth:
+def _contains(state: State, container: Value, item: Value) -> Truth:
     if type(container) is DeviceValue:
-        return _same_device(m, container, item)
+        return _same_device(state, container, item)
     if type(container) is Dict:
         if type(item) is Const and item.value in container.slots:
             return True
@@ -159,9 +161,9 @@ def _contains(m: Machine, container: Value, item: Value) -> Truth:
         options = container.items.values
         if type(item) is DeviceValue:
             kinds = {place.device.kind for option in options if (place := place_of(option))}
-            return negate(on_cpu(m, item.place)) if kinds == {"fixed"} else Test(tick(), about_device=True)
+            return negate(on_cpu(state, item.place)) if kinds == {"fixed"} else Test(tick(), about_device=True)
         if container.items.exact and type(item) is Const and all(type(option) is Const for option in options):
             return any(type(option) is Const and option.value == item.value for option in options)
         if container.items.exact and type(item) is Symbolic and all(map(string, options)):
-            return settled(m, Test(("among", item, frozenset(map(string, options)))))
-    return Test(tick()) if item is NUMBER else _symbolic(m, "in", item, container)
+            return settled(state, Test(("among", item, frozenset(map(string, options)))))
+    return Test(tick()) if item is NUMBER else _symbolic(state, "in", item, container)

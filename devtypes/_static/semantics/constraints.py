@@ -5,23 +5,24 @@ from collections.abc import Sequence
 
 from devtypes._ops import Excuse
 from devtypes._static.checks import framework_mismatch, mismatch
-from devtypes._static.context import guards
+from devtypes._static.checks.checker import Checker
+from devtypes._static.context import Context, guards
 from devtypes._static.domain.devices import can_differ
 from devtypes._static.domain.queries import array_of, is_number
+from devtypes._static.domain.state import State
 from devtypes._static.domain.values import NOT_TORCH, NOWHERE, Array, Operand, Param, Place, Symbolic, Value
-from devtypes._static.machine import Machine
 
 _SCALARS = Excuse.CPU_SCALAR | Excuse.ANY_SCALAR
 
 
-def operand(m: Machine, value: Value, excuse: Excuse = Excuse.NONE) -> Operand | None:
+def operand(state: State, value: Value, excuse: Excuse = Excuse.NONE) -> Operand | None:
     """`value` as an operand; None if it is certainly no array."""
     if type(value) is Array:
         return Operand(value, value, excuse)
     if type(value) is Symbolic:
         if value.evidence == NOT_TORCH:
             return Operand(value, NOWHERE, excuse)
-        if value.type_tested and (is_one := m.known(("tensor", value))) is not None:
+        if value.type_tested and (is_one := state.known(("tensor", value))) is not None:
             return Operand(value.array, value.array, excuse) if is_one else Operand(value, NOWHERE, excuse)
         return Operand(value, value.array, excuse)
     if type(value) is Param:
@@ -45,13 +46,13 @@ def _may_be_large(operand: Operand, place: Place) -> bool:
     return place.device.kind == "cpu" and not operand.array.exact and is_excused_as_scalar
 
 
-def at_odds(m: Machine, one: Place, other: Place) -> bool:
+def at_odds(ctx: Context, one: Place, other: Place) -> bool:
     """Whether two places differ for some choice of the caller's, on this path."""
     first, second = one.device, other.device
     if first == second:
         return False
-    declared = m.own_is_declared and {first.kind, second.kind} == {"own", "variable"}
-    return (declared or can_differ(first, second)) and not guards.known_to_agree(m, first, second)
+    declared = ctx.own_is_declared and {first.kind, second.kind} == {"own", "variable"}
+    return (declared or can_differ(first, second)) and not guards.known_to_agree(ctx.state, first, second)
 
 
 def _weight(operand: Operand, place: Place) -> tuple[bool, bool, bool]:
@@ -59,7 +60,7 @@ def _weight(operand: Operand, place: Place) -> tuple[bool, bool, bool]:
     return not operand.doubts, place.device.kind != "cpu" and place.stuck is None, place.device.is_free
 
 
-def constrain(m: Machine, operands: Sequence[Operand], node: ast.AST) -> Operand | None:
+def constrain(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> Operand | None:
     """Report the operands that cannot meet, and give the one whose device the result has."""
     if len(operands) == 1:
         return operands[0]
@@ -73,10 +74,10 @@ def constrain(m: Machine, operands: Sequence[Operand], node: ast.AST) -> Operand
     for other, place in binding:
         if other is anchor:
             continue
-        if at_odds(m, home, place):
-            mismatch.report(m, anchor, other, node)
+        if at_odds(checker.ctx, home, place):
+            mismatch.report(checker, anchor, other, node)
         elif home.device.kind == "cpu" and place.site != home.site:
-            m.seen.needed_on_cpu.update((home.site.node, place.site.node))
+            checker.ctx.needed_on_cpu.update((home.site.node, place.site.node))
     if anchor.array.exact and not anchor.array.rank and any(_may_be_large(*pair) for pair in placed):
         return None  # either this fails, or something here is not what it seems
     if anchor.doubts and len(binding) < len(operands):
@@ -84,7 +85,7 @@ def constrain(m: Machine, operands: Sequence[Operand], node: ast.AST) -> Operand
     return anchor
 
 
-def same_framework(m: Machine, operands: Sequence[Operand], node: ast.AST) -> bool:
+def same_framework(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> bool:
     """Report arrays of different frameworks. JAX is documented to take NumPy's, and a NumPy scalar is a number."""
     known: dict[str, Operand] = {}
     for each in operands:
@@ -96,6 +97,6 @@ def same_framework(m: Machine, operands: Sequence[Operand], node: ast.AST) -> bo
     if len(known) < 2 or known.keys() == {"jax", "numpy"}:
         return True
     one, other, *_ = known.values()
-    if not m.spreads and not m.serves_several_frameworks:
-        framework_mismatch.report(m, one, other, node)
+    if not checker.ctx.spreads and not checker.serves_several_frameworks:
+        framework_mismatch.report(checker, one, other, node)
     return False

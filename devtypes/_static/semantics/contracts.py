@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from devtypes._core.spec import DeviceSpec
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._static.checks import framework_mismatch, mismatch, phrases
+from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.phrases import excerpt
-from devtypes._static.context import guards
+from devtypes._static.context import Context, guards
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import ANY_INDEX, CPU, Device
 from devtypes._static.domain.queries import is_none
+from devtypes._static.domain.state import State
 from devtypes._static.domain.values import (
     NONE,
     OPEN,
@@ -34,10 +36,11 @@ from devtypes._static.domain.values import (
     Value,
     tick,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.resolve import annotations, classes
 from devtypes._static.resolve.annotations import Hint
+from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.semantics import constraints, symbols
+from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source.index import Definition
 
 Bindings = dict[str, Operand]
@@ -54,32 +57,35 @@ class Signature:
     result: Hint
 
 
-def signature(m: Machine, function: Function) -> Signature | None:
+def signature(resolver: Resolver, function: Function) -> Signature | None:
     """The annotations of a function, if any of them is a contract."""
     node = function.node
-    if isinstance(node, ast.Lambda) or not (m.reads_devtypes or _imports_annotations(m, function)):
+    if isinstance(node, ast.Lambda) or not (resolver.reads_devtypes or _imports_annotations(resolver, function)):
         return None
-    if node not in m.memo:
+    if node not in resolver.memo:
         spec, scope = node.args, function.scope
         hints = {
-            p.arg: annotations.read(m, p.annotation, scope) for p in spec.posonlyargs + spec.args + spec.kwonlyargs
+            p.arg: annotations.read(resolver, p.annotation, scope)
+            for p in spec.posonlyargs + spec.args + spec.kwonlyargs
         }
         if spec.vararg:
-            hints[spec.vararg.arg] = Hint("sequence", inner=(annotations.read(m, spec.vararg.annotation, scope),))
+            hints[spec.vararg.arg] = Hint(
+                "sequence", inner=(annotations.read(resolver, spec.vararg.annotation, scope),)
+            )
         if spec.kwarg:
-            hints[spec.kwarg.arg] = Hint("mapping", inner=(annotations.read(m, spec.kwarg.annotation, scope),))
-        found = Signature(hints, annotations.read(m, node.returns, scope))
-        m.memo[node] = found if any(hint.is_contract for hint in (*hints.values(), found.result)) else None
-    result: Signature | None = m.memo[node]
+            hints[spec.kwarg.arg] = Hint("mapping", inner=(annotations.read(resolver, spec.kwarg.annotation, scope),))
+        found = Signature(hints, annotations.read(resolver, node.returns, scope))
+        resolver.memo[node] = found if any(hint.is_contract for hint in (*hints.values(), found.result)) else None
+    result: Signature | None = resolver.memo[node]
     return result
 
 
-def _imports_annotations(m: Machine, function: Function) -> bool:
+def _imports_annotations(resolver: Resolver, function: Function) -> bool:
     """Read the annotations of the checked file's functions, since they may be aliases from a file with contracts."""
-    if function.scope.source is m.source and isinstance(function.node, Definition):
+    if function.scope.source is resolver.ctx.source and isinstance(function.node, Definition):
         for parameter in function.node.args.args:
-            annotations.read(m, parameter.annotation, function.scope)
-    return m.reads_devtypes
+            annotations.read(resolver, parameter.annotation, function.scope)
+    return resolver.reads_devtypes
 
 
 def device_for(spec: DeviceSpec) -> Device | None:
@@ -90,16 +96,16 @@ def device_for(spec: DeviceSpec) -> Device | None:
     return Device("fixed", spec.torch_type, ANY_INDEX if spec.device_index is None else spec.device_index)
 
 
-def own_bindings(m: Machine, function: Function, arguments: dict[Hashable, Value]) -> Bindings:
+def own_bindings(state: State, function: Function, arguments: dict[Hashable, Value]) -> Bindings:
     """What "self" means in a call of `function`."""
     owner = next(iter(arguments.values()), None)
     if function.owner is None or type(owner) is not Instance or function.name == "__init__":
         return {}
-    return _of_owner(m, owner)
+    return _of_owner(state, owner)
 
 
-def _of_owner(m: Machine, owner: Instance) -> Bindings:
-    array = objects.stand_in(m, owner)
+def _of_owner(state: State, owner: Instance) -> Bindings:
+    array = objects.stand_in(state, owner)
     if array is None:
         return {}
     operand = Operand(owner, array, label="the object itself")
@@ -107,71 +113,86 @@ def _of_owner(m: Machine, owner: Instance) -> Bindings:
 
 
 def check_call(
-    m: Machine, function: Function, hints: Signature, arguments: dict[Hashable, Value], call: Call
+    checker: Checker, function: Function, hints: Signature, arguments: dict[Hashable, Value], call: Call
 ) -> Bindings | None:
     """Check the arguments of a call, and give its bindings; None if the contract is broken."""
-    bindings = own_bindings(m, function, arguments)
+    bindings = own_bindings(checker.state, function, arguments)
     name = function.owner.node.name if function.owner and function.name == "__init__" else function.name
-    parts = [part for key, hint in hints.parameters.items() for part in _parts(m, hint, arguments[key], key)]
-    return bindings if _check(m, parts, bindings, call.node, f' of "{name}"') else None
+    parts = [
+        part for key, hint in hints.parameters.items() for part in _parts(checker.state, hint, arguments[key], key)
+    ]
+    return bindings if _check(checker, parts, bindings, call.node, f' of "{name}"') else None
 
 
-def check_result(m: Machine, scope: Scope, value: Value, node: ast.AST) -> None:
-    hints = scope.function and signature(m, scope.function)
-    if hints and not m.frames[-1].yielded:
-        _check(m, list(_parts(m, hints.result, value, "")), dict(scope.bindings), node, "")
+def check_result(ev: Evaluator, scope: Scope, value: Value, node: ast.AST) -> None:
+    hints = scope.function and signature(ev.resolver, scope.function)
+    if hints and not ev.ctx.frames[-1].yielded:
+        _check(ev.checker, list(_parts(ev.state, hints.result, value, "")), dict(scope.bindings), node, "")
 
 
-def annotated_assignment(m: Machine, node: ast.AnnAssign, value: Value) -> Value:
+def annotated_assignment(ev: Evaluator, node: ast.AnnAssign, value: Value) -> Value:
     """Check `target: hint = value`, and give what the target then holds."""
-    if not m.reads_devtypes:
+    if not ev.resolver.reads_devtypes:
         return value
-    hint = annotations.read(m, node.annotation, m.scope)
+    hint = annotations.read(ev.resolver, node.annotation, ev.ctx.scope)
     if not hint.is_contract:
         return value
-    bindings = m.scope.bindings
-    if m.scope.function is not None and SELF not in bindings:
-        bindings |= own_bindings(m, m.scope.function, m.scope.arguments)
-    kept = _check(m, list(_parts(m, hint, value, excerpt(m.site(node.target)))), bindings, node.value or node, "")
-    return _refined(m, hint, bindings, value if kept else UNKNOWN, node)
+    bindings = ev.ctx.scope.bindings
+    if ev.ctx.scope.function is not None and SELF not in bindings:
+        bindings |= own_bindings(ev.state, ev.ctx.scope.function, ev.ctx.scope.arguments)
+    kept = _check(
+        ev.checker,
+        list(_parts(ev.state, hint, value, excerpt(ev.ctx.site(node.target)))),
+        bindings,
+        node.value or node,
+        "",
+    )
+    return _refined(ev.ctx, hint, bindings, value if kept else UNKNOWN, node)
 
 
-def _declared(m: Machine, cls: Class, name: str) -> Hint | None:
-    if not m.reads_devtypes:
+def _declared(resolver: Resolver, cls: Class, name: str) -> Hint | None:
+    if not resolver.reads_devtypes:
         return None
     key = ("declared", cls)
-    if key not in m.memo:
+    if key not in resolver.memo:
         hints = {
-            field: annotations.read(m, line.annotation, base.scope) for base, line, field in classes.fields(m, cls)
+            field: annotations.read(resolver, line.annotation, base.scope)
+            for base, line, field in classes.fields(resolver, cls)
         }
-        m.memo[key] = {field: hint for field, hint in hints.items() if hint.is_contract}
-    hint: Hint | None = m.memo[key].get(name)
+        resolver.memo[key] = {field: hint for field, hint in hints.items() if hint.is_contract}
+    hint: Hint | None = resolver.memo[key].get(name)
     return hint
 
 
-def check_attribute(m: Machine, instance: Instance, cls: Class, name: str, value: Value, node: ast.AST) -> None:
-    if (hint := _declared(m, cls, name)) is not None:
-        bindings = {} if m.constructing else _of_owner(m, instance)
-        _check(m, list(_parts(m, hint, value, f"self.{name}")), bindings, node, "")
+def check_attribute(ev: Evaluator, instance: Instance, cls: Class, name: str, value: Value, node: ast.AST) -> None:
+    if (hint := _declared(ev.resolver, cls, name)) is not None:
+        bindings = {} if ev.ctx.constructing else _of_owner(ev.state, instance)
+        _check(ev.checker, list(_parts(ev.state, hint, value, f"self.{name}")), bindings, node, "")
 
 
-def declared_attribute(m: Machine, instance: Instance, cls: Class, name: str) -> Value | None:
+def declared_attribute(resolver: Resolver, instance: Instance, cls: Class, name: str) -> Value | None:
     """What an attribute that was set out of sight holds, going by its annotation."""
-    hint = _declared(m, cls, name)
-    return None if hint is None else m.within(cls.scope, lambda: conforming(m, hint, _of_owner(m, instance), cls.node))
+    hint = _declared(resolver, cls, name)
+    return (
+        None
+        if hint is None
+        else resolver.ctx.within(
+            cls.scope, lambda: conforming(resolver.ctx, hint, _of_owner(resolver.state, instance), cls.node)
+        )
+    )
 
 
-def check_fields(m: Machine, instance: Instance, fields: dict[str, Alias], call: Call) -> None:
+def check_fields(ev: Evaluator, instance: Instance, fields: dict[str, Alias], call: Call) -> None:
     """Check the fields of a dataclass or a named tuple, which share their variables."""
-    if instance.cls is not None and m.reads_devtypes:
-        hints = {name: annotations.read(m, written.node, written.scope) for name, written in fields.items()}
-        parts = [part for name, hint in hints.items() for part in _parts(m, hint, instance.slots[name], name)]
-        _check(m, parts, {}, call.node, f' of "{instance.cls.node.name}"')
+    if instance.cls is not None and ev.resolver.reads_devtypes:
+        hints = {name: annotations.read(ev.resolver, written.node, written.scope) for name, written in fields.items()}
+        parts = [part for name, hint in hints.items() for part in _parts(ev.state, hint, instance.slots[name], name)]
+        _check(ev.checker, parts, {}, call.node, f' of "{instance.cls.node.name}"')
 
 
-def _parts(m: Machine, hint: Hint, value: Value, label: str) -> Iterator[_Part]:
+def _parts(state: State, hint: Hint, value: Value, label: str) -> Iterator[_Part]:
     """Each tagged part of the hint, with the part of `value` that it speaks of."""
-    value = m.present(value)
+    value = state.present(value)
     if is_none(value) or not hint.is_contract:
         return
     if hint.tags:
@@ -181,39 +202,41 @@ def _parts(m: Machine, hint: Hint, value: Value, label: str) -> Iterator[_Part]:
         for position, item in enumerate(items.values):
             inner = hint.inner[position] if hint.kind == "tuple" and position < len(hint.inner) else hint.inner[0]
             if hint.kind != "tuple" or items.exact:
-                yield from _parts(m, inner, item, f"{label}[{position if items.exact else '...'}]")
+                yield from _parts(state, inner, item, f"{label}[{position if items.exact else '...'}]")
     elif type(value) is Dict and (hint.inner or hint.fields):
         for key, item in value.slots.items():
             inner_hint = hint.inner[0] if hint.inner else hint.fields.get(str(key))
             if inner_hint is not None and key != OPEN:
-                yield from _parts(m, inner_hint, item, f"{label}[{'...' if isinstance(key, tuple) else repr(key)}]")
+                yield from _parts(state, inner_hint, item, f"{label}[{'...' if isinstance(key, tuple) else repr(key)}]")
     elif type(value) is Symbolic and hint.inner and hint.kind != "tuple":
-        yield from _parts(m, hint.inner[0], symbols.item(value, None), f"{label}[...]")
+        yield from _parts(state, hint.inner[0], symbols.item(value, None), f"{label}[...]")
 
 
-def _check(m: Machine, parts: list[_Part], bindings: Bindings, node: ast.AST, owner: str) -> bool:
-    reported = len(m.seen.candidates)
+def _check(checker: Checker, parts: list[_Part], bindings: Bindings, node: ast.AST, owner: str) -> bool:
+    reported = len(checker.evidence.candidates)
 
     def check(hint: Hint, value: Value, label: str, bindings: Bindings) -> Value:
         if type(value) is Choice:
-            return m.spread(value, lambda side: check(hint, side, label, dict(bindings)))
-        array = objects.stand_in(m, value)
+            return checker.ctx.spread(value, lambda side: check(hint, side, label, dict(bindings)))
+        array = objects.stand_in(checker.state, value)
         if array is not None and not (hint.or_scalar and array.rank == 0):
             name = f'"{label}"' if label[:1].isidentifier() else f"the result{label}"
             operand = Operand(value, array, label=name)
             tags = [*([FrameworkTag(names=("torch",))] if hint.framework == "torch" else []), *hint.tags]
             # A wrong framework is the deeper fault, so it is looked for first.
             for tag in sorted(tags, key=lambda tag: isinstance(tag, DeviceTag)):
-                if not _meets(m, tag, operand, bindings, node, name + owner):
+                if not _meets(checker, tag, operand, bindings, node, name + owner):
                     break
         return UNKNOWN
 
     for part in sorted(parts, key=lambda part: type(part[1]) is Choice):
         check(*part, bindings)
-    return len(m.seen.candidates) == reported
+    return len(checker.evidence.candidates) == reported
 
 
-def _meets(m: Machine, tag: annotations.Tag, operand: Operand, bindings: Bindings, node: ast.AST, name: str) -> bool:
+def _meets(
+    checker: Checker, tag: annotations.Tag, operand: Operand, bindings: Bindings, node: ast.AST, name: str
+) -> bool:
     place, framework = operand.array.place, operand.array.framework
     if isinstance(tag, FrameworkTag):
         if framework is None:
@@ -223,103 +246,107 @@ def _meets(m: Machine, tag: annotations.Tag, operand: Operand, bindings: Binding
             other = Operand(UNKNOWN, Array(None, framework=tag.names[0]))
             wanted = " or ".join(map(phrases.framework_name, tag.names))
             breach = f"{name} is from {phrases.framework_name(framework)}, but must be from {wanted}"
-            framework_mismatch.report(m, operand, other, node, breach)
+            framework_mismatch.report(checker, operand, other, node, breach)
             return False
-        return other is None or _same_framework(m, other, operand, node, name)
+        return other is None or _same_framework(checker, other, operand, node, name)
     if place is None:
         return True
     if tag.variable:
-        return _same_device(m, bindings.setdefault(repr(tag), operand), operand, node, name)
-    demanded = [m.place(device, node, "contract") for spec in tag.specs if (device := device_for(spec))]
-    if len(demanded) < len(tag.specs) or place.how == "parameter" or any(_satisfies(m, place, d) for d in demanded):
+        return _same_device(checker, bindings.setdefault(repr(tag), operand), operand, node, name)
+    demanded = [checker.ctx.place(device, node, "contract") for spec in tag.specs if (device := device_for(spec))]
+    if (
+        len(demanded) < len(tag.specs)
+        or place.how == "parameter"
+        or any(_satisfies(checker.ctx, place, d) for d in demanded)
+    ):
         return True
     breach = f"{name} is on {place.device}, but must be on {' or '.join(str(each.device) for each in demanded)}"
-    mismatch.report(m, Operand(UNKNOWN, Array(demanded[0]), label="the annotation"), operand, node, breach)
+    mismatch.report(checker, Operand(UNKNOWN, Array(demanded[0]), label="the annotation"), operand, node, breach)
     return False
 
 
-def _satisfies(m: Machine, place: Place, demanded: Place) -> bool:
-    if demanded.device.ordinal == ANY_INDEX and place.device.is_free and guards.on_cpu(m, place) is False:
+def _satisfies(ctx: Context, place: Place, demanded: Place) -> bool:
+    if demanded.device.ordinal == ANY_INDEX and place.device.is_free and guards.on_cpu(ctx.state, place) is False:
         return True
     if demanded.device.kind == "fixed" and (place.device.kind == "auto" or place.device.is_free):
         return place.device.kind != "variable"
-    return not constraints.at_odds(m, place, demanded)
+    return not constraints.at_odds(ctx, place, demanded)
 
 
-def _same_framework(m: Machine, first: Operand, operand: Operand, node: ast.AST, name: str) -> bool:
+def _same_framework(checker: Checker, first: Operand, operand: Operand, node: ast.AST, name: str) -> bool:
     wanted, given = first.array.framework, operand.array.framework
     if wanted is None or given is None or wanted == given:
         return True
     words = f"is from {phrases.framework_name(given)}, but {first.label} is from {phrases.framework_name(wanted)}"
-    framework_mismatch.report(m, first, operand, node, f"{name} {words}")
+    framework_mismatch.report(checker, first, operand, node, f"{name} {words}")
     return False
 
 
-def _same_device(m: Machine, first: Operand, operand: Operand, node: ast.AST, name: str) -> bool:
+def _same_device(checker: Checker, first: Operand, operand: Operand, node: ast.AST, name: str) -> bool:
     home, place = first.array.place, operand.array.place
-    if home is None or place is None or not constraints.at_odds(m, home, place):
+    if home is None or place is None or not constraints.at_odds(checker.ctx, home, place):
         return True
     breach = f"{name} is on {place.device}, but must be with {first.label}, on {home.device}"
-    mismatch.report(m, first, operand, node, breach)
+    mismatch.report(checker, first, operand, node, breach)
     return False
 
 
-def check_agreement(m: Machine, first: Operand, second: Operand, node: ast.AST) -> None:
+def check_agreement(checker: Checker, first: Operand, second: Operand, node: ast.AST) -> None:
     """Demand one framework and one device of two objects."""
-    if _same_framework(m, first, second, node, second.label):
-        _same_device(m, first, second, node, second.label)
+    if _same_framework(checker, first, second, node, second.label):
+        _same_device(checker, first, second, node, second.label)
 
 
-def promised(m: Machine, hints: Signature, bindings: Bindings, result: Value, node: ast.AST) -> Value:
+def promised(ctx: Context, hints: Signature, bindings: Bindings, result: Value, node: ast.AST) -> Value:
     """The result of a call, which the caller may take to be as annotated."""
-    return _refined(m, hints.result, bindings, result, node) if hints.result.is_contract else result
+    return _refined(ctx, hints.result, bindings, result, node) if hints.result.is_contract else result
 
 
-def _refined(m: Machine, hint: Hint, bindings: Bindings, value: Value, node: ast.AST) -> Value:
+def _refined(ctx: Context, hint: Hint, bindings: Bindings, value: Value, node: ast.AST) -> Value:
     """`value`, on the devices that `hint` gives it."""
     if type(value) is Instance or is_none(value):
         return value
     if type(value) is Seq and hint.kind == "tuple" and value.items.exact and len(hint.inner) == len(value.items.values):
         pairs = zip(hint.inner, value.items.values, strict=True)
-        return Seq(tuple(_refined(m, inner, bindings, item, node) for inner, item in pairs), kind=value.kind)
+        return Seq(tuple(_refined(ctx, inner, bindings, item, node) for inner, item in pairs), kind=value.kind)
     if not hint.is_contract or isinstance(value, Seq | Dict):
         return value
-    stated = conforming(m, hint, bindings, node)
-    if type(value) is Array and type(known := m.present(stated)) is Array:
+    stated = conforming(ctx, hint, bindings, node)
+    if type(value) is Array and type(known := ctx.state.present(stated)) is Array:
         keeps = known.place is None or (
-            value.place is not None and not constraints.at_odds(m, value.place, known.place)
+            value.place is not None and not constraints.at_odds(ctx, value.place, known.place)
         )
         return value if keeps else value.at(known.place)
     return stated
 
 
-def conforming(m: Machine, hint: Hint, bindings: Bindings, node: ast.AST, rank: int = 0) -> Value:
+def conforming(ctx: Context, hint: Hint, bindings: Bindings, node: ast.AST, rank: int = 0) -> Value:
     """A value of which nothing is known but that it meets `hint`."""
     value: Value = UNKNOWN
     if hint.tags and not hint.or_scalar:
-        place, framework = _stated(m, hint, bindings, node)
+        place, framework = _stated(ctx, hint, bindings, node)
         array = Array(place, rank, framework=framework)
         value = array if hint.kind == "array" else DeviceValue(place) if hint.kind == "device" else Symbolic(array)
     elif hint.kind in ("sequence", "tuple"):
         value = Seq(
-            tuple(conforming(m, inner, bindings, node, rank) for inner in hint.inner), hint.kind == "tuple", hint.kind
+            tuple(conforming(ctx, inner, bindings, node, rank) for inner in hint.inner), hint.kind == "tuple", hint.kind
         )
     elif hint.kind == "mapping":
-        value = Dict({("key", ""): conforming(m, hint.inner[0], bindings, node, rank)})
+        value = Dict({("key", ""): conforming(ctx, hint.inner[0], bindings, node, rank)})
     elif hint.kind == "record":
-        fields = {name: conforming(m, inner, bindings, node, rank) for name, inner in hint.fields.items()}
+        fields = {name: conforming(ctx, inner, bindings, node, rank) for name, inner in hint.fields.items()}
         value = Dict.of(fields, is_open=True)
     return Choice(Test(tick()), value, NONE) if hint.optional else value
 
 
-def _stated(m: Machine, hint: Hint, bindings: Bindings, node: ast.AST) -> tuple[Place | None, str | None]:
+def _stated(ctx: Context, hint: Hint, bindings: Bindings, node: ast.AST) -> tuple[Place | None, str | None]:
     place, framework = None, hint.framework
     for tag in hint.tags:
         bound = bindings.get(repr(tag))
         if isinstance(tag, FrameworkTag):
             framework = framework or (bound.array.framework if bound else tag.names[0] if len(tag.names) == 1 else None)
         elif len(tag.specs) == 1 and (device := device_for(tag.specs[0])):
-            place = m.place(device, node, "contract")
+            place = ctx.place(device, node, "contract")
         elif bound is not None and place is None:
             place = bound.array.place
     return place, framework

@@ -3,10 +3,12 @@
 import ast
 from collections.abc import Callable, Hashable
 
+from devtypes._static.context import Context
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import can_differ
 from devtypes._static.domain.queries import alternatives, place_of
+from devtypes._static.domain.state import State
 from devtypes._static.domain.values import (
     CONTENTS,
     HOME,
@@ -25,7 +27,7 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
-from devtypes._static.machine import Machine
+from devtypes._static.semantics.evaluator import Evaluator
 
 _Change = Callable[[Place | None], Place | None]
 _DEEPEST = 4
@@ -42,42 +44,42 @@ def _changed(value: Value, change: _Change) -> Value:
     return value
 
 
-def _change_registered(m: Machine, module: Instance, change: _Change) -> list[Instance]:
+def _change_registered(state: State, module: Instance, change: _Change) -> list[Instance]:
     """Apply `change` to each parameter and buffer. Give the modules that were reached."""
     reached = [module]
     for owner, key, value in list(objects.registered(module)):
         if key in owner.buffers:
-            m.write(owner, key, _changed(value, change))
+            state.write(owner, key, _changed(value, change))
         elif type(value) is Param:
-            m.write(value, "array", value.array.at(change(value.array.place)))
+            state.write(value, "array", value.array.at(change(value.array.place)))
         elif type(value) is Instance:
             reached.append(value)
     return reached
 
 
-def move(m: Machine, module: Instance, place: Place | None, node: ast.AST, change: _Change | None = None) -> None:
+def move(ev: Evaluator, module: Instance, place: Place | None, node: ast.AST, change: _Change | None = None) -> None:
     """Move a module in place."""
 
     def to_place(old: Place | None) -> Place | None:
         return place and place._replace(previous=old and old._replace(previous=None))
 
-    reached = _change_registered(m, module, change or to_place)
+    reached = _change_registered(ev.state, module, change or to_place)
     seen: set[Value] = {value for _, _, value in objects.registered(module)} | {module}
     for each in reached:
-        m.write(each, HOME, DeviceValue(place))
-        if each.is_built and each.cls is not None and each.cls.defines("_apply") and not _is_applying(m, each):
+        ev.state.write(each, HOME, DeviceValue(place))
+        if each.is_built and each.cls is not None and each.cls.defines("_apply") and not _is_applying(ev.ctx, each):
             mover = Method(DeviceValue(place, "mover"), "__call__")
-            m.call(m.attribute(each, "_apply", node), Call(node, [mover]))
+            ev.call(ev.attribute(each, "_apply", node), Call(node, [mover]))
         if place is not None:
-            _mark_left_behind(m, each, place, seen)
+            _mark_left_behind(ev.state, each, place, seen)
 
 
-def _is_applying(m: Machine, module: Instance) -> bool:
-    scopes = (frame.scope for frame in m.frames)
+def _is_applying(ctx: Context, module: Instance) -> bool:
+    scopes = (frame.scope for frame in ctx.frames)
     return any(s.function and s.function.name == "_apply" and module in s.arguments.values() for s in scopes)
 
 
-def _mark_left_behind(m: Machine, module: Instance, destination: Place, seen: set[Value]) -> None:
+def _mark_left_behind(state: State, module: Instance, destination: Place, seen: set[Value]) -> None:
     for key, value in list(module.slots.items()):
         if key in module.buffers or key not in module.sites or value in seen:
             continue
@@ -93,17 +95,17 @@ def _mark_left_behind(m: Machine, module: Instance, destination: Place, seen: se
             stays = place is not None and place.stuck is None and can_differ(place.device, destination.device)
             return place._replace(stuck=stuck) if place is not None and stays else place
 
-        if (marked := _marked(m, value, mark, seen, _DEEPEST)) is not value:
-            m.write(module, key, marked)
+        if (marked := _marked(state, value, mark, seen, _DEEPEST)) is not value:
+            state.write(module, key, marked)
 
 
-def _marked(m: Machine, value: Value, mark: _Change, seen: set[Value], depth: int) -> Value:
+def _marked(state: State, value: Value, mark: _Change, seen: set[Value], depth: int) -> Value:
     """`value` with `mark` applied to each tensor that it holds."""
     if type(value) is Array:
         place = mark(value.place)
         return value if place is value.place else value.at(place)
     if type(value) is Choice:
-        then, otherwise = (_marked(m, side, mark, seen, depth) for side in (value.then, value.otherwise))
+        then, otherwise = (_marked(state, side, mark, seen, depth) for side in (value.then, value.otherwise))
         return value if then is value.then and otherwise is value.otherwise else Choice(value.test, then, otherwise)
     if not depth or not isinstance(value, Param | Seq | Dict | Instance) or value in seen:
         return value
@@ -111,36 +113,36 @@ def _marked(m: Machine, value: Value, mark: _Change, seen: set[Value], depth: in
     is_module = type(value) is Instance and value.is_module
     slots: dict[Hashable, Value] = dict(value.slots)
     if type(value) is Seq:
-        values = tuple(_marked(m, item, mark, seen, depth - 1) for item in value.items.values)
+        values = tuple(_marked(state, item, mark, seen, depth - 1) for item in value.items.values)
         if any(new is not old for new, old in zip(values, value.items.values, strict=True)):
-            m.write(value, "items", Items(values, value.items.exact))
+            state.write(value, "items", Items(values, value.items.exact))
         return value
     for key, held in slots.items():
-        if (marked := _marked(m, held, mark, seen, depth - (not is_module and key != CONTENTS))) is not held:
-            m.write(value, key, marked)
+        if (marked := _marked(state, held, mark, seen, depth - (not is_module and key != CONTENTS))) is not held:
+            state.write(value, key, marked)
     return value
 
 
-def adopt(m: Machine, module: Instance, node: ast.AST) -> None:
+def adopt(ctx: Context, module: Instance, node: ast.AST) -> None:
     """Make the call that built a module the origin of its parameters: a missing move belongs there."""
-    built = m.default_place(node, "layer")
+    built = ctx.default_place(node, "layer")
     if built is not None and built.how == "layer":
-        _change_registered(m, module, lambda old: built if old and old.how in ("default", "layer") else old)
+        _change_registered(ctx.state, module, lambda old: built if old and old.how in ("default", "layer") else old)
 
 
-def catch_up(m: Machine, module: Instance, place: Place | None) -> None:
+def catch_up(ev: Evaluator, module: Instance, place: Place | None) -> None:
     """Do to a module that has only now been built what was done to its stand-in, which is at `place`."""
     if place is None:
-        escape(m, module)
+        escape(ev.ctx, module)
     elif place.device.kind == "own":
-        as_its_user_would(m, module, place)
+        as_its_user_would(ev, module, place)
     elif place.how == "layer":
-        _change_registered(m, module, lambda old: place if old and old.how in ("default", "layer") else old)
+        _change_registered(ev.state, module, lambda old: place if old and old.how in ("default", "layer") else old)
     elif place.how == "move":
-        move(m, module, place, place.site.node, lambda _: place)
+        move(ev, module, place, place.site.node, lambda _: place)
 
 
-def as_its_user_would(m: Machine, module: Instance, place: Place) -> bool:
+def as_its_user_would(ev: Evaluator, module: Instance, place: Place) -> bool:
     """Move a module that the analysis made up. False if it places itself on a GPU, so that its user has no say."""
     on_fixed_gpu = False
 
@@ -153,10 +155,10 @@ def as_its_user_would(m: Machine, module: Instance, place: Place) -> bool:
 
     homes = [place_of(module.slots.get(HOME))]
     if homes[0] is not None and not homes[0].device.is_free and homes[0].device.kind != "cpu":
-        escape(m, module)
+        escape(ev.ctx, module)
         return False
     if module.cls is not None and (module.cls.defines("to") or module.cls.defines("cuda")):
         # Its own move may well see to the plain attributes, so they are given the benefit of the doubt.
-        escape(m, module)
-    move(m, module, place, place.site.node, unless_placed)
+        escape(ev.ctx, module)
+    move(ev, module, place, place.site.node, unless_placed)
     return not on_fixed_gpu

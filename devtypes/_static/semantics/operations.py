@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from devtypes._ops import Excuse, Parameter, Result, Role, Rule
 from devtypes._static.checks import host_only, mismatch, sync
-from devtypes._static.context import placement
+from devtypes._static.checks.checker import Checker
+from devtypes._static.context import Context, placement
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import ANY_INDEX, CPU, FIRST, parse_literal
 from devtypes._static.domain.queries import is_none, is_tensor, place_of
+from devtypes._static.domain.state import State
 from devtypes._static.domain.values import (
     NOT_TORCH,
     NOWHERE,
@@ -28,7 +30,6 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.semantics import constraints, overloads, symbols
 from devtypes._static.source import heuristics
 
@@ -41,7 +42,7 @@ _TAKE_NUMBERS = frozenset(
 )
 
 
-def apply(m: Machine, rules: Sequence[Rule], call: Call, own: Operand | None = None) -> Value:
+def apply(checker: Checker, rules: Sequence[Rule], call: Call, own: Operand | None = None) -> Value:
     """Check a call against the first of `rules` that fits it, and give its result. `own` is the device "self"."""
     for rule in rules:
         arguments = overloads.bind(rule, rules, call)
@@ -55,18 +56,18 @@ def apply(m: Machine, rules: Sequence[Rule], call: Call, own: Operand | None = N
             if type(value) is Symbolic and parameter.name in _SIZES and value.certainty < TENSOR:
                 _note_size(value)
             continue
-        if parameter.device == "cpu" and rule.name.startswith("torch.") and type(m.present(value)) is Seq:
+        if parameter.device == "cpu" and rule.name.startswith("torch.") and type(checker.state.present(value)) is Seq:
             continue  # torch reads the members of a list as numbers
-        if parameter.many and not parameter.variadic and type(sequence := m.present(value)) is Symbolic:
+        if parameter.many and not parameter.variadic and type(sequence := checker.state.present(value)) is Symbolic:
             value = symbols.member(sequence)
-        for item in _flattened(m, value):
+        for item in _flattened(checker.state, value):
             if type(item) is Choice:
-                return m.spread(item, lambda side: apply(m, rules, _with(call, item, side), own))  # noqa: B023
+                return checker.ctx.spread(item, lambda side: apply(checker, rules, _with(call, item, side), own))  # noqa: B023
             if type(item) is Symbolic and _demands_tensor(rule, rules, parameter, call):
                 item.note(TENSOR)
-            if (operand := constraints.operand(m, item, parameter.excuse)) is not None:
+            if (operand := constraints.operand(checker.state, item, parameter.excuse)) is not None:
                 groups.setdefault(parameter.device, []).append(operand)
-    return _outcome(m, rule, call, arguments, groups)
+    return _outcome(checker, rule, call, arguments, groups)
 
 
 def _with(call: Call, choice: Choice, side: Value) -> Call:
@@ -83,11 +84,11 @@ def _with(call: Call, choice: Choice, side: Value) -> Call:
     return Call(call.node, [replaced(value) for value in call.args], kwargs, call.more_args, call.more_kwargs)
 
 
-def _flattened(m: Machine, value: Value, depth: int = 2) -> Iterator[Value]:
-    value = m.present(value) if type(value) is Choice else value
+def _flattened(state: State, value: Value, depth: int = 2) -> Iterator[Value]:
+    value = state.present(value) if type(value) is Choice else value
     if type(value) is Seq and depth:
         for item in value.items.values or ([] if value.items.exact else [UNKNOWN]):
-            yield from _flattened(m, item, depth - 1)
+            yield from _flattened(state, item, depth - 1)
     elif type(value) is not Const and type(value) is not Dict:
         yield value
 
@@ -113,7 +114,7 @@ def _demands_tensor(rule: Rule, rules: Sequence[Rule], parameter: Parameter, cal
 
 
 def _outcome(
-    m: Machine, rule: Rule, call: Call, arguments: overloads.Arguments, groups: dict[str, list[Operand]]
+    checker: Checker, rule: Rule, call: Call, arguments: overloads.Arguments, groups: dict[str, list[Operand]]
 ) -> Value:
     node, name = call.node, rule.name.rpartition(".")[2]
     anchors: dict[str, Operand | None] = {}
@@ -121,25 +122,29 @@ def _outcome(
         if variable == "cpu":
             for operand in operands:
                 # A caller who passes lengths straight through knows to keep them on the CPU.
-                if operand.value not in m.scope.arguments.values() or not _is_assumed(operand) or name == "pin_memory":
-                    host_only.check(m, operand, node, _short(rule.name))
+                if (
+                    operand.value not in checker.ctx.scope.arguments.values()
+                    or not _is_assumed(operand)
+                    or name == "pin_memory"
+                ):
+                    host_only.check(checker, operand, node, _short(rule.name))
             continue
         if any(operand.array.framework != "torch" for operand in operands):
-            operands = _foreign(m, operands, node)
+            operands = _foreign(checker, operands, node)
         elif "first_gpu" in rule.traits or "pointwise" in rule.traits:
             _adjust_excuses(rule, operands)
-        if (fixed := fixed_place(m, variable, node)) is not None:
+        if (fixed := fixed_place(checker.ctx, variable, node)) is not None:
             operands = [Operand(UNKNOWN, Array(fixed, 1), label=f"what {_short(rule.name)} demands"), *operands]
-        anchors[variable] = constraints.constrain(m, operands, node)
+        anchors[variable] = constraints.constrain(checker, operands, node)
     for parameter in rule.parameters:
         if parameter.role is Role.DEVICE and parameter.device:
             given = next((value for bound, value in arguments if bound is parameter), None)
-            anchors[parameter.device] = _created(m, rule, parameter, given, call, arguments)
+            anchors[parameter.device] = _created(checker.ctx, rule, parameter, given, call, arguments)
     for parameter, value in arguments:
         if parameter.role is Role.GENERATOR and parameter.device:
-            _check_generator(m, anchors.get(parameter.device), m.present(value), node)
+            _check_generator(checker, anchors.get(parameter.device), checker.state.present(value), node)
     if "syncs" in rule.traits and arguments:
-        sync.check(m, arguments[0][1], node)
+        sync.check(checker, arguments[0][1], node)
     if name in _NUMERIC:
         return NUMBER
     # What may be a number adds no dimensions.
@@ -147,7 +152,7 @@ def _outcome(
     rank = ranks.of_result(name, rule.traits, call, arrays, bool(rule.parameters) and rule.parameters[0].name == "self")
     if heuristics.names_in_place(name) and type(call.first()) is Param:
         return call.first()  # an operation in place gives back the parameter itself
-    results = tuple(_result(m, result, anchors, rank, call, rule) for result in rule.results)
+    results = tuple(_result(checker.ctx, result, anchors, rank, call, rule) for result in rule.results)
     return results[0] if len(results) == 1 else Seq(results, kind="tuple")
 
 
@@ -176,9 +181,9 @@ def _adjust_excuses(rule: Rule, operands: list[Operand]) -> None:
             operand.excuse |= Excuse.CPU_SCALAR
 
 
-def _foreign(m: Machine, operands: list[Operand], node: ast.AST) -> list[Operand]:
+def _foreign(checker: Checker, operands: list[Operand], node: ast.AST) -> list[Operand]:
     """Those operands whose devices matter, where some are not torch's."""
-    mixed = not constraints.same_framework(m, operands, node)
+    mixed = not constraints.same_framework(checker, operands, node)
     torch = [each for each in operands if is_tensor(each.value)]
     foreign = [each for each in operands if each.array.framework not in ("torch", None)]
     if torch and (mixed or all(each.array.framework == "numpy" for each in foreign)):
@@ -196,58 +201,60 @@ def _foreign(m: Machine, operands: list[Operand], node: ast.AST) -> list[Operand
     return committed or sorted(foreign, key=lambda each: each.array.framework == "numpy")[:1]
 
 
-def fixed_place(m: Machine, tag: str, node: ast.AST) -> Place | None:
+def fixed_place(ctx: Context, tag: str, node: ast.AST) -> Place | None:
     """The place that a stub's device tag demands, unless it is a variable."""
     device = None if tag == "same" else parse_literal("cuda" if tag == "gpu" else tag)
     if device is None:
         return None
-    return m.place(
+    return ctx.place(
         device._replace(ordinal=ANY_INDEX) if device.ordinal is None and device != CPU else device, node, "contract"
     )
 
 
 def _created(
-    m: Machine, rule: Rule, parameter: Parameter, given: Value | None, call: Call, arguments: overloads.Arguments
+    ctx: Context, rule: Rule, parameter: Parameter, given: Value | None, call: Call, arguments: overloads.Arguments
 ) -> Operand | None:
     """The device that a `device` parameter decides."""
     node = call.node
-    if given is not None and not is_none(m.resolve(given)):
-        place = placement.destination(m, placement.device_of_argument(m, given, node), node, "given")
+    if given is not None and not is_none(ctx.state.resolve(given)):
+        place = placement.destination(ctx, placement.device_of_argument(ctx, given, node), node, "given")
     elif call.more_kwargs or "out" in call.kwargs:
         place = None
     else:
         followed = next((value for bound, value in arguments if bound.name == parameter.default), None)
         if followed is not None:
-            followed = m.present(followed)
-            return constraints.operand(m, followed) if type(followed) is not Choice else None
-        place = default_place(m, rule.results[0].framework, node)
+            followed = ctx.state.present(followed)
+            return constraints.operand(ctx.state, followed) if type(followed) is not Choice else None
+        place = default_place(ctx, rule.results[0].framework, node)
     return Operand(UNKNOWN, Array(place, 1))
 
 
-def default_place(m: Machine, framework: str | None, node: ast.AST) -> Place | None:
+def default_place(ctx: Context, framework: str | None, node: ast.AST) -> Place | None:
     """Where a framework puts a new array."""
     if framework == "torch":
-        return m.default_place(node)
+        return ctx.default_place(node)
     if framework == "numpy":
-        return m.place(CPU, node, "default")
-    scoped = m.settings.slots.get("foreign")
+        return ctx.place(CPU, node, "default")
+    scoped = ctx.settings.slots.get("foreign")
     if scoped is None:
-        return m.place(FIRST, node, "default") if framework else None
-    return (place := place_of(scoped)) and m.place(place.device, node, "default")._replace(named_at=place.site)
+        return ctx.place(FIRST, node, "default") if framework else None
+    return (place := place_of(scoped)) and ctx.place(place.device, node, "default")._replace(named_at=place.site)
 
 
-def _check_generator(m: Machine, anchor: Operand | None, generator: Value, node: ast.AST) -> None:
+def _check_generator(checker: Checker, anchor: Operand | None, generator: Value, node: ast.AST) -> None:
     """Only the type of a generator's device is compared."""
     home = place_of(anchor)
     if anchor is None or home is None or type(generator) is not DeviceValue or generator.place is None:
         return
-    if "cpu" in (home.device.kind, generator.place.device.kind) and constraints.at_odds(m, home, generator.place):
-        mismatch.report(m, anchor, Operand(generator, Array(generator.place, 1), label="the generator"), node)
-    m.seen.needed_on_cpu.add(generator.place.site.node)
+    if "cpu" in (home.device.kind, generator.place.device.kind) and constraints.at_odds(
+        checker.ctx, home, generator.place
+    ):
+        mismatch.report(checker, anchor, Operand(generator, Array(generator.place, 1), label="the generator"), node)
+    checker.ctx.needed_on_cpu.add(generator.place.site.node)
 
 
 def _result(
-    m: Machine, result: Result, anchors: dict[str, Operand | None], rank: ranks.Rank, call: Call, rule: Rule
+    ctx: Context, result: Result, anchors: dict[str, Operand | None], rank: ranks.Rank, call: Call, rule: Rule
 ) -> Value:
     if result.role is Role.OTHER:
         return UNKNOWN
@@ -255,14 +262,14 @@ def _result(
     place = place_of(anchor)
     framework = result.framework if result.framework in ("torch", "numpy", "jax", "tensorflow") else None
     if result.device == "cpu":
-        place = m.place(CPU, call.node, "default")
+        place = ctx.place(CPU, call.node, "default")
     elif framework in ("jax", "tensorflow"):
         is_own = anchor is not None and anchor.array.framework == framework
-        inherits = is_own and (framework == "jax" or "foreign" not in m.settings.slots)
+        inherits = is_own and (framework == "jax" or "foreign" not in ctx.settings.slots)
         if not inherits and not any(parameter.role is Role.DEVICE for parameter in rule.parameters):
-            place = default_place(m, framework, call.node) if result.device not in anchors else None
+            place = default_place(ctx, framework, call.node) if result.device not in anchors else None
     elif result.device is not None and result.device not in anchors:
-        place = fixed_place(m, result.device, call.node)
+        place = fixed_place(ctx, result.device, call.node)
     if result.role is Role.DEVICE:
         return DeviceValue(place)
     if anchor is not None and (framework is None or (framework == "torch" and rule.name.endswith("__"))):

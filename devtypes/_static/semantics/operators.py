@@ -3,10 +3,12 @@
 import ast
 
 from devtypes._static.checks import phrases
-from devtypes._static.context import placement
+from devtypes._static.checks.checker import Checker
+from devtypes._static.context import Context, placement
 from devtypes._static.domain import objects
 from devtypes._static.domain.joins import samples
 from devtypes._static.domain.queries import alternatives, integer, is_number, string
+from devtypes._static.domain.state import State
 from devtypes._static.domain.values import (
     NUMBER,
     TEXT,
@@ -29,8 +31,8 @@ from devtypes._static.domain.values import (
     Template,
     Value,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.semantics import contracts, operations
+from devtypes._static.semantics.evaluator import Evaluator
 
 _NAMES: dict[type, str] = {
     ast.Add: "add",
@@ -61,7 +63,7 @@ def _may_be_array(value: Value) -> bool:
     return type(value) is Array or type(value) is Param or (type(value) is Symbolic and value.array.place is not None)
 
 
-def compares_arrays(m: Machine, operator: ast.cmpop, left: Value, right: Value) -> bool:
+def compares_arrays(state: State, operator: ast.cmpop, left: Value, right: Value) -> bool:
     """Whether a comparison gives an array rather than a truth value."""
     if type(operator) not in _NAMES or type(left) is DeviceValue or string(right) is not None:
         return False
@@ -69,22 +71,22 @@ def compares_arrays(m: Machine, operator: ast.cmpop, left: Value, right: Value) 
     return any(isinstance(side, Array | Param) or (type(side) is Symbolic and side.certainty > 0) for side in sides)
 
 
-def binary(m: Machine, operator: ast.operator | ast.cmpop, left: Value, right: Value, node: ast.AST) -> Value:
+def binary(ev: Evaluator, operator: ast.operator | ast.cmpop, left: Value, right: Value, node: ast.AST) -> Value:
     if is_number(left) and is_number(right):
         return NUMBER
-    left, right = m.present(left), m.present(right)
+    left, right = ev.state.present(left), ev.state.present(right)
     name = _NAMES[type(operator)]
     if type(left) is Instance or type(right) is Instance:
-        return _on_objects(m, name, left, right, node)
+        return _on_objects(ev, name, left, right, node)
     if type(left) is Seq or type(right) is Seq:
         if name in ("add", "mul") and not any(type(side) is Array for side in (left, right)):
-            return _on_sequences(m, name, left, right, node)
+            return _on_sequences(ev.ctx, name, left, right, node)
     elif string(left) is not None or type(left) is Template or left is TEXT:
-        return _on_text(m, name, left, right, node)
+        return _on_text(ev.ctx, name, left, right, node)
     if _may_be_array(left) or _may_be_array(right):
-        return _on_arrays(m, name, left, right, node)
+        return _on_arrays(ev, name, left, right, node)
     if name == "or" and isinstance(node, ast.BinOp) and isinstance(left, Alias | External | Class):
-        return Alias(node, m.scope)
+        return Alias(node, ev.ctx.scope)
     if name == "or" and type(left) is Dict and type(right) is Dict:
         return Dict(left.slots | right.slots)
     return NUMBER if all(map(_is_numeric, (left, right))) else UNKNOWN
@@ -94,7 +96,7 @@ def _is_numeric(value: Value) -> bool:
     return is_number(value) or (type(value) is Symbolic and value.is_number)
 
 
-def _on_arrays(m: Machine, name: str, left: Value, right: Value, node: ast.AST) -> Value:
+def _on_arrays(ev: Evaluator, name: str, left: Value, right: Value, node: ast.AST) -> Value:
     if _is_numeric(left):
         left, right, name = right, NUMBER, "mul"  # a number constrains no device, so any operator will do
     elif _is_numeric(right):
@@ -103,11 +105,11 @@ def _on_arrays(m: Machine, name: str, left: Value, right: Value, node: ast.AST) 
         name = f"i{name}"
     if right is NUMBER and type(left) is Array:
         return Array(left.place, left.rank, left.exact, left.framework) if left.grad else left
-    rules = m.rules.lookup(f"torch.Tensor.__{name}__")
-    return operations.apply(m, rules, Call(node, [left, right]))
+    rules = ev.rules.lookup(f"torch.Tensor.__{name}__")
+    return operations.apply(ev.checker, rules, Call(node, [left, right]))
 
 
-def _on_sequences(m: Machine, name: str, left: Value, right: Value, node: ast.AST) -> Value:
+def _on_sequences(ctx: Context, name: str, left: Value, right: Value, node: ast.AST) -> Value:
     sequence, other = (left, right) if type(left) is Seq else (right, left)
     assert type(sequence) is Seq
     values, exact = sequence.items.values, sequence.items.exact
@@ -117,57 +119,57 @@ def _on_sequences(m: Machine, name: str, left: Value, right: Value, node: ast.AS
         return Seq(values * (count or 0) if exact else values, exact, sequence.kind)
     more = other.items if type(other) is Seq else Items((UNKNOWN,), False)
     values = values + more.values if sequence is left else more.values + values
-    items = Items(values, True) if exact and more.exact and not m.loops and len(values) <= 64 else samples(values)
+    items = Items(values, True) if exact and more.exact and not ctx.loops and len(values) <= 64 else samples(values)
     if isinstance(node, ast.AugAssign) and sequence is left and sequence.kind == "list":
-        m.write(sequence, "items", items)
+        ctx.state.write(sequence, "items", items)
         return sequence
     return Seq(items.values, items.exact, sequence.kind)
 
 
-def _on_text(m: Machine, name: str, left: Value, right: Value, node: ast.AST) -> Value:
+def _on_text(ctx: Context, name: str, left: Value, right: Value, node: ast.AST) -> Value:
     prefix = string(left)
     if prefix is None or len(prefix) > 200 or name not in ("add", "mod"):
         return TEXT
     pattern = prefix + "{}" if name == "add" else prefix.replace("%d", "{}").replace("%s", "{}")
-    return substituted(m, pattern, right, node)
+    return substituted(ctx, pattern, right, node)
 
 
-def substituted(m: Machine, pattern: str, value: Value, node: ast.AST) -> Value:
+def substituted(ctx: Context, pattern: str, value: Value, node: ast.AST) -> Value:
     """The string `pattern` with `value` in its one `{}`."""
     if pattern.count("{}") != 1:
         return TEXT
     if type(value) is Const and isinstance(value.value, str | int):
-        return placement.formatted(m, Template(pattern.replace("{}", str(value.value)), ()), node)
-    return placement.formatted(m, Template(pattern, (value,)), node)
+        return placement.formatted(ctx, Template(pattern.replace("{}", str(value.value)), ()), node)
+    return placement.formatted(ctx, Template(pattern, (value,)), node)
 
 
-def _on_objects(m: Machine, name: str, left: Value, right: Value, node: ast.AST) -> Value:
+def _on_objects(ev: Evaluator, name: str, left: Value, right: Value, node: ast.AST) -> Value:
     in_place = [(left, f"__i{name}__", right)] if isinstance(node, ast.AugAssign) else []
     for receiver, method, other in (*in_place, (left, f"__{name}__", right), (right, f"__r{name}__", left)):
         if type(receiver) is Instance and receiver.cls is not None and receiver.cls.defines(method):
-            reported = len(m.seen.candidates)
-            result = m.call_method(receiver, method, node, other)
-            if len(m.seen.candidates) == reported:
-                _check_combination(m, result, left, right, node)
+            reported = len(ev.evidence.candidates)
+            result = ev.call_method(receiver, method, node, other)
+            if len(ev.evidence.candidates) == reported:
+                _check_combination(ev.checker, result, left, right, node)
             return result
     if type(left) is Instance and left.is_module and isinstance(node, ast.AugAssign):
-        m.call_method(left, "extend", node, right)
+        ev.call_method(left, "extend", node, right)
         return left
     return UNKNOWN
 
 
-def _check_combination(m: Machine, result: Value, left: Value, right: Value, node: ast.AST) -> None:
+def _check_combination(checker: Checker, result: Value, left: Value, right: Value, node: ast.AST) -> None:
     """An operator that only keeps both objects, as a sum of costs does, will later apply both to one array."""
     if type(left) is not Instance or type(right) is not Instance or type(result) is not Instance:
         return
     if result.is_module or "Dataset" in result.library or not objects.holds(result, left, right):
         return
-    one, other = objects.stand_in(m, left), objects.stand_in(m, right)
+    one, other = objects.stand_in(checker.state, left), objects.stand_in(checker.state, right)
     if one is None or other is None:
         return
     if any(each.framework is None and each.place and each.place.how == "parameter" for each in (one, other)):
         return  # nothing shows that it holds an array at all
     operands = [Operand(left, one), Operand(right, other)]
     for operand in operands:
-        operand.label = phrases.name_of(m, operand, node).replace("a tensor", "a term")
-    contracts.check_agreement(m, operands[0], operands[1], node)
+        operand.label = phrases.name_of(checker.ctx, operand, node).replace("a tensor", "a term")
+    contracts.check_agreement(checker, operands[0], operands[1], node)

@@ -5,11 +5,13 @@ from collections.abc import Hashable
 
 from devtypes._ops import Excuse
 from devtypes._static.checks import host_only
-from devtypes._static.context import guards
+from devtypes._static.checks.checker import Checker
+from devtypes._static.context import Context, guards
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend, samples
 from devtypes._static.domain.queries import array_of, contents, integer, is_none, is_number, place_of, string
+from devtypes._static.domain.state import State
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
     CONTENTS,
@@ -36,15 +38,15 @@ from devtypes._static.domain.values import (
     Template,
     Value,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.semantics import constraints, symbols
+from devtypes._static.semantics.evaluator import Evaluator
 
 _INDEX = Excuse.CPU | Excuse.ANY_SCALAR
 _MOST_REPLACED = 64
 
 
-def evaluate_slice(m: Machine, node: ast.Slice) -> Value:
-    bounds = [NONE if bound is None else m.evaluate(bound) for bound in (node.lower, node.upper, node.step)]
+def evaluate_slice(ev: Evaluator, node: ast.Slice) -> Value:
+    bounds = [NONE if bound is None else ev.evaluate(bound) for bound in (node.lower, node.upper, node.step)]
     if all(is_none(bound) or integer(bound) is not None for bound in bounds) and integer(bounds[2]) != 0:
         return Const(tuple(map(integer, bounds)))
     return SLICE
@@ -63,11 +65,11 @@ def dictionary_key(key: Value) -> Hashable:
     return ("key", key.pattern if type(key) is Template else "", *devices)
 
 
-def read(m: Machine, node: ast.Subscript) -> Value:
-    base = m.evaluate(node.value)
+def read(ev: Evaluator, node: ast.Subscript) -> Value:
+    base = ev.evaluate(node.value)
     if isinstance(base, External | Class | Alias):
-        return Alias(node, m.scope)
-    value = get(m, base, m.evaluate(node.slice), node)
+        return Alias(node, ev.ctx.scope)
+    value = get(ev, base, ev.evaluate(node.slice), node)
     if type(node.slice) is ast.Slice and _keeps_one(node.slice) and (place := place_of(value)) and place.device != CPU:
         # NumPy reads a tensor of one element as a number, from any device, so it must not be sure of a dimension.
         if type(value) is Symbolic:
@@ -85,16 +87,16 @@ def _keeps_one(node: ast.Slice) -> bool:
     return type(first) is int and end == first + 1
 
 
-def get(m: Machine, base: Value, index: Value, node: ast.AST) -> Value:
-    base = m.present(base)
+def get(ev: Evaluator, base: Value, index: Value, node: ast.AST) -> Value:
+    base = ev.state.present(base)
     if type(base) is Seq:
         return _of_sequence(base, index)
     if type(base) is Choice:
-        return m.spread(base, lambda side: get(m, side, index, node))
+        return ev.ctx.spread(base, lambda side: get(ev, side, index, node))
     if type(base) is Dict:
-        return m.resolve(entry(base, index) or UNKNOWN)
+        return ev.state.resolve(entry(base, index) or UNKNOWN)
     if type(base) is Instance:
-        return _of_instance(m, base, index, node)
+        return _of_instance(ev, base, index, node)
     if type(base) is Symbolic:
         if type(index) is Seq and any(map(_is_slice, index.items.values)):
             base.note(ARRAY_LIKE)
@@ -103,7 +105,7 @@ def get(m: Machine, base: Value, index: Value, node: ast.AST) -> Value:
                 return base
             return symbols.item(base, index.value if type(index) is Const else None)
     array = array_of(base)
-    return UNKNOWN if array is None else _of_array(m, base, array, index, node)
+    return UNKNOWN if array is None else _of_array(ev.checker, base, array, index, node)
 
 
 def _of_sequence(base: Seq, index: Value) -> Value:
@@ -130,14 +132,14 @@ def entry(base: Dict, index: Value) -> Value | None:
     return blend(candidates) if candidates else None
 
 
-def _of_instance(m: Machine, base: Instance, index: Value, node: ast.AST) -> Value:
+def _of_instance(ev: Evaluator, base: Instance, index: Value, node: ast.AST) -> Value:
     if base.cls is not None and base.cls.defines("__getitem__"):
-        return m.call_method(base, "__getitem__", node, index)
+        return ev.call_method(base, "__getitem__", node, index)
     if base.library == "jax.devices":
-        return m.call(Method(base, "__getitem__"), Call(node, [index]))
+        return ev.call(Method(base, "__getitem__"), Call(node, [index]))
     if CONTENTS not in base.slots or (base.is_module and _is_slice(index)):
         return UNKNOWN
-    return get(m, base.slots[CONTENTS], index, node)
+    return get(ev, base.slots[CONTENTS], index, node)
 
 
 def row(array: Array) -> Array:
@@ -145,25 +147,27 @@ def row(array: Array) -> Array:
     return Array(array.place, max(array.rank - 1, 0), array.exact, array.framework)
 
 
-def _index_parts(m: Machine, index: Value) -> list[Value]:
+def _index_parts(state: State, index: Value) -> list[Value]:
     is_tuple = type(index) is Seq and index.kind == "tuple"
-    return [m.present(part) for part in (index.items.values if type(index) is Seq and is_tuple else (index,))]
+    return [state.present(part) for part in (index.items.values if type(index) is Seq and is_tuple else (index,))]
 
 
-def _index_operands(m: Machine, parts: list[Value]) -> list[Operand]:
+def _index_operands(state: State, parts: list[Value]) -> list[Operand]:
     candidates = (part for part in parts if isinstance(part, Array | Symbolic))
-    operands = [operand for part in candidates if (operand := constraints.operand(m, part, _INDEX))]
+    operands = [operand for part in candidates if (operand := constraints.operand(state, part, _INDEX))]
     return [operand for operand in operands if operand.array.framework == "torch" and operand.array.place]
 
 
-def _of_array(m: Machine, base: Value, array: Array, index: Value, node: ast.AST) -> Value:
-    parts = _index_parts(m, index)
+def _of_array(checker: Checker, base: Value, array: Array, index: Value, node: ast.AST) -> Value:
+    parts = _index_parts(checker.state, index)
     if array.framework in ("torch", "numpy") and array.place is not None:
-        for operand in _index_operands(m, parts):
+        for operand in _index_operands(checker.state, parts):
             if array.framework == "torch":
-                constraints.constrain(m, [constraints.operand(m, base) or Operand(base, array), operand], node)
+                constraints.constrain(
+                    checker, [constraints.operand(checker.state, base) or Operand(base, array), operand], node
+                )
             elif operand.array.rank:
-                host_only.check(m, operand, node, "indexing a NumPy array")
+                host_only.check(checker, operand, node, "indexing a NumPy array")
     rank, exact, kept = array.rank, array.exact and (type(index) is not Seq or index.items.exact), 0
     for part in parts:
         if is_none(part):
@@ -180,54 +184,54 @@ def _of_array(m: Machine, base: Value, array: Array, index: Value, node: ast.AST
     return Symbolic(result, parents=(base,)) if type(base) is Symbolic and base.certainty < 2 else result
 
 
-def write(m: Machine, node: ast.Subscript, value: Value) -> None:
-    put(m, m.evaluate(node.value), m.evaluate(node.slice), value, node)
+def write(ev: Evaluator, node: ast.Subscript, value: Value) -> None:
+    put(ev, ev.evaluate(node.value), ev.evaluate(node.slice), value, node)
 
 
-def put(m: Machine, base: Value, index: Value, value: Value, node: ast.AST) -> Value:
-    base = m.present(base)
+def put(ev: Evaluator, base: Value, index: Value, value: Value, node: ast.AST) -> Value:
+    base = ev.state.present(base)
     if type(base) is Choice:
-        m.spread(base, lambda side: put(m, side, index, value, node))
+        ev.ctx.spread(base, lambda side: put(ev, side, index, value, node))
     elif type(base) is Dict:
-        _put_entry(m, base, index, value)
+        _put_entry(ev.state, base, index, value)
     elif type(base) is Seq:
         values, position = list(base.items.values), integer(index)
         if base.items.exact and position is not None and -len(values) <= position < len(values):
             values[position] = value
-            m.write(base, "items", Items(tuple(values), True))
+            ev.state.write(base, "items", Items(tuple(values), True))
         else:
             kept = [old for old in values if not is_none(old)]
-            m.write(base, "items", samples((UNKNOWN if _is_slice(index) else blend([*kept, value]),)))
+            ev.state.write(base, "items", samples((UNKNOWN if _is_slice(index) else blend([*kept, value]),)))
     elif type(base) is Instance:
         if base.cls is not None and base.cls.defines("__setitem__"):
-            m.call_method(base, "__setitem__", node, index, value)
+            ev.call_method(base, "__setitem__", node, index, value)
         elif CONTENTS in base.slots:
-            put(m, base.slots[CONTENTS], index, objects.kept(base, value), node)
+            put(ev, base.slots[CONTENTS], index, objects.kept(base, value), node)
     elif type(base) is Symbolic and base.certainty < ARRAY_LIKE and type(index) is not Seq:
-        _put_symbolic(m, base, value)
+        _put_symbolic(ev.ctx, base, value)
     elif (array := array_of(base)) is not None:
-        _put_array(m, Operand(base, array), _index_parts(m, index), m.present(value), node)
+        _put_array(ev.checker, Operand(base, array), _index_parts(ev.state, index), ev.state.present(value), node)
     return UNKNOWN
 
 
-def _put_symbolic(m: Machine, base: Symbolic, value: Value) -> None:
+def _put_symbolic(ctx: Context, base: Symbolic, value: Value) -> None:
     """Its entries were taken to share one device, which this may end."""
     old, new = base.array.place, array_of(value)
-    if old is not None and (new is None or new.place is None or constraints.at_odds(m, old, new.place)):
-        m.write(base, "array", base.array.at(None))
+    if old is not None and (new is None or new.place is None or constraints.at_odds(ctx, old, new.place)):
+        ctx.state.write(base, "array", base.array.at(None))
 
 
-def _put_entry(m: Machine, base: Dict, index: Value, value: Value) -> None:
+def _put_entry(state: State, base: Dict, index: Value, value: Value) -> None:
     key = dictionary_key(index)
     if isinstance(key, tuple) and len(key) == 2 and not key[1]:
         for slot, old in list(base.slots.items())[:_MOST_REPLACED]:
             if not isinstance(slot, tuple):
-                m.write(base, slot, blend((old, value)))
-    m.write(base, key, value)
+                state.write(base, slot, blend((old, value)))
+    state.write(base, key, value)
 
 
-def _put_array(m: Machine, target: Operand, parts: list[Value], value: Value, node: ast.AST) -> None:
-    source = constraints.operand(m, value, Excuse.ANY_SCALAR)
+def _put_array(checker: Checker, target: Operand, parts: list[Value], value: Value, node: ast.AST) -> None:
+    source = constraints.operand(checker.state, value, Excuse.ANY_SCALAR)
     home, place = target.array.place, place_of(source)
     if source is None or home is None or place is None or source.array.framework != "torch":
         return
@@ -235,13 +239,13 @@ def _put_array(m: Machine, target: Operand, parts: list[Value], value: Value, no
         # One element is read from the tensor as a number.
         is_element = target.array.rank < 2 and all(is_number(part) or type(part) is Symbolic for part in parts)
         if source.array.rank and not is_element:
-            host_only.check(m, source, node, "assigning to a NumPy array")
+            host_only.check(checker, source, node, "assigning to a NumPy array")
     elif any(type(part) is Seq or (type(part) is Array and part.rank) for part in parts):
         # With a tensor or a list as index this is index_put_, which copies only a single element across devices.
         if target.array.framework == "torch" and not _has_one_element(place.site.node):
-            constraints.constrain(m, [target, source], node)
+            constraints.constrain(checker, [target, source], node)
     elif home.device.kind == "fixed" and place.device.is_free:
-        m.seen.filled.setdefault(home.site.node, (source, m.site(node)))
+        checker.evidence.filled.setdefault(home.site.node, (source, checker.ctx.site(node)))
 
 
 def _has_one_element(origin: ast.AST) -> bool:
@@ -255,9 +259,9 @@ def _has_one_element(origin: ast.AST) -> bool:
     return isinstance(first, ast.Constant) and (is_data or all(getattr(size, "value", 1) == 1 for size in origin.args))
 
 
-def delete(m: Machine, node: ast.Subscript) -> None:
-    base, index = m.present(m.evaluate(node.value)), m.evaluate(node.slice)
+def delete(ev: Evaluator, node: ast.Subscript) -> None:
+    base, index = ev.state.present(ev.evaluate(node.value)), ev.evaluate(node.slice)
     if type(base) is Dict:
-        m.write(base, *((index.value, None) if type(index) is Const else (OPEN, TRUE)))
+        ev.state.write(base, *((index.value, None) if type(index) is Const else (OPEN, TRUE)))
     elif type(base) is Seq:
-        m.write(base, "items", samples((blend(base.items.values),)))
+        ev.state.write(base, "items", samples((blend(base.items.values),)))

@@ -3,6 +3,8 @@
 import ast
 from collections.abc import Hashable
 
+from devtypes._static.checks.checker import Checker
+from devtypes._static.context import Context
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CHOSEN, CPU
@@ -18,7 +20,6 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
-from devtypes._static.machine import Machine
 from devtypes._static.semantics import constraints
 from devtypes._static.source import heuristics
 
@@ -58,28 +59,28 @@ def member(sequence: Symbolic) -> Symbolic:
     return _part(sequence, ("item", ("member",)), "", sequence.array.rank, is_slice=True)
 
 
-def element(m: Machine, whole: Symbolic, node: ast.AST) -> Value:
+def element(ctx: Context, whole: Symbolic, node: ast.AST) -> Value:
     """What iterating yields."""
     if whole.array.place is not None and heuristics.names_loader(whole.name):
-        return batch(m, node, sure=False)
+        return batch(ctx, node, sure=False)
     return item(whole, None)
 
 
-def batch(m: Machine, node: ast.AST, sure: bool) -> Symbolic:
+def batch(ctx: Context, node: ast.AST, sure: bool) -> Symbolic:
     """A batch of unknown structure. Unless `sure` to be on the CPU, it is taken to be once part of it is moved."""
     value = Symbolic()
-    value.slots["array"] = Array(m.place(CPU, node, "batch")._replace(loader=None if sure else value), 1)
+    value.slots["array"] = Array(ctx.place(CPU, node, "batch")._replace(loader=None if sure else value), 1)
     return value
 
 
-def call(m: Machine, callee: Value, arguments: Call, changes_arguments: bool = True) -> Value:
+def call(checker: Checker, callee: Value, arguments: Call, changes_arguments: bool = True) -> Value:
     """Call something unknown. A model, or a part of one, gives its result on the device of its input."""
     home = place_of(callee)
     operands = [
         operand
         for value in arguments.values()
-        for part in contents(m.present(value), 1)
-        if (operand := constraints.operand(m, part)) is not None and operand.array.place is not None
+        for part in contents(checker.state.present(value), 1)
+        if (operand := constraints.operand(checker.state, part)) is not None and operand.array.place is not None
     ]
     name = callee.name if type(callee) is Symbolic else ""
     if heuristics.names_criterion(name) and len(arguments.args) == 2:
@@ -88,26 +89,26 @@ def call(m: Machine, callee: Value, arguments: Call, changes_arguments: bool = T
             for operand in pair:
                 if type(operand.value) is Symbolic:
                     operand.value.note(ARRAY_LIKE)
-            constraints.constrain(m, pair, arguments.node)
+            constraints.constrain(checker, pair, arguments.node)
     was_moved = home is not None and home.how == "move" and home.device.kind != "cpu"
     is_direct = type(callee) is Symbolic and callee.moved
     if was_moved and is_direct and operands and arguments.args and operands[0].value is arguments.args[0]:
         model = Operand(UNKNOWN, Array(home, 1), label="the model")
         if type(first := operands[0].value) is Symbolic and (place := first.array.place) and place.how == "batch":
             first.note(ARRAY_LIKE)
-        constraints.constrain(m, [model, operands[0]], arguments.node)
+        constraints.constrain(checker, [model, operands[0]], arguments.node)
     if was_moved and type(callee) is Symbolic:
         for part in callee.slots.values():
             if type(part) is Instance and part.is_module:  # a layer that was put in after the move
                 added = Operand(UNKNOWN, objects.parameters(part).array)
                 constraints.constrain(
-                    m, [Operand(UNKNOWN, Array(home, 1), label="the rest of the model"), added], arguments.node
+                    checker, [Operand(UNKNOWN, Array(home, 1), label="the rest of the model"), added], arguments.node
                 )
     if "return_tensors" in arguments.kwargs:
-        return _encoded(m, name, arguments)
+        return _encoded(checker.ctx, name, arguments)
     if changes_arguments:
-        unfollowed(m, arguments)
-    if home is None and not _inside_module(m):
+        unfollowed(checker.ctx, arguments)
+    if home is None and not _inside_module(checker.ctx):
         return UNKNOWN
     tensors = (operand.array.place for operand in operands if not operand.doubts or operand.array.place != home)
     place = next((place for place in tensors if place is not None and place.device.kind != "cpu"), None)
@@ -119,14 +120,14 @@ def call(m: Machine, callee: Value, arguments: Call, changes_arguments: bool = T
     return Symbolic(Array(place, 0))
 
 
-def _encoded(m: Machine, name: str, arguments: Call) -> Value:
+def _encoded(ctx: Context, name: str, arguments: Call) -> Value:
     """A tokenizer makes its tensors with no device. A processor of images may follow its input."""
     is_torch = string(arguments.kwargs["return_tensors"]) == "pt"
     if not is_torch or not heuristics.names_tokenizer(name) or "device" in arguments.kwargs:
         return UNKNOWN
-    return Symbolic(Array(m.default_place(arguments.node), 1))
+    return Symbolic(Array(ctx.default_place(arguments.node), 1))
 
 
-def _inside_module(m: Machine) -> bool:
-    owner = next(iter(m.scope.arguments.values()), None)
+def _inside_module(ctx: Context) -> bool:
+    owner = next(iter(ctx.scope.arguments.values()), None)
     return type(owner) is Instance and owner.is_module

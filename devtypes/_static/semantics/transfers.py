@@ -21,25 +21,29 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
-from devtypes._static.machine import Machine
+from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
 
 
-def target(m: Machine, name: str, call: Call) -> tuple[bool, Place | None]:
+def target(ev: Evaluator, name: str, call: Call) -> tuple[bool, Place | None]:
     """Whether `.to(...)` or one of its kin changes the device, and to which."""
     node = call.node
     if name in ("cpu", "cuda"):
-        _check_gpu_index(m, call)
-        named = m.place(CPU, node, "literal") if name == "cpu" else placement.indexed(m, call.get(0, "device"), node)
-        return True, placement.destination(m, named, node, "move")
+        _check_gpu_index(ev, call)
+        named = (
+            ev.ctx.place(CPU, node, "literal")
+            if name == "cpu"
+            else placement.indexed(ev.ctx, call.get(0, "device"), node)
+        )
+        return True, placement.destination(ev.ctx, named, node, "move")
     given = call.kwargs.get("device") or call.get(0, "other" if name == "type_as" else "dtype")
     if given is None:
         return call.more_args or call.more_kwargs, None
-    given = m.present(given)
+    given = ev.state.present(given)
     if type(given) is DeviceValue and given.part == "index":
-        _check_gpu_index(m, call)
+        _check_gpu_index(ev, call)
     if name == "type" and (text := string(given)) is not None:
-        given = placement.legacy_place(m, text, node) or UNKNOWN
+        given = placement.legacy_place(ev.ctx, text, node) or UNKNOWN
     if is_none(given) or _is_dtype(given, call):
         return False, None
     is_other = name == "type_as" or (isinstance(given, Array | Param | Symbolic) and not _is_device_name(given))
@@ -47,21 +51,23 @@ def target(m: Machine, name: str, call: Call) -> tuple[bool, Place | None]:
     if may_be_dtype and (name == "type" or getattr(given, "certainty", 0) <= 0):
         return True, None
     named = (
-        place_of(given) if is_other and "device" not in call.kwargs else placement.device_of_argument(m, given, node)
+        place_of(given)
+        if is_other and "device" not in call.kwargs
+        else placement.device_of_argument(ev.ctx, given, node)
     )
-    return True, placement.destination(m, named, node, "move")
+    return True, placement.destination(ev.ctx, named, node, "move")
 
 
-def _check_gpu_index(m: Machine, call: Call) -> None:
+def _check_gpu_index(ev: Evaluator, call: Call) -> None:
     """`.cuda(x.get_device())` follows `x` to any GPU, but fails when `x` is on the CPU."""
     written = call.node.args[0] if isinstance(call.node, ast.Call) and call.node.args else None
     source = written.func if isinstance(written, ast.Call) else written
-    place = place_of(m.present(call.first()))
+    place = place_of(ev.state.present(call.first()))
     if not isinstance(source, ast.Attribute) or source.attr not in ("get_device", "device") or place is None:
         return
-    is_guarded = any(test.about_device for test in m.tests) or guards.on_cpu(m, place) is False
-    if place.device.is_free and not is_guarded and is_tensor(m.evaluate(source.value)):
-        hardcoded.report_gpu_index(m, place, source.value, call.node)
+    is_guarded = any(test.about_device for test in ev.state.tests) or guards.on_cpu(ev.state, place) is False
+    if place.device.is_free and not is_guarded and is_tensor(ev.evaluate(source.value)):
+        hardcoded.report_gpu_index(ev.checker, place, source.value, call.node)
 
 
 def _is_device_name(value: Value) -> bool:
@@ -79,10 +85,10 @@ def _is_dtype(value: Value, call: Call) -> bool:
     return heuristics.names_dtype(getattr(written, "attr", None) or getattr(written, "id", ""))
 
 
-def move(m: Machine, receiver: Value, array: Array, name: str, call: Call) -> Value:
+def move(ev: Evaluator, receiver: Value, array: Array, name: str, call: Call) -> Value:
     if name == "type" and not call.args and not call.kwargs:
         return DeviceValue(array.place, "tensor type")
-    changes, place = target(m, name, call)
+    changes, place = target(ev, name, call)
     old = array.place
     if not changes:
         place = old
@@ -90,7 +96,7 @@ def move(m: Machine, receiver: Value, array: Array, name: str, call: Call) -> Va
         if old is not None and old.loader is not None and place.device.kind != "cpu":
             old.loader.moved = True
         if place.device.kind == "cpu" and is_none(call.kwargs.get("non_blocking")):
-            sync.check(m, receiver, call.node)
+            sync.check(ev.checker, receiver, call.node)
         place = place._replace(previous=old and old._replace(previous=None))
     is_copy = changes and array.grad and place is not None and place.device.kind != "cpu"
     is_copy = is_copy and old is not None and old.device.kind == "cpu"
@@ -99,9 +105,9 @@ def move(m: Machine, receiver: Value, array: Array, name: str, call: Call) -> Va
         return moved
     for part in list(receiver.slots.values()) if changes else ():
         if type(part) is Instance:
-            escape(m, part)
+            escape(ev.ctx, part)
     result = Symbolic(moved, receiver.name, (receiver,))
     result.evidence, result.moved = max(receiver.certainty, 0), changes
     if changes and place is not None and heuristics.names_model(receiver.name):
-        m.seen.note_model_on(place)
+        ev.evidence.note_model_on(place)
     return result

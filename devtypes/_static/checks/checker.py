@@ -1,0 +1,27 @@
+"""What a check works on."""
+
+import ast
+
+from devtypes._ops import RuleBook
+from devtypes._static.checks.evidence import Candidate, Evidence
+from devtypes._static.context import Context
+
+
+class Checker:
+    """Gathers the evidence about one file. It sees where evaluation stands, and can run nothing."""
+
+    def __init__(self, ctx: Context, rules: RuleBook) -> None:
+        self.ctx, self.state, self.rules = ctx, ctx.state, rules
+        self.evidence = Evidence()
+
+    @property
+    def serves_several_frameworks(self) -> bool:
+        """Whether a running function tells NumPy arrays from tensors, by means that the analysis may not follow."""
+        return any(frame.scope.function in self.evidence.polymorphic for frame in self.ctx.frames)
+
+    def propose(self, candidate: Candidate, node: ast.AST) -> None:
+        """Record a candidate finding about the failure at `node`."""
+        if not self.ctx.muted:
+            candidate.path = [frame.called_at for frame in self.ctx.frames if frame.called_at] + [self.ctx.site(node)]
+            candidate.assumed = self.ctx.made_up_self
+            self.evidence.candidates.append(candidate)
