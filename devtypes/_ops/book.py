@@ -1,12 +1,13 @@
 """Finds the rules for a dotted name in directories of stubs."""
 
 import ast
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from devtypes._core.locations import BUILT_IN_STUBS
 from devtypes._ops.model import Rule
-from devtypes._ops.outline import Outline, Statement
+from devtypes._ops.outline import Class, Function, Outline, Statement
 from devtypes._ops.signatures import SignatureReader
 
 _MAX_HOPS = 20
@@ -14,6 +15,9 @@ _MAX_HOPS = 20
 
 _Found = tuple[Outline, list[Statement]]
 """The statements that define a name, and the module that holds them."""
+
+# Each `simulate()` opens a book of its own, as a user's stubs may have changed. Those that ship cannot.
+_read_built_in = functools.cache(Outline.read)
 
 
 class RuleBook:
@@ -33,7 +37,7 @@ class RuleBook:
 
     def has_class(self, name: str) -> bool:
         found = self._find(name, _MAX_HOPS)
-        return found is not None and found[1][-1].is_class
+        return found is not None and isinstance(found[1][-1], Class)
 
     def covers(self, package: str) -> bool:
         """Whether there is any stub for this top-level package."""
@@ -51,11 +55,11 @@ class RuleBook:
         module, statements = found
         reader = SignatureReader(module)
         for statement in statements:
-            if isinstance(node := statement.node, ast.FunctionDef | ast.AsyncFunctionDef):
-                if "setter" not in (rule := reader.function(name, node)).traits:
+            if isinstance(statement, Function):
+                if "setter" not in (rule := reader.function(name, statement.parse())).traits:
                     yield rule
-            elif isinstance(node, ast.AnnAssign):
-                yield reader.attribute(name, node)
+            elif isinstance(statement, ast.AnnAssign):
+                yield reader.attribute(name, statement)
 
     def _find(self, name: str, hops: int) -> _Found | None:
         parts = name.split(".")
@@ -71,7 +75,7 @@ class RuleBook:
         if module not in self._modules:
             stem = module.replace(".", "/")
             self._modules[module] = [
-                Outline.read(path, validate=directory is not BUILT_IN_STUBS)
+                _read_built_in(path) if directory is BUILT_IN_STUBS else Outline.read(path)
                 for directory in self._directories
                 for path in (directory / f"{stem}.pyi", directory / stem / "__init__.pyi")
                 if path.is_file()
@@ -95,12 +99,12 @@ class RuleBook:
         statements = module.named[first]
         if not rest:
             return module, statements
-        return self._in_class(module, home, statements[-1], rest, hops) if statements[-1].is_class else None
+        return self._in_class(module, home, statements[-1], rest, hops)
 
     def _in_class(
         self, module: Outline, home: list[str], owner: Statement, path: list[str], hops: int
     ) -> _Found | None:
-        if not hops:
+        if not hops or not isinstance(owner, Class):
             return None
         first, rest = path[0], path[1:]
         if isinstance(alias := owner.members.assigned(first), ast.Name):
@@ -108,8 +112,8 @@ class RuleBook:
         if statements := owner.members.named.get(first):
             if not rest:
                 return module, statements
-            return self._in_class(module, home, statements[-1], rest, hops) if statements[-1].is_class else None
-        for base in owner.node.bases if isinstance(owner.node, ast.ClassDef) else ():
+            return self._in_class(module, home, statements[-1], rest, hops)
+        for base in owner.bases:
             name = ast.unparse(base.value if isinstance(base, ast.Subscript) else base)
             if found := self._referred(module, home, name.split(".") + path, hops - 1):
                 return found

@@ -1,16 +1,12 @@
-"""An index of the statements in a stub. Each is parsed only when asked for, since a run needs few of them."""
+"""The statements of a stub, by the name that each defines."""
 
 import ast
-import re
-import tokenize
-from functools import cached_property
+import gc
+from importlib.util import decode_source
 from pathlib import Path
+from typing import NamedTuple
 
 from devtypes._core.errors import AnnotationError
-
-_STRINGS = r'"""(?s:.*?)"""' + r"|'''(?s:.*?)'''"
-_HEAD = r"(?P<decorator>@)|(?:async +def|def|class|type) +(?P<defined>\w+)|(?P<word>\w+)"
-_FIRST_INDENT = re.compile(r":[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*([ \t]+)\S")
 
 
 def malformed(path: Path, line: int, problem: str) -> AnnotationError:
@@ -18,95 +14,66 @@ def malformed(path: Path, line: int, problem: str) -> AnnotationError:
     return error
 
 
-class Statement:
-    """The text of one statement, with its decorators."""
+class Function(NamedTuple):
+    """A `def`, kept as text. A run needs few, and the trees of torch's would slow its every garbage collection."""
 
-    def __init__(self, path: Path, source: str, start: int, indent: str) -> None:
-        self.path = path
-        self.source = source
-        self.start = start
-        self.end = len(source)
-        self.indent = indent
-        self.is_class = False
+    decorators: list[ast.expr]
+    line: int
+    text: str
 
-    @cached_property
-    def node(self) -> ast.stmt:
-        """The syntax tree, with the file's line numbers. That of a class has an empty body."""
-        text = self.source[self.start : self.end]
-        if self.is_class and (body := _FIRST_INDENT.search(text)):
-            text = text[: body.start()] + ": ..."
-        above = self.source.count("\n", 0, self.start)
-        if self.indent:
-            text, above = "if 1:\n" + text, above - 1
-        try:
-            node = ast.parse(text).body[0]
-        except SyntaxError as error:
-            raise malformed(self.path, above + (error.lineno or 1), error.msg) from None
-        ast.increment_lineno(node, above)
-        return node.body[0] if self.indent and isinstance(node, ast.If) else node
+    def parse(self) -> ast.FunctionDef | ast.AsyncFunctionDef:
+        tree = ast.parse(f"if 1:\n{self.text}" if self.text[0].isspace() else f"\n{self.text}")
+        node = next(each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef))
+        ast.increment_lineno(node, self.line - 2).decorator_list = self.decorators
+        return node
 
-    @cached_property
-    def members(self) -> "Outline":
-        """The statements in the body of this class."""
-        body = _FIRST_INDENT.search(self.source, self.start, self.end)
-        if body is None:
-            return Outline(self.path, "")
-        return Outline(self.path, self.source, body.start(1), self.end, body[1])
+
+class Class(NamedTuple):
+    bases: list[ast.expr]
+    members: "Outline"
+
+
+Statement = Function | Class | ast.Assign | ast.AnnAssign
 
 
 class Outline:
-    """The statements of a module or of a class body, by the name that each defines."""
+    """A module or a class body. What stands under an `if` or a `try` is not read."""
 
-    def __init__(self, path: Path, source: str, start: int = 0, end: int | None = None, indent: str = "") -> None:
+    def __init__(self, path: Path, lines: list[str], body: list[ast.stmt]) -> None:
         self.path = path
         self.named: dict[str, list[Statement]] = {}
-        end = len(source) if end is None else end
-        pattern = re.compile(f"{_STRINGS}|\\n{indent}(?:{_HEAD})")
-        current: Statement | None = None
-        decorated = False
-        # Searching for a newline is much faster than for "^", so the first line gets one too.
-        for match in pattern.finditer("\n" + source, start, end + 1):
-            if match.lastgroup is None:
-                continue
-            if current is None or not decorated:
-                if current is not None:
-                    current.end = match.start()
-                current = Statement(path, source, match.start(), indent)
-                current.end = end
-            decorated = match.lastgroup == "decorator"
-            if not decorated:
-                current.is_class = match[0].lstrip().startswith("class ")
-                self.named.setdefault(match[match.lastgroup], []).append(current)
+        self.imports: dict[str, tuple[int, str]] = {}
+        """For each name bound by `from ... import`, the number of leading dots and the dotted name after them."""
+        for node in body:
+            match node:
+                case ast.FunctionDef() | ast.AsyncFunctionDef():
+                    text = "\n".join(lines[node.lineno - 1 : node.end_lineno])
+                    self.named.setdefault(node.name, []).append(Function(node.decorator_list, node.lineno, text))
+                case ast.ClassDef():
+                    self.named.setdefault(node.name, []).append(Class(node.bases, Outline(path, lines, node.body)))
+                case ast.Assign(targets=[ast.Name(id=name), *_]) | ast.AnnAssign(target=ast.Name(id=name)):
+                    self.named.setdefault(name, []).append(node)
+                case ast.ImportFrom():
+                    for alias in node.names:
+                        target = f"{node.module}.{alias.name}" if node.module else alias.name
+                        self.imports[alias.asname or alias.name] = (node.level, target)
 
     @classmethod
-    def read(cls, path: Path, *, validate: bool) -> "Outline":
-        """Index a file. With `validate`, a syntax error anywhere in it is reported now."""
+    def read(cls, path: Path) -> "Outline":
+        was_collecting = gc.isenabled()
+        gc.disable()  # Collecting while the tree grows takes several times as long as parsing.
         try:
-            with tokenize.open(path) as file:
-                source = file.read()
-            if validate:
-                ast.parse(source)
+            source = decode_source(path.read_bytes())
+            return cls(path, source.split("\n"), ast.parse(source).body)
         except SyntaxError as error:
             raise malformed(path, error.lineno or 1, error.msg) from None
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise malformed(path, 1, f"cannot read this stub: {error}") from None
-        return cls(path, source)
-
-    @cached_property
-    def imports(self) -> dict[str, tuple[int, str]]:
-        """For each name bound by `from ... import`, the number of leading dots and the dotted name after them."""
-        found = {}
-        for statement in self.named.get("from", ()):
-            if isinstance(node := statement.node, ast.ImportFrom):
-                for alias in node.names:
-                    target = f"{node.module}.{alias.name}" if node.module else alias.name
-                    found[alias.asname or alias.name] = (node.level, target)
-        return found
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def assigned(self, name: str) -> ast.expr | None:
         """The right side of `name = ...`, if that is how `name` is defined."""
-        statements = self.named.get(name)
-        if not statements or statements[-1].is_class:
-            return None
-        node = statements[-1].node
+        node = self.named[name][-1] if name in self.named else None
         return node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None

@@ -104,6 +104,11 @@ def test_a_users_stub_overrides_only_what_it_names(book_of):
     assert book.lookup("torch.stack") == RuleBook().lookup("torch.stack") != ()
 
 
+def test_a_new_book_reads_a_users_stub_anew(book_of):
+    assert book_of(lib="def f(old): ...").lookup("lib.f")[0].parameters[0].name == "old"
+    assert book_of(lib="def f(new): ...").lookup("lib.f")[0].parameters[0].name == "new"
+
+
 def test_a_file_with_a_byte_order_mark_crlf_and_tabs(book_of):
     book = book_of(lib=b"\xef\xbb\xbfclass A:\r\n\r\n\tdef f(self, x: Tensor[CPU]): ...\r\n")
     assert book.lookup("lib.A.f")[0].parameters[1].device == "cpu"
@@ -117,6 +122,7 @@ def test_a_file_with_a_byte_order_mark_crlf_and_tabs(book_of):
         ("\n\ndef f(x: Tensor['cuda']): ...", r"lib.pyi:3: 'cuda' is not a tag"),
         ("def f(x: Tensor[Device['cuda0']]): ...", r"lib.pyi:1: .*cuda:0"),
         ("def f(x: Array[Framework['pytorch']]): ...", r"lib.pyi:1: .*torch"),
+        ("@syncs\ndef f(\n    x: Tensor[0],\n): ...", r"lib.pyi:3: 0 is not a tag"),
         ("A = list[A]\ndef f(x: A): ...", r"lib.pyi:1: this annotation refers to itself"),
         (b"\xff\xfe\x00", r"lib.pyi:1: "),
     ],
