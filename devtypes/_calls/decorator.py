@@ -10,7 +10,7 @@ from devtypes._calls.functions import Options, check_function
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, parse_device
 from devtypes._frameworks.tracing import is_compiling
-from devtypes._hints.tags import Tag
+from devtypes._hints.kinds import Tag
 
 _T = TypeVar("_T")
 

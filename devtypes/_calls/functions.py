@@ -10,8 +10,8 @@ from devtypes._calls.call_check import CallCheck
 from devtypes._calls.wrapper import make_wrapper
 from devtypes._core.tags import DeviceTag
 from devtypes._hints import shapes
-from devtypes._hints.arrays import ArrayHint
 from devtypes._hints.contract import Definition
+from devtypes._hints.kinds import ArrayKind
 from devtypes._hints.torch_schemas import declare_tensor_hint
 
 _MARK = "__devtypes_wrapper__"
@@ -60,7 +60,7 @@ def check_function(function: Any, options: Options, definition: Definition | Non
             if not name.startswith("_") and callable(getattr(type(function), name, None)):
                 vars(wrapper)[name] = getattr(function, name)
     for hint in (annotations or {}).values():
-        if shapes.is_array_hint(hint) and isinstance(hint.array_type, ArrayHint) and hint.array_type.torch_only:
+        if shapes.is_array_hint(hint) and isinstance(hint.array_type, ArrayKind) and hint.array_type.torch_only:
             declare_tensor_hint(hint)
     return wrapper
 

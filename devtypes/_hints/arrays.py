@@ -7,16 +7,13 @@ from typing import Any, NoReturn
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
-from devtypes._hints.tags import CPU, Device, Framework, Tag, complaint
+from devtypes._hints.kinds import ArrayKind, Tag, is_bare_tag
+from devtypes._hints.tags import CPU, complaint
 from devtypes._hints.torch_schemas import declare_tensor_hint
 
 
-class ArrayHint(type):
-    """The class of `Tensor`, `Array` and their subscriptions. They are real classes because jaxtyping needs that."""
-
-    torch_only: bool
-    scalar: bool
-    tags: tuple[DeviceTag | FrameworkTag, ...]
+class ArrayHint(ArrayKind):
+    """What an array annotation does when it is subscripted, or asked about a value."""
 
     def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> "ArrayHint":
         if any(isinstance(base, ArrayHint) for base in bases):
@@ -51,9 +48,6 @@ class ArrayHint(type):
         # Dynamo turns `isinstance` into `issubclass`.
         torch = lookup.TORCH.loaded()
         return other is cls or (torch is not None and issubclass(other, torch.Tensor))
-
-    def noun(cls) -> str:
-        return "a 0-dim torch.Tensor" if cls.scalar else "a torch.Tensor" if cls.torch_only else "an array"
 
     def __repr__(cls) -> str:
         # beartype caches by it, so no two hints may share one, and demands that it be as a union would print it.
@@ -110,7 +104,7 @@ def _array_tags(items: tuple[Any, ...]) -> tuple[DeviceTag | FrameworkTag, ...]:
     tags = []
     for item in items[:-1] if len(items) > 1 and items[-1] is ... else items:
         if not isinstance(item, Tag):
-            given = f"a bare {item.__name__}" if item is Device or item is Framework else repr(item)
+            given = f"a bare {item.__name__}" if is_bare_tag(item) else repr(item)
             raise AnnotationError(f"Array[...] takes tags, not {given}; {advice}")
         tags.append(item.meaning)
     if not tags or len({type(meaning) for meaning in tags}) < len(tags):

@@ -9,8 +9,8 @@ from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._frameworks.tracing import is_compiling, is_stand_in
 from devtypes._hints import shapes
-from devtypes._hints.arrays import ArrayHint
 from devtypes._hints.bindings import Bindings
+from devtypes._hints.kinds import ArrayKind
 from devtypes._hints.violations import Use, Violation, WrongContent, WrongFramework, WrongType
 
 _TORCH = FrameworkTag(names=("torch",))
@@ -36,7 +36,7 @@ def wrong_type(path: str, value: object, expected: str) -> Violation | None:
 class ArrayNode(Node):
     """`Tensor[...]` or `Array[...]`."""
 
-    def __init__(self, hint: ArrayHint) -> None:
+    def __init__(self, hint: ArrayKind) -> None:
         self.torch_only, self.scalar, self.noun = hint.torch_only, hint.scalar, hint.noun()
         self.tags = frameworks_first(hint.tags)
         self.binds = any(tag.variable for tag in self.tags)

@@ -14,11 +14,10 @@ from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._hints import containers, nodes, shapes
-from devtypes._hints.arrays import ArrayHint
+from devtypes._hints.kinds import ArrayKind, Tag, is_bare_tag
 from devtypes._hints.nodes import Node
 from devtypes._hints.plain import UNIONS, plain, spell
 from devtypes._hints.scope import Scope, UnresolvedAnnotationError
-from devtypes._hints.tags import Device, Framework, Tag
 
 _QUALIFIERS = (typing.Final, typing.ClassVar, extensions.Required, extensions.NotRequired, extensions.ReadOnly)
 _UNPACKS = (typing.Unpack, extensions.Unpack)
@@ -39,7 +38,7 @@ class Reader:
 
     def read(self, hint: Any, scope: Scope) -> Node:
         hint = self.resolve(hint, scope)
-        if isinstance(hint, Tag) or hint is Device or hint is Framework:
+        if isinstance(hint, Tag) or is_bare_tag(hint):
             tag = repr(hint) if isinstance(hint, Tag) else f"{hint.__name__}[...]"
             raise AnnotationError(f"{tag} is a tag, not a type; write Tensor[{tag}, ...] or Annotated[T, {tag}]")
         if not self.is_tagged(hint, scope):
@@ -83,14 +82,14 @@ class Reader:
             return False
         seen[id(hint)] = hint  # Holding it keeps its id from being used again.
         hint = self.resolve(hint, scope)
-        if isinstance(hint, (ArrayHint, Tag)) or hint is Device or hint is Framework:
+        if isinstance(hint, (ArrayKind, Tag)) or is_bare_tag(hint):
             return True
         if shapes.is_array_hint(hint) or shapes.is_pytree_hint(hint):
             return True
         origin, args = typing.get_origin(hint), typing.get_args(hint)
         if origin is Annotated:
             marks = args[1:]
-            if any(isinstance(mark, Tag) or mark is Device or mark is Framework for mark in marks):
+            if any(isinstance(mark, Tag) or is_bare_tag(mark) for mark in marks):
                 return True
             args = args[:1]
         elif _has_fields(origin or hint):
@@ -113,7 +112,7 @@ class Reader:
 
     def _read_tagged(self, hint: Any, scope: Scope) -> Node:
         origin, args = typing.get_origin(hint), typing.get_args(hint)
-        if isinstance(hint, ArrayHint):
+        if isinstance(hint, ArrayKind):
             self.tags.update(hint.tags)
             return nodes.ArrayNode(hint)
         if shapes.is_array_hint(hint):
@@ -161,7 +160,7 @@ class Reader:
 
     def _read_annotated(self, base: Any, marks: tuple[Any, ...], scope: Scope) -> Node:
         for mark in marks:
-            if mark is Device or mark is Framework:
+            if is_bare_tag(mark):
                 raise AnnotationError(f'{mark.__name__} needs a name; write {mark.__name__}["same"]')
         node = self.read(base, scope)
         if validators := [mark for mark in marks if isinstance(mark, BeartypeValidator) and not isinstance(mark, Tag)]:

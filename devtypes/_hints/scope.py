@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from devtypes._core.errors import AnnotationError
-from devtypes._hints.tags import Tag
+from devtypes._hints.kinds import Tag
 
 _WORD = re.compile(r"[^\W\d]\w*")
 

@@ -4,22 +4,18 @@ import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from beartype.vale._core._valecore import BeartypeValidator
-
 from devtypes._core.errors import AnnotationError
 from devtypes._core.spec import DeviceSpec
 from devtypes._core.tags import DeviceTag, FrameworkTag, parse_device, parse_framework
 from devtypes._frameworks.lookup import as_spec
 from devtypes._frameworks.tracing import is_compiling
+from devtypes._hints.kinds import BareTag, Tag
 
 
-class Tag(BeartypeValidator):
-    """A subscripted `Device` or `Framework`.
+class _CheckingTag(Tag):
+    """A tag that answers beartype."""
 
-    It is a validator because plain `@beartype` ignores any other metadata in `Annotated`.
-    """
-
-    __slots__ = ("meaning",)
+    __slots__ = ()
 
     def __init__(self, meaning: DeviceTag | FrameworkTag) -> None:
         self.meaning = meaning
@@ -57,7 +53,7 @@ def complaint(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
 
 @functools.cache
 def _under_beartype() -> Callable[[object, tuple[DeviceTag | FrameworkTag, ...]], str]:
-    from devtypes._hints import under_beartype
+    from devtypes._hints import under_beartype  # Not at the top: a program that only annotates needs no checks.
 
     return under_beartype.complaint
 
@@ -65,10 +61,10 @@ def _under_beartype() -> Callable[[object, tuple[DeviceTag | FrameworkTag, ...]]
 @functools.cache
 def tag(meaning: DeviceTag | FrameworkTag) -> Tag:
     """Give the one tag that has this meaning, so that equal annotations compare equal."""
-    return Tag(meaning)
+    return _CheckingTag(meaning)
 
 
-class Device:
+class Device(BareTag):
     """`Device["cuda:1"]` is a fixed device, and `Device["same"]` a variable that each call binds."""
 
     __module__ = "devtypes"
@@ -80,7 +76,7 @@ class Device:
         return tag(parse_device(*map(_device_text, item if isinstance(item, tuple) else (item,))))
 
 
-class Framework:
+class Framework(BareTag):
     """`Framework["jax"]` is a fixed framework, and `Framework["f"]` a variable that each call binds."""
 
     __module__ = "devtypes"
