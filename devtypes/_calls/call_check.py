@@ -12,7 +12,8 @@ from devtypes._calls import streams
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag
 from devtypes._frameworks import lookup
-from devtypes._frameworks.tracing import is_compiling, not_for_autograph, run_while_compiling
+from devtypes._frameworks.torch_internals import run_while_compiling
+from devtypes._frameworks.tracing import is_compiling, not_for_autograph
 from devtypes._hints.bindings import Bindings
 from devtypes._hints.contract import Contract, Definition
 from devtypes._hints.nodes import Node

@@ -9,10 +9,10 @@ from typing import Any
 from devtypes._calls.call_check import CallCheck
 from devtypes._calls.wrapper import make_wrapper
 from devtypes._core.tags import DeviceTag
+from devtypes._frameworks.torch_internals import declare_tensor_hint
 from devtypes._hints import shapes
 from devtypes._hints.contract import Definition
 from devtypes._hints.kinds import ArrayKind
-from devtypes._hints.torch_schemas import declare_tensor_hint
 
 _MARK = "__devtypes_wrapper__"
 

@@ -15,7 +15,8 @@ from devtypes._frameworks.numpy_adapter import NumpyAdapter
 from devtypes._frameworks.place import Place, Where, agree, as_place
 from devtypes._frameworks.tensorflow_adapter import TensorflowAdapter
 from devtypes._frameworks.torch_adapter import TorchAdapter
-from devtypes._frameworks.tracing import is_compiling, run_while_compiling
+from devtypes._frameworks.torch_internals import MODULES, run_while_compiling
+from devtypes._frameworks.tracing import is_compiling
 
 TORCH = TorchAdapter()
 _ADAPTERS = (TORCH, NumpyAdapter(), JaxAdapter(), TensorflowAdapter())
@@ -67,7 +68,7 @@ def own_device(owner: Any) -> Where | None:
         except ValueError:
             pass  # Such as `self.device = "auto"`.
     if is_module:
-        return module_device(owner) if "_modules" in owner.__dict__ else None  # Else `__init__` has not run yet.
+        return module_device(owner) if MODULES in owner.__dict__ else None  # Else `__init__` has not run yet.
     for adapter in _ADAPTERS:
         if (lib := adapter.loaded()) is not None and adapter.is_holder(lib, owner):
             return adapter.locate(lib, owner)

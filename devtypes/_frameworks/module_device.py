@@ -5,10 +5,11 @@ import sys
 import weakref
 from typing import Any
 
+from devtypes._frameworks.torch_internals import BUFFERS, MODULES, PARAMETERS
 from devtypes._frameworks.tracing import is_compiling
 
 _Route = tuple[tuple[str, ...], str, str]
-"""The names of the submodules that lead to a tensor, "_parameters" or "_buffers", and the tensor's name."""
+"""The names of the submodules that lead to a tensor, PARAMETERS or BUFFERS, and the tensor's name."""
 
 # The route is remembered, never the tensor or its device, so a move or a replaced layer is seen at once.
 # The keys are ids because a module may define `__eq__`; an entry is dropped when its module dies.
@@ -18,10 +19,10 @@ _stateless: dict[int, weakref.ref[Any]] = {}
 
 def module_device(module: Any) -> Any:
     """Give the device of the first parameter, else of the first buffer, else None."""
-    for parameter in module._parameters.values():
+    for parameter in getattr(module, PARAMETERS).values():
         if parameter is not None:
             return parameter.device
-    if is_compiling() or not module._modules:
+    if is_compiling() or not getattr(module, MODULES):
         route = _search(module)
         return None if route is None else _follow(module, route).device
 
@@ -39,14 +40,14 @@ def module_device(module: Any) -> Any:
 
 
 def _search(module: Any) -> _Route | None:
-    return _first(module, "_parameters", ()) or _first(module, "_buffers", ())
+    return _first(module, PARAMETERS, ()) or _first(module, BUFFERS, ())
 
 
 def _first(module: Any, store: str, names: tuple[str, ...]) -> _Route | None:
     for name, tensor in getattr(module, store).items():
         if tensor is not None:
             return names, store, name
-    for name, child in module._modules.items():
+    for name, child in getattr(module, MODULES).items():
         # The limit on depth ends the search in a module that holds its own parent.
         if child is not None and len(names) < 32 and (route := _first(child, store, (*names, name))):
             return route
@@ -57,7 +58,7 @@ def _follow(module: Any, route: _Route) -> Any:
     names, store, last = route
     try:
         for name in names:
-            module = module._modules[name]
+            module = getattr(module, MODULES)[name]
         return getattr(module, store)[last]
     except (KeyError, AttributeError):
         return None
@@ -67,5 +68,6 @@ def _follow(module: Any, route: _Route) -> Any:
 def _forget_stateless_on_registration() -> None:
     """A stateless module stops being so when anything inside it gains a parameter, a buffer or a submodule."""
     registry = sys.modules["torch.nn.modules.module"]
-    for kind in ("parameter", "buffer", "module"):
-        getattr(registry, f"register_module_{kind}_registration_hook")(lambda *_: _stateless.clear())
+    registry.register_module_parameter_registration_hook(lambda *_: _stateless.clear())
+    registry.register_module_buffer_registration_hook(lambda *_: _stateless.clear())
+    registry.register_module_module_registration_hook(lambda *_: _stateless.clear())

@@ -24,15 +24,6 @@ def is_stand_in(value: object) -> bool:
     return isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy))
 
 
-def run_while_compiling(function: _F) -> _F:
-    """Have Dynamo call `function` on constants instead of tracing it.
-
-    This is `torch.compiler.assume_constant_result`, which cannot be used without importing torch.
-    """
-    vars(function)["_dynamo_marked_constant"] = True
-    return function
-
-
 def not_for_autograph(function: _F) -> _F:
     """Keep `tf.function` from rewriting `function` and what it calls. They have no tensor control flow."""
     vars(function)["autograph_info__"] = None

@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
+from devtypes._frameworks.torch_internals import SCRIPT_NAME, declare_tensor_hint
 from devtypes._hints.kinds import ArrayKind, Tag, is_bare_tag
 from devtypes._hints.tags import CPU, complaint
-from devtypes._hints.torch_schemas import declare_tensor_hint
 
 
 class ArrayHint(ArrayKind):
@@ -62,7 +62,7 @@ def _make(
     if not torch_only or not hasattr(torch, "Tensor"):
         return ArrayHint(name, (), namespace)
     # TorchScript takes a class for a tensor if it derives from torch.Tensor, and first asks for a plain name.
-    namespace["_jit_override_qualname"] = "__torch__.devtypes.Tensor"
+    namespace[SCRIPT_NAME] = "__torch__.devtypes.Tensor"
     hint = _with_torch_metaclass(torch.Tensor.__class__)(name, (torch.Tensor,), namespace)
     declare_tensor_hint(hint)
     return hint

@@ -1,8 +1,7 @@
 """How the checks recognise devtypes' annotations, which stand above them because `isinstance` on one runs a check."""
 
-from beartype.vale._core._valecore import BeartypeValidator
-
 from devtypes._core.tags import DeviceTag, FrameworkTag
+from devtypes._hints.beartype_internals import BeartypeValidator
 
 
 class Tag(BeartypeValidator):

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typing_extensions as extensions
-from beartype.vale._core._valecore import BeartypeValidator
 
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
+from devtypes._frameworks.torch_internals import is_legacy_tensor_type
 from devtypes._hints import containers, nodes, shapes
+from devtypes._hints.beartype_internals import BeartypeValidator
 from devtypes._hints.kinds import ArrayKind, Tag, is_bare_tag
 from devtypes._hints.nodes import Node
 from devtypes._hints.plain import UNIONS, plain, spell
@@ -68,7 +69,7 @@ class Reader:
                 hint = hint.__supertype__
             elif isinstance(hint, typing.TypeVar):
                 hint = hint.__bound__ or (_union(hint.__constraints__) if hint.__constraints__ else Any)
-            elif type(hint).__name__ == "tensortype":
+            elif is_legacy_tensor_type(hint):
                 # `torch.FloatTensor` is written for tensors on any device, but only those on the CPU are instances.
                 return lookup.TORCH.loaded().Tensor
             else:

@@ -1,4 +1,4 @@
-"""Shapes and dtypes. jaxtyping is the judge, and its verdicts are remembered."""
+"""Shapes and dtypes. jaxtyping is the judge, and its verdicts are remembered. Its private names stay in here."""
 
 import sys
 from typing import Any

@@ -16,13 +16,12 @@ from typing import Any
 from beartype.roar import BeartypeCallHintViolation
 
 from devtypes._core.tags import DeviceTag, FrameworkTag
+from devtypes._hints.beartype_internals import ARGS, CONF, FUNCTION, KWARGS, VALUE, is_generated
 from devtypes._hints.bindings import Bindings
 from devtypes._hints.contract import Contract, Definition
 from devtypes._hints.nodes import ANYTHING, Tagged
 from devtypes._hints.violations import Violation
 
-_FUNCTION = "__beartype_func"
-_VALUE = "__beartype_pith_0"
 _STATE = "__devtypes_call"
 _PASSED_THROUGH = ("beartype", "jaxtyping", "devtypes._hints", "typing", "abc")
 
@@ -66,7 +65,7 @@ def complaint(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
     call = None
     if frame is not None:
         names = frame.f_locals
-        if _FUNCTION not in names:
+        if FUNCTION not in names:
             call = names.setdefault(_STATE, Bindings(thorough=False))  # `beartype.door`: one question, one binding.
         elif _check_call(frame, names) or (len(tags) == 1 and tags[0].variable):
             return ""
@@ -78,7 +77,7 @@ def _checking_frame() -> FrameType | None:
     """Find beartype's generated function, if it is that which asks, and not a user's own `isinstance`."""
     frame: FrameType | None = sys._getframe(2)
     while frame is not None:
-        if frame.f_code.co_filename.startswith("<@beartype") or _VALUE in frame.f_code.co_varnames:
+        if is_generated(frame.f_code):
             return frame
         if not frame.f_globals.get("__name__", "").startswith(_PASSED_THROUGH):
             return None
@@ -89,17 +88,17 @@ def _checking_frame() -> FrameType | None:
 def _check_call(frame: FrameType, names: dict[str, Any]) -> bool:
     """Check the arguments at the first question, and the result at the first after it. Say if a warning was given."""
     state: _State | None = names.get(_STATE)
-    conf = names["__beartype_conf"]
+    conf = names[CONF]
     if state is None:
-        wrapper = _wrapper(names[_FUNCTION], frame.f_code)
-        values = wrapper.values(names["args"], names["kwargs"])
+        wrapper = _wrapper(names[FUNCTION], frame.f_code)
+        values = wrapper.values(names[ARGS], names[KWARGS])
         if values is None:
             return False  # The call itself is about to fail.
         state = names[_STATE] = _State(wrapper, wrapper.contract.start(values, thorough=False))
         _report(wrapper.contract.check_arguments(state.call), conf.violation_param_type, state)
     if frame.f_lasti > state.wrapper.call_offset and not state.returned:
         state.returned = True
-        _report(state.wrapper.contract.check_result(state.call, names[_VALUE]), conf.violation_return_type, state)
+        _report(state.wrapper.contract.check_result(state.call, names[VALUE]), conf.violation_return_type, state)
     return state.was_reported
 
 
@@ -122,7 +121,7 @@ def _wrapper(function: Any, code: CodeType) -> _Wrapper:
         definition = Definition.of(function)
         definition.lenient = True
         definition.scope.capture(definition.name, str(definition.signature))
-        calls = [step.offset for step in dis.get_instructions(code) if step.argval == _FUNCTION]
+        calls = [step.offset for step in dis.get_instructions(code) if step.argval == FUNCTION]
         offset = calls[-1] if calls else len(code.co_code)
         parameters = definition.signature.parameters.values()
         positional = len(parameters) if all(each.kind < each.VAR_POSITIONAL for each in parameters) else None

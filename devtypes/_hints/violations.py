@@ -7,6 +7,7 @@ from devtypes._core.errors import DeviceMismatchError, DevtypesError, FrameworkM
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._frameworks.place import Where
+from devtypes._frameworks.torch_internals import MODULES
 from devtypes._frameworks.tracing import is_compiling
 
 RESULT = "the return value"
@@ -143,7 +144,7 @@ def _origin(value: Any) -> str | None:
     torch = lookup.TORCH.loaded()
     if torch is None or is_compiling():
         return None
-    if isinstance(value, torch.nn.Module) and "_modules" in vars(value):
+    if isinstance(value, torch.nn.Module) and MODULES in vars(value):
         value = next(value.parameters(), next(value.buffers(), None))
     elif isinstance(value, torch.optim.Optimizer):
         value = next((parameter for group in value.param_groups for parameter in group["params"]), None)
