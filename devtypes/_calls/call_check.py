@@ -6,15 +6,17 @@ import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NoReturn
+from typing import Any
 
 from devtypes._calls import streams
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag
+from devtypes._diagnostics.emit import emit
 from devtypes._frameworks import lookup
 from devtypes._frameworks.torch_internals import run_while_compiling
 from devtypes._frameworks.tracing import is_compiling, not_for_autograph
 from devtypes._hints.bindings import Bindings
+from devtypes._hints.breach import Breach
 from devtypes._hints.contract import Contract, Definition
 from devtypes._hints.nodes import Node
 from devtypes._hints.reader import NotYet
@@ -92,8 +94,8 @@ class CallCheck:
         call = self.contract.start(values, self.enforce and not compiling)
         if not self.enforce:
             self.contract.bind_arguments(call)
-        elif (violation := self.contract.check_arguments(call)) is not None:
-            self.fail(violation)
+        else:
+            self.contract.check_arguments(call, self.report)
         return call
 
     @not_for_autograph
@@ -106,7 +108,7 @@ class CallCheck:
         elif self.contract.stream is not None and isinstance(result, types.GeneratorType):
             return streams.watch_generator(self, call, result)
         elif self.enforce and (violation := self.contract.check_result(call, result)) is not None:
-            self.fail(violation)
+            self.report(violation, call)
         return result
 
     @not_for_autograph
@@ -125,11 +127,16 @@ class CallCheck:
         violation = self.contract.check_later(node, value, path, call) if self.enforce else None
         call.axes = axes
         if violation is not None:
-            self.fail(violation)
+            self.report(violation, call)
 
-    def fail(self, violation: Violation) -> NoReturn:
+    def report(self, violation: Violation, call: Bindings) -> None:
+        """Raises, unless a run that records findings lets the call go on."""
         __tracebackhide__ = True
-        raise violation.error(f"{self.contract.name}(): {violation.message()}")
+        breach = Breach(self.contract.name, violation)
+        if is_compiling():  # A listener cannot be traced. It hears of this when Dynamo falls back to running the code.
+            raise breach.exception()
+        emit(breach)
+        call.was_spared = True
 
     @not_for_autograph
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
@@ -147,7 +154,7 @@ class CallCheck:
         __tracebackhide__ = True
         call = self.enter(values)
         assert call is not None
-        self._remember(key, tensors, call.axes)
+        self._remember(key, tensors, call, call.axes)
         return call.axes
 
     @not_for_autograph
@@ -165,7 +172,7 @@ class CallCheck:
         call.axes = axes
         result = self.leave(call, result)
         if lookup.is_tensor(result) and not result.is_nested:
-            self._remember((axes, result.shape, result.dtype), (result,), axes)
+            self._remember((axes, result.shape, result.dtype), (result,), call, axes)
         return result
 
     @not_for_autograph
@@ -176,11 +183,12 @@ class CallCheck:
         if value is not self.contract.defaults[position] and (
             violation := node.refuse(value, self.contract.names[position])
         ):
-            self.fail(violation)
+            emit(Breach(self.contract.name, violation))
         return True
 
-    def _remember(self, key: tuple[Any, ...], tensors: tuple[Any, ...], axes: Axes) -> None:
-        if key and all(tensor is None or has_known_shape(tensor) for tensor in tensors):
+    def _remember(self, key: tuple[Any, ...], tensors: tuple[Any, ...], call: Bindings, axes: Axes) -> None:
+        # The shape of a tensor on a wrong device has not been judged.
+        if key and not call.was_spared and all(tensor is None or has_known_shape(tensor) for tensor in tensors):
             remember(self.shape_verdicts, key, axes, _SHAPES_A_FUNCTION)
 
     # A decorator beneath @devchecked may make a plain function of an asynchronous one.

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from devtypes._diagnostics.finding import Finding
 
@@ -26,12 +26,15 @@ listener: Callable[[Event], bool] | None = None
 """Hears each event while a watched run records them, and says whether the program is to be spared it."""
 
 
-def emit(event: Event) -> None:
-    """Raise the event's exception or issue its warning, unless the listener takes it."""
+def emit(event: Event, registry: dict[Any, Any] | None = None) -> None:
+    """Raise the event's exception or issue its warning, unless the listener takes it.
+
+    With a `registry`, Python's default filter shows each warning once.
+    """
     if listener is not None and listener(event) and event.can_go_on:
         return
     exception = event.exception()
     if not isinstance(exception, Warning):
         raise exception
     finding = event.finding()
-    warnings.warn_explicit(exception, type(exception), finding.file, finding.line)
+    warnings.warn_explicit(exception, type(exception), finding.file, finding.line, registry=registry)

@@ -12,6 +12,9 @@ from devtypes._hints.violations import NotADevice, Use, Violation, WrongDevice, 
 class Bindings:
     """The state of one call. Dynamo traces this class, so it keeps to plain containers."""
 
+    was_spared = False
+    """Whether a violation has been reported, and the call goes on all the same."""
+
     def __init__(self, thorough: bool = True) -> None:
         self.thorough = thorough
         """Whether to consult beartype and jaxtyping. Both fail on valid input under Dynamo."""

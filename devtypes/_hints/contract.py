@@ -84,7 +84,8 @@ class Contract:
         self.bind_owner(call)
         return call
 
-    def check_arguments(self, call: Bindings) -> Violation | None:
+    def check_arguments(self, call: Bindings, report: abc.Callable[[Violation, Bindings], None]) -> None:
+        __tracebackhide__ = True
         for position, node in enumerate(self.nodes):
             if node is ANYTHING or (not call.thorough and isinstance(node, Plain)):
                 continue
@@ -92,8 +93,7 @@ class Contract:
             violation = node.check(value, self.names[position], call)
             # A default of another type, such as None or a sentinel, stands for "not given".
             if violation is not None and not (violation.misfit and value is self.defaults[position]):
-                return violation
-        return None
+                report(violation, call)
 
     def bind_arguments(self, call: Bindings) -> None:
         """Bind the variables and judge nothing, which is all that a guard needs when the checks are off."""

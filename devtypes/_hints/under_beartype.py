@@ -7,17 +7,19 @@ is answered by checking the whole call, whose arguments are read from the frame 
 import dis
 import inspect
 import sys
-import warnings
 import weakref
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
+from beartype import BeartypeConf
 from beartype.roar import BeartypeCallHintViolation
 
 from devtypes._core.tags import DeviceTag, FrameworkTag
+from devtypes._diagnostics.emit import emit
 from devtypes._hints.beartype_internals import ARGS, CONF, FUNCTION, KWARGS, VALUE, is_generated
 from devtypes._hints.bindings import Bindings
+from devtypes._hints.breach import Breach
 from devtypes._hints.contract import Contract, Definition
 from devtypes._hints.nodes import ANYTHING, Tagged
 from devtypes._hints.violations import Violation
@@ -52,11 +54,20 @@ class _Wrapper:
 class _State:
     wrapper: _Wrapper
     call: Bindings
+    conf: BeartypeConf
     returned: bool = False
-    was_reported: bool = False
+
+    def report(self, violation: Violation, call: Bindings) -> None:
+        """Raise or warn as beartype is set to. Left to itself, it would blame the value in hand, without the reason."""
+        if not violation.misfit:  # A value of the wrong type is for beartype to describe.
+            kind = self.conf.violation_return_type if self.returned else self.conf.violation_param_type
+            culprits = [(violation.path,)] if issubclass(kind, BeartypeCallHintViolation) else []
+            emit(Breach(self.wrapper.contract.name, violation, kind, *culprits), _warned)
+            call.was_spared = True
 
 
 _wrappers: weakref.WeakKeyDictionary[Any, _Wrapper] = weakref.WeakKeyDictionary()
+_warned: dict[Any, Any] = {}
 
 
 def complaint(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
@@ -86,34 +97,20 @@ def _checking_frame() -> FrameType | None:
 
 
 def _check_call(frame: FrameType, names: dict[str, Any]) -> bool:
-    """Check the arguments at the first question, and the result at the first after it. Say if a warning was given."""
+    """Check the arguments at the first question, and the result at the first after it. Say if either was reported."""
     state: _State | None = names.get(_STATE)
-    conf = names[CONF]
     if state is None:
         wrapper = _wrapper(names[FUNCTION], frame.f_code)
         values = wrapper.values(names[ARGS], names[KWARGS])
         if values is None:
             return False  # The call itself is about to fail.
-        state = names[_STATE] = _State(wrapper, wrapper.contract.start(values, thorough=False))
-        _report(wrapper.contract.check_arguments(state.call), conf.violation_param_type, state)
+        state = names[_STATE] = _State(wrapper, wrapper.contract.start(values, thorough=False), names[CONF])
+        wrapper.contract.check_arguments(state.call, state.report)
     if frame.f_lasti > state.wrapper.call_offset and not state.returned:
         state.returned = True
-        _report(state.wrapper.contract.check_result(state.call, names[VALUE]), conf.violation_return_type, state)
-    return state.was_reported
-
-
-def _report(violation: Violation | None, kind: type[Exception], state: _State) -> None:
-    """Raise or warn as beartype is set to. Left to itself, it would blame the value in hand, and drop the reason."""
-    if violation is None or violation.misfit:  # A value of the wrong type is for beartype to describe.
-        return
-    message = f"{state.wrapper.contract.name}(): {violation.message()}"
-    if issubclass(kind, Warning):
-        state.was_reported = True
-        warnings.warn(message, kind, stacklevel=1)
-    elif issubclass(kind, BeartypeCallHintViolation):
-        raise kind(message, (violation.path,))
-    else:
-        raise kind(message)
+        if (violation := state.wrapper.contract.check_result(state.call, names[VALUE])) is not None:
+            state.report(violation, state.call)
+    return state.call.was_spared
 
 
 def _wrapper(function: Any, code: CodeType) -> _Wrapper:

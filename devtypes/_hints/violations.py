@@ -56,7 +56,7 @@ class WrongType(Violation):
             found = "None"
         else:
             found = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
-        return f"{_quoted(self.path)} must be {self.expected}, not {found}"
+        return f"{quoted(self.path)} must be {self.expected}, not {found}"
 
 
 class WrongContent(Violation):
@@ -66,7 +66,7 @@ class WrongContent(Violation):
         self.path, self.complaint, self.misfit = path, complaint, misfit
 
     def message(self) -> str:
-        return f"{_quoted(self.path)} {self.complaint}"
+        return f"{quoted(self.path)} {self.complaint}"
 
 
 class NotADevice(WrongContent):
@@ -83,27 +83,27 @@ class WrongDevice(Violation):
 
     def message(self) -> str:
         use, first = self.use, self.first
-        text = f"{_quoted(use.path)} is on {use.found}, but "
+        text = f"{quoted(use.path)} is on {use.found}, but "
         if first is None:
             text += f"it must be on {' or '.join([str(spec) for spec in self.tag.specs])}"
         else:
-            text += f'{_quoted(first.path)} is on {first.found}, and both are Device["{self.tag.variable}"]'
+            text += f'{quoted(first.path)} is on {first.found}, and both are Device["{self.tag.variable}"]'
         for side in (use,) if first is None else (use, first):
-            if origin := _origin(side.value):
-                text += f"\n  {_quoted(side.path)} got its device at {origin}"
+            if origin := origin_of(side.value):
+                text += f"\n  {quoted(side.path)} got its device at {origin}"
         return f"{text}\n  fix: {self._fix()}"
 
     def _fix(self) -> str:
         use, first = self.use, self.first
         if not lookup.is_tensor(use.value):
-            return f"put {_quoted(use.path)} on {self.tag.specs[0] if first is None else first.found}"
+            return f"put {quoted(use.path)} on {self.tag.specs[0] if first is None else first.found}"
         if first is None:
             target = f'"{self.tag.specs[0]}"'
         elif lookup.is_tensor(first.value) and not _is_prose(first.path):
             target = f"{first.path}.device"
         else:
             target = f'"{first.found}"'
-        origin = _origin(use.value)
+        origin = origin_of(use.value)
         create = f"give it that device at {origin}" if origin else f"create it with device={target}"
         return f"{'move it with ' if _is_prose(use.path) else 'use ' + use.path}.to({target}), or {create}"
 
@@ -118,13 +118,13 @@ class WrongFramework(Violation):
 
     def message(self) -> str:
         use, first = self.use, self.first
-        text = f"{_quoted(use.path)} is from {use.found}, but "
+        text = f"{quoted(use.path)} is from {use.found}, but "
         if first is None:
             text += f"it must be from {' or '.join(self.tag.names)}"
         else:
-            text += f'{_quoted(first.path)} is from {first.found}, and both are Framework["{self.tag.variable}"]'
-        if origin := _origin(use.value):
-            text += f"\n  {_quoted(use.path)} got its device at {origin}"
+            text += f'{quoted(first.path)} is from {first.found}, and both are Framework["{self.tag.variable}"]'
+        if origin := origin_of(use.value):
+            text += f"\n  {quoted(use.path)} got its device at {origin}"
         wanted = self.tag.names[0] if first is None else first.found
         if lookup.array_framework(use.value) is None or wanted not in _CONVERSIONS:
             return f"{text}\n  fix: build it from {wanted} arrays"
@@ -135,11 +135,11 @@ def _is_prose(path: str) -> bool:
     return path.startswith("the ")
 
 
-def _quoted(path: str) -> str:
+def quoted(path: str) -> str:
     return path if _is_prose(path) else f'"{path}"'
 
 
-def _origin(value: Any) -> str | None:
+def origin_of(value: Any) -> str | None:
     """Give the line that decided the device of a tensor, or of a module's first parameter or buffer."""
     torch = lookup.TORCH.loaded()
     if torch is None or is_compiling():
