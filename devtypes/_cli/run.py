@@ -14,8 +14,11 @@ from pathlib import Path
 
 from devtypes._core.errors import DevtypesError
 from devtypes._core.settings import LEVELS, load_settings
-from devtypes._runtime import children, frames, levels, report, simulate, supervision
+from devtypes._runtime import simulate
+from devtypes._runtime.events import levels, report
+from devtypes._runtime.launch import children, supervision
 from devtypes._runtime.state import run
+from devtypes._runtime.tracking import frames
 
 _INTERRUPTED = 130
 

@@ -66,7 +66,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def _start(config: pytest.Config, stack: ExitStack) -> None:
     import devtypes
     from devtypes._core.settings import load_settings
-    from devtypes._runtime import children, contexts, levels
+    from devtypes._runtime import contexts
+    from devtypes._runtime.events import levels
+    from devtypes._runtime.launch import children
     from devtypes._runtime.state import run
 
     options, settings = config.known_args_namespace, load_settings(config.rootpath)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar, cast, get_args
 
-from devtypes._runtime import children
-from devtypes._runtime.errors import SimulationError, UsageError
-from devtypes._runtime.levels import Kind, Level, Policy, policy
+from devtypes._runtime.base.errors import SimulationError, UsageError
+from devtypes._runtime.events.levels import Kind, Level, Policy, policy
+from devtypes._runtime.launch import children
 from devtypes._runtime.state import run
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

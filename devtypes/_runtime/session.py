@@ -7,24 +7,15 @@ from contextlib import contextmanager
 
 from devtypes._core import origins as _origins
 from devtypes._ops import RuleBook
-from devtypes._runtime import (
-    autograd,
-    compiled,
-    constructors,
-    frames,
-    internals,
-    mode,
-    optimizers,
-    placement,
-    refusals,
-    threads,
-)
-from devtypes._runtime.cuda import api, distributed, generators, memory, parallel, storages, streams
-from devtypes._runtime.cuda.gpus import Gpus
-from devtypes._runtime.errors import SimulationError
-from devtypes._runtime.operations import routing, syncs
-from devtypes._runtime.patches import Patches
+from devtypes._runtime.backends.common import autograd, compiled, constructors, optimizers, refusals, threads
+from devtypes._runtime.backends.cuda import api, distributed, generators, memory, parallel, storages, streams
+from devtypes._runtime.base import internals, mode
+from devtypes._runtime.base.errors import SimulationError
+from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.device.gpus import Gpus
+from devtypes._runtime.handlers import routing, syncs
 from devtypes._runtime.state import run
+from devtypes._runtime.tracking import frames, placement
 
 _lock = threading.RLock()
 _keys = (f"_devtypes_{number}" for number in itertools.count())

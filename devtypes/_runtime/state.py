@@ -6,13 +6,13 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from devtypes._runtime.errors import SimulationWarning
+from devtypes._runtime.base.errors import SimulationWarning
 
 if TYPE_CHECKING:
-    from devtypes._runtime.cuda.gpus import Gpus
-    from devtypes._runtime.cuda.memory import Ledger
-    from devtypes._runtime.placement import Placement
-    from devtypes._runtime.tally import Tally
+    from devtypes._runtime.backends.cuda.memory import Ledger
+    from devtypes._runtime.device.gpus import Gpus
+    from devtypes._runtime.events.tally import Tally
+    from devtypes._runtime.tracking.placement import Placement
 
 
 class Run:

@@ -146,7 +146,7 @@ def test_every_shipped_definition_can_be_looked_up(path):
 def test_the_stubs_cover_torchs_public_operators():
     from torch.testing._internal.generated.annotated_fn_args import annotated_args
 
-    from devtypes._runtime.operations.routing import name_of
+    from devtypes._runtime.handlers.routing import name_of
 
     book = RuleBook()
     names = {name_of(function) for function in annotated_args}

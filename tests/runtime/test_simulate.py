@@ -18,7 +18,7 @@ from torch.cuda import Event, Stream, current_device, device_count, is_available
 from torch.utils.data import DataLoader, TensorDataset
 
 import devtypes
-from devtypes._runtime import internals
+from devtypes._runtime.base import internals
 from devtypes._runtime.state import run
 
 ONE = torch.device("cuda:1")

@@ -21,7 +21,7 @@ def _start() -> None:
         if importlib.util.find_spec("devtypes") is None:
             package = os.path.dirname(os.path.dirname(_HERE))
             _execute(importlib.util.spec_from_file_location("devtypes", os.path.join(package, "__init__.py")))
-        from devtypes._runtime.children import join_when_torch_is_imported
+        from devtypes._runtime.launch.children import join_when_torch_is_imported
 
         join_when_torch_is_imported()
     # This file hides the environment's own sitecustomize, if it has one.

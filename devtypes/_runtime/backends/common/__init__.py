@@ -1,0 +1,1 @@
+"""The stand-ins that every kind of device needs."""

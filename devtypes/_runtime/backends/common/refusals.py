@@ -1,0 +1,53 @@
+"""What a simulation cannot run, refused with an error that says so."""
+
+import os
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from devtypes._runtime.base.errors import SimulationError
+from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.tracking.placement import placement_of, recorded
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_HUB_SWITCH = "USE_HUB_KERNELS"
+
+
+def install(patches: Patches) -> None:
+    patches.on_import("triton.runtime.jit", lambda jit: patches.put(jit.JITFunction, "run", refusal("a Triton kernel")))
+    patches.on_import(
+        "triton.runtime.autotuner", lambda tuner: patches.put(tuner.Autotuner, "run", refusal("a Triton kernel"))
+    )
+    patches.around("torch._subclasses.fake_tensor.FakeTensorConverter.from_real_tensor", _make_fake)
+    for name in ("torch.to_dlpack", "torch.utils.dlpack.to_dlpack"):
+        patches.around(name, _export_memory)
+    # Hugging Face's kernel hub would download CUDA binaries for any model that is loaded onto a GPU.
+    if _HUB_SWITCH not in os.environ:
+        os.environ[_HUB_SWITCH] = "0"
+        patches.callback(os.environ.pop, _HUB_SWITCH, None)
+    patches.put(torch.cuda.CUDAGraph, "__new__", staticmethod(refusal("a CUDA graph")))
+    patches.provide(torch.cuda, {"_compile_kernel": refusal("a CUDA kernel"), "cudart": refusal("the CUDA runtime")})
+    patches.provide(torch._C, {"_cuda_jiterator_compile_and_launch_kernel": refusal("a CUDA kernel")})
+
+
+def refusal(what: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise SimulationError(f"{what} cannot run on simulated GPUs; take another path here, or use a real GPU")
+
+    return refuse
+
+
+refuse_dlpack = refusal("code that reads GPU memory through DLPack")
+
+
+def _export_memory(original: Callable[..., Any], data: Any, *args: Any, **kwargs: Any) -> Any:
+    return refuse_dlpack() if placement_of(data).simulated else original(data, *args, **kwargs)
+
+
+def _make_fake(original: Callable[..., Any], converter: Any, fake_mode: Any, t: Any, *args: Any, **kwargs: Any) -> Any:
+    """Autograd on a fake CUDA tensor would abort the process for want of a driver."""
+    if (place := recorded(t)) is not None and place.simulated:
+        refusal("tracing with fake tensors, as in torch.export,")()
+    return original(converter, fake_mode, t, *args, **kwargs)

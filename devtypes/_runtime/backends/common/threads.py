@@ -1,0 +1,52 @@
+"""Brings other threads into the run. torch keeps its modes, and Python its context variables, thread by thread."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from devtypes._runtime.base import internals, mode
+from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.events.levels import policy
+
+
+def install(patches: Patches) -> None:
+    earlier = set(threading.enumerate()) - {threading.current_thread()}
+
+    def adopt_earlier() -> None:
+        if (thread := threading.current_thread()) in earlier:
+            earlier.discard(thread)
+            _adopt()
+
+    def wake(original: Callable[..., Any], *args: Any) -> Any:
+        adopt_earlier()
+        return original(*args)
+
+    def run_work(original: Callable[..., Any], item: Any, *args: Any) -> Any:
+        adopt_earlier()
+        policy.set(getattr(item, "_devtypes_policy", None))
+        return original(item, *args)
+
+    patches.around("threading.Thread.start", _remember_policy)
+    patches.around("threading.Thread._bootstrap_inner", _begin)
+    # A thread that was started earlier joins when a pool hands it work, or when it wakes from a wait on a queue,
+    # an event or a condition.
+    patches.around("concurrent.futures.thread._WorkItem.__init__", _remember_policy)
+    patches.around("concurrent.futures.thread._WorkItem.run", run_work)
+    if earlier:
+        patches.around("threading.Condition._acquire_restore", wake)
+
+
+def _adopt() -> None:
+    if not mode.is_stacked():
+        internals.push_mode(mode.watcher)
+
+
+def _remember_policy(original: Callable[..., Any], work: Any, *args: Any, **kwargs: Any) -> Any:
+    work._devtypes_policy = policy.get()
+    return original(work, *args, **kwargs)
+
+
+def _begin(original: Callable[..., Any], thread: threading.Thread) -> Any:
+    policy.set(getattr(thread, "_devtypes_policy", None))
+    with mode.switched_on():
+        return original(thread)

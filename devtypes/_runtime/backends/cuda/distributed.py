@@ -1,0 +1,152 @@
+"""NCCL process groups, run on gloo, that refuse what NCCL refuses."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from devtypes._runtime.base import internals
+from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.device.gpus import Gpus
+from devtypes._runtime.events.notes import Party, explained
+from devtypes._runtime.tracking.placement import CPU, UNSEEN, tensors_in
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_C10D = "torch.distributed.distributed_c10d"
+_COLLECTIVES = (
+    *("allreduce", "allreduce_coalesced", "broadcast", "reduce", "gather", "scatter", "send", "recv", "recv_anysource"),
+    *("allgather", "_allgather_base", "allgather_coalesced", "allgather_into_tensor_coalesced", "alltoall"),
+    *("alltoall_base", "reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"),
+    *("all_gather_single", "all_gather_single_coalesced", "reduce_scatter_single", "reduce_scatter_single_coalesced"),
+    "all_to_all_single",
+)
+"""The methods of ProcessGroup, under the names that they have in any version."""
+_SHAPELESS = ("_allgather_base", "all_gather_single", "_reduce_scatter_base", "reduce_scatter_single")
+"""NCCL counts the elements of these tensors, whatever their shapes."""
+_RANK_FIX = "use this rank's own GPU: call torch.cuda.set_device(local_rank) and move to that device, not to cuda:0"
+
+
+@dataclass
+class _Group:
+    store: Any
+    takes_cpu: bool
+    """Whether the program asked for a CPU back end beside NCCL."""
+    claimed: set[torch.device] = field(default_factory=set)
+
+
+class _Nccl:
+    def __init__(self) -> None:
+        self._groups: dict[str, _Group] = {}
+
+    def _group(self, group: Any) -> _Group | None:
+        return self._groups.get(getattr(group or dist.group.WORLD, "group_name", ""))
+
+    def create(
+        self, original: Callable[..., Any], size: int, rank: int, ranks: Any, backend: str, *rest: Any, **options: Any
+    ) -> Any:
+        if "nccl" not in backend and backend != "undefined":
+            return original(size, rank, ranks, backend, *rest, **options | {"device_id": None})
+        # gloo would otherwise listen on whatever address the host's name has.
+        chooses_interface = "GLOO_SOCKET_IFNAME" not in os.environ and _is_on_one_host()
+        if chooses_interface:
+            os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        try:
+            options |= {"device_id": None, "backend_options": None}
+            group, store = original(size, rank, ranks, dist.Backend("gloo"), *rest, **options)
+        finally:
+            if chooses_interface:
+                del os.environ["GLOO_SOCKET_IFNAME"]
+        if store is not None:
+            self._groups[group.group_name] = _Group(store, takes_cpu="cpu:" in backend)
+            internals.need(f"{_C10D}._world").pg_map[group] = (backend, store)
+        return group, store
+
+    def run(self, original: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
+        if (known := self._group(group)) is not None:
+            parties = [Party.of("the tensor", tensor) for tensor in tensors_in([args, kwargs])]
+            parties = [party for party in parties if party.place is not UNSEEN]
+            for party in parties:
+                self._check(known, group, party, parties[0])
+        with internals.unwatched():
+            return _on_gloo(original, group, args, kwargs) if known else original(group, *args, **kwargs)
+
+    def _check(self, known: _Group, group: Any, party: Party, first: Party) -> None:
+        device = party.place.device
+        if device is CPU and not known.takes_cpu:
+            error = RuntimeError("No backend type associated with device type cpu")
+            raise explained(error, [party], "NCCL takes GPU tensors only; move it to this rank's GPU first")
+        if device is not first.place.device:
+            raise explained(ValueError("Expecting all tensors on the same device"), [party, first])
+        if party.place.simulated and device not in known.claimed:
+            # NCCL refuses two ranks on one GPU. The first rank to name a GPU in the store has it.
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+            gpu = visible[device.index] if device.index < len(visible) and visible[0] else str(device.index)
+            rank = dist.get_rank()
+            owner = int(known.store.compare_set(f"devtypes/{socket.gethostname()}/{gpu}", "", str(rank)))
+            if owner != rank:
+                error = dist.DistBackendError(
+                    "NCCL error: invalid usage\n"
+                    f"Duplicate GPU detected : rank {max(rank, owner)} and rank {min(rank, owner)} "
+                    f"both on CUDA device {device}"
+                )
+                raise explained(error, [party], _RANK_FIX)
+            known.claimed.add(device)
+
+    def object_device(self, original: Callable[..., Any], group: Any = None) -> Any:
+        known = self._group(group)
+        return "cuda" if known is not None and not known.takes_cpu else original(group)
+
+
+def _on_gloo(collective: Callable[..., Any], group: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run a collective in the forms that NCCL takes and gloo does not."""
+    if collective.__name__ in _SHAPELESS:
+        args = tuple(
+            each.view(-1) if isinstance(each, torch.Tensor) and each.is_contiguous() else each for each in args
+        )
+    options = next((each for each in (*args, *kwargs.values()) if hasattr(each, "reduceOp")), None)
+    if options is None or options.reduceOp != dist.ReduceOp.AVG:
+        return collective(group, *args, **kwargs)
+    options.reduceOp = dist.ReduceOp.SUM
+    work = collective(group, *args, **kwargs)
+    work.wait()
+    if getattr(options, "rootRank", group.rank()) == group.rank():
+        for total in tensors_in(args[0]):
+            is_whole = not (total.is_floating_point() or total.is_complex())
+            total.detach().div_(group.size(), rounding_mode="trunc" if is_whole else None)
+    return work
+
+
+def _is_on_one_host() -> bool:
+    return os.environ.get("LOCAL_WORLD_SIZE") in (None, os.environ.get("WORLD_SIZE"))
+
+
+def _barrier(original: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
+    for options in (*args, *kwargs.values()):
+        if hasattr(options, "device_ids"):
+            options.device, options.device_ids = CPU, []
+    return original(group, *args, **kwargs)
+
+
+def install(patches: Patches, gpus: Gpus) -> None:
+    if not dist.is_available():
+        return
+    nccl = _Nccl()
+    patches.replace(f"{_C10D}._NCCL_AVAILABLE", True)
+    patches.around(f"{_C10D}._new_process_group_helper", nccl.create)
+    patches.around(f"{_C10D}._get_object_coll_device", nccl.object_device)
+    if internals.need(f"{_C10D}.default_pg_nccl_timeout") is None:
+        patches.replace(f"{_C10D}.default_pg_nccl_timeout", dist.constants.default_pg_timeout)
+    patches.around("torch.cuda.nccl.version", lambda original: (2, 27, 5))
+    patches.around("torch.distributed.ProcessGroup.barrier", _barrier)
+    for name in _COLLECTIVES:
+        if hasattr(dist.ProcessGroup, name):
+            patches.around(f"torch.distributed.ProcessGroup.{name}", nccl.run)
+    # DistributedDataParallel starts with these two, which are written in C++.
+    patches.around("torch.distributed._verify_params_across_processes", nccl.run)
+    patches.around("torch.distributed._broadcast_coalesced", nccl.run)

@@ -1,0 +1,83 @@
+"""Storages on simulated GPUs. Saving, loading, pickling and deep copies all work through these."""
+
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from devtypes._runtime.base import internals, mode
+from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.device.gpus import Gpus
+from devtypes._runtime.events.notes import Party, explained
+from devtypes._runtime.handlers import moves
+from devtypes._runtime.state import run
+from devtypes._runtime.tracking.placement import UNSEEN, Placement, holder, mark, recorded
+
+
+def install(patches: Patches, gpus: Gpus) -> None:
+    storage_type = torch.UntypedStorage
+    real_device = internals.need("torch._C.StorageBase.device")
+    allocate: Any = storage_type.__new__
+
+    def device(storage: Any) -> Any:
+        place: Placement | None = getattr(storage, run.key, None)
+        # Inside a handler the storage must look like what it is, as its tensor does.
+        is_simulated = place is not None and place.simulated and internals.is_mode_enabled()
+        return place.device if place and is_simulated else real_device.__get__(storage)
+
+    def new(cls: type, *args: Any, **kwargs: Any) -> Any:
+        request = kwargs.get("device")
+        if request is None:
+            return allocate(cls, *args, **kwargs)
+        place = moves.destination(request)
+        storage = allocate(cls, *args, **kwargs | {"device": "cpu" if place.simulated else request})
+        mark(storage, place)
+        return storage
+
+    patches.around("torch.Tensor.set_", _set)
+    patches.put(storage_type, "device", property(device))
+    patches.put(storage_type, "__new__", staticmethod(new))
+
+    reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+    for kind in (Tensor, torch.nn.Parameter, storage_type):
+        patches.callback(reducers.__setitem__, kind, reducers[kind])
+        reducers[kind] = _sharing(reducers[kind])
+
+
+def _set(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`set_` cannot change a tensor's device, not even when it is given no storage and makes an empty one."""
+    if args and isinstance(args[0], Tensor) and mode.is_on():
+        ours, theirs = Party.of("the tensor", tensor), Party.of("the source", args[0])
+        if ours.place.device is not theirs.place.device and UNSEEN not in (ours.place, theirs.place):
+            error = RuntimeError(
+                f'Attempted to set the storage of a tensor on device "{ours.place.device}" to a storage on different '
+                f'device "{theirs.place.device}".  This is no longer allowed; the devices must match.'
+            )
+            raise explained(error, [theirs, ours])
+    place = None if args or kwargs else recorded(tensor)
+    result = original(tensor, *args, **kwargs)
+    if place is not None:
+        mark(holder(tensor), place)
+    return result
+
+
+def _sharing(reduce: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+    """Send a GPU tensor to another process through shared memory, where CUDA would use an IPC handle."""
+
+    def reduce_with_device(tensor: Any) -> Any:
+        place = recorded(tensor) if isinstance(tensor, Tensor) else None
+        with internals.unwatched():
+            reduced = reduce(tensor)
+        return (_received, (*reduced, place.device.index)) if place is not None and place.simulated else reduced
+
+    return reduce_with_device
+
+
+def _received(rebuild: Callable[..., Tensor], args: tuple[Any, ...], index: int) -> Tensor:
+    with internals.unwatched():
+        tensor = rebuild(*args)
+    if run.gpus is not None:
+        mark(holder(tensor), moves.destination(index))
+    return tensor

@@ -1,0 +1,1 @@
+"""What the watcher stands on: the function mode, patches, and the private names of torch that it calls."""

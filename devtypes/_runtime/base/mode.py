@@ -1,0 +1,113 @@
+"""The function mode through which the watcher sees every torch call."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType, FunctionType
+from typing import Any, Protocol
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from devtypes._runtime.base import internals
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+Handler = Callable[[Any, Args, Kwargs], Any]
+"""Runs one call of a torch function, with the mode off."""
+HANDLER_DEPTH = 2
+"""The frames from a handler's own up to its torch call's author: the handler and `__torch_function__`."""
+
+_PLAIN = (Tensor,)
+_DISPATCH_TESTS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
+
+
+class Routing(Protocol):
+    def handler_for(self, function: Any) -> Handler: ...
+
+    def offer(self, function: Any, types: tuple[type, ...], args: Args, kwargs: Kwargs) -> Any:
+        """Let the arguments' classes run the call. NotImplemented if none does."""
+
+
+def run_plainly(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    return function(*args, **kwargs)
+
+
+class _Watcher(TorchFunctionMode):
+    def __init__(self) -> None:
+        self.use(None)
+
+    def use(self, router: Routing | None) -> None:
+        """Let `router` deal with calls. With None, a thread that still has the mode runs as usual."""
+        self._choose = router.handler_for if router else lambda function: run_plainly
+        self._offer = router.offer if router else lambda *call: NotImplemented
+        self._handlers: dict[Any, Handler] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        if types and types != _PLAIN and (result := self._offer(func, types, args, kwargs or {})) is not NotImplemented:
+            return result
+        handler = self._handlers.get(func)
+        if handler is None:
+            handler = self._handlers[func] = self._choose(func)
+        return handler(func, args, kwargs or {})
+
+
+watcher = _Watcher()
+
+
+def is_on() -> bool:
+    """Whether the watcher sees the calls that this thread makes now."""
+    return bool(internals.is_mode_enabled()) and is_stacked()
+
+
+def is_stacked() -> bool:
+    return any(internals.mode_at(position) is watcher for position in range(internals.mode_count()))
+
+
+@contextmanager
+def switched_on() -> Iterator[None]:
+    """Have the watcher see this thread's calls, also from inside a handler."""
+    if is_stacked():
+        yield
+        return
+    internals.push_mode(watcher)
+    try:
+        yield
+    finally:
+        # The block may have left a mode of its own above ours.
+        modes = [internals.pop_mode() for _ in range(internals.mode_count())]
+        for mode in reversed(modes):
+            if mode is not watcher:
+                internals.push_mode(mode)
+
+
+def running_arguments() -> list[Any]:
+    """The arguments of the call that a handler is running. The stack holds them, so that no call pays to note them."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code is not _Watcher.__torch_function__.__code__:
+        frame = frame.f_back
+    return [] if frame is None else [frame.f_locals["args"], frame.f_locals["kwargs"]]
+
+
+def can_look_inside(function: Any) -> bool:
+    """Whether this is a Python function that hands itself to the modes, which hides the calls in its body."""
+    return isinstance(function, FunctionType) and any(
+        name in function.__code__.co_names and name in function.__globals__ for name in _DISPATCH_TESTS
+    )
+
+
+_copies: dict[Any, Any] = {}
+
+
+def look_inside(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Run such a function with the watcher on, through a copy of it that does not hand itself over again."""
+    if (copy := _copies.get(function)) is None:
+        scope = function.__globals__ | dict.fromkeys(_DISPATCH_TESTS, lambda *values: False)
+        copy = _copies[function] = FunctionType(
+            function.__code__, scope, None, function.__defaults__, function.__closure__
+        )
+        copy.__kwdefaults__ = function.__kwdefaults__
+    with switched_on():
+        return copy(*args, **kwargs)

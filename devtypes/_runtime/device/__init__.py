@@ -1,0 +1,1 @@
+"""What a simulated device accepts, and how it computes."""

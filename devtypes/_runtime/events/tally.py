@@ -1,0 +1,116 @@
+"""Counts transfers and syncs by source line, in every process of a run, for `devtypes run --report`."""
+
+import atexit
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from devtypes._runtime.launch import children
+from devtypes._runtime.state import run
+
+_SAVE_EVERY = 1.0
+"""Seconds. A process that is killed loses at most its counts since the last save."""
+
+_OTHERS = ", among others"
+
+_Key = tuple[str, str, int]
+"""A kind of event, a file and a line."""
+
+
+@dataclass
+class Row:
+    event: str
+    count: int = 0
+    size: int = 0
+    ranks: set[int] = field(default_factory=set)
+
+    def include(self, event: str) -> None:
+        """Say so if the line has events of another sort than its first."""
+        if event != self.event and not self.event.endswith(_OTHERS):
+            self.event += _OTHERS
+
+
+class Tally:
+    """One process's counts, kept in a file of its own in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._start()
+
+    def _start(self) -> None:
+        self._process = os.getpid()
+        self._file = self._folder / f"{self._process}-{time.monotonic_ns()}.json"
+        self._rows: dict[_Key, Row] = {}
+        self._saved = 0.0
+        self._lock = threading.RLock()
+
+    def add(self, kind: str, file: str, line: int, event: str, size: int) -> None:
+        if self._process != os.getpid():
+            # A forked child holds its parent's counts, and multiprocessing ends it without running atexit.
+            import multiprocessing.util
+
+            self._start()
+            multiprocessing.util.Finalize(None, self.save, exitpriority=0)
+        with self._lock:
+            row = self._rows.setdefault((kind, os.path.abspath(file), line), Row(event))
+            row.include(event)
+            row.count += 1
+            row.size += size
+            if (rank := current_rank()) is not None:
+                row.ranks.add(rank)
+            if row.count == 1 or time.monotonic() - self._saved > _SAVE_EVERY:
+                self.save()
+
+    def save(self) -> None:
+        if self._process != os.getpid():
+            return
+        with self._lock, suppress(FileNotFoundError):  # A child may outlive the run and its folder.
+            rows = [[*key, row.event, row.count, row.size, sorted(row.ranks)] for key, row in self._rows.items()]
+            draft = self._file.with_suffix(".draft")
+            draft.write_text(json.dumps(rows))
+            draft.replace(self._file)
+            self._saved = time.monotonic()
+
+
+def current_rank() -> int | None:
+    """This process's rank in a distributed run."""
+    import torch.distributed
+
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank()
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdecimal() else None
+
+
+@contextmanager
+def counting(folder: Path) -> Iterator[None]:
+    """Count the events of this process and its children into `folder`."""
+    tally = run.tally = Tally(folder)
+    run.careful.add(tally)
+    atexit.register(tally.save)
+    try:
+        with children.inheriting(report=str(folder)):
+            yield
+    finally:
+        atexit.unregister(tally.save)
+        run.careful.discard(tally)
+        run.tally = None
+        tally.save()
+
+
+def merged(folder: Path) -> dict[_Key, Row]:
+    """The sum of all the processes' counts."""
+    rows: dict[_Key, Row] = {}
+    for path in sorted(folder.glob("*.json")):
+        for kind, file, line, event, count, size, ranks in json.loads(path.read_text()):
+            row = rows.setdefault((kind, file, line), Row(event))
+            row.include(event)
+            row.count += count
+            row.size += size
+            row.ranks.update(ranks)
+    return rows

@@ -1,0 +1,187 @@
+"""Operations that take a `device`: the factories, and those that make a tensor like another."""
+
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from devtypes._ops import Role, Rule
+from devtypes._runtime.backends.cuda import generators
+from devtypes._runtime.base import internals
+from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Kwargs
+from devtypes._runtime.events.notes import Party, explained
+from devtypes._runtime.handlers import host, moves, syncs, wording
+from devtypes._runtime.handlers.calls import bind
+from devtypes._runtime.state import run
+from devtypes._runtime.tracking.placement import (
+    CPU,
+    Cause,
+    Placement,
+    inherit,
+    placement_of,
+    quick_placement,
+    tensors_in,
+)
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+if TYPE_CHECKING:
+    from devtypes._runtime.handlers.general import Operation
+
+_TAKE_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
+_SHARE_DATA = ("as_tensor", "asarray")
+"""These return their argument's memory when they can."""
+_DEFAULT = Cause.DEFAULT
+_SIMPLE_KEYWORDS = frozenset({"device", "dtype", "requires_grad", "size", "memory_format"})
+
+
+def takes_device(rule: Rule) -> bool:
+    return any(parameter.role is Role.DEVICE for parameter in rule.parameters)
+
+
+def _has_no_default() -> bool:
+    return not internals.mode_count() and (run.gpus is None or not run.gpus.is_default_type)
+
+
+def default_place(takes_default: bool = True) -> Placement:
+    """Where a tensor goes when no device is given."""
+    if takes_default:
+        # A default device whose mode is above the watcher's has been passed in already.
+        for position in reversed(range(internals.mode_count())):
+            if isinstance(beneath := internals.mode_at(position), internals.DeviceContext):
+                return moves.destination(beneath.device)
+    if run.gpus is not None and run.gpus.is_default_type:
+        return moves.destination("cuda")
+    return Placement(CPU, False, Cause.DEFAULT)
+
+
+def create_plain(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Call a factory that copies its data. Without a device, it follows the first tensor among them."""
+    if kwargs.get("device") is not None:
+        place = moves.destination(kwargs["device"])
+    else:
+        place = next((placement_of(each).followed() for each in tensors_in(args)), None) or default_place()
+    result = function(*args, **kwargs | {"device": CPU if place.simulated else place.device})
+    inherit(result, place)
+    return result
+
+
+class Factory:
+    def __init__(self, operation: "Operation", takes_default: bool) -> None:
+        self._operation = operation
+        self._takes_default = takes_default
+        name = operation.short_name
+        self._data = int(name == "new_tensor") if name in _TAKE_DATA else None
+        """The position of the argument that holds the new tensor's contents."""
+        self._is_sparse = name.startswith("sparse_")
+        self._has_other_overloads = not all(map(takes_device, operation.rules))
+        """Whether it also has overloads that follow their operands, as `torch.normal` does."""
+        self._is_simple = self._data is None and not self._is_sparse and not self._has_other_overloads
+        self._followed: tuple[int, str] | None = None if operation.rules else (0, "input")
+        """The position and name of the tensor whose device is the default."""
+        for rule in operation.rules:
+            names = [each.name for each in rule.parameters]
+            for each in rule.parameters:
+                if each.role is Role.DEVICE and each.default in names:
+                    self._followed = names.index(each.default), each.default
+        self._is_like = self._followed is not None and self._followed[0] == 0 and not takes_default
+
+    def run(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
+        if not self._is_simple or run.careful or not _SIMPLE_KEYWORDS.issuperset(kwargs):
+            return self._run_in_full(function, args, kwargs)
+        if type(request := kwargs.get("device")) in moves.DEVICE_TYPES:
+            place = moves.destination(request, HANDLER_DEPTH)
+            result = function(*args, **kwargs | {"device": CPU} if place.simulated else kwargs)
+        elif request is None and self._is_like and args and isinstance(args[0], Tensor):
+            place = quick_placement(args[0]).followed(HANDLER_DEPTH)
+            result = function(*args, **kwargs)
+        elif request is None and self._followed is None and _has_no_default():
+            place = Placement(CPU, False, _DEFAULT, HANDLER_DEPTH)
+            result = function(*args, **kwargs)
+        else:
+            return self._run_in_full(function, args, kwargs)
+        inherit(result, place)
+        return result
+
+    def _run_in_full(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
+        operation = self._operation
+        if self._has_other_overloads and "device" not in kwargs:
+            call = bind(operation.rules, args, kwargs)
+            if call is None or not takes_device(call.rule):
+                return operation.run(function, args, kwargs)
+        request = kwargs.get("device")
+        if request is not None and not isinstance(request, moves.DEVICE_TYPES):
+            return function(*args, **kwargs)  # A tracer's proxy, or a mistake for torch to name.
+        place = self._place(request, args, kwargs)
+
+        pinned = False
+        if kwargs:
+            pinned = run.gpus is not None and bool(kwargs.get("pin_memory"))
+            kwargs = self._check_keywords(kwargs, place, pinned)
+        if run.gpus is not None and (place.simulated or request is not None):
+            kwargs = kwargs | {"device": CPU if place.simulated else place.device}
+        if self._data is not None or self._is_sparse:
+            args, kwargs = self._bring_data(args, kwargs, place)
+        elif run.careful:
+            for each in tensors_in(args[self._followed is not None :]):
+                syncs.read(each, f"{operation.short_name}() reads a number")
+
+        try:
+            if place.simulated and run.careful:
+                result = operation.compute(function, args, kwargs, place)
+            else:
+                result = function(*args, **kwargs)
+        except RuntimeError as error:
+            if (generator := kwargs.get("generator")) is not None:
+                generators.explain(error, generator, Party("the new tensor", place))
+            raise
+        if self._data is not None and place.on_gpu and not isinstance(self._data_in(args, kwargs), Tensor):
+            if place.simulated and operation.short_name in _SHARE_DATA:
+                result = result.detach().clone().requires_grad_(result.requires_grad)
+            syncs.copied(CPU, place.device, result)
+        inherit(result, place)
+        if pinned:
+            host.pin(result)
+        return result
+
+    def _place(self, request: Any, args: Args, kwargs: Kwargs) -> Placement:
+        if request is not None:
+            return moves.destination(request, HANDLER_DEPTH)
+        if kwargs and isinstance(out := kwargs.get("out"), Tensor):
+            return placement_of(out)
+        if self._followed is not None:
+            position, name = self._followed
+            model = args[position] if position < len(args) else kwargs.get(name)
+            if isinstance(model, Tensor):
+                default = default_place(self._takes_default) if self._takes_default else None
+                is_overridden = default is not None and default.cause is not Cause.DEFAULT
+                return default if default and is_overridden else placement_of(model).followed()
+        return default_place(self._takes_default)
+
+    def _check_keywords(self, kwargs: Kwargs, place: Placement, pinned: bool) -> Kwargs:
+        party = Party("the new tensor", place)
+        generators.check(kwargs.get("generator"), party)
+        if isinstance(out := kwargs.get("out"), Tensor):
+            target = Party.of('"out"', out)
+            if target.place.device is not place.device and (target.place.simulated or place.simulated):
+                raise explained(wording.different_devices(place.device, target.place.device), [target, party])
+        if pinned and place.simulated:
+            raise explained(RuntimeError("Only dense CPU tensors can be pinned"), [party], "drop pin_memory=True")
+        return kwargs | {"pin_memory": False} if pinned else kwargs
+
+    def _data_in(self, args: Args, kwargs: Kwargs) -> Any:
+        position = self._data or 0
+        return args[position] if position < len(args) else kwargs.get("data", kwargs.get("obj"))
+
+    def _bring_data(self, args: Args, kwargs: Kwargs, place: Placement) -> tuple[Args, Kwargs]:
+        """Move the tensors that give the contents, since on the CPU the result might share their memory."""
+
+        def brought(value: Any) -> Any:
+            if isinstance(value, Tensor):
+                return moves.move(value, place, lambda each: each.to(CPU if place.simulated else place.device))
+            if run.careful and isinstance(value, (list, tuple)):
+                for each in tensors_in(value):
+                    syncs.read(each, "a list of GPU tensors is read element by element")
+            return value
+
+        first = self._data or 0
+        return (*args[:first], *map(brought, args[first:])), {name: brought(value) for name, value in kwargs.items()}

@@ -1,0 +1,137 @@
+"""What the host may ask of a tensor: where it is, its text, and its memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from devtypes._runtime.backends.common.refusals import refuse_dlpack
+from devtypes._runtime.base import mode
+from devtypes._runtime.base.mode import Args, Handler, Kwargs
+from devtypes._runtime.events.notes import Party, explained
+from devtypes._runtime.handlers import foreign, moves, syncs
+from devtypes._runtime.state import run
+from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.placement import (
+    CPU,
+    UNSEEN,
+    Cause,
+    Placement,
+    holder,
+    mark,
+    placement_of,
+    quick_placement,
+)
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_UNKNOWN = Cause.UNKNOWN
+
+
+def _if_simulated(answer: Callable[[Placement], object]) -> Handler:
+    def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
+        if isinstance(tensor := args[0] if args else kwargs.get("input"), Tensor):
+            place = quick_placement(tensor)
+            if place.simulated:
+                return answer(place)
+        return function(*args, **kwargs)
+
+    return handle
+
+
+def _device(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    place = quick_placement(args[0])
+    if not place.simulated and (place is UNSEEN or function(*args) != place.device):
+        return function(*args)
+    if place.cause is not _UNKNOWN:
+        run.asked[id(place.device)] = place
+    else:
+        run.asked.pop(id(place.device), None)
+    return place.device
+
+
+def _numpy(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    tensor = args[0]
+    place = placement_of(tensor)
+    if place.device is CPU:
+        return function(*args, **kwargs)
+    if kwargs.get("force"):
+        syncs.copied(place.device, CPU, tensor)
+        array = function(*args, **kwargs)
+        return array.copy() if place.simulated else array
+    try:
+        if place.simulated:
+            raise TypeError(
+                f"can't convert {place.device} device type tensor to numpy. "
+                "Use Tensor.cpu() to copy the tensor to host memory first."
+            )
+        return function(*args, **kwargs)
+    except TypeError as error:
+        fix = "call .detach().cpu() or .item() before NumPy gets it, or keep the computation in torch"
+        if place.reduced is not None:
+            fix += f"; it was computed at {frames.quote(place.reduced)}"
+        explained(error, [Party.of("the tensor", tensor)], fix)
+        raise
+
+
+def _array(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if placement_of(args[0]).device is CPU:
+        foreign.check_conversion()
+    return _numpy(function, args, kwargs)
+
+
+def pin(tensor: Tensor) -> None:
+    setattr(holder(tensor), f"{run.key}_pinned", True)
+
+
+def _is_pinned(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    return function(*args, **kwargs) if run.gpus is None else hasattr(holder(args[0]), f"{run.key}_pinned")
+
+
+def _pin_memory(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    tensor = args[0]
+    place = placement_of(tensor)
+    try:
+        if place.simulated:
+            raise RuntimeError(f"cannot pin '{moves.legacy_name(tensor)}' only dense CPU tensors can be pinned")
+        if run.gpus is None:
+            result = function(*args, **kwargs)
+        else:
+            result = tensor if _is_pinned(function, args, kwargs) else tensor.clone()
+            pin(result)
+    except RuntimeError as error:
+        if place.on_gpu:
+            explained(error, [Party.of("the tensor", tensor)], "keep the data on the CPU, or set pin_memory=False")
+        raise
+    mark(holder(result), place)
+    return result
+
+
+def _text(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    syncs.read(args[0], "printing reads a GPU tensor")
+    return _seen_inside(function, args, kwargs)
+
+
+def _seen_inside(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Run a method whose body asks the tensor for its device."""
+    with syncs.already_counted():
+        is_needed = run.gpus is not None and mode.can_look_inside(function)
+        return mode.look_inside(function, args, kwargs) if is_needed else function(*args, **kwargs)
+
+
+_DLPACK_CUDA = 2
+HANDLERS: dict[str, Handler] = {
+    "torch.Tensor.device": _device,
+    "torch.Tensor.is_cuda": _if_simulated(lambda place: True),
+    "torch.Tensor.is_cpu": _if_simulated(lambda place: False),
+    "torch.Tensor.is_shared": _if_simulated(lambda place: True),
+    **dict.fromkeys(("torch.Tensor.get_device", "torch.get_device"), _if_simulated(lambda place: place.device.index)),
+    "torch.Tensor.__dlpack_device__": _if_simulated(lambda place: (_DLPACK_CUDA, place.device.index)),
+    "torch.Tensor.__dlpack__": _if_simulated(refuse_dlpack),
+    "torch.Tensor.numpy": _numpy,
+    "torch.Tensor.__array__": _array,
+    "torch.Tensor.pin_memory": _pin_memory,
+    "torch.Tensor.is_pinned": _is_pinned,
+    **dict.fromkeys(("torch.Tensor.__repr__", "torch.Tensor.__format__"), _text),
+    **{f"torch.Tensor.{name}": _seen_inside for name in ("__deepcopy__", "__reduce_ex__", "storage", "storage_type")},
+}

@@ -1,0 +1,172 @@
+"""`x[i]` and `x[i] = v`, after TensorIndexing.h and TensorAdvancedIndexing.cpp."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from devtypes._runtime.base.mode import Args, Handler, Kwargs
+from devtypes._runtime.events import levels
+from devtypes._runtime.events.notes import Party, explained
+from devtypes._runtime.handlers import foreign, moves, syncs, wording
+from devtypes._runtime.state import run
+from devtypes._runtime.tracking.placement import (
+    CPU,
+    UNSEEN,
+    Placement,
+    inherit,
+    placement_of,
+    quick_placement,
+    tensors_in,
+)
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_BASIC = frozenset({int, slice, bool, type(None), type(...)})
+_MASKS = (torch.bool, torch.uint8)
+_INDEX_FIX = "move the index with .to(x.device) or .cpu(), or create the indexed tensor on the index's device"
+
+
+@dataclass
+class _Index:
+    tensors: list[Tensor] = field(default_factory=list)
+    numbers: list[Tensor] = field(default_factory=list)
+    """0-dim tensors and slice bounds, which are read on the host."""
+    sequences: list[Any] = field(default_factory=list)
+    """Lists and NumPy arrays, which become tensors on the indexed tensor's device."""
+
+    @classmethod
+    def of(cls, index: Any) -> "_Index":
+        found = cls()
+        # A short list that holds slices, sequences or tensors counts as a tuple (treatSequenceAsTuple).
+        is_spread = isinstance(index, tuple) or (
+            isinstance(index, list)
+            and len(index) < 32
+            and any(isinstance(i, (Tensor, slice, list, tuple)) for i in index)
+        )
+        for part in index if is_spread else (index,):
+            if isinstance(part, Tensor):
+                (found.tensors if part.dim() else found.numbers).append(part)
+            elif isinstance(part, slice):
+                found.numbers += tensors_in((part.start, part.stop, part.step))
+            elif isinstance(part, (list, tuple, range)) or (foreign.is_array(part) and part.shape != ()):
+                found.sequences.append(part)
+                found.numbers += tensors_in(part) if run.careful else ()
+        return found
+
+    @property
+    def is_advanced(self) -> bool:
+        return bool(self.tensors or self.sequences)
+
+
+def _is_basic(index: Any) -> bool:
+    return type(index) in _BASIC or (type(index) is tuple and _BASIC.issuperset(map(type, index)))
+
+
+def _is_elsewhere(tensor: Tensor, place: Placement) -> bool:
+    other = placement_of(tensor)
+    return other.device is not place.device and UNSEEN not in (other, place)
+
+
+def _transfer(what: str, tensor: Tensor, target: torch.device, advice: str) -> None:
+    if levels.is_watched("transfers"):
+        party = Party.of(what, tensor)
+        event = f"{what} is copied from {party.place.device} to {target}"
+        levels.offend("transfers", event, advice, syncs.size_of(tensor), notes=(party.origin(),))
+
+
+def _bring_index(index: _Index, place: Placement, fills_by_mask: bool = False) -> None:
+    """Report what it takes to get the index to the indexed tensor."""
+    waits = []
+    for tensor in index.tensors:
+        own, is_mask = placement_of(tensor), tensor.dtype in _MASKS
+        if _is_elsewhere(tensor, place):
+            _transfer("the index", tensor, place.device, "keep the index on that device")
+            # A CPU mask's positions go up through pinned memory, without a wait.
+            if CPU in (own.device, place.device) and not (is_mask and own.device is CPU):
+                waits.append((f"the index is copied from {own.device} to {place.device}", syncs.size_of(tensor)))
+        if is_mask and own.on_gpu and not fills_by_mask:
+            waits.append(("indexing with a mask needs the count of its true elements", 0))
+    for sequence in index.sequences if place.on_gpu else ():
+        event, size = (
+            f"the index is copied from the host to {place.device}",
+            getattr(sequence, "nbytes", 8 * len(sequence)),
+        )
+        if foreign.is_array(sequence):
+            levels.offend("transfers", event, "keep the index in a tensor on that device", size)
+        waits.append((event, size))
+    for number in index.numbers:
+        syncs.read(number, "a GPU tensor is read as an index")
+    if waits and place.device.type != "meta":
+        syncs.report(waits[0][0], sum(size for _, size in waits))
+
+
+def _read(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    tensor, key = args
+    if not isinstance(tensor, Tensor):
+        return function(*args)
+    place = quick_placement(tensor)
+    if run.careful and place.simulated and run.gpus is not None:
+        run.gpus.check_usable()
+    if run.careful or not _is_basic(key):
+        index = _Index.of(key)
+        for each in index.tensors:
+            if _is_elsewhere(each, place) and (own := placement_of(each)).device is not CPU:
+                parties = [Party.of("the index", each), Party.of("the indexed tensor", tensor)]
+                if own.simulated or (place.simulated and own.on_gpu):
+                    raise explained(wording.misplaced_index(place.device), parties, _INDEX_FIX)
+                return _explaining(function, args, parties, _INDEX_FIX)
+        _bring_index(index, place)
+    result = function(tensor, key)
+    inherit(result, place)
+    return result
+
+
+def _write(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    tensor, key, value = args
+    if not isinstance(tensor, Tensor):
+        return function(*args)
+    place = quick_placement(tensor)
+    is_foreign = isinstance(value, Tensor) and _is_elsewhere(value, place)
+    if not is_foreign and not run.careful and _is_basic(key):
+        return function(*args)
+
+    index = _Index.of(key)
+    source = placement_of(value) if is_foreign else None
+    if source is not None and index.is_advanced and value.numel() != 1:
+        parties = [Party.of("the value", value), Party.of("the indexed tensor", tensor)]
+        if (source.simulated or place.simulated) and "meta" not in (source.device.type, place.device.type):
+            raise explained(wording.different_devices(place.device, source.device), parties)
+        return _explaining(function, args, parties, None)
+
+    # A Python number becomes a CPU scalar first.
+    is_host_scalar = not isinstance(value, Tensor) or (placement_of(value).device is CPU and value.dim() == 0)
+    masks = [each for each in index.tensors if each.dtype in _MASKS and not _is_elsewhere(each, place)]
+    has_one_mask = len(masks) == len(index.tensors) == 1 and not index.sequences
+    fills_by_mask = has_one_mask and (is_host_scalar or (source is not None and source.device is CPU))
+    _bring_index(index, place, fills_by_mask)
+    if source is not None and not is_host_scalar:
+        _transfer("the assigned value", value, place.device, "create it on that device, or move it with .to()")
+        if not fills_by_mask:
+            syncs.copied(source.device, place.device, value)
+    elif is_host_scalar and place.on_gpu and run.careful and not fills_by_mask:
+        # copy_to fills a slice with a kernel, but copies into a single element.
+        is_copied = index.is_advanced or tensor.detach()[key].dim() == 0
+        if is_copied:
+            syncs.report(f"a number is copied from the host to {place.device}", tensor.element_size())
+    if source is not None and (source.simulated or place.simulated):
+        value = moves.with_own_gradient(value)
+    return function(tensor, key, value)
+
+
+def _explaining(function: Any, args: Args, parties: list[Party], fix: str | None) -> Any:
+    """Let real devices raise their own error."""
+    try:
+        return function(*args)
+    except RuntimeError as error:
+        explained(error, parties, fix)
+        raise
+
+
+HANDLERS: dict[str, Handler] = {"torch.Tensor.__getitem__": _read, "torch.Tensor.__setitem__": _write}

@@ -1,0 +1,257 @@
+"""Operations that take a tensor to another device: `to`, `cuda`, `cpu`, `type`, `type_as` and `copy_`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from devtypes._runtime.base import internals
+from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
+from devtypes._runtime.device.gpus import bad_index
+from devtypes._runtime.events.notes import remember_move
+from devtypes._runtime.handlers import syncs
+from devtypes._runtime.state import run
+from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.placement import (
+    CPU,
+    UNSEEN,
+    Cause,
+    Placement,
+    holder,
+    inherit,
+    mark,
+    parts_of,
+    placement_of,
+    quick_placement,
+    real,
+)
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+DEVICE_TYPES = (torch.device, str, int)
+LEGACY_DTYPES = {
+    "FloatTensor": torch.float32,
+    "DoubleTensor": torch.float64,
+    "HalfTensor": torch.float16,
+    "BFloat16Tensor": torch.bfloat16,
+    "ByteTensor": torch.uint8,
+    "CharTensor": torch.int8,
+    "ShortTensor": torch.int16,
+    "IntTensor": torch.int32,
+    "LongTensor": torch.int64,
+    "BoolTensor": torch.bool,
+}
+_CHOSEN, _DEFAULT = Cause.CHOSEN, Cause.DEFAULT
+_JAGGED_SIZES = "torch.nested._internal.nested_tensor._tensor_symint_registry"
+_parsed: dict[object, torch.device] = {}
+
+
+def parse(request: Any) -> torch.device:
+    """`torch.device(request)`, for which a bare index means a simulated GPU if there are any."""
+    if type(request) is torch.device:
+        return request
+    if type(request) is int:
+        if request < 0:
+            error = RuntimeError("Device index must not be negative")
+            raise bad_index(error, "get_device() is -1 for a CPU tensor, so pass x.device to .to() instead")
+        with internals.unwatched():
+            return torch.device(request) if run.gpus is None else torch.device("cuda", request)
+    if (device := _parsed.get(request)) is None:
+        with internals.unwatched():
+            device = _parsed[request] = torch.device(request)
+    return device
+
+
+def destination(request: Any, skipped: int = 0) -> Placement:
+    """The placement that the running line asks for with a device, a device string or an index."""
+    if (asked := run.asked.get(id(request))) is not None and frames.is_author_a_library(skipped + 1):
+        return asked.followed(skipped + 1)  # A library that writes `device=x.device` decides nothing.
+    device = request if type(request) is torch.device else parse(request)
+    if run.gpus is not None and (gpu := run.gpus.in_use.get(device)) is not None:
+        return Placement(gpu, True, _CHOSEN, skipped + 1)
+    if device.type != "cuda":
+        return Placement(real(device), False, _CHOSEN, skipped + 1)
+    cause = Cause.CURRENT_GPU if device.index is None else _CHOSEN
+    if run.gpus is not None:
+        return Placement(run.gpus.resolve(device.index), True, cause, skipped + 1)
+    if device.index is None and torch.cuda.is_available():
+        device = torch.device("cuda", torch.cuda.current_device())
+    return Placement(real(device), False, cause)
+
+
+def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor], blocking: bool = True) -> Tensor:
+    """Take `tensor` to `target`. `convert` is the real operation, aimed at the CPU if the target is simulated."""
+    source = quick_placement(tensor)
+    if source.device is target.device:
+        if source.cause is _DEFAULT and target.cause is _CHOSEN:
+            source = source.followed()  # It is on the CPU by choice now, which changes the fix that an error offers.
+            source.cause = _CHOSEN
+            mark(holder(tensor), source)
+        result = convert(tensor)
+        inherit(result, source)
+        return result
+    if blocking and source is not UNSEEN:
+        syncs.copied(source.device, target.device, tensor)
+    staged = with_own_gradient(tensor) if source.simulated or target.simulated else tensor
+    result = convert(staged)
+    if holder(result) is holder(staged):
+        result = result.to(copy=True)
+    mark(holder(result), target)
+    if type(result) is not Tensor:
+        _move_parts(tensor, result, target)
+    remember_move(tensor, target)
+    return result
+
+
+def _move_parts(wrapper: Tensor, moved: Tensor, target: Placement) -> None:
+    """The two may share a part, because no real copy was needed. One that cannot be copied now is on both devices."""
+    earlier = {id(holder(part)) for part in parts_of(wrapper)}
+    for name, part in vars(moved).items() if earlier else ():
+        if isinstance(part, Tensor) and id(holder(part)) in earlier:
+            setattr(moved, name, copy := part.clone())
+            # A jagged tensor's size is looked up by the object that holds its offsets.
+            if moved.is_nested and part in (sizes := internals.need(_JAGGED_SIZES)):
+                sizes[copy] = sizes[part]
+    for part in parts_of(moved):
+        mark(holder(part), UNSEEN if id(holder(part)) in earlier else target)
+
+
+def with_own_gradient(tensor: Tensor) -> Tensor:
+    """The same values, through a step whose backward makes a new tensor, as a real transfer's does.
+
+    Otherwise one gradient would serve both devices. Two negations are exact for every value.
+    """
+    if torch.is_grad_enabled() and tensor.requires_grad and tensor.layout is torch.strided and tensor.itemsize > 1:
+        return tensor.neg().neg()
+    return tensor
+
+
+def is_moved_copy(tensor: Tensor) -> bool:
+    return placement_of(tensor).on_gpu and type(tensor.grad_fn).__name__.startswith("ToCopy")
+
+
+def _real_device(target: Placement) -> torch.device:
+    return CPU if target.simulated else target.device
+
+
+def _is_blocking(rest: Args, kwargs: Kwargs) -> bool:
+    return not kwargs.get("non_blocking", next((each for each in rest if isinstance(each, bool)), False))
+
+
+def _to(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if len(args) == 2 and not kwargs and type(args[0]) is Tensor:
+        place = quick_placement(args[0])
+        if place.simulated and args[1] is place.device:
+            return args[0]  # The usual `x.to(y.device)`, which has nothing to do.
+    tensor, rest, options = args[0], args[1:], dict(kwargs)
+    request: Any
+    if rest and isinstance(rest[0], (Tensor, *DEVICE_TYPES)) and not isinstance(rest[0], bool):
+        request, rest = rest[0], rest[1:]
+    else:
+        request = next((options.pop(name) for name in ("device", "tensor", "other") if name in options), None)
+    if isinstance(request, Tensor):
+        target, rest = placement_of(request).followed(), (request.dtype, *rest)
+    elif isinstance(request, DEVICE_TYPES):
+        target = destination(request, HANDLER_DEPTH)
+    else:
+        result = function(*args, **kwargs)
+        if isinstance(tensor, Tensor):
+            inherit(result, quick_placement(tensor))
+        return result
+    device = _real_device(target)
+    return move(tensor, target, lambda each: function(each, device, *rest, **options), _is_blocking(rest, options))
+
+
+def _cuda(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    request = args[1] if len(args) > 1 else kwargs.get("device")
+    target = destination("cuda" if request is None else request)
+    if target.device.type != "cuda":
+        raise RuntimeError("Invalid device, must be cuda device")
+    layout = kwargs.get("memory_format") or torch.preserve_format
+
+    def convert(tensor: Tensor) -> Any:
+        return tensor.to(CPU, memory_format=layout) if target.simulated else function(tensor, *args[1:], **kwargs)
+
+    return move(args[0], target, convert, _is_blocking(args[2:], kwargs))
+
+
+def _cpu(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    return move(args[0], Placement(CPU, False, Cause.HOST), lambda each: function(each, *args[1:], **kwargs))
+
+
+def _type_as(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    other = args[1] if len(args) > 1 else kwargs["other"]
+    if not isinstance(other, Tensor) or not isinstance(args[0], Tensor):
+        return function(*args, **kwargs)
+    return move(args[0], placement_of(other).followed(), lambda each: function(each, other))
+
+
+def type_name(kind: Any) -> str:
+    """As in "torch.cuda.FloatTensor", for a legacy type or its name."""
+    return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
+
+
+def legacy_name(tensor: Tensor) -> str:
+    """What `tensor.type()` says."""
+    with internals.unwatched():
+        name: str = tensor.type()
+    return name.replace("torch.", "torch.cuda.", 1) if placement_of(tensor).simulated else name
+
+
+def _type(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    tensor, options = args[0], dict(kwargs)
+    kind = args[1] if len(args) > 1 else options.pop("dtype", None)
+    if kind is None:
+        return legacy_name(tensor)
+    source = target = placement_of(tensor)
+    if isinstance(kind, (str, type)):
+        kind = type_name(kind)
+        wants_gpu = ".cuda." in kind or (kind == "torch.Tensor" and run.gpus is not None and run.gpus.is_default_type)
+        if not wants_gpu:
+            target = Placement(CPU, False, Cause.HOST)
+        elif source.device.type != "cuda":
+            target = destination("cuda")
+        kind = kind.replace(".cuda.", ".") if target.simulated else kind
+    return move(
+        tensor, target, lambda each: function(each, kind, *args[2:], **options), _is_blocking(args[2:], options)
+    )
+
+
+def _copy(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if len(args) > 1 and isinstance(args[0], Tensor) and isinstance(args[1], Tensor):
+        target, source = quick_placement(args[0]), quick_placement(args[1])
+        if source.device is not target.device and UNSEEN not in (source, target):
+            if _is_blocking(args[2:], kwargs):
+                syncs.copied(source.device, target.device, args[1])
+            if source.simulated or target.simulated:
+                args = (args[0], with_own_gradient(args[1]), *args[2:])
+    return function(*args, **kwargs)
+
+
+def _parse_to(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """`Module.to` reads its arguments with this."""
+    if args and type(args[0]) is int:
+        args = (parse(args[0]), *args[1:])
+    if type(kwargs.get("device")) is int:
+        kwargs = kwargs | {"device": parse(kwargs["device"])}
+    device, *rest = function(*args, **kwargs)
+    model = args[0] if args else kwargs.get("tensor")
+    return placement_of(model).device if isinstance(model, Tensor) else device, *rest
+
+
+def _device(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    given = (*args, *kwargs.values())
+    return parse(given[0]) if len(given) == 1 and type(given[0]) is int else function(*args, **kwargs)
+
+
+HANDLERS: dict[str, Handler] = {
+    "torch.Tensor.to": _to,
+    "torch.Tensor.cuda": _cuda,
+    "torch.Tensor.cpu": _cpu,
+    "torch.Tensor.type": _type,
+    "torch.Tensor.type_as": _type_as,
+    "torch.Tensor.copy_": _copy,
+    "torch._C._nn._parse_to": _parse_to,
+    "torch.device": _device,
+}

@@ -1,0 +1,46 @@
+"""Lets a class's own `__torch_function__` run in the watcher's sight.
+
+torch asks modes before classes, and switches a mode off while it runs. Left alone, the override would run unwatched.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import Tensor
+
+from devtypes._runtime.base import internals, mode
+from devtypes._runtime.base.mode import Args, Kwargs
+from devtypes._runtime.tracking.placement import first_gpu, inherit
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_INHERITED = Tensor.__torch_function__.__func__  # type: ignore[attr-defined]
+
+
+def offer(function: Any, types: tuple[type, ...], args: Args, kwargs: Kwargs, places: Callable[[Any], bool]) -> Any:
+    """Give the result of the first override that takes the call, or NotImplemented.
+
+    A call that `places` tensors is kept from subclasses of Tensor, whose overrides may run it past every mode.
+    """
+    if not internals.are_overrides_enabled():
+        return NotImplemented
+    for kind in types:
+        if getattr(kind.__torch_function__, "__func__", None) is _INHERITED:  # type: ignore[attr-defined]
+            continue
+        if issubclass(kind, Tensor) and ("device" in kwargs or places(function)):
+            continue
+        owner: Any = next((each for each in _leaves((*args, *kwargs.values())) if type(each) is kind), kind)
+        with mode.switched_on():
+            result = owner.__torch_function__(function, types, args, kwargs)
+        if result is not NotImplemented:
+            if (place := first_gpu([args, kwargs])) is not None:
+                inherit(result, place)  # for what it made with every mode off
+            return result
+    return NotImplemented
+
+
+def _leaves(values: tuple[Any, ...] | list[Any]) -> Iterator[Any]:
+    for value in values:
+        yield value
+        if isinstance(value, (tuple, list)):
+            yield from _leaves(value)

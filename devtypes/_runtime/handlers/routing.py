@@ -1,0 +1,95 @@
+"""Finds the name of a torch function, and from that its rules and its handler."""
+
+from types import MethodWrapperType
+from typing import Any
+
+import torch
+
+from devtypes._ops import RuleBook
+from devtypes._runtime.backends.common import autograd, compiled
+from devtypes._runtime.base import internals, mode
+from devtypes._runtime.base.mode import Args, Handler, Kwargs
+from devtypes._runtime.device import kernels
+from devtypes._runtime.handlers import factories, foreign, host, indexing, moves, overrides
+from devtypes._runtime.handlers.general import Operation
+from devtypes._runtime.state import run
+
+_HANDLERS = moves.HANDLERS | host.HANDLERS | indexing.HANDLERS | autograd.HANDLERS
+
+_PUBLIC_MODULES = {
+    "torch.functional": "torch",
+    "torch._lowrank": "torch",
+    "torch._C._linalg": "torch.linalg",
+    "torch._C._fft": "torch.fft",
+    "torch._C._special": "torch.special",
+}
+_METADATA = frozenset(
+    {"torch._C._set_grad_enabled", "torch._has_compatible_shallow_copy_type"}
+    | {
+        f"torch.Tensor.{name}"
+        for name in (
+            *("size", "dim", "numel", "stride", "__len__", "ndimension", "nelement", "element_size", "data_ptr"),
+            *("is_contiguous", "is_floating_point", "is_complex", "requires_grad_", "untyped_storage"),
+        )
+    }
+)
+"""Frequent calls that have nothing to do with devices."""
+
+
+def name_of(function: Any) -> str:
+    """The dotted name under which the stubs know a function. That of a property's setter ends in "="."""
+    if isinstance(function, internals.OPERATOR_TYPES):
+        return "torch.ops." + internals.operator_name(function).replace("::", ".")
+    name = getattr(function, "__name__", "")
+    if isinstance(function, MethodWrapperType):
+        descriptor = function.__self__
+        attribute = getattr(getattr(descriptor, "fget", descriptor), "__name__", "")
+        return f"torch.Tensor.{attribute}" + ("" if name == "__get__" else "=")
+    if getattr(function, "__qualname__", "").startswith(("Tensor.", "TensorBase.")):
+        return f"torch.Tensor.{name}"
+    module = getattr(function, "__module__", None) or "torch"
+    public = _PUBLIC_MODULES.get(module, module)
+    return f"{public}.{name.removeprefix(public.removeprefix('torch.') + '_')}"
+
+
+def _concerns_placement(function: Any) -> bool:
+    name = name_of(function)
+    return isinstance(function, MethodWrapperType) or (name in _HANDLERS and name not in indexing.HANDLERS)
+
+
+class Router:
+    def __init__(self, book: RuleBook) -> None:
+        self._book = book
+
+    def handler_for(self, function: Any) -> Handler:
+        name = name_of(function)
+        if name in _HANDLERS:
+            return _HANDLERS[name]
+        if isinstance(function, internals.HigherOrderOperator):
+            return compiled.run_traced
+        if name.startswith("torch.ops.aten."):
+            name = self._python_name(name.removeprefix("torch.ops.aten."))
+        rules = self._book.lookup(name)
+        if name in _METADATA or (isinstance(function, MethodWrapperType) and not rules):
+            return mode.run_plainly
+        if not rules and mode.can_look_inside(function) and not name.startswith("torch.Tensor."):
+            return mode.look_inside
+        operation = Operation(name, rules)
+        if any(map(factories.takes_device, rules)):
+            return factories.Factory(operation, function in internals.default_device_takers()).run
+        if (substitute := kernels.SUBSTITUTES.get(name)) is not None:
+            return lambda function, args, kwargs: operation.run(substitute if run.gpus else function, args, kwargs)
+        if operation.short_name in foreign.OPERATORS and name.startswith("torch.Tensor."):
+            return foreign.checking_operands(operation.run)
+        return operation.run
+
+    def offer(self, function: Any, types: tuple[type, ...], args: Args, kwargs: Kwargs) -> Any:
+        return overrides.offer(function, types, args, kwargs, _concerns_placement)
+
+    def _python_name(self, operator: str) -> str:
+        family, _, rest = operator.partition("_")
+        names = [f"torch.{family}.{rest}"] if family in ("linalg", "fft", "special") else []
+        # The Python functions of the same name take their arguments in another order.
+        if not isinstance(getattr(torch, operator, None), type(name_of)):
+            names += [f"torch.{operator}", f"torch._C._nn.{operator}", f"torch.Tensor.{operator}"]
+        return next((name for name in names if self._book.lookup(name)), f"torch.ops.aten.{operator}")

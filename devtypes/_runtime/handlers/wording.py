@@ -1,0 +1,91 @@
+"""The errors that real CUDA raises for a broken rule, in its own words."""
+
+import torch
+
+from devtypes._runtime.handlers.calls import Call, Fault, Operand
+from devtypes._runtime.handlers.moves import legacy_name
+
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_ITERATED = ("mse_loss", "smooth_l1_loss", "l1_loss", "binary_cross_entropy", "index_fill", "index_put")
+_CHECKED_POINTWISE = ("clamp", "clip", "equal", "gcd", "lcm", "igamma", "igammac", "logaddexp", "nextafter")
+_DELEGATES = {
+    **dict.fromkeys(("stack", "concat", "concatenate", "hstack", "vstack", "dstack", "column_stack"), "cat"),
+    **dict.fromkeys(("embedding", "repeat_interleave"), "index_select"),
+    **dict.fromkeys(("cross_entropy_loss", "nll_loss_nd"), "nll_loss_forward"),
+    **dict.fromkeys(("matmul", "__matmul__"), "mm"),
+    "linear": "addmm",
+    "layer_norm": "native_layer_norm",
+    "group_norm": "native_group_norm",
+}
+"""Composite operators, with the one that they call and that does the checking."""
+_DELEGATED_ARGUMENTS = {
+    **dict.fromkeys([("embedding", "indices"), ("repeat_interleave", "repeats")], "index"),
+    **dict.fromkeys([("linear", "weight"), ("matmul", "other"), ("__matmul__", "other")], "mat2"),
+    ("linear", "input"): "mat1",
+}
+
+
+def different_devices(first: torch.device, second: torch.device) -> RuntimeError:
+    """TensorIterator's error, which names a GPU first."""
+    first, second = (second, first) if first.type == "cpu" else (first, second)
+    return RuntimeError(
+        f"Expected all tensors to be on the same device, but found at least two devices, {first} and {second}!"
+    )
+
+
+def misplaced_index(indexed: torch.device) -> RuntimeError:
+    return RuntimeError(f"indices should be either on cpu or on the same device as the indexed tensor ({indexed})")
+
+
+def error_for(name: str, call: Call, fault: Fault) -> Exception:
+    """The error for `fault` in the operator whose name, without its module, is `name`."""
+    name = name if name.endswith("__") else name.removesuffix("_")
+    offender, anchor = fault.offender, fault.anchor
+    if anchor is None:
+        return RuntimeError(_host_only(name, offender))
+    theirs, ours = offender.place.device, anchor.place.device
+    if name == "index":
+        return misplaced_index(ours)
+    if name.startswith("conv") and theirs.type != ours.type:
+        role = "bias" if offender.parameter.name == "bias" else "weight"
+        tail = " or input should be a MKLDNN tensor and weight is a dense tensor" * (ours.type == "cpu")
+        return RuntimeError(
+            f"Input type ({legacy_name(anchor.tensor)}) and {role} type ({legacy_name(offender.tensor)}) "
+            f"should be the same{tail}"
+        )
+    if name in _RECURRENT:
+        role = "hidden" if offender.parameter.name == "hx" else "parameter"
+        return RuntimeError(
+            f"Input and {role} tensors are not at the same device, "
+            f"found input tensor at {ours} and {role} tensor at {theirs}"
+        )
+    if name == "masked_fill":
+        own, mask = (each.place.device for each in call.operands[:2])
+        if own is mask:
+            return RuntimeError("masked_fill_: Expected inputs to be on same device")
+        return RuntimeError(
+            f"expected self and mask to be on the same device, but got mask on {mask} and self on {own}"
+        )
+    if name in ("stft", "istft"):
+        return RuntimeError(
+            f"{name} input and window must be on the same device but got self on {ours} and window on {theirs}"
+        )
+    traits, excuses = call.rule.traits, any(each.excuse for each in call.rule.parameters)
+    if (("pointwise" in traits or excuses) and not name.startswith(_CHECKED_POINTWISE)) or name in _ITERATED:
+        return different_devices(ours, theirs)
+    argument = _DELEGATED_ARGUMENTS.get((name, offender.parameter.name), offender.parameter.name)
+    return RuntimeError(
+        f"Expected all tensors to be on the same device, but got {argument} is on {theirs}, different from other "
+        f"tensors on {ours} (when checking argument in method wrapper_CUDA_{_DELEGATES.get(name, name)})"
+    )
+
+
+def _host_only(name: str, operand: Operand) -> str:
+    parameter, device = operand.parameter, operand.place.device
+    if parameter.name in ("lengths", "batch_sizes") and parameter.device == "cpu":
+        kind = legacy_name(operand.tensor).rpartition(".")[2].removesuffix("Tensor")
+        got = f"{operand.tensor.dim()}D {device} {kind}"
+        return f"'lengths' argument should be a 1D CPU int64 tensor, but got {got} tensor"
+    if name in ("apply", "map"):
+        return f"{name}_ is only implemented on CPU tensors"
+    return f"{name} expected {parameter.name} to be on {parameter.device}, but it's on {device}"

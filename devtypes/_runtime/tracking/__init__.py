@@ -1,0 +1,1 @@
+"""Where each tensor is, and which line put it there."""

@@ -1,0 +1,122 @@
+"""Tells the user's frames from those of torch and other libraries, and names their lines."""
+
+import enum
+import linecache
+import os
+import sys
+import sysconfig
+from types import CodeType, FrameType
+
+from devtypes._core.locations import PACKAGE
+from devtypes._runtime.state import run
+
+
+class Owner(enum.Enum):
+    USER = enum.auto()
+    LIBRARY = enum.auto()
+    DOORWAY = enum.auto()
+    """Code that only carries a call from its author to the watcher."""
+
+
+_USER, _LIBRARY, _DOORWAY = Owner  # Looking a member up is slow on Python 3.11.
+_DEVTYPES = str(PACKAGE) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
+_INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_DOORWAYS = (
+    *("torch.overrides", "torch._tensor", "torch.functional", "torch.nn.functional", "torch._jit_internal"),
+    *("torch._ops", "torch.utils._device", "torch.cuda", "torch.cuda.streams", "torch.accelerator"),
+)
+_GENERATED = ("<frozen ", "<@beartype", "<devchecked", "<devtypes", "<eval_with_key>")
+
+_owners: dict[str, Owner] = {}
+
+
+def forget_owners() -> None:
+    _owners.clear()
+
+
+def owner_of(frame: FrameType) -> Owner:
+    file = frame.f_code.co_filename
+    if (owner := _owners.get(file)) is None:
+        owner = _owners[file] = _classify(file, str(frame.f_globals.get("__name__")))
+    return owner
+
+
+def is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_DEVTYPES)
+
+
+def _classify(file: str, module: str) -> Owner:
+    if file.startswith(_DEVTYPES) or module in _DOORWAYS:
+        return Owner.DOORWAY
+    if any(module == package or module.startswith(f"{package}.") for package in run.packages):
+        return Owner.USER
+    if module.partition(".")[0] == "torch" or file.startswith((_STANDARD_LIBRARY, *_GENERATED)):
+        return Owner.LIBRARY
+    is_installed = any(folder in file for folder in _INSTALLED) or os.path.dirname(file) == sysconfig.get_path(
+        "scripts"
+    )
+    return Owner.LIBRARY if is_installed else Owner.USER
+
+
+def author(skipped: int = 0) -> FrameType | None:
+    """The frame whose line called the operation now being watched."""
+    frame: FrameType | None = sys._getframe(1 + skipped)
+    while frame is not None and owner_of(frame) is _DOORWAY:
+        frame = frame.f_back
+    return frame
+
+
+def is_author_a_library(skipped: int = 0) -> bool:
+    if _owners.get(sys._getframe(1 + skipped).f_code.co_filename) is _USER:
+        return False
+    frame = author(skipped + 1)
+    return frame is not None and owner_of(frame) is _LIBRARY
+
+
+Line = tuple[CodeType, int]
+"""A code object and an instruction's offset in it. Finding the line's number is left until an error needs it."""
+
+
+def user_lines(skipped: int = 0) -> tuple[Line | None, Line | None]:
+    """The innermost line of the user's on the stack, and the user's line that called its function, if one did.
+
+    A thread with no user code, such as a DataLoader's worker, gives its innermost library line. `skipped` counts
+    the frames above the caller's that are known to be the watcher's, which saves building them.
+    """
+    frame: FrameType | None = sys._getframe(2 + skipped)
+    fallback = None
+    while frame is not None:
+        owner = _owners.get(frame.f_code.co_filename) or owner_of(frame)
+        if owner is _USER:
+            above = frame.f_back
+            if above is not None and (_owners.get(above.f_code.co_filename) or owner_of(above)) is _USER:
+                return (frame.f_code, frame.f_lasti), (above.f_code, above.f_lasti)
+            return (frame.f_code, frame.f_lasti), None
+        if fallback is None and owner is _LIBRARY:
+            fallback = (frame.f_code, frame.f_lasti)
+        frame = frame.f_back
+    return fallback, None
+
+
+def _number(line: Line) -> int:
+    code, offset = line
+    return next((n for start, end, n in code.co_lines() if start <= offset < end and n), code.co_firstlineno)
+
+
+def shortened(file: str) -> str:
+    try:
+        return file.removeprefix(os.path.join(os.getcwd(), ""))
+    except OSError:
+        return file
+
+
+def name_of(line: Line) -> str:
+    """As in "file.py:12"."""
+    return f"{shortened(line[0].co_filename)}:{_number(line)}"
+
+
+def quote(line: Line) -> str:
+    """The line's name, and its text if the source is at hand."""
+    text = linecache.getline(line[0].co_filename, _number(line)).strip()
+    return f"{name_of(line)}: {text}" if text else name_of(line)

@@ -1,0 +1,232 @@
+"""Where each tensor is and why.
+
+The record is an attribute of the tensor's storage, so views, `.data` and `Parameter` share it by themselves.
+"""
+
+import enum
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from devtypes._runtime.base import internals
+from devtypes._runtime.state import run
+from devtypes._runtime.tracking import frames
+
+CPU = torch.device("cpu")
+
+
+class Cause(enum.Enum):
+    """How a tensor came to be on its device."""
+
+    DEFAULT = enum.auto()
+    """It was made with no device given."""
+    CHOSEN = enum.auto()
+    """It was made on, or moved to, a device that was passed in."""
+    CURRENT_GPU = enum.auto()
+    """`.cuda()`, "cuda" or a CUDA type put it on whichever GPU was current."""
+    HOST = enum.auto()
+    """`.cpu()` or a CPU type put it on the CPU."""
+    LOADED = enum.auto()
+    UNKNOWN = enum.auto()
+    """The watcher did not see it made; the line is that of its first use."""
+
+
+class Placement:
+    """A device, with the line that decided it. Results share the placement of their operands."""
+
+    __slots__ = ("caller", "cause", "device", "line", "reduced", "simulated", "via")
+
+    def __init__(self, device: torch.device, simulated: bool, cause: Cause, skipped: int = 0) -> None:
+        self.device = device
+        """One object for each device, so that identity compares them."""
+        self.simulated = simulated
+        self.cause = cause
+        self.line, self.caller = frames.user_lines(skipped)
+        self.via: frames.Line | None = None
+        """The line that made this tensor after the pattern of another, as `zeros_like` does."""
+        self.reduced: frames.Line | None = None
+        """The line that made this loss or statistic, which is where it would best be taken to the host."""
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.simulated or self.device.type not in ("cpu", "meta")
+
+    def followed(self, skipped: int = 0) -> "Placement":
+        """The placement of a tensor that the running line makes like this one."""
+        copy = Placement(self.device, self.simulated, self.cause, skipped + 1)
+        copy.via, copy.line, copy.caller = copy.line, self.line, self.caller
+        return copy
+
+    def after_reduction(self, skipped: int = 0) -> "Placement":
+        copy = Placement(self.device, self.simulated, self.cause, skipped + 1)
+        copy.reduced, copy.line, copy.caller, copy.via = copy.line, self.line, self.caller, self.via
+        return copy
+
+
+UNSEEN = Placement(torch.device("cpu"), False, Cause.UNKNOWN)
+"""A tensor that the autograd engine made out of sight. It may be anywhere, so it is never at fault."""
+MIXED = Placement(torch.device("cpu"), False, Cause.UNKNOWN)
+"""Stands for operands that need a closer look."""
+UNSEEN.line = UNSEEN.caller = None
+
+_real_devices = {CPU: CPU, torch.device("cpu", 0): CPU}
+_INERT = frozenset({int, float, bool, str, type(None), torch.dtype, torch.Size})
+
+
+def real(device: torch.device) -> torch.device:
+    """The one object that stands for a device that is not simulated."""
+    return _real_devices.setdefault(device, device)
+
+
+def holder(tensor: Tensor) -> object:
+    """The object that carries a tensor's placement."""
+    with internals.unwatched():
+        while internals.is_transform_wrapper(tensor):
+            tensor = internals.unwrap_transform(tensor)
+        if (inner := _wrapped_by(tensor)) is not None:
+            return holder(inner)
+        try:
+            if tensor.layout is torch.strided:
+                return tensor.untyped_storage()
+            if type(tensor) in (Tensor, Parameter):
+                with internals.without_transforms():
+                    return internals.sparse_values(tensor).untyped_storage()
+        except RuntimeError:
+            pass
+        return tensor
+
+
+def _wrapped_by(tensor: Any) -> Tensor | None:
+    """The tensor that holds the data of a wrapper such as DTensor."""
+    if not hasattr(type(tensor), "__tensor_flatten__"):
+        return None
+    try:
+        parts = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+    except AttributeError:
+        return None  # Its constructor is still running.
+    return next((part for part in parts if isinstance(part, Tensor)), None)
+
+
+def parts_of(tensor: Tensor) -> Iterator[Tensor]:
+    """The tensors inside one whose class does its own dispatching."""
+    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        for part in tensors_in(vars(tensor)):
+            if part is not tensor:
+                yield part
+
+
+def recorded(tensor: Tensor) -> Placement | None:
+    found: Placement | None = getattr(holder(tensor), run.key, None)
+    return None if found is UNSEEN else found
+
+
+def first_gpu(values: Any) -> Placement | None:
+    """The first placement on a GPU that is on record for the tensors in `values`."""
+    return next((place for place in map(recorded, tensors_in(values)) if place and place.on_gpu), None)
+
+
+def placement_of(tensor: Tensor) -> Placement:
+    """A tensor's placement. One that is new to the watcher is on its real device from now on."""
+    keeper = holder(tensor)
+    found: Placement | None = getattr(keeper, run.key, None)
+    if found is None:
+        if run.gpus is not None and internals.is_in_backward():
+            return UNSEEN
+        with internals.unwatched():
+            found = Placement(real(tensor.device), False, Cause.UNKNOWN)
+        setattr(keeper, run.key, found)
+    return found
+
+
+def is_misplaced(value: Any, place: Placement | None) -> bool:
+    """Whether `value` is a tensor that only the simulation knows to be elsewhere than `place`."""
+    known = recorded(value) if isinstance(value, Tensor) else None
+    if known is None or place is None or place is UNSEEN:
+        return False
+    return known.device is not place.device and (known.simulated or place.simulated)
+
+
+def quick_placement(tensor: Tensor) -> Placement:
+    """`placement_of`, for handlers only: elsewhere the mode would see the look at the storage."""
+    if type(tensor) is Tensor or type(tensor) is Parameter:
+        try:
+            return getattr(tensor.untyped_storage(), run.key)  # type: ignore[no-any-return]
+        except (AttributeError, RuntimeError):
+            pass
+    return placement_of(tensor)
+
+
+def common_placement(values: Iterable[Any]) -> Placement | None:
+    """The placement of the first tensor among a call's arguments if all are on one device, else MIXED."""
+    found = None
+    for value in values:
+        kind = type(value)
+        if kind is Tensor or kind is Parameter:
+            try:
+                place = getattr(value.untyped_storage(), run.key)
+            except (AttributeError, RuntimeError):
+                place = placement_of(value)
+        elif kind in _INERT:
+            continue
+        elif isinstance(value, (tuple, list)):
+            if (place := common_placement(value)) is None:
+                continue
+        elif isinstance(value, Tensor):
+            place = placement_of(value)
+        elif isinstance(value, internals.Generator):
+            return MIXED
+        else:
+            continue
+        if found is None:
+            found = place
+        elif place.device is not found.device:
+            return MIXED
+    return found
+
+
+def mark(keeper: object, place: Placement) -> None:
+    """Record the placement of a storage, or of whatever else `holder` gave."""
+    setattr(keeper, run.key, place)
+    if run.ledger is not None and place.simulated:
+        run.ledger.charge(keeper, place.device)
+
+
+def inherit(result: Any, place: Placement) -> None:
+    """Give `place` to the new tensors in an operation's result. Views keep the placement that they have."""
+    if type(result) is Tensor:
+        try:
+            keeper: object = result.untyped_storage()
+        except RuntimeError:
+            keeper = holder(result)
+    elif isinstance(result, Tensor):
+        inherit(list(parts_of(result)), place)
+        keeper = holder(result)
+    else:
+        if isinstance(result, (tuple, list)) and type(result) is not torch.Size:
+            for each in result:
+                inherit(each, place)
+        return
+    if not hasattr(keeper, run.key):
+        setattr(keeper, run.key, place)
+        if run.ledger is not None and place.simulated:
+            run.ledger.charge(keeper, place.device)
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (tuple, list, dict)):
+        for each in value.values() if isinstance(value, dict) else value:
+            if type(each) not in _INERT:
+                yield from tensors_in(each)
+
+
+def describe(tensor: object) -> str | None:
+    """The origin of a tensor, as "file.py:12"."""
+    place = recorded(tensor) if isinstance(tensor, Tensor) else None
+    if place is None or place.line is None or place.cause is Cause.UNKNOWN:
+        return None
+    return frames.name_of(place.line)
