@@ -17,7 +17,6 @@ from devtypes._core.settings import LEVELS, load_settings
 from devtypes._runtime import simulate
 from devtypes._runtime.events import levels, report
 from devtypes._runtime.launch import children, supervision
-from devtypes._runtime.state import run
 from devtypes._runtime.tracking import frames
 
 _INTERRUPTED = 130
@@ -51,8 +50,7 @@ def main(options: argparse.Namespace) -> int:
         raise DevtypesError(f"cannot open {words[0]}: {cause}")
 
     settings = load_settings()
-    run.stubs, run.packages = settings.stubs, settings.packages
-    facts: dict[str, object] = {}
+    facts: dict[str, object] = {"stubs": list(map(str, settings.stubs)), "packages": settings.packages}
     if not options.real:
         facts["gpus"] = count = next(each for each in (options.gpus, settings.gpus, 2) if each is not None)
         simulate(count)  # Refuses a bad count now, not when the program imports torch.

@@ -1,5 +1,6 @@
 """The one way out for whatever goes wrong at run time, in the call checks and in the watcher alike."""
 
+import traceback
 import warnings
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -37,4 +38,6 @@ def emit(event: Event, registry: dict[Any, Any] | None = None) -> None:
     if not isinstance(exception, Warning):
         raise exception
     finding = event.finding()
-    warnings.warn_explicit(exception, type(exception), finding.file, finding.line, registry=registry)
+    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_filename == finding.file)
+    module = next((frame.f_globals.get("__name__") for frame in frames), None)  # Warning filters may name it.
+    warnings.warn_explicit(exception, type(exception), finding.file, finding.line, module or finding.file, registry)

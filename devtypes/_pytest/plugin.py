@@ -67,16 +67,16 @@ def _start(config: pytest.Config, stack: ExitStack) -> None:
     import devtypes
     from devtypes._core.settings import load_settings
     from devtypes._runtime import contexts
+    from devtypes._runtime.base import environment
     from devtypes._runtime.events import levels
     from devtypes._runtime.launch import children
-    from devtypes._runtime.state import run
 
     options, settings = config.known_args_namespace, load_settings(config.rootpath)
     named = options.devtypes_packages
     packages = settings.packages if named is None else tuple(filter(None, map(str.strip, named.split(","))))
     if options.devtypes_strict:
         children.start_afresh()  # An xdist worker sets itself up as its controller did.
-        run.stubs, run.packages = settings.stubs, packages
+        stack.enter_context(environment.inheriting(stubs=list(map(str, settings.stubs)), packages=packages))
         contexts.require_torch()
         import torch
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar, cast, get_args
 
+from devtypes._runtime.base import environment
 from devtypes._runtime.base.errors import SimulationError, UsageError
-from devtypes._runtime.events.levels import Kind, Level, Policy, policy
-from devtypes._runtime.launch import children
-from devtypes._runtime.state import run
+from devtypes._runtime.events import policy
+from devtypes._runtime.events.levels import Kind, Level, Strictness, strictness
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _MOST_GPUS = 64
@@ -68,7 +68,7 @@ def simulate(gpus: int = 2) -> _Context:
         require_torch()
         from devtypes._runtime import session
 
-        with session.watching(), session.simulating(gpus), children.inheriting(gpus=gpus):
+        with session.simulating(gpus), environment.inheriting(gpus=gpus):
             yield
 
     return _Context(scope)
@@ -97,16 +97,16 @@ def strict(transfers: Level = "log", syncs: Level = "allow", frameworks: Level =
         require_torch()
         from devtypes._runtime import session
 
-        with session.watching(), children.inheriting(levels=levels):
-            outer, reason = policy.get(), object()
-            policy.set(Policy(levels, outer.logged if outer else set()))
+        with session.watching(), environment.inheriting(levels=levels):
+            outer, reason = strictness.get(), object()
+            strictness.set(Strictness(levels, outer.logged if outer else set()))
             if syncs != "allow":
-                run.careful.add(reason)
+                policy.current.careful.add(reason)
             try:
                 yield
             finally:
-                run.careful.discard(reason)
-                policy.set(outer)
+                policy.current.careful.discard(reason)
+                strictness.set(outer)
 
     return _Context(scope)
 

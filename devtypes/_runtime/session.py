@@ -1,27 +1,28 @@
 """Starts and stops the two layers of a run: the watch, and the simulation on top of it."""
 
-import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
 
-from devtypes._core import origins as _origins
+from devtypes._core import origins
 from devtypes._ops import RuleBook
 from devtypes._runtime.backends.common import autograd, compiled, constructors, optimizers, refusals, threads
 from devtypes._runtime.backends.cuda import api, distributed, generators, memory, parallel, storages, streams
-from devtypes._runtime.base import internals, mode
+from devtypes._runtime.base import environment, internals, mode
 from devtypes._runtime.base.errors import SimulationError
 from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.device import gpus
 from devtypes._runtime.device.gpus import Gpus
+from devtypes._runtime.events import policy
 from devtypes._runtime.handlers import routing, syncs
-from devtypes._runtime.state import run
 from devtypes._runtime.tracking import frames, placement
 
 _lock = threading.RLock()
-_keys = (f"_devtypes_{number}" for number in itertools.count())
+_Started = TypeVar("_Started")
 
 
-class _Layer:
+class _Layer(Generic[_Started]):
     """Patches that are applied for the first context to enter and undone for the last to leave."""
 
     def __init__(self) -> None:
@@ -29,18 +30,18 @@ class _Layer:
         self._patches = Patches()
 
     @contextmanager
-    def held(self, start: Callable[[Patches], None]) -> Iterator[None]:
+    def held(self, start: Callable[[Patches], _Started]) -> Iterator[_Started]:
         with _lock:
             if not self._users:
                 self._patches = Patches()
                 try:
-                    start(self._patches)
+                    self._started = start(self._patches)
                 except BaseException:
                     self._patches.close()
                     raise
             self._users += 1
         try:
-            yield
+            yield self._started
         finally:
             with _lock:
                 self._users -= 1
@@ -48,54 +49,62 @@ class _Layer:
                     self._patches.close()
 
 
-_watch, _simulation = _Layer(), _Layer()
+class _Threads(threading.local):
+    def __init__(self) -> None:
+        self.mode: _Layer[None] = _Layer()
+        """Coroutines may leave in any order, and the last one in a thread switches its mode off."""
+
+
+class _Session:
+    """Owns the state of a run. Each floor is lent its own part, and gets an idle one back when the run ends."""
+
+    def __init__(self, patches: Patches) -> None:
+        internals.check_version()
+        facts = environment.inherited()
+        self.threads = _Threads()
+        self._tracker = placement.Tracker()
+        self._lend(patches, frames.use, frames.Owners(facts.get("packages", ())), frames.Owners())
+        self._lend(patches, placement.use, self._tracker, placement.Tracker())
+        self._lend(patches, mode.watcher.use, routing.Router(RuleBook(facts.get("stubs", ()))), None)
+        self._lend(patches, origins.provide, placement.describe, None)
+        patches.put(policy, "current", policy.Policy())
+        for part in (threads, constructors, autograd, compiled, syncs):
+            part.install(patches)
+
+    def simulate(self, patches: Patches, count: int) -> None:
+        simulated = Gpus(count)
+        self._tracker.is_simulating = True
+        patches.callback(self._tracker.forget)
+        patches.callback(policy.current.careful.difference_update, simulated.reasons)
+        patches.put(gpus, "simulated", simulated)
+        for part in (api, streams, generators, memory, storages, parallel, distributed):
+            part.install(patches, simulated)
+        for other in (autograd, optimizers, compiled, constructors):
+            other.install_simulated(patches)
+        refusals.install(patches)
+
+    @staticmethod
+    def _lend(patches: Patches, use: Callable[[Any], None], part: object, idle: object) -> None:
+        use(part)
+        patches.callback(use, idle)
+
+
+_watch: _Layer[_Session] = _Layer()
+_simulation: _Layer[None] = _Layer()
 
 
 @contextmanager
-def watching() -> Iterator[None]:
-    with _watch.held(_start_watch), mode.switched_on():
-        yield
+def watching() -> Iterator[_Session]:
+    with (
+        _watch.held(_Session) as session,
+        session.threads.mode.held(lambda patches: patches.enter_context(mode.switched_on())),
+    ):
+        yield session
 
 
 @contextmanager
 def simulating(count: int) -> Iterator[None]:
-    if run.gpus is not None and run.gpus.count != count:
-        raise SimulationError(f"cannot simulate {count} GPUs inside a simulation of {run.gpus.count}")
-    with _simulation.held(lambda patches: _start_simulation(patches, count)):
+    if gpus.simulated is not None and gpus.simulated.count != count:
+        raise SimulationError(f"cannot simulate {count} GPUs inside a simulation of {gpus.simulated.count}")
+    with watching() as session, _simulation.held(lambda patches: session.simulate(patches, count)):
         yield
-
-
-def _start_watch(patches: Patches) -> None:
-    internals.check_version()
-    patches.callback(_stop_watch)
-    run.active, run.key = True, next(_keys)
-    frames.forget_owners()
-    mode.watcher.use(routing.Router(RuleBook(run.stubs)))
-    _origins.provide(placement.describe)
-    for part in (threads, constructors, autograd, compiled, syncs):
-        part.install(patches)
-
-
-def _stop_watch() -> None:
-    run.active = False
-    run.asked.clear()
-    mode.watcher.use(None)
-    _origins.provide(None)
-
-
-def _start_simulation(patches: Patches, count: int) -> None:
-    patches.callback(_stop_simulation)
-    gpus = run.gpus = Gpus(count)
-    for part in (api, streams, generators, memory, storages, parallel, distributed):
-        part.install(patches, gpus)
-    for other in (autograd, optimizers, compiled, constructors):
-        other.install_simulated(patches)
-    refusals.install(patches)
-
-
-def _stop_simulation() -> None:
-    if run.gpus is not None:
-        run.careful.difference_update(run.gpus.reasons)
-    run.gpus = run.ledger = None
-    run.asked.clear()
-    run.key = next(_keys)

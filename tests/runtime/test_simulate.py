@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import devtypes
 from devtypes._runtime.base import internals
-from devtypes._runtime.state import run
+from devtypes._runtime.events import policy
 
 ONE = torch.device("cuda:1")
 
@@ -43,7 +43,7 @@ def test_leaving_restores_everything_after_an_exception_too():
         assert survivor.device == ONE
         raise ZeroDivisionError
     assert snapshot() == before
-    assert not run.careful
+    assert not policy.current.careful
     assert (survivor + torch.ones(2)).numpy().tolist() == [2, 2]
     with devtypes.simulate():
         assert survivor.device.type == "cpu"
@@ -292,7 +292,6 @@ def doubled(x):
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript_runs_unchecked_and_that_is_said_once(gpus):
-    run.said.clear()
     x = torch.ones(2, device=ONE)
     function, module = torch.jit.script(doubled), torch.jit.script(nn.Linear(2, 2)).to(ONE)
     with pytest.warns(UserWarning, match="TorchScript runs unchecked") as said:
@@ -307,7 +306,7 @@ def test_compiled_code_is_checked(gpus):
 
 def test_an_untested_torch_is_mentioned_once(monkeypatch):
     monkeypatch.setattr(internals, "TESTED", ("1.0",))
-    monkeypatch.setattr(run, "said", set())
+    internals.check_version.cache_clear()
     with pytest.warns(UserWarning, match="not tested on torch") as said:
         for _ in range(2):
             with devtypes.simulate():
@@ -322,4 +321,21 @@ def test_a_missing_private_name_fails_at_entry_and_leaves_nothing_behind(monkeyp
     before = snapshot()
     with pytest.raises(devtypes.DevtypesError, match=r"needs torch._C._group_tensors_by"), devtypes.simulate():
         pass
+    assert snapshot() == before
+
+
+def test_coroutines_may_leave_in_any_order():
+    @devtypes.simulate()
+    async def serve(turns):
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        return torch.ones(1, device=ONE).device
+
+    async def both():
+        return await asyncio.gather(serve(1), serve(5))
+
+    with devtypes.simulate():
+        pass
+    before = snapshot()
+    assert asyncio.run(both()) == [ONE, ONE]
     assert snapshot() == before

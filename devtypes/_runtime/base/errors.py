@@ -1,6 +1,11 @@
 """What the watcher raises and says about itself."""
 
+from collections.abc import Callable
+from typing import Any, NoReturn
+
 from devtypes._core.errors import DevtypesError
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 class SimulationError(DevtypesError, RuntimeError):
@@ -13,3 +18,13 @@ class UsageError(DevtypesError, ValueError):
 
 class SimulationWarning(UserWarning):
     """Part of the program runs unchecked."""
+
+
+def refusal(what: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise SimulationError(f"{what} cannot run on simulated GPUs; take another path here, or use a real GPU")
+
+    return refuse
+
+
+refuse_dlpack = refusal("code that reads GPU memory through DLPack")

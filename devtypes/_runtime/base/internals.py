@@ -3,13 +3,14 @@
 The names that it replaces go through `Patches`, which fails in the same way when one is gone.
 """
 
+import functools
 import importlib
+import warnings
 from typing import Any
 
 import torch
 
-from devtypes._runtime.base.errors import SimulationError
-from devtypes._runtime.state import run
+from devtypes._runtime.base.errors import SimulationError, SimulationWarning
 
 TESTED = ("2.9", "2.13", "2.14", "2.16")
 
@@ -36,11 +37,14 @@ def need(path: str) -> Any:
     return found
 
 
+@functools.cache
 def check_version() -> None:
     if ".".join(torch.__version__.split(".")[:2]) not in TESTED:
-        run.say_once(f"devtypes is not tested on torch {torch.__version__} (only on {', '.join(TESTED)}); going on")
+        message = f"devtypes is not tested on torch {torch.__version__} (only on {', '.join(TESTED)}); going on"
+        warnings.warn(message, SimulationWarning, stacklevel=2)
 
 
+native = need("torch._C")
 unwatched = need("torch._C.DisableTorchFunction")
 """A context in which no mode and no tensor subclass sees torch calls."""
 is_mode_enabled = need("torch._C._is_torch_function_mode_enabled")

@@ -1,5 +1,6 @@
 """The function mode through which the watcher sees every torch call."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -43,6 +44,7 @@ class _Watcher(TorchFunctionMode):
         """Let `router` deal with calls. With None, a thread that still has the mode runs as usual."""
         self._choose = router.handler_for if router else lambda function: run_plainly
         self._offer = router.offer if router else lambda *call: NotImplemented
+        self.is_in_use = router is not None
         self._handlers: dict[Any, Handler] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
@@ -98,16 +100,15 @@ def can_look_inside(function: Any) -> bool:
     )
 
 
-_copies: dict[Any, Any] = {}
+@functools.cache
+def _without_dispatch(function: FunctionType) -> FunctionType:
+    scope = function.__globals__ | dict.fromkeys(_DISPATCH_TESTS, lambda *values: False)
+    copy = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def look_inside(function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Run such a function with the watcher on, through a copy of it that does not hand itself over again."""
-    if (copy := _copies.get(function)) is None:
-        scope = function.__globals__ | dict.fromkeys(_DISPATCH_TESTS, lambda *values: False)
-        copy = _copies[function] = FunctionType(
-            function.__code__, scope, None, function.__defaults__, function.__closure__
-        )
-        copy.__kwdefaults__ = function.__kwdefaults__
     with switched_on():
-        return copy(*args, **kwargs)
+        return _without_dispatch(function)(*args, **kwargs)

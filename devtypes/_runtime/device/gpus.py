@@ -6,16 +6,11 @@ import threading
 import torch
 
 from devtypes._runtime.base import internals
-from devtypes._runtime.state import run
-from devtypes._runtime.tracking import frames
+from devtypes._runtime.events import policy
+from devtypes._runtime.events.faults import bad_index
+from devtypes._runtime.tracking.placement import Placement
 
 _CudaError: type[RuntimeError] = getattr(torch, "AcceleratorError", RuntimeError)
-
-
-def bad_index(error: RuntimeError, remark: str) -> RuntimeError:
-    line, _ = frames.user_lines()
-    error.add_note(f"devtypes: {remark}" + (f"; the index is given at {frames.quote(line)}" if line else ""))
-    return error
 
 
 class _Thread(threading.local):
@@ -31,10 +26,12 @@ class Gpus:
         self.is_default_type = False
         """Whether `set_default_tensor_type` chose a CUDA type."""
         self.reasons: set[object] = set()
-        """What this simulation has added to `run.careful`."""
+        """What this simulation has added to the policy's reasons for care."""
         self._thread = _Thread()
         self.in_use: dict[torch.device, torch.device] = {}
         """The GPUs that the program has named, and that are known to be usable."""
+        self.seeded: Placement | None = None
+        """Where the CPU's default generator was last seeded."""
         self._is_in_bad_fork = False
 
     @property
@@ -49,7 +46,8 @@ class Gpus:
         index = self._thread.current if index is None or index < 0 else index
         if index >= self.count:
             error = _CudaError("CUDA error: invalid device ordinal")
-            raise bad_index(error, f"the last simulated GPU is cuda:{self.count - 1}")
+            bad_index(error, f"the last simulated GPU is cuda:{self.count - 1}")
+            index = self._thread.current
         device = self.in_use[self.devices[index]] = self.devices[index]
         return device
 
@@ -62,7 +60,7 @@ class Gpus:
 
     def be_careful(self, reason: object, needed: bool = True) -> None:
         self.reasons.add(reason)
-        (run.careful.add if needed else run.careful.discard)(reason)
+        (policy.current.careful.add if needed else policy.current.careful.discard)(reason)
 
     def check_usable(self) -> None:
         if self._is_in_bad_fork:
@@ -75,10 +73,12 @@ class Gpus:
         """A CUDA context does not survive a fork."""
         if self.in_use:
             self.in_use.clear()
-            run.asked.clear()
             self._is_in_bad_fork = True
             self.be_careful("fork")
 
 
+simulated: Gpus | None = None
+"""Those of the running simulation."""
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: None if run.gpus is None else run.gpus.after_fork())
+    os.register_at_fork(after_in_child=lambda: None if simulated is None else simulated.after_fork())

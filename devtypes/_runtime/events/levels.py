@@ -1,13 +1,14 @@
 """The levels of `strict()` that are in force, and what happens to a line that goes against them."""
 
-import warnings
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Literal
 
 from devtypes._core.errors import StrictError, StrictWarning
-from devtypes._runtime.state import run
+from devtypes._diagnostics.emit import emit
+from devtypes._diagnostics.finding import Finding
+from devtypes._runtime.events import policy
 from devtypes._runtime.tracking import frames
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -15,16 +16,17 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 Level = Literal["allow", "log", "raise"]
 Kind = Literal["transfers", "syncs", "frameworks"]
 DEFAULTS: dict[Kind, Level] = {"transfers": "log", "syncs": "allow", "frameworks": "raise"}
+_CODES = {"transfers": "device-transfer", "syncs": "device-sync", "frameworks": "framework-mismatch"}
 
 
 @dataclass(frozen=True)
-class Policy:
+class Strictness:
     levels: dict[Kind, Level]
     logged: set[tuple[str, int]] = field(default_factory=set)
     """The lines already warned of. Nested contexts share one set."""
 
 
-policy: ContextVar[Policy | None] = ContextVar("devtypes_policy", default=None)
+strictness: ContextVar[Strictness | None] = ContextVar("devtypes_strictness", default=None)
 
 
 def chosen(*sources: object) -> dict[Kind, Level]:
@@ -36,8 +38,8 @@ def chosen(*sources: object) -> dict[Kind, Level]:
 
 
 def is_watched(kind: Kind) -> bool:
-    current = policy.get()
-    return run.tally is not None or (current is not None and current.levels[kind] != "allow")
+    current = strictness.get()
+    return policy.current.tally is not None or (current is not None and current.levels[kind] != "allow")
 
 
 def offend(
@@ -50,17 +52,35 @@ def offend(
     if frame is None or frames.owner_of(frame) is not frames.Owner.USER:
         return
     file, line = frame.f_code.co_filename, frame.f_lineno
-    if run.tally is not None and kind != "frameworks":
-        run.tally.add(kind, file, line, event, size)
-    current = policy.get()
+    if policy.current.tally is not None and kind != "frameworks":
+        policy.current.tally.add(kind, file, line, event, size)
+    current = strictness.get()
     if current is None or current.levels[kind] == "allow":
         return
-    message = f"{frames.shortened(file)}:{line}: {event}; {advice}  [{kind}]"
-    if current.levels[kind] == "raise":
-        error = StrictError(message)
-        for note in notes:
-            error.add_note(note)
-        raise error
-    if (file, line) not in current.logged:
-        warnings.warn_explicit(message, StrictWarning, file, line, frame.f_globals.get("__name__"))
+    is_logged = current.levels[kind] == "log"
+    if not (is_logged and (file, line) in current.logged):
+        emit(_Offence(kind, is_logged, file, line, f"{event}; {advice}", notes))
         current.logged.add((file, line))
+
+
+@dataclass(frozen=True)
+class _Offence:
+    kind: Kind
+    is_logged: bool
+    file: str
+    line: int
+    message: str
+    notes: tuple[str, ...]
+    can_go_on = True
+
+    def exception(self) -> Exception:
+        text = f"{frames.shortened(self.file)}:{self.line}: {self.message}  [{self.kind}]"
+        if self.is_logged:
+            return StrictWarning(text)
+        error: Exception = StrictError(text)
+        for note in self.notes:
+            error.add_note(note)
+        return error
+
+    def finding(self) -> Finding:
+        return Finding(self.file, self.line, 1, self.line, 1, _CODES[self.kind], self.message, confidence="seen")

@@ -1,17 +1,12 @@
 """Counts transfers and syncs by source line, in every process of a run, for `devtypes run --report`."""
 
-import atexit
 import json
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from devtypes._runtime.launch import children
-from devtypes._runtime.state import run
 
 _SAVE_EVERY = 1.0
 """Seconds. A process that is killed loses at most its counts since the last save."""
@@ -85,22 +80,6 @@ def current_rank() -> int | None:
         return torch.distributed.get_rank()
     rank = os.environ.get("RANK", "")
     return int(rank) if rank.isdecimal() else None
-
-
-@contextmanager
-def counting(folder: Path) -> Iterator[None]:
-    """Count the events of this process and its children into `folder`."""
-    tally = run.tally = Tally(folder)
-    run.careful.add(tally)
-    atexit.register(tally.save)
-    try:
-        with children.inheriting(report=str(folder)):
-            yield
-    finally:
-        atexit.unregister(tally.save)
-        run.careful.discard(tally)
-        run.tally = None
-        tally.save()
 
 
 def merged(folder: Path) -> dict[_Key, Row]:

@@ -1,6 +1,6 @@
 """Matches a call to one of its function's rules, and finds the operand that breaks it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from devtypes._core.spec import BARE_TYPES
 from devtypes._ops import Excuse, Parameter, Role, Rule
 from devtypes._runtime.base.mode import Args, Kwargs
-from devtypes._runtime.events.notes import Party
+from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import CPU, UNSEEN, Placement, placement_of, tensors_in
 
 _OPERANDS = {"self": "the first operand", "other": "the second operand"}
@@ -39,7 +39,7 @@ class Operand:
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class Breach:
     offender: Operand
     anchor: Operand | None
     """The operand that it should be with, or None if its parameter demands a fixed device."""
@@ -72,7 +72,11 @@ class Call:
                 columns.setdefault(each.position, []).append(each)
         return [column + shared for column in columns.values()]
 
-    def fault(self) -> Fault | None:
+    def excuse(self, operand: Operand) -> None:
+        """Go on as if the operand had been moved to where it is needed."""
+        self.operands = [replace(each, place=UNSEEN) if each is operand else each for each in self.operands]
+
+    def breach(self) -> Breach | None:
         for group in self.groups():
             anchors: dict[str, Operand | None] = {}
             for operand in group:
@@ -82,12 +86,12 @@ class Call:
                     if not f"{operand.place.device}:".startswith(
                         demand.replace("gpu", "cuda").removesuffix(":*") + ":"
                     ):
-                        return Fault(operand, None)
+                        return Breach(operand, None)
                     continue
                 if demand not in anchors:
                     anchors[demand] = self.anchor(demand, group)
                 if (anchor := anchors[demand]) is not None and anchor.place.device is not operand.place.device:
-                    return Fault(operand, anchor)
+                    return Breach(operand, anchor)
         return None
 
 

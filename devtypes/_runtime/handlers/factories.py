@@ -1,17 +1,18 @@
 """Operations that take a `device`: the factories, and those that make a tensor like another."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
+from devtypes._core import codes
 from devtypes._ops import Role, Rule
-from devtypes._runtime.backends.cuda import generators
-from devtypes._runtime.base import internals
 from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Kwargs
-from devtypes._runtime.events.notes import Party, explained
-from devtypes._runtime.handlers import host, moves, syncs, wording
+from devtypes._runtime.device import gpus, randomness, requests, waits
+from devtypes._runtime.events import faults, policy
+from devtypes._runtime.handlers import host, moves, wording
 from devtypes._runtime.handlers.calls import bind
-from devtypes._runtime.state import run
+from devtypes._runtime.handlers.general import Operation
+from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import (
     CPU,
     Cause,
@@ -24,9 +25,6 @@ from devtypes._runtime.tracking.placement import (
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
-if TYPE_CHECKING:
-    from devtypes._runtime.handlers.general import Operation
-
 _TAKE_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 _SHARE_DATA = ("as_tensor", "asarray")
 """These return their argument's memory when they can."""
@@ -38,35 +36,19 @@ def takes_device(rule: Rule) -> bool:
     return any(parameter.role is Role.DEVICE for parameter in rule.parameters)
 
 
-def _has_no_default() -> bool:
-    return not internals.mode_count() and (run.gpus is None or not run.gpus.is_default_type)
-
-
-def default_place(takes_default: bool = True) -> Placement:
-    """Where a tensor goes when no device is given."""
-    if takes_default:
-        # A default device whose mode is above the watcher's has been passed in already.
-        for position in reversed(range(internals.mode_count())):
-            if isinstance(beneath := internals.mode_at(position), internals.DeviceContext):
-                return moves.destination(beneath.device)
-    if run.gpus is not None and run.gpus.is_default_type:
-        return moves.destination("cuda")
-    return Placement(CPU, False, Cause.DEFAULT)
-
-
 def create_plain(function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Call a factory that copies its data. Without a device, it follows the first tensor among them."""
     if kwargs.get("device") is not None:
-        place = moves.destination(kwargs["device"])
+        place = requests.destination(kwargs["device"])
     else:
-        place = next((placement_of(each).followed() for each in tensors_in(args)), None) or default_place()
+        place = next((placement_of(each).followed() for each in tensors_in(args)), None) or requests.default_place()
     result = function(*args, **kwargs | {"device": CPU if place.simulated else place.device})
     inherit(result, place)
     return result
 
 
 class Factory:
-    def __init__(self, operation: "Operation", takes_default: bool) -> None:
+    def __init__(self, operation: Operation, takes_default: bool = False) -> None:
         self._operation = operation
         self._takes_default = takes_default
         name = operation.short_name
@@ -86,15 +68,15 @@ class Factory:
         self._is_like = self._followed is not None and self._followed[0] == 0 and not takes_default
 
     def run(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
-        if not self._is_simple or run.careful or not _SIMPLE_KEYWORDS.issuperset(kwargs):
+        if not self._is_simple or policy.current.careful or not _SIMPLE_KEYWORDS.issuperset(kwargs):
             return self._run_in_full(function, args, kwargs)
-        if type(request := kwargs.get("device")) in moves.DEVICE_TYPES:
-            place = moves.destination(request, HANDLER_DEPTH)
+        if type(request := kwargs.get("device")) in requests.DEVICE_TYPES:
+            place = requests.destination(request, HANDLER_DEPTH)
             result = function(*args, **kwargs | {"device": CPU} if place.simulated else kwargs)
         elif request is None and self._is_like and args and isinstance(args[0], Tensor):
             place = quick_placement(args[0]).followed(HANDLER_DEPTH)
             result = function(*args, **kwargs)
-        elif request is None and self._followed is None and _has_no_default():
+        elif request is None and self._followed is None and requests.has_no_default():
             place = Placement(CPU, False, _DEFAULT, HANDLER_DEPTH)
             result = function(*args, **kwargs)
         else:
@@ -109,35 +91,35 @@ class Factory:
             if call is None or not takes_device(call.rule):
                 return operation.run(function, args, kwargs)
         request = kwargs.get("device")
-        if request is not None and not isinstance(request, moves.DEVICE_TYPES):
+        if request is not None and not isinstance(request, requests.DEVICE_TYPES):
             return function(*args, **kwargs)  # A tracer's proxy, or a mistake for torch to name.
         place = self._place(request, args, kwargs)
 
         pinned = False
         if kwargs:
-            pinned = run.gpus is not None and bool(kwargs.get("pin_memory"))
+            pinned = gpus.simulated is not None and bool(kwargs.get("pin_memory"))
             kwargs = self._check_keywords(kwargs, place, pinned)
-        if run.gpus is not None and (place.simulated or request is not None):
+        if gpus.simulated is not None and (place.simulated or request is not None):
             kwargs = kwargs | {"device": CPU if place.simulated else place.device}
         if self._data is not None or self._is_sparse:
             args, kwargs = self._bring_data(args, kwargs, place)
-        elif run.careful:
+        elif policy.current.careful:
             for each in tensors_in(args[self._followed is not None :]):
-                syncs.read(each, f"{operation.short_name}() reads a number")
+                waits.read(each, f"{operation.short_name}() reads a number")
 
         try:
-            if place.simulated and run.careful:
+            if place.simulated and policy.current.careful:
                 result = operation.compute(function, args, kwargs, place)
             else:
                 result = function(*args, **kwargs)
         except RuntimeError as error:
             if (generator := kwargs.get("generator")) is not None:
-                generators.explain(error, generator, Party("the new tensor", place))
+                randomness.explain(error, generator, Party("the new tensor", place))
             raise
         if self._data is not None and place.on_gpu and not isinstance(self._data_in(args, kwargs), Tensor):
             if place.simulated and operation.short_name in _SHARE_DATA:
                 result = result.detach().clone().requires_grad_(result.requires_grad)
-            syncs.copied(CPU, place.device, result)
+            waits.copied(CPU, place.device, result)
         inherit(result, place)
         if pinned:
             host.pin(result)
@@ -145,27 +127,29 @@ class Factory:
 
     def _place(self, request: Any, args: Args, kwargs: Kwargs) -> Placement:
         if request is not None:
-            return moves.destination(request, HANDLER_DEPTH)
+            return requests.destination(request, HANDLER_DEPTH)
         if kwargs and isinstance(out := kwargs.get("out"), Tensor):
             return placement_of(out)
         if self._followed is not None:
             position, name = self._followed
             model = args[position] if position < len(args) else kwargs.get(name)
             if isinstance(model, Tensor):
-                default = default_place(self._takes_default) if self._takes_default else None
+                default = requests.default_place(self._takes_default) if self._takes_default else None
                 is_overridden = default is not None and default.cause is not Cause.DEFAULT
                 return default if default and is_overridden else placement_of(model).followed()
-        return default_place(self._takes_default)
+        return requests.default_place(self._takes_default)
 
     def _check_keywords(self, kwargs: Kwargs, place: Placement, pinned: bool) -> Kwargs:
         party = Party("the new tensor", place)
-        generators.check(kwargs.get("generator"), party)
+        randomness.check(kwargs.get("generator"), party)
         if isinstance(out := kwargs.get("out"), Tensor):
             target = Party.of('"out"', out)
             if target.place.device is not place.device and (target.place.simulated or place.simulated):
-                raise explained(wording.different_devices(place.device, target.place.device), [target, party])
+                faults.fail(wording.different_devices(place.device, target.place.device), [target, party])
         if pinned and place.simulated:
-            raise explained(RuntimeError("Only dense CPU tensors can be pinned"), [party], "drop pin_memory=True")
+            faults.fail(
+                RuntimeError("Only dense CPU tensors can be pinned"), [party], "drop pin_memory=True", codes.HOST_ONLY
+            )
         return kwargs | {"pin_memory": False} if pinned else kwargs
 
     def _data_in(self, args: Args, kwargs: Kwargs) -> Any:
@@ -178,9 +162,9 @@ class Factory:
         def brought(value: Any) -> Any:
             if isinstance(value, Tensor):
                 return moves.move(value, place, lambda each: each.to(CPU if place.simulated else place.device))
-            if run.careful and isinstance(value, (list, tuple)):
+            if policy.current.careful and isinstance(value, (list, tuple)):
                 for each in tensors_in(value):
-                    syncs.read(each, "a list of GPU tensors is read element by element")
+                    waits.read(each, "a list of GPU tensors is read element by element")
             return value
 
         first = self._data or 0

@@ -1,20 +1,22 @@
 """Runs an operation by its rules: checks where its operands are, and places its results."""
 
 import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+from devtypes._core import codes
+from devtypes._core.codes import Code
 from devtypes._ops import Role, Rule
-from devtypes._runtime.backends.cuda import generators
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.errors import SimulationError
 from devtypes._runtime.base.internals import is_any_autocast_enabled
-from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Kwargs
-from devtypes._runtime.device import autocast
-from devtypes._runtime.events.notes import Party, explained
+from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
+from devtypes._runtime.device import autocast, gpus, randomness
+from devtypes._runtime.events import faults, policy
 from devtypes._runtime.handlers import syncs, wording
-from devtypes._runtime.handlers.calls import Call, Fault, bind, is_fixed
-from devtypes._runtime.state import run
+from devtypes._runtime.handlers.calls import Breach, Call, bind, is_fixed
+from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import (
     CPU,
     MIXED,
@@ -32,7 +34,9 @@ _NO_DTYPE = re.compile(r"not implemented for '|Unsupported dtype")
 
 
 class Operation:
-    def __init__(self, name: str, rules: tuple[Rule, ...]) -> None:
+    def __init__(self, name: str, rules: tuple[Rule, ...], create: "Callable[[Operation], Handler]") -> None:
+        self._create = create
+        """Gives the handler for a call with a `device`, of which the rules know nothing."""
         self.name = name
         self.short_name = name.rpartition(".")[2]
         self.rules = rules
@@ -52,15 +56,13 @@ class Operation:
     def run(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if kwargs:
             if "device" in kwargs:
-                from devtypes._runtime.handlers.factories import Factory
-
-                return Factory(self, takes_default=False).run(function, args, kwargs)
+                return self._create(self)(function, args, kwargs)
             place = common_placement((*args, *kwargs.values()))
         else:
             place = common_placement(args)
         if place is None:
             return self._call(function, args, kwargs)
-        if place is MIXED or not self._is_plain or (run.careful and place.on_gpu):
+        if place is MIXED or not self._is_plain or (policy.current.careful and place.on_gpu):
             return self.run_checked(function, args, kwargs)
         if place.simulated and is_any_autocast_enabled():
             result = self.compute(function, args, kwargs, place)
@@ -84,26 +86,30 @@ class Operation:
             inherit(computed, next(each for each in places if each.simulated))
             return result
         call = bind(self.rules, args, kwargs)
-        fault = call and call.fault()
-        if call and fault and any(each.simulated for each in places):
+        breach = call and call.breach()
+        if call and breach and any(each.simulated for each in places):
             if mode.can_look_inside(function):
                 return mode.look_inside(function, args, kwargs)  # The operators that it calls have the last word.
-            raise _explain(wording.error_for(self.short_name, call, fault), fault)
+            while breach:
+                suspect = faults.fail(wording.error_for(self.short_name, call, breach), *_grounds(breach))
+                is_anchor = breach.anchor is not None and suspect is not None and suspect.place is breach.anchor.place
+                call.excuse(breach.anchor if breach.anchor and is_anchor else breach.offender)
+                breach = call.breach()
 
         anchor = call and call.anchor(call.rule.results[0].device)
         place = anchor.place if anchor else next((each for each in places if each.on_gpu), places[0])
-        generator = generators.among(args, kwargs)
-        generators.check(generator, anchor.party if anchor else Party("the result", place))
-        if call and not fault:
+        generator = randomness.among(args, kwargs)
+        randomness.check(generator, anchor.party if anchor else Party("the result", place))
+        if call and not breach:
             syncs.check_call(self.short_name, call)
         try:
             result = self.compute(function, args, kwargs, place)
         except Exception as error:
             # On real devices torch itself objects, and the watcher only says why.
-            if fault:
-                _explain(error, fault)
+            if breach:
+                faults.explain(error, *_grounds(breach))
             elif generator is not None:
-                generators.explain(error, generator, Party("the result", place))
+                randomness.explain(error, generator, Party("the result", place))
             raise
         _place_results(result, call, place)
         return result
@@ -111,12 +117,12 @@ class Operation:
     def compute(self, function: Any, args: Args, kwargs: Kwargs, place: Placement) -> Any:
         """Do the work on the CPU as a GPU would: under that GPU's autocast, and from its random stream."""
         with ExitStack() as stack:
-            if place.simulated and run.gpus is not None:
-                run.gpus.check_usable()
+            if place.simulated and gpus.simulated is not None:
+                gpus.simulated.check_usable()
                 if is_any_autocast_enabled():
                     args, kwargs = stack.enter_context(autocast.as_on_cuda(self.short_name, args, kwargs))
                 if self.is_random:
-                    stack.enter_context(generators.drawing_on(run.gpus, place.device))
+                    stack.enter_context(randomness.drawing_on(place.device))
             try:
                 return self._call(function, args, kwargs)
             except RuntimeError as error:
@@ -124,7 +130,7 @@ class Operation:
                 raise
 
     def _call(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
-        if not self._is_custom or internals.call_past_modes is None or run.gpus is None:
+        if not self._is_custom or internals.call_past_modes is None or gpus.simulated is None:
             return function(*args, **kwargs)
         with mode.switched_on():  # The kernel may be the user's Python code.
             return internals.call_past_modes(function, (), args, kwargs)
@@ -138,14 +144,13 @@ class Operation:
             error.add_note("devtypes: simulated GPUs use the CPU's kernels, so CUDA may have one for this dtype")
 
 
-def _explain(error: Exception, fault: Fault) -> Exception:
-    party = fault.offender.party
-    if fault.anchor is not None:
-        return explained(error, [party, fault.anchor.party])
-    demand = fault.offender.parameter.device
-    return explained(
-        error, [party], f"pass {party.label} through " + (".cpu()" if demand == "cpu" else f'.to("{demand}")')
-    )
+def _grounds(breach: Breach) -> tuple[list[Party], str | None, Code]:
+    party, demand = breach.offender.party, breach.offender.parameter.device
+    if breach.anchor is not None:
+        return [party, breach.anchor.party], None, codes.MISMATCH
+    if demand == "cpu":
+        return [party], f"pass {party.label} through .cpu()", codes.HOST_ONLY
+    return [party], f'pass {party.label} through .to("{demand}")', codes.MISMATCH
 
 
 def _place_results(result: Any, call: Call | None, place: Placement) -> None:

@@ -5,27 +5,31 @@ from typing import Any
 
 from torch import Tensor
 
-from devtypes._runtime.backends.common.refusals import refuse_dlpack
+from devtypes._core import codes
 from devtypes._runtime.base import mode
+from devtypes._runtime.base.errors import refuse_dlpack
 from devtypes._runtime.base.mode import Args, Handler, Kwargs
-from devtypes._runtime.events.notes import Party, explained
-from devtypes._runtime.handlers import foreign, moves, syncs
-from devtypes._runtime.state import run
+from devtypes._runtime.device import gpus, legacy, waits
+from devtypes._runtime.events import faults
+from devtypes._runtime.handlers import foreign
 from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import (
     CPU,
     UNSEEN,
-    Cause,
     Placement,
+    hand_out,
     holder,
     mark,
+    on_record,
     placement_of,
+    put_on_record,
     quick_placement,
 )
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
-_UNKNOWN = Cause.UNKNOWN
+_PINNING_ADVICE = "keep the data on the CPU, or set pin_memory=False"
 
 
 def _if_simulated(answer: Callable[[Placement], object]) -> Handler:
@@ -43,11 +47,7 @@ def _device(function: Any, args: Args, kwargs: Kwargs) -> Any:
     place = quick_placement(args[0])
     if not place.simulated and (place is UNSEEN or function(*args) != place.device):
         return function(*args)
-    if place.cause is not _UNKNOWN:
-        run.asked[id(place.device)] = place
-    else:
-        run.asked.pop(id(place.device), None)
-    return place.device
+    return hand_out(place)
 
 
 def _numpy(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -56,21 +56,21 @@ def _numpy(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if place.device is CPU:
         return function(*args, **kwargs)
     if kwargs.get("force"):
-        syncs.copied(place.device, CPU, tensor)
+        waits.copied(place.device, CPU, tensor)
         array = function(*args, **kwargs)
         return array.copy() if place.simulated else array
+    advice = "call .detach().cpu() or .item() before NumPy gets it, or keep the computation in torch"
+    if place.reduced is not None:
+        advice += f"; it was computed at {frames.quote(place.reduced)}"
+    if place.simulated:
+        message = f"can't convert {place.device} device type tensor to numpy. "
+        message += "Use Tensor.cpu() to copy the tensor to host memory first."
+        faults.fail(TypeError(message), [Party.of("the tensor", tensor)], advice, codes.HOST_ONLY)
+        return function(tensor.detach(), *args[1:], **kwargs).copy()
     try:
-        if place.simulated:
-            raise TypeError(
-                f"can't convert {place.device} device type tensor to numpy. "
-                "Use Tensor.cpu() to copy the tensor to host memory first."
-            )
         return function(*args, **kwargs)
     except TypeError as error:
-        fix = "call .detach().cpu() or .item() before NumPy gets it, or keep the computation in torch"
-        if place.reduced is not None:
-            fix += f"; it was computed at {frames.quote(place.reduced)}"
-        explained(error, [Party.of("the tensor", tensor)], fix)
+        faults.explain(error, [Party.of("the tensor", tensor)], advice, codes.HOST_ONLY)
         raise
 
 
@@ -81,41 +81,42 @@ def _array(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def pin(tensor: Tensor) -> None:
-    setattr(holder(tensor), f"{run.key}_pinned", True)
+    put_on_record(holder(tensor), "pinned", True)
 
 
 def _is_pinned(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    return function(*args, **kwargs) if run.gpus is None else hasattr(holder(args[0]), f"{run.key}_pinned")
+    return function(*args, **kwargs) if gpus.simulated is None else bool(on_record(holder(args[0]), "pinned"))
 
 
 def _pin_memory(function: Any, args: Args, kwargs: Kwargs) -> Any:
     tensor = args[0]
     place = placement_of(tensor)
+    if place.simulated:
+        message = f"cannot pin '{legacy.legacy_name(tensor)}' only dense CPU tensors can be pinned"
+        faults.fail(RuntimeError(message), [Party.of("the tensor", tensor)], _PINNING_ADVICE, codes.HOST_ONLY)
     try:
-        if place.simulated:
-            raise RuntimeError(f"cannot pin '{moves.legacy_name(tensor)}' only dense CPU tensors can be pinned")
-        if run.gpus is None:
+        if gpus.simulated is None:
             result = function(*args, **kwargs)
         else:
             result = tensor if _is_pinned(function, args, kwargs) else tensor.clone()
             pin(result)
     except RuntimeError as error:
         if place.on_gpu:
-            explained(error, [Party.of("the tensor", tensor)], "keep the data on the CPU, or set pin_memory=False")
+            faults.explain(error, [Party.of("the tensor", tensor)], _PINNING_ADVICE, codes.HOST_ONLY)
         raise
     mark(holder(result), place)
     return result
 
 
 def _text(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    syncs.read(args[0], "printing reads a GPU tensor")
+    waits.read(args[0], "printing reads a GPU tensor")
     return _seen_inside(function, args, kwargs)
 
 
 def _seen_inside(function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Run a method whose body asks the tensor for its device."""
-    with syncs.already_counted():
-        is_needed = run.gpus is not None and mode.can_look_inside(function)
+    with waits.already_counted():
+        is_needed = gpus.simulated is not None and mode.can_look_inside(function)
         return mode.look_inside(function, args, kwargs) if is_needed else function(*args, **kwargs)
 
 

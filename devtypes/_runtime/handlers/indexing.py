@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from devtypes._runtime.base.mode import Args, Handler, Kwargs
-from devtypes._runtime.events import levels
-from devtypes._runtime.events.notes import Party, explained
-from devtypes._runtime.handlers import foreign, moves, syncs, wording
-from devtypes._runtime.state import run
+from devtypes._runtime.device import gpus, waits
+from devtypes._runtime.events import faults, levels, policy
+from devtypes._runtime.handlers import foreign, moves, wording
+from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import (
     CPU,
     UNSEEN,
@@ -52,7 +52,7 @@ class _Index:
                 found.numbers += tensors_in((part.start, part.stop, part.step))
             elif isinstance(part, (list, tuple, range)) or (foreign.is_array(part) and part.shape != ()):
                 found.sequences.append(part)
-                found.numbers += tensors_in(part) if run.careful else ()
+                found.numbers += tensors_in(part) if policy.current.careful else ()
         return found
 
     @property
@@ -73,21 +73,21 @@ def _transfer(what: str, tensor: Tensor, target: torch.device, advice: str) -> N
     if levels.is_watched("transfers"):
         party = Party.of(what, tensor)
         event = f"{what} is copied from {party.place.device} to {target}"
-        levels.offend("transfers", event, advice, syncs.size_of(tensor), notes=(party.origin(),))
+        levels.offend("transfers", event, advice, waits.size_of(tensor), notes=(party.origin(),))
 
 
 def _bring_index(index: _Index, place: Placement, fills_by_mask: bool = False) -> None:
     """Report what it takes to get the index to the indexed tensor."""
-    waits = []
+    stalls = []
     for tensor in index.tensors:
         own, is_mask = placement_of(tensor), tensor.dtype in _MASKS
         if _is_elsewhere(tensor, place):
             _transfer("the index", tensor, place.device, "keep the index on that device")
             # A CPU mask's positions go up through pinned memory, without a wait.
             if CPU in (own.device, place.device) and not (is_mask and own.device is CPU):
-                waits.append((f"the index is copied from {own.device} to {place.device}", syncs.size_of(tensor)))
+                stalls.append((f"the index is copied from {own.device} to {place.device}", waits.size_of(tensor)))
         if is_mask and own.on_gpu and not fills_by_mask:
-            waits.append(("indexing with a mask needs the count of its true elements", 0))
+            stalls.append(("indexing with a mask needs the count of its true elements", 0))
     for sequence in index.sequences if place.on_gpu else ():
         event, size = (
             f"the index is copied from the host to {place.device}",
@@ -95,11 +95,11 @@ def _bring_index(index: _Index, place: Placement, fills_by_mask: bool = False) -
         )
         if foreign.is_array(sequence):
             levels.offend("transfers", event, "keep the index in a tensor on that device", size)
-        waits.append((event, size))
+        stalls.append((event, size))
     for number in index.numbers:
-        syncs.read(number, "a GPU tensor is read as an index")
-    if waits and place.device.type != "meta":
-        syncs.report(waits[0][0], sum(size for _, size in waits))
+        waits.read(number, "a GPU tensor is read as an index")
+    if stalls and place.device.type != "meta":
+        waits.report(stalls[0][0], sum(size for _, size in stalls))
 
 
 def _read(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -107,17 +107,20 @@ def _read(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if not isinstance(tensor, Tensor):
         return function(*args)
     place = quick_placement(tensor)
-    if run.careful and place.simulated and run.gpus is not None:
-        run.gpus.check_usable()
-    if run.careful or not _is_basic(key):
+    if policy.current.careful and place.simulated and gpus.simulated is not None:
+        gpus.simulated.check_usable()
+    if policy.current.careful or not _is_basic(key):
         index = _Index.of(key)
         for each in index.tensors:
             if _is_elsewhere(each, place) and (own := placement_of(each)).device is not CPU:
                 parties = [Party.of("the index", each), Party.of("the indexed tensor", tensor)]
-                if own.simulated or (place.simulated and own.on_gpu):
-                    raise explained(wording.misplaced_index(place.device), parties, _INDEX_FIX)
-                return _explaining(function, args, parties, _INDEX_FIX)
-        _bring_index(index, place)
+                if not (own.simulated or (place.simulated and own.on_gpu)):
+                    return _explaining(function, args, parties, _INDEX_FIX)
+                suspect = faults.fail(wording.misplaced_index(place.device), parties, _INDEX_FIX)
+                place = own if suspect is parties[1] else place
+                break
+        else:
+            _bring_index(index, place)
     result = function(tensor, key)
     inherit(result, place)
     return result
@@ -129,7 +132,7 @@ def _write(function: Any, args: Args, kwargs: Kwargs) -> Any:
         return function(*args)
     place = quick_placement(tensor)
     is_foreign = isinstance(value, Tensor) and _is_elsewhere(value, place)
-    if not is_foreign and not run.careful and _is_basic(key):
+    if not is_foreign and not policy.current.careful and _is_basic(key):
         return function(*args)
 
     index = _Index.of(key)
@@ -137,7 +140,8 @@ def _write(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if source is not None and index.is_advanced and value.numel() != 1:
         parties = [Party.of("the value", value), Party.of("the indexed tensor", tensor)]
         if (source.simulated or place.simulated) and "meta" not in (source.device.type, place.device.type):
-            raise explained(wording.different_devices(place.device, source.device), parties)
+            faults.fail(wording.different_devices(place.device, source.device), parties)
+            return function(*args)
         return _explaining(function, args, parties, None)
 
     # A Python number becomes a CPU scalar first.
@@ -149,12 +153,12 @@ def _write(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if source is not None and not is_host_scalar:
         _transfer("the assigned value", value, place.device, "create it on that device, or move it with .to()")
         if not fills_by_mask:
-            syncs.copied(source.device, place.device, value)
-    elif is_host_scalar and place.on_gpu and run.careful and not fills_by_mask:
+            waits.copied(source.device, place.device, value)
+    elif is_host_scalar and place.on_gpu and policy.current.careful and not fills_by_mask:
         # copy_to fills a slice with a kernel, but copies into a single element.
         is_copied = index.is_advanced or tensor.detach()[key].dim() == 0
         if is_copied:
-            syncs.report(f"a number is copied from the host to {place.device}", tensor.element_size())
+            waits.report(f"a number is copied from the host to {place.device}", tensor.element_size())
     if source is not None and (source.simulated or place.simulated):
         value = moves.with_own_gradient(value)
     return function(tensor, key, value)
@@ -165,7 +169,7 @@ def _explaining(function: Any, args: Args, parties: list[Party], fix: str | None
     try:
         return function(*args)
     except RuntimeError as error:
-        explained(error, parties, fix)
+        faults.explain(error, parties, fix)
         raise
 
 

@@ -8,11 +8,10 @@ from torch import Tensor
 
 from devtypes._runtime.base import internals
 from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
-from devtypes._runtime.device.gpus import bad_index
-from devtypes._runtime.events.notes import remember_move
-from devtypes._runtime.handlers import syncs
-from devtypes._runtime.state import run
-from devtypes._runtime.tracking import frames
+from devtypes._runtime.device import gpus, waits
+from devtypes._runtime.device.legacy import legacy_name, type_name
+from devtypes._runtime.device.requests import DEVICE_TYPES, destination, parse
+from devtypes._runtime.tracking.parties import remember_move
 from devtypes._runtime.tracking.placement import (
     CPU,
     UNSEEN,
@@ -24,60 +23,12 @@ from devtypes._runtime.tracking.placement import (
     parts_of,
     placement_of,
     quick_placement,
-    real,
 )
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
-DEVICE_TYPES = (torch.device, str, int)
-LEGACY_DTYPES = {
-    "FloatTensor": torch.float32,
-    "DoubleTensor": torch.float64,
-    "HalfTensor": torch.float16,
-    "BFloat16Tensor": torch.bfloat16,
-    "ByteTensor": torch.uint8,
-    "CharTensor": torch.int8,
-    "ShortTensor": torch.int16,
-    "IntTensor": torch.int32,
-    "LongTensor": torch.int64,
-    "BoolTensor": torch.bool,
-}
 _CHOSEN, _DEFAULT = Cause.CHOSEN, Cause.DEFAULT
 _JAGGED_SIZES = "torch.nested._internal.nested_tensor._tensor_symint_registry"
-_parsed: dict[object, torch.device] = {}
-
-
-def parse(request: Any) -> torch.device:
-    """`torch.device(request)`, for which a bare index means a simulated GPU if there are any."""
-    if type(request) is torch.device:
-        return request
-    if type(request) is int:
-        if request < 0:
-            error = RuntimeError("Device index must not be negative")
-            raise bad_index(error, "get_device() is -1 for a CPU tensor, so pass x.device to .to() instead")
-        with internals.unwatched():
-            return torch.device(request) if run.gpus is None else torch.device("cuda", request)
-    if (device := _parsed.get(request)) is None:
-        with internals.unwatched():
-            device = _parsed[request] = torch.device(request)
-    return device
-
-
-def destination(request: Any, skipped: int = 0) -> Placement:
-    """The placement that the running line asks for with a device, a device string or an index."""
-    if (asked := run.asked.get(id(request))) is not None and frames.is_author_a_library(skipped + 1):
-        return asked.followed(skipped + 1)  # A library that writes `device=x.device` decides nothing.
-    device = request if type(request) is torch.device else parse(request)
-    if run.gpus is not None and (gpu := run.gpus.in_use.get(device)) is not None:
-        return Placement(gpu, True, _CHOSEN, skipped + 1)
-    if device.type != "cuda":
-        return Placement(real(device), False, _CHOSEN, skipped + 1)
-    cause = Cause.CURRENT_GPU if device.index is None else _CHOSEN
-    if run.gpus is not None:
-        return Placement(run.gpus.resolve(device.index), True, cause, skipped + 1)
-    if device.index is None and torch.cuda.is_available():
-        device = torch.device("cuda", torch.cuda.current_device())
-    return Placement(real(device), False, cause)
 
 
 def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor], blocking: bool = True) -> Tensor:
@@ -92,7 +43,7 @@ def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor],
         inherit(result, source)
         return result
     if blocking and source is not UNSEEN:
-        syncs.copied(source.device, target.device, tensor)
+        waits.copied(source.device, target.device, tensor)
     staged = with_own_gradient(tensor) if source.simulated or target.simulated else tensor
     result = convert(staged)
     if holder(result) is holder(staged):
@@ -187,18 +138,6 @@ def _type_as(function: Any, args: Args, kwargs: Kwargs) -> Any:
     return move(args[0], placement_of(other).followed(), lambda each: function(each, other))
 
 
-def type_name(kind: Any) -> str:
-    """As in "torch.cuda.FloatTensor", for a legacy type or its name."""
-    return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
-
-
-def legacy_name(tensor: Tensor) -> str:
-    """What `tensor.type()` says."""
-    with internals.unwatched():
-        name: str = tensor.type()
-    return name.replace("torch.", "torch.cuda.", 1) if placement_of(tensor).simulated else name
-
-
 def _type(function: Any, args: Args, kwargs: Kwargs) -> Any:
     tensor, options = args[0], dict(kwargs)
     kind = args[1] if len(args) > 1 else options.pop("dtype", None)
@@ -207,7 +146,9 @@ def _type(function: Any, args: Args, kwargs: Kwargs) -> Any:
     source = target = placement_of(tensor)
     if isinstance(kind, (str, type)):
         kind = type_name(kind)
-        wants_gpu = ".cuda." in kind or (kind == "torch.Tensor" and run.gpus is not None and run.gpus.is_default_type)
+        wants_gpu = ".cuda." in kind or (
+            kind == "torch.Tensor" and gpus.simulated is not None and gpus.simulated.is_default_type
+        )
         if not wants_gpu:
             target = Placement(CPU, False, Cause.HOST)
         elif source.device.type != "cuda":
@@ -223,7 +164,7 @@ def _copy(function: Any, args: Args, kwargs: Kwargs) -> Any:
         target, source = quick_placement(args[0]), quick_placement(args[1])
         if source.device is not target.device and UNSEEN not in (source, target):
             if _is_blocking(args[2:], kwargs):
-                syncs.copied(source.device, target.device, args[1])
+                waits.copied(source.device, target.device, args[1])
             if source.simulated or target.simulated:
                 args = (args[0], with_own_gradient(args[1]), *args[2:])
     return function(*args, **kwargs)

@@ -6,15 +6,15 @@ from typing import Any
 import torch
 
 from devtypes._ops import RuleBook
-from devtypes._runtime.backends.common import autograd, compiled
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.mode import Args, Handler, Kwargs
-from devtypes._runtime.device import kernels
-from devtypes._runtime.handlers import factories, foreign, host, indexing, moves, overrides
+from devtypes._runtime.device import gpus, kernels
+from devtypes._runtime.events import policy
+from devtypes._runtime.handlers import factories, foreign, gradients, host, indexing, moves, overrides
 from devtypes._runtime.handlers.general import Operation
-from devtypes._runtime.state import run
+from devtypes._runtime.tracking.placement import inherit, placement_of, tensors_in
 
-_HANDLERS = moves.HANDLERS | host.HANDLERS | indexing.HANDLERS | autograd.HANDLERS
+_HANDLERS = moves.HANDLERS | host.HANDLERS | indexing.HANDLERS | gradients.HANDLERS
 
 _PUBLIC_MODULES = {
     "torch.functional": "torch",
@@ -57,6 +57,16 @@ def _concerns_placement(function: Any) -> bool:
     return isinstance(function, MethodWrapperType) or (name in _HANDLERS and name not in indexing.HANDLERS)
 
 
+def _run_traced(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Run an operator that takes functions and traces them, such as `flex_attention`."""
+    place = next((each for each in map(placement_of, tensors_in([args, kwargs])) if each.on_gpu), None)
+    result = function(*args, **kwargs)
+    if place is not None:
+        policy.current.say_once(f"{function.name()} runs unchecked: devtypes sees no operation inside it")
+        inherit(result, place)
+    return result
+
+
 class Router:
     def __init__(self, book: RuleBook) -> None:
         self._book = book
@@ -66,7 +76,7 @@ class Router:
         if name in _HANDLERS:
             return _HANDLERS[name]
         if isinstance(function, internals.HigherOrderOperator):
-            return compiled.run_traced
+            return _run_traced
         if name.startswith("torch.ops.aten."):
             name = self._python_name(name.removeprefix("torch.ops.aten."))
         rules = self._book.lookup(name)
@@ -74,11 +84,13 @@ class Router:
             return mode.run_plainly
         if not rules and mode.can_look_inside(function) and not name.startswith("torch.Tensor."):
             return mode.look_inside
-        operation = Operation(name, rules)
+        operation = Operation(name, rules, lambda itself: factories.Factory(itself).run)
         if any(map(factories.takes_device, rules)):
             return factories.Factory(operation, function in internals.default_device_takers()).run
         if (substitute := kernels.SUBSTITUTES.get(name)) is not None:
-            return lambda function, args, kwargs: operation.run(substitute if run.gpus else function, args, kwargs)
+            return lambda function, args, kwargs: operation.run(
+                substitute if gpus.simulated else function, args, kwargs
+            )
         if operation.short_name in foreign.OPERATORS and name.startswith("torch.Tensor."):
             return foreign.checking_operands(operation.run)
         return operation.run

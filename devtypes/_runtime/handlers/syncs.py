@@ -1,89 +1,33 @@
-"""Decides when the host waits for a GPU, and tells `strict()` and CUDA's sync debug mode."""
+"""Decides which calls make the host wait for a GPU."""
 
-import threading
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from devtypes._runtime.base import internals
 from devtypes._runtime.base.patches import Patches
-from devtypes._runtime.events import levels
+from devtypes._runtime.device import gpus, waits
+from devtypes._runtime.events import policy
 from devtypes._runtime.handlers.calls import Call
-from devtypes._runtime.state import run
-from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import CPU, placement_of
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
-
-_DEBUG_MESSAGE = "called a synchronizing CUDA operation"
-_ADVICE = "the host waits for the GPU here"
-_WARN, _ERROR = 1, 2
-
-
-class _Quiet(threading.local):
-    depth = 0
-
-
-_quiet = _Quiet()
 
 
 def install(patches: Patches) -> None:
     """Watch the explicit waits. They never reach a function mode."""
 
-    def waits(event: str) -> Callable[..., Any]:
+    def waiting(event: str) -> Callable[..., Any]:
         def advice(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            if run.gpus is None:  # The simulated ones report themselves.
-                report(event)
+            if gpus.simulated is None:  # The simulated ones report themselves.
+                waits.report(event)
             return original(*args, **kwargs)
 
         return advice
 
     for name in ("cuda.synchronize", "accelerator.synchronize", "cuda.Stream.synchronize", "cuda.Event.synchronize"):
-        patches.around(f"torch.{name}", waits(f"torch.{name}() is called"))
-
-
-def report(event: str, size: int = 0, *, seen_by_debug_mode: bool = True) -> None:
-    if not run.careful or _quiet.depth:
-        return
-    debug_mode = run.gpus.sync_debug_mode if run.gpus is not None and seen_by_debug_mode else 0
-    if debug_mode == _ERROR:
-        raise RuntimeError(_DEBUG_MESSAGE)
-    if debug_mode == _WARN and (frame := frames.author()) is not None:
-        registry = frame.f_globals.setdefault("__warningregistry__", {})
-        warnings.warn_explicit(_DEBUG_MESSAGE, UserWarning, frame.f_code.co_filename, frame.f_lineno, registry=registry)
-    levels.offend("syncs", event, _ADVICE, size)
-
-
-@contextmanager
-def already_counted() -> Iterator[None]:
-    """Leave out the steps of an operation that was reported as a whole."""
-    _quiet.depth += 1
-    try:
-        yield
-    finally:
-        _quiet.depth -= 1
-
-
-def size_of(tensor: Tensor) -> int:
-    with internals.unwatched():
-        return tensor.numel() * tensor.element_size()
-
-
-def read(tensor: Tensor, event: str) -> None:
-    """The host reads a tensor's values."""
-    if run.careful and placement_of(tensor).on_gpu and (size := size_of(tensor)):
-        report(event, size)
-
-
-def copied(source: torch.device, target: torch.device, tensor: Tensor) -> None:
-    """A blocking copy. One between two GPUs does not involve the host (cuda/Copy.cu)."""
-    kinds = {source.type, target.type} if run.careful else set()
-    if len(kinds) == 2 and "cpu" in kinds and "meta" not in kinds and (size := size_of(tensor)):
-        report(f"a blocking copy goes from {source} to {target}", size)
+        patches.around(f"torch.{name}", waiting(f"torch.{name}() is called"))
 
 
 def _is_on_gpu(value: object) -> bool:
@@ -126,13 +70,13 @@ _HOST_READS = ("item", "tolist", "__bool__", "__int__", "__float__", "__complex_
 
 
 def check_call(name: str, call: Call) -> None:
-    if not run.careful:
+    if not policy.current.careful:
         return
     for number in call.numbers:
-        read(number, f"{name}() reads a GPU tensor as a number")
+        waits.read(number, f"{name}() reads a GPU tensor as a number")
     if not any(each.place.on_gpu for each in call.operands):
         return
     if name in _HOST_READS:
-        read(call.operands[0].tensor, f"{name.strip('_')}() reads a GPU tensor")
+        waits.read(call.operands[0].tensor, f"{name.strip('_')}() reads a GPU tensor")
     elif "syncs" in call.rule.traits or _CONDITIONS.get(name.removesuffix("_"), lambda call: False)(call):
-        report(f"{name}() needs values from the GPU to go on")
+        waits.report(f"{name}() needs values from the GPU to go on")

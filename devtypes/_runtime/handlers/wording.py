@@ -2,8 +2,8 @@
 
 import torch
 
-from devtypes._runtime.handlers.calls import Call, Fault, Operand
-from devtypes._runtime.handlers.moves import legacy_name
+from devtypes._runtime.device.legacy import legacy_name
+from devtypes._runtime.handlers.calls import Breach, Call, Operand
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _ITERATED = ("mse_loss", "smooth_l1_loss", "l1_loss", "binary_cross_entropy", "index_fill", "index_put")
@@ -37,10 +37,10 @@ def misplaced_index(indexed: torch.device) -> RuntimeError:
     return RuntimeError(f"indices should be either on cpu or on the same device as the indexed tensor ({indexed})")
 
 
-def error_for(name: str, call: Call, fault: Fault) -> Exception:
-    """The error for `fault` in the operator whose name, without its module, is `name`."""
+def error_for(name: str, call: Call, breach: Breach) -> Exception:
+    """The error for `breach` in the operator whose name, without its module, is `name`."""
     name = name if name.endswith("__") else name.removesuffix("_")
-    offender, anchor = fault.offender, fault.anchor
+    offender, anchor = breach.offender, breach.anchor
     if anchor is None:
         return RuntimeError(_host_only(name, offender))
     theirs, ours = offender.place.device, anchor.place.device

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import threading
 import time
 from collections.abc import Iterator
@@ -10,7 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
-from devtypes._runtime.launch import children
+import psutil
+
+from devtypes._runtime.base import environment
 
 _GRACE = 3.0
 """Seconds that a child has to end after SIGTERM."""
@@ -28,7 +29,7 @@ def supervising(folder: Path) -> Iterator[None]:
         yield
         return
     supervisor = os.getpid()
-    doomed: set[int] = set()
+    doomed: set[psutil.Process] = set()
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         if os.getpid() == supervisor:
@@ -42,7 +43,7 @@ def supervising(folder: Path) -> Iterator[None]:
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) is not signal.SIG_IGN]
     handlers = {number: signal.signal(number, interrupt) for number in numbers}
     try:
-        with children.inheriting(supervisor=[supervisor, str(folder)]):
+        with environment.inheriting(supervisor=[supervisor, str(folder)]):
             yield
     except KeyboardInterrupt:
         doomed.update(_descendants())
@@ -67,40 +68,22 @@ def follow(supervisor: int, folder: str) -> None:
     threading.Thread(target=watch, name="devtypes-supervision", daemon=True).start()
 
 
-def _parents() -> dict[int, int]:
-    """The parent of every live process."""
-    if not os.path.exists("/proc/self/stat"):
-        listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid=,stat="], capture_output=True, text=True, check=False)
-        rows = [line.split() for line in listing.stdout.splitlines()]
-        return {int(pid): int(parent) for pid, parent, state in rows if not state.startswith("Z")}
-    found = {int(name): _parent_in_proc(int(name)) for name in os.listdir("/proc") if name.isdecimal()}
-    return {pid: parent for pid, parent in found.items() if parent is not None}
-
-
-def _parent_in_proc(pid: int) -> int | None:
-    try:
-        state, parent, *_ = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except (OSError, ValueError):
-        return None
-    return None if state == b"Z" else int(parent)
-
-
 def _is_running(pid: int) -> bool:
-    return _parent_in_proc(pid) is not None if os.path.exists("/proc/self/stat") else pid in _parents()
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
-def _descendants() -> set[int]:
-    parents, found = _parents(), {os.getpid()}
-    while more := {pid for pid, parent in parents.items() if parent in found} - found:
-        found |= more
-    return found - {os.getpid()}
+def _descendants() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
 
 
-def _end(processes: set[int]) -> None:
+def _end(processes: set[psutil.Process]) -> None:
     for number in (signal.SIGTERM, signal.SIGKILL):
-        for pid in filter(_is_running, processes):
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, number)
+        for process in processes:
+            with suppress(psutil.Error):
+                process.send_signal(number)
         deadline = time.monotonic() + _GRACE
-        while any(map(_is_running, processes)) and time.monotonic() < deadline:
+        while any(_is_running(process.pid) for process in processes) and time.monotonic() < deadline:
             time.sleep(0.05)

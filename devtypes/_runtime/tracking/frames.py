@@ -5,10 +5,10 @@ import linecache
 import os
 import sys
 import sysconfig
+from collections.abc import Sequence
 from types import CodeType, FrameType
 
 from devtypes._core.locations import PACKAGE
-from devtypes._runtime.state import run
 
 
 class Owner(enum.Enum):
@@ -28,11 +28,21 @@ _DOORWAYS = (
 )
 _GENERATED = ("<frozen ", "<@beartype", "<devchecked", "<devtypes", "<eval_with_key>")
 
-_owners: dict[str, Owner] = {}
+
+class Owners(dict[str, Owner]):
+    """The owner of each file that a run has met."""
+
+    def __init__(self, packages: Sequence[str] = ()) -> None:
+        self.packages = packages
+        """Those that are the user's own code, wherever they are installed."""
 
 
-def forget_owners() -> None:
-    _owners.clear()
+_owners = Owners()
+
+
+def use(owners: Owners) -> None:
+    global _owners
+    _owners = owners
 
 
 def owner_of(frame: FrameType) -> Owner:
@@ -49,7 +59,7 @@ def is_ours(frame: FrameType) -> bool:
 def _classify(file: str, module: str) -> Owner:
     if file.startswith(_DEVTYPES) or module in _DOORWAYS:
         return Owner.DOORWAY
-    if any(module == package or module.startswith(f"{package}.") for package in run.packages):
+    if any(module == package or module.startswith(f"{package}.") for package in _owners.packages):
         return Owner.USER
     if module.partition(".")[0] == "torch" or file.startswith((_STANDARD_LIBRARY, *_GENERATED)):
         return Owner.LIBRARY
@@ -99,7 +109,7 @@ def user_lines(skipped: int = 0) -> tuple[Line | None, Line | None]:
     return fallback, None
 
 
-def _number(line: Line) -> int:
+def number_of(line: Line) -> int:
     code, offset = line
     return next((n for start, end, n in code.co_lines() if start <= offset < end and n), code.co_firstlineno)
 
@@ -113,10 +123,10 @@ def shortened(file: str) -> str:
 
 def name_of(line: Line) -> str:
     """As in "file.py:12"."""
-    return f"{shortened(line[0].co_filename)}:{_number(line)}"
+    return f"{shortened(line[0].co_filename)}:{number_of(line)}"
 
 
 def quote(line: Line) -> str:
     """The line's name, and its text if the source is at hand."""
-    text = linecache.getline(line[0].co_filename, _number(line)).strip()
+    text = linecache.getline(line[0].co_filename, number_of(line)).strip()
     return f"{name_of(line)}: {text}" if text else name_of(line)

@@ -4,7 +4,9 @@ The record is an attribute of the tensor's storage, so views, `.data` and `Param
 """
 
 import enum
-from collections.abc import Iterable, Iterator
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -12,7 +14,6 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from devtypes._runtime.base import internals
-from devtypes._runtime.state import run
 from devtypes._runtime.tracking import frames
 
 CPU = torch.device("cpu")
@@ -32,6 +33,32 @@ class Cause(enum.Enum):
     LOADED = enum.auto()
     UNKNOWN = enum.auto()
     """The watcher did not see it made; the line is that of its first use."""
+
+
+class Tracker:
+    """What one run knows of its tensors, beside the records on their storages."""
+
+    __slots__ = ("asked", "charge", "is_simulating", "key")
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.key = sys.intern(f"_devtypes_{os.urandom(4).hex()}")
+        """The attribute that holds a storage's placement. Changing it forgets every placement at once."""
+        self.asked: dict[int, Placement] = {}
+        """For each device object that `.device` has returned, by its id, the last tensor to be asked."""
+        self.is_simulating = False
+        self.charge: Callable[[object, torch.device], None] | None = None
+        """Is told of each storage that comes to a simulated GPU."""
+
+
+_tracker = Tracker()
+
+
+def use(tracker: Tracker) -> None:
+    global _tracker
+    _tracker = tracker
 
 
 class Placement:
@@ -72,6 +99,7 @@ MIXED = Placement(torch.device("cpu"), False, Cause.UNKNOWN)
 """Stands for operands that need a closer look."""
 UNSEEN.line = UNSEEN.caller = None
 
+_UNKNOWN = Cause.UNKNOWN
 _real_devices = {CPU: CPU, torch.device("cpu", 0): CPU}
 _INERT = frozenset({int, float, bool, str, type(None), torch.dtype, torch.Size})
 
@@ -118,8 +146,38 @@ def parts_of(tensor: Tensor) -> Iterator[Tensor]:
                 yield part
 
 
+def on_record(keeper: object, fact: str = "") -> Any:
+    """The placement that this run has given to a storage or a generator, or another `fact` about it. Else None."""
+    return getattr(keeper, _tracker.key + fact, None)
+
+
+def put_on_record(keeper: object, fact: str, value: object) -> None:
+    setattr(keeper, _tracker.key + fact, value)
+
+
+def is_simulating() -> bool:
+    return _tracker.is_simulating
+
+
+def charge_to(ledger: Callable[[object, torch.device], None]) -> None:
+    _tracker.charge = ledger
+
+
+def hand_out(place: Placement) -> torch.device:
+    """The answer to `tensor.device`, which `source_of` can trace back."""
+    if place.cause is _UNKNOWN:
+        _tracker.asked.pop(id(place.device), None)
+    else:
+        _tracker.asked[id(place.device)] = place
+    return place.device
+
+
+def source_of(device: object) -> Placement | None:
+    return _tracker.asked.get(id(device))
+
+
 def recorded(tensor: Tensor) -> Placement | None:
-    found: Placement | None = getattr(holder(tensor), run.key, None)
+    found: Placement | None = getattr(holder(tensor), _tracker.key, None)
     return None if found is UNSEEN else found
 
 
@@ -131,13 +189,13 @@ def first_gpu(values: Any) -> Placement | None:
 def placement_of(tensor: Tensor) -> Placement:
     """A tensor's placement. One that is new to the watcher is on its real device from now on."""
     keeper = holder(tensor)
-    found: Placement | None = getattr(keeper, run.key, None)
+    found: Placement | None = getattr(keeper, _tracker.key, None)
     if found is None:
-        if run.gpus is not None and internals.is_in_backward():
+        if _tracker.is_simulating and internals.is_in_backward():
             return UNSEEN
         with internals.unwatched():
             found = Placement(real(tensor.device), False, Cause.UNKNOWN)
-        setattr(keeper, run.key, found)
+        setattr(keeper, _tracker.key, found)
     return found
 
 
@@ -153,7 +211,7 @@ def quick_placement(tensor: Tensor) -> Placement:
     """`placement_of`, for handlers only: elsewhere the mode would see the look at the storage."""
     if type(tensor) is Tensor or type(tensor) is Parameter:
         try:
-            return getattr(tensor.untyped_storage(), run.key)  # type: ignore[no-any-return]
+            return getattr(tensor.untyped_storage(), _tracker.key)  # type: ignore[no-any-return]
         except (AttributeError, RuntimeError):
             pass
     return placement_of(tensor)
@@ -166,7 +224,7 @@ def common_placement(values: Iterable[Any]) -> Placement | None:
         kind = type(value)
         if kind is Tensor or kind is Parameter:
             try:
-                place = getattr(value.untyped_storage(), run.key)
+                place = getattr(value.untyped_storage(), _tracker.key)
             except (AttributeError, RuntimeError):
                 place = placement_of(value)
         elif kind in _INERT:
@@ -189,9 +247,9 @@ def common_placement(values: Iterable[Any]) -> Placement | None:
 
 def mark(keeper: object, place: Placement) -> None:
     """Record the placement of a storage, or of whatever else `holder` gave."""
-    setattr(keeper, run.key, place)
-    if run.ledger is not None and place.simulated:
-        run.ledger.charge(keeper, place.device)
+    setattr(keeper, _tracker.key, place)
+    if _tracker.charge is not None and place.simulated:
+        _tracker.charge(keeper, place.device)
 
 
 def inherit(result: Any, place: Placement) -> None:
@@ -209,10 +267,10 @@ def inherit(result: Any, place: Placement) -> None:
             for each in result:
                 inherit(each, place)
         return
-    if not hasattr(keeper, run.key):
-        setattr(keeper, run.key, place)
-        if run.ledger is not None and place.simulated:
-            run.ledger.charge(keeper, place.device)
+    if not hasattr(keeper, _tracker.key):
+        setattr(keeper, _tracker.key, place)
+        if _tracker.charge is not None and place.simulated:
+            _tracker.charge(keeper, place.device)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 
 from devtypes._runtime.base import internals, mode
-from devtypes._runtime.base.mode import Args, Kwargs
 from devtypes._runtime.base.patches import Patches
-from devtypes._runtime.handlers import moves
-from devtypes._runtime.state import run
+from devtypes._runtime.device import gpus, requests
+from devtypes._runtime.events import policy
 from devtypes._runtime.tracking.placement import CPU, holder, inherit, mark, placement_of, recorded, tensors_in
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -37,20 +36,10 @@ def _copy_script(original: Callable[..., Any], module: Any, *args: Any) -> Any:
 
 def _load_script(original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
     if map_location is None:
-        run.say_once("torch.jit.load does not restore simulated GPUs; give it a map_location")
-    if map_location is None or moves.parse(map_location).type != "cuda":
+        policy.current.say_once("torch.jit.load does not restore simulated GPUs; give it a map_location")
+    if map_location is None or requests.parse(map_location).type != "cuda":
         return original(f, map_location, *args, **kwargs)
     return original(f, CPU, *args, **kwargs).to(map_location)
-
-
-def run_traced(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Run an operator that takes functions and traces them, such as `flex_attention`."""
-    place = next((each for each in map(placement_of, tensors_in([args, kwargs])) if each.on_gpu), None)
-    result = function(*args, **kwargs)
-    if place is not None:
-        run.say_once(f"{function.name()} runs unchecked: devtypes sees no operation inside it")
-        inherit(result, place)
-    return result
 
 
 def _run_script(original: Callable[..., Any], script: Any, *args: Any, **kwargs: Any) -> Any:
@@ -58,13 +47,13 @@ def _run_script(original: Callable[..., Any], script: Any, *args: Any, **kwargs:
     if not mode.is_on():
         return original(script, *args, **kwargs)
     places = [placement_of(each) for each in tensors_in([args, kwargs])]
-    if run.gpus is not None:
-        places += [moves.destination(each) for each in (*args, *kwargs.values()) if isinstance(each, torch.device)]
+    if gpus.simulated is not None:
+        places += [requests.destination(each) for each in (*args, *kwargs.values()) if isinstance(each, torch.device)]
         args = tuple(map(_without_gpu, args))
         kwargs = {name: _without_gpu(value) for name, value in kwargs.items()}
     place = next((each for each in places if each.on_gpu), None)
     if place is not None:
-        run.say_once("TorchScript runs unchecked: devtypes sees no operation inside it")
+        policy.current.say_once("TorchScript runs unchecked: devtypes sees no operation inside it")
     with internals.unwatched():
         result = original(script, *args, **kwargs)
     if place is not None and place.simulated:

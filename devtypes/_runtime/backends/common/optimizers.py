@@ -8,8 +8,9 @@ from torch import Tensor
 
 from devtypes._runtime.base import mode
 from devtypes._runtime.base.patches import Patches
-from devtypes._runtime.events.notes import Party, explained
+from devtypes._runtime.events import faults
 from devtypes._runtime.handlers import moves
+from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import is_misplaced, placement_of
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -28,7 +29,7 @@ def _add_parameters(original: Callable[..., Any], optimizer: Any, group: Any) ->
         for each in group.get("params", ()) if "non-leaf" in str(error) else ():
             if isinstance(each, Tensor) and moves.is_moved_copy(each):
                 fix = "create it on the device, or move the data first: nn.Parameter(data.to(device))"
-                raise explained(error, [Party.of("the parameter's copy", each)], fix) from None
+                faults.explain(error, [Party.of("the parameter's copy", each)], fix)
         raise
 
 
@@ -47,9 +48,7 @@ def _group_by_device(original: Callable[..., Any], lists: list[list[Any]], with_
                     "that can be CPU and float32/64 notwithstanding"
                 )
                 fix = "move the model before the optimizer is built or its state is loaded"
-                raise explained(
-                    error, [Party.of("the parameter", first), Party.of("its state or gradient", other)], fix
-                )
+                faults.fail(error, [Party.of("the parameter", first), Party.of("its state or gradient", other)], fix)
     groups = {}
     for device, chosen in positions.items():
         subsets = [[each[position] for position in chosen] if each else [] for each in lists]

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from devtypes._runtime.base.errors import SimulationError
+from devtypes._runtime.base import internals
+from devtypes._runtime.base.errors import refusal, refuse_dlpack
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.tracking.placement import placement_of, recorded
 
@@ -29,17 +30,7 @@ def install(patches: Patches) -> None:
         patches.callback(os.environ.pop, _HUB_SWITCH, None)
     patches.put(torch.cuda.CUDAGraph, "__new__", staticmethod(refusal("a CUDA graph")))
     patches.provide(torch.cuda, {"_compile_kernel": refusal("a CUDA kernel"), "cudart": refusal("the CUDA runtime")})
-    patches.provide(torch._C, {"_cuda_jiterator_compile_and_launch_kernel": refusal("a CUDA kernel")})
-
-
-def refusal(what: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise SimulationError(f"{what} cannot run on simulated GPUs; take another path here, or use a real GPU")
-
-    return refuse
-
-
-refuse_dlpack = refusal("code that reads GPU memory through DLPack")
+    patches.provide(internals.native, {"_cuda_jiterator_compile_and_launch_kernel": refusal("a CUDA kernel")})
 
 
 def _export_memory(original: Callable[..., Any], data: Any, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.patches import Patches
-from devtypes._runtime.events.levels import policy
+from devtypes._runtime.events.levels import strictness
 
 
 def install(patches: Patches) -> None:
@@ -23,14 +23,14 @@ def install(patches: Patches) -> None:
 
     def run_work(original: Callable[..., Any], item: Any, *args: Any) -> Any:
         adopt_earlier()
-        policy.set(getattr(item, "_devtypes_policy", None))
+        strictness.set(getattr(item, "_devtypes_strictness", None))
         return original(item, *args)
 
-    patches.around("threading.Thread.start", _remember_policy)
+    patches.around("threading.Thread.start", _remember_strictness)
     patches.around("threading.Thread._bootstrap_inner", _begin)
     # A thread that was started earlier joins when a pool hands it work, or when it wakes from a wait on a queue,
     # an event or a condition.
-    patches.around("concurrent.futures.thread._WorkItem.__init__", _remember_policy)
+    patches.around("concurrent.futures.thread._WorkItem.__init__", _remember_strictness)
     patches.around("concurrent.futures.thread._WorkItem.run", run_work)
     if earlier:
         patches.around("threading.Condition._acquire_restore", wake)
@@ -41,12 +41,12 @@ def _adopt() -> None:
         internals.push_mode(mode.watcher)
 
 
-def _remember_policy(original: Callable[..., Any], work: Any, *args: Any, **kwargs: Any) -> Any:
-    work._devtypes_policy = policy.get()
+def _remember_strictness(original: Callable[..., Any], work: Any, *args: Any, **kwargs: Any) -> Any:
+    work._devtypes_strictness = strictness.get()
     return original(work, *args, **kwargs)
 
 
 def _begin(original: Callable[..., Any], thread: threading.Thread) -> Any:
-    policy.set(getattr(thread, "_devtypes_policy", None))
+    strictness.set(getattr(thread, "_devtypes_strictness", None))
     with mode.switched_on():
         return original(thread)

@@ -16,9 +16,9 @@ import torch
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.errors import SimulationError
 from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.device import legacy, waits
 from devtypes._runtime.device.gpus import Gpus
-from devtypes._runtime.handlers import moves, syncs
-from devtypes._runtime.state import run
+from devtypes._runtime.events import policy
 
 TOTAL_MEMORY = 80 * 2**30
 
@@ -65,7 +65,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
 
     def synchronize(index: int = -1) -> None:
         gpus.resolve(index)
-        syncs.report("synchronize() is called", seen_by_debug_mode=False)
+        waits.report("synchronize() is called", seen_by_debug_mode=False)
 
     def set_sync_debug_mode(level: int) -> None:
         if level not in (0, 1, 2):
@@ -81,7 +81,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
         "_cuda_get_sync_debug_mode": lambda: gpus.sync_debug_mode,
         "_accelerator_getAccelerator": lambda: accelerator,
         "_get_accelerator": lambda check=False: accelerator if gpus.count else torch.device("cpu"),
-        "_accelerator_getDeviceCapability": lambda index: {"supported_dtypes": set(moves.LEGACY_DTYPES.values())},
+        "_accelerator_getDeviceCapability": lambda index: {"supported_dtypes": set(legacy.LEGACY_DTYPES.values())},
         **dict.fromkeys(("_cuda_getDevice", "_accelerator_getDeviceIndex"), lambda: gpus.resolve(None).index),
         **dict.fromkeys(("_cuda_setDevice", "_accelerator_setDeviceIndex"), set_device),
         **dict.fromkeys(("_accelerator_exchangeDevice", "_accelerator_maybeExchangeDevice"), gpus.exchange),
@@ -92,7 +92,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
         **dict.fromkeys(("_cuda_record_memory_history", "_cuda_record_memory_history_legacy"), nothing),
         "_set_linalg_preferred_backend": nothing,
     }
-    patches.provide(torch._C, native)
+    patches.provide(internals.native, native)
     in_python: dict[str, Callable[..., Any]] = {
         **dict.fromkeys(("_exchange_device", "_maybe_exchange_device"), gpus.exchange),
         "_get_device_properties": lambda index: DeviceProperties(uuid.UUID(int=index + 1), index),
@@ -124,7 +124,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
 
 def _profile_cpu_only(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     if kwargs.pop("use_cuda", False) or kwargs.get("use_device") == "cuda":
-        run.say_once("on simulated GPUs the profiler records CPU activity only")
+        policy.current.say_once("on simulated GPUs the profiler records CPU activity only")
         kwargs |= {"use_device": None, "use_cpu": True}
     original(*args, **kwargs)
 
@@ -152,8 +152,8 @@ def _install_defaults(patches: Patches, gpus: Gpus) -> None:
         return function(*args, **(kwargs or {}))
 
     def set_default_type(original: Callable[..., Any], kind: Any) -> None:
-        name = moves.type_name(kind)
-        if (dtype := moves.LEGACY_DTYPES.get(name.rpartition(".")[2])) is None:
+        name = legacy.type_name(kind)
+        if (dtype := legacy.LEGACY_DTYPES.get(name.rpartition(".")[2])) is None:
             return original(kind)  # type: ignore[no-any-return]
         torch.set_default_dtype(dtype)
         gpus.is_default_type = ".cuda." in name

@@ -13,7 +13,8 @@ import torch.distributed as dist
 from devtypes._runtime.base import internals
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device.gpus import Gpus
-from devtypes._runtime.events.notes import Party, explained
+from devtypes._runtime.events import faults
+from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import CPU, UNSEEN, tensors_in
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -80,9 +81,9 @@ class _Nccl:
         device = party.place.device
         if device is CPU and not known.takes_cpu:
             error = RuntimeError("No backend type associated with device type cpu")
-            raise explained(error, [party], "NCCL takes GPU tensors only; move it to this rank's GPU first")
-        if device is not first.place.device:
-            raise explained(ValueError("Expecting all tensors on the same device"), [party, first])
+            faults.fail(error, [party], "NCCL takes GPU tensors only; move it to this rank's GPU first")
+        elif device is not first.place.device:
+            faults.fail(ValueError("Expecting all tensors on the same device"), [party, first])
         if party.place.simulated and device not in known.claimed:
             # NCCL refuses two ranks on one GPU. The first rank to name a GPU in the store has it.
             visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
@@ -95,7 +96,7 @@ class _Nccl:
                     f"Duplicate GPU detected : rank {max(rank, owner)} and rank {min(rank, owner)} "
                     f"both on CUDA device {device}"
                 )
-                raise explained(error, [party], _RANK_FIX)
+                faults.fail(error, [party], _RANK_FIX)
             known.claimed.add(device)
 
     def object_device(self, original: Callable[..., Any], group: Any = None) -> Any:

@@ -5,29 +5,26 @@ numbers on either. Once the program seeds or restores a GPU by itself, that GPU 
 """
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from devtypes._runtime.backends.common.refusals import refusal
+from devtypes._core import codes
 from devtypes._runtime.base import internals
-from devtypes._runtime.base.mode import Args, Kwargs
+from devtypes._runtime.base.errors import refusal
 from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.device import gpus, requests
 from devtypes._runtime.device.gpus import Gpus
-from devtypes._runtime.events.notes import Party, explained
-from devtypes._runtime.handlers import moves
-from devtypes._runtime.state import run
-from devtypes._runtime.tracking.placement import CPU, Cause, Placement, placement_of, real
+from devtypes._runtime.device.randomness import place_of
+from devtypes._runtime.events import faults
+from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.placement import CPU, Cause, Placement, mark, placement_of, real
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 _Real: Any = internals.Generator
 _refuse_offset = refusal("code that uses the offset of a Philox generator")
-_origins: dict[str, Placement] = {}
-"""Where the CPU's default generator was last seeded, under the run's key."""
 
 
 class _Meta(type(_Real)):  # type: ignore[misc]
@@ -39,15 +36,12 @@ class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
     """`torch.Generator` during a simulation: a CPU generator that knows the device that it stands for."""
 
     def __new__(cls, device: Any = "cpu") -> Any:
-        asked = moves.parse(device)
-        is_simulated = run.gpus is not None and asked.type == "cuda"
-        if run.gpus is None and cls is Generator:
+        asked = requests.parse(device)
+        is_simulated = gpus.simulated is not None and asked.type == "cuda"
+        if gpus.simulated is None and cls is Generator:
             return _Real(device)
         generator = super().__new__(cls, CPU if is_simulated else asked)
-        generator.key, generator.place = (
-            run.key,
-            Placement(asked if is_simulated else real(asked), is_simulated, Cause.CHOSEN),
-        )
+        mark(generator, Placement(asked if is_simulated else real(asked), is_simulated, Cause.CHOSEN))
         return generator
 
     def __init__(self, device: Any = "cpu") -> None:
@@ -55,16 +49,16 @@ class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
 
     @property
     def device(self) -> torch.device:
-        return _place_of(self).device
+        return place_of(self).device
 
     def set_state(self, state: Tensor) -> Any:
         return super().set_state(_on_host(state))
 
     def get_offset(self) -> Any:
-        return _refuse_offset() if _place_of(self).simulated else super().get_offset()
+        return _refuse_offset() if place_of(self).simulated else super().get_offset()
 
     def set_offset(self, offset: int) -> Any:
-        return _refuse_offset() if _place_of(self).simulated else super().set_offset(offset)
+        return _refuse_offset() if place_of(self).simulated else super().set_offset(offset)
 
     def clone_state(self) -> "Generator":
         copy = Generator(self.device)
@@ -72,13 +66,15 @@ class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
         return copy
 
     def __reduce__(self) -> Any:
-        return (_restored, (self.device, self.get_state())) if _place_of(self).simulated else _Real.__reduce__(self)
+        return (_restored, (self.device, self.get_state())) if place_of(self).simulated else _Real.__reduce__(self)
 
 
 def _on_host(state: Any) -> Any:
     if isinstance(state, Tensor) and placement_of(state).simulated:
         error = TypeError("RNG state must be a torch.ByteTensor")
-        raise explained(error, [Party.of("the state", state)], "call .cpu() on it; map_location moves it too")
+        faults.fail(
+            error, [Party.of("the state", state)], "call .cpu() on it; map_location moves it too", codes.HOST_ONLY
+        )
     return state
 
 
@@ -95,8 +91,8 @@ class _DefaultGenerator(Generator):
     def _compare_with_cpu(self, together: bool = False) -> Any:
         with internals.unwatched():
             self.is_own = not together and not _Real.get_state(self).equal(torch.default_generator.get_state())
-        if run.gpus is not None:
-            run.gpus.be_careful(self, needed=self.is_own)
+        if gpus.simulated is not None:
+            gpus.simulated.be_careful(self, needed=self.is_own)
         return self
 
     def manual_seed(self, seed: int) -> Any:
@@ -106,9 +102,8 @@ class _DefaultGenerator(Generator):
         while frame is not None and str(frame.f_globals.get("__name__")).startswith("torch.cuda"):
             frame = frame.f_back
         together = frame is not None and frame.f_globals.get("__name__") == "torch.random"
-        if together:
-            _origins.clear()
-            _origins[run.key] = Placement(CPU, False, Cause.DEFAULT)
+        if together and gpus.simulated is not None:
+            gpus.simulated.seeded = Placement(CPU, False, Cause.DEFAULT)
         return self._compare_with_cpu(together)
 
     def seed(self) -> int:
@@ -129,54 +124,8 @@ class _DefaultGenerator(Generator):
         return seed
 
 
-def install(patches: Patches, gpus: Gpus) -> None:
+def install(patches: Patches, simulated: Gpus) -> None:
     patches.replace("torch.Generator", Generator)
     for name in ("torch.set_rng_state", "torch.random.set_rng_state"):
         patches.around(name, lambda original, new_state: original(_on_host(new_state)))
-    patches.replace("torch.cuda.default_generators", tuple(map(_DefaultGenerator, gpus.devices)))
-
-
-@contextmanager
-def drawing_on(gpus: Gpus, device: torch.device) -> Iterator[None]:
-    """Have the CPU's kernels draw from a GPU's own stream, if it has one."""
-    generator: Any = torch.cuda.default_generators[device.index]
-    if not generator.is_own:
-        yield
-        return
-    host = torch.default_generator
-    before = host.get_state()
-    host.set_state(generator.get_state())
-    try:
-        yield
-    finally:
-        _Real.set_state(generator, host.get_state())
-        host.set_state(before)
-
-
-def _place_of(generator: Any) -> Placement:
-    if getattr(generator, "key", None) == run.key:
-        place: Placement = generator.place
-        return place
-    if generator is torch.default_generator and run.key in _origins:
-        return _origins[run.key]
-    return Placement(_Real.device.__get__(generator), False, Cause.UNKNOWN)
-
-
-def among(args: Args, kwargs: Kwargs) -> Any:
-    return next((each for each in (*args, *kwargs.values()) if isinstance(each, _Real)), None)
-
-
-def check(generator: Any, party: Party) -> None:
-    """A generator must match the device's type; its index is not compared (Generator.h check_generator)."""
-    if run.gpus is not None and isinstance(generator, _Real):
-        wanted, found = party.place.device.type, _place_of(generator).device.type
-        if wanted not in (found, "meta"):
-            error = RuntimeError(f"Expected a '{wanted}' device type for generator but found '{found}'")
-            explain(error, generator, party)
-            raise error
-
-
-def explain(error: Exception, generator: Any, party: Party) -> None:
-    if "device type for generator" in str(error):
-        fix = "make the generator where it is used, with torch.Generator(device=device), or draw on its device and move"
-        explained(error, [Party("the generator", _place_of(generator)), party], fix)
+    patches.replace("torch.cuda.default_generators", tuple(map(_DefaultGenerator, simulated.devices)))

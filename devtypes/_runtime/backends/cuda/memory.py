@@ -1,5 +1,6 @@
 """Memory statistics: the bytes of the storages that are on each simulated GPU, with no caching allocator."""
 
+import functools
 import gc
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from devtypes._runtime.backends.cuda.api import TOTAL_MEMORY, nothing
 from devtypes._runtime.base import internals
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device.gpus import Gpus
-from devtypes._runtime.state import run
+from devtypes._runtime.tracking.placement import charge_to, on_record
 
 _BLOCK = 512
 _SIZES = ("allocated_bytes", "active_bytes", "requested_bytes", "reserved_bytes")
@@ -42,8 +43,9 @@ class Ledger:
     def __init__(self, gpus: Gpus) -> None:
         self.accounts = [_Account() for _ in gpus.devices]
         for each in gc.get_objects():
-            if type(each) is torch.UntypedStorage and (place := getattr(each, run.key, None)) and place.simulated:
+            if type(each) is torch.UntypedStorage and (place := on_record(each)) and place.simulated:
                 self.charge(each, place.device)
+        charge_to(self.charge)
 
     def charge(self, storage: Any, device: torch.device) -> None:
         if isinstance(storage, torch.UntypedStorage):
@@ -52,9 +54,10 @@ class Ledger:
 
 
 def install(patches: Patches, gpus: Gpus) -> None:
+    ledger = functools.cache(lambda: Ledger(gpus))
+
     def account(index: int) -> _Account:
-        run.ledger = run.ledger or Ledger(gpus)
-        return run.ledger.accounts[gpus.resolve(index).index]
+        return ledger().accounts[gpus.resolve(index).index]
 
     def statistics(index: int) -> dict[str, Any]:
         used, unused = dict(vars(account(index))), vars(_Account())
@@ -89,7 +92,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
         "_cuda_hostMemoryStats": dict,
         "_cuda_memorySnapshot": lambda *args: {"segments": [], "device_traces": []},
     }
-    patches.provide(torch._C, native)
+    patches.provide(internals.native, native)
     for module in (torch.cuda, torch.cuda.memory):
         patches.provide(module, {"mem_get_info": free_and_total})
     patches.provide(torch.cuda, {"device_memory_used": lambda device=None: TOTAL_MEMORY - free_and_total(device)[0]})

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from devtypes._runtime.base import internals
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device.gpus import Gpus
-from devtypes._runtime.events.notes import Party, explained
+from devtypes._runtime.events import faults
+from devtypes._runtime.tracking.parties import Party
 
 
 def install(patches: Patches, gpus: Gpus) -> None:
@@ -21,7 +23,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
         "_gather": _gather,
         "_gather_out": lambda tensors, out, dim: out.copy_(_gather(tensors, dim, out.get_device())),
     }
-    patches.provide(torch._C, native)
+    patches.provide(internals.native, native)
     # Without NCCL, torch sums the replicas' gradients with ordinary operations.
     patches.around("torch.cuda.nccl.is_available", lambda original, tensors: False)
 
@@ -34,7 +36,7 @@ def _broadcast_coalesced(tensors: Sequence[Tensor], devices: Sequence[int], buff
     for tensor in tensors:
         if tensor.get_device() != devices[0]:
             error = RuntimeError(f"All tensors must be on devices[0]: {devices[0]}")
-            raise explained(error, [Party.of("a tensor", tensor)], f"move the module to cuda:{devices[0]} first")
+            faults.fail(error, [Party.of("a tensor", tensor)], f"move the module to cuda:{devices[0]} first")
     return [[tensor.to(index, non_blocking=True) for tensor in tensors] for index in devices]
 
 
@@ -57,6 +59,6 @@ def _gather(tensors: Sequence[Tensor], dim: int, destination: int | None) -> Ten
                 "Expected all input tensors to be CUDA tensors, "
                 f"but tensor at index {position} has device {tensor.device}"
             )
-            raise explained(error, [Party.of("that tensor", tensor)], "create it on the device of the replica's input")
+            faults.fail(error, [Party.of("that tensor", tensor)], "create it on the device of the replica's input")
     target: Any = "cuda" if destination is None else "cpu" if destination < 0 else destination
     return torch.cat([tensor.to(target, non_blocking=target != "cpu") for tensor in tensors], dim)

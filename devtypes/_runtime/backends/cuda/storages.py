@@ -9,11 +9,11 @@ from torch import Tensor
 
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.device import requests
 from devtypes._runtime.device.gpus import Gpus
-from devtypes._runtime.events.notes import Party, explained
-from devtypes._runtime.handlers import moves
-from devtypes._runtime.state import run
-from devtypes._runtime.tracking.placement import UNSEEN, Placement, holder, mark, recorded
+from devtypes._runtime.events import faults
+from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.placement import UNSEEN, Placement, holder, is_simulating, mark, on_record, recorded
 
 
 def install(patches: Patches, gpus: Gpus) -> None:
@@ -22,7 +22,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
     allocate: Any = storage_type.__new__
 
     def device(storage: Any) -> Any:
-        place: Placement | None = getattr(storage, run.key, None)
+        place: Placement | None = on_record(storage)
         # Inside a handler the storage must look like what it is, as its tensor does.
         is_simulated = place is not None and place.simulated and internals.is_mode_enabled()
         return place.device if place and is_simulated else real_device.__get__(storage)
@@ -31,7 +31,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
         request = kwargs.get("device")
         if request is None:
             return allocate(cls, *args, **kwargs)
-        place = moves.destination(request)
+        place = requests.destination(request)
         storage = allocate(cls, *args, **kwargs | {"device": "cpu" if place.simulated else request})
         mark(storage, place)
         return storage
@@ -55,7 +55,7 @@ def _set(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: 
                 f'Attempted to set the storage of a tensor on device "{ours.place.device}" to a storage on different '
                 f'device "{theirs.place.device}".  This is no longer allowed; the devices must match.'
             )
-            raise explained(error, [theirs, ours])
+            faults.fail(error, [theirs, ours])
     place = None if args or kwargs else recorded(tensor)
     result = original(tensor, *args, **kwargs)
     if place is not None:
@@ -78,6 +78,6 @@ def _sharing(reduce: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
 def _received(rebuild: Callable[..., Tensor], args: tuple[Any, ...], index: int) -> Tensor:
     with internals.unwatched():
         tensor = rebuild(*args)
-    if run.gpus is not None:
-        mark(holder(tensor), moves.destination(index))
+    if is_simulating():
+        mark(holder(tensor), requests.destination(index))
     return tensor

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from devtypes._runtime.base import internals
 from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.device import requests, waits
 from devtypes._runtime.device.gpus import Gpus
-from devtypes._runtime.handlers import moves, syncs
-from devtypes._runtime.state import run
-from devtypes._runtime.tracking.placement import placement_of
+from devtypes._runtime.tracking.placement import is_simulating, placement_of
 
 _CUDA = 1
 """c10's number for the device type."""
@@ -68,7 +68,7 @@ class Stream:
         return f"<torch.cuda.Stream device={self.device} cuda_stream={self.stream_id:#x}>"
 
     def synchronize(self) -> None:
-        syncs.report("a stream's synchronize() is called")
+        waits.report("a stream's synchronize() is called")
 
     def record_event(self, event: "Event | None" = None) -> "Event":
         event = event or Event(self._streams)
@@ -118,7 +118,7 @@ class Event:
         return 1000 * (end_event._time - self._time)
 
     def synchronize(self) -> None:
-        syncs.report("an event's synchronize() is called", seen_by_debug_mode=False)
+        waits.report("an event's synchronize() is called", seen_by_debug_mode=False)
 
     def wait(self, stream: Stream | None = None) -> None:
         pass
@@ -135,7 +135,7 @@ def _device_generic(real: type, simulated: type, make: Callable[..., Any]) -> ty
             if cls is not generic:
                 return super().__call__(*args, **kwargs)
             request = args[0] if args else kwargs.get("device")
-            if run.gpus is None or (request is not None and moves.parse(request).type != "cuda"):
+            if not is_simulating() or (request is not None and requests.parse(request).type != "cuda"):
                 return real(*args, **kwargs)
             return make(request, *args[1:], **{name: value for name, value in kwargs.items() if name != "device"})
 
@@ -162,7 +162,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
     def new_stream(device: Any = None, priority: int = 0, **known: int) -> Stream:
         if "stream_id" in known:
             return Stream(streams, gpus.resolve(known["device_index"]), known["stream_id"])
-        index = None if device is None else moves.parse(device).index
+        index = None if device is None else requests.parse(device).index
         return Stream(streams, gpus.resolve(index), next(numbers), priority)
 
     def describe(stream: Stream) -> tuple[int, int, int]:
@@ -182,6 +182,6 @@ def install(patches: Patches, gpus: Gpus) -> None:
         "_accelerator_getStream": streams.current,
         "_accelerator_setStream": lambda stream: streams.choose(*describe(stream)),
     }
-    patches.provide(torch._C, native)
+    patches.provide(internals.native, native)
     patches.around("torch.Tensor.record_stream", _record_stream)
     patches.replace("torch.nn.parallel._functions._streams", None)

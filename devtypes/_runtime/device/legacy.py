@@ -1,0 +1,34 @@
+"""The legacy types, such as `torch.cuda.FloatTensor`, which name a dtype and a kind of device at once."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from devtypes._runtime.base import internals
+from devtypes._runtime.tracking.placement import placement_of
+
+LEGACY_DTYPES = {
+    "FloatTensor": torch.float32,
+    "DoubleTensor": torch.float64,
+    "HalfTensor": torch.float16,
+    "BFloat16Tensor": torch.bfloat16,
+    "ByteTensor": torch.uint8,
+    "CharTensor": torch.int8,
+    "ShortTensor": torch.int16,
+    "IntTensor": torch.int32,
+    "LongTensor": torch.int64,
+    "BoolTensor": torch.bool,
+}
+
+
+def type_name(kind: Any) -> str:
+    """As in "torch.cuda.FloatTensor", for a legacy type or its name."""
+    return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
+
+
+def legacy_name(tensor: Tensor) -> str:
+    """What `tensor.type()` says."""
+    with internals.unwatched():
+        name: str = tensor.type()
+    return name.replace("torch.", "torch.cuda.", 1) if placement_of(tensor).simulated else name

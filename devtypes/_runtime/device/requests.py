@@ -1,0 +1,67 @@
+"""Reads the ways in which a program asks for a device, and gives the placement that each means."""
+
+from typing import Any
+
+import torch
+
+from devtypes._runtime.base import internals
+from devtypes._runtime.device import gpus
+from devtypes._runtime.events.faults import bad_index
+from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.placement import CPU, Cause, Placement, real, source_of
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+DEVICE_TYPES = (torch.device, str, int)
+_CHOSEN = Cause.CHOSEN
+_parsed: dict[object, torch.device] = {}
+
+
+def parse(request: Any) -> torch.device:
+    """`torch.device(request)`, for which a bare index means a simulated GPU if there are any."""
+    if type(request) is torch.device:
+        return request
+    if type(request) is int:
+        if request < 0:
+            error = RuntimeError("Device index must not be negative")
+            bad_index(error, "get_device() is -1 for a CPU tensor, so pass x.device to .to() instead")
+            return CPU
+        with internals.unwatched():
+            return torch.device(request) if gpus.simulated is None else torch.device("cuda", request)
+    if (device := _parsed.get(request)) is None:
+        with internals.unwatched():
+            device = _parsed[request] = torch.device(request)
+    return device
+
+
+def destination(request: Any, skipped: int = 0) -> Placement:
+    """The placement that the running line asks for with a device, a device string or an index."""
+    if (asked := source_of(request)) is not None and frames.is_author_a_library(skipped + 1):
+        return asked.followed(skipped + 1)  # A library that writes `device=x.device` decides nothing.
+    device = request if type(request) is torch.device else parse(request)
+    if gpus.simulated is not None and (gpu := gpus.simulated.in_use.get(device)) is not None:
+        return Placement(gpu, True, _CHOSEN, skipped + 1)
+    if device.type != "cuda":
+        return Placement(real(device), False, _CHOSEN, skipped + 1)
+    cause = Cause.CURRENT_GPU if device.index is None else _CHOSEN
+    if gpus.simulated is not None:
+        return Placement(gpus.simulated.resolve(device.index), True, cause, skipped + 1)
+    if device.index is None and torch.cuda.is_available():
+        device = torch.device("cuda", torch.cuda.current_device())
+    return Placement(real(device), False, cause)
+
+
+def has_no_default() -> bool:
+    return not internals.mode_count() and (gpus.simulated is None or not gpus.simulated.is_default_type)
+
+
+def default_place(takes_default: bool = True) -> Placement:
+    """Where a tensor goes when no device is given."""
+    if takes_default:
+        # A default device whose mode is above the watcher's has been passed in already.
+        for position in reversed(range(internals.mode_count())):
+            if isinstance(beneath := internals.mode_at(position), internals.DeviceContext):
+                return destination(beneath.device)
+    if gpus.simulated is not None and gpus.simulated.is_default_type:
+        return destination("cuda")
+    return Placement(CPU, False, Cause.DEFAULT)

@@ -1,0 +1,150 @@
+"""Gives gradients their device wherever Python sees them."""
+
+import functools
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor
+
+from devtypes._runtime.base import internals, mode
+from devtypes._runtime.base.mode import Args, Handler, Kwargs
+from devtypes._runtime.device import gpus
+from devtypes._runtime.events import faults
+from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.placement import UNSEEN, Placement, holder, is_misplaced, mark, placement_of, recorded
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_GRADIENT_FIX = "give the gradient the device of the tensor that it belongs to"
+
+
+def placed(gradient: Any, place: Placement | None) -> Any:
+    """A gradient on its way to Python, put where its tensor is."""
+    if not isinstance(gradient, Tensor) or place is None or place is UNSEEN:
+        return gradient
+    if recorded(gradient) is None:
+        mark(holder(gradient), place)
+    elif is_misplaced(gradient, place):
+        # On the CPU the engine passes one tensor on where CUDA would have made a copy.
+        with internals.unwatched():
+            gradient = gradient.clone()
+        mark(holder(gradient), place)
+    return gradient
+
+
+def validated(gradient: Any, place: Placement | None, prefix: str, index: int) -> Any:
+    """engine.cpp validate_outputs moves a 0-dim gradient to its tensor's device, and refuses any other."""
+    if place is None or not is_misplaced(gradient, place):
+        return gradient
+    if gradient.dim() == 0:
+        return placed(gradient, place)
+    party = Party.of("the gradient", gradient)
+    message = f"{prefix}invalid gradient at index {index} - expected device {place.device} but got {party.place.device}"
+    faults.fail(RuntimeError(message), [party, Party("its tensor", place)], _GRADIENT_FIX)
+    return placed(gradient, place)
+
+
+@contextmanager
+def current_gpu(places: Sequence[Placement | None]) -> Iterator[None]:
+    """The engine runs each GPU's share of backward in a thread for which that GPU is current."""
+    simulated, place = gpus.simulated, next((each for each in places if each is not None and each.simulated), None)
+    before = -1 if simulated is None or place is None else simulated.exchange(place.device.index)
+    try:
+        yield
+    finally:
+        if simulated is not None:
+            simulated.exchange(before)
+
+
+def places_of(values: Sequence[Any]) -> list[Placement | None]:
+    return [placement_of(each) if isinstance(each, Tensor) else None for each in values]
+
+
+def _backward(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    for name in ("gradient", "grad_tensors", "grad_outputs"):
+        given = kwargs.get(name)
+        places_of(given if isinstance(given, (tuple, list)) else [given])  # Those that the user passes are not new.
+    return function(*args, **kwargs)
+
+
+def _grad(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    # With is_grads_batched, the results leave the engine in wrappers that hide their memory.
+    gradients, inputs = _backward(function, args, kwargs), args[1] if len(args) > 1 else kwargs["inputs"]
+    if not isinstance(gradients, tuple) or not isinstance(inputs, (tuple, list)):
+        return gradients
+    return tuple(map(placed, gradients, places_of(inputs)))
+
+
+def _get_grad(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    gradient = function(*args)
+    if gradient is not None and recorded(gradient) is None:
+        mark(holder(gradient), placement_of(args[0]))
+    return gradient
+
+
+def _set_grad(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    tensor, gradient = args
+    if isinstance(gradient, Tensor):
+        parties = [Party.of("the gradient", gradient), Party.of("its tensor", tensor)]
+        if is_misplaced(gradient, parties[1].place):
+            theirs, ours = (party.place.device for party in parties)
+            if theirs.type != ours.type:
+                clash = f"with device type '{theirs.type}' to a tensor with device type '{ours.type}'"
+            else:
+                clash = (
+                    f"located on device with index '{theirs.index}' "
+                    f"to a tensor located on device with index '{ours.index}'"
+                )
+            message = (
+                f"attempting to assign a gradient {clash}. "
+                "Please ensure that the gradient and the tensor are on the same device"
+            )
+            faults.fail(RuntimeError(message), parties, _GRADIENT_FIX)
+            gradient = placed(gradient, parties[1].place)
+    return function(tensor, gradient)
+
+
+def _set_data(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    tensor = args[0]
+    with internals.unwatched():
+        if tensor.is_leaf and tensor.grad is not None:
+            _get_grad(lambda each: each.grad, (tensor,), {})  # It stays where the tensor has been until now.
+    return function(*args)
+
+
+def _register_hook(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    tensor, hook = args
+    place = placement_of(tensor)
+    leaf = weakref.ref(tensor) if tensor.is_leaf else None
+
+    @functools.wraps(hook)
+    def placing(gradient: Any) -> Any:
+        if not mode.watcher.is_in_use:
+            return hook(gradient)
+        owner = None if leaf is None else leaf()
+        now = place if owner is None else placement_of(owner)  # A parameter may have moved since.
+        with current_gpu([now]):
+            result = hook(placed(gradient, now))
+        if is_misplaced(result, now):
+            party = Party.of("the hook's result", result)
+            was, got = ("CUDA" if each.simulated else "CPU" for each in (now, party.place))
+            change = f"type of value (was {was} tensor got {got} tensor)"
+            change = change if was != got else "device of value"
+            error = RuntimeError(f"hook '{getattr(hook, '__name__', hook)}' has changed the {change}")
+            faults.fail(error, [party, Party("its tensor", now)], _GRADIENT_FIX)
+            return placed(result, now)
+        return result
+
+    return function(tensor, placing)
+
+
+HANDLERS: dict[str, Handler] = {
+    "torch.Tensor.grad": _get_grad,
+    "torch.Tensor.grad=": _set_grad,
+    "torch.Tensor.data=": _set_data,
+    "torch.Tensor.register_hook": _register_hook,
+    "torch.autograd.grad": _grad,
+    **dict.fromkeys(("torch.Tensor.backward", "torch.autograd.backward"), _backward),
+}

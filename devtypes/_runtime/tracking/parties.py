@@ -1,0 +1,50 @@
+"""The tensors that a fault is about, each with the story of its device."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.placement import Cause, Placement, holder, on_record, placement_of, put_on_record
+
+
+@dataclass(frozen=True)
+class Party:
+    """A tensor or generator that an error is about."""
+
+    label: str
+    place: Placement
+    tensor: Tensor | None = None
+
+    @classmethod
+    def of(cls, label: str, tensor: Tensor) -> "Party":
+        return cls(label, placement_of(tensor), tensor)
+
+    @property
+    def moved_copy(self) -> Placement | None:
+        """Where the latest move of this tensor put its copy."""
+        return None if self.tensor is None else on_record(holder(self.tensor), "moved")
+
+    def origin(self) -> str:
+        place = self.place
+        text = f"{self.label} is on {place.device}"
+        if place.line is None:
+            return text
+        if place.cause is Cause.UNKNOWN:
+            return f"{text}; it was made before the watched run or out of its sight, and first seen at " + frames.quote(
+                place.line
+            )
+        text += f", decided at {frames.quote(place.line)}"
+        if (copy := self.moved_copy) is not None and copy.line not in (None, place.line):
+            return f"{text}\n    a copy of it went to {copy.device} at {frames.quote(copy.line or place.line)}"
+        if place.via is not None and frames.name_of(place.via) != frames.name_of(place.line):
+            return f"{text}\n    and passed on at {frames.quote(place.via)}"
+        return text if place.caller is None else f"{text}\n    called from {frames.quote(place.caller)}"
+
+    def where(self) -> str:
+        known = self.place.line is not None and self.place.cause is not Cause.UNKNOWN
+        return f"at {frames.name_of(self.place.line)}" if known and self.place.line else f"where {self.label} is made"
+
+
+def remember_move(source: Tensor, place: Placement) -> None:
+    put_on_record(holder(source), "moved", place)
