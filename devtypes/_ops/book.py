@@ -17,7 +17,7 @@ _Found = tuple[Outline, list[Statement]]
 """The statements that define a name, and the module that holds them."""
 
 # Each `simulate()` opens a book of its own, as a user's stubs may have changed. Those that ship cannot.
-_read_built_in = functools.cache(Outline.read)
+_read_built_in = functools.cache(functools.partial(Outline.read, trusted=True))
 
 
 class RuleBook:

@@ -59,12 +59,13 @@ class Outline:
                         self.imports[alias.asname or alias.name] = (node.level, target)
 
     @classmethod
-    def read(cls, path: Path) -> "Outline":
+    def read(cls, path: Path, *, trusted: bool = False) -> "Outline":
+        """Index a file. Unless it is `trusted`, a syntax error anywhere in it is reported now."""
         was_collecting = gc.isenabled()
         gc.disable()  # Collecting while the tree grows takes several times as long as parsing.
         try:
-            source = decode_source(path.read_bytes())
-            return cls(path, source.split("\n"), ast.parse(source).body)
+            lines = decode_source(path.read_bytes()).split("\n")
+            return cls(path, lines, ast.parse("\n".join(map(_without_signature, lines) if trusted else lines)).body)
         except SyntaxError as error:
             raise malformed(path, error.lineno or 1, error.msg) from None
         except (OSError, ValueError, RecursionError) as error:
@@ -77,3 +78,8 @@ class Outline:
         """The right side of `name = ...`, if that is how `name` is defined."""
         node = self.named[name][-1] if name in self.named else None
         return node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None
+
+
+def _without_signature(line: str) -> str:
+    """Shorten a `def` on one line to its name. The signatures are most of the time that torch's stub takes to parse."""
+    return line.partition("(")[0] + "(): ..." if line.endswith(": ...") and line.lstrip().startswith("def ") else line
