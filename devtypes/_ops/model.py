@@ -70,3 +70,8 @@ class Rule:
     """One for each member of a fixed-size tuple, else exactly one."""
     traits: frozenset[str] = frozenset()
     """The names of its decorators, such as "pointwise", "reduction", "syncs" or "property"."""
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether it changes and returns its first argument. A stub may leave that to torch's naming: `add_`."""
+        return "inplace" in self.traits or (self.name.endswith("_") and not self.name.endswith("__"))

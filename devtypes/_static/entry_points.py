@@ -31,7 +31,7 @@ from devtypes._static.models import autograd
 from devtypes._static.resolve import annotations, classes, names
 from devtypes._static.semantics import contracts, module_moves
 from devtypes._static.source import attribute_writes, heuristics
-from devtypes._static.source.index import Definition, top_level
+from devtypes._static.source.index import Definition, top_level, without_docstring
 
 _FEWEST_STEPS = 300
 
@@ -91,7 +91,7 @@ class EntryPoints:
                 ev.budget.most_steps = max(ev.budget.most_steps // 4, _FEWEST_STEPS)
 
     def _script(self) -> None:
-        self._ev.execute(self._ev.ctx.source.tree.body)
+        self._ev.execute(without_docstring(self._ev.ctx.source.tree.body))
 
     def _forget_script(self) -> None:
         """A function can be called at any time, so it cannot count on settings that the file changes."""
@@ -99,9 +99,9 @@ class EntryPoints:
         ev.state.facts.slots.clear()
         for name in ev.ctx.source.rebound_globals:
             ev.ctx.scope.slots[name] = Symbolic(name=name)
-        if "set_device" in ev.ctx.source.text:
+        if ev.ctx.source.mentions("set_device", "set_device_index"):
             ev.ctx.settings.slots["current"] = DeviceValue(ev.ctx.place(CHOSEN, ev.ctx.source.tree, "given"))
-        if "set_default_device" in ev.ctx.source.text or "set_default_tensor_type" in ev.ctx.source.text:
+        if ev.ctx.source.mentions("set_default_device", "set_default_tensor_type"):
             ev.ctx.settings.slots["default"] = DeviceValue(None)
 
     def _annotations(self) -> None:
@@ -130,7 +130,7 @@ class EntryPoints:
             return
         device = None if heuristics.names_loading(function.name) else device
         arguments, bindings = parameters.made_up(ev.resolver, function, receiver, device)
-        if function.name == "forward" and type(first := [*arguments.values(), None][1:2][0]) is Symbolic:
+        if heuristics.names_forward(function.name) and type(first := [*arguments.values(), None][1:2][0]) is Symbolic:
             first.evidence = first.evidence or ARRAY_LIKE
         stated = (*hints.parameters.values(), hints.result) if hints else ()
         ev.ctx.own_is_declared = any(map(parameters.mentions_self, stated))
@@ -205,7 +205,9 @@ class EntryPoints:
             return False
         source = self._ev.ctx.source
         takes_a_sample = method.name == "__call__" and len(method.node.args.args) == 2
-        is_transform = takes_a_sample and (heuristics.names_transforms(source.path.stem) or "transforms" in source.text)
+        is_transform = takes_a_sample and (
+            heuristics.names_transforms_file(source.path.stem) or any(map(heuristics.names_transforms, source.names))
+        )
         return is_transform or heuristics.names_loading(method.name)
 
     def _construct(self, cls: Class) -> tuple[Instance, Device | None]:
@@ -213,7 +215,7 @@ class EntryPoints:
         ev = self._ev
         instance = instances.allocate(ev.resolver, cls)
         # A module is built on the CPU and moved afterwards, and a dataset's items stay there.
-        is_dataset = "Dataset" in instance.library or heuristics.names_loading(cls.node.name)
+        is_dataset = heuristics.names_dataset(instance.library) or heuristics.names_loading(cls.node.name)
         device = None if instance.is_module or is_dataset else CALLER
         constructor = classes.find(ev.resolver, cls, "__init__")
         ev.ctx.constructing += 1
@@ -266,8 +268,7 @@ def _is_on_cpu(value: Value) -> bool:
 
 
 def _is_private(value: Value) -> bool:
-    name = getattr(value.node, "name", "") if isinstance(value, Function | Class) else ""
-    return name.startswith("_") and not name.endswith("__")
+    return isinstance(value, Function | Class) and heuristics.names_private(getattr(value.node, "name", ""))
 
 
 def _try_out(ev: Interpreter, cls: Class) -> None:

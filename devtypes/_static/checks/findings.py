@@ -1,7 +1,6 @@
 """Which candidates hold once the whole file has been seen, as one finding for each cause."""
 
 import ast
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,8 +12,6 @@ from devtypes._static.context import Context
 from devtypes._static.domain.values import Place
 from devtypes._static.source import attribute_writes, heuristics
 from devtypes._static.source.index import Definition, Site
-
-_DEVICE_WORD = re.compile(r"device|cuda|gpu|\.to\(", re.IGNORECASE)
 
 
 class Confirmed(NamedTuple):
@@ -61,11 +58,10 @@ def confirmed(checker: Checker) -> Iterator[Confirmed]:
 
 def _note_host_code(checker: Checker) -> None:
     """A function that builds a model and trains it, in a file that knows of no device, is meant for the CPU."""
-    if (
-        not checker.evidence.candidates
-        or ".backward(" not in checker.ctx.source.text
-        or _DEVICE_WORD.search(checker.ctx.source.text)
-    ):
+    source = checker.ctx.source
+    if not checker.evidence.candidates or not any(map(heuristics.names_backward, source.names)):
+        return
+    if any(map(heuristics.concerns_gpu, (*source.names, *(str(node.value) for node in source.strings)))):
         return
     for candidate in checker.evidence.candidates:
         if len(candidate.places) == 2:
@@ -115,7 +111,7 @@ def _holds(checker: Checker, candidate: Candidate) -> bool:
     if fault.stuck is not None and candidate.assumed:
         if {fault.device, fault.named_at} & checker.evidence.program_devices:
             return False
-        return not attribute_writes.is_moved_or_replaced(fault.stuck.site, fault.stuck.name, checker.ctx.source)
+        return not attribute_writes.is_moved(fault.stuck.site, fault.stuck.name, checker.ctx.source, or_replaced=True)
     if candidate.code == codes.HARDCODED.name and _is_assumed(home):
         return not {fault.device, fault.named_at} & checker.evidence.program_devices
     return True

@@ -11,7 +11,7 @@ from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import is_tensor, place_of
 from devtypes._static.domain.values import Array, Instance, Operand, Place, Scope, Symbolic, Value
-from devtypes._static.source.index import Definition, Site
+from devtypes._static.source.index import Definition, Site, last_name
 
 _LONGEST_QUOTE = 40
 _ADVICE = {
@@ -123,7 +123,7 @@ def _is_bound_between(name: str, origin: Site, line: int) -> bool:
 
 
 def _takes_device(checker: Checker, call: ast.Call) -> bool:
-    name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+    name = last_name(call.func)
     if name in ("Generator", "generate_square_subsequent_mask"):
         return True
     rules = checker.rules.lookup(f"torch.{name}")

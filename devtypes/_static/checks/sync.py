@@ -8,6 +8,7 @@ from devtypes._static.checks.evidence import Candidate
 from devtypes._static.checks.phrases import excerpt
 from devtypes._static.domain.queries import is_tensor, place_of
 from devtypes._static.domain.values import ARRAY_LIKE, Symbolic, Value
+from devtypes._static.source import heuristics
 from devtypes._static.source.index import Site
 
 
@@ -29,7 +30,9 @@ def check(checker: Checker, value: Value, node: ast.AST, doing: str = "") -> Non
 
 
 def _hot_code(checker: Checker) -> str | None:
-    if any(frame.scope.function and frame.scope.function.name == "forward" for frame in checker.ctx.frames):
+    if any(
+        frame.scope.function and heuristics.names_forward(frame.scope.function.name) for frame in checker.ctx.frames
+    ):
         return "forward"
     # Only the innermost loop counts: once an epoch, a sync is harmless.
     return "a training loop" if checker.ctx.loops and _trains(checker, checker.ctx.loops[-1]) else None
@@ -43,4 +46,4 @@ def _trains(checker: Checker, loop: Site) -> bool:
 
 def _calls_backward(node: ast.AST) -> bool:
     inner = (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.For | ast.While))
-    return (isinstance(node, ast.Attribute) and node.attr == "backward") or any(map(_calls_backward, inner))
+    return heuristics.names_backward(getattr(node, "attr", "")) or any(map(_calls_backward, inner))

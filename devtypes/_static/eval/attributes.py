@@ -39,6 +39,7 @@ from devtypes._static.resolve import classes, names
 from devtypes._static.semantics import contracts, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
+from devtypes._static.source.index import last_name
 
 _CONTAINER_METHODS = frozenset(
     {"get", "pop", "items", "values", "parameters", "named_parameters", "eval", "train", "update"}
@@ -80,7 +81,7 @@ def load(ev: Interpreter, value: Value, name: str, node: ast.AST) -> Value:
         return value.items.values[0]  # the named results of torch.max and its kin share a device
     if isinstance(value, Seq | Dict | DeviceValue | Template) or (type(value) is Const and not is_none(value)):
         return Method(value, name)
-    if name in ("to", "cuda", "cpu") and not is_none(value):
+    if heuristics.names_move(name) and not is_none(value):
         return Method(Symbolic(), name)
     return Symbolic(name=name) if heuristics.names_device(name) and _names_settings(node) else UNKNOWN
 
@@ -88,7 +89,7 @@ def load(ev: Interpreter, value: Value, name: str, node: ast.AST) -> Value:
 def _names_settings(node: ast.AST) -> bool:
     """Whether the attribute is read from something like `args`, rather than from a tensor that is not known."""
     owner = getattr(node, "value", None)
-    return heuristics.names_settings(getattr(owner, "attr", None) or getattr(owner, "id", ""))
+    return heuristics.names_settings(last_name(owner))
 
 
 def _of_symbolic(ev: Evaluator, value: Symbolic, name: str, node: ast.AST) -> Value:
@@ -140,7 +141,7 @@ def _may_be_overridden(ctx: Context, instance: Instance, name: str) -> bool:
     return (
         OPEN in instance.slots
         or bool(ctx.scope.source.attribute_stores[name])
-        or (ctx.made_up_self and not name.isupper() and not instance.built_with)
+        or (ctx.made_up_self and not heuristics.names_constant(name) and not instance.built_with)
     )
 
 

@@ -1,7 +1,6 @@
 """Calling the program's own functions, by running their bodies on the arguments."""
 
 import ast
-import re
 from collections.abc import Hashable
 
 from devtypes._static.context import Block, Frame
@@ -13,7 +12,8 @@ from devtypes._static.eval import inlining
 from devtypes._static.eval.interpreter import MOST_FRAMES, Interpreter
 from devtypes._static.semantics import contracts, symbols
 from devtypes._static.semantics.evaluator import Evaluator
-from devtypes._static.source.index import Site
+from devtypes._static.source import heuristics
+from devtypes._static.source.index import Site, last_name, without_docstring
 
 _KINDS = {
     "staticmethod": "static",
@@ -27,8 +27,6 @@ _KINDS = {
     "overload": "unknown",
     "abstractmethod": "abstract",
 }
-# Other decorators are taken to leave a function's devices alone, unless they say otherwise.
-_CONVERTING = re.compile(r"device|cuda|cpu|gpu|tensor|numpy|move|convert|triton", re.IGNORECASE)
 
 
 def kind_of(function: Function) -> str:
@@ -37,9 +35,9 @@ def kind_of(function: Function) -> str:
         kinds = []
         for decorator in getattr(function.node, "decorator_list", ()):
             called = decorator.func if isinstance(decorator, ast.Call) else decorator
-            name = getattr(called, "attr", None) or getattr(called, "id", "")
+            name = last_name(called)
             owner = getattr(getattr(called, "value", None), "id", "")
-            converts = _CONVERTING.search(name) or owner == "triton"
+            converts = heuristics.names_converter(name) or owner == "triton"
             kinds.append(_KINDS.get(name, "unknown" if converts else "plain"))
         order = ("static", "class", "property", "unknown", "abstract")
         function.kind = next((kind for kind in order if kind in kinds), "plain")
@@ -103,7 +101,7 @@ def run(
     ev.ctx.frames.append(frame)
     if isinstance(function.node, ast.Lambda):
         leave(ev, ev.evaluate(function.node.body), function.node)
-    elif ev.execute(function.node.body) is not None:
+    elif ev.execute(without_docstring(function.node.body)) is not None:
         block.exits.append(ev.state.exit(block.mark, block.depth, NONE))
     ev.ctx.frames.pop()
     ev.ctx.scope = outer

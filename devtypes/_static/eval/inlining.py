@@ -5,7 +5,6 @@ just such arguments can teach nothing new, unless the callee can hand back a ten
 """
 
 import ast
-import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
@@ -17,20 +16,14 @@ from devtypes._static.domain.state import State
 from devtypes._static.domain.values import HOME, Call, Choice, Class, Dict, Function, Instance, Seq, Value
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import classes, names
-from devtypes._static.source.index import Source
+from devtypes._static.source import heuristics
+from devtypes._static.source.index import Source, last_name
 
-_FACTORY = r"(?:zeros|ones|empty|full|eye|rand|randn|randint|randperm|arange|linspace|logspace|\w*[tT]ensor|\w+_window)"
-_DECIDES = re.compile(
-    rf"""\.(?:cuda|cpu|numpy|load|sample)\(|["'](?:cuda|cpu)|from_numpy|\.{_FACTORY}\((?![^\n]*(?:device|\*\*))"""
-)
-_REGISTERS = re.compile(r"Parameter\(|register_buffer\(")
 # Statements run inside one function, or outside the checked file for one entry point. Past these, only calls that
 # pass a tensor on some other device are followed.
 _ALLOWANCE = 200
 _DECIDING_ALLOWANCE = 500
-_TABLE_LINES = 20
-_OWN_METHOD = re.compile(r"self\.(\w++)\(")
-_CALLED = re.compile(r"[ (=]([a-z_]\w*+)\(")
+_TABLE_SIZE = 16
 
 
 def is_skipped(ev: Interpreter, function: Function, call: Call) -> bool:
@@ -39,7 +32,11 @@ def is_skipped(ev: Interpreter, function: Function, call: Call) -> bool:
     is_remote = is_foreign and ev.ctx.scope.source is not ev.ctx.source
     spent = max(ev.budget.spent[function.node], ev.budget.foreign_steps if is_foreign else 0)
     is_unused = _is_result_unused(ev.ctx, call.node)
-    if not (is_remote or is_unused or spent > _ALLOWANCE) or function.name == "__init__" or "device" in function.name:
+    if (
+        not (is_remote or is_unused or spent > _ALLOWANCE)
+        or function.name == "__init__"
+        or heuristics.concerns_device(function.name)
+    ):
         return False
     parts = list(_parts(call))
     if any(_is_off_device(part) for part in parts):
@@ -98,19 +95,22 @@ def is_table(ctx: Context, statement: ast.Assign) -> bool:
     """Whether a statement only builds a long table of settings, which can wait until it is used."""
     value = statement.value
     literal = value.args[0] if isinstance(value, ast.Call) and len(value.args) == 1 else value
-    if not isinstance(literal, ast.Dict | ast.List) or (statement.end_lineno or 0) - statement.lineno < _TABLE_LINES:
+    if not isinstance(literal, ast.Dict | ast.List):
         return False
-    return not _has_deciding_line(ctx.scope.source, statement)
+    size = len(literal.keys if isinstance(literal, ast.Dict) else literal.elts) + len(
+        ctx.scope.source.calls_in(literal)
+    )
+    return size >= _TABLE_SIZE and not _has_deciding_line(ctx.scope.source, statement)
 
 
 def _has_deciding_line(source: Source, node: ast.stmt | ast.expr) -> bool:
-    lines = _deciding_lines(source)
+    lines = source.deciding_lines
     position = bisect_left(lines, node.lineno)
     return position < len(lines) and lines[position] <= (node.end_lineno or 0)
 
 
 def decides_devices(ev: Interpreter, callee: Function | Class, depth: int = 2) -> bool:
-    """Whether the text of `callee`, or of a function that it names, puts a tensor on a device of its own choosing."""
+    """Whether `callee`, or a function that it names, puts a tensor on a device of its own choosing."""
     if callee.node not in ev.decides:
         ev.decides[callee.node] = False
         ev.decides[callee.node] = _decides(ev, callee, depth)
@@ -127,26 +127,15 @@ def _decides(ev: Interpreter, callee: Function | Class, depth: int) -> bool:
     if isinstance(callee, Class):
         others += classes.lineage(ev.resolver, callee)[1:]
     elif callee.owner is not None:
-        text = "\n".join(source.lines[node.lineno : node.end_lineno])
-        others += filter(
-            None, (classes.find(ev.resolver, callee.owner, name) for name in sorted(set(_OWN_METHOD.findall(text))))
-        )
+        methods = (call.func for call in source.calls_in(node) if type(call.func) is ast.Attribute)
+        own = {method.attr for method in methods if last_name(method.value) == "self"}
+        others += filter(None, (classes.find(ev.resolver, callee.owner, name) for name in sorted(own)))
     for part in node.body if isinstance(node, ast.ClassDef) else [node]:
         if getattr(part, "name", "") != "__init__":
-            called = source.binders.keys() & _CALLED.findall("\n".join(source.lines[part.lineno : part.end_lineno]))
-            others += (ev.ctx.within(callee.scope, partial(names.lookup, ev.resolver, name)) for name in sorted(called))
+            called = source.binders.keys() & {getattr(call.func, "id", "") for call in source.calls_in(part)}
+            lookups = (partial(names.lookup, ev.resolver, name) for name in sorted(called) if not name[0].isupper())
+            others += (ev.ctx.within(callee.scope, lookup) for lookup in lookups)
     return any(decides_devices(ev, other, depth - 1) for other in others if isinstance(other, Function | Class))
-
-
-def _deciding_lines(source: Source) -> list[int]:
-    if source.deciding_lines is None:
-        source.deciding_lines, line, position = [], 1, 0
-        for match in _DECIDES.finditer(source.text):
-            line += source.text.count("\n", position, match.start())
-            position = match.start()
-            if not _REGISTERS.search(source.lines[line - 1]):
-                source.deciding_lines.append(line)
-    return source.deciding_lines
 
 
 def _is_result_unused(ctx: Context, node: ast.AST) -> bool:

@@ -97,7 +97,7 @@ def _bind_variables(hint: Hint, bindings: contracts.Bindings, site: Site, in_ear
 def _unannotated(name: str, hint: Hint, default: ast.expr | None, place: Place | None, site: Site) -> Value:
     literal = default.value if isinstance(default, ast.Constant) else ...
     names_device = heuristics.names_device(name)
-    if hint.kind == "device" or (names_device and "device" in name and hint.kind in ("any", "plain")):
+    if hint.kind == "device" or (names_device and heuristics.concerns_device(name) and hint.kind in ("any", "plain")):
         assert isinstance(site.node, ast.arg)
         chosen = Place(CHOSEN, site, "given", root=site.node)
         value: Value = DeviceValue(chosen if names_device else None)

@@ -23,11 +23,11 @@ from devtypes._static.eval import expressions, functions, inlining, loops
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import names
 from devtypes._static.semantics import contracts, operators, subscripts
-from devtypes._static.source.index import Definition
+from devtypes._static.source import heuristics
+from devtypes._static.source.index import Definition, last_name
 
 _DEVICE_ERRORS = frozenset({"RuntimeError", "TypeError", "DeviceMismatchError", "FrameworkMismatchError"})
 _DEVICE_ERRORS |= {"DevtypesError", "StrictError"}
-_EXPECTING = ("raises", "assertRaises", "assertRaisesRegex", "suppress")
 
 
 def _expression(ev: Interpreter, node: ast.Expr) -> Value:
@@ -131,12 +131,12 @@ def _with(ev: Interpreter, node: ast.With | ast.AsyncWith) -> Value | None:
     for item in node.items:
         manager, expression = ev.evaluate(item.context_expr), item.context_expr
         called = expression.func if isinstance(expression, ast.Call) else None
-        name = getattr(called, "attr", None) or getattr(called, "id", "")
-        expects_error |= name in _EXPECTING
+        name = last_name(called)
+        expects_error |= heuristics.names_expectation(name)
         setting = None
         if type(manager) is DeviceValue:
             setting = {"current": "current", "context": "foreign"}.get(manager.part, "default")
-        elif type(manager) is not Instance and ("device" in name or "empty_weights" in name):
+        elif type(manager) is not Instance and heuristics.names_device_scope(name):
             setting, manager = "default", DeviceValue(None)
         if setting is not None:
             restore.setdefault(setting, ev.ctx.settings.slots.get(setting))
@@ -216,7 +216,7 @@ def _match(ev: Interpreter, node: ast.Match, start: int = 0) -> Value | None:
     if isinstance(case.pattern, ast.MatchAs) and case.pattern.pattern is None and case.guard is None:
         return matched()
     # A match on a device type is a guard that the analysis cannot read, so its arms are not judged.
-    on_device = "device" in ast.unparse(node.subject)
+    on_device = any(heuristics.concerns_device(last_name(inner)) for inner in ast.walk(node.subject))
     ev.ctx.muted += on_device
     ended = ev.state.fork(Test(tick()), matched, lambda: _match(ev, node, start + 1), sure=False)
     ev.ctx.muted -= on_device

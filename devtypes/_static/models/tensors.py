@@ -73,7 +73,8 @@ def attribute(ev: Evaluator, value: Value, name: str, node: ast.AST) -> Value | 
     if symbolic is not None and name in _NOT_TORCH and symbolic.certainty < TENSOR:
         symbolic.note(NOT_TORCH if name == "astype" else 0)
         return None
-    if name in _VIEWS or (name in ("values", "indices") and symbolic is None and not _is_called(ev.ctx, node)):
+    is_result = name in ("values", "indices") and symbolic is None
+    if name in _VIEWS or (is_result and all(call.func is not node for call in ev.ctx.scope.source.nodes[ast.Call])):
         view = Array(array.place, array.rank, array.exact, array.framework)
         if type(value) is Param and name in ("data", "grad"):
             return view
@@ -93,12 +94,6 @@ def attribute(ev: Evaluator, value: Value, name: str, node: ast.AST) -> Value | 
 
 def _holds_parts(value: Symbolic) -> bool:
     return any(isinstance(key, tuple) and key[0] == "field" for key in value.children)
-
-
-def _is_called(ctx: Context, node: ast.AST) -> bool:
-    if not isinstance(node, ast.Attribute) or node.end_lineno is None:
-        return False
-    return ctx.scope.source.lines[node.end_lineno - 1].encode()[node.end_col_offset :].startswith(b"(")
 
 
 def store(ev: Evaluator, owner: Value, name: Hashable, value: Value, node: ast.AST) -> None:
@@ -138,7 +133,7 @@ def method(ev: Evaluator, receiver: Value, name: str, call: Call) -> Value:
         return _METHODS[name](ev, receiver, array, call)
     rules = ev.rules.lookup(f"torch.Tensor.{name}")
     result = operations.apply(ev.checker, rules, call.with_args([receiver, *call.args]))
-    is_in_place = heuristics.names_in_place(name) and name not in _RESHAPING_IN_PLACE
+    is_in_place = bool(rules) and rules[0].is_in_place and name not in _RESHAPING_IN_PLACE
     return receiver if is_in_place and type(result) is Array else result
 
 

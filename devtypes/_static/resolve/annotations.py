@@ -199,7 +199,7 @@ class _Reader:
         if isinstance(node, ast.Constant):
             return "" if node.value is None else node.value
         value = self._resolve(node)
-        if isinstance(node, ast.Name) and value is UNKNOWN and self._scope.source.text.count(f"{node.id} =") == 0:
+        if isinstance(node, ast.Name) and value is UNKNOWN and not self._scope.source.assigns(node.id):
             self._complain(
                 node,
                 f'{kind}[{node.id}] has no quotes; write {kind}["{node.id}"]. If ruff removed them (UP037), '

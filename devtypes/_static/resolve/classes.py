@@ -6,11 +6,10 @@ from functools import partial
 
 from devtypes._static.domain.values import UNKNOWN, Class, Dict, External, Function, Instance, Seq, Value
 from devtypes._static.resolve.resolver import Resolver
-from devtypes._static.source.index import Definition, top_level
+from devtypes._static.source import heuristics
+from devtypes._static.source.index import Definition, last_name, top_level
 
 _HARMLESS_BASES = ("builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol")
-_RECORD_DECORATORS = frozenset({"dataclass", "define", "frozen", "s"})
-_MODULE_METHODS = ("forward", "training_step")
 _MOST_BASES = 40
 
 
@@ -93,7 +92,7 @@ def is_module(resolver: Resolver, cls: Class) -> bool:
     base = library_base(resolver, cls)
     if base.startswith("torch."):
         return base.startswith("torch.nn.") and not base.endswith("Parameter")
-    return bool(base) and any(find(resolver, cls, name) is not None for name in _MODULE_METHODS)
+    return bool(base) and any(find(resolver, cls, name) is not None for name in heuristics.MODULE_METHODS)
 
 
 def fields(resolver: Resolver, cls: Class) -> Iterator[tuple[Class, ast.AnnAssign, str]]:
@@ -108,6 +107,6 @@ def fields(resolver: Resolver, cls: Class) -> Iterator[tuple[Class, ast.AnnAssig
 def is_record(resolver: Resolver, cls: Class) -> bool:
     """Whether its constructor is generated from its fields."""
     called = [getattr(decorator, "func", decorator) for decorator in cls.node.decorator_list]
-    decorators = {getattr(node, "attr", None) or getattr(node, "id", "") for node in called}
-    generated = bool(decorators & _RECORD_DECORATORS) or library_base(resolver, cls) == "typing.NamedTuple"
+    decorators = {last_name(node) for node in called}
+    generated = any(map(heuristics.names_record, decorators)) or library_base(resolver, cls) == "typing.NamedTuple"
     return generated and "__init__" not in members(cls)

@@ -44,8 +44,10 @@ def truth(checker: Checker, value: Value, node: ast.AST) -> Truth:
         return _either(
             checker.state, value, truth(checker, value.then, node), truth(checker, value.otherwise, node), "truth"
         )
-    if type(value) is Symbolic and (switch := heuristics.gpu_switch(value.name)) is not None:
-        return settled(checker.state, GPU_WANTED if switch else negation(GPU_WANTED))
+    if type(value) is Symbolic and heuristics.names_gpu_flag(value.name):
+        return settled(checker.state, GPU_WANTED)
+    if type(value) is Symbolic and heuristics.names_cpu_flag(value.name):
+        return settled(checker.state, negation(GPU_WANTED))
     if type(value) is Seq and value.items.exact:
         return bool(value.items.values)
     if isinstance(value, Function | Class | Bound):

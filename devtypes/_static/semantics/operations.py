@@ -31,7 +31,6 @@ from devtypes._static.domain.values import (
     Value,
 )
 from devtypes._static.semantics import constraints, overloads, symbols
-from devtypes._static.source import heuristics
 
 _SIZES = frozenset({"size", "shape", "start", "end", "n"})
 _NUMERIC = frozenset({"item", "numel", "dim", "ndimension", "nelement", "element_size"})
@@ -150,7 +149,7 @@ def _outcome(
     # What may be a number adds no dimensions.
     arrays = [NOWHERE if each.doubts else each.array for group in groups.values() for each in group if not each.label]
     rank = ranks.of_result(name, rule.traits, call, arrays, bool(rule.parameters) and rule.parameters[0].name == "self")
-    if heuristics.names_in_place(name) and type(call.first()) is Param:
+    if rule.is_in_place and type(call.first()) is Param:
         return call.first()  # an operation in place gives back the parameter itself
     results = tuple(_result(checker.ctx, result, anchors, rank, call, rule) for result in rule.results)
     return results[0] if len(results) == 1 else Seq(results, kind="tuple")

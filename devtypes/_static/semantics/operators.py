@@ -33,6 +33,7 @@ from devtypes._static.domain.values import (
 )
 from devtypes._static.semantics import contracts, operations
 from devtypes._static.semantics.evaluator import Evaluator
+from devtypes._static.source import heuristics
 
 _NAMES: dict[type, str] = {
     ast.Add: "add",
@@ -162,7 +163,7 @@ def _check_combination(checker: Checker, result: Value, left: Value, right: Valu
     """An operator that only keeps both objects, as a sum of costs does, will later apply both to one array."""
     if type(left) is not Instance or type(right) is not Instance or type(result) is not Instance:
         return
-    if result.is_module or "Dataset" in result.library or not objects.holds(result, left, right):
+    if result.is_module or heuristics.names_dataset(result.library) or not objects.holds(result, left, right):
         return
     one, other = objects.stand_in(checker.state, left), objects.stand_in(checker.state, right)
     if one is None or other is None:

@@ -40,6 +40,8 @@ from devtypes._static.domain.values import (
 )
 from devtypes._static.semantics import constraints, symbols
 from devtypes._static.semantics.evaluator import Evaluator
+from devtypes._static.source import heuristics
+from devtypes._static.source.index import last_name
 
 _INDEX = Excuse.CPU | Excuse.ANY_SCALAR
 _MOST_REPLACED = 64
@@ -255,7 +257,7 @@ def _has_one_element(origin: ast.AST) -> bool:
     first = origin.args[0]
     while isinstance(first, ast.List | ast.Tuple) and len(first.elts) == 1:
         first = first.elts[0]
-    is_data = "tensor" in ast.unparse(origin.func).lower()
+    is_data = heuristics.names_data_factory(last_name(origin.func))
     return isinstance(first, ast.Constant) and (is_data or all(getattr(size, "value", 1) == 1 for size in origin.args))
 
 

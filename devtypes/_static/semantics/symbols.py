@@ -46,7 +46,9 @@ def item(whole: Symbolic, key: Hashable, name: str = "") -> Symbolic:
     is_row = not isinstance(key, str)
     name = key if isinstance(key, str) else name
     place = whole.array.place
-    is_batch = place is not None and (place.how == "batch" or whole.name == "batch") and not whole.certainty
+    is_batch = (
+        place is not None and (place.how == "batch" or heuristics.names_batch(whole.name)) and not whole.certainty
+    )
     rank = max(whole.array.rank - 1, 0) if is_row and not is_batch else 1
     part = _part(whole, ("item", key), name, rank, is_slice=is_row)
     if place is not None and heuristics.names_tensor(name) and (is_batch or not is_row):

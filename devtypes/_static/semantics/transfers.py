@@ -23,6 +23,7 @@ from devtypes._static.domain.values import (
 )
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
+from devtypes._static.source.index import last_name
 
 
 def target(ev: Evaluator, name: str, call: Call) -> tuple[bool, Place | None]:
@@ -82,7 +83,7 @@ def _is_dtype(value: Value, call: Call) -> bool:
     if not call.args:
         return True
     written = call.node.args[0] if isinstance(call.node, ast.Call) and call.node.args else None
-    return heuristics.names_dtype(getattr(written, "attr", None) or getattr(written, "id", ""))
+    return heuristics.names_dtype(last_name(written))
 
 
 def move(ev: Evaluator, receiver: Value, array: Array, name: str, call: Call) -> Value:

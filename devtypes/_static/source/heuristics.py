@@ -1,77 +1,78 @@
-"""What PyTorch programmers' names say about values of which nothing else is known."""
+"""Every guess from a name, with its reason. A guess is only made about a value of which nothing better is known."""
 
 import re
-from functools import cache
 
-_TENSOR = re.compile(
+
+class Heuristic:
+    """Tells whether a whole name matches `pattern`."""
+
+    def __init__(self, pattern: str, reason: str) -> None:
+        self._matches = re.compile(pattern).fullmatch
+        self.reason = reason
+
+    def __call__(self, name: str) -> bool:
+        return self._matches(name) is not None
+
+
+# Variables and attributes
+names_tensor = Heuristic(
     r"[xqkv]|x\d|inputs?|logits|hidden_states?|features?|feats?|images?|imgs?|tensor|preds?|predictions?|targets?"
-    r"|labels?|query|embeddings?|input_ids|attention_mask|pixel_values|\w+_tensor|\w+_logits"
+    r"|labels?|query|embeddings?|input_ids|attention_mask|pixel_values|\w+_tensor|\w+_logits",
+    "PyTorch code keeps these names for tensors",
 )
-_DEVICE = re.compile(r"(\w*_)?(device|dev|gpu|gpu_id|rank)(_(id|idx|index|name|str|\d))?|device\d|map_location", re.I)
-_HOST_DEVICE = re.compile(r"cpu|host|offload|stor|cache|buffer|output|orig|low_rank|lora", re.I)
-_DTYPE = re.compile(r"\w*dtype\w*", re.I)
-_GPU_FLAG = re.compile(r"_?((use|is|has|with|on|using|train_on|enable)_)?(cuda|gpu)(_(available|enabled|flag))?", re.I)
-_CPU_FLAG = re.compile(r"_?((no|disable)_(cuda|gpu)|((use|on|force)_)?cpu(_only)?)", re.I)
-_SETTINGS = re.compile(r"_?(args|opts?|options|cfg|conf|config|hparams|flags|settings|params|accelerator|fabric)", re.I)
-_LOADER = re.compile(r"\w*(loader|_dl|_iter|iterator)|dl", re.I)
-_CRITERION = re.compile(r"_?(criterion|loss_?(fn|fct|func|function))\w*", re.I)
-_SETUP = re.compile(r"_*(reset_\w*param\w*|\w*init\w*|\w*_weights?|load\w*|from_\w+|setup\w*|build)")
+names_device = Heuristic(
+    r"(?i)(?!.*(cpu|host|offload|stor|cache|buffer|output|orig|low_rank|lora))"
+    r"((\w*_)?(device|dev|gpu|gpu_id|rank)(_(id|idx|index|name|str|\d))?|device\d|map_location)",
+    "it is the device to compute on; one named for storage or offloading is often the CPU",
+)
+concerns_device = Heuristic(r"\w*device\w*", "it holds a device, or is code that sees to devices")
+concerns_gpu = Heuristic(r"(?is).*(device|cuda|gpu).*|to", "a file with no such word trains on the CPU alone")
+names_dtype = Heuristic(r"(?i)\w*dtype\w*", "it is a dtype, so `.to()` with it is no move")
+names_gpu_flag = Heuristic(
+    r"(?i)_?((use|is|has|with|on|using|train_on|enable)_)?(cuda|gpu)(_(available|enabled|flag))?", "it turns the GPU on"
+)
+names_cpu_flag = Heuristic(r"(?i)_?((no|disable)_(cuda|gpu)|((use|on|force)_)?cpu(_only)?)", "it turns the GPU off")
+names_settings = Heuristic(
+    r"(?i)_?(args|opts?|options|cfg|conf|config|hparams|flags|settings|params|accelerator|fabric)",
+    "it holds options, so its `device` is a choice and it is no tensor",
+)
+names_constant = Heuristic(r"[A-Z\d_]*[A-Z][A-Z\d_]*", "no instance overrides a class attribute in capitals")
+names_loader = Heuristic(r"(?i)\w*(loader|_dl|_iter|iterator)|dl", "it yields batches, as a DataLoader does")
+names_batch = Heuristic(r"batch", "its members are tensors, not the rows of one")
+names_tokenizer = Heuristic(r"\w*tokenizer", "a tokenizer makes its tensors with no device")
+names_model = Heuristic(r"\w*model\w*|\w*net(work)?s?(?![a-z])\w*", "it is a model, which is meant to run on a GPU too")
+names_criterion = Heuristic(r"(?i)_?(criterion|loss_?(fn|fct|func|function))\w*", "a loss combines its two arguments")
 
+# Functions, classes and files
+names_private = Heuristic(r"_\w*(?<!__)", "all of its callers are in its own file")
+names_forward = Heuristic(r"forward", "it runs at every step, and takes a tensor first")
+names_loading = Heuristic(r"\w*Dataset|(?i:\w*collat\w*)", "it prepares data inside a loader, on the CPU")
+names_dataset = Heuristic(r".*Dataset.*", "a library class of this name keeps its items on the CPU")
+names_transforms_file = Heuristic(r".*(transform(?!er)|augment).*", "its callable objects work on samples, on the CPU")
+names_transforms = Heuristic(r"\w*transforms\w*", "in a file that uses these, callable objects work on samples")
+names_setup = Heuristic(
+    r"(\w*_)?(re|post|pre)?init(iali[sz][a-z]+)?(?![a-z])\w*|_*(load(?![a-z]|_balanc)\w*|from_\w+|setup\w*|build"
+    r"|reset_\w*param\w*|(?!_*(get|compute|calc|att))\w*_weights?)",
+    "a module's method of this name runs while it is being built, before anyone has moved it",
+)
+names_converter = Heuristic(
+    r"(?i)\w*(device|cuda|cpu|gpu|tensor|numpy|(?<!re)move|convert|triton)\w*",
+    "a decorator of this name may move or convert the arguments",
+)
+names_record = Heuristic(r"dataclass|define|frozen|s", "a decorator of this name makes a constructor from the fields")
+names_expectation = Heuristic(r"raises|assertRaises(Regex)?|suppress", "its block is expected to fail")
+names_device_scope = Heuristic(r"\w*(device|empty_weights)\w*", "its block may have another default device")
+MODULE_METHODS = ("forward", "training_step")
+"""A class with an unread base is a module if it has one of these."""
 
-@cache
-def names_tensor(name: str) -> bool:
-    return _TENSOR.fullmatch(name) is not None
-
-
-@cache
-def names_device(name: str) -> bool:
-    """Whether this is the device to compute on. One named for storage or offloading is often the CPU."""
-    return _DEVICE.fullmatch(name) is not None and _HOST_DEVICE.search(name) is None
-
-
-def names_dtype(name: str) -> bool:
-    return _DTYPE.fullmatch(name) is not None
-
-
-@cache
-def gpu_switch(name: str) -> bool | None:
-    """If this is a flag that turns the GPU on or off, the value that turns it on."""
-    return True if _GPU_FLAG.fullmatch(name) else False if _CPU_FLAG.fullmatch(name) else None
-
-
-def names_settings(name: str) -> bool:
-    return _SETTINGS.fullmatch(name) is not None
-
-
-def names_loader(name: str) -> bool:
-    return _LOADER.fullmatch(name) is not None
-
-
-def names_loading(name: str) -> bool:
-    """Whether a class or function of this name prepares data inside a loader, where tensors are on the CPU."""
-    return name.endswith("Dataset") or "collat" in name.lower()
-
-
-def names_transforms(name: str) -> bool:
-    return "transform" in name.replace("transformer", "") or "augment" in name
-
-
-def names_tokenizer(name: str) -> bool:
-    return name.endswith("tokenizer")
-
-
-def names_in_place(name: str) -> bool:
-    return name.endswith("_") and not name.endswith("__")
-
-
-def names_model(name: str) -> bool:
-    return "model" in name or "net" in name
-
-
-def names_criterion(name: str) -> bool:
-    return _CRITERION.fullmatch(name) is not None
-
-
-def names_setup(name: str) -> bool:
-    """Whether a module's method of this name runs while it is being built, before anyone has moved it."""
-    return _SETUP.fullmatch(name) is not None
+# Calls on something that is not known
+names_move = Heuristic(r"to|cuda|cpu", "batches and models move by the same methods as tensors")
+names_move_to_gpu = Heuristic(r"to|cuda|type_as", "it may take its receiver to a GPU")
+names_factory = Heuristic(
+    r"zeros|ones|empty|full|eye|rand|randn|randint|randperm|arange|linspace|logspace|\w*[tT]ensor|\w+_window",
+    "it makes a tensor, on the CPU unless it is given a device",
+)
+names_data_factory = Heuristic(r"(?i).*tensor.*", "its argument is data, not a size")
+names_placing = Heuristic(r"cuda|cpu|numpy|load|sample|from_numpy", "its result's device is not that of an argument")
+names_registration = Heuristic(r"\w*Parameter|register_buffer", "what it is given moves with the module")
+names_backward = Heuristic(r"backward", "the loop or the file that calls it trains a model")

@@ -1,17 +1,22 @@
-"""A parsed file, and what is looked up in it."""
+"""A parsed file, and what is looked up in it. Every answer comes from the tree, so comments have no say."""
 
 import ast
-import re
 import warnings
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_ATTRIBUTE_STORE = re.compile(r"\.(\w+)\s*[-+*/|]?=(?!=)")
-_COLLATE = re.compile(r"collate_fn\s*=\s*self\.(\w+)")
-_GLOBAL = re.compile(r"^\s+global\s+([\w, ]+)", re.MULTILINE)
+from devtypes._static.source import heuristics
+
+_LINE = attrgetter("lineno")
+_LEAVES = frozenset({"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment"})
+_CHILDREN: dict[type, tuple[str, ...]] = {ast.Constant: (), ast.Name: ()}
+"""The fields of each type of node that can hold further nodes."""
+
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -21,12 +26,10 @@ class Source:
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-        self.deciding_lines: list[int] | None = None
-        """The lines that choose a device; see `inlining`."""
-        self.mentions_devtypes = "devtypes" in text
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.tree = ast.parse(self.text, str(path))
+        self.mentions_devtypes = self.mentions("devtypes")
 
     @cached_property
     def lines(self) -> list[str]:
@@ -42,31 +45,77 @@ class Source:
         return found
 
     @cached_property
-    def attribute_stores(self) -> Counter[str]:
-        """How often each attribute name is assigned to, on any object."""
-        return Counter(_ATTRIBUTE_STORE.findall(self.text))
+    def nodes(self) -> Mapping[type, list[Any]]:
+        """The nodes of each type, in no order."""
+        return _nodes_by_type(self.tree)
 
     @cached_property
-    def attribute_changes(self) -> list[ast.AST]:
-        """The assignments, loops, bare expressions and calls of `setattr`, any of which may change an attribute."""
-        return [
-            node
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.Assign | ast.For | ast.Expr)
-            or (isinstance(node, ast.Call) and getattr(node.func, "id", "") == "setattr")
-        ]
+    def names(self) -> frozenset[str]:
+        """Every identifier, with the parts of imported names."""
+        nodes = self.nodes
+        dotted = [node.name for node in nodes[ast.alias]] + [node.module or "" for node in nodes[ast.ImportFrom]]
+        return frozenset(".".join(dotted).split(".")).union(
+            [node.id for node in nodes[ast.Name]],
+            [node.attr for node in nodes[ast.Attribute]],
+            [node.arg or "" for node in nodes[ast.arg] + nodes[ast.keyword]],
+        )
+
+    def mentions(self, *names: str) -> bool:
+        """Whether the code has one of these identifiers. The text is searched first only to spare the index."""
+        return any(name in self.text and name in self.names for name in names)
+
+    def assigns(self, name: str) -> bool:
+        return any(node.id == name and type(node.ctx) is ast.Store for node in self.nodes[ast.Name])
+
+    @cached_property
+    def strings(self) -> list[ast.Constant]:
+        return [node for node in self.nodes[ast.Constant] if type(node.value) is str]
+
+    @cached_property
+    def _calls(self) -> list[ast.Call]:
+        return sorted(self.nodes[ast.Call], key=_LINE)
+
+    def calls_in(self, node: ast.stmt | ast.expr) -> list[ast.Call]:
+        """The calls that begin on the lines of `node`."""
+        start = bisect_left(self._calls, node.lineno, key=_LINE)
+        return self._calls[start : bisect_right(self._calls, node.end_lineno or 0, start, key=_LINE)]
+
+    @cached_property
+    def deciding_lines(self) -> list[int]:
+        """The lines that may put a tensor on a device of their own choosing."""
+        deciding: set[ast.AST] = {node for node in self.strings if str(node.value).startswith(("cuda", "cpu"))}
+        settled: set[ast.AST] = set()
+        by_name = defaultdict(list)
+        for call in self.nodes[ast.Call]:
+            by_name[last_name(call.func)].append(call)
+        for name, calls in by_name.items():
+            if heuristics.names_placing(name):
+                deciding.update(calls)
+            elif heuristics.names_factory(name):
+                deciding.update(call for call in calls if all(k.arg not in (None, "device") for k in call.keywords))
+            elif heuristics.names_registration(name):
+                settled.update(inner for call in calls for inner in self.calls_in(call))
+        return sorted(map(_LINE, deciding - settled))
+
+    @cached_property
+    def attribute_stores(self) -> Counter[str]:
+        """How often each attribute name is assigned to, on any object."""
+        return Counter(node.attr for node in self.nodes[ast.Attribute] if type(node.ctx) is ast.Store)
 
     @cached_property
     def collating_methods(self) -> frozenset[str]:
         """The methods that are given to a loader to make its batches."""
-        return frozenset(_COLLATE.findall(self.text))
+        if not self.mentions("collate_fn"):
+            return frozenset()
+        given = [node.value for node in self.nodes[ast.keyword] if node.arg == "collate_fn"]
+        given += [node.value for node in self.nodes[ast.Assign] if last_name(node.targets[0]).endswith("collate_fn")]
+        return frozenset(node.attr for node in given if type(node) is ast.Attribute and last_name(node.value) == "self")
 
     @cached_property
     def rebound_globals(self) -> frozenset[str]:
         """The names in `global` statements, whose value depends on what has been called."""
-        if "global " not in self.text:
-            return frozenset()
-        return frozenset(name.strip() for names in _GLOBAL.findall(self.text) for name in names.split(","))
+        statements = self.nodes[ast.Global] if "global" in self.text else []
+        return frozenset(name for statement in statements for name in statement.names)
 
     def column(self, line: int, offset: int) -> int:
         """Turn `ast`'s byte offset into a character column, counted from 1."""
@@ -131,3 +180,31 @@ def _bound_names(statement: ast.stmt) -> list[str]:
         targets = [name] if isinstance(name, ast.Name) else []
     parts = [part for target in targets for part in getattr(target, "elts", [target])]
     return [part.id for part in parts if isinstance(part, ast.Name)]
+
+
+def _nodes_by_type(tree: ast.AST) -> dict[type, list[Any]]:
+    """Docstrings are left out. This takes a third of the time of `ast.walk`."""
+    found: dict[type, list[Any]] = defaultdict(list)
+    pending: list[Any] = [tree]
+    for node in pending:
+        kind = type(node)
+        if kind is ast.Expr and type(node.value) is ast.Constant:
+            continue
+        found[kind].append(node)
+        if (fields := _CHILDREN.get(kind)) is None:
+            fields = _CHILDREN[kind] = tuple(name for name in getattr(kind, "_fields", ()) if name not in _LEAVES)
+        for name in fields:
+            if type(child := getattr(node, name)) is list:
+                pending += child
+            elif child is not None:
+                pending.append(child)
+    return found
+
+
+def last_name(node: ast.AST | None) -> str:
+    """`c` for both `c` and `a.b.c`; empty for any other expression."""
+    return node.attr if type(node) is ast.Attribute else node.id if type(node) is ast.Name else ""
+
+
+def without_docstring(body: list[ast.stmt]) -> list[ast.stmt]:
+    return body[1:] if body and type(body[0]) is ast.Expr and type(body[0].value) is ast.Constant else body
