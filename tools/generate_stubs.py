@@ -98,6 +98,19 @@ def native_parameter(function: NativeFunction, argument: Argument, takes_scalars
     return (f"Sequence[{hint}]" if argument.type.is_list_like() else hint) + default
 
 
+def sync_condition(function: NativeFunction, self_name: str) -> str | None:
+    """The `syncs_if` mark of an overload. One that takes a number where a condition asks about a tensor has none."""
+    arguments = {each.name: each for each in function.func.arguments.flat_non_out}
+    conditions = []
+    for question, names in exceptions.SYNC_IF.get(base_name(function), {}).items():
+        is_of_numbers = question in ("unset", "equal")
+        given = [n for n in names if n in arguments and (is_of_numbers or arguments[n].type.is_tensor_like())]
+        if len(given) < (1 if question == "on_cpu" else len(names)):
+            return None
+        conditions.append(f"{question}({', '.join(self_name if name == 'self' else name for name in given)})")
+    return f"syncs_if({', '.join(conditions)})" if conditions else None
+
+
 def native_definition(function: NativeFunction, *, method: bool, has_out: bool, takes_scalars: bool) -> Definition:
     arguments, base = function.func.arguments, base_name(function)
     self_name = "self" if method or base.startswith("_foreach") else "input"
@@ -132,7 +145,9 @@ def native_definition(function: NativeFunction, *, method: bool, has_out: bool, 
 
     traits = [tag for tag in ("pointwise", "reduction") if tag in function.tags]
     if base in SYNC or (base == "where" and len(order) == 1):
-        traits.append("syncs")
+        traits += ["syncs", *["host_read"] * (base in exceptions.HOST_READS)]
+    elif mark := sync_condition(function, self_name):
+        traits.append(mark)
     if "nondeterministic_seeded" in function.tags:
         traits.append("random")
     if base.startswith("_foreach"):

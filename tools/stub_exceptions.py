@@ -96,6 +96,23 @@ SYNC = """
     linalg_eigvals linalg_eigh linalg_eigvalsh linalg_svd linalg_svdvals linalg_pinv linalg_lstsq
     linalg_lu_factor linalg_ldl_factor linalg_matrix_rank linalg_matrix_exp linalg_tensorinv linalg_tensorsolve
 """
+# Of those, these hand a tensor's value to Python.
+HOST_READS = ("item", "is_nonzero")
+
+# These wait only for some arguments.
+SYNC_IF: dict[str, dict[str, tuple[str, ...]]] = {
+    "one_hot": {"unset": ("num_classes",)},
+    "repeat_interleave": {"on_gpu": ("repeats",), "unset": ("output_size",)},
+    "where": {"on_cpu": ("condition", "self", "other")},
+    "masked_fill": {"on_gpu": ("value",)},
+    "index_fill": {"on_gpu": ("value",)},
+    "fill": {"on_other_gpu": ("value", "self")},
+    "narrow": {"on_gpu": ("start",)},
+    "histc": {"equal": ("min", "max")},
+    "normal": {"on_gpu": ("std",)},
+    "isin": {"outnumbers": ("test_elements", "elements"), "unset": ("assume_unique",)},
+    "index_put": {"puts_from_host": ("indices", "values")},
+}
 
 # Functions written in Python that draw random numbers without taking a generator.
 RANDOM_IN_PYTHON = r"dropout|rrelu|gumbel|fractional|attention"

@@ -58,6 +58,31 @@ class Result:
     """Whether it is a sequence of any length, such as `list[Tensor[Same]]`."""
 
 
+class Question(enum.Enum):
+    """What `@syncs_if` can ask about the arguments that it names."""
+
+    ON_GPU = "on_gpu"
+    """One of them is a GPU tensor."""
+    ON_CPU = "on_cpu"
+    """One of them is a CPU tensor."""
+    UNSET = "unset"
+    """It is left out, or is None, False or -1."""
+    EQUAL = "equal"
+    """Two numbers are equal, where one that is left out is 0."""
+    ON_OTHER_GPU = "on_other_gpu"
+    """The first is on a GPU that the second is not on."""
+    OUTNUMBERS = "outnumbers"
+    """The first has so many elements for the size of the second that `isin` sorts them."""
+    PUTS_FROM_HOST = "puts_from_host"
+    """Among indices and values is a GPU mask as an index, or a CPU tensor that is no mask."""
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    question: Question
+    parameters: tuple[str, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Rule:
     """One signature of an operation."""
@@ -70,6 +95,8 @@ class Rule:
     """One for each member of a fixed-size tuple, else exactly one."""
     traits: frozenset[str] = frozenset()
     """The names of its decorators, such as "pointwise", "reduction", "syncs" or "property"."""
+    syncs_if: tuple[Condition, ...] = ()
+    """The host waits for the GPU when all of these hold, if there are any."""
 
     @property
     def is_in_place(self) -> bool:

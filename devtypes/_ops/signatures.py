@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import parse_device, parse_framework
-from devtypes._ops.model import Excuse, Parameter, Result, Role, Rule
+from devtypes._ops.model import Condition, Excuse, Parameter, Question, Result, Role, Rule
 from devtypes._ops.outline import Outline, malformed
 
 _DEVICE_ALIASES = {"Same": "same", "CPU": "cpu", "CUDA": "cuda", "Own": "self"}
@@ -58,7 +58,19 @@ class SignatureReader:
         for pair in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
             parameters.append(replace(self._parameter(*pair), keyword_only=True))
         traits = {_last_name(each) for each in node.decorator_list} - {"overload"}
-        return Rule(name, tuple(parameters), self._results(node.returns), frozenset(filter(None, traits)))
+        marks = [mark for mark in node.decorator_list if isinstance(mark, ast.Call)]
+        written = [each for mark in marks if _last_name(mark.func) == "syncs_if" for each in mark.args]
+        conditions = tuple(self._condition(each, {parameter.name for parameter in parameters}) for each in written)
+        return Rule(name, tuple(parameters), self._results(node.returns), frozenset(filter(None, traits)), conditions)
+
+    def _condition(self, node: ast.expr, parameters: set[str]) -> Condition:
+        questions = [question.value for question in Question]
+        if isinstance(node, ast.Call) and (asked := _last_name(node.func)) in questions:
+            names = tuple(map(ast.unparse, node.args))
+            if names and parameters.issuperset(names):
+                return Condition(Question(asked), names)
+        problem = f"{ast.unparse(node)} is not a condition; apply one of {', '.join(questions)} to parameters"
+        raise malformed(self._module.path, node.lineno, problem)
 
     def attribute(self, name: str, node: ast.AnnAssign) -> Rule:
         """`weight: Tensor[Own, ...]` reads as a property."""

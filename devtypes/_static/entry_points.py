@@ -130,7 +130,7 @@ class EntryPoints:
             return
         device = None if heuristics.names_loading(function.name) else device
         arguments, bindings = parameters.made_up(ev.resolver, function, receiver, device)
-        if heuristics.names_forward(function.name) and type(first := [*arguments.values(), None][1:2][0]) is Symbolic:
+        if heuristics.names_forward(function.name) and type(first := [*arguments.values(), None, None][1]) is Symbolic:
             first.evidence = first.evidence or ARRAY_LIKE
         stated = (*hints.parameters.values(), hints.result) if hints else ()
         ev.ctx.own_is_declared = any(map(parameters.mentions_self, stated))

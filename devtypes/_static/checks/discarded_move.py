@@ -12,8 +12,6 @@ from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.queries import array_of, place_of
 from devtypes._static.domain.values import TENSOR, Array, Param, Symbolic, Value
 
-MOVES = frozenset({"to", "cuda", "cpu"})
-
 
 def check(checker: Checker, statement: ast.Expr, written: ast.expr, receiver: Value, moved: Value) -> bool:
     """Judge `statement`, in which `receiver`, written as `written`, was moved to give `moved`.

@@ -3,30 +3,90 @@
 import ast
 
 from devtypes._core import codes
+from devtypes._ops import Condition, Parameter, Question, Rule
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.checks.phrases import excerpt
-from devtypes._static.domain.queries import is_tensor, place_of
-from devtypes._static.domain.values import ARRAY_LIKE, Symbolic, Value
+from devtypes._static.domain.devices import can_differ
+from devtypes._static.domain.queries import array_of, integer, is_none, is_number, is_tensor, place_of
+from devtypes._static.domain.values import ARRAY_LIKE, UNKNOWN, Array, Call, Const, Place, Seq, Symbolic, Value
 from devtypes._static.source import heuristics
 from devtypes._static.source.index import Site
 
 
 def check(checker: Checker, value: Value, node: ast.AST, doing: str = "") -> None:
     """Record that evaluating `node` makes the host wait for the tensor `value`."""
-    place = place_of(value)
-    if (
-        place is None
-        or place.device.kind == "cpu"
-        or checker.ctx.muted
-        or checker.ctx.scope.source is not checker.ctx.source
-    ):
+    ctx = checker.ctx
+    if ctx.muted or ctx.scope.source is not ctx.source or not _is_on_gpu(value) or not hasattr(node, "lineno"):
         return
-    is_array = is_tensor(value) or (type(value) is Symbolic and value.certainty >= ARRAY_LIKE)
-    if is_array and hasattr(node, "lineno") and (where := _hot_code(checker)):
-        site = checker.ctx.site(node)
+    if where := _hot_code(checker):
+        site = ctx.site(node)
         message = f'{doing} "{excerpt(site)}" makes the host wait for the GPU, inside {where}'.lstrip()
         checker.evidence.candidates.append(Candidate(codes.SYNC.name, site, message))
+
+
+def check_rule(checker: Checker, rule: Rule, arguments: list[tuple[Parameter, Value]], call: Call) -> None:
+    """Follow the marks of a stub. A condition counts only where the call decides it."""
+    values = {parameter.name: checker.state.resolve(value) for parameter, value in arguments}
+    is_whole = not call.more_args and not call.more_kwargs
+    if "syncs" in rule.traits or (is_whole and all(_holds(condition, values) for condition in rule.syncs_if)):
+        check(checker, next(filter(_is_on_gpu, values.values()), UNKNOWN), call.node)
+
+
+def _holds(condition: Condition, values: dict[str, Value]) -> bool:
+    given = [values.get(name) for name in condition.parameters]
+    first = given[0]
+    match condition.question:
+        case Question.ON_GPU:
+            return any(is_tensor(value) and _is_on_gpu(value) for value in given)
+        case Question.ON_CPU:
+            return any(map(_is_on_cpu, given))
+        case Question.UNSET:
+            return is_none(first) or integer(first) == -1 or (type(first) is Const and first.value is False)
+        case Question.EQUAL:
+            numbers = {0 if value is None else getattr(value, "value", value) for value in given}
+            return len(numbers) == 1
+        case Question.ON_OTHER_GPU:
+            one, other = place_of(first), place_of(given[-1])
+            if one and other and is_tensor(first) and one.device.kind == other.device.kind == "fixed":
+                return can_differ(one.device, other.device)
+    return False
+
+
+def check_copy(checker: Checker, value: Value, target: Place, node: ast.AST) -> None:
+    """A blocking copy. Every training loop must bring its batch to the GPU, so that one is left alone."""
+    if target.device.kind == "cpu":
+        check(checker, value, node)
+    elif _is_on_cpu(value) and (source := place_of(value)) is not None and source.how != "batch":
+        check(checker, Array(target), node)
+
+
+def check_index(checker: Checker, base: Value, parts: list[Value], node: ast.AST, put: Value | None = None) -> None:
+    """Reading `base[parts]`, or writing `put` there. A mask is counted, and an index on the host is copied."""
+    for part in parts:
+        array = array_of(part)
+        if array is None:
+            waits = type(part) is Seq and part.kind == "list"
+        elif not _is_on_gpu(part):
+            waits = _is_on_cpu(part) and array.holds == "positions" and array.rank > 0
+        elif array.holds == "mask":
+            waits = put is None or (is_tensor(put) and _is_on_gpu(put))  # a number fills with a kernel
+        else:
+            waits = (array.exact and not array.rank) or (array.holds == "positions" and is_number(put))
+        if waits:
+            check(checker, base, node)
+    if is_number(put) and type(base) is Array and base.exact and base.rank == len(parts) and all(map(is_number, parts)):
+        check(checker, base, node)  # a number is copied into a single element
+
+
+def _is_on_gpu(value: Value | None) -> bool:
+    place = place_of(value)
+    is_array = is_tensor(value) or (type(value) is Symbolic and value.certainty >= ARRAY_LIKE)
+    return is_array and place is not None and place.device.kind != "cpu"
+
+
+def _is_on_cpu(value: Value | None) -> bool:
+    return is_tensor(value) and (place := place_of(value)) is not None and place.device.kind == "cpu"
 
 
 def _hot_code(checker: Checker) -> str | None:

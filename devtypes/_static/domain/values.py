@@ -87,6 +87,9 @@ class Template(Value):
     parts: tuple[Value, ...]
 
 
+Holds = Literal["", "mask", "positions"]
+
+
 @dataclass(slots=True, eq=False)
 class Array(Value):
     """A tensor, or another framework's array. It has at least `rank` dimensions, or just that many if `exact`."""
@@ -97,9 +100,11 @@ class Array(Value):
     framework: str | None = "torch"
     grad: Literal["", "leaf", "copy"] = ""
     """Whether it is a leaf that requires a gradient, or a moved copy of one."""
+    holds: Holds = ""
+    """What it is as an index, if that is known."""
 
     def at(self, place: Place | None) -> Array:
-        return Array(place, self.rank, self.exact, self.framework, self.grad)
+        return Array(place, self.rank, self.exact, self.framework, self.grad, self.holds)
 
 
 Part = Literal["device", "type", "index", "tensor type", "generator", "context", "current", "mover"]

@@ -22,7 +22,7 @@ from devtypes._static.domain.values import (
 from devtypes._static.eval import expressions, functions, inlining, loops
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import names
-from devtypes._static.semantics import contracts, operators, subscripts
+from devtypes._static.semantics import contracts, operators, subscripts, transfers
 from devtypes._static.source import heuristics
 from devtypes._static.source.index import Definition, last_name
 
@@ -32,7 +32,7 @@ _DEVICE_ERRORS |= {"DevtypesError", "StrictError"}
 
 def _expression(ev: Interpreter, node: ast.Expr) -> Value:
     value = node.value
-    if type(value) is ast.Call and type(value.func) is ast.Attribute and value.func.attr in discarded_move.MOVES:
+    if type(value) is ast.Call and type(value.func) is ast.Attribute and transfers.is_move(ev.rules, value.func.attr):
         receiver = ev.evaluate(value.func.value)
         moved = ev.call(ev.attribute(receiver, value.func.attr, value.func), expressions.arguments(ev, value))
         if discarded_move.check(ev.checker, node, value.func.value, receiver, moved):

@@ -15,6 +15,7 @@ from devtypes._static.domain.values import (
     Call,
     Choice,
     Const,
+    Holds,
     Instance,
     Place,
     Seq,
@@ -52,9 +53,13 @@ def _from_data(ev: Evaluator, call: Call, converts: bool) -> Value:
         place = None
     for item in contents(data) if type(data) is Seq else ():
         sync.check(ev.checker, item, call.node)
+    if place is not None and type(data) in (Seq, Const):
+        sync.check(ev.checker, Array(place), call.node)  # the data is copied from the host
     requires_grad = call.kwargs.get("requires_grad")
     is_leaf = type(requires_grad) is Const and requires_grad.value is True
-    return Array(place, *ranks.of_data(data), grad="leaf" if is_leaf else "")
+    kinds = {type(getattr(item, "value", None)) for item in contents(data)} if "dtype" not in call.kwargs else set()
+    holds: Holds = "mask" if kinds == {bool} else "positions" if kinds == {int} else ""
+    return Array(place, *ranks.of_data(data), grad="leaf" if is_leaf else "", holds=holds)
 
 
 MODELS["torch.tensor"] = partial(_from_data, converts=False)

@@ -46,6 +46,7 @@ def _bool(ev: Evaluator, call: Call) -> Value:
 @models("builtins.str", "builtins.repr")
 def _text(ev: Evaluator, call: Call) -> Value:
     value = ev.state.present(call.first())
+    sync.check(ev.checker, value, call.node)
     return value if type(value) is DeviceValue or string(value) is not None else TEXT
 
 

@@ -37,7 +37,6 @@ from devtypes._static.source import heuristics
 
 SHAPE = Seq((NUMBER,), False, "tuple")
 _VIEWS = frozenset({"data", "grad", "T", "mT", "H", "mH", "real", "imag"})
-_MOVES = frozenset({"to", "cuda", "cpu", "type", "type_as"})
 # Methods that NumPy arrays, modules or Python's own types have too, and that are therefore no sign of a tensor.
 _SHARED = frozenset(
     "all any argmax argmin argsort clip conj cumprod cumsum diagonal dot flatten item max mean min nonzero prod ravel"  # noqa: SIM905
@@ -87,7 +86,7 @@ def attribute(ev: Evaluator, value: Value, name: str, node: ast.AST) -> Value | 
         )
     if name == "batch_sizes":
         return Array(ev.ctx.place(CPU, node, "default"), 1)
-    if symbolic is None or name in _MOVES or ev.rules.lookup(f"torch.Tensor.{name}") or name in _METHODS:
+    if symbolic is None or ev.rules.lookup(f"torch.Tensor.{name}") or name in _METHODS:
         return Method(value, name)
     return None
 
@@ -115,17 +114,18 @@ def method(ev: Evaluator, receiver: Value, name: str, call: Call) -> Value:
     assert array is not None
     if array.framework not in ("torch", None):
         return _foreign_method(ev, receiver, array, name, call)
+    is_move = transfers.is_move(ev.rules, name)
     if type(receiver) is Symbolic:
         if (result := _container_method(ev.ctx, receiver, name, call)) is not None:
             return result
-        if name in _AMBIGUOUS and name not in _MOVES and receiver.certainty <= 0 and name != "clone":
+        if name in _AMBIGUOUS and not is_move and receiver.certainty <= 0 and name != "clone":
             if name in ("float", "half", "double", "bfloat16"):
                 return Symbolic(array, receiver.name, (receiver,))
             return symbols.call(ev.checker, symbols.field(receiver, name), call)
-        if name not in _MOVES:
+        if not is_move:
             is_shared = name in _SHARED or name in _AMBIGUOUS
             receiver.note(ARRAY_LIKE if is_shared and not receiver.moved else TENSOR)
-    if name in _MOVES:
+    if is_move:
         return transfers.move(ev, receiver, array, name, call)
     if type(receiver) is Param and name in ("float", "contiguous"):
         return receiver  # as a rule there is nothing to change, and then no copy is made

@@ -23,6 +23,7 @@ from devtypes._static.domain.values import (
     Const,
     DeviceValue,
     Dict,
+    Holds,
     Operand,
     Param,
     Place,
@@ -33,6 +34,11 @@ from devtypes._static.domain.values import (
 from devtypes._static.semantics import constraints, overloads, symbols
 
 _SIZES = frozenset({"size", "shape", "start", "end", "n"})
+_HOLDS: dict[str, Holds] = {
+    **dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge", "bool", "isnan", "isinf", "isfinite", "isin"), "mask"),
+    **dict.fromkeys(("logical_and", "logical_or", "logical_not", "logical_xor"), "mask"),
+    **dict.fromkeys(("arange", "randperm", "long", "argsort", "argmax", "argmin", "nonzero"), "positions"),
+}
 _NUMERIC = frozenset({"item", "numel", "dim", "ndimension", "nelement", "element_size"})
 # python_arg_parser.cpp should_allow_numbers_as_tensors: these take a number wherever they take a tensor.
 _TAKE_NUMBERS = frozenset(
@@ -142,8 +148,8 @@ def _outcome(
     for parameter, value in arguments:
         if parameter.role is Role.GENERATOR and parameter.device:
             _check_generator(checker, anchors.get(parameter.device), checker.state.present(value), node)
-    if "syncs" in rule.traits and arguments:
-        sync.check(checker, arguments[0][1], node)
+    if "syncs" in rule.traits or rule.syncs_if:
+        sync.check_rule(checker, rule, arguments, call)
     if name in _NUMERIC:
         return NUMBER
     # What may be a number adds no dimensions.
@@ -275,7 +281,9 @@ def _result(
         framework = anchor.array.framework
     requires_grad = call.kwargs.get("requires_grad")
     is_leaf = type(requires_grad) is Const and requires_grad.value is True
-    array = Array(place, rank[0], rank[1], framework, "leaf" if is_leaf else "")
+    array = Array(
+        place, rank[0], rank[1], framework, "leaf" if is_leaf else "", _HOLDS.get(rule.name.rpartition(".")[2], "")
+    )
     value: Value = array
     source = None if anchor is None else anchor.value
     if _is_shared(rule) and type(source) is Symbolic and source.certainty < TENSOR:

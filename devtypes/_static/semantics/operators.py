@@ -7,7 +7,7 @@ from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, placement
 from devtypes._static.domain import objects
 from devtypes._static.domain.joins import samples
-from devtypes._static.domain.queries import alternatives, integer, is_number, string
+from devtypes._static.domain.queries import alternatives, array_of, integer, is_number, string
 from devtypes._static.domain.state import State
 from devtypes._static.domain.values import (
     NUMBER,
@@ -85,12 +85,22 @@ def binary(ev: Evaluator, operator: ast.operator | ast.cmpop, left: Value, right
     elif string(left) is not None or type(left) is Template or left is TEXT:
         return _on_text(ev.ctx, name, left, right, node)
     if _may_be_array(left) or _may_be_array(right):
-        return _on_arrays(ev, name, left, right, node)
+        result = _on_arrays(ev, name, left, right, node)
+        is_logical = name in ("and", "or", "xor") and getattr(array_of(left), "holds", "") == "mask"
+        return _as_mask(result) if is_logical or isinstance(operator, ast.cmpop) else result
     if name == "or" and isinstance(node, ast.BinOp) and isinstance(left, Alias | External | Class):
         return Alias(node, ev.ctx.scope)
     if name == "or" and type(left) is Dict and type(right) is Dict:
         return Dict(left.slots | right.slots)
     return NUMBER if all(map(_is_numeric, (left, right))) else UNKNOWN
+
+
+def _as_mask(value: Value) -> Value:
+    if type(value) is Array:
+        return Array(value.place, value.rank, value.exact, value.framework, holds="mask")
+    if type(value) is Symbolic:  # the operation has just made it, so no other path has it
+        value.slots["array"] = _as_mask(value.array)
+    return value
 
 
 def _is_numeric(value: Value) -> bool:
@@ -105,7 +115,7 @@ def _on_arrays(ev: Evaluator, name: str, left: Value, right: Value, node: ast.AS
     elif isinstance(node, ast.AugAssign) and name != "matmul" and isinstance(left, Array | Param):
         name = f"i{name}"
     if right is NUMBER and type(left) is Array:
-        return Array(left.place, left.rank, left.exact, left.framework) if left.grad else left
+        return Array(left.place, left.rank, left.exact, left.framework) if left.grad or left.holds else left
     rules = ev.rules.lookup(f"torch.Tensor.__{name}__")
     return operations.apply(ev.checker, rules, Call(node, [left, right]))
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Hashable
 
 from devtypes._ops import Excuse
-from devtypes._static.checks import host_only
+from devtypes._static.checks import host_only, sync
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, guards
 from devtypes._static.domain import objects
@@ -99,6 +99,8 @@ def get(ev: Evaluator, base: Value, index: Value, node: ast.AST) -> Value:
         return ev.state.resolve(entry(base, index) or UNKNOWN)
     if type(base) is Instance:
         return _of_instance(ev, base, index, node)
+    if type(index) is not Const:
+        sync.check_index(ev.checker, base, _index_parts(ev.state, index), node)
     if type(base) is Symbolic:
         if type(index) is Seq and any(map(_is_slice, index.items.values)):
             base.note(ARRAY_LIKE)
@@ -212,6 +214,7 @@ def put(ev: Evaluator, base: Value, index: Value, value: Value, node: ast.AST) -
     elif type(base) is Symbolic and base.certainty < ARRAY_LIKE and type(index) is not Seq:
         _put_symbolic(ev.ctx, base, value)
     elif (array := array_of(base)) is not None:
+        sync.check_index(ev.checker, base, _index_parts(ev.state, index), node, value)
         _put_array(ev.checker, Operand(base, array), _index_parts(ev.state, index), ev.state.present(value), node)
     return UNKNOWN
 

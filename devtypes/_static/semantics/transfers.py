@@ -2,6 +2,7 @@
 
 import ast
 
+from devtypes._ops import RuleBook
 from devtypes._static.checks import hardcoded, sync
 from devtypes._static.context import guards, placement
 from devtypes._static.context.escapes import escape
@@ -9,10 +10,12 @@ from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.queries import is_none, is_tensor, place_of, string
 from devtypes._static.domain.values import (
     DTYPE,
+    FALSE,
     TENSOR,
     UNKNOWN,
     Array,
     Call,
+    Const,
     DeviceValue,
     External,
     Instance,
@@ -21,9 +24,18 @@ from devtypes._static.domain.values import (
     Symbolic,
     Value,
 )
+from devtypes._static.semantics import operations
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
 from devtypes._static.source.index import last_name
+
+_MODELLED = ("to", "cuda", "cpu", "type", "type_as")
+"""The moves whose arguments say more than a signature can, since each may be a device, a tensor or a dtype."""
+
+
+def is_move(rules: RuleBook, method: str) -> bool:
+    overloads = rules.lookup(f"torch.Tensor.{method}")
+    return bool(overloads) and ("moves" in overloads[0].traits or method in _MODELLED)
 
 
 def target(ev: Evaluator, name: str, call: Call) -> tuple[bool, Place | None]:
@@ -89,19 +101,25 @@ def _is_dtype(value: Value, call: Call) -> bool:
 def move(ev: Evaluator, receiver: Value, array: Array, name: str, call: Call) -> Value:
     if name == "type" and not call.args and not call.kwargs:
         return DeviceValue(array.place, "tensor type")
-    changes, place = target(ev, name, call)
+    if name in _MODELLED:
+        changes, place = target(ev, name, call)
+    else:
+        rules = ev.rules.lookup(f"torch.Tensor.{name}")
+        stated = operations.apply(ev.checker, rules, call.with_args([receiver, *call.args]))
+        changes, place = True, placement.destination(ev.ctx, place_of(stated), call.node, "move")
     old = array.place
     if not changes:
         place = old
     elif place is not None:
         if old is not None and old.loader is not None and place.device.kind != "cpu":
             old.loader.moved = True
-        if place.device.kind == "cpu" and is_none(call.kwargs.get("non_blocking")):
-            sync.check(ev.checker, receiver, call.node)
+        non_blocking = call.kwargs.get("non_blocking", FALSE)
+        if type(non_blocking) is Const and not non_blocking.value and not call.more_kwargs:
+            sync.check_copy(ev.checker, receiver, place, call.node)
         place = place._replace(previous=old and old._replace(previous=None))
     is_copy = changes and array.grad and place is not None and place.device.kind != "cpu"
     is_copy = is_copy and old is not None and old.device.kind == "cpu"
-    moved = Array(place, array.rank, array.exact, array.framework, "copy" if is_copy else "")
+    moved = Array(place, array.rank, array.exact, array.framework, "copy" if is_copy else "", array.holds)
     if type(receiver) is not Symbolic or receiver.certainty == TENSOR:
         return moved
     for part in list(receiver.slots.values()) if changes else ():
