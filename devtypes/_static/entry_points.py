@@ -9,21 +9,18 @@ from devtypes._diagnostics.finding import Note
 from devtypes._static.checks import mismatch
 from devtypes._static.domain.devices import CALLER, CHOSEN, OWN, Device
 from devtypes._static.domain.queries import contents, place_of
+from devtypes._static.domain.references import OPEN, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Value
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
-    OPEN,
-    UNKNOWN,
     Array,
-    Call,
     Class,
     Const,
     DeviceValue,
     Function,
-    Instance,
     Operand,
     Place,
     Symbolic,
-    Value,
 )
 from devtypes._static.eval import functions, instances, parameters
 from devtypes._static.eval.interpreter import Interpreter

@@ -10,7 +10,8 @@ from devtypes._static.checks.phrases import excerpt, text
 from devtypes._static.context import Context
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.queries import array_of, place_of
-from devtypes._static.domain.values import TENSOR, Array, Param, Symbolic, Value
+from devtypes._static.domain.structures import Value
+from devtypes._static.domain.values import TENSOR, Array, Param, Symbolic
 
 
 def check(checker: Checker, statement: ast.Expr, written: ast.expr, receiver: Value, moved: Value) -> bool:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from devtypes._diagnostics.finding import Edit
 from devtypes._static.domain.devices import Device
-from devtypes._static.domain.values import ARRAY_LIKE, Operand, Place, Symbolic, Value
+from devtypes._static.domain.structures import Value
+from devtypes._static.domain.values import ARRAY_LIKE, Operand, Place, Symbolic
 from devtypes._static.source.index import Site
 
 

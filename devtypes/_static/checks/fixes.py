@@ -10,7 +10,9 @@ from devtypes._static.checks.phrases import excerpt, text
 from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import is_tensor, place_of
-from devtypes._static.domain.values import Array, Instance, Operand, Place, Scope, Symbolic, Value
+from devtypes._static.domain.references import Instance
+from devtypes._static.domain.structures import Value
+from devtypes._static.domain.values import Array, Operand, Place, Scope, Symbolic
 from devtypes._static.source.index import Definition, Site, last_name
 
 _LONGEST_QUOTE = 40

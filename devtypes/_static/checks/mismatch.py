@@ -8,7 +8,8 @@ from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, name_of, origin_remarks, subject
 from devtypes._static.domain.queries import place_of
-from devtypes._static.domain.values import Const, Instance, Operand, Place
+from devtypes._static.domain.references import Instance
+from devtypes._static.domain.values import Const, Operand, Place
 
 
 def _blame(place: Place) -> int:

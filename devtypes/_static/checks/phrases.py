@@ -5,7 +5,9 @@ import ast
 from devtypes._static.checks.evidence import Remark
 from devtypes._static.context import Context
 from devtypes._static.domain.queries import alternatives, array_of
-from devtypes._static.domain.values import Array, DeviceValue, Instance, Operand, Place, Value
+from devtypes._static.domain.references import Instance
+from devtypes._static.domain.structures import Value
+from devtypes._static.domain.values import Array, DeviceValue, Operand, Place
 from devtypes._static.source.index import Site
 
 _LONGEST = 60

@@ -9,7 +9,8 @@ from devtypes._static.checks.evidence import Candidate
 from devtypes._static.checks.phrases import excerpt
 from devtypes._static.domain.devices import can_differ
 from devtypes._static.domain.queries import array_of, integer, is_none, is_number, is_tensor, place_of
-from devtypes._static.domain.values import ARRAY_LIKE, UNKNOWN, Array, Call, Const, Place, Seq, Symbolic, Value
+from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
+from devtypes._static.domain.values import ARRAY_LIKE, Array, Const, Place, Symbolic
 from devtypes._static.source import heuristics
 from devtypes._static.source.index import Site
 

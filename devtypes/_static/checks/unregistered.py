@@ -6,7 +6,9 @@ from devtypes._core import codes
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, subject
-from devtypes._static.domain.values import Array, Instance, Place, Stuck, Value
+from devtypes._static.domain.references import Instance
+from devtypes._static.domain.structures import Value
+from devtypes._static.domain.values import Array, Place, Stuck
 
 _REGISTER = {
     "tensor": 'register it with self.register_buffer("{name}", ...), or make it an nn.Parameter',

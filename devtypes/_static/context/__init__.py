@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from devtypes._static.domain.devices import CPU, Device
 from devtypes._static.domain.state import Exit, Mark, State
-from devtypes._static.domain.values import UNKNOWN, Choice, DeviceValue, How, Place, Scope, Store, Value
+from devtypes._static.domain.structures import UNKNOWN, Choice, Store, Value
+from devtypes._static.domain.values import DeviceValue, How, Place, Scope
 from devtypes._static.source.index import Site, Source
 
 _MOST_SPREADS = 4

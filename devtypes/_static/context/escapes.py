@@ -1,22 +1,9 @@
 """Forgetting what code that the analysis does not follow could have changed."""
 
 from devtypes._static.context import Context
-from devtypes._static.domain.values import (
-    OPEN,
-    TRUE,
-    UNKNOWN,
-    Array,
-    Bound,
-    Call,
-    Choice,
-    Dict,
-    Instance,
-    Items,
-    Param,
-    Seq,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.references import OPEN, Bound, Dict, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Items, Seq, Value
+from devtypes._static.domain.values import TRUE, Array, Param, Symbolic
 
 _CHANGEABLE = (Array, Instance, Seq, Dict, Param, Choice, Bound, Symbolic)
 

@@ -2,7 +2,8 @@
 
 from devtypes._static.domain.devices import AUTO, CALLER, CHOSEN, Device
 from devtypes._static.domain.state import State, negation
-from devtypes._static.domain.values import FALSE, TRUE, Place, Test, Value, tick
+from devtypes._static.domain.structures import Test, Value, tick
+from devtypes._static.domain.values import FALSE, TRUE, Place
 
 Truth = bool | Test
 GPU_AVAILABLE = Test(("available",), about_device=True, gpu=True, stands_for=AUTO)

@@ -5,18 +5,8 @@ import ast
 from devtypes._static.context import Context, guards
 from devtypes._static.domain.devices import CHOSEN, CPU, CUDA, Device, parse_literal
 from devtypes._static.domain.queries import integer, is_none, place_of
-from devtypes._static.domain.values import (
-    NUMBER,
-    TEXT,
-    Choice,
-    Const,
-    DeviceValue,
-    How,
-    Place,
-    Symbolic,
-    Template,
-    Value,
-)
+from devtypes._static.domain.structures import NUMBER, TEXT, Choice, Template, Value
+from devtypes._static.domain.values import Const, DeviceValue, How, Place, Symbolic
 from devtypes._static.source import heuristics
 
 LEGACY_TYPES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Short", "Int", "Long", "Bool")

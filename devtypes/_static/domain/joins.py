@@ -8,33 +8,19 @@ from collections.abc import Hashable, Iterable
 
 from devtypes._static.domain.devices import CHOSEN, can_differ
 from devtypes._static.domain.queries import array_of, is_none, is_number, place_of
+from devtypes._static.domain.references import OPEN, Bound, Dict, External, Instance, Method
+from devtypes._static.domain.structures import NUMBER, TEXT, UNKNOWN, Choice, Items, Seq, Template, Test, Value, tick
 from devtypes._static.domain.values import (
-    NUMBER,
-    OPEN,
-    TEXT,
     TRUE,
-    UNKNOWN,
     Array,
-    Bound,
-    Choice,
     Class,
     Const,
     DeviceValue,
-    Dict,
-    External,
     Function,
-    Instance,
-    Items,
-    Method,
     Param,
     Part,
     Place,
-    Seq,
     Symbolic,
-    Template,
-    Test,
-    Value,
-    tick,
 )
 
 MOST_ALTERNATIVES = 6

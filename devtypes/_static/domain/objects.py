@@ -3,20 +3,10 @@
 from collections.abc import Iterator
 
 from devtypes._static.domain.queries import alternatives, array_of, contents, place_of, string
+from devtypes._static.domain.references import CONTENTS, HOME, Dict, Instance
 from devtypes._static.domain.state import State
-from devtypes._static.domain.values import (
-    CONTENTS,
-    HOME,
-    Array,
-    Const,
-    DeviceValue,
-    Dict,
-    Instance,
-    Param,
-    Seq,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.structures import Seq, Value
+from devtypes._static.domain.values import Array, Const, DeviceValue, Param, Symbolic
 
 _FRAMEWORKS = ("torch", "numpy", "jax", "tensorflow")
 

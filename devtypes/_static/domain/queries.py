@@ -2,22 +2,9 @@
 
 from collections.abc import Iterator
 
-from devtypes._static.domain.values import (
-    NUMBER,
-    TENSOR,
-    Array,
-    Cell,
-    Choice,
-    Const,
-    DeviceValue,
-    Dict,
-    Operand,
-    Param,
-    Place,
-    Seq,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.references import Dict
+from devtypes._static.domain.structures import NUMBER, Choice, Seq, Value
+from devtypes._static.domain.values import TENSOR, Array, Cell, Const, DeviceValue, Operand, Param, Place, Symbolic
 
 _PLACED = (Array, DeviceValue, Const)
 _HOLDERS = (Cell, Operand)

@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence
 
 from devtypes._static.domain.queries import array_of, integer, is_none, is_number
-from devtypes._static.domain.values import Array, Call, Const, Seq, Symbolic, Value
+from devtypes._static.domain.structures import Call, Seq, Value
+from devtypes._static.domain.values import Array, Const, Symbolic
 
 Rank = tuple[int, bool]
 """At least this many dimensions; and whether it is exactly that many."""

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from devtypes._static.domain.joins import join
 from devtypes._static.domain.queries import is_none
-from devtypes._static.domain.values import FALSE, TRUE, Choice, Const, Store, Test, Value, tick
+from devtypes._static.domain.structures import Choice, Store, Test, Value, tick
+from devtypes._static.domain.values import FALSE, TRUE, Const
 
 Changes = dict[tuple[Store, Hashable], Value | None]
 """The new value of each slot that a path changed; None if it was deleted."""

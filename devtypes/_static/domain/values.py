@@ -1,19 +1,16 @@
-"""The abstract values that stand in for a program's real ones."""
+"""The abstract values that have a device, and the scopes in which they got it."""
 
 from __future__ import annotations
 
 import ast
-import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
 from devtypes._ops import Excuse
 from devtypes._static.domain.devices import Device
+from devtypes._static.domain.structures import Store, Value
 from devtypes._static.source.index import Definition, Site, Source
-
-tick = itertools.count(1).__next__
 
 How = Literal["default", "literal", "given", "move", "layer", "load", "batch", "state", "parameter", "contract"]
 
@@ -46,26 +43,6 @@ class Place(NamedTuple):
     """A loader that is believed to yield CPU batches only once the code moves something that came from it."""
 
 
-class Value:
-    """Anything that an expression can evaluate to."""
-
-    __slots__ = ()
-
-
-@dataclass(slots=True, eq=False)
-class Plain(Value):
-    """A value of which only the kind is known."""
-
-    kind: str
-
-
-UNKNOWN: Final = Plain("unknown")
-NUMBER: Final = Plain("number")
-DTYPE: Final = Plain("dtype")
-TEXT: Final = Plain("text")
-SLICE: Final = Plain("slice")
-
-
 @dataclass(slots=True, eq=False)
 class Const(Value):
     """A literal. A string that names a device has a `place`."""
@@ -77,14 +54,6 @@ class Const(Value):
 NONE: Final = Const(None)
 TRUE: Final = Const(True)
 FALSE: Final = Const(False)
-
-
-@dataclass(slots=True, eq=False)
-class Template(Value):
-    """A formatted string, with `{}` for each part that is not known."""
-
-    pattern: str
-    parts: tuple[Value, ...]
 
 
 Holds = Literal["", "mask", "positions"]
@@ -116,77 +85,6 @@ class DeviceValue(Value):
 
     place: Place | None
     part: Part = "device"
-
-
-@dataclass(slots=True, eq=False)
-class Test(Value):
-    """A truth value that is not known. Tests with equal keys have the same outcome."""
-
-    key: Hashable
-    about_device: bool = False
-    gpu: bool | None = None
-    """The outcome that means that a GPU is in use."""
-    stands_for: Device | None = None
-    """What a literal GPU amounts to in code that runs only on that outcome."""
-
-
-@dataclass(slots=True, eq=False)
-class Choice(Value):
-    """One of two values, depending on a test."""
-
-    test: Test
-    then: Value
-    otherwise: Value
-    size: int = 2
-
-
-@dataclass(slots=True, eq=False)
-class Items(Value):
-    """The contents of a sequence: all of them in order if `exact`, else samples."""
-
-    values: tuple[Value, ...]
-    exact: bool
-
-
-class Store(Value):
-    """Something mutable. Its slots change through `State.write`, so that a branch can be taken back."""
-
-    __slots__ = ("born", "slots")
-
-    def __init__(self, slots: dict[Hashable, Value]) -> None:
-        self.slots = slots
-        self.born = tick()
-
-
-class Seq(Store):
-    """A "list", a "tuple", an "iterator", or a "sequence" of unknown type."""
-
-    __slots__ = ("kind",)
-
-    def __init__(self, values: tuple[Value, ...], exact: bool = True, kind: str = "list") -> None:
-        super().__init__({"items": Items(values, exact)})
-        self.kind = kind
-
-    @property
-    def items(self) -> Items:
-        items = self.slots["items"]
-        return items if isinstance(items, Items) else Items((), False)
-
-
-OPEN: Final = ("open",)
-"""The slot that marks a `Dict` or an `Instance` as having further entries, which are not known."""
-
-
-class Dict(Store):
-    """A dictionary. A key that is not a literal is a tuple that describes it."""
-
-    __slots__ = ()
-
-    @classmethod
-    def of(cls, named: Mapping[str, Value], is_open: bool = False) -> Dict:
-        dictionary = cls({OPEN: TRUE} if is_open else {})
-        dictionary.slots.update(named.items())
-        return dictionary
 
 
 class Cell(Store):
@@ -308,108 +206,6 @@ class Class(Value):
             bodies = [base.node.body for base in self.lineage or [self] if type(base) is Class]
             self.methods = frozenset(getattr(statement, "name", "") for body in bodies for statement in body)
         return name in self.methods
-
-
-class Instance(Store):
-    """An object of one of the program's classes, or of the library class `library`. Its slots are its attributes."""
-
-    __slots__ = ("buffers", "built_with", "cls", "is_module", "library", "postponed", "sites")
-
-    def __init__(self, cls: Class | None, library: str = "", is_module: bool = False) -> None:
-        super().__init__({})
-        self.cls = cls
-        self.library = library
-        self.is_module = is_module
-        self.buffers: set[Hashable] = set()
-        self.sites: dict[Hashable, Site] = {}
-        self.built_with: tuple[Value, ...] = ()
-        self.postponed: tuple[Scope, Call] | None = None
-        """The call of the constructor, if that only runs once the object is used; see `instances`."""
-
-    @property
-    def is_built(self) -> bool:
-        return self.postponed is None or BUILT in self.slots
-
-
-HOME: Final = ("home",)
-"""The slot of an `Instance` that holds the device it was last moved to."""
-PENDING: Final = ("pending",)
-"""The slot of a postponed module that holds a stand-in for its parameters, which is moved as they would be."""
-BUILT: Final = ("built",)
-"""The slot that marks a postponed module whose constructor has run."""
-CONTENTS: Final = ("contents",)
-"""The slot of an `Instance` that holds what a library class keeps inside."""
-
-
-@dataclass(slots=True, eq=False)
-class Bound(Value):
-    """A callable with some arguments already given: a bound method or a partial."""
-
-    callee: Value
-    args: tuple[Value, ...]
-    kwargs: dict[str, Value] = field(default_factory=dict)
-
-
-@dataclass(slots=True, eq=False)
-class Method(Value):
-    """A method that the analysis models itself."""
-
-    receiver: Value
-    name: str
-
-
-@dataclass(slots=True, eq=False)
-class Super(Value):
-    receiver: Value
-    after: Class
-
-
-@dataclass(slots=True, eq=False)
-class External(Value):
-    """Something in a library that is not read, by its dotted name."""
-
-    name: str
-
-
-@dataclass(slots=True, eq=False)
-class Namespace(Value):
-    """One of the program's modules: its file, or its folder if it has none."""
-
-    path: Path
-
-
-@dataclass(slots=True, eq=False)
-class Alias(Value):
-    """A type expression that was given a name."""
-
-    node: ast.expr
-    scope: Scope
-
-
-@dataclass(slots=True, eq=False)
-class Call:
-    """The arguments of a call."""
-
-    node: ast.AST
-    args: list[Value]
-    kwargs: dict[str, Value] = field(default_factory=dict)
-    more_args: bool = False
-    """Whether a `*` passed positional arguments that are not known."""
-    more_kwargs: bool = False
-    spread: tuple[Value, ...] = ()
-    """Samples of the positional arguments that are not known."""
-
-    def get(self, position: int, name: str = "") -> Value | None:
-        return self.args[position] if position < len(self.args) else self.kwargs.get(name)
-
-    def first(self, name: str = "") -> Value:
-        return self.get(0, name) or UNKNOWN
-
-    def values(self) -> list[Value]:
-        return [*self.args, *self.kwargs.values()]
-
-    def with_args(self, args: list[Value]) -> Call:
-        return Call(self.node, args, self.kwargs, self.more_args, self.more_kwargs, self.spread)
 
 
 @dataclass(slots=True, eq=False)

@@ -3,7 +3,8 @@
 import ast
 
 from devtypes._static.domain.joins import blend
-from devtypes._static.domain.values import Seq, Symbolic, Value
+from devtypes._static.domain.structures import Seq, Value
+from devtypes._static.domain.values import Symbolic
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import names
 from devtypes._static.semantics import subscripts, symbols

@@ -7,31 +7,20 @@ from devtypes._static.checks import unregistered
 from devtypes._static.context import Context, placement
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain.queries import is_none
-from devtypes._static.domain.values import (
+from devtypes._static.domain.references import (
     CONTENTS,
     OPEN,
-    UNKNOWN,
     Alias,
-    Array,
     Bound,
-    Call,
-    Choice,
-    Class,
-    Const,
-    DeviceValue,
     Dict,
     External,
-    Function,
     Instance,
     Method,
     Namespace,
-    Param,
-    Seq,
     Super,
-    Symbolic,
-    Template,
-    Value,
 )
+from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Seq, Template, Value
+from devtypes._static.domain.values import Array, Class, Const, DeviceValue, Function, Param, Symbolic
 from devtypes._static.eval import functions, instances
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import layers, modules, tensors

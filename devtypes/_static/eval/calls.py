@@ -3,26 +3,10 @@
 from devtypes._static.context import placement
 from devtypes._static.context.escapes import escape, unfollowed
 from devtypes._static.domain.queries import alternatives, place_of
+from devtypes._static.domain.references import PENDING, Alias, Bound, External, Instance, Method
 from devtypes._static.domain.state import State
-from devtypes._static.domain.values import (
-    ARRAY_LIKE,
-    PENDING,
-    UNKNOWN,
-    Alias,
-    Array,
-    Bound,
-    Call,
-    Choice,
-    Class,
-    DeviceValue,
-    External,
-    Function,
-    Instance,
-    Method,
-    Param,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Value
+from devtypes._static.domain.values import ARRAY_LIKE, Array, Class, DeviceValue, Function, Param, Symbolic
 from devtypes._static.eval import functions, inlining, instances
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import autograd, constructors, containers, dispatch, layers, modules, tensors

@@ -7,26 +7,10 @@ from typing import Any
 from devtypes._static.context import guards, placement
 from devtypes._static.domain.joins import join, samples
 from devtypes._static.domain.queries import array_of, is_none, string
+from devtypes._static.domain.references import OPEN, Dict
 from devtypes._static.domain.state import conjunction, negation
-from devtypes._static.domain.values import (
-    NONE,
-    NUMBER,
-    OPEN,
-    TEXT,
-    TRUE,
-    UNKNOWN,
-    Call,
-    Choice,
-    Const,
-    Dict,
-    Function,
-    Items,
-    Seq,
-    Symbolic,
-    Template,
-    Test,
-    Value,
-)
+from devtypes._static.domain.structures import NUMBER, TEXT, UNKNOWN, Call, Choice, Items, Seq, Template, Test, Value
+from devtypes._static.domain.values import NONE, TRUE, Const, Function, Symbolic
 from devtypes._static.eval import loops
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import names

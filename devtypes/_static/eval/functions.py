@@ -7,7 +7,9 @@ from devtypes._static.context import Block, Frame
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.joins import samples
 from devtypes._static.domain.queries import contents, place_of
-from devtypes._static.domain.values import NONE, UNKNOWN, Call, Dict, Function, Instance, Scope, Seq, Symbolic, Value
+from devtypes._static.domain.references import Dict, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
+from devtypes._static.domain.values import NONE, Function, Scope, Symbolic
 from devtypes._static.eval import inlining
 from devtypes._static.eval.interpreter import MOST_FRAMES, Interpreter
 from devtypes._static.semantics import contracts, symbols

@@ -12,8 +12,10 @@ from functools import partial
 from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import contents, place_of
+from devtypes._static.domain.references import HOME, Dict, Instance
 from devtypes._static.domain.state import State
-from devtypes._static.domain.values import HOME, Call, Choice, Class, Dict, Function, Instance, Seq, Value
+from devtypes._static.domain.structures import Call, Choice, Seq, Value
+from devtypes._static.domain.values import Class, Function
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import classes, names
 from devtypes._static.source import heuristics

@@ -5,27 +5,9 @@ import ast
 from devtypes._static.context import Context, placement
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.queries import contents, is_none, place_of
-from devtypes._static.domain.values import (
-    BUILT,
-    CONTENTS,
-    OPEN,
-    PENDING,
-    TRUE,
-    UNKNOWN,
-    Alias,
-    Array,
-    Call,
-    Class,
-    DeviceValue,
-    Dict,
-    Function,
-    Instance,
-    Param,
-    Place,
-    Seq,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.references import BUILT, CONTENTS, OPEN, PENDING, Alias, Dict, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
+from devtypes._static.domain.values import TRUE, Array, Class, DeviceValue, Function, Param, Place, Symbolic
 from devtypes._static.eval import functions, inlining
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import layers

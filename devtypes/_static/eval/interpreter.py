@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from devtypes._ops import RuleBook
-from devtypes._static.domain.values import Test, Value
+from devtypes._static.domain.structures import Test, Value
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source.index import Source
 from devtypes._static.source.sources import Sources

@@ -4,19 +4,9 @@ import ast
 
 from devtypes._static.domain.joins import join
 from devtypes._static.domain.queries import array_of
-from devtypes._static.domain.values import (
-    CONTENTS,
-    NUMBER,
-    TEXT,
-    Choice,
-    Dict,
-    Instance,
-    Items,
-    Seq,
-    Symbolic,
-    Template,
-    Value,
-)
+from devtypes._static.domain.references import CONTENTS, Dict, Instance
+from devtypes._static.domain.structures import NUMBER, TEXT, Choice, Items, Seq, Template, Value
+from devtypes._static.domain.values import Symbolic
 from devtypes._static.eval import instances
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import containers, data

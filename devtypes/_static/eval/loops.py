@@ -6,7 +6,9 @@ from collections.abc import Callable, Hashable
 from devtypes._static.context import Block, Context
 from devtypes._static.domain.joins import blend, samples
 from devtypes._static.domain.queries import array_of, is_none, place_of
-from devtypes._static.domain.values import NUMBER, UNKNOWN, Const, Dict, Items, Scope, Seq, Value
+from devtypes._static.domain.references import Dict
+from devtypes._static.domain.structures import NUMBER, UNKNOWN, Items, Seq, Value
+from devtypes._static.domain.values import Const, Scope
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.semantics import subscripts
 from devtypes._static.semantics.evaluator import MOST_UNROLLED

@@ -5,26 +5,19 @@ from collections.abc import Hashable, Iterator
 
 from devtypes._core.tags import DeviceTag
 from devtypes._static.domain.devices import CHOSEN, Device
+from devtypes._static.domain.references import OPEN, Dict
+from devtypes._static.domain.structures import DTYPE, NUMBER, Choice, Seq, Test, Value, tick
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
-    DTYPE,
     NONE,
     NOT_TORCH,
-    NUMBER,
-    OPEN,
     TRUE,
     Array,
-    Choice,
     DeviceValue,
-    Dict,
     Function,
     Operand,
     Place,
-    Seq,
     Symbolic,
-    Test,
-    Value,
-    tick,
 )
 from devtypes._static.resolve import annotations
 from devtypes._static.resolve.annotations import Hint

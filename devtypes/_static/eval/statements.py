@@ -6,19 +6,9 @@ from typing import Any
 
 from devtypes._static.checks import discarded_move
 from devtypes._static.context import Context
-from devtypes._static.domain.values import (
-    NONE,
-    UNKNOWN,
-    Alias,
-    Class,
-    DeviceValue,
-    Function,
-    Instance,
-    Scope,
-    Test,
-    Value,
-    tick,
-)
+from devtypes._static.domain.references import Alias, Instance
+from devtypes._static.domain.structures import UNKNOWN, Test, Value, tick
+from devtypes._static.domain.values import NONE, Class, DeviceValue, Function, Scope
 from devtypes._static.eval import expressions, functions, inlining, loops
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import names

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Sequence
 
-from devtypes._static.domain.values import UNKNOWN, Choice, Value
+from devtypes._static.domain.structures import UNKNOWN, Choice, Value
 from devtypes._static.eval import assignments, attributes, calls, expressions, iteration, loops
 from devtypes._static.eval.expressions import EVALUATORS
 from devtypes._static.eval.interpreter import Interpreter

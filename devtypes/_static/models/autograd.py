@@ -1,22 +1,9 @@
 """Custom autograd Functions, whose `backward` must give each gradient on the device of its input."""
 
 from devtypes._static.domain.queries import array_of
-from devtypes._static.domain.values import (
-    NONE,
-    UNKNOWN,
-    Array,
-    Bound,
-    Call,
-    Class,
-    External,
-    Function,
-    Instance,
-    Operand,
-    Param,
-    Seq,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.references import Bound, External, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
+from devtypes._static.domain.values import NONE, Array, Class, Function, Operand, Param, Symbolic
 from devtypes._static.models.registry import models
 from devtypes._static.resolve import classes
 from devtypes._static.semantics import constraints

@@ -8,20 +8,9 @@ from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend
 from devtypes._static.domain.queries import array_of, contents, is_none, is_number, is_tensor, place_of
-from devtypes._static.domain.values import (
-    NOT_TORCH,
-    UNKNOWN,
-    Array,
-    Call,
-    Choice,
-    Const,
-    Holds,
-    Instance,
-    Place,
-    Seq,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.references import Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Seq, Value
+from devtypes._static.domain.values import NOT_TORCH, Array, Const, Holds, Place, Symbolic
 from devtypes._static.models.registry import MODELS, models
 from devtypes._static.semantics.evaluator import Evaluator
 

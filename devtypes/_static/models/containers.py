@@ -6,26 +6,10 @@ from devtypes._static.context import guards
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.joins import blend, join, samples
 from devtypes._static.domain.queries import array_of, string
+from devtypes._static.domain.references import OPEN, Dict
 from devtypes._static.domain.state import State
-from devtypes._static.domain.values import (
-    NONE,
-    OPEN,
-    TEXT,
-    TRUE,
-    UNKNOWN,
-    Array,
-    Call,
-    Const,
-    DeviceValue,
-    Dict,
-    Items,
-    Seq,
-    Symbolic,
-    Template,
-    Test,
-    Value,
-    tick,
-)
+from devtypes._static.domain.structures import TEXT, UNKNOWN, Call, Items, Seq, Template, Test, Value, tick
+from devtypes._static.domain.values import NONE, TRUE, Array, Const, DeviceValue, Symbolic
 from devtypes._static.models import runtime
 from devtypes._static.semantics import operators, subscripts
 from devtypes._static.semantics.evaluator import Evaluator

@@ -1,18 +1,8 @@
 """Shallow and deep copies."""
 
-from devtypes._static.domain.values import (
-    UNKNOWN,
-    Call,
-    Choice,
-    Dict,
-    Instance,
-    Items,
-    Param,
-    Seq,
-    Store,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.references import Dict, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Items, Seq, Store, Value
+from devtypes._static.domain.values import Param, Symbolic
 from devtypes._static.models.registry import models
 from devtypes._static.semantics.evaluator import Evaluator
 

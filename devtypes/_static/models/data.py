@@ -7,21 +7,9 @@ from devtypes._static.context import Context
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend
 from devtypes._static.domain.queries import array_of, contents, is_none, is_number, place_of
-from devtypes._static.domain.values import (
-    CONTENTS,
-    NUMBER,
-    OPEN,
-    UNKNOWN,
-    Array,
-    Call,
-    Const,
-    Dict,
-    Instance,
-    Operand,
-    Seq,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.references import CONTENTS, OPEN, Dict, Instance
+from devtypes._static.domain.structures import NUMBER, UNKNOWN, Call, Seq, Value
+from devtypes._static.domain.values import Array, Const, Operand, Symbolic
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import subscripts, symbols
 from devtypes._static.semantics.evaluator import Evaluator

@@ -1,6 +1,7 @@
 """Routes a library's name to its model."""
 
-from devtypes._static.domain.values import Call, Instance, Value
+from devtypes._static.domain.references import Instance
+from devtypes._static.domain.structures import Call, Value
 from devtypes._static.models import (
     autograd,
     constructors,

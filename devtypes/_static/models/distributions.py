@@ -4,7 +4,9 @@ from devtypes._ops import Excuse
 from devtypes._static.checks.checker import Checker
 from devtypes._static.domain import ranks
 from devtypes._static.domain.queries import array_of, contents, is_none, is_number
-from devtypes._static.domain.values import CONTENTS, UNKNOWN, Array, Call, Instance, Operand, Seq, Value
+from devtypes._static.domain.references import CONTENTS, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
+from devtypes._static.domain.values import Array, Operand
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import constraints
 from devtypes._static.semantics.evaluator import Evaluator

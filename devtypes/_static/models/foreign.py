@@ -9,7 +9,9 @@ from devtypes._static.context import Context
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import Device
 from devtypes._static.domain.queries import array_of, contents, integer, is_none, place_of, string
-from devtypes._static.domain.values import UNKNOWN, Array, Call, DeviceValue, Instance, Place, Value
+from devtypes._static.domain.references import Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Value
+from devtypes._static.domain.values import Array, DeviceValue, Place
 from devtypes._static.models.registry import MODELS, models
 from devtypes._static.semantics import constraints, operations
 from devtypes._static.semantics.evaluator import Evaluator

@@ -4,7 +4,8 @@ import ast
 
 from devtypes._static.domain.joins import blend, samples
 from devtypes._static.domain.queries import is_number
-from devtypes._static.domain.values import NUMBER, UNKNOWN, Call, Const, Items, Seq, Value
+from devtypes._static.domain.structures import NUMBER, UNKNOWN, Call, Items, Seq, Value
+from devtypes._static.domain.values import Const
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import operators
 from devtypes._static.semantics.evaluator import MOST_UNROLLED, Evaluator

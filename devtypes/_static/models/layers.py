@@ -6,24 +6,9 @@ from devtypes._static.context import Context, placement
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import array_of, is_none
-from devtypes._static.domain.values import (
-    CONTENTS,
-    NONE,
-    OPEN,
-    TRUE,
-    UNKNOWN,
-    Array,
-    Call,
-    Const,
-    Dict,
-    How,
-    Instance,
-    Param,
-    Place,
-    Seq,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.references import CONTENTS, OPEN, Dict, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
+from devtypes._static.domain.values import NONE, TRUE, Array, Const, How, Param, Place, Symbolic
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import module_moves, operations
 from devtypes._static.semantics.evaluator import Evaluator

@@ -13,26 +13,10 @@ from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CHOSEN
 from devtypes._static.domain.joins import blend
 from devtypes._static.domain.queries import alternatives, array_of, is_none, place_of
+from devtypes._static.domain.references import CONTENTS, HOME, OPEN, Dict, Instance, Method
 from devtypes._static.domain.state import State
-from devtypes._static.domain.values import (
-    CONTENTS,
-    HOME,
-    OPEN,
-    TEXT,
-    UNKNOWN,
-    Array,
-    Call,
-    Choice,
-    DeviceValue,
-    Dict,
-    Instance,
-    Method,
-    Operand,
-    Param,
-    Seq,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.structures import TEXT, UNKNOWN, Call, Choice, Seq, Value
+from devtypes._static.domain.values import Array, DeviceValue, Operand, Param, Symbolic
 from devtypes._static.models import containers, layers
 from devtypes._static.semantics import constraints, module_moves, operations, subscripts, symbols, transfers
 from devtypes._static.semantics.evaluator import Evaluator

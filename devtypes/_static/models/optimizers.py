@@ -4,19 +4,9 @@ from devtypes._static.checks import unregistered
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context
 from devtypes._static.domain.queries import contents, place_of
-from devtypes._static.domain.values import (
-    CONTENTS,
-    NONE,
-    UNKNOWN,
-    Array,
-    Call,
-    Const,
-    Instance,
-    Operand,
-    Param,
-    Seq,
-    Value,
-)
+from devtypes._static.domain.references import CONTENTS, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
+from devtypes._static.domain.values import NONE, Array, Const, Operand, Param
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import constraints
 from devtypes._static.semantics.evaluator import Evaluator

@@ -7,21 +7,9 @@ from devtypes._static.checks.phrases import describe
 from devtypes._static.context import guards
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import is_number, string
-from devtypes._static.domain.values import (
-    CONTENTS,
-    NONE,
-    NUMBER,
-    TEXT,
-    UNKNOWN,
-    Bound,
-    Call,
-    Const,
-    DeviceValue,
-    External,
-    Instance,
-    Seq,
-    Value,
-)
+from devtypes._static.domain.references import CONTENTS, Bound, External, Instance
+from devtypes._static.domain.structures import NUMBER, TEXT, UNKNOWN, Call, Seq, Value
+from devtypes._static.domain.values import NONE, Const, DeviceValue
 from devtypes._static.models import containers
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import conditions

@@ -2,27 +2,9 @@
 
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain.queries import contents, is_number, is_tensor, string
-from devtypes._static.domain.values import (
-    FALSE,
-    OPEN,
-    TRUE,
-    UNKNOWN,
-    Array,
-    Call,
-    Choice,
-    Class,
-    Const,
-    Dict,
-    External,
-    Instance,
-    Param,
-    Seq,
-    Super,
-    Symbolic,
-    Test,
-    Value,
-    tick,
-)
+from devtypes._static.domain.references import OPEN, Dict, External, Instance, Super
+from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Seq, Test, Value, tick
+from devtypes._static.domain.values import FALSE, TRUE, Array, Class, Const, Param, Symbolic
 from devtypes._static.models.registry import models
 from devtypes._static.resolve import classes
 from devtypes._static.resolve.resolver import Resolver

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from devtypes._static.domain.values import Call, Value
+from devtypes._static.domain.structures import Call, Value
 from devtypes._static.semantics.evaluator import Evaluator
 
 Model = Callable[[Evaluator, Call], Value]

@@ -5,22 +5,9 @@ from collections.abc import Callable
 from devtypes._static.context import Context, guards, placement
 from devtypes._static.domain.devices import AUTO, CHOSEN, CPU, Device
 from devtypes._static.domain.queries import integer, is_none, place_of, string
-from devtypes._static.domain.values import (
-    FALSE,
-    NONE,
-    UNKNOWN,
-    Array,
-    Call,
-    Const,
-    DeviceValue,
-    Dict,
-    Place,
-    Seq,
-    Symbolic,
-    Test,
-    Value,
-    tick,
-)
+from devtypes._static.domain.references import Dict
+from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Test, Value, tick
+from devtypes._static.domain.values import FALSE, NONE, Array, Const, DeviceValue, Place, Symbolic
 from devtypes._static.models.registry import models
 from devtypes._static.semantics.evaluator import Evaluator
 

@@ -9,26 +9,18 @@ from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import CHOSEN, CPU
 from devtypes._static.domain.queries import array_of, place_of, string
+from devtypes._static.domain.references import Method
+from devtypes._static.domain.structures import DTYPE, NUMBER, TEXT, UNKNOWN, Call, Seq, Test, Value, tick
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
-    DTYPE,
     NOT_TORCH,
-    NUMBER,
     TENSOR,
-    TEXT,
-    UNKNOWN,
     Array,
-    Call,
     Const,
     DeviceValue,
-    Method,
     Operand,
     Param,
-    Seq,
     Symbolic,
-    Test,
-    Value,
-    tick,
 )
 from devtypes._static.models import constructors
 from devtypes._static.semantics import constraints, operations, symbols, transfers

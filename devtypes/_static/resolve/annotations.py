@@ -9,7 +9,9 @@ from typing import Literal
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, FrameworkTag, parse_device, parse_framework
 from devtypes._static.domain.queries import string
-from devtypes._static.domain.values import UNKNOWN, Alias, Class, DeviceValue, External, Scope, Value
+from devtypes._static.domain.references import Alias, External
+from devtypes._static.domain.structures import UNKNOWN, Value
+from devtypes._static.domain.values import Class, DeviceValue, Scope
 from devtypes._static.resolve import classes
 from devtypes._static.resolve.resolver import Resolver
 

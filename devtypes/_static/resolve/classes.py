@@ -4,7 +4,9 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from devtypes._static.domain.values import UNKNOWN, Class, Dict, External, Function, Instance, Seq, Value
+from devtypes._static.domain.references import Dict, External, Instance
+from devtypes._static.domain.structures import UNKNOWN, Seq, Value
+from devtypes._static.domain.values import Class, Function
 from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.source import heuristics
 from devtypes._static.source.index import Definition, last_name, top_level

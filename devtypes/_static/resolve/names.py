@@ -9,21 +9,9 @@ from pathlib import Path
 from devtypes._static.context import Context
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain.joins import blend
-from devtypes._static.domain.values import (
-    UNKNOWN,
-    Alias,
-    Class,
-    Const,
-    Dict,
-    External,
-    Function,
-    Instance,
-    Namespace,
-    Scope,
-    Seq,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.references import Alias, Dict, External, Instance, Namespace
+from devtypes._static.domain.structures import UNKNOWN, Seq, Value
+from devtypes._static.domain.values import Class, Const, Function, Scope, Symbolic
 from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.source.index import Definition
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from devtypes._ops import RuleBook
 from devtypes._static.context import Context
-from devtypes._static.domain.values import Scope, Value
+from devtypes._static.domain.structures import Value
+from devtypes._static.domain.values import Scope
 from devtypes._static.source.index import Site
 from devtypes._static.source.sources import Sources
 

@@ -8,28 +8,10 @@ from devtypes._static.checks.checker import Checker
 from devtypes._static.context.guards import GPU_WANTED, Truth, identity, negate, on_cpu, settled
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.queries import integer, is_none, place_of, string
+from devtypes._static.domain.references import OPEN, Bound, Dict, External, Instance
 from devtypes._static.domain.state import State, negation
-from devtypes._static.domain.values import (
-    NUMBER,
-    OPEN,
-    Array,
-    Bound,
-    Choice,
-    Class,
-    Const,
-    DeviceValue,
-    Dict,
-    External,
-    Function,
-    Instance,
-    Param,
-    Seq,
-    Symbolic,
-    Template,
-    Test,
-    Value,
-    tick,
-)
+from devtypes._static.domain.structures import NUMBER, Choice, Seq, Template, Test, Value, tick
+from devtypes._static.domain.values import Array, Class, Const, DeviceValue, Function, Param, Symbolic
 from devtypes._static.source import heuristics
 
 _NEVER_NONE = (Array, Param, Seq, Dict, Instance, Function, Class, Bound, Template, External, Test)

@@ -10,7 +10,8 @@ from devtypes._static.context import Context, guards
 from devtypes._static.domain.devices import can_differ
 from devtypes._static.domain.queries import array_of, is_number
 from devtypes._static.domain.state import State
-from devtypes._static.domain.values import NOT_TORCH, NOWHERE, Array, Operand, Param, Place, Symbolic, Value
+from devtypes._static.domain.structures import Value
+from devtypes._static.domain.values import NOT_TORCH, NOWHERE, Array, Operand, Param, Place, Symbolic
 
 _SCALARS = Excuse.CPU_SCALAR | Excuse.ANY_SCALAR
 

@@ -13,29 +13,10 @@ from devtypes._static.context import Context, guards
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import ANY_INDEX, CPU, Device
 from devtypes._static.domain.queries import is_none
+from devtypes._static.domain.references import OPEN, Alias, Dict, Instance
 from devtypes._static.domain.state import State
-from devtypes._static.domain.values import (
-    NONE,
-    OPEN,
-    UNKNOWN,
-    Alias,
-    Array,
-    Call,
-    Choice,
-    Class,
-    DeviceValue,
-    Dict,
-    Function,
-    Instance,
-    Operand,
-    Place,
-    Scope,
-    Seq,
-    Symbolic,
-    Test,
-    Value,
-    tick,
-)
+from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Seq, Test, Value, tick
+from devtypes._static.domain.values import NONE, Array, Class, DeviceValue, Function, Operand, Place, Scope, Symbolic
 from devtypes._static.resolve import annotations, classes
 from devtypes._static.resolve.annotations import Hint
 from devtypes._static.resolve.resolver import Resolver

@@ -9,7 +9,7 @@ from devtypes._ops import RuleBook
 from devtypes._static.checks import annotation
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context
-from devtypes._static.domain.values import Call, Items, Value
+from devtypes._static.domain.structures import Call, Items, Value
 from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.source.index import Source
 from devtypes._static.source.sources import Sources

@@ -8,25 +8,10 @@ from devtypes._static.context.escapes import escape
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import can_differ
 from devtypes._static.domain.queries import alternatives, place_of
+from devtypes._static.domain.references import CONTENTS, HOME, Dict, Instance, Method
 from devtypes._static.domain.state import State
-from devtypes._static.domain.values import (
-    CONTENTS,
-    HOME,
-    Array,
-    Call,
-    Choice,
-    DeviceValue,
-    Dict,
-    Instance,
-    Items,
-    Method,
-    Param,
-    Place,
-    Seq,
-    Stuck,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.structures import Call, Choice, Items, Seq, Value
+from devtypes._static.domain.values import Array, DeviceValue, Param, Place, Stuck, Symbolic
 from devtypes._static.semantics.evaluator import Evaluator
 
 _Change = Callable[[Place | None], Place | None]

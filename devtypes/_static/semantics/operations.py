@@ -10,26 +10,21 @@ from devtypes._static.context import Context, placement
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import ANY_INDEX, CPU, FIRST, parse_literal
 from devtypes._static.domain.queries import is_none, is_tensor, place_of
+from devtypes._static.domain.references import Dict
 from devtypes._static.domain.state import State
+from devtypes._static.domain.structures import NUMBER, UNKNOWN, Call, Choice, Seq, Value
 from devtypes._static.domain.values import (
     NOT_TORCH,
     NOWHERE,
-    NUMBER,
     TENSOR,
-    UNKNOWN,
     Array,
-    Call,
-    Choice,
     Const,
     DeviceValue,
-    Dict,
     Holds,
     Operand,
     Param,
     Place,
-    Seq,
     Symbolic,
-    Value,
 )
 from devtypes._static.semantics import constraints, overloads, symbols
 

@@ -8,29 +8,10 @@ from devtypes._static.context import Context, placement
 from devtypes._static.domain import objects
 from devtypes._static.domain.joins import samples
 from devtypes._static.domain.queries import alternatives, array_of, integer, is_number, string
+from devtypes._static.domain.references import Alias, Dict, External, Instance
 from devtypes._static.domain.state import State
-from devtypes._static.domain.values import (
-    NUMBER,
-    TEXT,
-    UNKNOWN,
-    Alias,
-    Array,
-    Call,
-    Choice,
-    Class,
-    Const,
-    DeviceValue,
-    Dict,
-    External,
-    Instance,
-    Items,
-    Operand,
-    Param,
-    Seq,
-    Symbolic,
-    Template,
-    Value,
-)
+from devtypes._static.domain.structures import NUMBER, TEXT, UNKNOWN, Call, Choice, Items, Seq, Template, Value
+from devtypes._static.domain.values import Array, Class, Const, DeviceValue, Operand, Param, Symbolic
 from devtypes._static.semantics import contracts, operations
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics

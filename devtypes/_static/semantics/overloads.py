@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from devtypes._ops import Parameter, Role, Rule
 from devtypes._static.domain.queries import is_number
-from devtypes._static.domain.values import Call, Value
+from devtypes._static.domain.structures import Call, Value
 
 Arguments = list[tuple[Parameter, Value]]
 

@@ -11,33 +11,10 @@ from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend, samples
 from devtypes._static.domain.queries import array_of, contents, integer, is_none, is_number, place_of, string
+from devtypes._static.domain.references import CONTENTS, OPEN, Alias, Dict, External, Instance, Method
 from devtypes._static.domain.state import State
-from devtypes._static.domain.values import (
-    ARRAY_LIKE,
-    CONTENTS,
-    NONE,
-    OPEN,
-    SLICE,
-    TRUE,
-    UNKNOWN,
-    Alias,
-    Array,
-    Call,
-    Choice,
-    Class,
-    Const,
-    DeviceValue,
-    Dict,
-    External,
-    Instance,
-    Items,
-    Method,
-    Operand,
-    Seq,
-    Symbolic,
-    Template,
-    Value,
-)
+from devtypes._static.domain.structures import SLICE, UNKNOWN, Call, Choice, Items, Seq, Template, Value
+from devtypes._static.domain.values import ARRAY_LIKE, NONE, TRUE, Array, Class, Const, DeviceValue, Operand, Symbolic
 from devtypes._static.semantics import constraints, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics

@@ -9,17 +9,9 @@ from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CHOSEN, CPU
 from devtypes._static.domain.queries import contents, place_of, string
-from devtypes._static.domain.values import (
-    ARRAY_LIKE,
-    NOT_TORCH,
-    UNKNOWN,
-    Array,
-    Call,
-    Instance,
-    Operand,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.references import Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Value
+from devtypes._static.domain.values import ARRAY_LIKE, NOT_TORCH, Array, Operand, Symbolic
 from devtypes._static.semantics import constraints
 from devtypes._static.source import heuristics
 

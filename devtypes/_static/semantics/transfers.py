@@ -8,22 +8,9 @@ from devtypes._static.context import guards, placement
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.queries import is_none, is_tensor, place_of, string
-from devtypes._static.domain.values import (
-    DTYPE,
-    FALSE,
-    TENSOR,
-    UNKNOWN,
-    Array,
-    Call,
-    Const,
-    DeviceValue,
-    External,
-    Instance,
-    Param,
-    Place,
-    Symbolic,
-    Value,
-)
+from devtypes._static.domain.references import External, Instance
+from devtypes._static.domain.structures import DTYPE, UNKNOWN, Call, Value
+from devtypes._static.domain.values import FALSE, TENSOR, Array, Const, DeviceValue, Param, Place, Symbolic
 from devtypes._static.semantics import operations
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics

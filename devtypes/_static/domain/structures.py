@@ -1,0 +1,122 @@
+"""The abstract values that have no device of their own: placeholders, choices, sequences and arguments."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Final
+
+from devtypes._static.domain.devices import Device
+
+tick = itertools.count(1).__next__
+
+
+class Value:
+    """Anything that an expression can evaluate to."""
+
+    __slots__ = ()
+
+
+@dataclass(slots=True, eq=False)
+class Plain(Value):
+    """A value of which only the kind is known."""
+
+    kind: str
+
+
+UNKNOWN: Final = Plain("unknown")
+NUMBER: Final = Plain("number")
+DTYPE: Final = Plain("dtype")
+TEXT: Final = Plain("text")
+SLICE: Final = Plain("slice")
+
+
+@dataclass(slots=True, eq=False)
+class Template(Value):
+    """A formatted string, with `{}` for each part that is not known."""
+
+    pattern: str
+    parts: tuple[Value, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Test(Value):
+    """A truth value that is not known. Tests with equal keys have the same outcome."""
+
+    key: Hashable
+    about_device: bool = False
+    gpu: bool | None = None
+    """The outcome that means that a GPU is in use."""
+    stands_for: Device | None = None
+    """What a literal GPU amounts to in code that runs only on that outcome."""
+
+
+@dataclass(slots=True, eq=False)
+class Choice(Value):
+    """One of two values, depending on a test."""
+
+    test: Test
+    then: Value
+    otherwise: Value
+    size: int = 2
+
+
+@dataclass(slots=True, eq=False)
+class Items(Value):
+    """The contents of a sequence: all of them in order if `exact`, else samples."""
+
+    values: tuple[Value, ...]
+    exact: bool
+
+
+class Store(Value):
+    """Something mutable. Its slots change through `State.write`, so that a branch can be taken back."""
+
+    __slots__ = ("born", "slots")
+
+    def __init__(self, slots: dict[Hashable, Value]) -> None:
+        self.slots = slots
+        self.born = tick()
+
+
+class Seq(Store):
+    """A "list", a "tuple", an "iterator", or a "sequence" of unknown type."""
+
+    __slots__ = ("kind",)
+
+    def __init__(self, values: tuple[Value, ...], exact: bool = True, kind: str = "list") -> None:
+        super().__init__({"items": Items(values, exact)})
+        self.kind = kind
+
+    @property
+    def items(self) -> Items:
+        items = self.slots["items"]
+        return items if isinstance(items, Items) else Items((), False)
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """The arguments of a call."""
+
+    node: ast.AST
+    args: list[Value]
+    kwargs: dict[str, Value] = field(default_factory=dict)
+    more_args: bool = False
+    """Whether a `*` passed positional arguments that are not known."""
+    more_kwargs: bool = False
+    spread: tuple[Value, ...] = ()
+    """Samples of the positional arguments that are not known."""
+
+    def get(self, position: int, name: str = "") -> Value | None:
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name)
+
+    def first(self, name: str = "") -> Value:
+        return self.get(0, name) or UNKNOWN
+
+    def values(self) -> list[Value]:
+        return [*self.args, *self.kwargs.values()]
+
+    def with_args(self, args: list[Value]) -> Call:
+        return Call(self.node, args, self.kwargs, self.more_args, self.more_kwargs, self.spread)
