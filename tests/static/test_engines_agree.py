@@ -11,6 +11,7 @@ import torch.nn.functional as F
 
 import devtypes
 from devtypes._ops import RuleBook
+from devtypes._runtime.handlers import moves
 from devtypes._static.analyzer import Analyzer
 
 RULES = RuleBook()
@@ -91,3 +92,23 @@ def test_every_method_that_takes_one_or_two_tensors(analyzer):
                 differing.append(f"{call}: a move with no mark")
     assert not differing
     assert compared > 350
+
+
+def test_the_simulator_has_a_handler_for_each_marked_move():
+    names = {f"torch.Tensor.{name}" for name in dir(torch.Tensor)}
+    marked = {name for name in names if any("moves" in rule.traits for rule in RULES.lookup(name))}
+    # copy_ takes data across, and leaves its tensor where it is.
+    assert marked == names & moves.HANDLERS.keys() - {"torch.Tensor.copy_"}
+
+
+def test_a_users_marks(analyze, tmp_path):
+    stub = (
+        "@syncs_if(on_gpu(k), unset(size))\n"
+        "def top(x: Tensor[Same, ...], k: Tensor[Same, ...], size: int = None) -> Tensor[Same, ...]: ...\n"
+    )
+    program = "import lib, torch\ndef forward(x: torch.Tensor):\n    lib.top(x, x)\n    lib.top(x, x, 3)\n"
+    report = analyze({"stubs/lib.pyi": stub, "main.py": program}, RuleBook([tmp_path / "stubs"]))["main.py"]
+    assert [(finding.line, finding.code) for finding in report.findings] == [(3, "device-sync")]
+    (tmp_path / "stubs/lib.pyi").write_text(stub.replace("unset(size)", "unset(shape)"))
+    with pytest.raises(devtypes.AnnotationError, match=r"unset\(shape\) is not a condition"):
+        RuleBook([tmp_path / "stubs"]).lookup("lib.top")
