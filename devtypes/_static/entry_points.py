@@ -61,7 +61,7 @@ class EntryPoints:
     def _value_of(self, node: Definition | ast.ClassDef) -> Value:
         ev = self._ev
         known = ev.defined.get(node) or names.lookup(ev.resolver, node.name)
-        if isinstance(known, Function | Class) and known.node is node:
+        if isinstance(known, (Function, Class)) and known.node is node:
             return known
         return Class(node, ev.ctx.scope) if isinstance(node, ast.ClassDef) else Function(node, ev.ctx.scope)
 
@@ -112,7 +112,7 @@ class EntryPoints:
                 annotations.check(ev.resolver, written)
 
     def _definition(self, value: Value) -> None:
-        if isinstance(value, Function | Class) and value.node not in self._done:
+        if isinstance(value, (Function, Class)) and value.node not in self._done:
             self._done.add(value.node)
             if isinstance(value, Class):
                 self._guarded(value.node, f'"{value.node.name}"', partial(self._class, value))
@@ -265,7 +265,7 @@ def _is_on_cpu(value: Value) -> bool:
 
 
 def _is_private(value: Value) -> bool:
-    return isinstance(value, Function | Class) and heuristics.names_private(getattr(value.node, "name", ""))
+    return isinstance(value, (Function, Class)) and heuristics.names_private(getattr(value.node, "name", ""))
 
 
 def _try_out(ev: Interpreter, cls: Class) -> None:

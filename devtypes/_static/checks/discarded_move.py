@@ -26,16 +26,12 @@ def check(checker: Checker, statement: ast.Expr, written: ast.expr, receiver: Va
         # If it is no tensor it is a module or a batch, and those move in place.
         checker.state.write(receiver, "array", array)
         receiver.moved = True
-    if not is_move or not isinstance(receiver, Array | Param | Symbolic) or array is None or array.framework != "torch":
+    if not is_move or not isinstance(receiver, (Array, Param, Symbolic)) or array is None or array.framework != "torch":
         return False
-    if not isinstance(written, ast.Name | ast.Attribute | ast.Subscript):
+    if not isinstance(written, (ast.Name, ast.Attribute, ast.Subscript)):
         return False  # a value that was computed only to be moved: a warm-up, or a wait for the GPU
-    if (
-        checker.ctx.scope.parent is None
-        and checker.ctx.scope.source.path.suffix == ".ipynb"
-        and place
-        and place.device == CPU
-    ):
+    scope = checker.ctx.scope
+    if scope.parent is None and scope.source.path.suffix == ".ipynb" and place and place.device == CPU:
         return False  # a cell that shows a tensor
     site, name = checker.ctx.site(statement.value), text(checker.ctx.site(written))
     message = f'the result of "{excerpt(site)}" is dropped, and "{name}" stays where it was'

@@ -144,7 +144,7 @@ def _finding(ctx: Context, candidate: Candidate) -> Finding | None:
 
 def _span(site: Site) -> tuple[int, int, int, int]:
     node, source = site.node, site.source
-    if not isinstance(node, ast.expr | ast.stmt | ast.arg):
+    if not isinstance(node, (ast.expr, ast.stmt, ast.arg)):
         return 1, 1, 1, 1
     end_line = node.end_lineno or node.lineno
     start = source.column(node.lineno, node.col_offset)

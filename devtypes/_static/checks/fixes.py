@@ -31,7 +31,7 @@ def device_expression(ctx: Context, victim: Operand, node: ast.AST) -> str | Non
 
 
 def _variable(ctx: Context, victim: Operand, node: ast.AST) -> str | None:
-    for inner in ast.walk(node) if isinstance(node, ast.expr | ast.AugAssign) else ():
+    for inner in ast.walk(node) if isinstance(node, (ast.expr, ast.AugAssign)) else ():
         if isinstance(inner, ast.Name) and ctx.scope.slots.get(inner.id) is victim.value:
             return inner.id
     return None
@@ -158,7 +158,7 @@ def _is_tensor_with(value: Value | None, victim: Operand, home: Place) -> bool:
 def _is_spoiled(scope: Scope, name: str, origin: Site) -> bool:
     """Whether `name` can hold anything but a tensor on its first device when the origin runs."""
     assert scope.function is not None
-    loops = [node for node in origin.source.ancestors(origin.node) if isinstance(node, ast.For | ast.While)]
+    loops = [node for node in origin.source.ancestors(origin.node) if isinstance(node, (ast.For, ast.While))]
     last = max([origin.line - 1, *(loop.end_lineno or 0 for loop in loops)])
     nodes = ast.walk(scope.function.node)
     return any(type(n) is ast.Name and n.id == name and type(n.ctx) is not ast.Load and n.lineno <= last for n in nodes)

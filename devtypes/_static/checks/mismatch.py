@@ -31,12 +31,8 @@ def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, breach
     culprit, fault, victim, home = other, second, one, first
     if home.how == "parameter" and fault.how == "contract" and fault.device.kind == "fixed":
         return
-    if (
-        fault.how == "move"
-        and checker.ctx.spreads
-        and fault.scope
-        and fault.scope.function in checker.evidence.polymorphic
-    ):
+    is_polymorphic = fault.scope is not None and fault.scope.function in checker.evidence.polymorphic
+    if fault.how == "move" and checker.ctx.spreads and is_polymorphic:
         return  # it was taken to the host on the path for NumPy arrays
     met, here = name_of(checker.ctx, victim, node), checker.ctx.site(node)
     use = Remark(here, breach or f"it meets {met}, on {home.device}, here")

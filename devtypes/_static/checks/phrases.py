@@ -19,9 +19,9 @@ def text(site: Site) -> str:
     node = site.node
     if isinstance(node, ast.arg):
         return node.arg
-    if isinstance(node, ast.ClassDef | ast.FunctionDef):
+    if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
         return node.name
-    if isinstance(node, ast.expr | ast.stmt) and node.lineno == node.end_lineno:
+    if isinstance(node, (ast.expr, ast.stmt)) and node.lineno == node.end_lineno:
         line = site.source.lines[node.lineno - 1].encode(errors="replace")
         return line[node.col_offset : node.end_col_offset].decode(errors="replace")
     return " ".join(ast.unparse(node).split())
@@ -36,9 +36,9 @@ def subject(site: Site) -> str:
     """What to call the value made at `site`: the variable that it goes straight into, or else its source."""
     inner = site.node
     for outer in reversed(site.source.ancestors(site.node)):
-        if isinstance(outer, ast.Assign | ast.AnnAssign):
+        if isinstance(outer, (ast.Assign, ast.AnnAssign)):
             target = outer.targets[0] if isinstance(outer, ast.Assign) else outer.target
-            if isinstance(target, ast.Name | ast.Attribute):
+            if isinstance(target, (ast.Name, ast.Attribute)):
                 return excerpt(Site(site.source, target))
         is_method_call = isinstance(outer, ast.Call) and outer.func is inner and isinstance(inner, ast.Attribute)
         is_receiver = isinstance(outer, ast.Attribute) or is_method_call
@@ -68,7 +68,7 @@ def name_of(ctx: Context, operand: Operand, node: ast.AST) -> str:
     """The variable or attribute in `node` that holds the operand, else a description."""
     if operand.label:
         return operand.label
-    for inner in ast.walk(node) if isinstance(node, ast.expr | ast.AugAssign) else ():
+    for inner in ast.walk(node) if isinstance(node, (ast.expr, ast.AugAssign)) else ():
         if _peek(ctx, inner) is operand.value:
             return f'"{excerpt(ctx.site(inner))}"'
     return "a tensor"

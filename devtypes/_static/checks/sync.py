@@ -106,5 +106,5 @@ def _trains(checker: Checker, loop: Site) -> bool:
 
 
 def _calls_backward(node: ast.AST) -> bool:
-    inner = (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.For | ast.While))
+    inner = (child for child in ast.iter_child_nodes(node) if not isinstance(child, (ast.For, ast.While)))
     return heuristics.names_backward(getattr(node, "attr", "")) or any(map(_calls_backward, inner))

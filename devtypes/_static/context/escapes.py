@@ -43,7 +43,7 @@ def escape(ctx: Context, value: Value, seen: set[Value] | None = None) -> None:
             escape(ctx, item, seen)
         if value.kind != "tuple":
             ctx.state.write(value, "items", Items(kept, False))
-    elif isinstance(value, Dict | Instance):
+    elif isinstance(value, (Dict, Instance)):
         for key, item in list(value.slots.items()):
             if (left := _kept(ctx, item, seen)) is not item:
                 ctx.state.write(value, key, left)

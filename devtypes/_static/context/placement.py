@@ -37,7 +37,7 @@ def indexed(ctx: Context, index: Value | None, node: ast.AST) -> Place | None:
         return ctx.place(CUDA, node, "literal")
     if (ordinal := integer(index)) is not None:
         return ctx.place(Device("fixed", "cuda", ordinal), node, "literal") if ordinal >= 0 else None
-    if isinstance(index, DeviceValue | Const):
+    if isinstance(index, (DeviceValue, Const)):
         return index.place
     return ctx.place(CHOSEN, node, "given")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from devtypes._static.domain.queries import alternatives, array_of, contents, place_of, string
 from devtypes._static.domain.references import CONTENTS, HOME, Dict, Instance
 from devtypes._static.domain.state import State
-from devtypes._static.domain.structures import Seq, Value
+from devtypes._static.domain.structures import Choice, Seq, Value
 from devtypes._static.domain.values import Array, Const, DeviceValue, Param, Symbolic
 
 _FRAMEWORKS = ("torch", "numpy", "jax", "tensorflow")
@@ -18,7 +18,9 @@ def registered(module: Instance, seen: set[Value] | None = None) -> Iterator[tup
         if key in module.buffers:
             yield module, key, value
             continue
-        for option in contents(value) if key == CONTENTS else alternatives(value):
+        for option in (
+            contents(value) if key == CONTENTS else alternatives(value) if type(value) is Choice else (value,)
+        ):
             if option in seen:
                 continue
             if type(option) is Param:
@@ -50,7 +52,7 @@ def kept(container: Instance, value: Value) -> Value:
 def stand_in(state: State, value: Value, depth: int = 4) -> Array | None:
     """An array with the device and the framework of `value`."""
     value = state.present(value)
-    if isinstance(value, DeviceValue | Const):
+    if isinstance(value, (DeviceValue, Const)):
         return value.place and Array(value.place, 1, framework=None)
     if type(value) is Symbolic and value.certainty < 2:
         return Array(value.array.place, 1, framework=None)

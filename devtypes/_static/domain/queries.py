@@ -24,7 +24,7 @@ def string(value: Value | None) -> str | None:
 
 
 def is_number(value: Value | None) -> bool:
-    return value is NUMBER or (type(value) is Const and isinstance(value.value, int | float | complex))
+    return value is NUMBER or (type(value) is Const and isinstance(value.value, (int, float, complex)))
 
 
 def array_of(value: Value | None) -> Array | None:
@@ -58,9 +58,11 @@ def alternatives(value: Value) -> Iterator[Value]:
 
 def contents(value: Value, depth: int = 3) -> Iterator[Value]:
     """`value`, or if it is a container what it holds."""
-    for option in alternatives(value):
-        if not isinstance(option, Seq | Dict):
-            yield option
-        elif depth:
-            for inner in option.items.values if isinstance(option, Seq) else list(option.slots.values()):
-                yield from contents(inner, depth - 1)
+    if type(value) is Choice:
+        yield from contents(value.then, depth)
+        yield from contents(value.otherwise, depth)
+    elif type(value) is not Seq and type(value) is not Dict:
+        yield value
+    elif depth:
+        for inner in value.items.values if type(value) is Seq else list(value.slots.values()):
+            yield from contents(inner, depth - 1)

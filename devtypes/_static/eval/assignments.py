@@ -18,7 +18,7 @@ def assign(ev: Interpreter, target: ast.expr, value: Value) -> None:
         ev.set_attribute(ev.evaluate(target.value), target.attr, value, target)
     elif type(target) is ast.Subscript:
         subscripts.write(ev, target, value)
-    elif isinstance(target, ast.Tuple | ast.List):
+    elif isinstance(target, (ast.Tuple, ast.List)):
         for part, item in zip(target.elts, _unpacked(ev, target, ev.state.present(value)), strict=True):
             assign(ev, part.value if type(part) is ast.Starred else part, item)
 

@@ -68,7 +68,7 @@ def load(ev: Interpreter, value: Value, name: str, node: ast.AST) -> Value:
         return DeviceValue(value.place, "type" if name == "type" else "index" if name == "index" else "device")
     if type(value) is Seq and value.kind == "tuple" and name in ("values", "indices") and value.items.values:
         return value.items.values[0]  # the named results of torch.max and its kin share a device
-    if isinstance(value, Seq | Dict | DeviceValue | Template) or (type(value) is Const and not is_none(value)):
+    if isinstance(value, (Seq, Dict, DeviceValue, Template)) or (type(value) is Const and not is_none(value)):
         return Method(value, name)
     if heuristics.names_move(name) and not is_none(value):
         return Method(Symbolic(), name)
@@ -113,7 +113,7 @@ def _of_instance(ev: Interpreter, instance: Instance, name: str, node: ast.AST) 
     if name == "__class__":
         return cls or UNKNOWN
     if cls is not None and (member := classes.find(ev.resolver, cls, name)) is not None:
-        is_default = not isinstance(member, Function | Class) and _may_be_overridden(ev.ctx, instance, name)
+        is_default = not isinstance(member, (Function, Class)) and _may_be_overridden(ev.ctx, instance, name)
         if not is_default:
             return _bound(ev, member, instance, node)
     elif (modelled := modules.attribute(ev, instance, name, node)) is not None:
@@ -137,7 +137,7 @@ def _may_be_overridden(ctx: Context, instance: Instance, name: str) -> bool:
 def _of_super(ev: Interpreter, value: Super, name: str, node: ast.AST) -> Value:
     receiver = value.receiver
     cls = receiver.cls if type(receiver) is Instance else receiver
-    if type(cls) is not Class or not isinstance(receiver, Instance | Class):
+    if type(cls) is not Class or not isinstance(receiver, (Instance, Class)):
         return UNKNOWN
     member = classes.find(ev.resolver, cls, name, after=value.after)
     if member is not None:
@@ -146,19 +146,11 @@ def _of_super(ev: Interpreter, value: Super, name: str, node: ast.AST) -> Value:
 
 
 def _of_class(ev: Interpreter, cls: Class, name: str) -> Value:
-    member = classes.find(ev.resolver, cls, name)
-    if member is not None:
-        is_rebound = type(member) is not Function and cls.scope.source.attribute_stores[name]
-        return (
-            UNKNOWN
-            if is_rebound or classes.library_base(ev.resolver, cls).startswith("enum.")
-            else _bound(ev, member, cls, None)
-        )
-    return (
-        Method(cls, name)
-        if name == "apply" and classes.library_base(ev.resolver, cls).endswith(".Function")
-        else UNKNOWN
-    )
+    member, base = classes.find(ev.resolver, cls, name), classes.library_base(ev.resolver, cls)
+    if member is None:
+        return Method(cls, name) if name == "apply" and base.endswith(".Function") else UNKNOWN
+    is_rebound = type(member) is not Function and cls.scope.source.attribute_stores[name]
+    return UNKNOWN if is_rebound or base.startswith("enum.") else _bound(ev, member, cls, None)
 
 
 def store(ev: Interpreter, owner: Value, name: Hashable, value: Value, node: ast.AST) -> Value:
@@ -167,13 +159,13 @@ def store(ev: Interpreter, owner: Value, name: Hashable, value: Value, node: ast
         ev.ctx.spread(owner, lambda side: store(ev, side, name, value, node))
     elif type(owner) is Instance:
         _store_on_instance(ev, owner, name, value, node)
-    elif isinstance(owner, Array | Param) or (type(owner) is Symbolic and name in ("data", "grad")):
+    elif isinstance(owner, (Array, Param)) or (type(owner) is Symbolic and name in ("data", "grad")):
         tensors.store(ev, owner, name, ev.state.present(value), node)
     elif type(owner) is Symbolic:
         if not owner.moved:
             escape(ev.ctx, value)  # it goes wherever its new owner is moved, out of sight
         ev.state.write(owner, ("field", name), Symbolic(name=str(name)) if value is UNKNOWN else value)
-    elif not isinstance(owner, Alias | Function):
+    elif not isinstance(owner, (Alias, Function)):
         escape(ev.ctx, value)
     return UNKNOWN
 

@@ -75,7 +75,7 @@ def _external(ev: Interpreter, name: str, arguments: Call) -> Value:
 
 
 def _method(ev: Evaluator, receiver: Value, name: str, arguments: Call) -> Value:
-    if isinstance(receiver, Array | Param | Symbolic):
+    if isinstance(receiver, (Array, Param, Symbolic)):
         return tensors.method(ev, receiver, name, arguments)
     if type(receiver) is Instance:
         return dispatch.method(ev, receiver, name, arguments)

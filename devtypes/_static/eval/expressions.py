@@ -97,7 +97,7 @@ def _formatted(ev: Interpreter, node: ast.JoinedStr) -> Value:
     pattern, parts = "", []
     for piece in node.values:
         value = ev.evaluate(piece.value if isinstance(piece, ast.FormattedValue) else piece)
-        if type(value) is Const and isinstance(value.value, str | int):
+        if type(value) is Const and isinstance(value.value, (str, int)):
             pattern += str(value.value)
         else:
             pattern += "{}"
@@ -169,7 +169,7 @@ def _unary(ev: Interpreter, node: ast.UnaryOp) -> Value:
         return guards.as_value(condition(ev, node))
     value = ev.evaluate(node.operand)
     if type(value) is Const:
-        negative = type(node.op) is ast.USub and isinstance(value.value, int | float)
+        negative = type(node.op) is ast.USub and isinstance(value.value, (int, float))
         return Const(-value.value) if negative else NUMBER  # type: ignore[operator]
     return value if value is NUMBER or type(value) is Choice or array_of(value) is not None else UNKNOWN
 

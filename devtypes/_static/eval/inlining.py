@@ -34,11 +34,8 @@ def is_skipped(ev: Interpreter, function: Function, call: Call) -> bool:
     is_remote = is_foreign and ev.ctx.scope.source is not ev.ctx.source
     spent = max(ev.budget.spent[function.node], ev.budget.foreign_steps if is_foreign else 0)
     is_unused = _is_result_unused(ev.ctx, call.node)
-    if (
-        not (is_remote or is_unused or spent > _ALLOWANCE)
-        or function.name == "__init__"
-        or heuristics.concerns_device(function.name)
-    ):
+    is_needed = function.name == "__init__" or heuristics.concerns_device(function.name)
+    if is_needed or not (is_remote or is_unused or spent > _ALLOWANCE):
         return False
     parts = list(_parts(call))
     if any(_is_off_device(part) for part in parts):
@@ -70,7 +67,7 @@ def _stands_for_arrays(state: State, value: Value) -> bool:
 
 def _parts(call: Call) -> Iterator[Value]:
     for value in (*call.args, *call.kwargs.values(), *call.spread):
-        if isinstance(value, Choice | Seq | Dict):
+        if isinstance(value, (Choice, Seq, Dict)):
             yield from contents(value, 2)
         else:
             yield value
@@ -97,7 +94,7 @@ def is_table(ctx: Context, statement: ast.Assign) -> bool:
     """Whether a statement only builds a long table of settings, which can wait until it is used."""
     value = statement.value
     literal = value.args[0] if isinstance(value, ast.Call) and len(value.args) == 1 else value
-    if not isinstance(literal, ast.Dict | ast.List):
+    if not isinstance(literal, (ast.Dict, ast.List)):
         return False
     size = len(literal.keys if isinstance(literal, ast.Dict) else literal.elts) + len(
         ctx.scope.source.calls_in(literal)
@@ -137,20 +134,15 @@ def _decides(ev: Interpreter, callee: Function | Class, depth: int) -> bool:
             called = source.binders.keys() & {getattr(call.func, "id", "") for call in source.calls_in(part)}
             lookups = (partial(names.lookup, ev.resolver, name) for name in sorted(called) if not name[0].isupper())
             others += (ev.ctx.within(callee.scope, lookup) for lookup in lookups)
-    return any(decides_devices(ev, other, depth - 1) for other in others if isinstance(other, Function | Class))
+    return any(decides_devices(ev, other, depth - 1) for other in others if isinstance(other, (Function, Class)))
 
 
 def _is_result_unused(ctx: Context, node: ast.AST) -> bool:
     """Whether an entry point only hands the result of the call `node` on to its own caller."""
     frame = ctx.frames[-1]
     function = frame.scope.function
-    if (
-        frame.called_at is not None
-        or frame.body is None
-        or function is None
-        or isinstance(function.node, ast.Lambda)
-        or frame.scope.bindings
-    ):
+    is_entry = frame.called_at is None and frame.body is not None
+    if not is_entry or function is None or isinstance(function.node, ast.Lambda) or frame.scope.bindings:
         return False
     *before, last = function.node.body
     if not isinstance(last, ast.Return):

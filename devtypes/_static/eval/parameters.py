@@ -96,14 +96,11 @@ def _unannotated(name: str, hint: Hint, default: ast.expr | None, place: Place |
         value: Value = DeviceValue(chosen if names_device else None)
         optional = hint.optional or literal is None
         return Choice(Test(("given", site.node), about_device=True), value, NONE) if optional else value
-    if hint.kind == "any" and isinstance(literal, int | float | str):
+    if hint.kind == "any" and isinstance(literal, (int, float, str)):
         hint = Hint("plain" if isinstance(literal, str) else "number")
     value = _of_kind(name, hint, place)
-    return (
-        Choice(Test(tick()), value, NONE)
-        if (hint.optional or literal is None) and type(value) is not Symbolic
-        else value
-    )
+    optional = (hint.optional or literal is None) and type(value) is not Symbolic
+    return Choice(Test(tick()), value, NONE) if optional else value
 
 
 def _of_kind(name: str, hint: Hint, place: Place | None) -> Value:

@@ -33,11 +33,7 @@ def _expression(ev: Interpreter, node: ast.Expr) -> Value:
 
 
 def _assign(ev: Interpreter, node: ast.Assign) -> Value:
-    if (
-        ev.ctx.scope.parent is None
-        and _is_lazy(ev.ctx, getattr(node.targets[-1], "id", ""))
-        and inlining.is_table(ev.ctx, node)
-    ):
+    if _is_lazy(ev.ctx, getattr(node.targets[-1], "id", "")) and inlining.is_table(ev.ctx, node):
         return UNKNOWN
     value = ev.evaluate(node.value)
     last = [(part, ev.evaluate(written)) for part, written in _after_star(node)]
@@ -169,7 +165,7 @@ def _try(ev: Interpreter, node: ast.Try | ast.TryStar) -> Value | None:
             Test(tick()), lambda: ev.execute(handlers[0].body), lambda: handled(handlers[1:]), sure=False
         )
 
-    if not node.handlers or all(isinstance(inner, ast.Import | ast.ImportFrom) for inner in node.body):
+    if not node.handlers or all(isinstance(inner, (ast.Import, ast.ImportFrom)) for inner in node.body):
         ended = attempt()
     else:
         ended = ev.state.fork(Test(tick()), attempt, lambda: handled(node.handlers), sure=False)
@@ -182,7 +178,7 @@ def _catches_device_errors(handler: ast.ExceptHandler, block: ast.Try | ast.TryS
         return False
     kinds = getattr(handler.type, "elts", [handler.type])
     caught = {getattr(kind, "attr", None) or getattr(kind, "id", "Exception") for kind in kinds}
-    has_fallback = any(isinstance(inner, ast.Assign | ast.Return | ast.Pass) for inner in handler.body)
+    has_fallback = any(isinstance(inner, (ast.Assign, ast.Return, ast.Pass)) for inner in handler.body)
     return bool(caught & _DEVICE_ERRORS - {"RuntimeError"}) or (
         bool(caught & {"Exception", "RuntimeError"})
         and (has_fallback or "RuntimeError" in caught)
@@ -248,7 +244,7 @@ def _delete(ev: Interpreter, node: ast.Delete) -> Value:
     for target in node.targets:
         if isinstance(target, ast.Subscript):
             subscripts.delete(ev, target)
-        elif isinstance(target, ast.Name | ast.Attribute):
+        elif isinstance(target, (ast.Name, ast.Attribute)):
             ev.assign(target, UNKNOWN)
     return UNKNOWN
 

@@ -48,7 +48,7 @@ def run_backward(ev: Evaluator, cls: Class, context: Instance, call: Call, outpu
     for given, gradient in zip(call.args, _members(gradients), strict=False):
         gradient = ev.state.present(gradient)
         # The engine moves a 0-dim gradient itself.
-        if type(gradient) is Array and gradient.rank and isinstance(given, Array | Param | Symbolic):
+        if type(gradient) is Array and gradient.rank and isinstance(given, (Array, Param, Symbolic)):
             operand = Operand(given, array_of(given) or gradient, label="the input whose gradient it is")
             constraints.constrain(ev.checker, [operand, Operand(gradient, gradient)], call.node)
 

@@ -29,7 +29,7 @@ def _from_data(ev: Evaluator, call: Call, converts: bool) -> Value:
         call = Call(call.node, call.args, {**call.kwargs, "device": call.args[2]})
     array = array_of(data)
     is_foreign = array is not None and array.framework not in ("torch", None) and type(data) is Array
-    is_plain = isinstance(data, Seq | Const) or is_number(data) or (type(data) is Symbolic and data.evidence < 0)
+    is_plain = isinstance(data, (Seq, Const)) or is_number(data) or (type(data) is Symbolic and data.evidence < 0)
     if not is_none(ev.state.resolve(call.kwargs.get("device") or Const(None))) or call.more_kwargs:
         place = given_place(ev.ctx, call)
     elif is_tensor(data) and "default" not in ev.ctx.settings.slots:
@@ -82,5 +82,5 @@ def _base_constructor(ev: Evaluator, call: Call) -> Value:
     data = blend(call.args[:1])
     if is_tensor(data) or "default" in ev.ctx.settings.slots:
         return Array(place_of(data), 1)
-    is_sure = not call.args or len(call.args) > 1 or not isinstance(data, Instance | Choice)
+    is_sure = not call.args or len(call.args) > 1 or not isinstance(data, (Instance, Choice))
     return legacy_constructor(ev.ctx, ev.ctx.place(CPU, call.node, "literal") if is_sure else None, call)

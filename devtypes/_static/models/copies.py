@@ -15,7 +15,7 @@ def _deepcopy(ev: Evaluator, call: Call) -> Value:
 @models("copy.copy", "dataclasses.replace")
 def _copy(ev: Evaluator, call: Call) -> Value:
     original = ev.state.present(call.first())
-    held = {inner: inner for inner in original.slots.values()} if isinstance(original, Instance | Dict) else {}
+    held = {inner: inner for inner in original.slots.values()} if isinstance(original, (Instance, Dict)) else {}
     duplicate = _copied(original, held)
     if type(duplicate) is Instance:
         duplicate.slots.update(call.kwargs.items())
@@ -32,17 +32,13 @@ def _copied(value: Value, copies: dict[Value, Value]) -> Value:
     duplicate: Store
     if type(value) is Instance:
         duplicate = Instance(value.cls, value.library, value.is_module)
-        duplicate.postponed = value.postponed
-        duplicate.buffers, duplicate.sites, duplicate.built_with = (
-            set(value.buffers),
-            dict(value.sites),
-            value.built_with,
-        )
+        duplicate.postponed, duplicate.built_with = value.postponed, value.built_with
+        duplicate.buffers, duplicate.sites = set(value.buffers), dict(value.sites)
     elif type(value) is Param:
         duplicate = Param(value.array)
     elif type(value) is Symbolic:
         return Symbolic(value.array, value.name, (value,))
-    elif isinstance(value, Seq | Dict):
+    elif isinstance(value, (Seq, Dict)):
         duplicate = Seq((), kind=value.kind) if isinstance(value, Seq) else Dict({})
     else:
         return value

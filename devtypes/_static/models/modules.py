@@ -95,7 +95,7 @@ def _own(ctx: Context, instance: Instance, node: ast.AST) -> Operand | None:
     weight = instance.slots.get("weight")
     array = array_of(weight) if instance.library.startswith("torch.nn.") else objects.stand_in(ctx.state, instance)
     called = getattr(node, "func", None)
-    is_named = isinstance(called, ast.Name | ast.Attribute)
+    is_named = isinstance(called, (ast.Name, ast.Attribute))
     label = f'"{excerpt(ctx.site(called))}"' if called and is_named else "a layer"
     return None if array is None else Operand(UNKNOWN, array, label=label)
 

@@ -18,7 +18,7 @@ _SCALER = "torch.optim.GradScaler"
 def construct(checker: Checker, name: str, call: Call) -> Value:
     optimizer = Instance(None, name)
     given = list(contents(checker.state.present(call.first("params")), 4))
-    optimizer.slots[CONTENTS] = Seq(tuple(value for value in given if isinstance(value, Param | Array)), False)
+    optimizer.slots[CONTENTS] = Seq(tuple(value for value in given if isinstance(value, (Param, Array))), False)
     for value in given:
         unregistered.check_optimized(checker, value, call.node)
     momentum = call.get(2, "momentum")

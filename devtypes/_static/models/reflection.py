@@ -69,7 +69,7 @@ def _hasattr(ev: Evaluator, call: Call) -> Value:
         return TRUE
     if type(owner) is Symbolic:
         owner.type_tested = True
-    return Test(("hasattr", owner, name)) if isinstance(owner, Symbolic | Instance) and name else Test(tick())
+    return Test(("hasattr", owner, name)) if isinstance(owner, (Symbolic, Instance)) and name else Test(tick())
 
 
 @models("builtins.isinstance")
@@ -87,7 +87,7 @@ def _is_scalar(ev: Evaluator, call: Call) -> Value:
     value = ev.state.resolve(call.first())
     if type(value) is Symbolic:
         value.type_tested = True
-    return FALSE if isinstance(value, Seq | Dict | Instance) or is_tensor(value) else Test(tick())
+    return FALSE if isinstance(value, (Seq, Dict, Instance)) or is_tensor(value) else Test(tick())
 
 
 def _instance_test(ev: Evaluator, value: Value, kinds: list[Value]) -> Value:
@@ -110,7 +110,7 @@ def _is_a(resolver: Resolver, value: Value, kind: Value) -> bool | None:
     name = kind.name if type(kind) is External else ""
     short = name.rpartition(".")[2]
     is_builtin = name.startswith("builtins.") or name in _ARRAY_CLASSES or short in ("Mapping", "Sequence", "Number")
-    if isinstance(value, Array | Param):
+    if isinstance(value, (Array, Param)):
         framework = value.framework if type(value) is Array else "torch"
         if name in _ARRAY_CLASSES:
             return None if framework is None else framework == _ARRAY_CLASSES[name]

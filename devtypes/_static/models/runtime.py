@@ -20,7 +20,7 @@ def about_device() -> Value:
 @models("torch.device")
 def _device(ev: Evaluator, call: Call) -> Value:
     kind, index = ev.state.present(call.get(0, "type") or call.first("device")), call.get(1, "index")
-    named = place_of(kind) if isinstance(kind, Const | DeviceValue) else None
+    named = place_of(kind) if isinstance(kind, (Const, DeviceValue)) else None
     if is_none(index) or (named is not None and named.device.kind == "cpu"):
         return DeviceValue(named or placement.device_of_argument(ev.ctx, kind, call.node))
     if named is not None and named.device.kind == "fixed" and (ordinal := integer(index)) is not None:
@@ -52,7 +52,7 @@ def _current(ev: Evaluator, call: Call) -> Value:
 def _gpu(ctx: Context, call: Call) -> DeviceValue:
     """The GPU that is to be current. One that is not known is still the program's own choice."""
     given = ctx.state.present(call.first("device"))
-    named = place_of(given) if isinstance(given, Array | DeviceValue | Const) else None
+    named = place_of(given) if isinstance(given, (Array, DeviceValue, Const)) else None
     if integer(given) is not None:
         named = placement.indexed(ctx, given, call.node)
     return DeviceValue(named or ctx.place(CHOSEN, call.node, "given"), "current")
@@ -127,7 +127,7 @@ def _load(ev: Evaluator, call: Call) -> Value:
     mapped = placement.destination(ev.ctx, placement.device_of_argument(ev.ctx, where, call.node), call.node, "load")
     if mapped is None:
         return UNKNOWN
-    return _copy(saved, lambda _: mapped) if isinstance(saved, Array | Dict | Seq) else Symbolic(Array(mapped, 1))
+    return _copy(saved, lambda _: mapped) if isinstance(saved, (Array, Dict, Seq)) else Symbolic(Array(mapped, 1))
 
 
 def _copy(value: Value, placed: Callable[[Place | None], Place | None], depth: int = 4) -> Value:

@@ -67,15 +67,9 @@ def attribute(ev: Evaluator, value: Value, name: str, node: ast.AST) -> Value | 
     is_result = name in ("values", "indices") and symbolic is None
     if name in _VIEWS or (is_result and all(call.func is not node for call in ev.ctx.scope.source.nodes[ast.Call])):
         view = Array(array.place, array.rank, array.exact, array.framework)
-        if type(value) is Param and name in ("data", "grad"):
+        if symbolic is None:
             return view
-        return (
-            view
-            if symbolic is None
-            else symbols.item(symbolic, (name,))
-            if name != "data"
-            else symbols.field(symbolic, name)
-        )
+        return symbols.field(symbolic, name) if name == "data" else symbols.item(symbolic, (name,))
     if name == "batch_sizes":
         return Array(ev.ctx.place(CPU, node, "default"), 1)
     if symbolic is None or ev.rules.lookup(f"torch.Tensor.{name}") or name in _METHODS:
@@ -94,10 +88,10 @@ def store(ev: Evaluator, owner: Value, name: Hashable, value: Value, node: ast.A
         return
     if name == "grad" and given is not None:
         constraints.constrain(ev.checker, [Operand(owner, array), Operand(value, given)], node)
-    elif name == "data" and isinstance(owner, Param | Symbolic):
+    elif name == "data" and isinstance(owner, (Param, Symbolic)):
         for member in (owner.members if type(owner) is Param else ()) or (owner,):
             ev.state.write(member, "array", member.array.at(place_of(given)))
-    elif name == "data" and isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name | ast.Attribute):
+    elif name == "data" and isinstance(node, ast.Attribute) and isinstance(node.value, (ast.Name, ast.Attribute)):
         ev.assign(node.value, array.at(place_of(given)))
 
 

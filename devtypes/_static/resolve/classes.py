@@ -44,7 +44,7 @@ def members(cls: Class) -> dict[str, Value | ast.expr]:
                 cls.members[name] = Function(statement, cls.scope, cls)
             elif isinstance(statement, ast.ClassDef):
                 cls.members[statement.name] = Class(statement, cls.scope)
-            elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
+            elif isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value is not None:
                 for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
                     if isinstance(target, ast.Name):
                         cls.members[target.id] = statement.value
@@ -76,7 +76,7 @@ def _member(resolver: Resolver, cls: Class, name: str) -> Value:
         value = _member(resolver, cls, node.id)
     else:
         value = resolver.ctx.detached(cls.scope, lambda: resolver.evaluate(node))
-    if isinstance(value, Seq | Dict | Instance):
+    if isinstance(value, (Seq, Dict, Instance)):
         value.born = 0
     defined[name] = value
     return value

@@ -76,7 +76,7 @@ def _define(resolver: Resolver, scope: Scope, name: str) -> Value | None:
     if not binders:
         return _starred(resolver, scope, name)
     for statement in binders:
-        if isinstance(statement, ast.Import | ast.ImportFrom):
+        if isinstance(statement, (ast.Import, ast.ImportFrom)):
             alias = next(a for a in statement.names if (a.asname or a.name.partition(".")[0]) == name)
             return imported(resolver, scope, statement, alias)
     last = binders[-1]
@@ -87,7 +87,7 @@ def _define(resolver: Resolver, scope: Scope, name: str) -> Value | None:
     if name in scope.source.rebound_globals:
         return Symbolic(name=name)
     value = resolver.ctx.detached(scope, lambda: blend(_assigned(resolver, statement) for statement in binders))
-    if isinstance(value, Instance | Dict) or (type(value) is Seq and value.kind != "tuple"):
+    if isinstance(value, (Instance, Dict)) or (type(value) is Seq and value.kind != "tuple"):
         escape(resolver.ctx, value)  # the rest of its module, which is not run, may have changed it
         value.born = 0
     return Symbolic(name=name) if value is UNKNOWN else value
@@ -99,11 +99,8 @@ def _assigned(resolver: Resolver, statement: ast.stmt) -> Value:
         return UNKNOWN
     if isinstance(statement, ast.Assign) and not all(isinstance(target, ast.Name) for target in statement.targets):
         return UNKNOWN
-    return (
-        resolver.evaluate(value)
-        if isinstance(statement, ast.Assign | ast.AnnAssign)
-        else Alias(value, resolver.ctx.scope)
-    )
+    is_assignment = isinstance(statement, (ast.Assign, ast.AnnAssign))
+    return resolver.evaluate(value) if is_assignment else Alias(value, resolver.ctx.scope)
 
 
 def _starred(resolver: Resolver, scope: Scope, name: str) -> Value | None:

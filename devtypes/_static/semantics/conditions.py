@@ -32,7 +32,7 @@ def truth(checker: Checker, value: Value, node: ast.AST) -> Truth:
         return settled(checker.state, negation(GPU_WANTED))
     if type(value) is Seq and value.items.exact:
         return bool(value.items.values)
-    if isinstance(value, Function | Class | Bound):
+    if isinstance(value, (Function, Class, Bound)):
         return True
     if type(value) is Array or type(value) is Symbolic:
         sync.check(checker, value, node, "testing")
@@ -63,11 +63,11 @@ def none_test(state: State, value: Value) -> Truth:
 
 def compare(checker: Checker, operator: ast.cmpop, left: Value, right: Value) -> Truth:
     """Compare two values, neither of which is an array."""
-    if isinstance(operator, ast.NotEq | ast.IsNot):
+    if isinstance(operator, (ast.NotEq, ast.IsNot)):
         return negate(_equal(checker, left, right))
-    if isinstance(operator, ast.Eq | ast.Is):
+    if isinstance(operator, (ast.Eq, ast.Is)):
         return _equal(checker, left, right)
-    if isinstance(operator, ast.In | ast.NotIn):
+    if isinstance(operator, (ast.In, ast.NotIn)):
         contained = _contains(checker.state, checker.state.present(right), checker.state.present(left))
         return contained if isinstance(operator, ast.In) else negate(contained)
     if _is_device(left) or (type(left) is Symbolic and heuristics.names_device(left.name)):
@@ -89,7 +89,7 @@ def _index_test(state: State, operator: ast.cmpop, left: Value, right: Value) ->
 
 def _symbolic(state: State, question: Hashable, left: Value, right: Value) -> Truth:
     keys = [side.value if type(side) is Const else side for side in (left, right)]
-    if all(isinstance(side, Symbolic | Const | Choice) for side in (left, right)):
+    if all(isinstance(side, (Symbolic, Const, Choice)) for side in (left, right)):
         return settled(state, Test((question, *keys)))
     return Test(tick())
 
@@ -105,7 +105,7 @@ def _equal(checker: Checker, left: Value, right: Value) -> Truth:
         return left.value == right.value
     if _is_device(left) or _is_device(right):
         return _same_device(checker.state, checker.state.present(left), checker.state.present(right))
-    if type(right) is Const and isinstance(right.value, bool) and isinstance(left, Test | Symbolic):
+    if type(right) is Const and isinstance(right.value, bool) and isinstance(left, (Test, Symbolic)):
         outcome = truth(checker, left, ast.Constant(None))
         return outcome if right.value else negate(outcome)
     return _symbolic(checker.state, "equal", left, right)

@@ -154,12 +154,10 @@ def check_attribute(ev: Evaluator, instance: Instance, cls: Class, name: str, va
 def declared_attribute(resolver: Resolver, instance: Instance, cls: Class, name: str) -> Value | None:
     """What an attribute that was set out of sight holds, going by its annotation."""
     hint = _declared(resolver, cls, name)
-    return (
-        None
-        if hint is None
-        else resolver.ctx.within(
-            cls.scope, lambda: conforming(resolver.ctx, hint, _of_owner(resolver.state, instance), cls.node)
-        )
+    if hint is None:
+        return None
+    return resolver.ctx.within(
+        cls.scope, lambda: conforming(resolver.ctx, hint, _of_owner(resolver.state, instance), cls.node)
     )
 
 
@@ -290,7 +288,7 @@ def _refined(ctx: Context, hint: Hint, bindings: Bindings, value: Value, node: a
     if type(value) is Seq and hint.kind == "tuple" and value.items.exact and len(hint.inner) == len(value.items.values):
         pairs = zip(hint.inner, value.items.values, strict=True)
         return Seq(tuple(_refined(ctx, inner, bindings, item, node) for inner, item in pairs), kind=value.kind)
-    if not hint.is_contract or isinstance(value, Seq | Dict):
+    if not hint.is_contract or isinstance(value, (Seq, Dict)):
         return value
     stated = conforming(ctx, hint, bindings, node)
     if type(value) is Array and type(known := ctx.state.present(stated)) is Array:

@@ -24,7 +24,7 @@ def _changed(value: Value, change: _Change) -> Value:
         return Choice(value.test, _changed(value.then, change), _changed(value.otherwise, change), value.size)
     if type(value) is Array:
         return value.at(change(value.place))
-    if isinstance(value, Symbolic | Param):
+    if isinstance(value, (Symbolic, Param)):
         return value.array.at(change(value.array.place))
     return value
 
@@ -68,9 +68,9 @@ def _mark_left_behind(state: State, module: Instance, destination: Place, seen: 
     for key, value in list(module.slots.items()):
         if key in module.buffers or key not in module.sites or value in seen:
             continue
-        if not isinstance(value, Array | Seq | Dict | Instance | Choice):
+        if not isinstance(value, (Array, Seq, Dict, Instance, Choice)):
             continue
-        first = next((option for option in alternatives(value) if isinstance(option, Seq | Dict | Instance)), None)
+        first = next((option for option in alternatives(value) if isinstance(option, (Seq, Dict, Instance))), None)
         holder = "list" if type(first) is Seq else "dict" if type(first) is Dict else "object" if first else "tensor"
         if type(first) is Seq and first.kind == "tuple" and all(type(each) is Array for each in first.items.values):
             holder = "tuple"
@@ -92,7 +92,7 @@ def _marked(state: State, value: Value, mark: _Change, seen: set[Value], depth: 
     if type(value) is Choice:
         then, otherwise = (_marked(state, side, mark, seen, depth) for side in (value.then, value.otherwise))
         return value if then is value.then and otherwise is value.otherwise else Choice(value.test, then, otherwise)
-    if not depth or not isinstance(value, Param | Seq | Dict | Instance) or value in seen:
+    if not depth or not isinstance(value, (Param, Seq, Dict, Instance)) or value in seen:
         return value
     seen.add(value)
     is_module = type(value) is Instance and value.is_module

@@ -122,11 +122,8 @@ def _outcome(
         if variable == "cpu":
             for operand in operands:
                 # A caller who passes lengths straight through knows to keep them on the CPU.
-                if (
-                    operand.value not in checker.ctx.scope.arguments.values()
-                    or not _is_assumed(operand)
-                    or name == "pin_memory"
-                ):
+                is_passed_on = operand.value in checker.ctx.scope.arguments.values() and _is_assumed(operand)
+                if not is_passed_on or name == "pin_memory":
                     host_only.check(checker, operand, node, _short(rule.name))
             continue
         if any(operand.array.framework != "torch" for operand in operands):
@@ -157,7 +154,7 @@ def _outcome(
 
 
 def _is_array(operand: Operand | None) -> bool:
-    return operand is not None and isinstance(operand.value, Array | Param | Symbolic)
+    return operand is not None and isinstance(operand.value, (Array, Param, Symbolic))
 
 
 def _is_assumed(operand: Operand) -> bool:

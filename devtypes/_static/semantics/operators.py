@@ -50,7 +50,7 @@ def compares_arrays(state: State, operator: ast.cmpop, left: Value, right: Value
     if type(operator) not in _NAMES or type(left) is DeviceValue or string(right) is not None:
         return False
     sides = [option for side in (left, right) for option in alternatives(side)]
-    return any(isinstance(side, Array | Param) or (type(side) is Symbolic and side.certainty > 0) for side in sides)
+    return any(isinstance(side, (Array, Param)) or (type(side) is Symbolic and side.certainty > 0) for side in sides)
 
 
 def binary(ev: Evaluator, operator: ast.operator | ast.cmpop, left: Value, right: Value, node: ast.AST) -> Value:
@@ -69,7 +69,7 @@ def binary(ev: Evaluator, operator: ast.operator | ast.cmpop, left: Value, right
         result = _on_arrays(ev, name, left, right, node)
         is_logical = name in ("and", "or", "xor") and getattr(array_of(left), "holds", "") == "mask"
         return _as_mask(result) if is_logical or isinstance(operator, ast.cmpop) else result
-    if name == "or" and isinstance(node, ast.BinOp) and isinstance(left, Alias | External | Class):
+    if name == "or" and isinstance(node, ast.BinOp) and isinstance(left, (Alias, External, Class)):
         return Alias(node, ev.ctx.scope)
     if name == "or" and type(left) is Dict and type(right) is Dict:
         return Dict(left.slots | right.slots)
@@ -93,7 +93,7 @@ def _on_arrays(ev: Evaluator, name: str, left: Value, right: Value, node: ast.AS
         left, right, name = right, NUMBER, "mul"  # a number constrains no device, so any operator will do
     elif _is_numeric(right):
         right, name = NUMBER, "mul"
-    elif isinstance(node, ast.AugAssign) and name != "matmul" and isinstance(left, Array | Param):
+    elif isinstance(node, ast.AugAssign) and name != "matmul" and isinstance(left, (Array, Param)):
         name = f"i{name}"
     if right is NUMBER and type(left) is Array:
         return Array(left.place, left.rank, left.exact, left.framework) if left.grad or left.holds else left
@@ -130,7 +130,7 @@ def substituted(ctx: Context, pattern: str, value: Value, node: ast.AST) -> Valu
     """The string `pattern` with `value` in its one `{}`."""
     if pattern.count("{}") != 1:
         return TEXT
-    if type(value) is Const and isinstance(value.value, str | int):
+    if type(value) is Const and isinstance(value.value, (str, int)):
         return placement.formatted(ctx, Template(pattern.replace("{}", str(value.value)), ()), node)
     return placement.formatted(ctx, Template(pattern, (value,)), node)
 

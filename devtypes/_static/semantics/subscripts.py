@@ -46,7 +46,7 @@ def dictionary_key(key: Value) -> Hashable:
 
 def read(ev: Evaluator, node: ast.Subscript) -> Value:
     base = ev.evaluate(node.value)
-    if isinstance(base, External | Class | Alias):
+    if isinstance(base, (External, Class, Alias)):
         return Alias(node, ev.ctx.scope)
     value = get(ev, base, ev.evaluate(node.slice), node)
     if type(node.slice) is ast.Slice and _keeps_one(node.slice) and (place := place_of(value)) and place.device != CPU:
@@ -134,7 +134,7 @@ def _index_parts(state: State, index: Value) -> list[Value]:
 
 
 def _index_operands(state: State, parts: list[Value]) -> list[Operand]:
-    candidates = (part for part in parts if isinstance(part, Array | Symbolic))
+    candidates = (part for part in parts if isinstance(part, (Array, Symbolic)))
     operands = [operand for part in candidates if (operand := constraints.operand(state, part, _INDEX))]
     return [operand for operand in operands if operand.array.framework == "torch" and operand.array.place]
 
@@ -235,7 +235,7 @@ def _has_one_element(origin: ast.AST) -> bool:
     if not isinstance(origin, ast.Call) or not origin.args:
         return False
     first = origin.args[0]
-    while isinstance(first, ast.List | ast.Tuple) and len(first.elts) == 1:
+    while isinstance(first, (ast.List, ast.Tuple)) and len(first.elts) == 1:
         first = first.elts[0]
     is_data = heuristics.names_data_factory(last_name(origin.func))
     return isinstance(first, ast.Constant) and (is_data or all(getattr(size, "value", 1) == 1 for size in origin.args))

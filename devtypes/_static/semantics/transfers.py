@@ -30,11 +30,8 @@ def target(ev: Evaluator, name: str, call: Call) -> tuple[bool, Place | None]:
     node = call.node
     if name in ("cpu", "cuda"):
         _check_gpu_index(ev, call)
-        named = (
-            ev.ctx.place(CPU, node, "literal")
-            if name == "cpu"
-            else placement.indexed(ev.ctx, call.get(0, "device"), node)
-        )
+        index = call.get(0, "device")
+        named = ev.ctx.place(CPU, node, "literal") if name == "cpu" else placement.indexed(ev.ctx, index, node)
         return True, placement.destination(ev.ctx, named, node, "move")
     given = call.kwargs.get("device") or call.get(0, "other" if name == "type_as" else "dtype")
     if given is None:
@@ -46,15 +43,12 @@ def target(ev: Evaluator, name: str, call: Call) -> tuple[bool, Place | None]:
         given = placement.legacy_place(ev.ctx, text, node) or UNKNOWN
     if is_none(given) or _is_dtype(given, call):
         return False, None
-    is_other = name == "type_as" or (isinstance(given, Array | Param | Symbolic) and not _is_device_name(given))
+    is_other = name == "type_as" or (isinstance(given, (Array, Param, Symbolic)) and not _is_device_name(given))
     may_be_dtype = "device" not in call.kwargs and type(given) is Symbolic and is_other and name != "type_as"
     if may_be_dtype and (name == "type" or getattr(given, "certainty", 0) <= 0):
         return True, None
-    named = (
-        place_of(given)
-        if is_other and "device" not in call.kwargs
-        else placement.device_of_argument(ev.ctx, given, node)
-    )
+    follows = is_other and "device" not in call.kwargs
+    named = place_of(given) if follows else placement.device_of_argument(ev.ctx, given, node)
     return True, placement.destination(ev.ctx, named, node, "move")
 
 
@@ -77,7 +71,7 @@ def _is_device_name(value: Value) -> bool:
 def _is_dtype(value: Value, call: Call) -> bool:
     if value is DTYPE or (type(value) is External and value.name.startswith("torch.")):
         return True
-    if "device" in call.kwargs or isinstance(value, DeviceValue | Array):
+    if "device" in call.kwargs or isinstance(value, (DeviceValue, Array)):
         return False
     if not call.args:
         return True

@@ -15,7 +15,7 @@ def is_moved(stored: Site, name: str, checked: Source, or_replaced: bool = False
         if any(_mentions(loop.iter, name) and _moves_its_variable(loop) for loop in source.nodes[ast.For]):
             return True
         for value in (node.value for node in _stores(source, stored, name)):
-            is_built = isinstance(value, ast.Call | ast.IfExp | ast.ListComp | ast.DictComp)
+            is_built = isinstance(value, (ast.Call, ast.IfExp, ast.ListComp, ast.DictComp))
             if ((is_built or or_replaced) and _moves(value)) or (or_replaced and not _mentions(value, name)):
                 return True
         # A statement such as `self.net.to(device)`.

@@ -1,13 +1,14 @@
 """Every guess from a name, with its reason. A guess is only made about a value of which nothing better is known."""
 
 import re
+from functools import cache
 
 
 class Heuristic:
     """Tells whether a whole name matches `pattern`."""
 
     def __init__(self, pattern: str, reason: str) -> None:
-        self._matches = re.compile(pattern).fullmatch
+        self._matches = cache(re.compile(pattern).fullmatch)
         self.reason = reason
 
     def __call__(self, name: str) -> bool:

@@ -169,11 +169,11 @@ def top_level(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
 def _bound_names(statement: ast.stmt) -> list[str]:
     if isinstance(statement, Definition | ast.ClassDef):
         return [statement.name]
-    if isinstance(statement, ast.Import | ast.ImportFrom):
+    if isinstance(statement, (ast.Import, ast.ImportFrom)):
         return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
     if isinstance(statement, ast.Assign):
         targets = statement.targets
-    elif isinstance(statement, ast.AnnAssign | ast.AugAssign):
+    elif isinstance(statement, (ast.AnnAssign, ast.AugAssign)):
         targets = [statement.target]
     else:
         name = getattr(statement, "name", None)  # a `type` statement
