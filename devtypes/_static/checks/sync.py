@@ -67,7 +67,8 @@ def check_index(checker: Checker, base: Value, parts: list[Value], node: ast.AST
     for part in parts:
         array = array_of(part)
         if array is None:
-            waits = type(part) is Seq and part.kind == "list"
+            members = part.items.values if type(part) is Seq and part.kind == "list" else ()
+            waits = bool(members) and all(map(is_number, members))  # a list of slices is read as a tuple
         elif not _is_on_gpu(part):
             waits = _is_on_cpu(part) and array.holds == "positions" and array.rank > 0
         elif array.holds == "mask":

@@ -42,7 +42,7 @@ def _from_data(ev: Evaluator, call: Call, converts: bool) -> Value:
         place = None
     for item in contents(data) if type(data) is Seq else ():
         sync.check(ev.checker, item, call.node)
-    if place is not None and type(data) in (Seq, Const):
+    if place is not None and (type(data) is Const or (type(data) is Seq and data.items.values)):
         sync.check(ev.checker, Array(place), call.node)  # the data is copied from the host
     requires_grad = call.kwargs.get("requires_grad")
     is_leaf = type(requires_grad) is Const and requires_grad.value is True
