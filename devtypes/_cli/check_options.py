@@ -3,12 +3,16 @@
 import argparse
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from devtypes._core.codes import CODES
 from devtypes._core.settings import COLORS, FORMATS, Settings, load_settings, nearest_hint, read_settings
+from devtypes._project.patterns import pattern_for
+
+_RELATIVE = re.compile(r"(\.\.?/)+")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,12 +52,30 @@ def settings_for(options: argparse.Namespace, paths: Sequence[Path]) -> Settings
         flag = getattr(options, field.name, None)
         if flag is not None:
             changes[field.name] = (*getattr(settings, field.name), *flag) if isinstance(flag, list) else flag
+    if options.exclude:
+        changes["exclude"] = (
+            *settings.exclude,
+            *(each for word in options.exclude for each in _patterns(word, settings)),
+        )
     overruled = set(options.disable or ()).difference(options.enable or ())
     changes["enable"] = tuple(code for code in changes.get("enable", settings.enable) if code not in overruled)
     # Scripts deep in a named directory import the packages at its top.
     tops = [path for path in paths if os.path.isdir(path) and not os.path.exists(path / "__init__.py")]
     changes["search_path"] = (*changes.get("search_path", settings.search_path), *tops)
     return dataclasses.replace(settings, **changes)
+
+
+def _patterns(word: str, settings: Settings) -> list[str]:
+    """A word is a pattern from the project's root, and also the path that a shell completed it to."""
+    sign, name = ("!", word[1:]) if word.startswith("!") else ("", word)
+    path = Path(os.path.abspath(os.path.expanduser(name)))
+    if name and os.path.lexists(path):
+        inside = Path(os.path.realpath(path.parent), path.name)  # The shell's working directory may hold a link.
+        return [word, *(sign + pattern_for(each, settings.root) for each in (path, inside))]
+    if relative := _RELATIVE.match(name):
+        start = pattern_for(Path(os.path.abspath(relative[0])), settings.root)
+        return [f"{sign}{start.removesuffix('/.')}/{name[relative.end() :]}"]
+    return [word]
 
 
 def _path(word: str) -> Path:

@@ -132,6 +132,12 @@ def _text(value: object, root: Path) -> str:
     return value
 
 
+def _pattern(value: object, root: Path) -> str:
+    """To git, "./name" matches nothing. Whoever writes it means the root's own."""
+    text = _text(value, root)
+    return text.replace("./", "/", 1) if text.startswith(("./", "!./")) else text
+
+
 def _path(value: object, root: Path) -> Path:
     return root / _text(value, root)
 
@@ -161,7 +167,7 @@ def _list_of(read_item: _Reader) -> _Reader:
 
 
 _READERS: dict[str, _Reader] = {
-    "exclude": _list_of(_text),
+    "exclude": _list_of(_pattern),
     "gitignore": _switch,
     "enable": _list_of(_one_of(CODES)),
     "disable": _list_of(_one_of(CODES)),

@@ -62,7 +62,7 @@ class Session:
         path = absolute(tree.path)
         if self._for_daemon:
             daemon.mark_source(analyzer, self._project.reports.state_of(str(path)))
-        if tree.path in analyzer.errors.ignored_files or self._excluded.verdict(path):
+        if tree.path in analyzer.errors.ignored_files or self._excluded.cover(path):
             return
         outcome = self._project.check(path)
         send(outcome, tree, analyzer.errors, self._codes)
@@ -83,7 +83,7 @@ class Session:
     def _is_checked(self, module: str, file: str) -> bool:
         if file.endswith(".pyi") or not self._build.reports_on(module, file):
             return False
-        return os.path.isfile(file) and not self._excluded.verdict(absolute(file))
+        return os.path.isfile(file) and not self._excluded.cover(absolute(file))
 
     def _is_reported(self, path: Path) -> bool:
         hidden_by_stub = path.with_suffix(".pyi").exists()

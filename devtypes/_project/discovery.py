@@ -1,8 +1,10 @@
 """Turn the paths that a user names into the files to check."""
 
 import os
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from devtypes._core.settings import Settings
@@ -29,7 +31,7 @@ def discover(paths: Sequence[Path], settings: Settings) -> Discovery:
     links: list[Path] = []
     for path in paths:
         is_directory = os.path.isdir(path)
-        if excluded.verdict(path, is_directory):
+        if excluded.cover(path, is_directory):
             found.skipped[path] = 'it matches "exclude"'
         elif is_directory:
             links += _search(path, excluded, _inherited_ignores(path, settings), found)
@@ -51,9 +53,9 @@ def discover(paths: Sequence[Path], settings: Settings) -> Discovery:
 def _search(top: Path, excluded: Patterns, inherited: list[Patterns] | None, found: Discovery) -> list[Path]:
     """Add the files under `top`, and return the links to directories, which are not followed."""
     links = []
-    pending = [(top, inherited)]
+    pending = [(top, inherited, _Tracked(top), False)]
     while pending:
-        directory, ignores = pending.pop()
+        directory, ignores, tracked, is_inside_ignored = pending.pop()
         try:
             entries = list(os.scandir(directory))
         except OSError as error:
@@ -64,21 +66,48 @@ def _search(top: Path, excluded: Patterns, inherited: list[Patterns] | None, fou
             continue
         if ignores is not None:
             ignores = [*([] if ".git" in names else ignores), *_own_ignores(directory)]
+        if ".git" in names:
+            tracked, is_inside_ignored = _Tracked(directory), False
         for entry in entries:
             is_directory = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
             wanted = entry.name not in _NEVER_OURS if is_directory else entry.name.lower().endswith(_SUFFIXES)
             if not wanted or entry.name.startswith("."):
                 continue
             path = directory / entry.name
-            if excluded.verdict(path, is_directory) or _is_ignored(path, is_directory, ignores or []):
+            is_ignored = is_inside_ignored or _is_ignored(path, is_directory, ignores or [])
+            if excluded.verdict(path, is_directory) or (is_ignored and path not in tracked.paths):
                 continue
             if not is_directory:
                 found.files.append(path)
             elif entry.is_symlink():
                 links.append(path)
             else:
-                pending.append((path, ignores))
+                pending.append((path, ignores, tracked, is_ignored))
     return links
+
+
+@dataclass
+class _Tracked:
+    """git ignores nothing that it tracks, whatever the patterns say."""
+
+    top: Path
+
+    @cached_property
+    def paths(self) -> set[Path]:
+        """The tracked files that a pattern matches, and their directories. Empty where git cannot be asked."""
+        # A repository's configuration may name a program as its monitor.
+        command = ["git", "-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--ignored", "--exclude-standard"]
+        try:
+            listed = subprocess.run(command, cwd=self.top, stdin=subprocess.DEVNULL, capture_output=True).stdout
+        except OSError:
+            return set()
+        paths: set[Path] = set()
+        for name in filter(None, listed.split(b"\0")):
+            path = self.top / os.fsdecode(name)
+            while path not in paths:
+                paths.add(path)
+                path = path.parent
+        return paths
 
 
 def _own_ignores(directory: Path) -> list[Patterns]:

@@ -5,20 +5,30 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+_END = "/\0"
+"""pathspec lets a pattern match all that lies under a match, which git does not. No path holds this, so it pins."""
+_UNESCAPED_SPACES = re.compile(r"(?<!\\) +$")
+_SPECIAL = re.compile(r"[\\*?\[ ]")
+
 
 class Patterns:
     def __init__(self, root: Path, lines: Iterable[str]) -> None:
         self.root = root
-        self._spec = None
-        if lines := [line for line in lines if line.strip() and not line.startswith("#")]:
-            from pathspec import GitIgnoreSpec  # A project without patterns starts faster without it.
+        self._rules: list[tuple[re.Pattern[str], bool, bool]] = []
+        """Last first: what each matches, whether it leaves that out, and whether it is for directories only."""
+        for line in reversed([line for line in lines if line.strip() and not line.startswith("#")]):
+            with contextlib.suppress(ValueError, re.error):  # As in git, a malformed pattern matches nothing.
+                self._add(_UNESCAPED_SPACES.sub("", line))
 
-            sound = []
-            for line in lines:
-                with contextlib.suppress(ValueError, re.error):  # As in git, a malformed pattern matches nothing.
-                    GitIgnoreSpec.from_lines([line])
-                    sound.append(line)
-            self._spec = GitIgnoreSpec.from_lines(sound)
+    def _add(self, line: str) -> None:
+        from pathspec import GitIgnoreSpec  # A project without patterns starts faster without it.
+
+        pattern = line.removeprefix("!").removesuffix("/")
+        if pattern:
+            pattern = ("" if "/" in pattern else "**/") + pattern + ("/*" if pattern.endswith("/**") else "")
+            for compiled in GitIgnoreSpec.from_lines([pattern + _END]).patterns:
+                if compiled.regex is not None:
+                    self._rules.append((compiled.regex, not line.startswith("!"), line.endswith("/")))
 
     @classmethod
     def read(cls, root: Path, file: Path) -> "Patterns":
@@ -29,12 +39,31 @@ class Patterns:
         return cls(root, text.split("\n"))
 
     def __bool__(self) -> bool:
-        return self._spec is not None
+        return bool(self._rules)
 
     def verdict(self, path: Path, is_directory: bool = False) -> bool | None:
-        """True to leave a path out, False where a "!" pattern keeps it, None where no pattern speaks of it."""
-        if self._spec is None or path == self.root:
+        """True to leave out this very entry, False where a "!" pattern keeps it, None where no pattern speaks of it."""
+        if not self._rules or path == self.root:
             return None
-        # Outside the root, only patterns that are anchored nowhere can match.
-        name = path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else f"..{path.as_posix()}"
-        return self._spec.check_file(name + "/" * is_directory).include
+        name = _name(path, self.root) + _END
+        matching = (out for regex, out, only in self._rules if (is_directory or not only) and regex.match(name))
+        return next(matching, None)
+
+    def cover(self, path: Path, is_directory: bool = False) -> bool:
+        """Whether to leave out a path that no search has led to, by the nearest pattern for it or a directory above."""
+        verdict = self.verdict(path, is_directory)
+        for above in path.parents if self._rules else ():
+            if verdict is not None or self.root.is_relative_to(above):
+                break
+            verdict = self.verdict(above, True)
+        return bool(verdict)
+
+
+def pattern_for(path: Path, root: Path) -> str:
+    """The pattern that matches this path and no other."""
+    return "/" + _SPECIAL.sub(r"\\\g<0>", _name(path, root))
+
+
+def _name(path: Path, root: Path) -> str:
+    """Outside the root, only patterns that are anchored nowhere, and those of `pattern_for`, can match."""
+    return path.relative_to(root).as_posix() if path.is_relative_to(root) else f"..{path.as_posix()}"

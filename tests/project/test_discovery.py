@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from devtypes._core.settings import Settings
@@ -74,3 +76,53 @@ def test_imports_are_found_in_src_and_on_the_search_path(workspace):
         workspace.write(f"scripts/use_{name}.py", code)
     assert len(workspace.findings("scripts")) == 1
     assert len(workspace.findings("scripts", "--search-path=lib")) == 2
+
+
+def test_random_patterns_leave_out_what_git_does(workspace, found):
+    workspace.run("git", "init", check=True)
+    folders = ["", "a/", "b/", "a/b/", "a/a/", "b/a.py/", "a/b/a/"]
+    write_all(workspace, " ".join(f"{folder}{name}" for folder in folders for name in ("x.py", "ab.py")))
+    generator = random.Random(0)
+    for _ in range(150):
+        for file, most in ((".gitignore", 5), ("a/.gitignore", 2)):
+            lines = [
+                generator.choice(["", "", "!", "!", "/", "!/"])
+                + "/".join(
+                    generator.choices(["a", "b", "*", "**", "*.py", "x.py", "?"], k=generator.choice([1, 1, 2, 3]))
+                )
+                + generator.choice(["", "", "/"])
+                for _ in range(generator.randint(0, most))
+            ]
+            workspace.write(file, "\n".join(lines))
+        listed = workspace.run("git", "ls-files", "--others", "--exclude-standard", "*.py").stdout.split()
+        assert sorted(found()) == sorted(listed), workspace.run("head", ".gitignore", "a/.gitignore").stdout
+
+
+def test_what_git_tracks_is_checked_whatever_the_patterns_say(workspace, found):
+    workspace.run("git", "init", check=True)
+    write_all(workspace, "pkg/data/deep/loader.py pkg/data/deep/dump.py pkg/data/dump.py old_a.py old_b.py")
+    workspace.write(".gitignore", "data/\nold_*")
+    workspace.run("git", "add", "--force", "pkg/data/deep/loader.py", "old_a.py", check=True)
+    assert found() == ["old_a.py", "pkg/data/deep/loader.py"]
+    assert found("pkg") == ["pkg/data/deep/loader.py"]
+
+
+@pytest.mark.parametrize(
+    ("directory", "word"),
+    [
+        (".", "./sub/third [party]"),
+        (".", "./sub/third [party]/"),
+        (".", "./sub/th*"),
+        (".", "{root}/sub/third [party]"),
+        ("sub", "third [party]/x.py"),
+        ("sub", "../sub/th*/"),
+    ],
+)
+def test_exclude_takes_a_path_as_a_shell_completes_it(workspace, directory, word):
+    workspace.write("pyproject.toml", "[tool.devtypes]\nexclude = ['./vendor']")
+    for name in ("sub/third [party]/x.py", "vendor/x.py", "sub/vendor/x.py"):
+        workspace.write_faulty(name)
+    rows = workspace.findings(
+        workspace.root, "--exclude", word.format(root=workspace.root), cwd=workspace.root / directory
+    )
+    assert [workspace.root / directory / file for file, _, _ in rows] == [workspace.root / "sub/vendor/x.py"]
