@@ -1,24 +1,23 @@
 """The findings that a project has accepted for now, kept by their code and not by their line."""
 
+import contextlib
 import json
 import os
-import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from devtypes._core.atomic import write_atomically
 from devtypes._core.errors import DevtypesError
 from devtypes._core.sources import Source, SourceError, read_bytes
+from devtypes._diagnostics import excerpts
 from devtypes._diagnostics.finding import Finding
 
 VERSION = 1
 """Projects commit their baselines, so every later release must read this version, and match as it does."""
 
-_EXCERPT_LENGTH = 200
-_LAYOUT = re.compile(r"""[\s,'"\\]""")
-"""What a formatter may add to an expression or take from it."""
+_LOCK_SECONDS = 20
 
 
 class BaselineError(DevtypesError):
@@ -32,10 +31,7 @@ class Entry(NamedTuple):
 
 
 def entry_for(finding: Finding, source: Source) -> Entry:
-    lines = source.lines[finding.line - 1 : finding.end_line] or [""]
-    lines[-1] = lines[-1][: finding.end_column - 1]
-    lines[0] = lines[0][finding.column - 1 :]
-    return Entry(finding.code, finding.scope, " ".join(" ".join(lines).split())[:_EXCERPT_LENGTH])
+    return Entry(finding.code, finding.scope, excerpts.excerpt(finding, source))
 
 
 class Baseline:
@@ -75,26 +71,53 @@ class Baseline:
 
     def accepted(self, file: Path, findings: Sequence[Finding], source: Source) -> list[Finding]:
         """Match in the same scope first; what is left over may have moved to a new or a renamed function."""
-        entries = [_comparable(entry) for entry in self.entries(file)]
-        if not entries:
-            return []
-        waiting = {finding: _comparable(entry_for(finding, source)) for finding in findings}
-        accepted = []
-        for _ in ("in its scope", "in any scope"):
-            unused = Counter(entries)
-            for finding, entry in list(waiting.items()):
-                if unused[entry]:
-                    unused[entry] -= 1
-                    accepted.append(finding)
+        unused, waiting = Counter(self.entries(file)), dict.fromkeys(findings)
+
+        def pair(in_scope: bool, read: Callable[[Finding, Source], str], spell: Callable[[str], str]) -> None:
+            offers: dict[Entry, list[Entry]] = {}
+            for entry in unused.elements():
+                offers.setdefault(Entry(entry.code, entry.scope * in_scope, spell(entry.source)), []).append(entry)
+            for finding in list(waiting) if offers else ():
+                if same := offers.get(Entry(finding.code, finding.scope * in_scope, spell(read(finding, source)))):
+                    unused[same.pop()] -= 1
                     del waiting[finding]
-            entries = [entry._replace(scope="") for entry in unused.elements()]
-            waiting = {finding: entry._replace(scope="") for finding, entry in waiting.items()}
-        return accepted
+
+        for in_scope in (True, False):
+            pair(in_scope, excerpts.excerpt_with_comments, excerpts.without_layout)
+            pair(in_scope, excerpts.excerpt, excerpts.canonical)
+        for entry in filter(lambda entry: excerpts.is_partial(entry.source), unused.elements()):
+            for finding in waiting:
+                if finding.code == entry.code and excerpts.may_be_same(entry.source, excerpts.excerpt(finding, source)):
+                    del waiting[finding]
+                    break
+        return [finding for finding in findings if finding not in waiting]
 
     def update(self, checked: Mapping[Path, Sequence[Entry]], codes: Collection[str]) -> None:
         """Replace the entries of the files and codes that were checked, forget deleted files, and save."""
-        for file, entries in checked.items():
-            self._entries[self._name(file)] = [*entries, *(old for old in self.entries(file) if old.code not in codes)]
+        try:
+            with self._locked():
+                if os.path.lexists(self.path):  # Another run may have saved since this one began.
+                    self._entries = self.read(self.path)._entries
+                for file, entries in checked.items():
+                    others = [old for old in self.entries(file) if old.code not in codes]
+                    self._entries[self._name(file)] = [*entries, *others]
+                self._save()
+        except OSError as error:
+            raise BaselineError(f"{self.path}: cannot write the baseline: {error.strerror}") from None
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import SoftFileLock, Timeout  # This kind works on network disks, and leaves no file behind.
+
+        target = Path(os.path.realpath(self.path))
+        os.stat(target.parent)  # filelock would create a mistyped directory.
+        try:
+            with SoftFileLock(target.with_name(f".{target.name}.lock"), timeout=_LOCK_SECONDS):
+                yield
+        except Timeout as error:
+            raise BaselineError(f"{self.path}: another run is writing it; if not, delete {error.lock_file}") from None
+
+    def _save(self) -> None:
         # One entry a line, in order, keeps diffs and merges small.
         rows = [
             "\n    " + json.dumps({"file": name, **entry._asdict()})
@@ -103,15 +126,7 @@ class Baseline:
             for entry in sorted(entries)
         ]
         document = f'{{\n  "version": {VERSION},\n  "findings": [{",".join(rows)}\n  ]\n}}\n'
-        try:
-            write_atomically(self.path, document.encode())
-        except OSError as error:
-            raise BaselineError(f"{self.path}: cannot write the baseline: {error.strerror}") from None
+        write_atomically(self.path, document.encode())
 
     def _name(self, file: Path) -> str:
         return Path(os.path.relpath(file, self.path.parent)).as_posix()
-
-
-def _comparable(entry: Entry) -> Entry:
-    # Half the stored length, because layout decides how much of a long expression was stored.
-    return entry._replace(source=_LAYOUT.sub("", entry.source)[: _EXCERPT_LENGTH // 2])

@@ -1,6 +1,9 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
+from devtypes._diagnostics.baseline import Baseline, Entry
 
 FLAG = "--baseline=accepted.json"
 VERSION_1 = """
@@ -88,3 +91,40 @@ def test_a_file_that_is_no_readable_baseline_is_never_overwritten(workspace, con
     done = workspace.check(FLAG, "--update-baseline")
     assert done.returncode == 2 and cause in done.stderr and "accepted.json" in done.stderr
     assert file.read_text() == content
+
+
+ROWS = "[" + ", ".join(f"{number}." for number in range(80)) + "]"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("torch.tensor([1., .5, 1E+3, 0XFF, 2J])", "torch.tensor([1.0, 0.5, 1e3, 0xff, 2j])"),
+        ("torch.ones(3,  # rows\n 4)", "torch.ones(3, 4)  # rows"),
+        ("torch.ones(3, 4)  # rows", "torch.ones(\n3,  # rows\n 4,\n)"),
+        ("torch.ones((len(u'#')))", 'torch.ones(len("#"))'),
+        (f"torch.tensor({ROWS})", f"torch.tensor({ROWS.replace('.', '.0')})"),
+    ],
+    ids=["numbers", "comment out", "comment in", "brackets and prefixes", "cut short"],
+)
+def test_an_entry_survives_a_formatter_and_no_other_change(workspace, before, after):
+    function = "import torch\ndef f(x: torch.Tensor):\n    return x + {}\n"
+    workspace.write("net.py", function.format(before))
+    workspace.check(FLAG)
+    # The first release kept the comments within an expression.
+    stored = " ".join(before.removesuffix("  # rows").split())[:200]
+    entry = {"file": "net.py", "code": "device-mismatch", "scope": "f", "source": stored}
+    workspace.write("old.json", json.dumps({"version": 1, "findings": [entry]}))
+    for code, remaining in ((after, 0), (after.replace("1", "7").replace("4", "7").replace("len", "ord"), 1)):
+        workspace.write("net.py", function.format(code))
+        assert len(workspace.findings(FLAG)) == len(workspace.findings("--baseline=old.json")) == remaining
+
+
+def test_updates_at_the_same_time_keep_each_other_s_entries(workspace):
+    file = workspace.write("accepted.json", '{"version": 1, "findings": []}')
+    names = [workspace.write(f"f{number:02}.py", "") for number in range(12)]
+    copies = [Baseline.read(file) for _ in names]
+    with ThreadPoolExecutor(len(names)) as pool:
+        list(pool.map(lambda copy, name: copy.update({name: [Entry("a", "", "x")]}, ["a"]), copies, names))
+    assert files_in(file) == [name.name for name in names]
+    assert set(workspace.root.iterdir()) == {file, *names}

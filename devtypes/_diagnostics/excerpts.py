@@ -1,0 +1,77 @@
+"""The text by which a finding is known again after its file has been edited or formatted."""
+
+import re
+
+from devtypes._core.sources import Source
+from devtypes._diagnostics.finding import Finding
+
+_LENGTH = 200
+_LAYOUT = re.compile(r"""[\s,'"\\]""")
+"""What a formatter may add to an expression or take from it."""
+_STRING = r"""(?:'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"|'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*")"""
+_COMMENT = re.compile(rf"({_STRING})|#[^\n]*", re.DOTALL)
+_RESPELT = re.compile(
+    r"""(?<![\w.])(?:
+        (?P<radix>0[xob][\da-f_]+)
+      | (?P<decimal>(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:e[-+]?\d[\d_]*)?)(?P<imaginary>j?)
+      | (?P<prefix>[rbuf]{1,2})(?=['"])
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def excerpt(finding: Finding, source: Source) -> str:
+    """The start of the reported expression, on one line, without comments."""
+    return _one_line(_COMMENT.sub(r"\1", _span(finding, source)))
+
+
+def excerpt_with_comments(finding: Finding, source: Source) -> str:
+    """What a baseline holds if devtypes 0.1.0 wrote it."""
+    return _one_line(_span(finding, source))
+
+
+def without_layout(text: str) -> str:
+    # Half the stored length, because layout decides how much of a long expression was stored.
+    return _LAYOUT.sub("", text)[: _LENGTH // 2]
+
+
+def canonical(text: str) -> str:
+    """The same for two excerpts that differ as formatters make them: in layout, brackets and literals' spelling."""
+    return without_layout(_RESPELT.sub(_respell, text).replace("(", "").replace(")", ""))
+
+
+def is_partial(text: str) -> bool:
+    """Whether an excerpt was cut short, or runs into a comment whose end is lost."""
+    return len(text) == _LENGTH or _COMMENT.sub(r"\1", text) != text
+
+
+def may_be_same(stored: str, present: str) -> bool:
+    """Compare two excerpts, one of which is partial, as far as both go."""
+    head = _COMMENT.sub(r"\1", stored)
+    one, other = canonical(head), canonical(present)
+    shared = min(len(one), len(other))
+    if _LENGTH in (len(stored), len(present)):
+        shared = max(shared - 4, 0)  # A number that was cut in two reads as another.
+        return one[:shared] == other[:shared]
+    commented = iter(canonical(stored[len(head) :]))
+    return other.startswith(one) and all(character in commented for character in other[shared:])
+
+
+def _span(finding: Finding, source: Source) -> str:
+    lines = source.lines[finding.line - 1 : finding.end_line] or [""]
+    lines[-1] = lines[-1][: finding.end_column - 1]
+    lines[0] = lines[0][finding.column - 1 :]
+    return "\n".join(lines)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())[:_LENGTH]
+
+
+def _respell(match: re.Match[str]) -> str:
+    if match["prefix"]:
+        return "".join(sorted(match["prefix"].lower().replace("u", "")))
+    number = (match["radix"] or match["decimal"]).lower().replace("_", "")
+    if match["decimal"] and not number.isdigit():
+        number = repr(float(number))
+    return number + (match["imaginary"] or "").lower()
