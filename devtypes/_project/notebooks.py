@@ -2,17 +2,18 @@
 
 import bisect
 import json
-import json.scanner
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from devtypes._core.sources import MAX_CODE_BYTES, MEBIBYTE, NEWLINE, Place, Source, SourceError
 from devtypes._project.magics import plain_python
 
 _JSON_CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.", re.DOTALL)
+_LEADS_TO_CODE = ('"worksheets"', '"cells"', '"source"', '"input"')
 
 
 class _Literal(str):
@@ -20,6 +21,7 @@ class _Literal(str):
 
     start: int
     end: int
+    file_line: int
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,16 @@ class _Line:
     indent: int
     literals: list[_Literal]
     """The strings that make up its cell."""
+    ends: list[int]
+    """Where each of them ends in the cell."""
     offset: int
     """Where it starts in its cell."""
+
+    def literal_at(self, column: int) -> tuple[_Literal, int]:
+        """The string that holds a character of the code, and the character's index in it."""
+        offset = self.offset + self.indent + column
+        index = min(bisect.bisect_right(self.ends, offset), len(self.literals) - 1)
+        return self.literals[index], offset - self.ends[index] + len(self.literals[index])
 
 
 class Notebook(Source):
@@ -52,38 +62,48 @@ class Notebook(Source):
     def place(self, line: int) -> Place:
         if not self._lines:
             return Place(1, 1)
-        line = min(max(line, 1), len(self._lines))
-        found = self._lines[line - 1]
-        file_line = bisect.bisect_right(self._line_starts, self.position(line, 0))
-        return Place(found.number, file_line, found.cell, found.indent)
+        found = self._lines[min(max(line, 1), len(self._lines)) - 1]
+        return Place(found.number, found.literal_at(0)[0].file_line, found.cell, found.indent)
 
     def position(self, line: int, column: int) -> int:
-        found = self._lines[line - 1]
-        offset = found.offset + found.indent + column
-        for literal in found.literals:
-            if offset < len(literal):
-                characters = _JSON_CHARACTER.finditer(self.saved, literal.start, literal.end)
-                return next(match.start() for index, match in enumerate(characters) if index == offset)
-            offset -= len(literal)
-        return found.literals[-1].end
+        literal, offset = self._lines[line - 1].literal_at(column)
+        characters = _JSON_CHARACTER.finditer(self.saved, literal.start, literal.end)
+        return next((match.start() for index, match in enumerate(characters) if index == offset), literal.end)
 
     def escape(self, code: str) -> str:
         return json.dumps(code, ensure_ascii=False)[1:-1]
 
 
 def _parse(saved: str) -> Any:
-    """Parse JSON into `_Literal` strings. Only the scanner that is written in Python takes a string parser."""
+    """Parse JSON, with `_Literal`s for the cells' code, since nbformat's reader keeps no positions.
+
+    Python walks only the way to the code. All else goes to json's own scanner, which is far faster.
+    """
     decoder: Any = json.JSONDecoder()
-    scan_string = decoder.parse_string
+    scan_plainly, newline = decoder.scan_once, "\n" if "\n" in saved else "\r"
+    counted, file_line = 0, 1
 
-    def parse_string(text: str, start: int, strict: bool) -> tuple[_Literal, int]:
-        value, end = scan_string(text, start, strict)
-        literal = _Literal(value)
-        literal.start, literal.end = start, end - 1
-        return literal, end
+    def scan_member(text: str, start: int) -> tuple[Any, int]:
+        key_end = text.rfind('"', 0, start) + 1
+        if text.endswith(_LEADS_TO_CODE, 0, key_end):
+            return scan(text, start)
+        value, end = scan_plainly(text, start)
+        return None if text.endswith('"outputs"', 0, key_end) else value, end
 
-    decoder.parse_string = parse_string
-    decoder.scan_once = json.scanner.py_make_scanner(decoder)  # type: ignore[attr-defined]
+    def scan(text: str, start: int) -> tuple[Any, int]:
+        nonlocal counted, file_line
+        if text.startswith("{", start):
+            return decoder.parse_object((text, start + 1), True, scan_member, None, None)  # type: ignore[no-any-return]
+        if text.startswith("[", start):
+            return decoder.parse_array((text, start + 1), scan)  # type: ignore[no-any-return]
+        value, end = scan_plainly(text, start)
+        if isinstance(value, str):
+            counted, file_line = start, file_line + text.count(newline, counted, start)
+            value = _Literal(value)
+            value.start, value.end, value.file_line = start + 1, end - 1, file_line
+        return value, end
+
+    decoder.scan_once = scan
     try:
         return decoder.decode(saved)
     except json.JSONDecodeError as error:
@@ -97,12 +117,15 @@ def _parse(saved: str) -> Any:
 
 def _code_cells(notebook: Any) -> Iterator[tuple[int, list[_Literal]]]:
     language = _field(notebook, "metadata", "kernelspec", "language")
-    language = language or _field(notebook, "metadata", "language_info", "name")
+    language = (
+        language or _field(notebook, "metadata", "language_info", "name") or _field(notebook, "metadata", "language")
+    )
     if isinstance(language, str) and language and "python" not in language.lower():
         raise SourceError(f"its language is {language}, not Python", foreign=True)
     cells = _field(notebook, "cells")
     if isinstance(sheets := _field(notebook, "worksheets"), list) and sheets:  # Format 3.
-        cells = _field(sheets[0], "cells")
+        parts = [_field(sheet, "cells") for sheet in sheets]
+        cells = [cell for part in parts for cell in part] if all(isinstance(part, list) for part in parts) else None
     if not isinstance(cells, list):
         raise SourceError('it is not a notebook: it has no list of "cells"')
     size = 0
@@ -111,7 +134,8 @@ def _code_cells(notebook: Any) -> Iterator[tuple[int, list[_Literal]]]:
         if not isinstance(kind, str):
             raise SourceError(f'cell {number} has no "cell_type"')
         # VS Code keeps cells of SQL or of shell in a Python notebook.
-        if kind != "code" or _field(cell, "metadata", "vscode", "languageId") not in (None, "python"):
+        language = _field(cell, "metadata", "vscode", "languageId") or cell.get("language")
+        if kind != "code" or language not in (None, "python"):
             continue
         code = cell.get("source", cell.get("input"))
         literals = code if isinstance(code, list) else [code]
@@ -137,5 +161,6 @@ def _split(cell: int, literals: list[_Literal]) -> Iterator[_Line]:
         lines = plain_python(NEWLINE.split(content))
     except SourceError as error:
         raise SourceError(f"cell {cell}" + (f", line {error.line}" if error.line else "") + f": {error}") from None
+    ends = list(accumulate(map(len, literals)))
     for index, (code, indent) in enumerate(lines):
-        yield _Line(code, cell, index + 1, indent, literals, offsets[index])
+        yield _Line(code, cell, index + 1, indent, literals, ends, offsets[index])

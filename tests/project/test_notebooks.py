@@ -1,8 +1,13 @@
+import ast
 import json
 
+import nbformat
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 from devtypes._project.magics import plain_python
+from devtypes._project.notebooks import Notebook
 
 
 @pytest.mark.parametrize(
@@ -18,6 +23,10 @@ from devtypes._project.magics import plain_python
         ("%%capture\n%%bash\nls -l", "\n\n"),
         ("%%bash\nfor f in *; do\ndone", "\n\n"),
         ("  a = 1\n  b = 2", "a = 1\nb = 2"),
+        (">>> if a:\n...     b = 1\n>>> !ls", "if a:\n    b = 1\npass"),
+        ("In [1]: if a:\n   ...:     b = 1", "if a:\n    b = 1"),
+        ("def f():\n    '''\n    >>> f()\n    '''\n    ...", "def f():\n    '''\n    >>> f()\n    '''\n    ..."),
+        ("d['a=b'] = !ls\ntime x = x.cuda()", "d['a=b'] = get_ipython()\nx = x.cuda()"),
         ("await main()", "await main()"),
         ("!ls\nr = (a\n% b\n!= c)\ns = '''\n%d\n!x\n'''", "pass\nr = (a\n% b\n!= c)\ns = '''\n%d\n!x\n'''"),
     ],
@@ -43,11 +52,11 @@ def test_a_notebook_imports_its_neighbours_and_honours_ignores(workspace):
     assert workspace.findings() == [("notes/a.ipynb", 1, "device-mismatch")]
 
 
-def test_a_notebook_in_another_language_is_skipped_unless_it_is_named(workspace):
+def test_a_notebook_in_another_language_is_skipped_even_if_it_is_named(workspace):
     workspace.write_notebook("plot.ipynb", "x <- c(1) %>% f", metadata={"kernelspec": {"language": "R"}})
     done = workspace.check()
     assert (done.returncode, done.stderr) == (0, "plot.ipynb: note: skipped: its language is R, not Python\n")
-    assert workspace.check("plot.ipynb").returncode == 2
+    assert workspace.check("plot.ipynb").stderr == done.stderr and workspace.check("plot.ipynb").returncode == 0
 
 
 def test_a_cell_that_shows_a_tensor_drops_no_move(workspace):
@@ -55,3 +64,44 @@ def test_a_cell_that_shows_a_tensor_drops_no_move(workspace):
     workspace.write_notebook("show.ipynb", *cells)
     (row,) = map(json.loads, workspace.check("--format=json").stdout.splitlines())
     assert (row["cell"], row["code"]) == (4, "device-discarded-move")
+
+
+def test_whatever_ipython_takes_is_read(tmp_path):
+    shell = InteractiveShell(config=Config(HistoryManager={"enabled": False}), ipython_dir=str(tmp_path))
+    cells = [f"{name} some --words" for name in shell.magics_manager.magics["line"] if name.isidentifier()]
+    lines = [
+        "a[0]?",
+        "a.b??",
+        "*load*?",
+        "?a",
+        "%%time?",
+        "%pip?",
+        ",f a b",
+        ";f a b",
+        "/f a b",
+        "!!ls",
+        "a.b, c = !ls",
+    ]
+    lines += ["d['k'] = %env A=1", "a: list = !ls", "!a=!b", "%env A=%b", "x = !echo \\\n  y", "x = 1  # why?"]
+    cells += [form.format(line) for line in lines for form in ("{}", "x = 1\n{}\ny = 2", "if x:\n    {}\ny = 2")]
+    cells += [">>> x = 1\ny = 2", "x = 1\n>>> y = 2", "  >>> x = (\n  ... 1)", "In [3]: %pwd", "\n\n  x = 1\n  y = 2"]
+    for cell in cells:
+        ast.parse(shell.transform_cell(cell))
+        assert len(plain_python(cell.split("\n"))) == cell.count("\n") + 1, cell
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_the_cells_are_those_that_nbformat_reads(version):
+    def sheet(*cells):
+        code = [nbformat.v3.new_code_cell(input=cell) for cell in cells]
+        return nbformat.v3.new_worksheet(cells=[nbformat.v3.new_text_cell("markdown", "# ("), *code])
+
+    book = nbformat.v3.new_notebook(worksheets=[sheet("a = 'é'\nb = 2", "c = 3"), sheet(), sheet('d = "source"')])
+    saved = nbformat.writes(book, version)
+    cells = enumerate(nbformat.reads(saved, 4).cells, 1)
+    expected = [
+        (number, line) for number, cell in cells if cell.cell_type == "code" for line in cell.source.split("\n")
+    ]
+    ours = Notebook(saved.encode())
+    assert [(ours.place(number).cell, line) for number, line in enumerate(ours.lines[:-1], 1)] == expected
+    assert len(expected) == 4 and "c = 3" in saved.split("\n")[ours.place(3).file_line - 1]
