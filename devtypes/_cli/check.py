@@ -16,7 +16,7 @@ from devtypes._core.settings import Settings
 from devtypes._core.sources import SourceError
 from devtypes._diagnostics.baseline import Baseline, BaselineError, entry_for
 from devtypes._diagnostics.formats import text
-from devtypes._diagnostics.formats.places import shown
+from devtypes._diagnostics.formats.places import printable, shown
 from devtypes._diagnostics.outcome import Outcome, enabled_codes
 from devtypes._diagnostics.summary import count, summarize
 from devtypes._project.discovery import discover
@@ -44,6 +44,8 @@ def main(options: argparse.Namespace) -> int:
     except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except MemoryError:
+        raise DevtypesError("ran out of memory") from None
     except OSError as error:
         raise DevtypesError(str(error)) from None
     return status
@@ -65,13 +67,10 @@ def _check(options: argparse.Namespace) -> int:
     project = project_with({})
     outcomes = [project.check(file) for file in _with_progress(found.files)]
     outcomes += [Outcome(path, error=SourceError(cause)) for path, cause in found.unreadable.items()]
-    # Searching a directory may well turn up a notebook in R. To name one is a mistake.
-    skipped = found.skipped | {
-        each.path: str(each.error) for each in outcomes if each.error and each.error.foreign and each.path not in paths
-    }
+    skipped = found.skipped | {each.path: str(each.error) for each in outcomes if each.error and each.error.foreign}
     outcomes = [outcome for outcome in outcomes if outcome.path not in skipped]
     for path, reason in sorted(skipped.items()):
-        _say(f"{shown(path)}: note: skipped: {reason}")
+        _say(f"{shown(path)}: note: skipped: {printable(reason)}")
 
     failed = False
     if options.fix or options.diff:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from devtypes._core.sources import SourceError
-from devtypes._diagnostics.formats.places import relative, shown
+from devtypes._diagnostics.formats.places import printable, shown
 from devtypes._diagnostics.outcome import Outcome
 from devtypes._diagnostics.summary import count
-from devtypes._project.fixes import repair, save, unified_diff
+from devtypes._project.fixes import repair, save
+from devtypes._project.patches import patch
 from devtypes._project.project import Project
 
 _MAX_PASSES = 8
@@ -48,10 +49,12 @@ def fix(
             break
         project, current = check_again()
 
-    for path in sorted(contents):
-        if not write:
-            sys.stdout.buffer.write(unified_diff(relative(path), originals[path], contents[path]))
-            continue
+    if not write:
+        text, base = patch({path: (originals[path], contents[path]) for path in contents})
+        sys.stdout.buffer.write(text)
+        if base != Path.cwd():
+            print(f"Apply this patch in {shown(base)}", file=sys.stderr)
+    for path in sorted(contents) if write else ():
         try:
             save(path, originals[path], contents[path])
         except SourceError as error:
@@ -59,7 +62,7 @@ def fix(
             del contents[path], repaired[path]
     sys.stdout.flush()
     for path, cause in sorted(refused.items()):
-        print(f"{shown(path)}: error: cannot fix: {cause}", file=sys.stderr)
+        print(f"{shown(path)}: error: cannot fix: {printable(str(cause))}", file=sys.stderr)
     verb = "Fixed" if write else "Would fix"
     print(f"{verb} {count(repaired.total(), 'finding')} in {count(len(repaired), 'file')}", file=sys.stderr)
     if not write:

@@ -39,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = options.main(options)
     except DevtypesError as error:
-        print(f"devtypes: {error}", file=sys.stderr)
+        from devtypes._diagnostics.formats.places import printable
+
+        print(f"devtypes: {printable(str(error))}", file=sys.stderr)
         return 2
     return status

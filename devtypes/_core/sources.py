@@ -1,8 +1,10 @@
 """Read a Python file as Python itself would, remembering enough to write it back byte for byte."""
 
 import ast
+import bisect
 import codecs
 import io
+import mmap
 import os
 import re
 import stat
@@ -16,6 +18,9 @@ MEBIBYTE = 2**20
 MAX_CODE_BYTES = 8 * MEBIBYTE
 MAX_NOTEBOOK_BYTES = 256 * MEBIBYTE
 """Most of a large notebook is its outputs, which are not analysed."""
+
+_PARSER_BYTES = 600
+"""The memory that Python's parser takes for each character of dense code."""
 
 NEWLINE = re.compile(r"\r\n|\r|\n")
 """What ends a line for Python's parser. `str.splitlines` also splits at form feeds and the like."""
@@ -66,6 +71,19 @@ class Source:
     def position(self, line: int, column: int) -> int:
         """The index in `saved` of a character of `text`. Lines count from 1 and columns from 0."""
         return self._line_starts[line - 1] + column
+
+    def span(self, line: int, offset: int, end_line: int, end_offset: int) -> tuple[int, int]:
+        """The indices in `saved` of a span that `ast` gives, whose offsets count UTF-8 bytes."""
+        start, end = (
+            self.position(number, len(self.lines[number - 1].encode()[:size].decode()))
+            for number, size in ((line, offset), (end_line, end_offset))
+        )
+        return start, end
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """The line and column, both from 1, of an index in `saved`."""
+        line = bisect.bisect_right(self._line_starts, position)
+        return line, position - self._line_starts[line - 1] + 1
 
     def escape(self, code: str) -> str:
         """Spell new code as this file would."""
@@ -118,13 +136,24 @@ def decode_python(data: bytes) -> Source:
 
 
 def parse(text: str) -> None:
-    """Raise SourceError unless Python's parser takes the code."""
+    """Raise SourceError unless Python's parser takes the code, or MemoryError if it had no room to."""
     try:
         with warnings.catch_warnings(action="ignore"):  # Its warnings of bad escapes are not our business.
             ast.parse(text)
     except SyntaxError as error:
         raise SourceError(f"syntax error: {error.msg}", error.lineno) from None
-    except (RecursionError, MemoryError):
+    except (RecursionError, MemoryError, SystemError):
+        if not _has_memory_to_parse(text):
+            raise MemoryError from None
         raise SourceError("it is nested too deeply for Python's parser") from None
     except ValueError as error:
         raise SourceError(str(error)) from None
+
+
+def _has_memory_to_parse(text: str) -> bool:
+    """The parser reports its own stack's overflow as a MemoryError too, so ask the system for the memory."""
+    try:
+        mmap.mmap(-1, _PARSER_BYTES * len(text) + MEBIBYTE).close()
+    except OSError:
+        return False
+    return True

@@ -11,6 +11,7 @@ from mypy.plugin import AnalyzeTypeContext, Plugin, ReportConfigContext
 from mypy.types import Type
 
 from devtypes._core.errors import DevtypesError
+from devtypes._diagnostics.formats.places import printable
 from devtypes._mypy.build import Build
 from devtypes._mypy.messages import register_codes
 from devtypes._mypy.session import Session
@@ -64,4 +65,4 @@ def _stopping_mypy() -> Iterator[None]:
     try:
         yield
     except DevtypesError as error:
-        raise CompileError([f"devtypes: error: {error}"]) from None
+        raise CompileError([f"devtypes: error: {printable(str(error))}"]) from None

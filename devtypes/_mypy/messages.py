@@ -9,6 +9,7 @@ from mypy.nodes import MypyFile
 
 from devtypes._core.codes import CODES
 from devtypes._diagnostics.finding import Finding, Note
+from devtypes._diagnostics.formats.places import printable
 from devtypes._diagnostics.outcome import Outcome
 
 _CATEGORY = "Devices"
@@ -43,12 +44,16 @@ def send(outcome: Outcome, tree: MypyFile, errors: Errors, codes: dict[str, Erro
 
 def send_note(note: Note, errors: Errors, prefix: str = "") -> None:
     # No comment is on line 0, so an ignore that is meant for something else cannot hide the note.
-    errors.report(note.line, note.column - 1, prefix + note.message, _REMARK, severity="note", origin_span=[0])
+    errors.report(
+        note.line, note.column - 1, printable(prefix + note.message), _REMARK, severity="note", origin_span=[0]
+    )
 
 
 def _send_finding(finding: Finding, tree: MypyFile, errors: Errors, code: ErrorCode) -> None:
     column, end_column = finding.column - 1, finding.end_column - 1
-    error = errors.report(finding.line, column, finding.message, code, end_line=finding.end_line, end_column=end_column)
+    error = errors.report(
+        finding.line, column, printable(finding.message), code, end_line=finding.end_line, end_column=end_column
+    )
     group = [error]
     # As JSON, a note belongs to an error only by sharing its place. With context shown, `_keep_together` would show.
     plain = errors.options.output is None and not errors.options.show_error_context
@@ -59,7 +64,7 @@ def _send_finding(finding: Finding, tree: MypyFile, errors: Errors, code: ErrorC
         elif (related.file, related.line) != (finding.file, finding.line):
             message = f"{os.path.relpath(related.file)}:{related.line}: {message}"
         note_column = column if line == finding.line else None
-        group.append(errors.report(line, note_column, message, code, severity="note", parent_error=error))
+        group.append(errors.report(line, note_column, printable(message), code, severity="note", parent_error=error))
     if any(info.line != finding.line for info in group):
         _keep_together(group)
 

@@ -1,7 +1,5 @@
 """Apply findings' edits to a file's bytes, changing nothing else."""
 
-import difflib
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -48,32 +46,10 @@ def save(path: Path, old: bytes, new: bytes) -> None:
         raise SourceError(error.strerror or str(error)) from None
 
 
-def unified_diff(name: str, old: bytes, new: bytes) -> bytes:
-    """A patch for `git apply` or `patch -p1`."""
-    sides = [_quoted(side + os.fsencode(name).lstrip(b"/")) for side in (b"a/", b"b/")]
-    lines = difflib.diff_bytes(difflib.unified_diff, _patch_lines(old), _patch_lines(new), sides[0], sides[1])
-    return b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)
-
-
 def _splice(source: Source, edit: Edit) -> _Splice:
-    def position(line: int, offset: int) -> int:
-        return source.position(line, len(source.lines[line - 1].encode()[:offset].decode()))
-
-    return position(edit.line, edit.offset), position(edit.end_line, edit.end_offset), source.escape(edit.text)
+    return *source.span(edit.line, edit.offset, edit.end_line, edit.end_offset), source.escape(edit.text)
 
 
 def _collide(first: _Splice, second: _Splice) -> bool:
     """Splices that merely touch collide too, since their order would be a guess."""
     return first[0] <= second[1] and second[0] <= first[1]
-
-
-def _patch_lines(data: bytes) -> list[bytes]:
-    """To a patch, a lone carriage return ends no line."""
-    *whole, rest = data.split(b"\n")
-    return [line + b"\n" for line in whole] + ([rest] if rest else [])
-
-
-def _quoted(name: bytes) -> bytes:
-    """Quote a file name as git does."""
-    escaped = b"".join(b"\\%03o" % byte if byte < 32 or byte in b'"\\' else bytes([byte]) for byte in name)
-    return name if escaped == name and b" " not in name else b'"' + escaped + b'"'

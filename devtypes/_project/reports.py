@@ -42,7 +42,10 @@ class Reports:
         if report is None and self._cache is not None:
             report = self._cache.load(str(path))
         if report is None:
-            report = self._with_package_marks(path, self._analyze(path))
+            try:
+                report = self._with_package_marks(path, self._analyze(path))
+            except MemoryError:
+                raise SourceError("there is not enough memory") from None
             if self._cache is not None:
                 self._cache.store(str(path), report)
         self._reports[path] = report
@@ -80,6 +83,8 @@ class Reports:
         except Exception as error:
             # Only the parser can say whether the file is to blame.
             parse(source.text)
+            if isinstance(error, MemoryError):
+                raise
             raise SourceError(f"a fault in devtypes, not in this file: {error!r}") from error
 
     @staticmethod

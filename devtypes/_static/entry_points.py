@@ -73,8 +73,8 @@ class EntryPoints:
         try:
             with ev.ctx.trial(keep):
                 action()
-        except AnnotationError:
-            raise  # a malformed stub is the user's to mend, and spoils every result
+        except (AnnotationError, MemoryError):
+            raise  # a malformed stub is the user's to mend, and neither leaves a result that could be kept
         except RecursionError:
             self.unchecked.append(problem(f"{name} was not checked to its end: its code is nested too deeply"))
         except Exception as error:

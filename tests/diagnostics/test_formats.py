@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import pty
@@ -8,6 +9,11 @@ from importlib.metadata import distribution
 from urllib.parse import unquote
 
 import jsonschema
+
+from devtypes._core.sources import Source
+from devtypes._diagnostics.finding import Finding
+from devtypes._diagnostics.formats import sarif
+from devtypes._diagnostics.outcome import Outcome
 
 HARDCODED = "import torch\n\n\ndef fuse(x):\n    é = x.cuda()\n    return x + é\n"
 AWKWARD_NAME = "a, b: 100% [é]\n::error::x.py"
@@ -101,3 +107,64 @@ def test_a_closed_pipe_and_an_ascii_terminal_raise_nothing(workspace):
     assert workspace.run("sh", "-c", "devtypes check | true").stderr == ""
     workspace.environment["PYTHONIOENCODING"] = "ascii"
     assert workspace.check().stdout.startswith("\\xe9.py:5: error: ")
+
+
+def sarif_results(workspace):
+    return json.loads(workspace.check("--format=sarif").stdout)["runs"][0]["results"]
+
+
+def test_sarif_fingerprints_tell_twins_apart_and_survive_edits(workspace):
+    code = "import torch\ndef f(x: torch.Tensor):\n    a = x + torch.tensor([1.])\n    b = x + torch.tensor([1.])\n"
+    workspace.write("net.py", code)
+    first, second = (result["partialFingerprints"] for result in sarif_results(workspace))
+    assert first != second and set(first) == {"primaryLocationLineHash"}
+    workspace.write(
+        "net.py", "# New.\n" + code.replace("[1.])", "[1.0,])  # devtypes: ignore", 1).replace("b =", "c =")
+    )
+    assert [result["partialFingerprints"] for result in sarif_results(workspace)] == [second]
+
+
+def test_sarif_links_each_related_place_and_its_fixes_equal_those_of_the_command(workspace):
+    code = "import torch\r\ndef f(x: torch.Tensor):\r\n    é = 'ü'; return x + torch.ones(3)\r\n"
+    files, repaired = [workspace.write_notebook("a.ipynb", code), workspace.write("b.py", code.encode())], []
+    for file, result in zip(files, sarif_results(workspace), strict=True):
+        links = re.findall(r"\]\((\d+)\)$", result["message"]["text"], re.MULTILINE)
+        assert links and links == [str(related["id"]) for related in result["relatedLocations"]]
+        (replacement,) = result["fixes"][0]["artifactChanges"][0]["replacements"]
+        lines, region = file.read_bytes().decode().splitlines(keepends=True), replacement["deletedRegion"]
+        line = lines[region["startLine"] - 1]
+        new = (
+            line[: region["startColumn"] - 1] + replacement["insertedContent"]["text"] + line[region["endColumn"] - 1 :]
+        )
+        repaired.append("".join(lines).replace(line, new).encode())
+    workspace.check("--fix")
+    assert [file.read_bytes() for file in files] == repaired
+
+
+def test_sarif_stops_at_github_s_cap_and_says_so(tmp_path, capsys):
+    findings = [Finding("net.py", line, 1, line, 2, "device-mismatch", "wrong") for line in range(1, 25_003)]
+    stream = io.StringIO()
+    sarif.write([Outcome(tmp_path / "net.py", Source("x\n" * 25_002, "utf-8"), findings)], stream)
+    (run,) = json.loads(stream.getvalue())["runs"]
+    assert len(run["results"]) == 25_000
+    assert "first 25,000 of 25,002" in run["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"]
+    assert "first 25,000 of 25,002" in capsys.readouterr().err
+
+
+def test_no_text_of_a_checked_file_is_a_command_to_a_runner(workspace):
+    text = "\n::warning::planted ##[error]planted ##vso[task.complete]"
+    code = f"import torch\ndef f(x: torch.Tensor):\n    '''{text[:20]}'''\n    return x + torch.ones(3)\n"
+    workspace.write(f"a{text}.py", code)
+    workspace.write(
+        "b.py", "import torch\ndef f(x: torch.Tensor):\n    return x + torch.ones(len('##[error]')).cuda(0) * 2"
+    )
+    workspace.write_notebook("r.ipynb", metadata={"kernelspec": {"language": f"R{text}"}})
+    workspace.write("settings.toml", f"[tool.devtypes]\n{json.dumps(text)} = 1")
+    runs = [[f"--format={form}"] for form in ("text", "json", "sarif", "github")]
+    for flags in (*runs, ["--color=always"], ["--config=settings.toml"], ["--diff", "--exclude=b.py"]):
+        done = workspace.check(*flags)
+        assert "planted" in done.stdout + done.stderr
+        for line in (done.stdout + done.stderr).splitlines():
+            is_ours = flags == ["--format=github"] and line.startswith("::error file=")
+            assert is_ours or not re.search(r"^\s*::|##(vso)?\[", line), (flags, line)
+    assert workspace.run("git", "apply", input=done.stdout).returncode == 0

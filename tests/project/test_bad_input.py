@@ -148,3 +148,11 @@ def test_mutated_files_are_checked_or_refused_and_no_repair_breaks_one(workspace
     refused = before.stderr.count("error: cannot check: ")
     assert 0 < refused < count and f"checked {count - refused} files" in before.stdout
     assert f"checked {count - refused} files" in after.stdout and "Fixed 0" not in after.stderr
+
+
+def test_running_out_of_memory_is_called_that_and_is_not_cached(workspace):
+    workspace.write("flat.py", "import torch\ndef ones():\n    return torch.ones(3)\n" + "x = [1, 2, 3]\n" * 30_000)
+    workspace.write("net.py", CODE.replace("torch.ones(3)", "flat.ones()") + "import flat\n")
+    done = workspace.run("sh", "-c", "ulimit -v 100000; devtypes check net.py")
+    assert (done.returncode, done.stderr) == (2, "net.py: error: cannot check: there is not enough memory\n")
+    assert workspace.findings("net.py") == [("net.py", 5, "device-mismatch")]

@@ -1,10 +1,9 @@
 """One JSON object a line, for findings and nothing else."""
 
-import json
 from collections.abc import Sequence
 from typing import TextIO
 
-from devtypes._diagnostics.formats.places import place_of, relative
+from devtypes._diagnostics.formats.places import json_text, place_of, relative
 from devtypes._diagnostics.outcome import Outcome
 
 
@@ -24,7 +23,7 @@ def write(outcomes: Sequence[Outcome], stream: TextIO) -> None:
                     for related in finding.related
                 ],
             }
-            print(json.dumps(row), file=stream)
+            print(json_text(row), file=stream)
 
 
 def _location(outcome: Outcome, file: str, line: int) -> dict[str, object]:

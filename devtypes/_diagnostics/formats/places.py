@@ -1,12 +1,17 @@
 """Name files and places as the user knows them."""
 
+import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from devtypes._core.sources import Place
 from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.outcome import Outcome
+
+_LOG_COMMAND = re.compile(r"##(?=(?:vso|teamcity)?\[)")
+"""GitHub, Azure and TeamCity obey these anywhere in a line."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,15 @@ def relative(path: Path | str, base: Path | None = None) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape what would break a line or drive the terminal."""
-    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    """Escape what would break a line, drive the terminal, or be a command to a CI runner."""
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return _LOG_COMMAND.sub(r"#\\x23", text)
+
+
+def json_text(value: object, indent: int | None = None) -> str:
+    """JSON that no CI runner takes for a command."""
+    return _LOG_COMMAND.sub(r"#\\u0023", json.dumps(value, indent=indent))
 
 
 def shown(path: Path | str) -> str:

@@ -1,9 +1,11 @@
 """Reading files, and the search for the file behind an import."""
 
+import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from devtypes._core.sources import SourceError, parse
 from devtypes._static.source.index import Source
 
 # Enough for the modules that a package's files share, and a bound on memory in a large one.
@@ -39,7 +41,12 @@ class Sources:
         """Parse a file that another imports. One that is broken is reported when it is checked itself."""
         try:
             return self.load(path)
-        except (OSError, ValueError, SyntaxError, RecursionError, MemoryError):
+        except (OSError, ValueError, SyntaxError, RecursionError):
+            return None
+        except (MemoryError, SystemError):
+            with contextlib.suppress(SourceError):  # The file is too deep, or else memory has really run out.
+                parse(self._read(path))
+                raise MemoryError from None
             return None
 
     def _is_on_disk(self, path: Path, text: str) -> bool:
