@@ -2,12 +2,13 @@
 
 import argparse
 import atexit
+import contextlib
 import gc
 import importlib
 import io
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from devtypes._cli.check_options import add_arguments, settings_for
@@ -20,12 +21,10 @@ from devtypes._diagnostics.formats.places import printable, shown
 from devtypes._diagnostics.outcome import Outcome, enabled_codes
 from devtypes._diagnostics.summary import count, summarize
 from devtypes._project.discovery import discover
+from devtypes._project.engine import tune_process
 from devtypes._project.project import Project
 
 __all__ = ["add_arguments", "main"]
-
-_RECURSION_LIMIT = 2**14
-"""That of mypy, so that the analysis follows deep code equally far under both."""
 
 
 def main(options: argparse.Namespace) -> int:
@@ -33,8 +32,7 @@ def main(options: argparse.Namespace) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    sys.setrecursionlimit(_RECURSION_LIMIT)
-    gc.set_threshold(2_000_000, 10, 10)  # Syntax trees are many small objects that stay alive.
+    tune_process()
     atexit.register(gc.freeze)  # Or the last collection would free them one by one.
     try:
         status = _check(options)
@@ -61,11 +59,16 @@ def _check(options: argparse.Namespace) -> int:
     codes = enabled_codes(settings)
     files = set(found.files)
 
-    def project_with(overlay: Mapping[Path, bytes]) -> Project:
-        return Project(settings, codes, None if recording else baseline, files.__contains__, overlay)
+    project = Project(settings, codes, None if recording else baseline, files.__contains__, {})
 
-    project = project_with({})
-    outcomes = [project.check(file) for file in _with_progress(found.files)]
+    def project_with(overlay: Mapping[Path, bytes]) -> Project:
+        project.reports.refresh(overlay)
+        project.reports.prepare(found.files, settings.jobs)
+        return project
+
+    with _progress(len(found.files)) as advance:
+        project.reports.prepare(found.files, settings.jobs, advance)
+    outcomes = [project.check(file) for file in found.files]
     outcomes += [Outcome(path, error=SourceError(cause)) for path, cause in found.unreadable.items()]
     skipped = found.skipped | {each.path: str(each.error) for each in outcomes if each.error and each.error.foreign}
     outcomes = [outcome for outcome in outcomes if outcome.path not in skipped]
@@ -118,12 +121,15 @@ def _record(baseline: Baseline, outcomes: list[Outcome], codes: frozenset[str]) 
     _say(f"Recorded {count(sum(map(len, entries.values())), 'finding')} in {shown(baseline.path)}")
 
 
-def _with_progress(files: list[Path]) -> Iterable[Path]:
-    if len(files) < 2 or not sys.stderr.isatty():
-        return files
+@contextlib.contextmanager
+def _progress(total: int) -> Iterator[Callable[[], object]]:
+    if total < 2 or not sys.stderr.isatty():
+        yield lambda: None
+        return
     from tqdm import tqdm
 
-    return tqdm(files, desc="Checking", unit="file", leave=False, dynamic_ncols=True)
+    with tqdm(total=total, desc="Checking", unit="file", leave=False, dynamic_ncols=True) as bar:
+        yield bar.update
 
 
 def _say(line: str) -> None:

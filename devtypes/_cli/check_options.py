@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--color", choices=COLORS, help="colour and source excerpts (default: on a terminal)")
     add("--cache", action=argparse.BooleanOptionalAction, help="reuse results for unchanged files (default: yes)")
     add("--cache-dir", type=_path, metavar="DIR", help="default: .devtypes_cache in the project's root")
+    add("--jobs", "-j", type=_count, metavar="N", help="check in N processes (default: one a core, as the work needs)")
 
 
 def settings_for(options: argparse.Namespace, paths: Sequence[Path]) -> Settings:
@@ -82,6 +83,12 @@ def _path(word: str) -> Path:
     if not word:
         raise argparse.ArgumentTypeError("a path cannot be empty")
     return Path(os.path.abspath(word))
+
+
+def _count(word: str) -> int:
+    if not word.isdecimal():
+        raise argparse.ArgumentTypeError(f"{word} is not a whole number")
+    return int(word)
 
 
 def _directory(word: str) -> Path:

@@ -38,6 +38,7 @@ class Settings:
     color: str = "auto"
     cache: bool = True
     cache_dir: Path | None = None
+    jobs: int | None = None
 
     # `devtypes run` and pytest.
     gpus: int | None = None
@@ -178,6 +179,7 @@ _READERS: dict[str, _Reader] = {
     "color": _one_of(COLORS),
     "cache": _switch,
     "cache-dir": _path,
+    "jobs": _count,
     "gpus": _count,
     "strict": _switch,
     "report": _switch,

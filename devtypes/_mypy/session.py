@@ -15,7 +15,7 @@ from devtypes._diagnostics.outcome import enabled_codes
 from devtypes._mypy import daemon
 from devtypes._mypy.build import Build, absolute
 from devtypes._mypy.messages import register_codes, send, send_note
-from devtypes._project.cache import digest_words
+from devtypes._project.files import digest_words
 from devtypes._project.patterns import Patterns
 from devtypes._project.project import Project
 
@@ -61,7 +61,7 @@ class Session:
             self._start_over()
         path = absolute(tree.path)
         if self._for_daemon:
-            daemon.mark_source(analyzer, self._project.reports.state_of(str(path)))
+            daemon.mark_source(analyzer, self._project.reports.files.state_of(str(path)))
         if tree.path in analyzer.errors.ignored_files or self._excluded.cover(path):
             return
         outcome = self._project.check(path)
@@ -92,7 +92,8 @@ class Session:
     def _modules_behind(self, path: Path) -> set[str]:
         if not self._module_names:
             self._module_names = self._build.loaded_modules()
-        files = [file for file in self._project.reports.report(path).dependencies if file.endswith(".py")]
+        reads = self._project.reports.report(path).reads
+        files = [file for file in {*reads.files, *reads.probes} - {str(path)} if file.endswith(".py")]
         for file in files:
             if file not in self._module_names:
                 self._module_names[file] = self._build.module_of(Path(file))

@@ -1,36 +1,30 @@
-"""A disposable store of reports. An entry that is stale, damaged or unwritable is simply a miss."""
+"""A disposable store of reports. An entry that is damaged or unwritable is simply a miss."""
 
 import contextlib
+import dataclasses
 import hashlib
-import json
+import io
 import os
+import pickle
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from devtypes._core.atomic import write_atomically
 from devtypes._core.locations import BUILT_IN_STUBS, PACKAGE
-from devtypes._diagnostics.finding import Finding, Note
-from devtypes._static.report import Report
+from devtypes._project.engine import Result, Setup
+from devtypes._project.files import digest
 
 _MARKERS = {".gitignore": b"*\n", "CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n"}
-
-
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
-
-
-def digest_words(words: Iterable[str]) -> str:
-    return digest("\0".join(words).encode("utf-8", "surrogatepass"))
+_RECORD_MODULES = ("devtypes._static.", "devtypes._diagnostics.finding", "devtypes._project.engine")
 
 
 def own_digest(stubs: Sequence[Path]) -> str:
     """Identify this devtypes by its source and its stubs, with the user's `stubs` and the Python that parses."""
     whole = hashlib.sha256(sys.version.encode())
     for root, suffix in ((PACKAGE, ".py"), *((directory, ".pyi") for directory in (BUILT_IN_STUBS, *stubs))):
-        for directory, inner, names in os.walk(root):
+        for directory, inner, names in os.walk(root, followlinks=True):
             inner[:] = sorted(name for name in inner if name != "__pycache__")
             for file in sorted(os.path.join(directory, name) for name in names if name.endswith(suffix)):
                 if os.path.isfile(file):
@@ -43,38 +37,34 @@ def own_digest(stubs: Sequence[Path]) -> str:
 class ReportCache:
     """One file an entry, replaced atomically, so that runs at the same time need no lock.
 
-    An entry is a seal and a report. The seal covers the report's own bytes, `context`, and the state of every file
-    that the report depends on, so one comparison finds damage and staleness alike.
+    An entry is a seal and a result. The seal covers the result's bytes, devtypes itself and the setup. Whether the
+    files still are as the result saw them is for the caller to judge.
     """
 
-    def __init__(self, directory: Path, context: str, state_of: Callable[[str], str]) -> None:
+    def __init__(self, directory: Path, setup: Setup) -> None:
         self._directory = directory
-        self._context = context
-        self._state_of = state_of
+        self._context = ascii((own_digest(setup.stubs), setup)).encode()
         self._prepared = False
 
-    def load(self, file: str) -> Report | None:
+    def load(self, path: Path) -> Result | None:
         try:
-            seal, _, body = self._entry(file).read_bytes().partition(b"\n")
-            fields = json.loads(body)
-            return _report(*fields) if seal == self._seal(file, body, fields[-1]) else None
-        except (OSError, ValueError, TypeError, LookupError, RecursionError):
+            seal, _, body = self._entry(path).read_bytes().partition(b"\n")
+            result = _RecordReader(io.BytesIO(body)).load() if seal == self._seal(path, body) else None
+        except (OSError, pickle.UnpicklingError):
             return None
+        return result if isinstance(result, Result) else None
 
-    def store(self, file: str, report: Report) -> None:
-        remarks = (report.findings, report.revealed, report.unchecked, report.faults)
-        body = json.dumps([*([asdict(each) for each in group] for group in remarks), report.dependencies]).encode()
-        entry = self._seal(file, body, report.dependencies) + b"\n" + body
+    def store(self, path: Path, result: Result) -> None:
+        body = pickle.dumps(result)
         with contextlib.suppress(OSError):
             self._prepare()
-            write_atomically(self._entry(file), entry, durable=False)
+            write_atomically(self._entry(path), self._seal(path, body) + b"\n" + body, durable=False)
 
-    def _entry(self, file: str) -> Path:
-        return self._directory / digest(os.fsencode(file))
+    def _entry(self, path: Path) -> Path:
+        return self._directory / digest(os.fsencode(path))
 
-    def _seal(self, file: str, body: bytes, dependencies: Iterable[str]) -> bytes:
-        states = map(self._state_of, (file, *dependencies))
-        return digest_words([self._context, file, digest(body), *states]).encode()
+    def _seal(self, path: Path, body: bytes) -> bytes:
+        return digest(b"\0".join((self._context, os.fsencode(path), body))).encode()
 
     def _prepare(self) -> None:
         if self._prepared:
@@ -87,11 +77,13 @@ class ReportCache:
                 (self._directory / name).write_bytes(content)
 
 
-def _report(findings: Any, revealed: Any, unchecked: Any, faults: Any, dependencies: Any) -> Report:
-    return Report(
-        tuple(map(Finding.from_dict, findings)),
-        tuple(Note(**note) for note in revealed),
-        tuple(Note(**note) for note in unchecked),
-        tuple(Note(**note) for note in faults),
-        tuple(map(sys.intern, dependencies)),  # Thousands of reports name the same files.
-    )
+class _RecordReader(pickle.Unpickler):
+    """Builds only our own records. A cache can come with a checked repository, whose code must never run."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith(_RECORD_MODULES) and name.isidentifier():
+            found = super().find_class(module, name)
+            is_ours = isinstance(found, type) and found.__module__ == module
+            if is_ours and (dataclasses.is_dataclass(found) or issubclass(found, tuple)):
+                return found
+        raise pickle.UnpicklingError(f"{module}.{name} is no record")

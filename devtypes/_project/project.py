@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from devtypes._core.settings import Settings
-from devtypes._core.sources import SourceError
+from devtypes._core.sources import Source, SourceError
 from devtypes._diagnostics.baseline import Baseline
 from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.outcome import Outcome
+from devtypes._project.engine import Setup
 from devtypes._project.reports import Reports
 from devtypes._static.report import Report
 
@@ -21,11 +22,11 @@ class Project:
         codes: Collection[str],
         baseline: Baseline | None,
         is_reported: Callable[[Path], bool],
-        overlay: Mapping[Path, bytes],
+        overlay: Mapping[Path, bytes | Source],
     ) -> None:
         search_paths = list(dict.fromkeys([*settings.search_path, settings.root, settings.root / "src"]))
         cache = (settings.cache_dir or settings.root / ".devtypes_cache") if settings.cache else None
-        self.reports = Reports(search_paths, settings.stubs, cache, overlay)
+        self.reports = Reports(Setup(tuple(search_paths), settings.stubs), cache, overlay)
         self._codes = codes
         self._baseline = baseline
         self._is_reported = is_reported

@@ -1,109 +1,124 @@
-"""Get each file's report, from the cache or from the analysis."""
+"""Get each file's report: from memory or the cache while what it rests on holds, else from the analysis."""
 
+import contextlib
 import os
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from devtypes._core.errors import DevtypesError
-from devtypes._core.sources import Source, SourceError, decode_python, is_notebook, parse, read_bytes
-from devtypes._project.cache import ReportCache, digest, digest_words, own_digest
+from devtypes._core.sources import Source, SourceError
+from devtypes._project.cache import ReportCache
+from devtypes._project.engine import Engine, Result, Setup
+from devtypes._project.files import UNSTEADY, Files
 from devtypes._static.report import Report
 
-if TYPE_CHECKING:
-    from devtypes._static.analyzer import Analyzer
+_BYTES_A_WORKER = 200_000
+"""A worker takes about as long to start as this much code takes to check."""
 
 
 class Reports:
-    """A view of the files at one moment: make a new one when they may have changed.
+    """A view of the files at one moment, until `refresh`."""
 
-    `overlay` gives content that stands in for what is on disk.
-    """
+    def __init__(self, setup: Setup, cache: Path | None, overlay: Mapping[Path, bytes | Source]) -> None:
+        self._setup = setup
+        self._engine = Engine(setup, overlay)
+        self._cache = None if cache is None else ReportCache(cache, setup)
+        self._results: dict[Path, Result] = {}
+        """The latest for each file, of any moment."""
+        self._current: dict[Path, Report | SourceError | None] = {}
+        """None where a file is known to need the analysis."""
 
-    def __init__(
-        self, search_paths: Sequence[Path], stubs: Sequence[Path], cache: Path | None, overlay: Mapping[Path, bytes]
-    ) -> None:
-        self._search_paths = search_paths
-        self._stubs = stubs
-        self._overlay = overlay
-        self._states: dict[str, str] = {}
-        self._reports: dict[Path, Report] = {}
-        self._cache = None
-        if cache is not None:
-            context = digest_words([own_digest(stubs), *map(str, search_paths)])
-            self._cache = ReportCache(cache, context, self.state_of)
+    @property
+    def files(self) -> Files:
+        return self._engine.files
+
+    def refresh(self, overlay: Mapping[Path, bytes | Source]) -> None:
+        self._engine.refresh(overlay)
+        self._current.clear()
 
     def report(self, path: Path) -> Report:
         """Raises SourceError if the file cannot be checked."""
-        report = self._reports.get(path)
-        if report is None and self._cache is not None:
-            report = self._cache.load(str(path))
-        if report is None:
-            try:
-                report = self._with_package_marks(path, self._analyze(path))
-            except MemoryError:
-                raise SourceError("there is not enough memory") from None
-            if self._cache is not None:
-                self._cache.store(str(path), report)
-        self._reports[path] = report
-        return report
+        if self._known(path) is None:
+            self._take(path, self._engine.analyze)
+        found = self._current[path]
+        if isinstance(found, SourceError):
+            raise found
+        assert found is not None
+        return found
 
     def source(self, path: Path) -> Source:
-        if is_notebook(path):
-            from devtypes._project.notebooks import Notebook
-
-            return Notebook(self.content(path))
-        return decode_python(self.content(path))
+        """The text that the file's report is about."""
+        source = self.files.source(path)
+        if self.files.state_of(str(path)) == UNSTEADY:
+            raise SourceError("it was changed while it was being checked")
+        return source
 
     def content(self, path: Path) -> bytes:
-        data = self._overlay[path] if path in self._overlay else read_bytes(path)
-        state = digest(data)
-        if self._states.setdefault(str(path), state) != state:
-            self._cache = None  # It was saved during the run, so a seal could vouch for the wrong content.
-        return data
+        return self.files.content(path)
 
-    def state_of(self, file: str) -> str:
-        """A word that changes when the file does, or when it comes or goes."""
-        if file not in self._states:
-            try:
-                self.content(Path(file))
-            except ValueError as error:
-                self._states[file] = "directory" if os.path.isdir(file) else str(error)
-        return self._states.get(file) or self._states[str(Path(file))]
+    def prepare(self, paths: Iterable[Path], jobs: int | None, advance: Callable[[], object] = lambda: None) -> None:
+        """Get these files' reports, in up to `jobs` processes (None for one a core). `advance` hears of each."""
+        sizes = {}
+        for path in paths:
+            if self._known(path) is None:
+                sizes[path] = _size(path)
+            else:
+                advance()
+        workers = min(sum(sizes.values()) // _BYTES_A_WORKER, len(sizes)) if jobs is None else min(jobs, len(sizes))
+        if workers > 1:
+            from devtypes._project.pool import analyze_all, cores
 
-    def _analyze(self, path: Path) -> Report:
-        source = self.source(path)
+            if (workers := min(workers, cores()) if jobs is None else workers) > 1:
+                for path, finished in analyze_all(list(sizes), workers, self._setup, self.files.overlay):
+                    self._take(path, lambda _: finished.result())  # noqa: B023
+                    advance()
+                return
+        for path in sizes:
+            with contextlib.suppress(SourceError):
+                self.report(path)
+            advance()
+
+    def _take(self, path: Path, analyze: Callable[[Path], Result]) -> None:
         try:
-            return self._analyzer.check(path, source.text)
-        except DevtypesError:
-            raise  # A wrong stub of the user's spoils every file alike.
-        except Exception as error:
-            # Only the parser can say whether the file is to blame.
-            parse(source.text)
-            if isinstance(error, MemoryError):
-                raise
-            raise SourceError(f"a fault in devtypes, not in this file: {error!r}") from error
+            result = analyze(path)
+        except SourceError as error:
+            self._current[path] = error.with_traceback(None)
+            return
+        self._current[path] = result.report
+        for file, state in result.states.items():
+            self.files.note(file, state)  # A worker reads for itself.
+        if UNSTEADY not in result.states.values():
+            self._keep(path, result)
 
-    @staticmethod
-    def _with_package_marks(path: Path, report: Report) -> Report:
-        """Add the `__init__.py` files, present or not, that decide where each file's absolute imports start."""
-        dependencies = set(report.dependencies)
-        pending = {os.path.dirname(file) for file in (str(path), *dependencies) if os.path.isfile(file)}
-        while pending:
-            directory = pending.pop()
-            mark = os.path.join(directory, "__init__.py")
-            dependencies.add(mark)
-            if os.path.isfile(mark) and (above := os.path.dirname(directory)) != directory:
-                pending.add(above)
-        return replace(report, dependencies=tuple(sorted(map(sys.intern, dependencies - {str(path)}))))
+    def _keep(self, path: Path, result: Result) -> None:
+        self._results[path] = result
+        if self._cache is not None:
+            self._cache.store(path, result)
 
-    @cached_property
-    def _analyzer(self) -> "Analyzer":
-        # A run that the cache serves does without these.
-        from devtypes._ops import RuleBook
-        from devtypes._static.analyzer import Analyzer
+    def _known(self, path: Path) -> Report | SourceError | None:
+        if path not in self._current:
+            result = self._results.get(path) or (self._cache and self._cache.load(path))
+            self._current[path] = result.report if result and self._holds(path, result) else None
+        return self._current[path]
 
-        return Analyzer(self._search_paths, lambda path: self.source(path).text, RuleBook(self._stubs))
+    def _holds(self, path: Path, result: Result) -> bool:
+        """Whether the analysis would read the same again. Of a changed file, only what it asked need be the same."""
+        files, reads = self.files, result.report.reads
+        changed = [file for file, state in result.states.items() if files.state_of(file) != state]
+        if str(path) in changed or any(files.kind_of(probed) != kind for probed, kind in reads.probes.items()):
+            return False
+        for file in changed:
+            if (answers := reads.files[file]) is None or not self._engine.still_answers(file, answers):
+                return False
+        states = {file: files.state_of(file) for file in result.states} if changed else result.states
+        if changed and UNSTEADY not in states.values():
+            self._keep(path, result._replace(states=states))
+        else:
+            self._results[path] = result
+        return True
+
+
+def _size(path: Path) -> int:
+    try:
+        return min(os.path.getsize(path), _BYTES_A_WORKER)
+    except (OSError, ValueError):
+        return 0

@@ -16,7 +16,7 @@ from devtypes._static.entry_points import EntryPoints
 from devtypes._static.eval.walker import Walker
 from devtypes._static.report import Report
 from devtypes._static.source.index import Source
-from devtypes._static.source.sources import Sources
+from devtypes._static.source.sources import Sources, Trees
 
 # The interpreter takes about ten Python frames for each level of nesting in the program.
 _RECURSION_LIMIT = 6000
@@ -32,29 +32,33 @@ class _Analysis(NamedTuple):
 class Analyzer:
     """Checks files that do not change during its life."""
 
-    def __init__(self, search_paths: Sequence[Path], read: Callable[[Path], str], rules: RuleBook) -> None:
-        self._sources = Sources(search_paths, read)
+    def __init__(
+        self, search_paths: Sequence[Path], read: Callable[[Path], str], rules: RuleBook, trees: Trees | None = None
+    ) -> None:
+        self._sources = Sources(search_paths, read, trees)
         self._rules = rules
         self._analyses: dict[Path, _Analysis] = {}
 
     def check(self, path: Path, text: str | None = None) -> Report:
         """Check the file at `path`, or `text` in its place. Raises only if that cannot be read or parsed."""
         with _collector_paused():
+            self._sources.take_reads(path)  # Those of a check that failed.
             source = self._sources.load(path, text)
-            analysis = self._analyze(source) if text is not None else self._of_file(source)
-            findings, dependencies = [], set(analysis.report.dependencies)
+            analysis = self._of_file(source) if source is self._sources.try_load(path) else self._analyze(source)
+            findings, reads, consulted = [], analysis.report.reads, set()
             for ours in analysis.confirmed:
                 finding = ours.finding
                 for file in sorted({ours.cause[0], *(file for file, _ in ours.origins)} - {str(path)}):
                     if (other := self._sources.try_load(Path(file))) is not None:
                         elsewhere = self._of_file(other)
-                        dependencies.update(elsewhere.report.dependencies)
+                        if file not in consulted:
+                            consulted.add(file)
+                            reads = reads.joined(elsewhere.report.reads)
                         if any(_explains(theirs, ours) for theirs in elsewhere.confirmed):
                             finding = replace(finding, repeats=file)
                 if finding.repeats or not ours.needs_echo:
                     findings.append(finding)
-        dependencies.discard(str(path))
-        return replace(analysis.report, findings=tuple(sorted(findings)), dependencies=tuple(sorted(dependencies)))
+        return replace(analysis.report, findings=tuple(sorted(findings)), reads=reads)
 
     def _of_file(self, source: Source) -> _Analysis:
         if source.path not in self._analyses:
@@ -72,7 +76,10 @@ class Analyzer:
             for node, answers in ev.evidence.revealed.items()
         ]
         notes = [tuple(sorted(set(each))) for each in (revealed, entries.unchecked, entries.faults)]
-        return _Analysis(found, Report((), notes[0], notes[1], notes[2], tuple(ev.resolver.dependencies)))
+        shown = {related.file for each in found for related in each.finding.related}
+        shown |= {each.cause[0] for each in found} | {file for each in found for file, _ in each.origins}
+        reads = self._sources.take_reads(source.path, map(str, ev.resolver.modules) if revealed else shown)
+        return _Analysis(found, Report((), notes[0], notes[1], notes[2], reads))
 
 
 def _explains(theirs: Confirmed, ours: Confirmed) -> bool:

@@ -28,7 +28,7 @@ from devtypes._static.models import autograd
 from devtypes._static.resolve import annotations, classes, names
 from devtypes._static.semantics import contracts, module_moves
 from devtypes._static.source import attribute_writes, heuristics
-from devtypes._static.source.index import Definition, top_level, without_docstring
+from devtypes._static.source.index import Definition, Site, top_level, without_docstring
 
 _FEWEST_STEPS = 300
 
@@ -238,8 +238,8 @@ class EntryPoints:
             return False
         if type(value) is Const or (type(value) is DeviceValue and _is_on_cpu(value)):
             is_foreign = site.source is not checked
-            stores = site.source.attribute_stores[name] + (is_foreign and type(value) is not Const)
-            return stores > 1 or (is_foreign and checked.attribute_stores[name] > 0)
+            stores = site.source.stores(name) + (is_foreign and type(value) is not Const)
+            return stores > 1 or (is_foreign and checked.stores(name) > 0)
         if instance.is_module:
             return False
         if type(value) is Instance and value.is_module:
@@ -251,13 +251,15 @@ class EntryPoints:
         if type(receiver) is Instance and not receiver.is_module:
             for name, site in list(receiver.sites.items()):
                 is_placeholder = isinstance(name, str) and _is_on_cpu(receiver.slots.get(name, UNKNOWN))
-                if is_placeholder and attribute_writes.is_replaced_elsewhere(site, str(name), method.node):
+                if is_placeholder and attribute_writes.is_replaced_elsewhere(
+                    site, str(name), Site(method.scope.source, method.node)
+                ):
                     self._ev.state.write(receiver, name, Symbolic())
         self._enter(method, receiver, device)
 
 
 def _collates(method: Function) -> bool:
-    return method.name in method.scope.source.collating_methods
+    return method.scope.source.collates(method.name)
 
 
 def _is_on_cpu(value: Value) -> bool:

@@ -1,13 +1,14 @@
 """What the analysis hands to a front end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from devtypes._diagnostics.finding import Finding, Note
+from devtypes._static.source.reads import Reads
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """The result for one file. It depends on that file, its `dependencies` and the stubs, and on nothing else."""
+    """The result for one file. It depends on that file, its `reads` and the stubs, and on nothing else."""
 
     findings: tuple[Finding, ...] = ()
     """Those of every code; all are located in this file. Ignore comments are not yet applied."""
@@ -17,5 +18,4 @@ class Report:
     """Functions that were not checked to their end because the analysis reached a limit."""
     faults: tuple[Note, ...] = ()
     """Functions that were not checked because of a fault in devtypes."""
-    dependencies: tuple[str, ...] = ()
-    """Every other path that the result depends on, including those looked for and not found."""
+    reads: Reads = field(default_factory=Reads)

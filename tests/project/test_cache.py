@@ -47,7 +47,7 @@ def test_damaged_entries_are_rebuilt(workspace):
         lambda data: b"",
         lambda data: data[: len(data) // 2],
         lambda data: b"\xff\0" * 40,
-        lambda data: data.replace(b" 5,", b" 4,"),
+        lambda data: data.replace(b"CPU", b"GPU"),
         lambda data: data.partition(b"\n")[0] + b"\n{}",
         lambda data: data.partition(b"\n")[0] + b"\n[[[1]]]",
         lambda data: data.partition(b"\n")[0] + b"\n" + b"[" * 100_000,

@@ -60,5 +60,5 @@ class Evidence:
     def note_model_on(self, place: Place) -> None:
         if place.device.kind == "auto":
             self.program_devices.add(place.device)
-        elif place.device.kind == "fixed" and place.named_at and place.named_at.line != place.site.line:
+        elif place.device.kind == "fixed" and place.named_at and not place.named_at.shares_line(place.site):
             self.program_devices.add(place.named_at)

@@ -13,7 +13,7 @@ from devtypes._static.domain.queries import is_tensor, place_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import Array, Operand, Place, Scope, Symbolic
-from devtypes._static.source.index import Definition, Site, last_name
+from devtypes._static.source.index import Site, last_name
 
 _LONGEST_QUOTE = 40
 _ADVICE = {
@@ -103,7 +103,7 @@ def _device_in_reach(ctx: Context, fault: Place, victim: Operand, node: ast.AST)
     if "device" in scope.arguments:
         return "device"
     name = _variable(ctx, victim, node) if scope is ctx.scope and fault.how != "batch" else None
-    is_global = any(scope.function or binder.lineno < site.line for binder in site.source.binders.get("device", ()))
+    is_global = any(scope.function or binder.lineno < site.line for binder in site.source.bound("device"))
     if is_global and (scope.function is None or name is None):
         return "device"
     if name is not None and not _is_bound_between(name, site, getattr(node, "lineno", site.line)):
@@ -119,9 +119,7 @@ def _device_in_reach(ctx: Context, fault: Place, victim: Operand, node: ast.AST)
 
 
 def _is_bound_between(name: str, origin: Site, line: int) -> bool:
-    around = [node for node in origin.source.ancestors(origin.node) if isinstance(node, Definition | ast.Module)]
-    stores = (n for n in ast.walk(around[-1]) if type(n) is ast.Name and n.id == name and type(n.ctx) is ast.Store)
-    return any(origin.line <= store.lineno < line for store in stores)
+    return any(type(node.ctx) is ast.Store for node in origin.source.bindings(name, origin.line, line - 1))
 
 
 def _takes_device(checker: Checker, call: ast.Call) -> bool:
@@ -160,8 +158,7 @@ def _is_spoiled(scope: Scope, name: str, origin: Site) -> bool:
     assert scope.function is not None
     loops = [node for node in origin.source.ancestors(origin.node) if isinstance(node, (ast.For, ast.While))]
     last = max([origin.line - 1, *(loop.end_lineno or 0 for loop in loops)])
-    nodes = ast.walk(scope.function.node)
-    return any(type(n) is ast.Name and n.id == name and type(n.ctx) is not ast.Load and n.lineno <= last for n in nodes)
+    return bool(origin.source.bindings(name, scope.function.node.lineno, last))
 
 
 def _add_keyword(site: Site, call: ast.Call, keyword: str) -> tuple[Edit, ...]:

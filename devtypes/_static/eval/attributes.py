@@ -129,7 +129,7 @@ def _may_be_overridden(ctx: Context, instance: Instance, name: str) -> bool:
     """Whether a class attribute may only be the default for one that was set out of sight."""
     return (
         OPEN in instance.slots
-        or bool(ctx.scope.source.attribute_stores[name])
+        or bool(ctx.scope.source.stores(name))
         or (ctx.made_up_self and not heuristics.names_constant(name) and not instance.built_with)
     )
 
@@ -149,7 +149,7 @@ def _of_class(ev: Interpreter, cls: Class, name: str) -> Value:
     member, base = classes.find(ev.resolver, cls, name), classes.library_base(ev.resolver, cls)
     if member is None:
         return Method(cls, name) if name == "apply" and base.endswith(".Function") else UNKNOWN
-    is_rebound = type(member) is not Function and cls.scope.source.attribute_stores[name]
+    is_rebound = type(member) is not Function and cls.scope.source.stores(name)
     return UNKNOWN if is_rebound or base.startswith("enum.") else _bound(ev, member, cls, None)
 
 

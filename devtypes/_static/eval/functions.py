@@ -93,6 +93,7 @@ def run(
     bindings: contracts.Bindings | None = None,
 ) -> Value:
     """Run the body of `function`. `node` is the call, or None for an entry point."""
+    function.scope.source.read_body(function.node)
     block = Block(ev.state.mark(), len(ev.state.tests))
     scope = Scope(function.scope.source, function.scope, function)
     scope.slots, scope.arguments = dict(arguments), arguments

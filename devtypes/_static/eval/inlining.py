@@ -5,7 +5,6 @@ just such arguments can teach nothing new, unless the callee can hand back a ten
 """
 
 import ast
-from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
 
@@ -19,7 +18,7 @@ from devtypes._static.domain.values import Class, Function
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import classes, names
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import Source, last_name
+from devtypes._static.source.index import last_name
 
 # Statements run inside one function, or outside the checked file for one entry point. Past these, only calls that
 # pass a tensor on some other device are followed.
@@ -99,13 +98,7 @@ def is_table(ctx: Context, statement: ast.Assign) -> bool:
     size = len(literal.keys if isinstance(literal, ast.Dict) else literal.elts) + len(
         ctx.scope.source.calls_in(literal)
     )
-    return size >= _TABLE_SIZE and not _has_deciding_line(ctx.scope.source, statement)
-
-
-def _has_deciding_line(source: Source, node: ast.stmt | ast.expr) -> bool:
-    lines = source.deciding_lines
-    position = bisect_left(lines, node.lineno)
-    return position < len(lines) and lines[position] <= (node.end_lineno or 0)
+    return size >= _TABLE_SIZE and not ctx.scope.source.decides_within(statement)
 
 
 def decides_devices(ev: Interpreter, callee: Function | Class, depth: int = 2) -> bool:
@@ -118,7 +111,8 @@ def decides_devices(ev: Interpreter, callee: Function | Class, depth: int = 2) -
 
 def _decides(ev: Interpreter, callee: Function | Class, depth: int) -> bool:
     source, node = callee.scope.source, callee.node
-    if _has_deciding_line(source, node):
+    source.read_calls(node)
+    if source.decides_within(node):
         return True
     if not depth:
         return False
@@ -131,8 +125,9 @@ def _decides(ev: Interpreter, callee: Function | Class, depth: int) -> bool:
         others += filter(None, (classes.find(ev.resolver, callee.owner, name) for name in sorted(own)))
     for part in node.body if isinstance(node, ast.ClassDef) else [node]:
         if getattr(part, "name", "") != "__init__":
-            called = source.binders.keys() & {getattr(call.func, "id", "") for call in source.calls_in(part)}
-            lookups = (partial(names.lookup, ev.resolver, name) for name in sorted(called) if not name[0].isupper())
+            called = {call.func.id for call in source.calls_in(part) if type(call.func) is ast.Name}
+            called = {name for name in called if not name[0].isupper() and source.bound(name)}
+            lookups = (partial(names.lookup, ev.resolver, name) for name in sorted(called))
             others += (ev.ctx.within(callee.scope, lookup) for lookup in lookups)
     return any(decides_devices(ev, other, depth - 1) for other in others if isinstance(other, (Function, Class)))
 

@@ -211,7 +211,7 @@ def _match(ev: Interpreter, node: ast.Match, start: int = 0) -> Value | None:
 
 def _is_lazy(ctx: Context, name: str) -> bool:
     """A global with a single definition is evaluated when it is first used."""
-    return ctx.scope.parent is None and len(ctx.scope.source.binders.get(name, ())) == 1
+    return ctx.scope.parent is None and len(ctx.scope.source.bound(name)) == 1
 
 
 def _import(ev: Interpreter, node: ast.Import | ast.ImportFrom) -> Value:

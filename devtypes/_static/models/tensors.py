@@ -65,7 +65,7 @@ def attribute(ev: Evaluator, value: Value, name: str, node: ast.AST) -> Value | 
         symbolic.note(NOT_TORCH if name == "astype" else 0)
         return None
     is_result = name in ("values", "indices") and symbolic is None
-    if name in _VIEWS or (is_result and all(call.func is not node for call in ev.ctx.scope.source.nodes[ast.Call])):
+    if name in _VIEWS or (is_result and not ev.ctx.scope.source.is_called(node)):
         view = Array(array.place, array.rank, array.exact, array.framework)
         if symbolic is None:
             return view

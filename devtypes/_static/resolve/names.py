@@ -72,7 +72,7 @@ def _global(resolver: Resolver, scope: Scope, name: str) -> Value | None:
 
 
 def _define(resolver: Resolver, scope: Scope, name: str) -> Value | None:
-    binders = scope.source.binders.get(name)
+    binders = scope.source.bound(name)
     if not binders:
         return _starred(resolver, scope, name)
     for statement in binders:
@@ -84,7 +84,7 @@ def _define(resolver: Resolver, scope: Scope, name: str) -> Value | None:
         return Function(last, scope)
     if isinstance(last, ast.ClassDef):
         return Class(last, scope)
-    if name in scope.source.rebound_globals:
+    if scope.source.is_rebound(name):
         return Symbolic(name=name)
     value = resolver.ctx.detached(scope, lambda: blend(_assigned(resolver, statement) for statement in binders))
     if isinstance(value, (Instance, Dict)) or (type(value) is Seq and value.kind != "tuple"):
@@ -104,7 +104,7 @@ def _assigned(resolver: Resolver, statement: ast.stmt) -> Value:
 
 
 def _starred(resolver: Resolver, scope: Scope, name: str) -> Value | None:
-    stars = scope.source.binders.get("*", ())
+    stars = scope.source.bound("*")
     if len(stars) > _MOST_STARS or name.startswith("_") or hasattr(builtins, name):
         return None
     for statement in reversed(stars):
@@ -158,7 +158,7 @@ def _absolute(resolver: Resolver, scope: Scope, dotted: str) -> Value:
     if first not in _LIBRARIES and not resolver.rules.covers(first):
         folder: Path | None = None
         for root in resolver.sources.roots(scope.source.path):
-            path = _find(resolver, root, first)
+            path = resolver.sources.find(root, first)
             if path is not None and path.suffix == ".py":
                 folder = path
                 break
@@ -172,21 +172,14 @@ def _absolute(resolver: Resolver, scope: Scope, dotted: str) -> Value:
 def _submodule(resolver: Resolver, package: Value, name: str) -> Value:
     if type(package) is not Namespace or (package.path.suffix == ".py" and package.path.stem != "__init__"):
         return UNKNOWN
-    path = _find(resolver, package.path.parent if package.path.suffix == ".py" else package.path, name)
+    path = resolver.sources.find(package.path.parent if package.path.suffix == ".py" else package.path, name)
     return UNKNOWN if path is None else Namespace(path)
-
-
-def _find(resolver: Resolver, directory: Path, name: str) -> Path | None:
-    path, tried = resolver.sources.find(directory, name)
-    resolver.dependencies.update(tried)
-    return path
 
 
 def _module_scope(resolver: Resolver, path: Path) -> Scope | None:
     if path not in resolver.modules:
         resolver.modules[path] = None
         if path.suffix == ".py":
-            resolver.dependencies.add(str(path))
             source = resolver.sources.try_load(path)
             resolver.modules[path] = None if source is None else Scope(source, None)
             resolver.reads_devtypes |= source is not None and source.mentions_devtypes

@@ -14,7 +14,7 @@ from devtypes._static.source.sources import Sources
 
 
 class Resolver:
-    """Reads the program on behalf of one checked file, and remembers which files that took."""
+    """Reads the program on behalf of one checked file."""
 
     def __init__(
         self,
@@ -30,7 +30,6 @@ class Resolver:
         self.complain = complain
         """Is told of each malformed annotation."""
         self.modules: dict[Path, Scope | None] = {ctx.source.path: ctx.scope}
-        self.dependencies: set[str] = set()
         self.reads_devtypes = ctx.source.mentions_devtypes
         """Whether this file, or one that was read for it, imports devtypes. If none does, there are no contracts."""
         self.memo: dict[Hashable, Any] = {}

@@ -1,40 +1,71 @@
 """Reading files, and the search for the file behind an import."""
 
 import contextlib
+import json
+import os
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from devtypes._core.sources import SourceError, parse
 from devtypes._static.source.index import Source
+from devtypes._static.source.reads import Reads, kind_of
+from devtypes._static.source.tracking import WHOLE
 
 # Enough for the modules that a package's files share, and a bound on memory in a large one.
 _KEPT_CHARACTERS = 8_000_000
 
 
-class Sources:
-    """Reads and parses files on demand, and keeps the recently used ones."""
+class Trees:
+    """The recently used files, parsed. A resident process keeps them from one check to the next."""
 
-    def __init__(self, search_paths: Sequence[Path], read: Callable[[Path], str]) -> None:
+    def __init__(self) -> None:
+        self._parsed: OrderedDict[Path, tuple[str, Source]] = OrderedDict()
+        self._kept = 0
+
+    def parse(self, path: Path, text: str) -> Source:
+        old_text, source = self._parsed.get(path, ("", None))
+        if source is None or text != old_text:
+            source = Source(path, text)
+            self._parsed[path] = text, source
+            self._kept += len(text) - len(old_text)
+        self._parsed.move_to_end(path)
+        while self._kept > _KEPT_CHARACTERS and len(self._parsed) > 1:
+            self._kept -= len(self._parsed.popitem(last=False)[1][0])
+        return source
+
+    def recent(self, path: Path) -> Source | None:
+        if path not in self._parsed:
+            return None
+        self._parsed.move_to_end(path)
+        return self._parsed[path][1]
+
+
+class Sources:
+    """The files at one moment, read on demand. It records what was read since `take_reads` was last called."""
+
+    def __init__(self, search_paths: Sequence[Path], read: Callable[[Path], str], trees: Trees | None = None) -> None:
         self._search_paths = list(search_paths)
         self._read = read
-        self._parsed: OrderedDict[Path, Source] = OrderedDict()
-        self._kept = 0
-        self._found: dict[tuple[Path, str], tuple[Path | None, list[str]]] = {}
-        self._roots: dict[Path, list[Path]] = {}
+        self._trees = trees or Trees()
+        self._current: set[Path] = set()
+        """The files whose kept trees are of this moment."""
+        self._kinds: dict[str, str] = {}
+        self._found: dict[tuple[Path, str], tuple[Path | None, dict[str, str]]] = {}
+        self._roots: dict[Path, tuple[list[Path], dict[str, str]]] = {}
+        self._loaded: dict[Path, Source | None] = {}
+        self._probes: dict[str, str] = {}
 
     def load(self, path: Path, text: str | None = None) -> Source:
         """Parse `path`, or `text` in its place."""
-        known = self._parsed.get(path)
-        if known is not None and (text is None or text == known.text):
-            self._parsed.move_to_end(path)
-            return known
         if text is not None and not self._is_on_disk(path, text):
             return Source(path, text)
-        source = self._parsed[path] = Source(path, self._read(path) if text is None else text)
-        self._kept += len(source.text) - (len(known.text) if known else 0)
-        while self._kept > _KEPT_CHARACTERS and len(self._parsed) > 1:
-            self._kept -= len(self._parsed.popitem(last=False)[1].text)
+        source = self._loaded.setdefault(path, None)
+        if source is None:
+            source = self._trees.recent(path) if path in self._current else None
+            source = self._loaded[path] = source or self._trees.parse(path, self._read(path) if text is None else text)
+            self._current.add(path)
+            source.asked = set()
         return source
 
     def try_load(self, path: Path) -> Source | None:
@@ -59,21 +90,49 @@ class Sources:
         """Where an absolute import in `importer` is looked for."""
         directory = importer.parent
         if directory not in self._roots:
-            root = directory
-            while root != root.parent and (root / "__init__.py").is_file():
+            root, probes = directory, dict[str, str]()
+            while root != root.parent and self.probe(root / "__init__.py", probes) == "file":
                 root = root.parent
-            self._roots[directory] = [root, *(path for path in self._search_paths if path != root)]
-        return self._roots[directory]
+            self._roots[directory] = [root, *(path for path in self._search_paths if path != root)], probes
+        roots, probes = self._roots[directory]
+        self._probes |= probes
+        return roots
 
-    def find(self, directory: Path, name: str) -> tuple[Path | None, list[str]]:
-        """The file of module `name` in `directory`, or its folder if it has none; and the paths that decide it."""
-        key = (directory, name)
-        if key not in self._found:
-            folder = directory / name
-            files = [folder / "__init__.py", directory / f"{name}.py"]
-            try:
-                found = next((file for file in files if file.is_file()), folder if folder.is_dir() else None)
-            except OSError:
-                found = None
-            self._found[key] = (found, [str(file) for file in files])
-        return self._found[key]
+    def find(self, directory: Path, name: str) -> Path | None:
+        """The file of module `name` in `directory`, or its folder if it has none."""
+        if (directory, name) not in self._found:
+            folder, probes = directory / name, dict[str, str]()
+            places = ((folder / "__init__.py", "file"), (directory / f"{name}.py", "file"), (folder, "directory"))
+            found = next((path for path, kind in places if self.probe(path, probes) == kind), None)
+            self._found[directory, name] = found, probes
+        found, probes = self._found[directory, name]
+        self._probes |= probes
+        return found
+
+    def probe(self, path: Path, probes: dict[str, str] | None = None) -> str:
+        """What is at `path`; see `kind_of`. Every look at the file system goes through here, to be recorded."""
+        name = os.fspath(path)
+        if name not in self._kinds:
+            self._kinds[name] = kind_of(name)
+        kind = (self._probes if probes is None else probes)[name] = self._kinds[name]
+        return kind
+
+    def take_reads(self, checked: Path, shown: Iterable[str] = ()) -> Reads:
+        """End one analysis. Its result cites lines of the files `shown`, so any edit to one of those may change it."""
+        loaded, probes, whole = self._loaded, self._probes, set(shown)
+        self._loaded, self._probes = {}, {}
+        files: dict[str, str | None] = {}
+        for path, source in loaded.items():
+            if path == checked:
+                continue
+            if source is None or WHOLE in source.asked or str(path) in whole:
+                files[str(path)] = None
+            else:
+                files[str(path)] = json.dumps([(asked, source.answer(asked)) for asked in sorted(source.asked)])
+        return Reads(files, probes)
+
+    def still_answers(self, path: Path, answers: str) -> bool:
+        """Whether a file, which has changed, gives the answers that `take_reads` recorded."""
+        source = self.try_load(path)
+        self._loaded.clear()
+        return source is not None and all(source.answer(tuple(asked)) == old for asked, old in json.loads(answers))

@@ -1,0 +1,105 @@
+"""The analysis of a project's files, as the main process and each worker runs it."""
+
+import gc
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from devtypes._core.errors import DevtypesError
+from devtypes._core.sources import Source, SourceError, parse
+from devtypes._project.files import Files
+from devtypes._static.report import Report
+
+if TYPE_CHECKING:
+    from devtypes._ops import RuleBook
+    from devtypes._static.analyzer import Analyzer
+    from devtypes._static.source.sources import Sources, Trees
+
+_RECURSION_LIMIT = 2**14
+"""That of mypy, so that the analysis follows deep code equally far in every process."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The settings that a report depends on. They go to the workers, and into the cache's seal."""
+
+    search_paths: tuple[Path, ...]
+    stubs: tuple[Path, ...]
+
+
+class Result(NamedTuple):
+    report: Report
+    states: Mapping[str, str]
+    """Those of the file and of all that was read for it, as the analysis saw them."""
+
+
+def tune_process() -> None:
+    """Prepare a process whose job is to check."""
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    gc.set_threshold(2_000_000, 10, 10)  # Syntax trees are many small objects that stay alive.
+
+
+class Engine:
+    """It imports the analysis only when needed: a run that the cache serves does without."""
+
+    def __init__(self, setup: Setup, overlay: Mapping[Path, bytes | Source]) -> None:
+        self._setup = setup
+        self.refresh(overlay)
+
+    def refresh(self, overlay: Mapping[Path, bytes | Source]) -> None:
+        """Look at the files anew. The stubs, and the trees of unchanged files, are kept."""
+        self.files = Files(overlay)
+        for name in ("_analyzer", "_sources"):
+            self.__dict__.pop(name, None)
+
+    def analyze(self, path: Path) -> Result:
+        """Raises SourceError if the file cannot be checked."""
+        try:
+            report = self._report(path, self.files.source(path).text)
+        except MemoryError:
+            raise SourceError("there is not enough memory") from None
+        return Result(report, {file: self.files.state_of(file) for file in (str(path), *report.reads.files)})
+
+    def still_answers(self, file: str, answers: str) -> bool:
+        return self._sources.still_answers(Path(file), answers)
+
+    def _report(self, path: Path, text: str) -> Report:
+        try:
+            return self._analyzer.check(path, text)
+        except DevtypesError:
+            raise  # A wrong stub of the user's spoils every file alike.
+        except Exception as error:
+            parse(text)  # Only the parser can say whether the file is to blame.
+            if isinstance(error, MemoryError):
+                raise
+            raise SourceError(f"a fault in devtypes, not in this file: {error!r}") from error
+
+    def _read(self, path: Path) -> str:
+        return self.files.source(path).text
+
+    @cached_property
+    def _analyzer(self) -> "Analyzer":
+        from devtypes._static.analyzer import Analyzer
+
+        return Analyzer(self._setup.search_paths, self._read, self._rules, self._trees)
+
+    @cached_property
+    def _sources(self) -> "Sources":
+        from devtypes._static.source.sources import Sources
+
+        return Sources((), self._read, self._trees)
+
+    @cached_property
+    def _trees(self) -> "Trees":
+        from devtypes._static.source.sources import Trees
+
+        return Trees()
+
+    @cached_property
+    def _rules(self) -> "RuleBook":
+        from devtypes._ops import RuleBook
+
+        return RuleBook(self._setup.stubs)

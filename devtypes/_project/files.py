@@ -1,0 +1,66 @@
+"""The files at one moment."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from devtypes._core.sources import Source, SourceError, decode_python, is_notebook, read_bytes
+from devtypes._static.source.reads import kind_of
+
+UNSTEADY = "changed while it was being checked"
+"""The state of a file that gave two contents. It equals no later state."""
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def digest_words(words: Iterable[str]) -> str:
+    return digest("\0".join(words).encode("utf-8", "surrogatepass"))
+
+
+class Files:
+    """`overlay` gives content that stands in for what is on disk. Make a new one when files may have changed."""
+
+    def __init__(self, overlay: Mapping[Path, bytes | Source]) -> None:
+        self.overlay = overlay
+        self.states: dict[str, str] = {}
+        self.kinds: dict[str, str] = {}
+
+    def source(self, path: Path) -> Source:
+        data = self.content(path)
+        if isinstance(given := self.overlay.get(path), Source):
+            return given
+        if is_notebook(path):
+            from devtypes._project.notebooks import Notebook
+
+            return Notebook(data)
+        return decode_python(data)
+
+    def content(self, path: Path) -> bytes:
+        try:
+            given = self.overlay[path] if path in self.overlay else read_bytes(path)
+        except SourceError as error:
+            self.note(str(path), str(error))
+            raise
+        data = given.text.encode("utf-8", "surrogatepass") if isinstance(given, Source) else given
+        self.note(str(path), digest(data))
+        return data
+
+    def state_of(self, file: str) -> str:
+        """A word that changes when the file does, or when it comes or goes."""
+        if file not in self.states:
+            try:
+                self.content(Path(file))
+            except ValueError as error:
+                self.states.setdefault(file, str(error))
+        return self.states[file]
+
+    def kind_of(self, path: str) -> str:
+        if path not in self.kinds:
+            self.kinds[path] = kind_of(path)
+        return self.kinds[path]
+
+    def note(self, file: str, state: str) -> None:
+        if self.states.setdefault(file, state) != state:
+            self.states[file] = UNSTEADY
