@@ -17,20 +17,20 @@ _RELATIVE = re.compile(r"(\.\.?/)+")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="*", type=_path, metavar="PATH", help="files and directories (default: the current one)")
-    add("--config", type=_path, metavar="FILE", help="read [tool.devtypes] from here, not the nearest pyproject.toml")
+    add("paths", nargs="*", type=path_in, metavar="PATH", help="files and directories (default: the current one)")
+    add("--config", type=path_in, metavar="FILE", help="read [tool.devtypes] from here, not the nearest pyproject.toml")
 
     add = parser.add_argument_group("what to check").add_argument
     add("--exclude", action="append", metavar="PATTERN", help="leave out what matches, as in .gitignore")
     add("--gitignore", action=argparse.BooleanOptionalAction, help="leave out what git ignores (default: yes)")
-    add("--enable", action="extend", type=_codes, metavar="CODE", help="also report this code")
-    add("--disable", action="extend", type=_codes, metavar="CODE", help="do not report this code")
+    add("--enable", action="extend", type=codes_in, metavar="CODE", help="also report this code")
+    add("--disable", action="extend", type=codes_in, metavar="CODE", help="do not report this code")
     add("--stubs", action="append", type=_directory, metavar="DIR", help="read further device stubs from here")
     add("--search-path", action="append", type=_directory, metavar="DIR", help="also look for imports here")
 
     group = parser.add_argument_group("what to do about findings")
     group.add_argument(
-        "--baseline", type=_path, metavar="FILE", help="accept the findings in FILE; create it if absent"
+        "--baseline", type=path_in, metavar="FILE", help="accept the findings in FILE; create it if absent"
     )
     add = group.add_mutually_exclusive_group().add_argument
     add("--update-baseline", action="store_true", help="make the baseline accept exactly the present findings")
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=FORMATS, help="default: text")
     add("--color", choices=COLORS, help="colour and source excerpts (default: on a terminal)")
     add("--cache", action=argparse.BooleanOptionalAction, help="reuse results for unchanged files (default: yes)")
-    add("--cache-dir", type=_path, metavar="DIR", help="default: .devtypes_cache in the project's root")
+    add("--cache-dir", type=path_in, metavar="DIR", help="default: .devtypes_cache in the project's root")
     add("--jobs", "-j", type=_count, metavar="N", help="check in N processes (default: one a core, as the work needs)")
 
 
@@ -79,7 +79,7 @@ def _patterns(word: str, settings: Settings) -> list[str]:
     return [word]
 
 
-def _path(word: str) -> Path:
+def path_in(word: str) -> Path:
     if not word:
         raise argparse.ArgumentTypeError("a path cannot be empty")
     return Path(os.path.abspath(word))
@@ -94,10 +94,10 @@ def _count(word: str) -> int:
 def _directory(word: str) -> Path:
     if not os.path.isdir(word):
         raise argparse.ArgumentTypeError(f"{word} is not a directory")
-    return _path(word)
+    return path_in(word)
 
 
-def _codes(word: str) -> list[str]:
+def codes_in(word: str) -> list[str]:
     codes = word.replace(",", " ").split()
     for code in codes:
         if code not in CODES:

@@ -1,114 +1,115 @@
 """`devtypes run`: an unchanged program on simulated GPUs."""
 
 import argparse
-import atexit
-import builtins
-import importlib.machinery
-import os
-import runpy
-import shutil
 import sys
 import tempfile
-import types
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from devtypes._cli import run_report
 from devtypes._core.errors import DevtypesError
-from devtypes._core.settings import LEVELS, load_settings
+from devtypes._core.settings import LEVELS, Settings, load_settings
+from devtypes._diagnostics.journal import Journal
+from devtypes._diagnostics.summary import count
+from devtypes._project.layout import is_test_file
+from devtypes._project.runs import RunReport
 from devtypes._runtime import simulate
+from devtypes._runtime.base import environment
 from devtypes._runtime.events import levels, report
-from devtypes._runtime.launch import children, supervision
-from devtypes._runtime.tracking import frames
+from devtypes._runtime.launch import children, programs, supervision
 
-_INTERRUPTED = 130
+_NOTHING_RAN = "See that the program chooses a GPU when there is one, and that it runs on a Python that has torch."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "devtypes run [options] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+    parser.usage = "devtypes run [options] (SCRIPT | NOTEBOOK | -m MODULE | -- COMMAND) [ARGUMENT ...]"
     devices = parser.add_mutually_exclusive_group()
     devices.add_argument("--gpus", type=int, metavar="N", help="how many GPUs to simulate (default: 2)")
     devices.add_argument("--real", action="store_true", help="simulate nothing, and watch this machine's own devices")
-    parser.add_argument("--strict", action="store_true", help="run under devtypes.strict()")
+    add = parser.add_argument
+    add("--keep-going", action="store_true", help="go on past each device fault, and report them all at the end")
+    add("--max-batches", type=int, metavar="N", help="end every DataLoader after N batches")
+    add("--default-gpu", type=int, metavar="N", help='start with GPU N current, which exposes a literal "cuda:0"')
+    add("--strict", action="store_true", help="run under devtypes.strict()")
     for kind, default in levels.DEFAULTS.items():
-        parser.add_argument(
-            f"--{kind}", choices=LEVELS, help=f"set that level, and imply --strict (default: {default})"
-        )
-    parser.add_argument("--report", action="store_true", help="end with a table of transfers and syncs by source line")
-    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
-    parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script and its arguments")
+        add(f"--{kind}", choices=LEVELS, help=f"set that level, and imply --strict (default: {default})")
+    add("--report", action="store_true", help="end with a table of transfers and syncs by source line")
+    run_report.add_arguments(parser)
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
+    add("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its arguments")
 
 
 def main(options: argparse.Namespace) -> int:
-    is_module = options.module is not None
-    words = [*options.module, *options.program] if is_module else options.program[options.program[:1] == ["--"] :]
-    if not words:
-        raise DevtypesError("name a script to run, or a module with -m")
-    sys.argv[:] = words
-    if not sys.flags.safe_path:
-        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(words[0]))
-    if not is_module and not os.access(words[0], os.R_OK):
-        cause = "permission denied" if os.path.exists(words[0]) else "no such file"
-        raise DevtypesError(f"cannot open {words[0]}: {cause}")
+    """Exit as the program does. With --keep-going, findings turn its 0 into 1."""
+    command, settings = _command(options), load_settings()
+    facts = _facts(options, settings)
+    findings = run_report.prepare(options, settings)
+    children.start_afresh()
+    with tempfile.TemporaryDirectory(prefix="devtypes-", ignore_cleanup_errors=True) as folder:
+        places = ["journal", "coverage", *["report"] * (options.report or settings.report)]
+        facts |= dict.fromkeys(places, folder)
+        try:
+            with environment.inheriting(**facts):
+                status = supervision.supervise(command, Path(folder))
+        except OSError as error:
+            raise DevtypesError(f"cannot run {command[0]}: {error.strerror}") from None
+        with suppress(BrokenPipeError, KeyboardInterrupt):
+            status = _conclude(status, findings, facts, settings, options.verbose)
+    return supervision.die_of(-status) if status < 0 else status
 
-    settings = load_settings()
-    facts: dict[str, object] = {"stubs": list(map(str, settings.stubs)), "packages": settings.packages}
+
+def _command(options: argparse.Namespace) -> list[str]:
+    is_after_dashes = options.program[:1] == ["--"]
+    words = options.program[is_after_dashes:] if options.module is None else [*options.module, *options.program]
+    if not words:
+        raise DevtypesError("name a script or a notebook to run, a module with -m, or a command after --")
+    if options.module is not None:
+        return programs.for_module(words[0], words[1:])
+    return programs.for_program(words[0], words[1:], may_search=is_after_dashes)
+
+
+def _facts(options: argparse.Namespace, settings: Settings) -> dict[str, Any]:
+    """What the program's processes are to do."""
+
+    def chosen(name: str, default: int | None = None) -> int | None:
+        return next((each for each in (getattr(options, name), getattr(settings, name)) if each is not None), default)
+
+    facts: dict[str, Any] = {"stubs": list(map(str, settings.stubs)), "packages": settings.packages}
+    facts |= {"checked": settings.packages, "keep_going": options.keep_going or settings.keep_going}
+    for name in settings.packages:
+        if not all(part.isidentifier() for part in name.split(".")):
+            raise DevtypesError(f'the setting "packages" holds {name!r}, which is not the name of a package')
     if not options.real:
-        facts["gpus"] = count = next(each for each in (options.gpus, settings.gpus, 2) if each is not None)
-        simulate(count)  # Refuses a bad count now, not when the program imports torch.
+        facts["gpus"] = chosen("gpus", 2)
+        simulate(facts["gpus"])  # Refuses a bad count now, not when the program imports torch.
+        if (gpu := chosen("default_gpu")) is not None:
+            if not 0 <= gpu < facts["gpus"]:
+                raise DevtypesError(f"the default GPU cannot be {gpu} when {count(facts['gpus'], 'GPU')} are simulated")
+            facts["default_gpu"] = gpu
+    elif options.default_gpu is not None or options.keep_going:
+        raise DevtypesError("--keep-going and --default-gpu need simulated GPUs, so they do not go with --real")
+    if (batches := chosen("max_batches")) is not None:
+        if batches < 1:
+            raise DevtypesError(f"--max-batches must be 1 or more, not {batches}")
+        facts["max_batches"] = batches
     if options.strict or settings.strict or any(getattr(options, kind) for kind in levels.DEFAULTS):
         facts["levels"] = levels.chosen(options, settings)
-    folder = Path(tempfile.mkdtemp(prefix="devtypes-"))
-    if options.report or settings.report:
-        facts["report"] = str(folder)
-    # Registered first, so that it runs after the program's threads, children and own exit handlers.
-    atexit.register(_finish, os.getpid(), folder, "report" in facts)
-    children.begin(**facts)
-
-    try:
-        with supervision.supervising(folder):
-            if settings.packages:
-                from devtypes import install_import_hook
-
-                install_import_hook(settings.packages)
-            _execute(words[0], is_module)
-    except (Exception, KeyboardInterrupt) as error:
-        if (trace := _trimmed(error)) is None and isinstance(error, ImportError):
-            raise DevtypesError(f"cannot run {words[0]}: {error}") from None  # No line of the program ran.
-        sys.excepthook(type(error), error.with_traceback(trace), trace)
-        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-    return 0
+    return facts
 
 
-def _execute(name: str, is_module: bool) -> None:
-    if is_module:
-        runpy.run_module(name, run_name="__main__", alter_sys=True)
-    elif os.path.isdir(name) or name.endswith((".zip", ".pyz", ".pyc")):
-        runpy.run_path(name, run_name="__main__")
-    else:
-        # Unlike runpy, leave the script as __main__ for the threads and exit handlers that outlast its last line.
-        path = os.path.abspath(name)
-        script = sys.modules["__main__"] = types.ModuleType("__main__")
-        loader = importlib.machinery.SourceFileLoader("__main__", path)
-        vars(script).update(__file__=path, __loader__=loader, __builtins__=builtins, __cached__=None)
-        exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(script))
-
-
-def _trimmed(error: BaseException) -> types.TracebackType | None:
-    """The traceback without the frames that started the program, and without the watcher's if it spoke on purpose."""
-    is_deliberate = isinstance(error, DevtypesError) or any("devtypes" in n for n in getattr(error, "__notes__", ()))
-    entries, trace = [], error.__traceback__
-    while trace is not None:
-        module = trace.tb_frame.f_globals.get("__name__")
-        if module not in (__name__, "runpy") and not (is_deliberate and frames.is_ours(trace.tb_frame)):
-            entries.append(trace)
-        trace = trace.tb_next
-    for entry in reversed(entries):
-        trace = types.TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return trace
-
-
-def _finish(process: int, folder: Path, wants_report: bool) -> None:
-    if os.getpid() != process:
-        return
-    if wants_report:
-        print(report.table(folder), file=sys.stderr)
-    shutil.rmtree(folder, ignore_errors=True)
+def _conclude(status: int, findings: RunReport, facts: dict[str, Any], settings: Settings, verbose: bool) -> int:
+    seen = Journal(Path(facts["journal"])).read()
+    verdict = run_report.conclude(findings, seen, settings)
+    lines = []
+    if verdict.findings and not facts["keep_going"]:
+        caught = "The program caught what was raised, and went on. " * (status == 0)
+        lines.append(f"{caught}With --keep-going, one run reports every fault and exits with 1.")
+    coverage = findings.coverage(seen, None, lambda path: not is_test_file(path) or str(path) in seen.lines["gpu"])
+    lines += coverage.describe(_NOTHING_RAN, verbose, "--verbose")
+    if "max_batches" in facts:
+        lines.append(f"Not checked: what each DataLoader gives after {facts['max_batches']} of its batches")
+    if "report" in facts:
+        lines.append(report.table(Path(facts["report"])))
+    print(*lines, sep="\n", file=sys.stderr, flush=True)
+    return status or (2 if verdict.has_failed else int(bool(verdict.findings) and facts["keep_going"]))

@@ -14,13 +14,13 @@ class Code:
     right: str
     default: bool = True
     """Whether it is reported without being asked for."""
+    static: bool = True
+    """Whether the static checks report it. Only a run finds the others."""
 
 
-def _code(
-    name: str, summary: str, explanation: str, program: str, wrong: str, right: str, default: bool = True
-) -> Code:
+def _code(name: str, summary: str, explanation: str, program: str, wrong: str, right: str, **switches: bool) -> Code:
     """Build a code whose two examples are `program` with its `{}` filled in each way."""
-    return Code(name, summary, explanation, program.format(wrong), program.format(right), default)
+    return Code(name, summary, explanation, program.format(wrong), program.format(right), **switches)
 
 
 MISMATCH = _code(
@@ -96,8 +96,28 @@ SYNC = _code(
     "x.abs().max()",
     default=False,
 )
+TRANSFER = _code(
+    "device-transfer",
+    "Indexing or assignment hides a copy between devices.",
+    'PyTorch copies the index or the value in silence, each time. A run reports it when `transfers` is "raise". Keep '
+    "the index on the device of the tensor that it indexes.",
+    "import torch\n\n\ndef shuffled(rows):\n    return rows[{}]\n",
+    "torch.randperm(len(rows))",
+    "torch.randperm(len(rows), device=rows.device)",
+    static=False,
+)
 
 CODES: dict[str, Code] = {
     code.name: code
-    for code in (MISMATCH, HARDCODED, UNREGISTERED, DISCARDED_MOVE, HOST_ONLY, FRAMEWORK_MISMATCH, ANNOTATION, SYNC)
+    for code in (
+        MISMATCH,
+        HARDCODED,
+        UNREGISTERED,
+        DISCARDED_MOVE,
+        HOST_ONLY,
+        FRAMEWORK_MISMATCH,
+        ANNOTATION,
+        SYNC,
+        TRANSFER,
+    )
 }

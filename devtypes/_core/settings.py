@@ -44,6 +44,9 @@ class Settings:
     gpus: int | None = None
     strict: bool = False
     report: bool = False
+    keep_going: bool = False
+    max_batches: int | None = None
+    default_gpu: int | None = None
     packages: tuple[str, ...] = ()
     transfers: str | None = None
     syncs: str | None = None
@@ -183,6 +186,9 @@ _READERS: dict[str, _Reader] = {
     "gpus": _count,
     "strict": _switch,
     "report": _switch,
+    "keep-going": _switch,
+    "max-batches": _count,
+    "default-gpu": _count,
     "packages": _list_of(_text),
     "transfers": _one_of(LEVELS),
     "syncs": _one_of(LEVELS),

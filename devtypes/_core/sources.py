@@ -99,6 +99,16 @@ def is_notebook(path: Path) -> bool:
     return path.suffix.lower() == ".ipynb"
 
 
+def cell_name(notebook: str, cell: int) -> str:
+    """The file name under which `devtypes run` compiles a notebook's cell."""
+    return f"{notebook}:cell {cell}"
+
+
+def split_cell_name(file: str) -> tuple[str, int | None]:
+    notebook, mark, cell = file.rpartition(":cell ")
+    return (notebook, int(cell)) if mark and cell.isdecimal() and is_notebook(Path(notebook)) else (file, None)
+
+
 def read_bytes(path: Path) -> bytes:
     """Read a regular file of a sane size."""
     limit = MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_CODE_BYTES

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from devtypes._core.errors import StrictWarning
 from devtypes._diagnostics.finding import Finding
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -40,4 +41,10 @@ def emit(event: Event, registry: dict[Any, Any] | None = None) -> None:
     finding = event.finding()
     frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_filename == finding.file)
     module = next((frame.f_globals.get("__name__") for frame in frames), None)  # Warning filters may name it.
-    warnings.warn_explicit(exception, type(exception), finding.file, finding.line, module or finding.file, registry)
+    try:
+        warnings.warn_explicit(exception, type(exception), finding.file, finding.line, module or finding.file, registry)
+    except StrictWarning:
+        # What is only to be logged fails nothing, unless a filter asks for that by this class's name.
+        if any(action == "error" and category is StrictWarning for action, _, category, *_ in warnings.filters):
+            raise
+        warnings.showwarning(exception, StrictWarning, finding.file, finding.line)

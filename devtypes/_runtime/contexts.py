@@ -4,34 +4,45 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar, cast, get_args
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args
 
+from devtypes._diagnostics.journal import Journal
 from devtypes._runtime.base import environment
 from devtypes._runtime.base.errors import SimulationError, UsageError
 from devtypes._runtime.events import policy
 from devtypes._runtime.events.levels import Kind, Level, Strictness, strictness
+from devtypes._runtime.results import Run
+
+if TYPE_CHECKING:
+    from devtypes._runtime.events.recorder import Recorder
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Value = TypeVar("_Value")
 _MOST_GPUS = 64
 
 
-class _Context:
+class _Context(Generic[_Value]):
     """A context manager that can be entered any number of times, and that decorates functions."""
 
-    def __init__(self, scope: Callable[[], AbstractContextManager[None]]) -> None:
+    def __init__(self, scope: Callable[[], AbstractContextManager[_Value]], refusal: str | None = None) -> None:
         self._scope = scope
-        self._entered: dict[int, list[AbstractContextManager[None]]] = {}
+        self._refusal = refusal
+        """Why it cannot decorate a function."""
+        self._entered: dict[int, list[AbstractContextManager[_Value]]] = {}
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> _Value:
         scope = self._scope()
-        scope.__enter__()
+        value = scope.__enter__()
         self._entered.setdefault(threading.get_ident(), []).append(scope)
+        return value
 
     def __exit__(self, *exception: object) -> None:
         self._entered[threading.get_ident()].pop().__exit__(None, None, None)
 
     def __call__(self, function: _Function) -> _Function:
+        if self._refusal is not None:
+            raise UsageError(f"cannot decorate {function.__qualname__}: {self._refusal}")
         if inspect.isclass(function) or inspect.isasyncgenfunction(function):
             raise UsageError(f"cannot decorate {function.__qualname__}; use a `with` block inside it")
 
@@ -52,11 +63,14 @@ class _Context:
         return cast(_Function, functools.wraps(function)(wrapper))
 
 
-def simulate(gpus: int = 2) -> _Context:
+def simulate(gpus: int = 2, *, keep_going: bool = False) -> _Context[Run]:
     """Give the program `gpus` CUDA devices that compute on the CPU and fail where real ones would.
 
     Use it as a context manager or a decorator. Real GPUs are hidden inside it, and tensors that outlive it are
     CPU tensors. Nesting it with the same count changes nothing; another count is an error.
+
+    With `keep_going`, a device fault raises nothing: the program goes on as if the tensor had been moved, and the
+    value of the `with` statement has the cause in its `findings`.
     """
     if callable(gpus):
         raise UsageError("write @simulate(), with the parentheses")
@@ -64,17 +78,32 @@ def simulate(gpus: int = 2) -> _Context:
         raise UsageError(f"gpus must be a whole number from 0 to {_MOST_GPUS}, not {gpus!r}")
 
     @contextmanager
-    def scope() -> Iterator[None]:
+    def scope() -> Iterator[Run]:
         require_torch()
         from devtypes._runtime import session
 
-        with session.simulating(gpus), environment.inheriting(gpus=gpus):
-            yield
+        with session.simulating(gpus), environment.inheriting(gpus=gpus), ExitStack() as stack:
+            run = Run()
+            if keep_going:
+                stack.enter_context(recording(stack.enter_context(run._open()), keep_going=True))
+            yield run
 
-    return _Context(scope)
+    refusal = "the findings would be lost; write `with simulate(keep_going=True) as run:` inside it"
+    return _Context(scope, refusal if keep_going else None)
 
 
-def strict(transfers: Level = "log", syncs: Level = "allow", frameworks: Level = "raise") -> _Context:
+@contextmanager
+def recording(journal: Journal, keep_going: bool) -> Iterator["Recorder"]:
+    """Write the faults of this process and its children into `journal`."""
+    from devtypes._runtime import session
+    from devtypes._runtime.events.recorder import Recorder
+
+    recorder = Recorder(journal, keep_going)
+    with session.recording(recorder), environment.inheriting(journal=str(journal.folder), keep_going=keep_going):
+        yield recorder
+
+
+def strict(transfers: Level = "log", syncs: Level = "allow", frameworks: Level = "raise") -> _Context[None]:
     """Watch every torch operation, on real or simulated devices, for what PyTorch allows in silence.
 
     Each level is "allow", "log" (one `StrictWarning` a source line) or "raise" (a `StrictError`). Only the user's

@@ -3,20 +3,28 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from devtypes._core import origins
+from devtypes._diagnostics import emit
+from devtypes._diagnostics.journal import Journal
 from devtypes._ops import RuleBook
-from devtypes._runtime.backends.common import autograd, compiled, constructors, optimizers, refusals, threads
+from devtypes._runtime.backends.common import autograd, compiled, constructors, loaders, optimizers, refusals, threads
 from devtypes._runtime.backends.cuda import api, distributed, generators, memory, parallel, storages, streams
 from devtypes._runtime.base import environment, internals, mode
 from devtypes._runtime.base.errors import SimulationError
 from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.blame.scene import Evidence
 from devtypes._runtime.device import gpus
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.events import policy
+from devtypes._runtime.events.recorder import Recorder
 from devtypes._runtime.handlers import routing, syncs
 from devtypes._runtime.tracking import frames, placement
+from devtypes._runtime.tracking.builds import Builds
+from devtypes._runtime.tracking.coverage import Coverage
+from devtypes._runtime.tracking.scopes import Scopes
 
 _lock = threading.RLock()
 _Started = TypeVar("_Started")
@@ -61,15 +69,25 @@ class _Session:
     def __init__(self, patches: Patches) -> None:
         internals.check_version()
         facts = environment.inherited()
+        coverage = Coverage(Journal(Path(facts["coverage"]))) if "coverage" in facts else None
         self.threads = _Threads()
         self._tracker = placement.Tracker()
         self._lend(patches, frames.use, frames.Owners(facts.get("packages", ())), frames.Owners())
         self._lend(patches, placement.use, self._tracker, placement.Tracker())
-        self._lend(patches, mode.watcher.use, routing.Router(RuleBook(facts.get("stubs", ()))), None)
+        self._lend(patches, mode.watcher.use, routing.Router(RuleBook(facts.get("stubs", ())), coverage), None)
         self._lend(patches, origins.provide, placement.describe, None)
-        patches.put(policy, "current", policy.Policy())
-        for part in (threads, constructors, autograd, compiled, syncs):
+        patches.put(policy, "current", policy.Policy(facts.get("default_gpu", 0)))
+        self.recorders: list[Recorder] = []
+        patches.set(emit, "listener", lambda event: bool(self.recorders) and self.recorders[-1].hear(event))
+        for part in (threads, constructors, autograd, compiled, syncs, loaders):
             part.install(patches)
+        if "max_batches" in facts:
+            loaders.limit(patches, facts["max_batches"])
+
+    def gather_evidence(self, patches: Patches) -> None:
+        evidence = Evidence(Scopes(), Builds(patches))
+        patches.set(policy.current, "evidence", evidence)
+        patches.set(self._tracker, "survey", evidence.scopes.survey)
 
     def simulate(self, patches: Patches, count: int) -> None:
         simulated = Gpus(count)
@@ -91,6 +109,7 @@ class _Session:
 
 _watch: _Layer[_Session] = _Layer()
 _simulation: _Layer[None] = _Layer()
+_evidence: _Layer[None] = _Layer()
 
 
 @contextmanager
@@ -108,3 +127,14 @@ def simulating(count: int) -> Iterator[None]:
         raise SimulationError(f"cannot simulate {count} GPUs inside a simulation of {gpus.simulated.count}")
     with watching() as session, _simulation.held(lambda patches: session.simulate(patches, count)):
         yield
+
+
+@contextmanager
+def recording(recorder: Recorder) -> Iterator[None]:
+    """The innermost recorder hears the faults."""
+    with watching() as session, _evidence.held(session.gather_evidence):
+        session.recorders.append(recorder)
+        try:
+            yield
+        finally:
+            session.recorders.remove(recorder)

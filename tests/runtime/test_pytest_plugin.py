@@ -118,3 +118,51 @@ def test_the_faulty_network_and_a_projects_own_fixture(workspace, run_pytest):
     assert outcomes(done) == expected
     named = re.findall(r"(\S*faulty_wlkdca/\w+\.py):(\d+)", "\n".join(re.findall(r"^E .*", done.stdout, re.M)))
     assert any(".cuda()" in Path(file).read_text().splitlines()[int(line) - 1] for file, line in named)
+
+
+@pytest.mark.parametrize("workers", [[], pytest.param(["-n", "2"], marks=pytest.mark.slow)])
+def test_keep_going(workers, workspace, run_pytest):
+    workspace.write("pyproject.toml", "[tool.pytest.ini_options]\nfilterwarnings = ['error']\npythonpath = ['.']\n")
+    workspace.write(
+        "app.py",
+        """
+        import torch
+        def shift(x): return x + torch.ones(2)
+        def known(x): return x + torch.zeros(2)
+        def untested(x): return x.cuda()
+        """,
+    )
+    workspace.write(
+        "test_app.py",
+        """
+        import numpy, pytest, torch, app
+
+        @pytest.fixture
+        def afterwards():
+            yield
+            torch.ones(2) + numpy.ones(2)
+
+        def test_shift(device):
+            assert app.shift(torch.ones(2, device=device)).device == device
+
+        def test_expected(afterwards):
+            with pytest.raises(RuntimeError):
+                app.known(torch.ones(2).cuda())
+
+        @pytest.mark.xfail(strict=True)
+        def test_known():
+            app.known(torch.ones(2).cuda())
+
+        def test_logged():
+            torch.ones(2).cuda()[torch.tensor([0])]
+        """,
+    )
+    done = run_pytest("--devtypes-keep-going", "-W", "ignore::DeprecationWarning", *workers)
+    assert (done.returncode, set(outcomes(done).values())) == (1, {"PASSED"}), done.stdout
+    assert re.findall(r"^(\S+): error: .*\[(.*)\]", done.stdout, re.M) == [
+        ("app.py:2", "device-mismatch"),
+        ("test_app.py:6", "framework-mismatch"),
+    ]
+    assert re.search(r"note: test_app.py::test_shift\[cuda:.\] shows it", done.stdout)
+    assert "test_app.py:20: StrictWarning" in done.stdout
+    assert "never ran on a GPU\n  app.py:4: untested\n" in done.stdout

@@ -133,7 +133,7 @@ def test_reveal_device(analyze):
     ]
 
 
-@pytest.mark.parametrize("code", CODES.values(), ids=list(CODES))
+@pytest.mark.parametrize("code", [code for code in CODES.values() if code.static], ids=lambda code: code.name)
 def test_the_examples_of_each_code(analyze, code):
     assert [finding.code for finding in analyze(code.wrong)["main.py"].findings] == [code.name]
     assert analyze(code.right)["main.py"].findings == ()

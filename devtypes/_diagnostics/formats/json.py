@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TextIO
 
+from devtypes._diagnostics.finding import Edit
 from devtypes._diagnostics.formats.places import json_text, place_of, relative
 from devtypes._diagnostics.outcome import Outcome
 
@@ -22,6 +23,9 @@ def write(outcomes: Sequence[Outcome], stream: TextIO) -> None:
                     {**_location(outcome, related.file, related.line), "message": related.message}
                     for related in finding.related
                 ],
+                "confidence": finding.confidence,
+                "fix": finding.fix
+                and {"safe": finding.fix.safe, "edits": [_edit(outcome, e) for e in finding.fix.edits]},
             }
             print(json_text(row), file=stream)
 
@@ -29,3 +33,13 @@ def write(outcomes: Sequence[Outcome], stream: TextIO) -> None:
 def _location(outcome: Outcome, file: str, line: int) -> dict[str, object]:
     place = place_of(outcome, file, line)
     return {"file": relative(file), **({} if place.cell is None else {"cell": place.cell}), "line": place.line}
+
+
+def _edit(outcome: Outcome, edit: Edit) -> dict[str, object]:
+    """Its columns count as a finding's do."""
+    row: dict[str, object] = {}
+    for prefix, line, offset in (("", edit.line, edit.offset), ("end_", edit.end_line, edit.end_offset)):
+        place, before = outcome.source.place(line), outcome.source.lines[line - 1].encode()[:offset].decode()
+        row |= {} if place.cell is None else {"cell": place.cell}
+        row |= {f"{prefix}line": place.line, f"{prefix}column": place.indent + len(before) + 1}
+    return row | {"text": edit.text}

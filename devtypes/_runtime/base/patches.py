@@ -31,6 +31,11 @@ class Patches(ExitStack):
         else:
             self.callback(setattr, owner, name, before)
 
+    def set(self, owner: Any, name: str, value: object) -> None:
+        """Change an attribute of one of the watcher's own objects."""
+        self.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
     def replace(self, path: str, value: object) -> None:
         """Set an attribute that the watcher cannot do without."""
         internals.need(path)

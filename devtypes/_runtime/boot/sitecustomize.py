@@ -21,9 +21,13 @@ def _start() -> None:
         if importlib.util.find_spec("devtypes") is None:
             package = os.path.dirname(os.path.dirname(_HERE))
             _execute(importlib.util.spec_from_file_location("devtypes", os.path.join(package, "__init__.py")))
+        import devtypes
+        from devtypes._runtime.base.environment import inherited
         from devtypes._runtime.launch.children import join_when_torch_is_imported
 
         join_when_torch_is_imported()
+        if checked := inherited().get("checked"):
+            devtypes.install_import_hook(checked)
     # This file hides the environment's own sitecustomize, if it has one.
     _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"))
 

@@ -14,7 +14,8 @@ _CudaError: type[RuntimeError] = getattr(torch, "AcceleratorError", RuntimeError
 
 
 class _Thread(threading.local):
-    current = 0
+    def __init__(self, current: int) -> None:
+        self.current = current
 
 
 class Gpus:
@@ -27,7 +28,7 @@ class Gpus:
         """Whether `set_default_tensor_type` chose a CUDA type."""
         self.reasons: set[object] = set()
         """What this simulation has added to the policy's reasons for care."""
-        self._thread = _Thread()
+        self._thread = _Thread(min(policy.current.default_gpu, max(count - 1, 0)))
         self.in_use: dict[torch.device, torch.device] = {}
         """The GPUs that the program has named, and that are known to be usable."""
         self.seeded: Placement | None = None

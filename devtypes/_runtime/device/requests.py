@@ -8,7 +8,7 @@ from devtypes._runtime.base import internals
 from devtypes._runtime.device import gpus
 from devtypes._runtime.events.faults import bad_index
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.placement import CPU, Cause, Placement, real, source_of
+from devtypes._runtime.tracking.placement import CPU, Cause, Placement, last_asked, owner_of_handle, real
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -36,7 +36,9 @@ def parse(request: Any) -> torch.device:
 
 def destination(request: Any, skipped: int = 0) -> Placement:
     """The placement that the running line asks for with a device, a device string or an index."""
-    if (asked := source_of(request)) is not None and frames.is_author_a_library(skipped + 1):
+    if (leader := owner_of_handle(request)) is not None:
+        return _led_by(leader, skipped + 1)
+    if (asked := last_asked(request)) is not None and frames.is_author_a_library(skipped + 1):
         return asked.followed(skipped + 1)  # A library that writes `device=x.device` decides nothing.
     device = request if type(request) is torch.device else parse(request)
     if gpus.simulated is not None and (gpu := gpus.simulated.in_use.get(device)) is not None:
@@ -49,6 +51,14 @@ def destination(request: Any, skipped: int = 0) -> Placement:
     if device.index is None and torch.cuda.is_available():
         device = torch.device("cuda", torch.cuda.current_device())
     return Placement(real(device), False, cause)
+
+
+def _led_by(leader: Placement, skipped: int) -> Placement:
+    if leader.cause is not Cause.UNKNOWN and frames.is_author_a_library(skipped + 1):
+        return leader.followed(skipped + 1)
+    place = Placement(leader.device, leader.simulated, _CHOSEN, skipped + 1)
+    place.leader = leader.root
+    return place
 
 
 def has_no_default() -> bool:

@@ -1,12 +1,16 @@
 """A device fault: what torch raises on a real GPU, and the tensors that it is about."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from devtypes._core import codes
 from devtypes._core.codes import Code
 from devtypes._diagnostics.emit import emit
-from devtypes._diagnostics.finding import Finding, Related
+from devtypes._diagnostics.finding import Finding
+from devtypes._runtime.blame.causes import finding_for
+from devtypes._runtime.blame.scene import Scene
+from devtypes._runtime.events import policy
 from devtypes._runtime.events.notes import by_suspicion, note_for
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.parties import Party
@@ -25,19 +29,30 @@ class Fault:
     note: str | None = None
     """Takes the place of the note on the parties."""
 
+    @cached_property
+    def sides(self) -> tuple[Party | None, Party | None]:
+        """The party at fault, and the one that it meets."""
+        if len(self.parties) == 2 and self.code is not codes.HOST_ONLY:
+            return by_suspicion(self.parties)
+        return self.parties[0] if self.parties else None, None
+
     @property
-    def suspect(self) -> Party | None:
-        return by_suspicion(self.parties)[0] if len(self.parties) == 2 else None
+    def key(self) -> Hashable:
+        """Equal for faults that would give the same finding, and much cheaper than making it."""
+        place = self.sides[0] and self.sides[0].place
+        lines = (
+            (place.root.line, place.root.caller, place.root.batch, place.dropped and place.dropped.line)
+            if place
+            else ()
+        )
+        return self.code.name, *(line and (id(line[0]), line[1]) for line in (frames.user_lines()[0], *lines))
 
     def exception(self) -> Exception:
         self.error.add_note(self.note or note_for(self.parties, self.advice))
         return self.error
 
     def finding(self) -> Finding:
-        line = (self.suspect and self.suspect.place.line) or frames.user_lines()[0]
-        file, number = (line[0].co_filename, frames.number_of(line)) if line else ("", 1)
-        related = (Related(file, number, note_for(self.parties, self.advice)),)
-        return Finding(file, number, 1, number, 1, self.code.name, str(self.error), related, confidence="seen")
+        return finding_for(Scene(*self.sides, policy.current.evidence), self.code, self.error, self.advice)
 
 
 def fail(
@@ -46,7 +61,7 @@ def fail(
     """Fail as a real GPU would. If the run keeps going, this returns the one of two parties that is to blame."""
     fault = Fault(error, parties, advice, code, can_go_on=True)
     emit(fault)
-    return fault.suspect
+    return fault.sides[0]
 
 
 def explain(error: Exception, parties: Sequence[Party], advice: str | None = None, code: Code = codes.MISMATCH) -> None:

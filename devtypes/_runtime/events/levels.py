@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Literal
 
+from devtypes._core import codes
 from devtypes._core.errors import StrictError, StrictWarning
 from devtypes._diagnostics.emit import emit
 from devtypes._diagnostics.finding import Finding
+from devtypes._runtime.blame.syntax import Site
 from devtypes._runtime.events import policy
 from devtypes._runtime.tracking import frames
 
@@ -16,7 +18,7 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 Level = Literal["allow", "log", "raise"]
 Kind = Literal["transfers", "syncs", "frameworks"]
 DEFAULTS: dict[Kind, Level] = {"transfers": "log", "syncs": "allow", "frameworks": "raise"}
-_CODES = {"transfers": "device-transfer", "syncs": "device-sync", "frameworks": "framework-mismatch"}
+_CODES = {"transfers": codes.TRANSFER, "syncs": codes.SYNC, "frameworks": codes.FRAMEWORK_MISMATCH}
 
 
 @dataclass(frozen=True)
@@ -59,22 +61,23 @@ def offend(
         return
     is_logged = current.levels[kind] == "log"
     if not (is_logged and (file, line) in current.logged):
-        emit(_Offence(kind, is_logged, file, line, f"{event}; {advice}", notes))
-        current.logged.add((file, line))
+        emit(Offence(kind, is_logged, (frame.f_code, frame.f_lasti), event, advice, notes))
+        if is_logged:
+            current.logged.add((file, line))
 
 
 @dataclass(frozen=True)
-class _Offence:
+class Offence:
     kind: Kind
     is_logged: bool
-    file: str
-    line: int
-    message: str
+    line: frames.Line
+    event: str
+    advice: str
     notes: tuple[str, ...]
     can_go_on = True
 
     def exception(self) -> Exception:
-        text = f"{frames.shortened(self.file)}:{self.line}: {self.message}  [{self.kind}]"
+        text = f"{frames.name_of(self.line)}: {self.event}; {self.advice}  [{self.kind}]"
         if self.is_logged:
             return StrictWarning(text)
         error: Exception = StrictError(text)
@@ -83,4 +86,6 @@ class _Offence:
         return error
 
     def finding(self) -> Finding:
-        return Finding(self.file, self.line, 1, self.line, 1, _CODES[self.kind], self.message, confidence="seen")
+        site = Site.at(self.line)
+        related, code = (site.note(self.advice),), _CODES[self.kind].name
+        return Finding(site.path, *site.span(), code, self.event, related, site.scope, confidence="seen")

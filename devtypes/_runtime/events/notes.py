@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch.nn import Parameter
 
+from devtypes._runtime.events import policy
 from devtypes._runtime.events.tally import current_rank
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.parties import Party
@@ -25,7 +26,9 @@ def by_suspicion(parties: Sequence[Party]) -> tuple[Party, Party]:
         place = party.place
         # A module moved by .cuda() and a tensor left behind is more likely than the reverse.
         forced = place.cause is Cause.CURRENT_GPU and not isinstance(party.tensor, Parameter)
-        rival = (second if party is first else first).place
+        rival = (second if party is first else first).place.root
+        if policy.current.default_gpu and place.on_gpu and rival.on_gpu:
+            forced = place.device.index == 0  # Then it is the literal "cuda:0" that is out of step.
         return forced and (rival.on_gpu or rival.cause is Cause.CHOSEN), not place.on_gpu, place.device.index == 0
 
     suspect, other = sorted((second, first), key=suspicion, reverse=True)

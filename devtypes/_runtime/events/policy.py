@@ -1,15 +1,24 @@
 """What one run listens for."""
 
+from __future__ import annotations
+
 import warnings
+from typing import TYPE_CHECKING
 
 from devtypes._runtime.base.errors import SimulationWarning
 from devtypes._runtime.events.tally import Tally
 
+if TYPE_CHECKING:  # This module is imported before torch is.
+    from devtypes._runtime.blame.scene import Evidence
+
 
 class Policy:
-    __slots__ = ("_said", "careful", "tally")
+    __slots__ = ("_said", "careful", "default_gpu", "evidence", "tally")
 
-    def __init__(self) -> None:
+    def __init__(self, default_gpu: int = 0) -> None:
+        self.default_gpu = default_gpu
+        """The GPU that is current until the program chooses another."""
+        self.evidence: Evidence | None = None
         self.careful: set[object] = set()
         """The reasons for which GPU operations must all take the slow path, such as a watch for syncs."""
         self.tally: Tally | None = None

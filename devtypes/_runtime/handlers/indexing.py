@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from devtypes._core import codes
 from devtypes._runtime.base.mode import Args, Handler, Kwargs
 from devtypes._runtime.device import gpus, waits
 from devtypes._runtime.events import faults, levels, policy
@@ -14,6 +15,7 @@ from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import (
     CPU,
     UNSEEN,
+    Cause,
     Placement,
     inherit,
     placement_of,
@@ -116,7 +118,10 @@ def _read(function: Any, args: Args, kwargs: Kwargs) -> Any:
                 parties = [Party.of("the index", each), Party.of("the indexed tensor", tensor)]
                 if not (own.simulated or (place.simulated and own.on_gpu)):
                     return _explaining(function, args, parties, _INDEX_FIX)
-                suspect = faults.fail(wording.misplaced_index(place.device), parties, _INDEX_FIX)
+                # What the program itself has put on the CPU is meant to be there, and the index must come to it.
+                is_meant = place.device is CPU and place.root.cause in (Cause.HOST, Cause.CHOSEN)
+                code = codes.HOST_ONLY if is_meant else codes.MISMATCH
+                suspect = faults.fail(wording.misplaced_index(place.device), parties, _INDEX_FIX, code)
                 place = own if suspect is parties[1] else place
                 break
         else:

@@ -37,7 +37,7 @@ def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor],
     if source.device is target.device:
         if source.cause is _DEFAULT and target.cause is _CHOSEN:
             source = source.followed()  # It is on the CPU by choice now, which changes the fix that an error offers.
-            source.cause = _CHOSEN
+            source.cause, source.leader = _CHOSEN, target.root
             mark(holder(tensor), source)
         result = convert(tensor)
         inherit(result, source)
@@ -51,7 +51,7 @@ def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor],
     mark(holder(result), target)
     if type(result) is not Tensor:
         _move_parts(tensor, result, target)
-    remember_move(tensor, target)
+    remember_move(tensor, source, target)
     return result
 
 
@@ -93,7 +93,7 @@ def _is_blocking(rest: Args, kwargs: Kwargs) -> bool:
 def _to(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if len(args) == 2 and not kwargs and type(args[0]) is Tensor:
         place = quick_placement(args[0])
-        if place.simulated and args[1] is place.device:
+        if place.simulated and args[1] is place.handle:
             return args[0]  # The usual `x.to(y.device)`, which has nothing to do.
     tensor, rest, options = args[0], args[1:], dict(kwargs)
     request: Any
@@ -117,6 +117,8 @@ def _to(function: Any, args: Args, kwargs: Kwargs) -> Any:
 def _cuda(function: Any, args: Args, kwargs: Kwargs) -> Any:
     request = args[1] if len(args) > 1 else kwargs.get("device")
     target = destination("cuda" if request is None else request)
+    if target.device is CPU and type(request) is int:
+        return move(args[0], target, lambda each: each)  # The run has gone on past an index of -1.
     if target.device.type != "cuda":
         raise RuntimeError("Invalid device, must be cuda device")
     layout = kwargs.get("memory_format") or torch.preserve_format

@@ -12,6 +12,7 @@ from devtypes._runtime.device import gpus, kernels
 from devtypes._runtime.events import policy
 from devtypes._runtime.handlers import factories, foreign, gradients, host, indexing, moves, overrides
 from devtypes._runtime.handlers.general import Operation
+from devtypes._runtime.tracking.coverage import Coverage
 from devtypes._runtime.tracking.placement import inherit, placement_of, tensors_in
 
 _HANDLERS = moves.HANDLERS | host.HANDLERS | indexing.HANDLERS | gradients.HANDLERS
@@ -68,10 +69,15 @@ def _run_traced(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 class Router:
-    def __init__(self, book: RuleBook) -> None:
+    def __init__(self, book: RuleBook, coverage: Coverage | None = None) -> None:
         self._book = book
+        self._coverage = coverage
 
     def handler_for(self, function: Any) -> Handler:
+        handler = self._choose(function)
+        return handler if self._coverage is None or handler is mode.run_plainly else self._coverage.around(handler)
+
+    def _choose(self, function: Any) -> Handler:
         name = name_of(function)
         if name in _HANDLERS:
             return _HANDLERS[name]

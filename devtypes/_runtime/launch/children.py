@@ -2,16 +2,20 @@
 
 import atexit
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import TracebackType
 
+from devtypes._core.errors import DevtypesError
+from devtypes._diagnostics.journal import Journal
 from devtypes._runtime import contexts
 from devtypes._runtime.base import environment
 from devtypes._runtime.base.imports import when_imported
 from devtypes._runtime.events import policy
 from devtypes._runtime.events.tally import Tally
-from devtypes._runtime.launch import supervision
+from devtypes._runtime.tracking import frames
 
 _joined = ExitStack()
 """The contexts that this process inherited. They last as long as it does."""
@@ -21,13 +25,6 @@ def start_afresh() -> None:
     """Leave whatever run this process inherited, for a front end that starts its own."""
     _joined.close()
     environment.disinherit()
-
-
-def begin(**facts: object) -> None:
-    """Start a run that lasts as long as this process, which joins it as its children do."""
-    start_afresh()
-    _joined.enter_context(environment.inheriting(**facts))
-    join_when_torch_is_imported()
 
 
 def join_when_torch_is_imported() -> None:
@@ -44,10 +41,24 @@ def _join() -> None:
         _joined.enter_context(contexts.simulate(_visible_count(facts["gpus"], facts["visible"])))
     if "levels" in facts:
         _joined.enter_context(contexts.strict(**facts["levels"]))
+    if "journal" in facts:
+        _joined.enter_context(contexts.recording(Journal(Path(facts["journal"])), facts["keep_going"]))
     if "report" in facts:
         _joined.enter_context(_counting(Path(facts["report"])))
-    if "supervisor" in facts and facts["supervisor"][0] != os.getpid():
-        supervision.follow(*facts["supervisor"])
+    if sys.excepthook is sys.__excepthook__:
+        sys.excepthook = _print_trimmed
+
+
+def _print_trimmed(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """Leave the watcher's frames out of a traceback, if it spoke on purpose."""
+    if isinstance(error, DevtypesError) or any("devtypes" in note for note in getattr(error, "__notes__", ())):
+        entries = []
+        while trace is not None:
+            entries += [trace] * (not frames.is_ours(trace.tb_frame))
+            trace = trace.tb_next
+        for entry in reversed(entries):
+            trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    sys.__excepthook__(kind, error.with_traceback(trace), trace)
 
 
 @contextmanager

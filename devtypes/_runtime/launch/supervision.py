@@ -1,82 +1,109 @@
-"""Makes sure that an interrupted `devtypes run` leaves no process behind."""
+"""Runs a program as a child that signals reach as if it were this process, and that leaves nothing behind."""
 
 import os
+import shutil
 import signal
-import threading
+import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from types import FrameType
+from typing import NoReturn
 
 import psutil
 
 from devtypes._runtime.base import environment
 
 _GRACE = 3.0
-"""Seconds that a child has to end after SIGTERM."""
-_POLL = 0.25
+"""Seconds that a process has to end after SIGTERM."""
+_ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_PASSED_ON = (*_ENDING, "SIGUSR1", "SIGUSR2")
 
 
-class Terminated(SystemExit):
-    """Unwinds the program on a signal that would otherwise end it on the spot."""
+def supervise(command: Sequence[str], folder: Path) -> int:
+    """Give the command's status, which is negative for a signal. `folder` is the run's, and marks its processes."""
+    if os.name != "posix":
+        return subprocess.call(command)
+    numbers = [each for name in _PASSED_ON if signal.getsignal(each := signal.Signals[name]) is not signal.SIG_IGN]
+    doomed: set[psutil.Process] = set()
+    children: list[subprocess.Popen[bytes]] = []
+
+    def pass_on(number: int, frame: FrameType | None) -> None:
+        if signal.Signals(number).name in _ENDING:
+            # Look now: once a child has died, its own children can no longer be traced to us.
+            doomed.update(each for each in psutil.Process().children(recursive=True) if each.pid != witness)
+        line.send(number)
+        if not line.recv():
+            for child in children:
+                child.send_signal(number)
+
+    with _witness(numbers, folder) as (witness, line):
+        handlers = {number: signal.signal(number, pass_on) for number in numbers}
+        try:
+            children.append(subprocess.Popen(command, close_fds=False))
+            status = children[0].wait()
+            if doomed:
+                _end(doomed | _members(folder, but=witness))
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+    return status
+
+
+def die_of(number: int) -> NoReturn:
+    """End this process as the program ended, so that a shell or a scheduler sees the same."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The program's core dump is the one to keep.
+    with suppress(OSError):
+        signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    raise SystemExit(128 + number)
 
 
 @contextmanager
-def supervising(folder: Path) -> Iterator[None]:
-    """End every descendant if the block is interrupted. `folder` must exist until just after the block."""
-    if os.name != "posix" or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    supervisor = os.getpid()
-    doomed: set[psutil.Process] = set()
+def _witness(numbers: Sequence[int], folder: Path) -> Iterator[tuple[int, Connection]]:
+    """A process in our group that blocks the signals.
 
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        if os.getpid() == supervisor:
-            # Look now: once a child has died, its own children can no longer be traced to us.
-            doomed.update(_descendants())
-        elif number != signal.SIGINT:
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-        raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + number)
-
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) is not signal.SIG_IGN]
-    handlers = {number: signal.signal(number, interrupt) for number in numbers}
+    It says whether one was sent to the whole group, as Ctrl-C is, and so has reached the program already. If we are
+    killed outright, it ends the program.
+    """
+    ours, theirs = Pipe()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    if not (pid := os.fork()):
+        try:
+            ours.close()
+            while number := theirs.recv():
+                theirs.send(number in signal.sigpending() and signal.sigwait([number]))
+        except (EOFError, OSError):
+            _end(_members(folder, but=os.getpid()))
+            shutil.rmtree(folder, ignore_errors=True)
+        finally:
+            os._exit(0)
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    theirs.close()
     try:
-        with environment.inheriting(supervisor=[supervisor, str(folder)]):
-            yield
-    except KeyboardInterrupt:
-        doomed.update(_descendants())
-        raise
+        yield pid, ours
     finally:
-        if doomed and os.getpid() == supervisor:
-            _end(doomed | _descendants())
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        with suppress(OSError), ours:
+            ours.send(0)
+        os.waitpid(pid, 0)
 
 
-def follow(supervisor: int, folder: str) -> None:
-    """End this child if the supervisor is killed outright, which leaves its folder behind."""
-
-    def watch() -> None:
-        while os.path.isdir(folder):
-            if not _is_running(supervisor) and os.path.isdir(folder):
-                _end(_descendants())
-                os._exit(128 + signal.SIGTERM)
-            time.sleep(_POLL)
-
-    threading.Thread(target=watch, name="devtypes-supervision", daemon=True).start()
+def _members(folder: Path, but: int) -> set[psutil.Process]:
+    """The processes that have inherited the run, orphans too."""
+    found = psutil.process_iter(["environ"])
+    marked = {each for each in found if folder.name in (each.info["environ"] or {}).get(environment.VARIABLE, "")}
+    return {each for each in marked if each.pid not in (but, os.getpid())}
 
 
-def _is_running(pid: int) -> bool:
+def _is_alive(process: psutil.Process) -> bool:
     try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        return process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
-
-
-def _descendants() -> set[psutil.Process]:
-    return set(psutil.Process().children(recursive=True))
 
 
 def _end(processes: set[psutil.Process]) -> None:
@@ -85,5 +112,5 @@ def _end(processes: set[psutil.Process]) -> None:
             with suppress(psutil.Error):
                 process.send_signal(number)
         deadline = time.monotonic() + _GRACE
-        while any(_is_running(process.pid) for process in processes) and time.monotonic() < deadline:
+        while any(map(_is_alive, processes)) and time.monotonic() < deadline:
             time.sleep(0.05)

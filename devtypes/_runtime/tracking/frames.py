@@ -5,7 +5,8 @@ import linecache
 import os
 import sys
 import sysconfig
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 
 from devtypes._core.locations import PACKAGE
@@ -107,6 +108,27 @@ def user_lines(skipped: int = 0) -> tuple[Line | None, Line | None]:
             fallback = (frame.f_code, frame.f_lasti)
         frame = frame.f_back
     return fallback, None
+
+
+def user_frame(skipped: int = 0) -> FrameType | None:
+    """The innermost frame of the user's."""
+    frame: FrameType | None = sys._getframe(1 + skipped)
+    while frame is not None and (_owners.get(frame.f_code.co_filename) or owner_of(frame)) is not _USER:
+        frame = frame.f_back
+    return frame
+
+
+def stack() -> Iterator[FrameType]:
+    """The frames of the user and of libraries, from the inside out."""
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe(1)) if not is_ours(frame))
+
+
+def is_users(line: Line) -> bool:
+    return _owners.get(line[0].co_filename) is _USER
+
+
+def file_of(code: CodeType) -> str:
+    return code.co_filename if code.co_filename.startswith("<") else os.path.abspath(code.co_filename)
 
 
 def number_of(line: Line) -> int:

@@ -1,11 +1,15 @@
 """The tensors that a fault is about, each with the story of its device."""
 
 from dataclasses import dataclass
+from opcode import opmap
 
 from torch import Tensor
+from torch.nn import Parameter
 
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import Cause, Placement, holder, on_record, placement_of, put_on_record
+
+_CACHE, _POP_TOP = bytes([opmap["CACHE"]]), bytes([opmap["POP_TOP"]])
 
 
 @dataclass(frozen=True)
@@ -46,5 +50,15 @@ class Party:
         return f"at {frames.name_of(self.place.line)}" if known and self.place.line else f"where {self.label} is made"
 
 
-def remember_move(source: Tensor, place: Placement) -> None:
-    put_on_record(holder(source), "moved", place)
+def remember_move(tensor: Tensor, source: Placement, target: Placement) -> None:
+    put_on_record(holder(tensor), "moved", target)
+    if isinstance(tensor, Parameter) and frames.is_author_a_library():
+        source.left_by = target
+    elif target.line is not None and _is_dropped(target.line) and not frames.is_author_a_library():
+        source.dropped = target
+
+
+def _is_dropped(line: frames.Line) -> bool:
+    """Whether the instruction after a call throws its result away."""
+    code, offset = line
+    return code.co_code[offset + 2 : offset + 32].lstrip(_CACHE)[:1] == _POP_TOP

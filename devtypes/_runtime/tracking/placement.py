@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -35,12 +36,17 @@ class Cause(enum.Enum):
     """The watcher did not see it made; the line is that of its first use."""
 
 
+_UNKNOWN, _CURRENT_GPU = Cause.UNKNOWN, Cause.CURRENT_GPU
+
+
 class Tracker:
     """What one run knows of its tensors, beside the records on their storages."""
 
-    __slots__ = ("asked", "charge", "is_simulating", "key")
+    __slots__ = ("asked", "charge", "handles", "is_simulating", "key", "survey")
 
     def __init__(self) -> None:
+        self.survey: Callable[[Placement], None] | None = None
+        """While findings are recorded, is told of each placement that a finding might blame."""
         self.forget()
 
     def forget(self) -> None:
@@ -48,6 +54,8 @@ class Tracker:
         """The attribute that holds a storage's placement. Changing it forgets every placement at once."""
         self.asked: dict[int, Placement] = {}
         """For each device object that `.device` has returned, by its id, the last tensor to be asked."""
+        self.handles: WeakValueDictionary[int, Placement] = WeakValueDictionary()
+        """The placements that have a `handle` of their own, by its id."""
         self.is_simulating = False
         self.charge: Callable[[object, torch.device], None] | None = None
         """Is told of each storage that comes to a simulated GPU."""
@@ -64,7 +72,21 @@ def use(tracker: Tracker) -> None:
 class Placement:
     """A device, with the line that decided it. Results share the placement of their operands."""
 
-    __slots__ = ("caller", "cause", "device", "line", "reduced", "simulated", "via")
+    __slots__ = (
+        "__weakref__",
+        "batch",
+        "caller",
+        "cause",
+        "device",
+        "dropped",
+        "handle",
+        "leader",
+        "left_by",
+        "line",
+        "reduced",
+        "simulated",
+        "via",
+    )
 
     def __init__(self, device: torch.device, simulated: bool, cause: Cause, skipped: int = 0) -> None:
         self.device = device
@@ -76,6 +98,23 @@ class Placement:
         """The line that made this tensor after the pattern of another, as `zeros_like` does."""
         self.reduced: frames.Line | None = None
         """The line that made this loss or statistic, which is where it would best be taken to the host."""
+        self.handle = device
+        """What `.device` answers: an equal object, which may tell this placement from others on its device."""
+        self.leader: Placement | None = None
+        """The placement of the tensor whose `.device` chose this one."""
+        self.batch: frames.Line | None = None
+        """The line that took this tensor from a DataLoader."""
+        self.dropped: Placement | None = None
+        """The target of a move whose result was thrown away."""
+        self.left_by: Placement | None = None
+        """The target of a module's move, which has left behind any copy of its tensor."""
+        if _tracker.survey is not None and (not simulated or cause is _CURRENT_GPU):
+            _tracker.survey(self)
+
+    @property
+    def root(self) -> "Placement":
+        """The placement that decided this one's device."""
+        return self.leader or self
 
     @property
     def on_gpu(self) -> bool:
@@ -85,11 +124,13 @@ class Placement:
         """The placement of a tensor that the running line makes like this one."""
         copy = Placement(self.device, self.simulated, self.cause, skipped + 1)
         copy.via, copy.line, copy.caller = copy.line, self.line, self.caller
+        copy.leader = self.root
         return copy
 
     def after_reduction(self, skipped: int = 0) -> "Placement":
         copy = Placement(self.device, self.simulated, self.cause, skipped + 1)
         copy.reduced, copy.line, copy.caller, copy.via = copy.line, self.line, self.caller, self.via
+        copy.leader = self.root
         return copy
 
 
@@ -99,7 +140,6 @@ MIXED = Placement(torch.device("cpu"), False, Cause.UNKNOWN)
 """Stands for operands that need a closer look."""
 UNSEEN.line = UNSEEN.caller = None
 
-_UNKNOWN = Cause.UNKNOWN
 _real_devices = {CPU: CPU, torch.device("cpu", 0): CPU}
 _INERT = frozenset({int, float, bool, str, type(None), torch.dtype, torch.Size})
 
@@ -164,16 +204,26 @@ def charge_to(ledger: Callable[[object, torch.device], None]) -> None:
 
 
 def hand_out(place: Placement) -> torch.device:
-    """The answer to `tensor.device`, which `source_of` can trace back."""
-    if place.cause is _UNKNOWN:
+    """The answer to `tensor.device`, which can be traced back to its placement."""
+    if _tracker.survey is not None and (place.device is CPU or place.root.cause is _CURRENT_GPU):
+        if place.handle is place.device:
+            with internals.unwatched():
+                place.handle = torch.device(place.device.type, place.device.index)
+            _tracker.handles[id(place.handle)] = place
+    elif place.cause is _UNKNOWN:
         _tracker.asked.pop(id(place.device), None)
     else:
         _tracker.asked[id(place.device)] = place
-    return place.device
+    return place.handle
 
 
-def source_of(device: object) -> Placement | None:
+def last_asked(device: object) -> Placement | None:
+    """The latest placement to have answered `.device` with this very object."""
     return _tracker.asked.get(id(device))
+
+
+def owner_of_handle(device: object) -> Placement | None:
+    return None if _tracker.survey is None else _tracker.handles.get(id(device))
 
 
 def recorded(tensor: Tensor) -> Placement | None:

@@ -1,17 +1,16 @@
 """Makes torch's optimizers meet simulated devices as they would real ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from devtypes._runtime.base import mode
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.events import faults
 from devtypes._runtime.handlers import moves
 from devtypes._runtime.tracking.parties import Party
-from devtypes._runtime.tracking.placement import is_misplaced, placement_of
+from devtypes._runtime.tracking.placement import is_misplaced, placement_of, tensors_in
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -23,14 +22,15 @@ def install_simulated(patches: Patches) -> None:
 
 def _add_parameters(original: Callable[..., Any], optimizer: Any, group: Any) -> Any:
     """Explain a parameter that stopped being a leaf when it was moved, which happens on a GPU only."""
-    try:
-        return original(optimizer, group)
-    except ValueError as error:
-        for each in group.get("params", ()) if "non-leaf" in str(error) else ():
-            if isinstance(each, Tensor) and moves.is_moved_copy(each):
-                fix = "create it on the device, or move the data first: nn.Parameter(data.to(device))"
-                faults.explain(error, [Party.of("the parameter's copy", each)], fix)
-        raise
+    given = group.get("params") if isinstance(group, dict) else None
+    if isinstance(given, Iterator):
+        given = group["params"] = list(given)
+    for each in tensors_in(given) if mode.is_on() else ():
+        if not each.retains_grad and moves.is_moved_copy(each) and not optimizer.defaults.get("differentiable"):
+            fix = "create it on the device, or move the data first: nn.Parameter(data.to(device))"
+            faults.fail(ValueError("can't optimize a non-leaf Tensor"), [Party.of("the parameter's copy", each)], fix)
+            each.detach_().requires_grad_()
+    return original(optimizer, group)
 
 
 def _group_by_device(original: Callable[..., Any], lists: list[list[Any]], with_indices: bool = False) -> Any:

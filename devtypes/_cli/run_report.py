@@ -1,0 +1,48 @@
+"""The flags that say what becomes of a run's findings, and the printing of its verdict."""
+
+import argparse
+import dataclasses
+import sys
+
+from devtypes._cli.check_options import codes_in, path_in
+from devtypes._core.errors import DevtypesError
+from devtypes._core.settings import FORMATS, Settings
+from devtypes._diagnostics.formats.text import wants_color
+from devtypes._diagnostics.journal import Seen
+from devtypes._project.runs import RunReport, Verdict, Wishes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("findings").add_argument
+    add("--format", choices=FORMATS, help="default: text")
+    add("--output", type=path_in, metavar="FILE", help="write the findings here")
+    add(
+        "--enable",
+        action="extend",
+        type=codes_in,
+        metavar="CODE",
+        help="report this code, though a setting disables it",
+    )
+    add("--disable", action="extend", type=codes_in, metavar="CODE", help="do not report this code")
+    add("--baseline", type=path_in, metavar="FILE", help="accept the findings in FILE; create it if absent")
+    add("--update-baseline", action="store_true", help="add this run's findings to the baseline")
+    add("--fix", action="store_true", help="afterwards, make the repairs that cannot change a run that works")
+    add("--unsafe-fixes", action="store_true", help="with --fix, make the other repairs too")
+    add("-v", "--verbose", action="store_true", help="list all that was not checked, however long")
+
+
+def prepare(options: argparse.Namespace, settings: Settings) -> RunReport:
+    if options.unsafe_fixes and not options.fix:
+        raise DevtypesError("--unsafe-fixes has no effect without --fix")
+    disable = (*settings.disable, *(options.disable or ()))
+    enable = (*(code for code in settings.enable if code not in (options.disable or ())), *(options.enable or ()))
+    wishes = Wishes(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Wishes)})
+    return RunReport(dataclasses.replace(settings, enable=enable, disable=disable), wishes)
+
+
+def conclude(report: RunReport, seen: Seen, settings: Settings) -> Verdict:
+    """Print for people on standard error, which leaves standard output to the program and to other formats."""
+    verdict = report.conclude(seen, wants_color(settings.color, sys.stderr))
+    print(verdict.for_programs, end="", flush=True)
+    print(verdict.for_people, end="", file=sys.stderr, flush=True)
+    return verdict

@@ -1,0 +1,74 @@
+"""What the processes of one run have seen. Each appends to a file of its own at once, so a crash loses nothing."""
+
+import json
+import os
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from devtypes._core import codes
+from devtypes._diagnostics.finding import Finding, Fix, Note
+
+Where = Literal["cpu", "gpu"]
+
+_PLACEMENT_CODES = {code.name for code in (codes.MISMATCH, codes.HARDCODED, codes.UNREGISTERED, codes.DISCARDED_MOVE)}
+"""These are names for one thing: a line that leaves a tensor on the wrong device."""
+
+
+@dataclass
+class Seen:
+    findings: list[Finding] = field(default_factory=list)
+    lines: dict[Where, dict[str, set[int]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(set)))
+    """By file, the user's lines that worked on GPU tensors, and those that worked on others."""
+    gaps: set[Note] = field(default_factory=set)
+    """What was not checked, and why."""
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def add_finding(self, finding: Finding) -> None:
+        self._append("finding", asdict(finding))
+
+    def add_line(self, where: Where, file: str, line: int) -> None:
+        self._append(where, [file, line])
+
+    def add_gap(self, gap: Note) -> None:
+        self._append("gap", asdict(gap))
+
+    def read(self) -> Seen:
+        """All that is in the folder and below it, with one finding for each cause."""
+        seen = Seen()
+        causes: dict[tuple[str, int, str], Finding] = {}
+        for path in sorted(self.folder.rglob("*.jsonl")):
+            for row in path.read_text().split("\n")[:-1]:  # A killed process may have left half a row.
+                kind, value = json.loads(row)
+                if kind == "finding":
+                    new = Finding.from_dict(value)
+                    cause = new.file, new.line, "" if new.code in _PLACEMENT_CODES else new.code
+                    causes[cause] = _joined(causes[cause], new) if cause in causes else new
+                elif kind == "gap":
+                    seen.gaps.add(Note(**value))
+                else:
+                    seen.lines[kind][value[0]].add(value[1])
+        seen.findings = sorted(causes.values())
+        return seen
+
+    def _append(self, kind: str, value: object) -> None:
+        # A child may outlive the run and its folder.
+        with suppress(FileNotFoundError), open(self.folder / f"{os.getpid()}.jsonl", "ab", buffering=0) as file:
+            file.write(json.dumps([kind, value]).encode() + b"\n")
+
+
+def _joined(known: Finding, new: Finding) -> Finding:
+    """One line may need two edits, as `torch.zeros(n), torch.zeros(n)` does."""
+    if new.fix is None or known.fix is None:
+        return known if new.fix is None else new
+    is_apart = (new.column, new.end_column) != (known.column, known.end_column)
+    if not is_apart or set(new.fix.edits) <= set(known.fix.edits):
+        return known
+    edits = tuple(sorted({*known.fix.edits, *new.fix.edits}))
+    return replace(min(known, new), fix=Fix(edits, known.fix.safe and new.fix.safe))

@@ -1,0 +1,59 @@
+"""Starts what the flags ask for, before any of the project is imported."""
+
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from devtypes._core.settings import Settings, load_settings
+from devtypes._pytest.findings import Findings
+from devtypes._pytest.strict import Strict
+from devtypes._runtime import contexts
+from devtypes._runtime.base import environment
+from devtypes._runtime.events import levels
+from devtypes._runtime.launch import children
+
+_DEFAULT_GPUS = 2
+
+
+def start(config: pytest.Config, stack: ExitStack) -> list[str]:
+    """Give the devices for the `device` fixture, if the tests themselves get GPUs."""
+    options, settings = config.known_args_namespace, load_settings(config.rootpath)
+    named = options.devtypes_packages
+    packages = settings.packages if named is None else tuple(filter(None, map(str.strip, named.split(","))))
+    devices = _start_strict(config, stack, settings, packages) if options.devtypes_strict else []
+    if packages:
+        from devtypes._calls.import_hook import install_import_hook
+
+        stack.enter_context(install_import_hook(packages))
+    return devices
+
+
+def _start_findings(config: pytest.Config, stack: ExitStack, settings: Settings, packages: tuple[str, ...]) -> Findings:
+    findings = Findings(config, settings, stack)
+    config.pluginmanager.register(findings, "devtypes-findings")
+    children.start_afresh()  # An xdist worker sets itself up as its controller did.
+    own_code = {"stubs": list(map(str, settings.stubs)), "packages": packages}
+    stack.enter_context(environment.inheriting(coverage=str(findings.journal.folder), tests=True, **own_code))
+    contexts.require_torch()
+    return findings
+
+
+def _start_strict(config: pytest.Config, stack: ExitStack, settings: Settings, packages: tuple[str, ...]) -> list[str]:
+    options = config.known_args_namespace
+    findings = _start_findings(config, stack, settings, packages)
+    import torch
+
+    findings.is_binding = bool(options.devtypes_keep_going or settings.keep_going)
+    real = 0 if findings.is_binding else torch.cuda.device_count()  # Only a simulation can go on past a fault.
+    wanted = next(each for each in (options.devtypes_gpus, settings.gpus, real or _DEFAULT_GPUS) if each is not None)
+    simulation = contexts.simulate(wanted)
+    # Origins are kept for the whole session, since fixtures and modules make tensors too.
+    stack.enter_context(contexts.strict("allow", "allow", "allow"))
+    if real < wanted:
+        stack.enter_context(simulation)
+    recorder = stack.enter_context(contexts.recording(findings.journal, findings.is_binding))
+    flags = SimpleNamespace(**{kind: getattr(options, f"devtypes_{kind}") for kind in levels.DEFAULTS})
+    strict = Strict(wanted, real < wanted, levels.chosen(flags, settings), recorder.paused)
+    config.pluginmanager.register(strict, "devtypes-strict")
+    return ["cpu", *(f"cuda:{index}" for index in range(wanted))]

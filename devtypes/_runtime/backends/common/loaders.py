@@ -1,0 +1,43 @@
+"""DataLoaders: the line that takes each batch, and a limit on their number."""
+
+from collections.abc import Callable
+from typing import Any
+
+from devtypes._runtime.base import mode
+from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark, placement_of, tensors_in
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_NEXT = "torch.utils.data.dataloader._BaseDataLoaderIter.__next__"
+
+
+def install(patches: Patches) -> None:
+    patches.around(_NEXT, _take)
+
+
+def limit(patches: Patches, batches: int) -> None:
+    """End every loader early, with a length to match."""
+
+    def take(original: Callable[..., Any], iterator: Any) -> Any:
+        if iterator._num_yielded >= batches:
+            raise StopIteration
+        return original(iterator)
+
+    patches.around(_NEXT, take)
+    for path in ("torch.utils.data.DataLoader.__len__", _NEXT.replace("__next__", "__len__")):
+        patches.around(path, lambda original, loader: min(original(loader), batches))
+
+
+def _take(original: Callable[..., Any], iterator: Any) -> Any:
+    batch = original(iterator)
+    for tensor in tensors_in(batch) if mode.is_on() else ():
+        if (made := placement_of(tensor)).device is CPU:
+            taken = Placement(CPU, False, Cause.DEFAULT)
+            taken.batch = taken.line
+            # A batch from a worker, or from the thread that pins, has no line of the user's behind it.
+            if made.cause is not Cause.UNKNOWN and made.line is not None and frames.is_users(made.line):
+                taken.cause, taken.line, taken.caller, taken.via = made.cause, made.line, made.caller, made.via
+            mark(holder(tensor), taken)
+    return batch

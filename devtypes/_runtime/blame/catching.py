@@ -1,0 +1,81 @@
+"""Tells whether an error that is about to be raised is one that the code expects."""
+
+import ast
+import functools
+import re
+from collections.abc import Iterator
+from types import FrameType
+
+from devtypes._runtime.blame.scene import value_of
+from devtypes._runtime.blame.syntax import Function, Site, last_name
+from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.scopes import stored
+
+_EXPECTATIONS = ("raises", "assertRaises", "assertRaisesRegex", "assert_raises", "assert_raises_regex", "RaisesExc")
+_KEPT_IN = ("expected_exceptions", "expected_exception", "expected")
+"""Where the contexts of pytest and unittest keep the classes that they wait for."""
+
+
+def is_expected(error: Exception) -> bool:
+    """Whether a test waits for it, or a library that has a way round it. A handler in the program is no excuse."""
+    is_beneath_user = True
+    for frame in frames.stack():
+        is_users = frames.owner_of(frame) is frames.Owner.USER
+        is_beneath_user &= not is_users
+        if is_users or (is_beneath_user and frame.f_code.co_exceptiontable):
+            may_handle = not is_users or frame.f_code.co_name.startswith("test")
+            if any(_takes(guard, frame, error, may_handle) for guard in _guards((frame.f_code, frame.f_lasti))):
+                return True
+    return False
+
+
+@functools.lru_cache(maxsize=4096)
+def _guards(line: frames.Line) -> tuple[ast.AST, ...]:
+    return tuple(_around(Site.at(line)))
+
+
+def _around(site: Site) -> Iterator[ast.AST]:
+    """The handlers and the context managers around a site, and the call at it."""
+    inner: ast.AST | None = site.node
+    if site.call:
+        yield site.call
+    for outer in site.ancestors():
+        if isinstance(outer, Function):
+            return
+        if isinstance(outer, ast.Try) and inner in outer.body:
+            yield from (each for each in outer.handlers if not any(isinstance(n, ast.Raise) for n in ast.walk(each)))
+        elif isinstance(outer, ast.With) and inner in outer.body:
+            yield from (item.context_expr for item in outer.items)
+        inner = outer
+
+
+def _takes(guard: ast.AST, frame: FrameType, error: Exception, may_handle: bool) -> bool:
+    if isinstance(guard, ast.ExceptHandler):
+        return may_handle and (guard.type is None or _is_among(error, guard.type, frame))
+    if isinstance(guard, ast.Name):
+        context = stored(value_of(guard, frame))
+        return any(_is_instance(error, context.get(name)) for name in _KEPT_IN)
+    if not isinstance(guard, ast.Call) or not guard.args:
+        return False
+    name = last_name(guard.func)
+    if name == "suppress":
+        return may_handle and any(_is_among(error, each, frame) for each in guard.args)
+    if name not in _EXPECTATIONS or not _is_among(error, guard.args[0], frame):
+        return False
+    patterns = (
+        guard.args[1:2] if name.lower().endswith("regex") else [e.value for e in guard.keywords if e.arg == "match"]
+    )
+    texts = [each.value for each in patterns if isinstance(each, ast.Constant) and isinstance(each.value, str)]
+    return all(re.search(text, str(error)) for text in texts)
+
+
+def _is_among(error: Exception, kinds: ast.expr, frame: FrameType) -> bool:
+    members = kinds.elts if isinstance(kinds, ast.Tuple) else [kinds]
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return any(last_name(each) in names or _is_instance(error, value_of(each, frame)) for each in members)
+
+
+def _is_instance(error: Exception, kinds: object) -> bool:
+    return any(
+        isinstance(kind, type) and isinstance(error, kind) for kind in (kinds if isinstance(kinds, tuple) else [kinds])
+    )

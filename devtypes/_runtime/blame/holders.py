@@ -1,0 +1,84 @@
+"""Finds what holds a misplaced tensor among the modules whose methods are running."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from torch import Tensor, nn
+
+from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.builds import Builds
+from devtypes._runtime.tracking.placement import Placement, recorded
+from devtypes._runtime.tracking.scopes import is_a, stored
+
+_DEPTH, _WIDTH = 3, 1000
+_MACHINERY = frozenset(vars(nn.Module()))
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """One of a module's that `Module.to()` leaves alone."""
+
+    owner: nn.Module
+    name: str
+    value: Any
+    holds_layers: bool
+
+
+def running_modules() -> list[nn.Module]:
+    """From the inside out."""
+    selves = [frame.f_locals.get("self") for frame in frames.stack() if "self" in frame.f_code.co_varnames[:1]]
+    return list(
+        {id(each): each for each in selves if isinstance(each, nn.Module) and "_modules" in vars(each)}.values()
+    )
+
+
+def plain_attribute(place: Placement, modules: list[nn.Module]) -> Attribute | None:
+    """The one that holds the tensor itself, or else a tensor from which it has its device."""
+    related = None
+    for module in (each for outer in modules for each in outer.modules()):
+        for name, value in vars(module).items():
+            for found in () if name in _MACHINERY or name.startswith("_flat_weight") else _contents(value, _DEPTH):
+                is_layer = is_a(found, nn.Module)
+                if _path(found, place) is not None if is_layer else recorded(found) is place:
+                    return Attribute(module, name, value, is_layer)
+                if related is None and not is_layer and _is_at(found, place):
+                    related = Attribute(module, name, value, is_layer)
+    return related
+
+
+def unmoved_module(place: Placement, modules: list[nn.Module], builds: Builds) -> nn.Module | None:
+    """The largest module that owns the tensor and has never been moved."""
+    for outer in reversed(modules):
+        if (path := _path(outer, place)) is not None:
+            chain = [outer.get_submodule(".".join(path[:depth])) for depth in range(len(path))]
+            return next((each for each in chain if not builds.was_moved(each) and _is_on_host(each)), None)
+    return None
+
+
+def is_registered(place: Placement, modules: list[nn.Module]) -> bool:
+    return any(_path(each, place) is not None for each in modules)
+
+
+def _is_at(tensor: Tensor, place: Placement) -> bool:
+    own = recorded(tensor)
+    return own is not None and own.root is place.root
+
+
+def _path(module: nn.Module, place: Placement) -> list[str] | None:
+    tensors = (*module.named_parameters(), *module.named_buffers())
+    return next((name.split(".") for name, tensor in tensors if _is_at(tensor, place)), None)
+
+
+def _is_on_host(module: nn.Module) -> bool:
+    return not any(place and place.on_gpu for place in map(recorded, (*module.parameters(), *module.buffers())))
+
+
+def _contents(value: Any, depth: int) -> Iterator[Any]:
+    if is_a(value, (Tensor, nn.Module)):
+        yield value
+    elif depth and not callable(value):
+        parts = value if is_a(value, (list, tuple)) else (value if is_a(value, dict) else stored(value)).values()
+        for part in islice(parts, _WIDTH):
+            yield from _contents(part, depth - 1)

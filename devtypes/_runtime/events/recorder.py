@@ -1,0 +1,66 @@
+"""Writes each cause of a run's faults into its journal once, and decides whether the program goes on."""
+
+import os
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from devtypes._diagnostics.emit import Event
+from devtypes._diagnostics.finding import Finding, Related
+from devtypes._diagnostics.journal import Journal
+from devtypes._runtime.base import environment, internals
+from devtypes._runtime.blame.catching import is_expected
+from devtypes._runtime.events.faults import Fault
+from devtypes._runtime.events.levels import Offence
+from devtypes._runtime.events.tally import current_rank
+
+
+class Recorder:
+    def __init__(self, journal: Journal, keep_going: bool) -> None:
+        self.journal = journal
+        self._keep_going = keep_going
+        self._is_paused = False
+        self._known: set[Hashable] = set()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Faults are raised, and not recorded, as a test that is expected to fail needs."""
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+
+    def hear(self, event: Event) -> bool:
+        """Whether the program is to be spared the event."""
+        error = event.error if isinstance(event, Fault) else event.exception()
+        if self._is_paused or isinstance(error, Warning) or is_expected(error):
+            return False
+        if event.can_go_on or isinstance(event, Fault):  # A wrong type in a checked call is no matter of devices.
+            self.record(event)
+        return self._keep_going
+
+    def record(self, event: Event) -> None:
+        key = (
+            event.key if isinstance(event, Fault) else (event.kind, event.line) if isinstance(event, Offence) else None
+        )
+        if key is not None and key in self._known:
+            return
+        with internals.unwatched():
+            finding = event.finding()
+        cause = finding.file, finding.line, finding.column, finding.code
+        if cause not in self._known:
+            self.journal.add_finding(_with_witness(finding))
+        self._known |= {key, cause}
+
+
+def current_test() -> str:
+    """If pytest began the run. Its variable also reaches a run that one of the tests begins."""
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0] if "tests" in environment.inherited() else ""
+
+
+def _with_witness(finding: Finding) -> Finding:
+    witness = current_test() or (None if (rank := current_rank()) is None else f"rank {rank}")
+    if witness is None:
+        return finding
+    return replace(finding, related=(*finding.related, Related(finding.file, finding.line, f"{witness} shows it")))

@@ -1,0 +1,34 @@
+"""Notes which of the user's lines work on GPU tensors, by themselves or through a library's code."""
+
+from types import CodeType
+from typing import Any
+
+from devtypes._diagnostics.journal import Journal, Where
+from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
+from devtypes._runtime.tracking.frames import file_of, user_frame
+from devtypes._runtime.tracking.placement import MIXED, common_placement, first_gpu
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+
+class Coverage:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._sites: dict[Where, dict[tuple[int, int], CodeType]] = {"cpu": {}, "gpu": {}}
+
+    def around(self, handler: Handler) -> Handler:
+        done = self._sites["gpu"]
+
+        def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
+            result = handler(function, args, kwargs)
+            frame = user_frame(HANDLER_DEPTH)
+            if frame is not None and (site := (id(frame.f_code), frame.f_lasti)) not in done:
+                place = common_placement((result, *args))
+                place = first_gpu((result, args)) if place is MIXED else place
+                where: Where = "gpu" if place is not None and place.on_gpu else "cpu"
+                if site not in self._sites[where]:
+                    self._sites[where][site] = frame.f_code
+                    self._journal.add_line(where, file_of(frame.f_code), frame.f_lineno)
+            return result
+
+        return handle
