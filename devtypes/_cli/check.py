@@ -11,10 +11,10 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from devtypes._cli.check_options import add_arguments, settings_for
+from devtypes._cli.check_options import add_arguments, paths_for, settings_for
 from devtypes._core.errors import DevtypesError
 from devtypes._core.settings import Settings
-from devtypes._core.sources import SourceError
+from devtypes._core.sources import MEBIBYTE, SourceError, size_limit
 from devtypes._diagnostics.baseline import Baseline, BaselineError, entry_for
 from devtypes._diagnostics.formats import text
 from devtypes._diagnostics.formats.places import printable, shown
@@ -35,7 +35,12 @@ def main(options: argparse.Namespace) -> int:
     tune_process()
     atexit.register(gc.freeze)  # Or the last collection would free them one by one.
     try:
-        status = _check(options)
+        paths = paths_for(options)
+        if options.watch:
+            from devtypes._cli.check_watch import watch
+
+            watch(paths, lambda: settings_for(options, paths), lambda: _check(options, paths)[1].reports.consulted())
+        status, _ = _check(options, paths)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
@@ -49,8 +54,8 @@ def main(options: argparse.Namespace) -> int:
     return status
 
 
-def _check(options: argparse.Namespace) -> int:
-    paths: list[Path] = options.paths or [Path.cwd()]
+def _check(options: argparse.Namespace, paths: list[Path]) -> tuple[int, Project]:
+    piped = {paths[0]: _standard_input(paths[0])} if options.stdin_filename else {}
     settings = settings_for(options, paths)
     found = discover(paths, settings)
     if not (found.files or found.skipped or found.unreadable):
@@ -59,10 +64,10 @@ def _check(options: argparse.Namespace) -> int:
     codes = enabled_codes(settings)
     files = set(found.files)
 
-    project = Project(settings, codes, None if recording else baseline, files.__contains__, {})
+    project = Project(settings, codes, None if recording else baseline, files.__contains__, dict(piped))
 
     def project_with(overlay: Mapping[Path, bytes]) -> Project:
-        project.reports.refresh(overlay)
+        project.reports.refresh({**piped, **overlay})
         project.reports.prepare(found.files, settings.jobs)
         return project
 
@@ -78,14 +83,18 @@ def _check(options: argparse.Namespace) -> int:
     failed = False
     if options.fix or options.diff:
         from devtypes._cli.fixing import fix
+        from devtypes._project.fixes import save
 
-        outcomes, failed = fix(outcomes, project, project_with, write=options.fix)
+        store = (lambda path, old, new: piped.update({path: new})) if piped else save
+        outcomes, failed = fix(outcomes, project, project_with, save=store, write=options.fix)
+    if options.fix and piped:  # An editor takes this for the file's new content, so it is given even if unchanged.
+        sys.stdout.buffer.write(piped[paths[0]])
     if baseline is not None and recording:
         _record(baseline, outcomes, codes)
 
     # With --diff, standard output is the patch and nothing else.
     form = "text" if options.diff else settings.format
-    output = sys.stderr if options.diff else sys.stdout
+    output = sys.stderr if options.diff or (options.fix and piped) else sys.stdout
     if form == "text":
         text.write(outcomes, output, text.wants_color(settings.color, output))
     else:
@@ -95,8 +104,15 @@ def _check(options: argparse.Namespace) -> int:
     summary = summarize(outcomes, baseline, codes, suggest_fix=not (options.fix or options.diff))
     print(summary, file=output if form == "text" else sys.stderr)
     if failed or any(outcome.error for outcome in outcomes):
-        return 2
-    return 1 if any(outcome.findings for outcome in outcomes) else 0
+        return 2, project
+    return 1 if any(outcome.findings for outcome in outcomes) else 0, project
+
+
+def _standard_input(name: Path) -> bytes:
+    limit = size_limit(name)
+    if len(data := sys.stdin.buffer.read(limit + 1)) > limit:
+        raise DevtypesError(f"standard input is larger than the limit of {limit // MEBIBYTE} MiB")
+    return data
 
 
 def _open_baseline(options: argparse.Namespace, settings: Settings) -> tuple[Baseline | None, bool]:

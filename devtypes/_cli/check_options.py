@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from devtypes._core.codes import CODES
-from devtypes._core.settings import COLORS, FORMATS, Settings, load_settings, nearest_hint, read_settings
+from devtypes._core.settings import COLORS, FORMATS, Settings, SettingsError, load_settings, nearest_hint, read_settings
 from devtypes._project.patterns import pattern_for
 
 _RELATIVE = re.compile(r"(\.\.?/)+")
@@ -22,6 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("what to check").add_argument
     add("--exclude", action="append", metavar="PATTERN", help="leave out what matches, as in .gitignore")
+    add("--stdin-filename", type=path_in, metavar="NAME", help="check standard input, as if it were this file")
+    add("--watch", "-w", action="store_true", help="check again whenever a file changes")
     add("--gitignore", action=argparse.BooleanOptionalAction, help="leave out what git ignores (default: yes)")
     add("--enable", action="extend", type=codes_in, metavar="CODE", help="also report this code")
     add("--disable", action="extend", type=codes_in, metavar="CODE", help="do not report this code")
@@ -43,6 +45,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cache", action=argparse.BooleanOptionalAction, help="reuse results for unchanged files (default: yes)")
     add("--cache-dir", type=path_in, metavar="DIR", help="default: .devtypes_cache in the project's root")
     add("--jobs", "-j", type=_count, metavar="N", help="check in N processes (default: one a core, as the work needs)")
+
+
+def paths_for(options: argparse.Namespace) -> list[Path]:
+    """The paths to check. "-" is standard input, for which this sets `stdin_filename`."""
+    dash = path_in("-")
+    if dash in options.paths:
+        options.stdin_filename = options.stdin_filename or dash
+    if options.watch and (options.stdin_filename or options.update_baseline):
+        raise SettingsError("--watch goes neither with standard input nor with --update-baseline")
+    if options.stdin_filename is None:
+        return options.paths or [Path.cwd()]
+    if set(options.paths) - {dash, options.stdin_filename} or os.path.isdir(options.stdin_filename):
+        raise SettingsError("standard input is checked by itself, under the name of a file")
+    return [options.stdin_filename]
 
 
 def settings_for(options: argparse.Namespace, paths: Sequence[Path]) -> Settings:

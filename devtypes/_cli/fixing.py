@@ -9,7 +9,7 @@ from devtypes._core.sources import SourceError
 from devtypes._diagnostics.formats.places import printable, shown
 from devtypes._diagnostics.outcome import Outcome
 from devtypes._diagnostics.summary import count
-from devtypes._project.fixes import repair, save
+from devtypes._project.fixes import repair
 from devtypes._project.patches import patch
 from devtypes._project.project import Project
 
@@ -18,7 +18,11 @@ _MAX_PASSES = 8
 
 
 def fix(
-    outcomes: list[Outcome], project: Project, project_with: Callable[[Mapping[Path, bytes]], Project], write: bool
+    outcomes: list[Outcome],
+    project: Project,
+    project_with: Callable[[Mapping[Path, bytes]], Project],
+    save: Callable[[Path, bytes, bytes], object],
+    write: bool,
 ) -> tuple[list[Outcome], bool]:
     """Give the outcomes for the files as they now are on disk, and whether any file could not be repaired."""
     originals: dict[Path, bytes] = {}

@@ -13,6 +13,7 @@ _COMMANDS = {
     "check": "Find device faults in Python files and notebooks, without running them.",
     "explain": "Describe a finding's code, with a wrong and a right example.",
     "run": "Run an unchanged program on simulated GPUs.",
+    "server": "Show findings and devices in an editor, as a language server.",
 }
 
 

@@ -34,6 +34,8 @@ class SourceError(ValueError):
         self.line = line
         self.foreign = foreign
         """Whether the file is sound, but in another language."""
+        self.in_cell: tuple[int, int] | None = None
+        """The cell and the line in it, where a notebook's code is at fault."""
 
 
 @dataclass(frozen=True)
@@ -109,9 +111,13 @@ def split_cell_name(file: str) -> tuple[str, int | None]:
     return (notebook, int(cell)) if mark and cell.isdecimal() and is_notebook(Path(notebook)) else (file, None)
 
 
+def size_limit(path: Path) -> int:
+    return MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_CODE_BYTES
+
+
 def read_bytes(path: Path) -> bytes:
     """Read a regular file of a sane size."""
-    limit = MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_CODE_BYTES
+    limit = size_limit(path)
     try:
         status = os.stat(path)
         # Opening a pipe would wait for ever, and a device may never end.

@@ -66,6 +66,12 @@ class Build:
         options = manager.options.clone_for_module(module)
         return (named or options.follow_imports == "normal") and not options.ignore_errors
 
+    def named_modules(self) -> list[tuple[str, str]]:
+        """The name and the file of each module on the command line."""
+        sources = self._manager.source_set
+        files = {os.path.abspath(path) for path in (*sources.source_paths, *sources.source_modules.values()) if path}
+        return [(self.module_of(Path(file)), file) for file in sorted(files)]
+
     def module_of(self, path: Path) -> str:
         """The name that mypy gives the file, or would give it if it existed."""
         try:

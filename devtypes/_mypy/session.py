@@ -39,12 +39,22 @@ class Session:
         self._excluded = Patterns(settings.root, settings.exclude)
         self._baseline = Baseline.read(settings.baseline) if settings.baseline else None
         self._codes = register_codes(enabled_codes(settings))
+        # mypy's own workers share the work already. Each would prepare every file.
+        self._is_prepared = bool(getattr(options, "num_workers", 0))
         self._start_over()
+
+    def prepare(self) -> None:
+        """Analyse the named files together, once. mypy would ask for them one at a time."""
+        if not self._is_prepared:
+            self._is_prepared = True
+            files = [absolute(file) for module, file in self._build.named_modules() if self._is_checked(module, file)]
+            self._project.reports.prepare(files, self._settings.jobs)
 
     def summary(self, module: str, file: str) -> str | None:
         """A word that changes if our messages for an unedited module do. mypy keeps it beside the module's cache."""
         if not self._is_checked(module, file):
             return None
+        self.prepare()
         enabled = [name for name, code in self._codes.items() if code.default_enabled]
         return digest_words([self._project.grounds(absolute(file)), *enabled])
 
@@ -64,6 +74,7 @@ class Session:
             daemon.mark_source(analyzer, self._project.reports.files.state_of(str(path)))
         if tree.path in analyzer.errors.ignored_files or self._excluded.cover(path):
             return
+        self.prepare()
         outcome = self._project.check(path)
         send(outcome, tree, analyzer.errors, self._codes)
         if self._for_daemon and outcome.error is None:

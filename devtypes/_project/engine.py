@@ -2,11 +2,11 @@
 
 import gc
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from devtypes._core.errors import DevtypesError
 from devtypes._core.sources import Source, SourceError, parse
@@ -16,7 +16,10 @@ from devtypes._static.report import Report
 if TYPE_CHECKING:
     from devtypes._ops import RuleBook
     from devtypes._static.analyzer import Analyzer
+    from devtypes._static.sightings import Sighting
     from devtypes._static.source.sources import Sources, Trees
+
+_T = TypeVar("_T")
 
 _RECURSION_LIMIT = 2**14
 """That of mypy, so that the analysis follows deep code equally far in every process."""
@@ -57,25 +60,29 @@ class Engine:
 
     def analyze(self, path: Path) -> Result:
         """Raises SourceError if the file cannot be checked."""
-        try:
-            report = self._report(path, self.files.source(path).text)
-        except MemoryError:
-            raise SourceError("there is not enough memory") from None
+        report = self._run(self._analyzer.check, path)
         return Result(report, {file: self.files.state_of(file) for file in (str(path), *report.reads.files)})
+
+    def sightings(self, path: Path) -> "list[Sighting]":
+        return self._run(self._analyzer.sightings, path)
 
     def still_answers(self, file: str, answers: str) -> bool:
         return self._sources.still_answers(Path(file), answers)
 
-    def _report(self, path: Path, text: str) -> Report:
+    def _run(self, analysis: Callable[[Path, str], _T], path: Path) -> _T:
         try:
-            return self._analyzer.check(path, text)
-        except DevtypesError:
-            raise  # A wrong stub of the user's spoils every file alike.
-        except Exception as error:
-            parse(text)  # Only the parser can say whether the file is to blame.
-            if isinstance(error, MemoryError):
-                raise
-            raise SourceError(f"a fault in devtypes, not in this file: {error!r}") from error
+            text = self._read(path)
+            try:
+                return analysis(path, text)
+            except DevtypesError:
+                raise  # A wrong stub of the user's spoils every file alike.
+            except Exception as error:
+                parse(text)  # Only the parser can say whether the file is to blame.
+                if isinstance(error, MemoryError):
+                    raise
+                raise SourceError(f"a fault in devtypes, not in this file: {error!r}") from error
+        except MemoryError:
+            raise SourceError("there is not enough memory") from None
 
     def _read(self, path: Path) -> str:
         return self.files.source(path).text

@@ -160,7 +160,9 @@ def _split(cell: int, literals: list[_Literal]) -> Iterator[_Line]:
     try:
         lines = plain_python(NEWLINE.split(content))
     except SourceError as error:
-        raise SourceError(f"cell {cell}" + (f", line {error.line}" if error.line else "") + f": {error}") from None
+        placed = SourceError(f"cell {cell}" + (f", line {error.line}" if error.line else "") + f": {error}")
+        placed.in_cell = cell, error.line or 1
+        raise placed from None
     ends = list(accumulate(map(len, literals)))
     for index, (code, indent) in enumerate(lines):
         yield _Line(code, cell, index + 1, indent, literals, ends, offsets[index])

@@ -4,12 +4,16 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from devtypes._core.sources import Source, SourceError
 from devtypes._project.cache import ReportCache
 from devtypes._project.engine import Engine, Result, Setup
 from devtypes._project.files import UNSTEADY, Files
 from devtypes._static.report import Report
+
+if TYPE_CHECKING:
+    from devtypes._static.sightings import Sighting
 
 _BYTES_A_WORKER = 200_000
 """A worker takes about as long to start as this much code takes to check."""
@@ -45,6 +49,9 @@ class Reports:
         assert found is not None
         return found
 
+    def sightings(self, path: Path) -> "list[Sighting]":
+        return self._engine.sightings(path)
+
     def source(self, path: Path) -> Source:
         """The text that the file's report is about."""
         source = self.files.source(path)
@@ -54,6 +61,11 @@ class Reports:
 
     def content(self, path: Path) -> bytes:
         return self.files.content(path)
+
+    def consulted(self) -> set[str]:
+        """Every path that was read or looked for."""
+        reads = [found.reads for found in self._current.values() if isinstance(found, Report)]
+        return set(self.files.states).union(*(each.probes for each in reads))
 
     def prepare(self, paths: Iterable[Path], jobs: int | None, advance: Callable[[], object] = lambda: None) -> None:
         """Get these files' reports, in up to `jobs` processes (None for one a core). `advance` hears of each."""

@@ -40,6 +40,8 @@ class Worker:
         messages: list[object] = [(method, arguments)]
         if self._closed:
             raise SourceError("the check was stopped")
+        if self._process is not None and self._process.poll() is not None:
+            self._end()  # It died between calls, which is no fault of this one.
         if self._process is None:
             command = [sys.executable, "-P", "-c", _START, str(PACKAGE / "__init__.py")]
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)

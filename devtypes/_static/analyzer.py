@@ -13,8 +13,10 @@ from devtypes._diagnostics.finding import Note
 from devtypes._ops import RuleBook
 from devtypes._static.checks.findings import Confirmed, confirmed
 from devtypes._static.entry_points import EntryPoints
+from devtypes._static.eval.tracer import Tracer
 from devtypes._static.eval.walker import Walker
 from devtypes._static.report import Report
+from devtypes._static.sightings import Sighting, describe
 from devtypes._static.source.index import Source
 from devtypes._static.source.sources import Sources, Trees
 
@@ -42,7 +44,7 @@ class Analyzer:
     def check(self, path: Path, text: str | None = None) -> Report:
         """Check the file at `path`, or `text` in its place. Raises only if that cannot be read or parsed."""
         with _collector_paused():
-            self._sources.take_reads(path)  # Those of a check that failed.
+            self._sources.begin()
             source = self._sources.load(path, text)
             analysis = self._of_file(source) if source is self._sources.try_load(path) else self._analyze(source)
             findings, reads, consulted = [], analysis.report.reads, set()
@@ -60,12 +62,20 @@ class Analyzer:
                     findings.append(finding)
         return replace(analysis.report, findings=tuple(sorted(findings)), reads=reads)
 
+    def sightings(self, path: Path, text: str) -> list[Sighting]:
+        """The devices of the file's expressions. It is analysed anew, so that no check pays for this."""
+        with _collector_paused(), _deep_stack():
+            ev = Tracer(self._sources.load(path, text), self._sources, self._rules)
+            EntryPoints(ev).run()
+            return list(describe(ev.ctx.source, ev.sightings()))
+
     def _of_file(self, source: Source) -> _Analysis:
         if source.path not in self._analyses:
             self._analyses[source.path] = self._analyze(source)
         return self._analyses[source.path]
 
     def _analyze(self, source: Source) -> _Analysis:
+        self._sources.begin()
         ev = Walker(source, self._sources, self._rules)
         entries = EntryPoints(ev)
         with _deep_stack():

@@ -1,6 +1,9 @@
 import os
 import subprocess
 
+from devtypes._project.cache import ReportCache
+from devtypes._project.engine import Setup
+
 CALLER = "import torch\nfrom callee import offsets\n\ndef shift(x: torch.Tensor):\n    return x + offsets(x)\n"
 CALLEE = "import torch\n\ndef offsets(x):\n    return torch.ones(3, device={})\n"
 
@@ -89,3 +92,13 @@ def test_a_changed_stub_is_noticed(workspace):
     assert workspace.findings("--stubs=rules") == []
     workspace.write("rules/mylib.pyi", "def join(a: Tensor[Same, ...], b: Tensor[Same, ...]) -> None: ...\n")
     assert len(workspace.findings("--stubs=rules")) == 1
+
+
+def test_a_cache_that_came_with_the_repository_runs_no_code(tmp_path):
+    class Planted:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    cache = ReportCache(tmp_path / "cache", Setup((), ()))
+    cache.store(tmp_path / "net.py", Planted())
+    assert cache.load(tmp_path / "net.py") is None and not (tmp_path / "ran").exists()

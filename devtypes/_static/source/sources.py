@@ -42,7 +42,7 @@ class Trees:
 
 
 class Sources:
-    """The files at one moment, read on demand. It records what was read since `take_reads` was last called."""
+    """The files at one moment, read on demand. It records what was read since `begin`."""
 
     def __init__(self, search_paths: Sequence[Path], read: Callable[[Path], str], trees: Trees | None = None) -> None:
         self._search_paths = list(search_paths)
@@ -117,10 +117,14 @@ class Sources:
         kind = (self._probes if probes is None else probes)[name] = self._kinds[name]
         return kind
 
+    def begin(self) -> None:
+        """Start to record one analysis."""
+        self._loaded, self._probes = {}, {}
+
     def take_reads(self, checked: Path, shown: Iterable[str] = ()) -> Reads:
         """End one analysis. Its result cites lines of the files `shown`, so any edit to one of those may change it."""
         loaded, probes, whole = self._loaded, self._probes, set(shown)
-        self._loaded, self._probes = {}, {}
+        self.begin()
         files: dict[str, str | None] = {}
         for path, source in loaded.items():
             if path == checked:
@@ -134,5 +138,5 @@ class Sources:
     def still_answers(self, path: Path, answers: str) -> bool:
         """Whether a file, which has changed, gives the answers that `take_reads` recorded."""
         source = self.try_load(path)
-        self._loaded.clear()
+        self.begin()
         return source is not None and all(source.answer(tuple(asked)) == old for asked, old in json.loads(answers))

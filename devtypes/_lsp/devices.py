@@ -1,0 +1,88 @@
+"""Answer "which device is this on?": hover, inlay hints, and the way to a device's origin."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from lsprotocol import types
+
+from devtypes._core.sources import Source
+from devtypes._lsp.documents import Document
+from devtypes._static.sightings import Origin, Sighting
+
+_MOST_ORIGINS = 5
+
+
+class Devices:
+    """What is known of one version of a document. `other` gives the files that origins lie in."""
+
+    def __init__(
+        self, document: Document, source: Source, sightings: Sequence[Sighting], other: Callable[[Path], Document]
+    ) -> None:
+        self._document, self._source, self._sightings, self._other = document, source, sightings, other
+
+    def hover(self, uri: str, position: types.Position) -> types.Hover | None:
+        if (found := self._at(uri, position)) is None:
+            return None
+        span, sighting = found
+        lines = [self._sentence(origin) for origin in sighting.origins[:_MOST_ORIGINS]]
+        if (more := len(sighting.origins) - len(lines)) > 0:
+            lines.append(f"And {more} more.")
+        text = "\n\n".join(lines) or "Its device is unknown."
+        return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), span)
+
+    def origins(self, uri: str, position: types.Position) -> list[types.Location]:
+        found = self._at(uri, position)
+        return [self._location(origin) for origin in found[1].origins] if found else []
+
+    def hints(self, uri: str, visible: types.Range) -> Iterator[types.InlayHint]:
+        for sighting in (each for each in self._sightings if each.decides):
+            where = self._document.location(self._source, *sighting.span)
+            if where.uri == uri and visible.start <= where.range.end <= visible.end:
+                devices = dict.fromkeys(origin.device.removeprefix("the ") for origin in sighting.origins)
+                label = f"on {' or '.join(devices)}"
+                yield types.InlayHint(where.range.end, label, types.InlayHintKind.Type, padding_left=True)
+
+    def _at(self, uri: str, position: types.Position) -> tuple[types.Range, Sighting] | None:
+        """The innermost expression under the cursor that is a tensor, a module or a device."""
+        line = self._lines.get((uri, position.line), 0)
+        candidates = []
+        for sighting in (each for each in self._sightings if each.span.line <= line <= each.span.end_line):
+            span = self._document.location(self._source, *sighting.span).range
+            if span.start <= position < span.end:
+                candidates.append((span, sighting))
+        return max(
+            candidates,
+            key=lambda each: (*each[1].span[:2], -each[1].span.end_line, -each[1].span.end_column),
+            default=None,
+        )
+
+    @cached_property
+    def _lines(self) -> dict[tuple[str, int], int]:
+        """The line of the analysed text for each of the editor's."""
+        places = {line: self._source.place(line) for line in range(len(self._source.lines), 0, -1)}
+        return {(self._document.parts[(at.cell or 1) - 1].uri, at.line - 1): line for line, at in places.items()}
+
+    def _location(self, origin: Origin) -> types.Location:
+        if Path(origin.file) == self._document.path:
+            return self._document.location(self._source, *origin.span)
+        module = self._other(Path(origin.file))
+        return module.location(Source(module.parts[0].text, "utf-8"), *origin.span)
+
+    def _sentence(self, origin: Origin) -> str:
+        where = self._location(origin)
+        line, name = where.range.start.line + 1, Path(origin.file).name
+        is_cell = self._document.has_cells and Path(origin.file) == self._document.path
+        place = f"line {line} of {'a cell' if is_cell else _code(name)}"
+        cause = f" by {_code(origin.code)}" if origin.code else ""
+        return f"On **{_plain(origin.device)}**, decided{cause} on [{place}](<{where.uri}#L{line}>)."
+
+
+def _code(text: str) -> str:
+    """The checked code stays text in Markdown."""
+    fence = "`" * (text.count("`") + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _plain(text: str) -> str:
+    return "".join(f"\\{character}" if character in "\\`*_[]<>" else character for character in text)

@@ -1,0 +1,74 @@
+"""The device of each expression of a file, as plain data."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from devtypes._static.checks.phrases import excerpt
+from devtypes._static.domain.values import DeviceValue, Place
+from devtypes._static.eval.tracer import Seen
+from devtypes._static.source.index import Site, Source
+
+
+class Span(NamedTuple):
+    """As in a finding: all count from 1, columns in characters, and `end_column` is past the end."""
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+
+class Origin(NamedTuple):
+    """A device, and the code that decided it."""
+
+    device: str
+    file: str
+    span: Span
+    code: str
+
+
+class Sighting(NamedTuple):
+    span: Span
+    origins: tuple[Origin, ...]
+    """One for each path that leads here with a known device."""
+    decides: bool
+    """Whether this very expression decides the device of its result."""
+
+
+def describe(source: Source, traced: Iterable[tuple[ast.expr, list[Seen]]]) -> Iterator[Sighting]:
+    known: dict[tuple[object, ...], Origin] = {}
+    parameters: dict[ast.AST, Origin] = {}
+
+    def origin_of(place: Place) -> Origin:
+        key = (place.device, place.site)
+        if key not in known:
+            device = "cpu" if str(place.device) == "the CPU" else str(place.device)
+            code = excerpt(place.site) if hasattr(place.site.node, "lineno") else ""
+            known[key] = Origin(device, str(place.site.source.path), _span(place.site), code)
+            if place.site.source is source and type(place.site.node) is ast.arg:
+                parameters.setdefault(place.site.node, known[key])
+        return known[key]
+
+    # An annotation in quotes is parsed apart, so its nodes have no place in the file.
+    real = {node for nodes in source.nodes.values() for node in nodes if isinstance(node, ast.expr)}
+    for node, seen in traced:
+        if node in real:
+            origins = tuple(dict.fromkeys(origin_of(each.place) for each in seen if each.place))
+            decides = any(e.place and e.place.site.node is node and type(e.value) is not DeviceValue for e in seen)
+            yield Sighting(_span(Site(source, node)), origins, decides and type(node) is ast.Call)
+    for origin in parameters.values():
+        yield Sighting(origin.span, (origin,), False)
+
+
+def _span(site: Site) -> Span:
+    node, source = site.node, site.source
+    if not isinstance(node, (ast.expr, ast.stmt, ast.arg)):
+        return Span(1, 1, 1, 1)
+    start = source.column(node.lineno, node.col_offset)
+    if isinstance(node, ast.stmt):
+        return Span(node.lineno, start, node.lineno, len(source.lines[node.lineno - 1]) + 1)
+    if isinstance(node, ast.arg):
+        return Span(node.lineno, start, node.lineno, start + len(node.arg))
+    end_line = node.end_lineno or node.lineno
+    return Span(node.lineno, start, end_line, source.column(end_line, node.end_col_offset or 0))
