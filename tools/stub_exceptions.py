@@ -17,7 +17,7 @@ TAKE_CPU_SCALARS = """
     __and__ __iand__ __or__ __ior__ __xor__ __ixor__ __irshift__ arctan2 divide true_divide multiply subtract rsub
     greater greater_equal less less_equal not_equal max min floor_divide float_power ldexp special_xlogy
     isclose allclose dist pairwise_distance kl_div poisson_nll_loss margin_ranking_loss hinge_embedding_loss
-    triplet_margin_loss gaussian_nll_loss einsum l1_loss
+    triplet_margin_loss einsum l1_loss
 """
 # Of those, these broadcast a scalar in Python before the operator sees it.
 BROADCAST_FIRST = ("l1_loss",)
@@ -70,9 +70,17 @@ PARAMETERS: dict[str, dict[str, str]] = {
     **{rnn: {"batch_sizes": ON_CPU} for rnn in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
     # These move the argument themselves.
     "ctc_loss": dict.fromkeys(("targets", "input_lengths", "target_lengths"), ANYWHERE),
-    "bernoulli": {"p": OR_CPU},
+    "bernoulli": {"p": ANYWHERE},
     **{f"_fused_{name}": {"lr": OR_CPU_SCALAR} for name in ("adam", "adamw", "sgd")},
     "_fused_adagrad": {"lr": OR_CPU_SCALAR, "state_steps": OR_CPU},
+    # ForeachUtils.h convert_tensor_to_scalar_list reads these on the host.
+    **{f"_foreach_{name}": {"scalars": ON_CPU} for name in ("addcmul", "addcdiv")},
+    # These make their result like their first operand, and a result is never excused.
+    **{f"logical_{name}": {"other": OR_CPU_SCALAR} for name in ("and", "or", "xor")},
+    # The target meets the rest only in `where`.
+    "cosine_embedding_loss": {"target": OR_ANY_SCALAR},
+    # The variance gains a dimension before it is used.
+    "gaussian_nll_loss": dict.fromkeys(("input", "target"), OR_CPU_SCALAR),
     # Loss.cpp multiplies by the weights.
     "binary_cross_entropy_with_logits": {"weight": OR_CPU_SCALAR, "pos_weight": OR_CPU_SCALAR},
 }

@@ -106,6 +106,27 @@ TRANSFER = _code(
     "torch.randperm(len(rows), device=rows.device)",
     static=False,
 )
+UNSUPPORTED = _code(
+    "device-unsupported",
+    "The device refuses a dtype, an operator or a mode.",
+    "The CPU takes what a GPU may not: MPS has no float64 and lacks some operators, and CUDA multiplies no integer "
+    "matrices. Deterministic mode and autocast refuse some operators too. Convert the tensor, or do that step on "
+    "the CPU.",
+    "def two_hops(adjacency):\n    paths = adjacency.{}\n    return paths @ paths\n",
+    "long()",
+    "float()",
+    static=False,
+)
+RACE = _code(
+    "device-race",
+    "The host reads the target of a non-blocking copy before it has waited for the GPU.",
+    "A copy to the host with `non_blocking=True` returns before the values arrive, so the reader may get what the "
+    "memory held before. Synchronize first, or let the copy block.",
+    "def total(scores):\n    return scores.to({}).sum().item()\n",
+    '"cpu", non_blocking=True',
+    '"cpu"',
+    static=False,
+)
 
 CODES: dict[str, Code] = {
     code.name: code
@@ -119,5 +140,7 @@ CODES: dict[str, Code] = {
         ANNOTATION,
         SYNC,
         TRANSFER,
+        UNSUPPORTED,
+        RACE,
     )
 }

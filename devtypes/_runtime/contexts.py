@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args
 
+from devtypes._core.hardware import ACCELERATORS, Accelerator, parse_size
 from devtypes._diagnostics.journal import Journal
 from devtypes._runtime.base import environment
 from devtypes._runtime.base.errors import SimulationError, UsageError
@@ -63,11 +64,16 @@ class _Context(Generic[_Value]):
         return cast(_Function, functools.wraps(function)(wrapper))
 
 
-def simulate(gpus: int = 2, *, keep_going: bool = False) -> _Context[Run]:
+def simulate(
+    gpus: int = 2, *, keep_going: bool = False, accelerator: Accelerator = "cuda", memory: str | int | None = None
+) -> _Context[Run]:
     """Give the program `gpus` CUDA devices that compute on the CPU and fail where real ones would.
 
     Use it as a context manager or a decorator. Real GPUs are hidden inside it, and tensors that outlive it are
-    CPU tensors. Nesting it with the same count changes nothing; another count is an error.
+    CPU tensors. Nesting it with the same devices changes nothing; other devices are an error.
+
+    With `accelerator="mps"` it has a Mac's one GPU instead, and no CUDA. With `memory`, in bytes or as in "24GiB",
+    each GPU runs out there.
 
     With `keep_going`, a device fault raises nothing: the program goes on as if the tensor had been moved, and the
     value of the `with` statement has the cause in its `findings`.
@@ -76,13 +82,20 @@ def simulate(gpus: int = 2, *, keep_going: bool = False) -> _Context[Run]:
         raise UsageError("write @simulate(), with the parentheses")
     if type(gpus) is not int or not 0 <= gpus <= _MOST_GPUS:
         raise UsageError(f"gpus must be a whole number from 0 to {_MOST_GPUS}, not {gpus!r}")
+    if accelerator not in ACCELERATORS:
+        raise UsageError(f'accelerator must be "cuda" or "mps", not {accelerator!r}')
+    try:
+        size = None if memory is None else parse_size(memory)
+    except ValueError as error:
+        raise UsageError(f"memory {error}") from None
 
     @contextmanager
     def scope() -> Iterator[Run]:
         require_torch()
         from devtypes._runtime import session
 
-        with session.simulating(gpus), environment.inheriting(gpus=gpus), ExitStack() as stack:
+        with session.simulating(gpus, accelerator, size) as limit, ExitStack() as stack:
+            stack.enter_context(environment.inheriting(gpus=gpus, accelerator=accelerator, memory=limit))
             run = Run()
             if keep_going:
                 stack.enter_context(recording(stack.enter_context(run._open()), keep_going=True))

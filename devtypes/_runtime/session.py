@@ -7,17 +7,37 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from devtypes._core import origins
+from devtypes._core.hardware import Accelerator, format_size
 from devtypes._diagnostics import emit
 from devtypes._diagnostics.journal import Journal
 from devtypes._ops import RuleBook
-from devtypes._runtime.backends.common import autograd, compiled, constructors, loaders, optimizers, refusals, threads
-from devtypes._runtime.backends.cuda import api, distributed, generators, memory, parallel, storages, streams
+from devtypes._runtime.backends.common import (
+    accelerator,
+    autograd,
+    compiled,
+    constructors,
+    fast_paths,
+    generators,
+    loaders,
+    memory,
+    optimizers,
+    refusals,
+    scripted,
+    storages,
+    streams,
+    threads,
+)
+from devtypes._runtime.backends.cuda import driver as cuda_driver
+from devtypes._runtime.backends.mps import driver as mps_driver
 from devtypes._runtime.base import environment, internals, mode
 from devtypes._runtime.base.errors import SimulationError
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.blame.scene import Evidence
-from devtypes._runtime.device import gpus
+from devtypes._runtime.device import gpus, races
+from devtypes._runtime.device.cuda import CUDA
 from devtypes._runtime.device.gpus import Gpus
+from devtypes._runtime.device.kinds import Kind
+from devtypes._runtime.device.mps import MPS
 from devtypes._runtime.events import policy
 from devtypes._runtime.events.recorder import Recorder
 from devtypes._runtime.handlers import routing, syncs
@@ -25,6 +45,9 @@ from devtypes._runtime.tracking import frames, placement
 from devtypes._runtime.tracking.builds import Builds
 from devtypes._runtime.tracking.coverage import Coverage
 from devtypes._runtime.tracking.scopes import Scopes
+
+_KINDS = {"cuda": (CUDA, cuda_driver.install), "mps": (MPS, mps_driver.install)}
+"""Each kind of device, and the stand-in for its driver."""
 
 _lock = threading.RLock()
 _Started = TypeVar("_Started")
@@ -79,7 +102,7 @@ class _Session:
         patches.put(policy, "current", policy.Policy(facts.get("default_gpu", 0)))
         self.recorders: list[Recorder] = []
         patches.set(emit, "listener", lambda event: bool(self.recorders) and self.recorders[-1].hear(event))
-        for part in (threads, constructors, autograd, compiled, syncs, loaders):
+        for part in (threads, constructors, autograd, compiled, scripted, fast_paths, syncs, loaders):
             part.install(patches)
         if "max_batches" in facts:
             loaders.limit(patches, facts["max_batches"])
@@ -89,17 +112,24 @@ class _Session:
         patches.set(policy.current, "evidence", evidence)
         patches.set(self._tracker, "survey", evidence.scopes.survey)
 
-    def simulate(self, patches: Patches, count: int) -> None:
-        simulated = Gpus(count)
+    def simulate(self, patches: Patches, simulated: Gpus) -> Gpus:
         self._tracker.is_simulating = True
         patches.callback(self._tracker.forget)
         patches.callback(policy.current.careful.difference_update, simulated.reasons)
+        patches.callback(mode.watcher.forget)
         patches.put(gpus, "simulated", simulated)
-        for part in (api, streams, generators, memory, storages, parallel, distributed):
+        patches.callback(races.settle)
+        mode.watcher.forget()  # A handler is made for one kind of device.
+        for part in (accelerator, generators, storages):
             part.install(patches, simulated)
-        for other in (autograd, optimizers, compiled, constructors):
+        install_driver = _KINDS[simulated.kind.type][1]
+        install_driver(patches, simulated, streams.install(patches, simulated), memory.install(patches, simulated))
+        for other in (autograd, optimizers, scripted, constructors):
             other.install_simulated(patches)
         refusals.install(patches)
+        if simulated.memory.limit is not None:
+            simulated.memory.open(is_empty=True)
+        return simulated
 
     @staticmethod
     def _lend(patches: Patches, use: Callable[[Any], None], part: object, idle: object) -> None:
@@ -108,7 +138,7 @@ class _Session:
 
 
 _watch: _Layer[_Session] = _Layer()
-_simulation: _Layer[None] = _Layer()
+_simulation: _Layer[Gpus] = _Layer()
 _evidence: _Layer[None] = _Layer()
 
 
@@ -122,11 +152,27 @@ def watching() -> Iterator[_Session]:
 
 
 @contextmanager
-def simulating(count: int) -> Iterator[None]:
-    if gpus.simulated is not None and gpus.simulated.count != count:
-        raise SimulationError(f"cannot simulate {count} GPUs inside a simulation of {gpus.simulated.count}")
-    with watching() as session, _simulation.held(lambda patches: session.simulate(patches, count)):
-        yield
+def simulating(count: int, accelerator: Accelerator = "cuda", limit: int | None = None) -> Iterator[int | None]:
+    """Gives the limit on memory that holds, which may be that of an enclosing simulation."""
+    kind = _KINDS[accelerator][0]
+    count = min(count, kind.most)
+    if gpus.simulated is not None:
+        _check_nesting(gpus.simulated, count, kind, limit)
+    with (
+        watching() as session,
+        _simulation.held(lambda patches: session.simulate(patches, Gpus(count, kind, limit))) as simulated,
+    ):
+        yield simulated.memory.limit
+
+
+def _check_nesting(outer: Gpus, count: int, kind: Kind, limit: int | None) -> None:
+    if outer.kind is not kind:
+        raise SimulationError(f"cannot simulate {kind.type} inside a simulation of {outer.kind.type}")
+    if outer.count != count:
+        raise SimulationError(f"cannot simulate {count} GPUs inside a simulation of {outer.count}")
+    if limit is not None and limit != outer.memory.limit:
+        sizes = format_size(limit), "no limit" if outer.memory.limit is None else format_size(outer.memory.limit)
+        raise SimulationError("cannot simulate GPUs of {} inside a simulation with {}".format(*sizes))
 
 
 @contextmanager

@@ -1,6 +1,8 @@
-"""The simulator against the tables of CUDA's behaviour, and against real bugs with their fixes."""
+"""The simulator against the tables of CUDA's and MPS's behaviour, and against real bugs with their fixes."""
 
+import builtins
 import json
+import re
 import runpy
 import traceback
 from pathlib import Path
@@ -25,16 +27,30 @@ def namespace():
     return {"torch": torch, "nn": torch.nn, "F": torch.nn.functional, "np": np}
 
 
-@pytest.mark.parametrize("row", rows("mixed-devices.json"))
-def test_mixed_devices(row, gpus):
+@pytest.fixture
+def global_settings():
+    """Some rows change what no simulation restores."""
+    yield
+    torch.use_deterministic_algorithms(False)
+    torch.backends.cudnn.enabled = True
+
+
+@pytest.mark.parametrize(
+    "row", [row for name in ("mixed-devices", "edge-cases", "limits", "mps") for row in rows(f"{name}.json")]
+)
+def test_a_device_does_what_its_table_says(row, global_settings):
     names, [(kind, wanted)] = namespace(), row["expect"].items()
-    if kind == "raises":
-        with pytest.raises(getattr(__import__("builtins"), wanted)) as caught:
+    with devtypes.simulate(accelerator="mps" if row["id"].startswith("mps-") else "cuda"):
+        if kind != "raises":
             exec(row["code"], names)
-        assert not isinstance(caught.value, devtypes.DevtypesError)
-    else:
-        exec(row["code"], names)
-        assert (str(names["r"].device) if kind == "device" else names["r"]) == wanted
+            assert (str(names["r"].device) if kind == "device" else names["r"]) == wanted
+            return
+        with pytest.raises(getattr(builtins, wanted, None) or getattr(torch, wanted)) as caught:
+            exec(row["code"], names)
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+    assert not isinstance(caught.value, devtypes.DevtypesError)
+    assert not re.search("not (compiled|linked) with|no NVIDIA driver|from the .MPS. backend", str(caught.value))
 
 
 @pytest.mark.parametrize("row", rows("syncs.json"))

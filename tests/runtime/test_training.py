@@ -232,12 +232,6 @@ def test_batched_gradients_are_with_their_inputs(gpus):
     assert torch.autograd.functional.hessian(lambda x: x.pow(3).sum(), x, vectorize=True).device == ONE
 
 
-def test_a_dtype_that_the_cpu_lacks_gets_a_note(gpus):
-    with pytest.raises(RuntimeError) as caught:
-        torch.histc(torch.arange(5, device=ONE))
-    assert "CUDA may have one" in caught.value.__notes__[0]
-
-
 @needs_torchscript
 def test_a_script_module_is_loaded_onto_a_gpu(gpus, tmp_path):
     torch.jit.save(torch.jit.script(nn.Linear(3, 3)), tmp_path / "net.pt")

@@ -12,6 +12,10 @@ class SimulationError(DevtypesError, RuntimeError):
     """The program did something that cannot be simulated, or this torch cannot be watched."""
 
 
+class RaceError(DevtypesError, RuntimeError):
+    """The program read values that a real GPU might not have delivered yet."""
+
+
 class UsageError(DevtypesError, ValueError):
     """`simulate` or `strict` was given a bad argument."""
 

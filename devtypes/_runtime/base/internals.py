@@ -6,6 +6,7 @@ The names that it replaces go through `Patches`, which fails in the same way whe
 import functools
 import importlib
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -68,6 +69,14 @@ is_transform_wrapper = need("torch._C._functorch.is_functorch_wrapped_tensor")
 unwrap_transform = need("torch._C._functorch.get_unwrapped")
 without_transforms = need("torch._C._DisableFuncTorch")
 is_any_autocast_enabled = need("torch._C._is_any_autocast_enabled")
+is_deterministic = need("torch._C._get_deterministic_algorithms")
+without_subclasses = need("torch._C.DisableTorchFunctionSubclass")
+running_node = need("torch._C._current_autograd_node")
+DispatchKey = need("torch._C.DispatchKey")
+include_key = need("torch._C._dispatch_tls_set_dispatch_key_included")
+exclude_key = need("torch._C._dispatch_tls_set_dispatch_key_excluded")
+is_key_excluded = need("torch._C._dispatch_tls_is_dispatch_key_excluded")
+has_fallback = need("torch._C._dispatch_has_backend_fallback")
 _graph_task = need("torch._C._current_graph_task_id")
 
 
@@ -78,6 +87,42 @@ def is_in_backward() -> bool:
 def operator_name(operator: Any) -> str:
     """As in "aten::add", for both `torch.ops.aten.add` and its overloads."""
     return str(getattr(operator, "overloadpacket", operator)._qualified_op_name)
+
+
+def aten_operator(name: str) -> Any:
+    """The overload called "add.Tensor" or "mm". None if this torch has none."""
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+
+
+def teach_torchscript(function: object, operator: str) -> None:
+    """Have TorchScript compile a call of `function` as that operator, if this torch still has TorchScript."""
+    with suppress(AttributeError):
+        torch.jit._builtins._register_builtin(function, operator)
+
+
+def unregister(library: Any) -> None:
+    library._destroy()
+
+
+def parameter_names(operator: Any) -> list[str]:
+    return [each.name for each in operator._schema.arguments]
+
+
+def is_held_elsewhere(tensor: Any) -> bool:
+    """Whether C++ code, such as a graph that awaits backward, holds the tensor too."""
+    return bool(tensor._use_count() > 1)
+
+
+def plainly_saved(node: Any) -> list[torch.Tensor]:
+    """What a node of the graph has saved for backward, but for that which only a hook could unpack."""
+    found = []
+    for name in dir(node):
+        if name.startswith("_raw_saved_"):
+            with suppress(RuntimeError):  # An earlier backward has freed it.
+                saved = getattr(node, name)
+                found += [each.data for each in (saved if isinstance(saved, tuple) else [saved]) if each is not None]
+    return [each for each in found if isinstance(each, torch.Tensor)]
 
 
 def sparse_values(tensor: torch.Tensor) -> torch.Tensor:

@@ -45,15 +45,33 @@ class _Watcher(TorchFunctionMode):
         self._choose = router.handler_for if router else lambda function: run_plainly
         self._offer = router.offer if router else lambda *call: NotImplemented
         self.is_in_use = router is not None
-        self._handlers: dict[Any, Handler] = {}
+        self._wrap: Callable[[Any, Handler], Handler] | None = None
+        self.forget()
+
+    def forget(self) -> None:
+        """Have the router choose each handler anew."""
+        self._unwrapped: dict[Any, Handler] = {}
+        self.wrap(self._wrap)
+
+    def wrap(self, wrap: Callable[[Any, Handler], Handler] | None) -> None:
+        """Put each function's handler through `wrap` for a while. At other times no call pays for that."""
+        self._wrap, self._handlers = wrap, self._unwrapped if wrap is None else {}
+
+    def _learn(self, function: Any) -> Handler:
+        handlers, wrap = self._handlers, self._wrap
+        handler = self._unwrapped.get(function) or self._unwrapped.setdefault(function, self._choose(function))
+        if wrap is not None and handlers is not self._unwrapped:
+            handler = handlers[function] = wrap(function, handler)
+        return handler
 
     def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         if types and types != _PLAIN and (result := self._offer(func, types, args, kwargs or {})) is not NotImplemented:
             return result
-        handler = self._handlers.get(func)
-        if handler is None:
-            handler = self._handlers[func] = self._choose(func)
-        return handler(func, args, kwargs or {})
+        try:
+            handler = self._handlers[func]
+        except KeyError:
+            handler = None
+        return (handler or self._learn(func))(func, args, kwargs or {})
 
 
 watcher = _Watcher()
@@ -82,6 +100,22 @@ def switched_on() -> Iterator[None]:
         modes = [internals.pop_mode() for _ in range(internals.mode_count())]
         for mode in reversed(modes):
             if mode is not watcher:
+                internals.push_mode(mode)
+
+
+@contextmanager
+def switched_off() -> Iterator[None]:
+    """Take the watcher off this thread's stack, so that torch cannot tell that it is there. Other modes stay."""
+    modes = [internals.pop_mode() for _ in range(internals.mode_count())][::-1]
+    for mode in modes:
+        if mode is not watcher:
+            internals.push_mode(mode)
+    try:
+        yield
+    finally:
+        if watcher in modes:
+            above = [internals.pop_mode() for _ in range(internals.mode_count() - modes.index(watcher))]
+            for mode in (watcher, *reversed(above)):
                 internals.push_mode(mode)
 
 

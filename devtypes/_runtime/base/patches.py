@@ -14,6 +14,10 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 _ABSENT = object()
 
 
+def nothing(*args: Any, **kwargs: Any) -> None:
+    """Stands in for a function whose work does not apply on the CPU."""
+
+
 class Patches(ExitStack):
     """Replacements that are all undone, last first, when the stack closes."""
 
@@ -51,12 +55,16 @@ class Patches(ExitStack):
             # A module imported during the run may keep this function after it.
             return advice(original, *args, **kwargs) if self.live else original(*args, **kwargs)
 
+        owner, _, name = path.rpartition(".")
+        _name_as(advised, internals.need(owner), name)
         self.replace(path, staticmethod(advised) if path.endswith(".__new__") else advised)
 
     def provide(self, owner: Any, functions: dict[str, Callable[..., Any]]) -> None:
         """Stand in for functions that only some builds or versions of torch have."""
         for name, function in functions.items():
-            self.put(owner, name, self._while_live(function, getattr(owner, name, function)))
+            stand_in = self._while_live(function, getattr(owner, name, function))
+            _name_as(stand_in, owner, name)
+            self.put(owner, name, stand_in)
 
     def _while_live(self, function: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
         def stand_in(*args: Any, **kwargs: Any) -> Any:
@@ -64,6 +72,17 @@ class Patches(ExitStack):
 
         return stand_in
 
+    def rewrite(self, function: Any, model: Callable[..., Any]) -> None:
+        """Give a function the body of `model`, also for those who imported it earlier. Its globals stay its own."""
+        self.callback(setattr, function, "__code__", function.__code__)
+        function.__code__ = model.__code__
+
     def on_import(self, module: str, patch: Callable[[ModuleType], object]) -> None:
         """Patch a module when, and if, the program imports it."""
         self.callback(when_imported(module, patch))
+
+
+def _name_as(function: Any, owner: object, name: str) -> None:
+    """Let pickle find a stand-in under the name at which the original will be after the run."""
+    if isinstance(owner, ModuleType):
+        function.__module__, function.__qualname__ = owner.__name__, name

@@ -1,57 +1,78 @@
-"""CUDA's autocast, approximated by the CPU's with the same dtype."""
+"""A GPU's autocast, by its own lists and at the operators where it acts (autocast_mode.h)."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from devtypes._core import codes
+from devtypes._runtime.base import internals, taps
 from devtypes._runtime.base.mode import Args, Kwargs
-from devtypes._runtime.tracking.placement import tensors_in
+from devtypes._runtime.device import widening
+from devtypes._runtime.device.kinds import Kind
+from devtypes._runtime.events import faults
+from devtypes._runtime.tracking.placement import CPU, recorded, tensors_in
 
-_IN_FLOAT32 = frozenset(
-    {"acos", "asin", "cosh", "sinh", "tan", "erfinv", "exp", "expm1", "log", "log10", "log2", "log1p", "reciprocal"}
-    | {"rsqrt", "pow", "__rpow__", "__rdiv__", "softplus", "layer_norm", "group_norm", "norm", "normalize", "renorm"}
-    | {"cosine_similarity", "dist", "pdist", "logsumexp", "softmax", "log_softmax", "softmin", "sum", "prod"}
-    | {"cumsum", "cumprod", "vector_norm", "matrix_norm", "interpolate", "cross_entropy", "rms_norm"}
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_BANNED = (
+    "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast.\n"
+    "Give the logits to torch.nn.functional.binary_cross_entropy_with_logits or torch.nn.BCEWithLogitsLoss."
 )
-"""What CUDA's autocast runs in float32 (autocast_mode.h AT_FORALL_FP32 and its kin) and the CPU's does not."""
-_IN_LOW_PRECISION = frozenset(
-    {"addmv", "addr", "mv", "einsum", "vecdot", "chain_matmul", "multi_dot"}
-    | {f"{name}{cell}" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu") for cell in ("", "_cell")}
-)
-"""Of AT_FORALL_LOWER_PRECISION_FP, what the CPU's autocast leaves out or sends to kernels that most processors lack."""
-_IN_WIDEST = frozenset(
-    {"addcdiv", "addcmul", "atan2", "bilinear", "cross", "dot", "vdot", "index_put", "tensordot", "scatter_add"}
-)
-"""AT_FORALL_PROMOTE."""
+
+
+def switch_of(kind: Kind | None) -> Callable[[], bool]:
+    """The quickest way to ask whether the CPU's autocast or that kind's is on. torch's own question leaves out MPS."""
+    is_any: Callable[[], bool] = internals.is_any_autocast_enabled
+    if kind is None or kind.type == "cuda":
+        return is_any
+    return lambda: is_any() or torch.is_autocast_enabled(kind.type)
 
 
 @contextmanager
-def as_on_cuda(name: str, args: Args, kwargs: Kwargs) -> Iterator[tuple[Args, Kwargs]]:
-    """Set the CPU's autocast to CUDA's for one operation, and give the arguments to call it with."""
-    enabled = torch.is_autocast_enabled("cuda")
-    if enabled and name == "binary_cross_entropy":
-        raise RuntimeError("torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast.")
-    if enabled and name in _IN_FLOAT32 and kwargs.get("dtype") is None and kwargs.get("out") is None:
-        args, kwargs = _cast(args, torch.float32), {key: _cast(value, torch.float32) for key, value in kwargs.items()}
-    elif enabled and (name in _IN_LOW_PRECISION or name in _IN_WIDEST) and kwargs.get("out") is None:
-        is_wide = name in _IN_WIDEST and any(each.dtype is torch.float32 for each in tensors_in([args, kwargs]))
-        chosen, enabled = torch.float32 if is_wide else torch.get_autocast_dtype("cuda"), False
-        args, kwargs = _cast(args, chosen), {key: _cast(value, chosen) for key, value in kwargs.items()}
-    was_enabled, dtype = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
-    torch.set_autocast_enabled("cpu", enabled)
-    torch.set_autocast_dtype("cpu", torch.get_autocast_dtype("cuda"))
-    try:
-        yield args, kwargs
-    finally:
-        torch.set_autocast_enabled("cpu", was_enabled)
-        torch.set_autocast_dtype("cpu", dtype)
+def applied(kind: Kind) -> Iterator[None]:
+    """For one operation on a GPU, switch the CPU's autocast off and follow that GPU's."""
+    with ExitStack() as stack:
+        if torch.is_autocast_enabled("cpu"):
+            torch.set_autocast_enabled("cpu", False)
+            stack.callback(torch.set_autocast_enabled, "cpu", True)
+        if torch.is_autocast_enabled(kind.type):
+            stack.enter_context(taps.autocast.on(kind.autocast_operators, partial(_run, kind)))
+        yield
 
 
-def _cast(value: Any, dtype: torch.dtype) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)(_cast(each, dtype) for each in value)
-    is_eligible = isinstance(value, Tensor) and value.is_floating_point() and value.dtype is not torch.float64
-    return value.to(dtype) if is_eligible else value
+def _run(kind: Kind, name: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    policy, low = kind.kernels.autocast[name], torch.get_autocast_dtype(kind.type)
+    if policy == "banned":
+        advice = "pass the logits to binary_cross_entropy_with_logits, or compute the loss outside autocast"
+        faults.fail(RuntimeError(_BANNED), (), advice, codes.UNSUPPORTED)
+    if policy == "float32_result":
+        position = internals.parameter_names(operator).index("dtype")
+        if _is_eligible(args[0]) and len(args) <= position and kwargs.get("dtype") is None:
+            kwargs = kwargs | {"dtype": torch.float32}
+        return operator(*args, **kwargs)
+    dtype = low if policy == "low" else _widest(low, args, kwargs) if policy == "widest" else torch.float32
+    args, kwargs = widening.mapped(lambda each: each.to(dtype) if _is_eligible(each) else each, (args, kwargs))
+    if policy == "low" and widening.sole_half(args, kwargs):
+        return widening.run(operator, args, kwargs, dtype)
+    return operator(*args, **kwargs)
+
+
+def _is_eligible(tensor: Tensor) -> bool:
+    if not tensor.is_floating_point() or tensor.dtype is torch.float64:
+        return False
+    return bool(tensor.dim()) or (place := recorded(tensor)) is None or place.device is not CPU
+
+
+def _widest(low: torch.dtype, args: Args, kwargs: Kwargs) -> torch.dtype:
+    for each in filter(_is_eligible, tensors_in([args, kwargs])):
+        if each.dtype is not low:
+            if each.dtype is not torch.float32:
+                error = RuntimeError("Unexpected floating ScalarType in at::autocast::prioritize")
+                advice = f"an operand is {each.dtype} under autocast to {low}; pass it through .float()"
+                faults.fail(error, (), advice, codes.UNSUPPORTED)
+            return torch.float32
+    return low

@@ -2,15 +2,24 @@
 
 import os
 import threading
+from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
+from devtypes._core import codes
 from devtypes._runtime.base import internals
+from devtypes._runtime.device.kinds import Kind
+from devtypes._runtime.device.memory import Memory
 from devtypes._runtime.events import policy
-from devtypes._runtime.events.faults import bad_index
+from devtypes._runtime.events.faults import bad_index, fail
 from devtypes._runtime.tracking.placement import Placement
 
 _CudaError: type[RuntimeError] = getattr(torch, "AcceleratorError", RuntimeError)
+_FORK_ADVICE = (
+    "keep GPU tensors out of forked workers, or start them with spawn; "
+    "torch.cuda.is_available() before the fork is enough to spoil it"
+)
 
 
 class _Thread(threading.local):
@@ -19,10 +28,21 @@ class _Thread(threading.local):
 
 
 class Gpus:
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, kind: Kind, memory: int | None = None) -> None:
         self.count = count
+        """How many the program sees now. It may be set to 0 and back, so nothing may keep a copy."""
+        self.kind = kind
         with internals.unwatched():
-            self.devices = [torch.device("cuda", index) for index in range(count)]
+            self.devices = [torch.device(kind.type, index) for index in range(count)]
+        self.memory = Memory(kind, self.devices, memory)
+        self.generators: tuple[Any, ...] = ()
+        """The one that each GPU uses when it is given none."""
+        self.displaced: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
+        """By id, the tensors that changed their device while a graph that awaits backward may have held them."""
+        self.under_way: object | None = None
+        """Stands for the non-blocking copies to the host that have begun since it last waited."""
+        self.may_compile = True
+        """Whether `torch.compile` may take code out of the watcher's sight."""
         self.sync_debug_mode = 0
         self.is_default_type = False
         """Whether `set_default_tensor_type` chose a CUDA type."""
@@ -33,7 +53,9 @@ class Gpus:
         """The GPUs that the program has named, and that are known to be usable."""
         self.seeded: Placement | None = None
         """Where the CPU's default generator was last seeded."""
-        self._is_in_bad_fork = False
+        self.has_driver_started = False
+        """Whether the program has asked the driver something, without using a GPU."""
+        self.is_in_bad_fork = False
 
     @property
     def current(self) -> int:
@@ -43,8 +65,8 @@ class Gpus:
         """The device that an index names. None names the current one."""
         self.check_usable()
         if not self.count:
-            raise RuntimeError("No CUDA GPUs are available")
-        index = self._thread.current if index is None or index < 0 else index
+            raise RuntimeError(f"No {self.kind.type.upper()} GPUs are available")
+        index = self._thread.current if index is None or index < 0 or self.kind.most == 1 else index
         if index >= self.count:
             error = _CudaError("CUDA error: invalid device ordinal")
             bad_index(error, f"the last simulated GPU is cuda:{self.count - 1}")
@@ -64,17 +86,19 @@ class Gpus:
         (policy.current.careful.add if needed else policy.current.careful.discard)(reason)
 
     def check_usable(self) -> None:
-        if self._is_in_bad_fork:
-            raise RuntimeError(
+        if self.is_in_bad_fork:
+            error = RuntimeError(
                 "Cannot re-initialize CUDA in forked subprocess. "
                 "To use CUDA with multiprocessing, you must use the 'spawn' start method"
             )
+            fail(error, (), _FORK_ADVICE, codes.UNSUPPORTED)
+            self.is_in_bad_fork = False
 
     def after_fork(self) -> None:
         """A CUDA context does not survive a fork."""
-        if self.in_use:
+        if self.kind.breaks_on_fork and (self.in_use or self.has_driver_started):
             self.in_use.clear()
-            self._is_in_bad_fork = True
+            self.is_in_bad_fork = True
             self.be_careful("fork")
 
 

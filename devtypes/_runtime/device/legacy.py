@@ -31,4 +31,5 @@ def legacy_name(tensor: Tensor) -> str:
     """What `tensor.type()` says."""
     with internals.unwatched():
         name: str = tensor.type()
-    return name.replace("torch.", "torch.cuda.", 1) if placement_of(tensor).simulated else name
+    place = placement_of(tensor)
+    return name.replace("torch.", f"torch.{place.device.type}.", 1) if place.simulated else name

@@ -20,15 +20,14 @@ _ADVICE = "make the generator where it is used, with torch.Generator(device=devi
 
 
 @contextmanager
-def drawing_on(device: torch.device) -> Iterator[None]:
+def drawing_from(generator: Any) -> Iterator[None]:
     """Have the CPU's kernels draw from a GPU's own stream, if it has one."""
-    generator: Any = torch.cuda.default_generators[device.index]
     if not generator.is_own:
         yield
         return
     host = torch.default_generator
     before = host.get_state()
-    host.set_state(generator.get_state())
+    host.set_state(_Real.get_state(generator))
     try:
         yield
     finally:

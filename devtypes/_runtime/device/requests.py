@@ -4,14 +4,16 @@ from typing import Any
 
 import torch
 
+from devtypes._core import codes
 from devtypes._runtime.base import internals
 from devtypes._runtime.device import gpus
-from devtypes._runtime.events.faults import bad_index
+from devtypes._runtime.events.faults import bad_index, fail
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import CPU, Cause, Placement, last_asked, owner_of_handle, real
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
+NO_CUDA = "Torch not compiled with CUDA enabled"
 DEVICE_TYPES = (torch.device, str, int)
 _CHOSEN = Cause.CHOSEN
 _parsed: dict[object, torch.device] = {}
@@ -27,11 +29,29 @@ def parse(request: Any) -> torch.device:
             bad_index(error, "get_device() is -1 for a CPU tensor, so pass x.device to .to() instead")
             return CPU
         with internals.unwatched():
-            return torch.device(request) if gpus.simulated is None else torch.device("cuda", request)
+            return torch.device(request) if gpus.simulated is None else torch.device(gpus.simulated.kind.type, request)
     if (device := _parsed.get(request)) is None:
         with internals.unwatched():
             device = _parsed[request] = torch.device(request)
     return device
+
+
+def is_simulated(device: torch.device) -> bool:
+    return gpus.simulated is not None and device.type == gpus.simulated.kind.type
+
+
+def names_gpu(request: Any) -> bool:
+    """Whether a simulation must answer for this device, which would otherwise reach a driver."""
+    return gpus.simulated is not None and parse(request).type in ("cuda", gpus.simulated.kind.type)
+
+
+def _refuse_cuda(simulated: gpus.Gpus) -> None:
+    error = AssertionError(NO_CUDA)
+    if not simulated.count:
+        raise error
+    fail(
+        error, (), "a Mac has no CUDA; take the device from another tensor, or from torch.accelerator", codes.HARDCODED
+    )
 
 
 def destination(request: Any, skipped: int = 0) -> Placement:
@@ -43,10 +63,12 @@ def destination(request: Any, skipped: int = 0) -> Placement:
     device = request if type(request) is torch.device else parse(request)
     if gpus.simulated is not None and (gpu := gpus.simulated.in_use.get(device)) is not None:
         return Placement(gpu, True, _CHOSEN, skipped + 1)
-    if device.type != "cuda":
+    if device.type != "cuda" and not is_simulated(device):
         return Placement(real(device), False, _CHOSEN, skipped + 1)
-    cause = Cause.CURRENT_GPU if device.index is None else _CHOSEN
+    cause = Cause.CURRENT_GPU if device.index is None and device.type == "cuda" else _CHOSEN
     if gpus.simulated is not None:
+        if not is_simulated(device):
+            _refuse_cuda(gpus.simulated)
         return Placement(gpus.simulated.resolve(device.index), True, cause, skipped + 1)
     if device.index is None and torch.cuda.is_available():
         device = torch.device("cuda", torch.cuda.current_device())

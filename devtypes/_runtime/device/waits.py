@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from devtypes._runtime.base import internals
-from devtypes._runtime.device import gpus
+from devtypes._runtime.device import gpus, races
 from devtypes._runtime.events import levels, policy
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import placement_of
@@ -29,6 +29,7 @@ _quiet = _Quiet()
 
 
 def report(event: str, size: int = 0, *, seen_by_debug_mode: bool = True) -> None:
+    races.settle()
     if not policy.current.careful or _quiet.depth:
         return
     debug_mode = gpus.simulated.sync_debug_mode if gpus.simulated is not None and seen_by_debug_mode else 0

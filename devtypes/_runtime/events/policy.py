@@ -26,9 +26,12 @@ class Policy:
 
     def say_once(self, message: str) -> None:
         """Warn that part of the program runs unchecked."""
+        self.warn_once(message, SimulationWarning)
+
+    def warn_once(self, message: str, category: type[Warning] = UserWarning) -> None:
         if message not in self._said:
             self._said.add(message)
-            warnings.warn(message, SimulationWarning, stacklevel=2)
+            warnings.warn(message, category, stacklevel=3)
 
 
 current = Policy()

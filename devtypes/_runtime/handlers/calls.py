@@ -139,6 +139,8 @@ def _fits_exactly(rule: Rule, values: dict[str, Any]) -> bool:
             is_empty = value is None or (isinstance(value, (tuple, list)) and not value)
             if not is_empty and next(tensors_in(value), None) is None:
                 return False
+            if not is_empty and isinstance(value, (tuple, list)) and not (parameter.many or parameter.variadic):
+                return False
         elif isinstance(value, Tensor) and value.numel() != 1:
             return False
     return True

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from devtypes._core import codes
 from devtypes._ops import Role, Rule
-from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Kwargs
+from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
 from devtypes._runtime.device import gpus, randomness, requests, waits
 from devtypes._runtime.events import faults, policy
 from devtypes._runtime.handlers import host, moves, wording
@@ -29,7 +29,7 @@ _TAKE_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 _SHARE_DATA = ("as_tensor", "asarray")
 """These return their argument's memory when they can."""
 _DEFAULT = Cause.DEFAULT
-_SIMPLE_KEYWORDS = frozenset({"device", "dtype", "requires_grad", "size", "memory_format"})
+SIMPLE_KEYWORDS = frozenset({"device", "dtype", "requires_grad", "size", "memory_format"})
 
 
 def takes_device(rule: Rule) -> bool:
@@ -49,7 +49,7 @@ def create_plain(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 class Factory:
     def __init__(self, operation: Operation, takes_default: bool = False) -> None:
-        self._operation = operation
+        self.operation = operation
         self._takes_default = takes_default
         name = operation.short_name
         self._data = int(name == "new_tensor") if name in _TAKE_DATA else None
@@ -57,7 +57,8 @@ class Factory:
         self._is_sparse = name.startswith("sparse_")
         self._has_other_overloads = not all(map(takes_device, operation.rules))
         """Whether it also has overloads that follow their operands, as `torch.normal` does."""
-        self._is_simple = self._data is None and not self._is_sparse and not self._has_other_overloads
+        self.is_simple = self._data is None and not self._is_sparse and not self._has_other_overloads
+        self.is_simple &= not operation.is_special
         self._followed: tuple[int, str] | None = None if operation.rules else (0, "input")
         """The position and name of the tensor whose device is the default."""
         for rule in operation.rules:
@@ -65,27 +66,30 @@ class Factory:
             for each in rule.parameters:
                 if each.role is Role.DEVICE and each.default in names:
                     self._followed = names.index(each.default), each.default
-        self._is_like = self._followed is not None and self._followed[0] == 0 and not takes_default
+        self.follows = self._followed is not None
+        self.is_like = self._followed is not None and self._followed[0] == 0 and not takes_default
 
     def run(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
-        if not self._is_simple or policy.current.careful or not _SIMPLE_KEYWORDS.issuperset(kwargs):
+        if not self.is_simple or policy.current.careful or not SIMPLE_KEYWORDS.issuperset(kwargs):
             return self._run_in_full(function, args, kwargs)
         if type(request := kwargs.get("device")) in requests.DEVICE_TYPES:
             place = requests.destination(request, HANDLER_DEPTH)
-            result = function(*args, **kwargs | {"device": CPU} if place.simulated else kwargs)
-        elif request is None and self._is_like and args and isinstance(args[0], Tensor):
+            kwargs = kwargs | {"device": CPU} if place.simulated else kwargs
+        elif request is None and self.is_like and args and isinstance(args[0], Tensor):
             place = quick_placement(args[0]).followed(HANDLER_DEPTH)
-            result = function(*args, **kwargs)
         elif request is None and self._followed is None and requests.has_no_default():
             place = Placement(CPU, False, _DEFAULT, HANDLER_DEPTH)
-            result = function(*args, **kwargs)
         else:
             return self._run_in_full(function, args, kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except RuntimeError as error:
+            result = self.operation.recover(error, function, args, kwargs, place)
         inherit(result, place)
         return result
 
     def _run_in_full(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
-        operation = self._operation
+        operation = self.operation
         if self._has_other_overloads and "device" not in kwargs:
             call = bind(operation.rules, args, kwargs)
             if call is None or not takes_device(call.rule):
@@ -98,6 +102,8 @@ class Factory:
         pinned = False
         if kwargs:
             pinned = gpus.simulated is not None and bool(kwargs.get("pin_memory"))
+            if pinned and self._data is not None and hasattr(self._data_in(args, kwargs), "__array__"):
+                pinned = False  # torch refuses to pin an array or a tensor, with or without a GPU.
             kwargs = self._check_keywords(kwargs, place, pinned)
         if gpus.simulated is not None and (place.simulated or request is not None):
             kwargs = kwargs | {"device": CPU if place.simulated else place.device}
@@ -108,10 +114,7 @@ class Factory:
                 waits.read(each, f"{operation.short_name}() reads a number")
 
         try:
-            if place.simulated and policy.current.careful:
-                result = operation.compute(function, args, kwargs, place)
-            else:
-                result = function(*args, **kwargs)
+            result = operation.compute(function, args, kwargs, place)
         except RuntimeError as error:
             if (generator := kwargs.get("generator")) is not None:
                 randomness.explain(error, generator, Party("the new tensor", place))
@@ -169,3 +172,25 @@ class Factory:
 
         first = self._data or 0
         return (*args[:first], *map(brought, args[first:])), {name: brought(value) for name, value in kwargs.items()}
+
+
+def check_legacy_device(expected: str, request: Any) -> None:
+    """tensor_new.cpp check_legacy_ctor_device."""
+    if request is not None and (given := requests.parse(request).type) != expected:
+        error = RuntimeError(f"legacy constructor expects device type: {expected} but device type: {given} was passed")
+        faults.fail(error, (), "use torch.tensor() or new_tensor(), which take any device")
+
+
+def _new(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """`x.new()` makes a tensor of the type of `x`, which a `device` cannot change."""
+    place = quick_placement(args[0])
+    request = kwargs.get("device")
+    if gpus.simulated is not None and isinstance(request, requests.DEVICE_TYPES):
+        check_legacy_device(place.device.type, request)
+        place, kwargs = requests.destination(request), kwargs | {"device": None}
+    result = function(*args, **kwargs)
+    inherit(result, place)
+    return result
+
+
+HANDLERS: dict[str, Handler] = {"torch.Tensor.new": _new}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from devtypes._core import codes
@@ -10,12 +11,14 @@ from devtypes._core.codes import Code
 from devtypes._ops import Role, Rule
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.errors import SimulationError
-from devtypes._runtime.base.internals import is_any_autocast_enabled
+from devtypes._runtime.base.internals import is_deterministic
 from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
-from devtypes._runtime.device import autocast, gpus, randomness
+from devtypes._runtime.device import autocast, gpus, randomness, widening
+from devtypes._runtime.device.kinds import Kind
+from devtypes._runtime.device.limits import Limits, no_kernel, refuse
 from devtypes._runtime.events import faults, policy
 from devtypes._runtime.handlers import syncs, wording
-from devtypes._runtime.handlers.calls import Breach, Call, bind, is_fixed
+from devtypes._runtime.handlers.calls import Breach, Call, Operand, bind, is_fixed
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import (
     CPU,
@@ -41,7 +44,7 @@ class Operation:
         self.short_name = name.rpartition(".")[2]
         self.rules = rules
         self.is_random = any("random" in rule.traits for rule in rules)
-        self._reduces = any(
+        self.reduces = any(
             "reduction" in rule.traits or any(each.name == "reduction" for each in rule.parameters) for rule in rules
         )
         """Whether it is a reduction or a loss."""
@@ -50,8 +53,15 @@ class Operation:
         )
         demands = [each.device for rule in rules for each in rule.parameters]
         demands += [each.device for rule in rules for each in rule.results]
-        self._is_plain = not self._is_custom and not any(map(is_fixed, filter(None, demands)))
+        self.is_plain = not self._is_custom and not any(map(is_fixed, filter(None, demands)))
         """Whether operands that are all on one device, whichever it is, are right and give results there."""
+        self._gpus = simulated = gpus.simulated
+        self._limits = None if simulated is None else Limits(simulated.kind, name)
+        self._substitute = None if simulated is None else simulated.kind.substitutes.get(name)
+        self.is_special = self._substitute is not None or (self._limits is not None and self._limits.always)
+        """Whether a GPU runs it otherwise than the CPU does, whatever the dtype."""
+        self.special_dtypes = frozenset() if self._limits is None else self._limits.dtypes
+        self.is_casting = autocast.switch_of(None if simulated is None else simulated.kind)
 
     def run(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if kwargs:
@@ -62,17 +72,16 @@ class Operation:
             place = common_placement(args)
         if place is None:
             return self._call(function, args, kwargs)
-        if place is MIXED or not self._is_plain or (policy.current.careful and place.on_gpu):
+        if place is MIXED or not self.is_plain or (policy.current.careful and place.on_gpu):
             return self.run_checked(function, args, kwargs)
-        if place.simulated and is_any_autocast_enabled():
+        if place.simulated and (self.is_special or self.special_dtypes or self.is_casting() or is_deterministic()):
             result = self.compute(function, args, kwargs, place)
         else:
             try:
                 result = function(*args, **kwargs)
             except RuntimeError as error:
-                self._refuse_if_cuda_only(error, place)
-                raise
-        inherit(result, place.after_reduction(HANDLER_DEPTH) if self._reduces and place.on_gpu else place)
+                result = self.recover(error, function, args, kwargs, place)
+        inherit(result, place.after_reduction(HANDLER_DEPTH) if self.reduces and place.on_gpu else place)
         return result
 
     def run_checked(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -91,6 +100,10 @@ class Operation:
             if mode.can_look_inside(function):
                 return mode.look_inside(function, args, kwargs)  # The operators that it calls have the last word.
             while breach:
+                if (scalar := self._doubtful_scalar(call, breach)) is not None:
+                    call.excuse(scalar)
+                    breach = call.breach()
+                    continue
                 suspect = faults.fail(wording.error_for(self.short_name, call, breach), *_grounds(breach))
                 is_anchor = breach.anchor is not None and suspect is not None and suspect.place is breach.anchor.place
                 call.excuse(breach.anchor if breach.anchor and is_anchor else breach.offender)
@@ -114,20 +127,43 @@ class Operation:
         _place_results(result, call, place)
         return result
 
+    def _doubtful_scalar(self, call: Call, breach: Breach) -> Operand | None:
+        """A CPU scalar that CUDA refuses, on a device that may read it."""
+        if self._gpus is None or self._gpus.kind.checks_scalars or breach.anchor is None:
+            return None
+        written = call.operands[0] if "inplace" in call.rule.traits else None
+        inputs = (
+            each for each in (breach.offender, breach.anchor) if each is not written and each.parameter.name != "out"
+        )
+        return next((each for each in inputs if each.place.device is CPU and each.tensor.dim() == 0), None)
+
     def compute(self, function: Any, args: Args, kwargs: Kwargs, place: Placement) -> Any:
-        """Do the work on the CPU as a GPU would: under that GPU's autocast, and from its random stream."""
+        """Do the work on the CPU as a GPU would: under its autocast, within its limits, and from its random stream."""
+        simulated, limits = self._gpus, self._limits
+        if not place.simulated or simulated is None or limits is None:
+            return self._call(function, args, kwargs)
+        simulated.check_usable()
         with ExitStack() as stack:
-            if place.simulated and gpus.simulated is not None:
-                gpus.simulated.check_usable()
-                if is_any_autocast_enabled():
-                    args, kwargs = stack.enter_context(autocast.as_on_cuda(self.short_name, args, kwargs))
-                if self.is_random:
-                    stack.enter_context(randomness.drawing_on(place.device))
+            if is_cast := self.is_casting():
+                stack.enter_context(autocast.applied(simulated.kind))
+            if self._is_custom:
+                self._check_custom(simulated.kind, place)
+            elif limits.may_apply(args, kwargs):
+                stack.enter_context(limits.enforced(place))
+            if self.is_random:
+                stack.enter_context(randomness.drawing_from(simulated.generators[place.device.index]))
+            if self._substitute:
+                function = partial(self._substitute, function)
             try:
+                if limits.is_slow_in_half and not is_cast and (half := widening.sole_half(args, kwargs)):
+                    return widening.run(function, args, kwargs, half)
                 return self._call(function, args, kwargs)
             except RuntimeError as error:
-                self._refuse_if_cuda_only(error, place)
-                raise
+                return self.recover(error, function, args, kwargs, place)
+
+    def _check_custom(self, kind: Kind, place: Placement) -> None:
+        if re.fullmatch(kind.host_only, operator := self.name.removeprefix("torch.ops.").replace(".", "::")):
+            refuse(no_kernel(kind, operator), place)
 
     def _call(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if not self._is_custom or internals.call_past_modes is None or gpus.simulated is None:
@@ -135,13 +171,29 @@ class Operation:
         with mode.switched_on():  # The kernel may be the user's Python code.
             return internals.call_past_modes(function, (), args, kwargs)
 
-    def _refuse_if_cuda_only(self, error: RuntimeError, place: Placement) -> None:
-        if place.simulated and "'CPU' backend" in str(error):
+    def recover(self, error: RuntimeError, function: Any, args: Args, kwargs: Kwargs, place: Placement) -> Any:
+        """Give what the GPU would where only the CPU's kernel fails. Otherwise raise."""
+        if not place.simulated or self._gpus is None or self._limits is None or hasattr(error, "__notes__"):
+            raise error
+        self._gpus.memory.explain(error, place.device)
+        if "'CPU' backend" in str(error):
             raise SimulationError(
                 f"{self.name} has no CPU kernel for these arguments, so it cannot run on simulated GPUs"
             ) from None
-        if place.simulated and _NO_DTYPE.search(str(error)) and not hasattr(error, "__notes__"):
-            error.add_note("devtypes: simulated GPUs use the CPU's kernels, so CUDA may have one for this dtype")
+        if not _NO_DTYPE.search(str(error)):
+            raise error
+        dtype = next(
+            (each.dtype for each in tensors_in([args, kwargs]) if each.dtype in self._limits.extra_dtypes), None
+        )
+        if dtype is None or kwargs.get("out") is not None or any("inplace" in rule.traits for rule in self.rules):
+            error.add_note(
+                f"devtypes: the CPU's kernel failed; {self._gpus.kind.type.upper()} may have one for this dtype"
+            )
+            raise error
+        result = widening.run(function, args, kwargs, dtype)
+        if self.name.startswith("torch.fft."):
+            widening.check_half_transform(self.short_name, args, kwargs, result)
+        return result
 
 
 def _grounds(breach: Breach) -> tuple[list[Party], str | None, Code]:

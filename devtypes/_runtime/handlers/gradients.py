@@ -111,6 +111,12 @@ def _set_data(function: Any, args: Args, kwargs: Kwargs) -> Any:
     with internals.unwatched():
         if tensor.is_leaf and tensor.grad is not None:
             _get_grad(lambda each: each.grad, (tensor,), {})  # It stays where the tensor has been until now.
+        if (
+            gpus.simulated is not None
+            and internals.is_held_elsewhere(tensor)
+            and is_misplaced(args[1], recorded(tensor))
+        ):
+            gpus.simulated.displaced[id(tensor)] = tensor
     return function(*args)
 
 

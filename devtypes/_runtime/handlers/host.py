@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from devtypes._core import codes
-from devtypes._runtime.base import mode
+from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.errors import refuse_dlpack
 from devtypes._runtime.base.mode import Args, Handler, Kwargs
 from devtypes._runtime.device import gpus, legacy, waits
@@ -84,8 +85,18 @@ def pin(tensor: Tensor) -> None:
     put_on_record(holder(tensor), "pinned", True)
 
 
+def is_pinned(tensor: Tensor) -> bool:
+    return bool(on_record(holder(tensor), "pinned"))
+
+
+def _overlaps(tensor: Tensor) -> bool:
+    if tensor.layout is not torch.strided or tensor.is_nested or not tensor.numel():
+        return False
+    return any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 def _is_pinned(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    return function(*args, **kwargs) if gpus.simulated is None else bool(on_record(holder(args[0]), "pinned"))
+    return function(*args, **kwargs) if gpus.simulated is None else is_pinned(args[0])
 
 
 def _pin_memory(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -94,11 +105,19 @@ def _pin_memory(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if place.simulated:
         message = f"cannot pin '{legacy.legacy_name(tensor)}' only dense CPU tensors can be pinned"
         faults.fail(RuntimeError(message), [Party.of("the tensor", tensor)], _PINNING_ADVICE, codes.HOST_ONLY)
+    elif gpus.simulated is not None and _overlaps(tensor) and not is_pinned(tensor):
+        # Memory.cpp _pin_memory keeps the strides, and copy_ refuses them.
+        error = RuntimeError(
+            "unsupported operation: more than one element of the written-to tensor refers to a single memory "
+            "location. Please clone() the tensor before performing the operation."
+        )
+        advice = "an expanded tensor cannot be pinned; call .contiguous() on it"
+        faults.fail(error, [Party.of("the tensor", tensor)], advice, codes.UNSUPPORTED)
     try:
         if gpus.simulated is None:
             result = function(*args, **kwargs)
         else:
-            result = tensor if _is_pinned(function, args, kwargs) else tensor.clone()
+            result = tensor if is_pinned(tensor) else tensor.clone()
             pin(result)
     except RuntimeError as error:
         if place.on_gpu:
@@ -110,7 +129,8 @@ def _pin_memory(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _text(function: Any, args: Args, kwargs: Kwargs) -> Any:
     waits.read(args[0], "printing reads a GPU tensor")
-    return _seen_inside(function, args, kwargs)
+    with internals.without_subclasses():  # As Tensor.__torch_function__ would have it.
+        return _seen_inside(function, args, kwargs)
 
 
 def _seen_inside(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -120,14 +140,17 @@ def _seen_inside(function: Any, args: Args, kwargs: Kwargs) -> Any:
         return mode.look_inside(function, args, kwargs) if is_needed else function(*args, **kwargs)
 
 
-_DLPACK_CUDA = 2
+_DLPACK_CODES = {"cuda": 2, "mps": 8}
 HANDLERS: dict[str, Handler] = {
     "torch.Tensor.device": _device,
-    "torch.Tensor.is_cuda": _if_simulated(lambda place: True),
+    "torch.Tensor.is_cuda": _if_simulated(lambda place: place.device.type == "cuda"),
+    "torch.Tensor.is_mps": _if_simulated(lambda place: place.device.type == "mps"),
     "torch.Tensor.is_cpu": _if_simulated(lambda place: False),
-    "torch.Tensor.is_shared": _if_simulated(lambda place: True),
+    "torch.Tensor.is_shared": _if_simulated(lambda place: place.device.type == "cuda"),
     **dict.fromkeys(("torch.Tensor.get_device", "torch.get_device"), _if_simulated(lambda place: place.device.index)),
-    "torch.Tensor.__dlpack_device__": _if_simulated(lambda place: (_DLPACK_CUDA, place.device.index)),
+    "torch.Tensor.__dlpack_device__": _if_simulated(
+        lambda place: (_DLPACK_CODES[place.device.type], place.device.index)
+    ),
     "torch.Tensor.__dlpack__": _if_simulated(refuse_dlpack),
     "torch.Tensor.numpy": _numpy,
     "torch.Tensor.__array__": _array,

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from devtypes._runtime.base import internals
 from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
-from devtypes._runtime.device import gpus, waits
+from devtypes._runtime.device import gpus, races, waits
 from devtypes._runtime.device.legacy import legacy_name, type_name
 from devtypes._runtime.device.requests import DEVICE_TYPES, destination, parse
+from devtypes._runtime.handlers import host
 from devtypes._runtime.tracking.parties import remember_move
 from devtypes._runtime.tracking.placement import (
     CPU,
@@ -49,6 +50,9 @@ def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor],
     if holder(result) is holder(staged):
         result = result.to(copy=True)
     mark(holder(result), target)
+    if not blocking and source.simulated and target.device is CPU and result.layout is torch.strided and result.numel():
+        host.pin(result)  # TensorConversions.cpp _to_copy does so, and that lets the copy lag.
+        races.start(result)
     if type(result) is not Tensor:
         _move_parts(tensor, result, target)
     remember_move(tensor, source, target)
@@ -119,7 +123,7 @@ def _cuda(function: Any, args: Args, kwargs: Kwargs) -> Any:
     target = destination("cuda" if request is None else request)
     if target.device is CPU and type(request) is int:
         return move(args[0], target, lambda each: each)  # The run has gone on past an index of -1.
-    if target.device.type != "cuda":
+    if not target.on_gpu or (target.device.type != "cuda" and not target.simulated):
         raise RuntimeError("Invalid device, must be cuda device")
     layout = kwargs.get("memory_format") or torch.preserve_format
 
@@ -167,6 +171,9 @@ def _copy(function: Any, args: Args, kwargs: Kwargs) -> Any:
         if source.device is not target.device and UNSEEN not in (source, target):
             if _is_blocking(args[2:], kwargs):
                 waits.copied(source.device, target.device, args[1])
+            elif source.simulated and target.device is CPU:
+                # CUDA returns from a copy into pageable memory only when it is done.
+                races.start(args[0]) if host.is_pinned(args[0]) else races.settle()
             if source.simulated or target.simulated:
                 args = (args[0], with_own_gradient(args[1]), *args[2:])
     return function(*args, **kwargs)

@@ -8,14 +8,14 @@ import torch
 from devtypes._ops import RuleBook
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.mode import Args, Handler, Kwargs
-from devtypes._runtime.device import gpus, kernels
+from devtypes._runtime.device import gpus, limits, races
 from devtypes._runtime.events import policy
-from devtypes._runtime.handlers import factories, foreign, gradients, host, indexing, moves, overrides
+from devtypes._runtime.handlers import factories, foreign, gradients, host, indexing, moves, overrides, shortcuts
 from devtypes._runtime.handlers.general import Operation
 from devtypes._runtime.tracking.coverage import Coverage
 from devtypes._runtime.tracking.placement import inherit, placement_of, tensors_in
 
-_HANDLERS = moves.HANDLERS | host.HANDLERS | indexing.HANDLERS | gradients.HANDLERS
+_HANDLERS = moves.HANDLERS | host.HANDLERS | indexing.HANDLERS | gradients.HANDLERS | factories.HANDLERS
 
 _PUBLIC_MODULES = {
     "torch.functional": "torch",
@@ -23,6 +23,7 @@ _PUBLIC_MODULES = {
     "torch._C._linalg": "torch.linalg",
     "torch._C._fft": "torch.fft",
     "torch._C._special": "torch.special",
+    "torch._C._sparse": "torch.sparse",
 }
 _METADATA = frozenset(
     {"torch._C._set_grad_enabled", "torch._has_compatible_shallow_copy_type"}
@@ -50,7 +51,8 @@ def name_of(function: Any) -> str:
         return f"torch.Tensor.{name}"
     module = getattr(function, "__module__", None) or "torch"
     public = _PUBLIC_MODULES.get(module, module)
-    return f"{public}.{name.removeprefix(public.removeprefix('torch.') + '_')}"
+    family = public.removeprefix("torch.")
+    return f"{public}.{name.removeprefix(f'{family}_').removeprefix(f'_{family}_')}"
 
 
 def _concerns_placement(function: Any) -> bool:
@@ -62,6 +64,7 @@ def _run_traced(function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Run an operator that takes functions and traces them, such as `flex_attention`."""
     place = next((each for each in map(placement_of, tensors_in([args, kwargs])) if each.on_gpu), None)
     result = function(*args, **kwargs)
+    races.settle()
     if place is not None:
         policy.current.say_once(f"{function.name()} runs unchecked: devtypes sees no operation inside it")
         inherit(result, place)
@@ -75,6 +78,8 @@ class Router:
 
     def handler_for(self, function: Any) -> Handler:
         handler = self._choose(function)
+        if gpus.simulated is not None and gpus.simulated.kind.lacked_dtypes and handler is not mode.run_plainly:
+            handler = limits.refusing_dtypes(gpus.simulated.kind, handler)
         return handler if self._coverage is None or handler is mode.run_plainly else self._coverage.around(handler)
 
     def _choose(self, function: Any) -> Handler:
@@ -92,14 +97,10 @@ class Router:
             return mode.look_inside
         operation = Operation(name, rules, lambda itself: factories.Factory(itself).run)
         if any(map(factories.takes_device, rules)):
-            return factories.Factory(operation, function in internals.default_device_takers()).run
-        if (substitute := kernels.SUBSTITUTES.get(name)) is not None:
-            return lambda function, args, kwargs: operation.run(
-                substitute if gpus.simulated else function, args, kwargs
-            )
+            return shortcuts.for_factory(factories.Factory(operation, function in internals.default_device_takers()))
         if operation.short_name in foreign.OPERATORS and name.startswith("torch.Tensor."):
-            return foreign.checking_operands(operation.run)
-        return operation.run
+            return foreign.checking_operands(shortcuts.for_operation(operation))
+        return shortcuts.for_operation(operation)
 
     def offer(self, function: Any, types: tuple[type, ...], args: Args, kwargs: Kwargs) -> Any:
         return overrides.offer(function, types, args, kwargs, _concerns_placement)

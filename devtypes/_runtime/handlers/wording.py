@@ -1,7 +1,9 @@
-"""The errors that real CUDA raises for a broken rule, in its own words."""
+"""The errors that a real GPU raises for a broken rule, in its own words."""
 
 import torch
 
+from devtypes._runtime.device import gpus
+from devtypes._runtime.device.cuda import CUDA
 from devtypes._runtime.device.legacy import legacy_name
 from devtypes._runtime.handlers.calls import Breach, Call, Operand
 
@@ -42,10 +44,15 @@ def error_for(name: str, call: Call, breach: Breach) -> Exception:
     name = name if name.endswith("__") else name.removesuffix("_")
     offender, anchor = breach.offender, breach.anchor
     if anchor is None:
-        return RuntimeError(_host_only(name, offender))
+        return (TypeError if name in ("map", "map2") else RuntimeError)(_host_only(name, offender))
     theirs, ours = offender.place.device, anchor.place.device
     if name == "index":
         return misplaced_index(ours)
+    templates = (gpus.simulated.kind if gpus.simulated else CUDA).wording.misplaced
+    words: dict[str, object] = {"argument": offender.parameter.name, "theirs": theirs, "ours": ours}
+    for start, template in templates.items():
+        if start and name.startswith(start):
+            return RuntimeError(template.format(**words))
     if name.startswith("conv") and theirs.type != ours.type:
         role = "bias" if offender.parameter.name == "bias" else "weight"
         tail = " or input should be a MKLDNN tensor and weight is a dense tensor" * (ours.type == "cpu")
@@ -73,11 +80,8 @@ def error_for(name: str, call: Call, breach: Breach) -> Exception:
     traits, excuses = call.rule.traits, any(each.excuse for each in call.rule.parameters)
     if (("pointwise" in traits or excuses) and not name.startswith(_CHECKED_POINTWISE)) or name in _ITERATED:
         return different_devices(ours, theirs)
-    argument = _DELEGATED_ARGUMENTS.get((name, offender.parameter.name), offender.parameter.name)
-    return RuntimeError(
-        f"Expected all tensors to be on the same device, but got {argument} is on {theirs}, different from other "
-        f"tensors on {ours} (when checking argument in method wrapper_CUDA_{_DELEGATES.get(name, name)})"
-    )
+    words["argument"] = _DELEGATED_ARGUMENTS.get((name, offender.parameter.name), offender.parameter.name)
+    return RuntimeError(templates[""].format(operator=_DELEGATES.get(name, name), **words))
 
 
 def _host_only(name: str, operand: Operand) -> str:
@@ -86,6 +90,6 @@ def _host_only(name: str, operand: Operand) -> str:
         kind = legacy_name(operand.tensor).rpartition(".")[2].removesuffix("Tensor")
         got = f"{operand.tensor.dim()}D {device} {kind}"
         return f"'lengths' argument should be a 1D CPU int64 tensor, but got {got} tensor"
-    if name in ("apply", "map"):
+    if name in ("apply", "map", "map2"):
         return f"{name}_ is only implemented on CPU tensors"
     return f"{name} expected {parameter.name} to be on {parameter.device}, but it's on {device}"

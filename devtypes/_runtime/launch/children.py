@@ -1,7 +1,6 @@
 """Brings a process into the run that it has inherited, once it imports torch."""
 
 import atexit
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -38,7 +37,8 @@ def _join() -> None:
     facts = environment.inherited()
     _joined.enter_context(session.watching())
     if "gpus" in facts:
-        _joined.enter_context(contexts.simulate(_visible_count(facts["gpus"], facts["visible"])))
+        hardware = {name: facts[name] for name in ("accelerator", "memory") if name in facts}
+        _joined.enter_context(contexts.simulate(environment.visible_gpus(facts), **hardware))
     if "levels" in facts:
         _joined.enter_context(contexts.strict(**facts["levels"]))
     if "journal" in facts:
@@ -70,11 +70,3 @@ def _counting(folder: Path) -> Iterator[None]:
         yield
     finally:
         tally.save()
-
-
-def _visible_count(count: int, parents_choice: str | None) -> int:
-    """How many GPUs are left if the program has narrowed CUDA_VISIBLE_DEVICES since the run began."""
-    choice = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if choice is None or choice == parents_choice:
-        return count
-    return min(count, sum(entry.strip().isdecimal() or entry.startswith("GPU-") for entry in choice.split(",")))

@@ -58,7 +58,7 @@ class Tracker:
         """The placements that have a `handle` of their own, by its id."""
         self.is_simulating = False
         self.charge: Callable[[object, torch.device], None] | None = None
-        """Is told of each storage that comes to a simulated GPU."""
+        """Is told of each storage that may have come to a simulated GPU, grown there, or left it."""
 
 
 _tracker = Tracker()
@@ -67,6 +67,10 @@ _tracker = Tracker()
 def use(tracker: Tracker) -> None:
     global _tracker
     _tracker = tracker
+
+
+def tracker() -> Tracker:
+    return _tracker
 
 
 class Placement:
@@ -140,13 +144,13 @@ MIXED = Placement(torch.device("cpu"), False, Cause.UNKNOWN)
 """Stands for operands that need a closer look."""
 UNSEEN.line = UNSEEN.caller = None
 
-_real_devices = {CPU: CPU, torch.device("cpu", 0): CPU}
-_INERT = frozenset({int, float, bool, str, type(None), torch.dtype, torch.Size})
+_real_devices = {CPU: CPU}
+INERT = frozenset({int, float, bool, str, type(None), torch.dtype, torch.Size})
 
 
 def real(device: torch.device) -> torch.device:
     """The one object that stands for a device that is not simulated."""
-    return _real_devices.setdefault(device, device)
+    return _real_devices.get(device) or _real_devices.setdefault(device, CPU if device.type == "cpu" else device)
 
 
 def holder(tensor: Tensor) -> object:
@@ -277,7 +281,7 @@ def common_placement(values: Iterable[Any]) -> Placement | None:
                 place = getattr(value.untyped_storage(), _tracker.key)
             except (AttributeError, RuntimeError):
                 place = placement_of(value)
-        elif kind in _INERT:
+        elif kind in INERT:
             continue
         elif isinstance(value, (tuple, list)):
             if (place := common_placement(value)) is None:
@@ -298,7 +302,7 @@ def common_placement(values: Iterable[Any]) -> Placement | None:
 def mark(keeper: object, place: Placement) -> None:
     """Record the placement of a storage, or of whatever else `holder` gave."""
     setattr(keeper, _tracker.key, place)
-    if _tracker.charge is not None and place.simulated:
+    if _tracker.charge is not None:
         _tracker.charge(keeper, place.device)
 
 
@@ -319,8 +323,8 @@ def inherit(result: Any, place: Placement) -> None:
         return
     if not hasattr(keeper, _tracker.key):
         setattr(keeper, _tracker.key, place)
-        if _tracker.charge is not None and place.simulated:
-            _tracker.charge(keeper, place.device)
+    if _tracker.charge is not None and (own := getattr(keeper, _tracker.key)).simulated:
+        _tracker.charge(keeper, own.device)  # Also one that is not new, since `out=` may have resized it.
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -328,7 +332,7 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
         yield value
     elif isinstance(value, (tuple, list, dict)):
         for each in value.values() if isinstance(value, dict) else value:
-            if type(each) not in _INERT:
+            if type(each) not in INERT:
                 yield from tensors_in(each)
 
 

@@ -2,20 +2,23 @@
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from devtypes._runtime.backends.common import graphs
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.patches import Patches
-from devtypes._runtime.device import gpus
+from devtypes._runtime.device import gpus, races
 from devtypes._runtime.handlers.gradients import current_gpu, placed, places_of, validated
 from devtypes._runtime.tracking.placement import (
     Placement,
     first_gpu,
     inherit,
+    recorded,
 )
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -34,19 +37,29 @@ def install_simulated(patches: Patches) -> None:
     checks["default"] = functools.partial(_unwatched_call, checks["default"])
 
 
+class _Packed(NamedTuple):
+    value: Any
+    place: Placement | None
+
+
 def _push_hooks(original: Callable[..., Any], pack: Callable[[Tensor], Any], unpack: Any) -> Any:
     """A pack hook runs inside an operation, with the watcher off, and may be given a result that has no device yet."""
 
-    def watched(tensor: Tensor) -> Any:
-        if gpus.simulated is None or mode.is_stacked():
-            return pack(tensor)
-        if (place := first_gpu(mode.running_arguments())) is not None and place.simulated:
-            inherit(tensor, place)
-        with mode.switched_on():
-            return pack(tensor)
+    def packing(tensor: Tensor) -> _Packed:
+        if gpus.simulated is not None and not mode.is_stacked():
+            if (place := first_gpu(mode.running_arguments())) is not None and place.simulated:
+                inherit(tensor, place)
+            with mode.switched_on():
+                return _Packed(pack(tensor), recorded(tensor))
+        return _Packed(pack(tensor), recorded(tensor))
+
+    def unpacking(packed: _Packed) -> Any:
+        tensor = unpack(packed.value)
+        graphs.check_unpacked(tensor, packed.place)
+        return tensor
 
     is_torchs = str(getattr(pack, "__module__", "")).startswith("torch.")
-    return original(pack if is_torchs else watched, unpack)
+    return original(pack, unpack) if is_torchs else original(packing, unpacking)
 
 
 def _unwatched_call(function: Callable[..., Any], *args: Any) -> Any:
@@ -59,12 +72,36 @@ def _run_engine(original: Callable[..., Any], outputs: Any, gradients: Any, *arg
     # The first gradient is usually made by torch.autograd with the watcher off, so it has no placement yet.
     pairs = enumerate(zip(gradients, places, strict=False))
     gradients = tuple(placed(validated(each, place, "", index), place) for index, (each, place) in pairs)
-    with mode.switched_on():
+    with mode.switched_on(), _graph_watched(outputs):
         results = original(outputs, gradients, *args, **kwargs)
     inputs = kwargs.get("inputs", args[2] if len(args) > 2 else ())
     if not results or len(inputs) != len(results):
         return results
     return tuple(map(placed, results, _input_places(inputs, places)))
+
+
+@contextmanager
+def _graph_watched(outputs: Sequence[Any]) -> Iterator[None]:
+    """Walk the graph only if a tensor has been moved from under it, or memory is being counted."""
+    simulated = gpus.simulated
+    races.settle()  # Some of the engine's kernels wait for the GPU, out of sight.
+    if simulated is None or not (simulated.displaced or simulated.memory.is_open):
+        yield
+        return
+    nodes = list(graphs.nodes_of(outputs))
+    handles = graphs.watch_displaced(simulated, nodes) if simulated.displaced else []
+    simulated.displaced.clear()
+    leaves = [node.variable for node in nodes if simulated.memory.is_open and hasattr(node, "variable")]
+    try:
+        yield
+    finally:
+        for handle in handles:
+            handle.remove()
+    for leaf in leaves:
+        with internals.unwatched():
+            gradient = leaf.grad
+        if gradient is not None and (place := recorded(leaf)) is not None:
+            inherit(gradient, place)
 
 
 def _input_places(inputs: Sequence[Any], outputs: list[Placement | None]) -> list[Placement | None]:

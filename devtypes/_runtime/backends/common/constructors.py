@@ -55,7 +55,7 @@ def _make_wrapper(original: Callable[..., Tensor], *args: Any, **kwargs: Any) ->
     """A wrapper is given the device of what it wraps, and torch would take that for a real one."""
     is_positional = len(args) > _WRAPPER_DEVICE
     device = args[_WRAPPER_DEVICE] if is_positional else kwargs.get("device")
-    if device is None or gpus.simulated is None or requests.parse(device).type != "cuda":
+    if device is None or not requests.names_gpu(device):
         return original(*args, **kwargs)
     if is_positional:
         wrapper = original(*args[:_WRAPPER_DEVICE], CPU, *args[_WRAPPER_DEVICE + 1 :], **kwargs)
@@ -89,6 +89,7 @@ def _tensor_made(tensor: Tensor, *args: Any, **kwargs: Any) -> None:
             and gpus.simulated.is_default_type
             and not any(isinstance(each, Tensor) for each in args)
         ):
+            factories.check_legacy_device("cuda", kwargs.get("device"))
             mark(holder(tensor), Placement(gpus.simulated.resolve(None), True, Cause.CURRENT_GPU))
         _note_origin(tensor, Cause.DEFAULT)
 
@@ -177,11 +178,8 @@ def _check_source(kind: Any, source: Tensor) -> None:
 
 
 def _on_simulated_gpu(kind: Any, args: tuple[Any, ...], device: Any, kwargs: dict[str, Any]) -> Tensor:
+    factories.check_legacy_device("cuda", device)
     place = requests.destination("cuda" if device is None else device)
-    if not place.simulated:
-        raise RuntimeError(
-            f"legacy constructor expects device type: cuda but device type: {place.device.type} was passed"
-        )
     with internals.unwatched():
         # The copy keeps the tensor from sharing memory with a NumPy array.
         tensor: Tensor = getattr(torch, kind.__name__)(*args, **kwargs).clone()

@@ -4,9 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from devtypes._runtime.base import internals
+from devtypes._runtime.base import dynamo
 from devtypes._runtime.base.errors import refusal, refuse_dlpack
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.tracking.placement import placement_of, recorded
@@ -28,9 +26,6 @@ def install(patches: Patches) -> None:
     if _HUB_SWITCH not in os.environ:
         os.environ[_HUB_SWITCH] = "0"
         patches.callback(os.environ.pop, _HUB_SWITCH, None)
-    patches.put(torch.cuda.CUDAGraph, "__new__", staticmethod(refusal("a CUDA graph")))
-    patches.provide(torch.cuda, {"_compile_kernel": refusal("a CUDA kernel"), "cudart": refusal("the CUDA runtime")})
-    patches.provide(internals.native, {"_cuda_jiterator_compile_and_launch_kernel": refusal("a CUDA kernel")})
 
 
 def _export_memory(original: Callable[..., Any], data: Any, *args: Any, **kwargs: Any) -> Any:
@@ -39,6 +34,6 @@ def _export_memory(original: Callable[..., Any], data: Any, *args: Any, **kwargs
 
 def _make_fake(original: Callable[..., Any], converter: Any, fake_mode: Any, t: Any, *args: Any, **kwargs: Any) -> Any:
     """Autograd on a fake CUDA tensor would abort the process for want of a driver."""
-    if (place := recorded(t)) is not None and place.simulated:
+    if (place := recorded(t)) is not None and place.simulated and not dynamo.is_lifted():
         refusal("tracing with fake tensors, as in torch.export,")()
     return original(converter, fake_mode, t, *args, **kwargs)

@@ -33,7 +33,33 @@ def install(patches: Patches) -> None:
     patches.around("concurrent.futures.thread._WorkItem.__init__", _remember_strictness)
     patches.around("concurrent.futures.thread._WorkItem.run", run_work)
     if earlier:
+        patches.on_import("multiprocessing.pool", lambda _: _join_thread_pools(patches, adopt_earlier))
         patches.around("threading.Condition._acquire_restore", wake)
+
+
+def _join_thread_pools(patches: Patches, adopt: Callable[[], None]) -> None:
+    """The workers of a ThreadPool wait in C, so they can join only as part of a task."""
+
+    def joining(work: Callable[..., Any]) -> Callable[..., Any]:
+        levels = strictness.get()
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if patches.live:
+                adopt()
+                strictness.set(levels)
+            return work(*args, **kwargs)
+
+        return run
+
+    pool = "multiprocessing.pool.ThreadPool"
+    patches.around(
+        f"{pool}.apply_async",
+        lambda original, self, func, *args, **named: original(self, joining(func), *args, **named),
+    )
+    patches.around(
+        f"{pool}._guarded_task_generation",
+        lambda original, self, job, work, each: original(self, job, joining(work), each),
+    )
 
 
 def _adopt() -> None:

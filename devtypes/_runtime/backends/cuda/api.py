@@ -1,4 +1,4 @@
-"""`torch.cuda` and `torch.accelerator`: which GPUs there are, and which is current.
+"""`torch.cuda`: which GPUs there are, and which is current.
 
 The replaced functions are the native ones underneath, so that `from torch.cuda import is_available` works even
 if it ran before the simulation began.
@@ -8,19 +8,21 @@ import sys
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from devtypes._runtime.base import internals, mode
-from devtypes._runtime.base.errors import SimulationError
-from devtypes._runtime.base.patches import Patches
-from devtypes._runtime.device import legacy, waits
+from devtypes._runtime.backends.common.accelerator import set_device, synchronize
+from devtypes._runtime.base import card, internals
+from devtypes._runtime.base.errors import SimulationError, refusal
+from devtypes._runtime.base.patches import Patches, nothing
+from devtypes._runtime.device import legacy
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.events import policy
 
-TOTAL_MEMORY = 80 * 2**30
+_CUDNN_VERSION = 91002
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,10 @@ class DeviceProperties:
 
     uuid: uuid.UUID
     pci_bus_id: int
-    name: str = "Simulated GPU (devtypes)"
-    major: int = 8
-    minor: int = 0
-    total_memory: int = TOTAL_MEMORY
+    total_memory: int
+    name: str = card.NAME
+    major: int = card.CAPABILITY[0]
+    minor: int = card.CAPABILITY[1]
     multi_processor_count: int = 108
     max_threads_per_multi_processor: int = 2048
     max_threads_per_block: int = 1024
@@ -49,23 +51,21 @@ class DeviceProperties:
     is_multi_gpu_board: int = 0
     pci_device_id: int = 0
     pci_domain_id: int = 0
-    gcnArchName: str = "Simulated GPU (devtypes)"
-
-
-def nothing(*args: Any, **kwargs: Any) -> None:
-    """Stands in for a function whose work does not apply on the CPU."""
+    gcnArchName: str = card.NAME
 
 
 def install(patches: Patches, gpus: Gpus) -> None:
-    with internals.unwatched():
-        accelerator = torch.device("cuda")
+    def count_by_driver() -> int:
+        gpus.has_driver_started |= gpus.count > 0
+        return gpus.count
 
-    def set_device(index: int) -> None:
-        gpus.exchange(index)
-
-    def synchronize(index: int = -1) -> None:
-        gpus.resolve(index)
-        waits.report("synchronize() is called", seen_by_debug_mode=False)
+    def queue(original: Callable[..., None], work: Callable[[], None], **kwargs: Any) -> None:
+        """Before CUDA has started, torch only notes a seed for later, which spoils no fork."""
+        was_unused = not gpus.in_use
+        if gpus.count and not gpus.is_in_bad_fork:
+            work()
+        if was_unused:
+            gpus.in_use.clear()
 
     def set_sync_debug_mode(level: int) -> None:
         if level not in (0, 1, 2):
@@ -74,36 +74,40 @@ def install(patches: Patches, gpus: Gpus) -> None:
         gpus.be_careful("sync debug mode", needed=level != 0)
 
     native: dict[str, Callable[..., Any]] = {
-        "_cuda_getDeviceCount": lambda: gpus.count,
+        "_cuda_getDeviceCount": count_by_driver,
         "_cuda_getArchFlags": lambda: "sm_80",
         "_cuda_canDeviceAccessPeer": lambda device, peer: device != peer,
         "_cuda_set_sync_debug_mode": set_sync_debug_mode,
         "_cuda_get_sync_debug_mode": lambda: gpus.sync_debug_mode,
-        "_accelerator_getAccelerator": lambda: accelerator,
-        "_get_accelerator": lambda check=False: accelerator if gpus.count else torch.device("cpu"),
-        "_accelerator_getDeviceCapability": lambda index: {"supported_dtypes": set(legacy.LEGACY_DTYPES.values())},
-        **dict.fromkeys(("_cuda_getDevice", "_accelerator_getDeviceIndex"), lambda: gpus.resolve(None).index),
-        **dict.fromkeys(("_cuda_setDevice", "_accelerator_setDeviceIndex"), set_device),
-        **dict.fromkeys(("_accelerator_exchangeDevice", "_accelerator_maybeExchangeDevice"), gpus.exchange),
-        **dict.fromkeys(("_cuda_synchronize", "_accelerator_synchronizeDevice"), synchronize),
+        "_cuda_getDevice": lambda: gpus.resolve(None).index,
+        "_cuda_setDevice": partial(set_device, gpus),
+        "_cuda_synchronize": partial(synchronize, gpus),
         **dict.fromkeys(("_cuda_sleep", "_cuda_ipc_collect", "_cuda_clearCublasWorkspaces"), nothing),
         # torch.compiler.reset() imports these.
         **dict.fromkeys(("_cuda_CUDAAllocator_AllocatorState", "_set_cached_tensors_enabled"), nothing),
         **dict.fromkeys(("_cuda_record_memory_history", "_cuda_record_memory_history_legacy"), nothing),
         "_set_linalg_preferred_backend": nothing,
+        "_cuda_jiterator_compile_and_launch_kernel": refusal("a CUDA kernel"),
     }
     patches.provide(internals.native, native)
     in_python: dict[str, Callable[..., Any]] = {
         **dict.fromkeys(("_exchange_device", "_maybe_exchange_device"), gpus.exchange),
-        "_get_device_properties": lambda index: DeviceProperties(uuid.UUID(int=index + 1), index),
+        "_get_device_properties": lambda index: DeviceProperties(card.identifier(index), index, gpus.memory.total),
         "_device_count_nvml": lambda: gpus.count,
+        "_is_in_bad_fork": lambda: gpus.is_in_bad_fork,
+        "_compile_kernel": refusal("a CUDA kernel"),
+        "cudart": refusal("the CUDA runtime"),
         **dict.fromkeys(
             ("utilization", "memory_usage", "temperature", "power_draw", "clock_rate"), lambda device=None: 0
         ),
     }
     patches.provide(torch.cuda, in_python)
     patches.replace("torch.cuda._initialized", True)
-    patches.replace("torch.cuda._cached_device_count", gpus.count)
+    patches.rewrite(torch.cuda.device_count, _count_afresh)
+    patches.replace("torch.cuda.default_generators", gpus.generators)
+    for module in ("torch.cuda", "torch.cuda.random"):
+        patches.around(f"{module}._lazy_call", queue)
+    patches.put(torch.cuda.CUDAGraph, "__new__", staticmethod(refusal("a CUDA graph")))
     patches.around("torch.cuda._lazy_init", _lazy_init)
     patches.provide(internals.need("torch.cuda.graphs"), {"_cuda_isCurrentStreamCapturing": lambda: False})
     patches.provide(torch, dict.fromkeys(("_cufft_clear_plan_cache", "_cufft_set_plan_cache_max_size"), nothing))
@@ -116,10 +120,22 @@ def install(patches: Patches, gpus: Gpus) -> None:
     patches.around("torch.nn.RNNBase.flatten_parameters", lambda original, layer: None)
     # Asking for one of CUDA's attention kernels alone would leave the CPU with none.
     patches.around("torch._C._set_sdp_use_math", lambda original, enabled: original(True))
-    # Its hook runs inside operations, where the watcher cannot stand in for pinned memory.
-    patches.around("torch.autograd.graph.save_on_cpu.__init__", lambda original, hooks, *_, **__: original(hooks))
     patches.around("torch.autograd.profiler.profile.__init__", _profile_cpu_only)
-    _install_defaults(patches, gpus)
+    patches.around("torch._C._set_default_tensor_type", partial(_set_default_type, gpus))
+    patches.put(torch, "Storage", vars(torch)["Storage"])
+    _install_cudnn(patches)
+
+
+def _count_afresh() -> int:
+    """The body of `torch.cuda.device_count`, which would keep its first answer."""
+    return _device_count_nvml()  # type: ignore[name-defined, no-any-return]
+
+
+def _install_cudnn(patches: Patches) -> None:
+    cudnn = sys.modules["torch.backends.cudnn"]
+    patches.replace("torch._C._has_cudnn", True)
+    for module in (cudnn, getattr(cudnn, "m", cudnn)):  # The module is wrapped, so that it can have properties.
+        patches.provide(module, {"_init": lambda: True, "version": lambda: _CUDNN_VERSION})
 
 
 def _profile_cpu_only(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
@@ -140,31 +156,12 @@ def _lazy_init(original: Callable[[], None]) -> None:
         )
 
 
-def _install_defaults(patches: Patches, gpus: Gpus) -> None:
-    """The default device and tensor type, which the factories apply themselves."""
-
-    def apply_default_device(
-        original: Callable[..., Any], context: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        # Beneath the watcher, the device would reach torch itself.
-        if context.device.type != "cuda" or mode.is_stacked():
-            return original(context, function, types, args, kwargs)
-        return function(*args, **(kwargs or {}))
-
-    def set_default_type(original: Callable[..., Any], kind: Any) -> None:
-        name = legacy.type_name(kind)
-        if (dtype := legacy.LEGACY_DTYPES.get(name.rpartition(".")[2])) is None:
-            return original(kind)  # type: ignore[no-any-return]
-        torch.set_default_dtype(dtype)
-        gpus.is_default_type = ".cuda." in name
-
-    def restore_default_device(before: Any) -> None:
-        now = getattr(internals.default_device_holder, "device_context", None)
-        if now is not None and now is not before and now.device.type == "cuda":
-            torch.set_default_device(None if before is None else before.device)
-            if before is None:
-                vars(internals.default_device_holder).pop("device_context", None)  # torch 2.9 trips over a None.
-
-    patches.around("torch.utils._device.DeviceContext.__torch_function__", apply_default_device)
-    patches.around("torch._C._set_default_tensor_type", set_default_type)
-    patches.callback(restore_default_device, getattr(internals.default_device_holder, "device_context", None))
+def _set_default_type(gpus: Gpus, original: Callable[..., Any], kind: Any) -> None:
+    """The factories apply the default type themselves."""
+    name = legacy.type_name(kind)
+    if (dtype := legacy.LEGACY_DTYPES.get(short_name := name.rpartition(".")[2])) is None:
+        return original(kind)  # type: ignore[no-any-return]
+    torch.set_default_dtype(dtype)
+    gpus.is_default_type = ".cuda." in name
+    if gpus.is_default_type:
+        vars(torch)["Storage"] = getattr(torch.cuda, short_name.replace("Tensor", "Storage"))

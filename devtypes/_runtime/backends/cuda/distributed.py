@@ -10,8 +10,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from devtypes._core import codes
 from devtypes._runtime.base import internals
 from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.device import races
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.events import faults
 from devtypes._runtime.tracking.parties import Party
@@ -30,6 +32,7 @@ _COLLECTIVES = (
 """The methods of ProcessGroup, under the names that they have in any version."""
 _SHAPELESS = ("_allgather_base", "all_gather_single", "_reduce_scatter_base", "reduce_scatter_single")
 """NCCL counts the elements of these tensors, whatever their shapes."""
+_IN_PLACE = ("allreduce", "broadcast", "reduce")
 _RANK_FIX = "use this rank's own GPU: call torch.cuda.set_device(local_rank) and move to that device, not to cuda:0"
 
 
@@ -74,6 +77,9 @@ class _Nccl:
             parties = [party for party in parties if party.place is not UNSEEN]
             for party in parties:
                 self._check(known, group, party, parties[0])
+                if original.__name__ in _IN_PLACE:
+                    _check_layout(party)
+        races.settle()  # The host may wait here, out of sight.
         with internals.unwatched():
             return _on_gloo(original, group, args, kwargs) if known else original(group, *args, **kwargs)
 
@@ -104,6 +110,17 @@ class _Nccl:
         return "cuda" if known is not None and not known.takes_cpu else original(group)
 
 
+def _check_layout(party: Party) -> None:
+    """ProcessGroupNCCL.cpp check_gpu_single_tensor."""
+    tensor = party.tensor
+    if tensor is None or not party.place.simulated or tensor.layout is not torch.strided:
+        return
+    formats = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
+    if not any(tensor.is_contiguous(memory_format=each) for each in formats):
+        advice = "give the collective a .contiguous() copy, and copy the result back"
+        faults.fail(ValueError("Tensors must be contiguous"), [party], advice, codes.UNSUPPORTED)
+
+
 def _on_gloo(collective: Callable[..., Any], group: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run a collective in the forms that NCCL takes and gloo does not."""
     if collective.__name__ in _SHAPELESS:
@@ -131,6 +148,7 @@ def _barrier(original: Callable[..., Any], group: Any, *args: Any, **kwargs: Any
     for options in (*args, *kwargs.values()):
         if hasattr(options, "device_ids"):
             options.device, options.device_ids = CPU, []
+    races.settle()
     return original(group, *args, **kwargs)
 
 

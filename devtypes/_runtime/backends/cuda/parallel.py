@@ -48,6 +48,13 @@ def _scatter(
 
 
 def _scatter_out(tensor: Tensor, out: Sequence[Tensor], dim: int, streams: Any) -> list[Tensor]:
+    for position, each in enumerate(out):
+        if not each.is_cuda:
+            error = RuntimeError(
+                f"Expected all output tensors to be CUDA tensors, but output tensor at index {position} has device "
+                f"'{each.device}'"
+            )
+            faults.fail(error, [Party.of("that tensor", each)], "create it on a GPU")
     chunks = tensor.split_with_sizes([each.size(dim) for each in out], dim)
     return [each.copy_(chunk, non_blocking=True) for each, chunk in zip(out, chunks, strict=True)]
 

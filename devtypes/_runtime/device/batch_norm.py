@@ -78,10 +78,14 @@ def _backward_input(
     return ((gradient - _spread(total / size, input) - projection) * scale).to(input.dtype)
 
 
-SUBSTITUTES: dict[str, Callable[..., Any]] = {
-    "torch.batch_norm_stats": _stats,
-    "torch.batch_norm_gather_stats_with_counts": _gather_stats,
-    "torch.batch_norm_elemt": _normalize,
-    "torch.batch_norm_backward_reduce": _backward_reduce,
-    "torch.batch_norm_backward_elemt": _backward_input,
+def _instead(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda original, *args, **kwargs: kernel(*args, **kwargs)
+
+
+SUBSTITUTES = {
+    "torch.batch_norm_stats": _instead(_stats),
+    "torch.batch_norm_gather_stats_with_counts": _instead(_gather_stats),
+    "torch.batch_norm_elemt": _instead(_normalize),
+    "torch.batch_norm_backward_reduce": _instead(_backward_reduce),
+    "torch.batch_norm_backward_elemt": _instead(_backward_input),
 }

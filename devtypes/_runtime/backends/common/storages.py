@@ -36,7 +36,14 @@ def install(patches: Patches, gpus: Gpus) -> None:
         mark(storage, place)
         return storage
 
+    def resize(original: Callable[..., Any], storage: Any, size: int) -> Any:
+        result = original(storage, size)
+        if (place := on_record(storage)) is not None:
+            mark(storage, place)  # Its memory is counted anew.
+        return result
+
     patches.around("torch.Tensor.set_", _set)
+    patches.around("torch.UntypedStorage.resize_", resize)
     patches.put(storage_type, "device", property(device))
     patches.put(storage_type, "__new__", staticmethod(new))
 
@@ -48,8 +55,8 @@ def install(patches: Patches, gpus: Gpus) -> None:
 
 def _set(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`set_` cannot change a tensor's device, not even when it is given no storage and makes an empty one."""
-    if args and isinstance(args[0], Tensor) and mode.is_on():
-        ours, theirs = Party.of("the tensor", tensor), Party.of("the source", args[0])
+    if mode.is_on() and (theirs := _source(args[0] if args else kwargs.get("source"))) is not None:
+        ours = Party.of("the tensor", tensor)
         if ours.place.device is not theirs.place.device and UNSEEN not in (ours.place, theirs.place):
             error = RuntimeError(
                 f'Attempted to set the storage of a tensor on device "{ours.place.device}" to a storage on different '
@@ -61,6 +68,13 @@ def _set(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: 
     if place is not None:
         mark(holder(tensor), place)
     return result
+
+
+def _source(given: Any) -> Party | None:
+    if isinstance(given, Tensor):
+        return Party.of("the source", given)
+    place: Placement | None = on_record(getattr(given, "_untyped_storage", given))
+    return None if place is None else Party("the storage", place)
 
 
 def _sharing(reduce: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:

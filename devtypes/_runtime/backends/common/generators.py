@@ -4,7 +4,9 @@ A GPU draws from the CPU's stream for as long as the two are seeded together, so
 numbers on either. Once the program seeds or restores a GPU by itself, that GPU has a stream of its own.
 """
 
+import hashlib
 import sys
+from collections import OrderedDict
 from typing import Any
 
 import torch
@@ -19,12 +21,44 @@ from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.device.randomness import place_of
 from devtypes._runtime.events import faults
 from devtypes._runtime.tracking.parties import Party
-from devtypes._runtime.tracking.placement import CPU, Cause, Placement, mark, placement_of, real
+from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark, placement_of, real
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 _Real: Any = internals.Generator
 _refuse_offset = refusal("code that uses the offset of a Philox generator")
+_ON_THE_WAY = ("torch.cuda", "torch.mps", "devtypes.")
+_WORD = 8
+_MOST_STATES = 256
+_states: OrderedDict[bytes, Tensor] = OrderedDict()
+"""The CPU states behind the latest short ones, for a program that copies a state and so sheds its attribute."""
+
+
+def _shortened(state: Tensor, seed: int, size: int) -> Tensor:
+    """A GPU's state has a few bytes and the CPU's has thousands, so give a digest that carries the whole."""
+    with internals.unwatched():
+        digest = hashlib.blake2b(bytes(state.tolist()), digest_size=_WORD).digest()
+        key = (seed.to_bytes(_WORD, "little") + digest).ljust(size, b"\0")
+        short = torch.tensor(list(key), dtype=torch.uint8, device=CPU)
+    mark(holder(short), Placement(CPU, False, Cause.HOST))
+    vars(short)["host_state"] = _states[key] = state
+    _states.move_to_end(key)
+    if len(_states) > _MOST_STATES:
+        _states.popitem(last=False)
+    return short
+
+
+def _lengthened(short: Tensor) -> Tensor:
+    """One that a real GPU saved gets a stream that depends on all of it."""
+    with internals.unwatched():
+        key = bytes(short.tolist())
+        state: Tensor | None = vars(short).get("host_state", _states.get(key))
+        if state is not None:
+            return state.clone()
+        seed = int.from_bytes(hashlib.blake2b(key, digest_size=_WORD).digest())
+        made_up: Tensor = _Real().manual_seed(seed).get_state()
+        made_up[:_WORD] = short[:_WORD]  # What `initial_seed` answers.
+        return made_up
 
 
 class _Meta(type(_Real)):  # type: ignore[misc]
@@ -35,11 +69,14 @@ class _Meta(type(_Real)):  # type: ignore[misc]
 class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
     """`torch.Generator` during a simulation: a CPU generator that knows the device that it stands for."""
 
+    __module__ = "torch"
+
     def __new__(cls, device: Any = "cpu") -> Any:
-        asked = requests.parse(device)
-        is_simulated = gpus.simulated is not None and asked.type == "cuda"
         if gpus.simulated is None and cls is Generator:
             return _Real(device)
+        asked, is_simulated = requests.parse(device), requests.names_gpu(device)
+        if is_simulated and not requests.is_simulated(asked):
+            asked = requests.destination(asked).device
         generator = super().__new__(cls, CPU if is_simulated else asked)
         mark(generator, Placement(asked if is_simulated else real(asked), is_simulated, Cause.CHOSEN))
         return generator
@@ -51,8 +88,26 @@ class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
     def device(self) -> torch.device:
         return place_of(self).device
 
+    def _state_size(self) -> int | None:
+        return gpus.simulated.kind.generator_state if gpus.simulated and place_of(self).simulated else None
+
+    def _host_state(self) -> Tensor:
+        state: Tensor = super().get_state()
+        return state
+
+    def get_state(self) -> Tensor:
+        size = self._state_size()
+        return self._host_state() if size is None else _shortened(self._host_state(), self.initial_seed(), size)
+
     def set_state(self, state: Tensor) -> Any:
-        return super().set_state(_on_host(state))
+        size, state = self._state_size(), _on_host(state)
+        if size is not None and isinstance(state, Tensor) and state.dtype is torch.uint8:
+            if state.numel() in (size, size // 2):  # CUDA takes a seed without an offset too.
+                state = _lengthened(state)
+            else:
+                advice = "give a GPU's generator the state of a GPU's generator; the CPU's is of another kind"
+                faults.fail(RuntimeError("RNG state is wrong size"), (), advice)
+        return super().set_state(state)
 
     def get_offset(self) -> Any:
         return _refuse_offset() if place_of(self).simulated else super().get_offset()
@@ -60,13 +115,17 @@ class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
     def set_offset(self, offset: int) -> Any:
         return _refuse_offset() if place_of(self).simulated else super().set_offset(offset)
 
-    def clone_state(self) -> "Generator":
-        copy = Generator(self.device)
-        copy.set_state(self.get_state())
-        return copy
+    def clone_state(self) -> Any:
+        return _Real.set_state(Generator(self.device), self._host_state())
 
     def __reduce__(self) -> Any:
-        return (_restored, (self.device, self.get_state())) if place_of(self).simulated else _Real.__reduce__(self)
+        """Names torch alone, so that a checkpoint loads without devtypes."""
+        if self._state_size() is None:
+            return _Real, *_Real.__reduce__(self)[1:]
+        return Generator, (self.device,), (self.initial_seed(), None, self.get_state())
+
+    def __setstate__(self, state: tuple[int, int | None, Tensor]) -> None:
+        self.set_state(state[-1])
 
 
 def _on_host(state: Any) -> Any:
@@ -76,10 +135,6 @@ def _on_host(state: Any) -> Any:
             error, [Party.of("the state", state)], "call .cpu() on it; map_location moves it too", codes.HOST_ONLY
         )
     return state
-
-
-def _restored(device: torch.device, state: Tensor) -> Any:
-    return Generator(device).set_state(state)
 
 
 class _DefaultGenerator(Generator):
@@ -99,7 +154,7 @@ class _DefaultGenerator(Generator):
         super().manual_seed(seed)
         # torch.manual_seed seeds the GPUs first, so the CPU's state cannot tell yet.
         frame: Any = sys._getframe(1)
-        while frame is not None and str(frame.f_globals.get("__name__")).startswith("torch.cuda"):
+        while frame is not None and str(frame.f_globals.get("__name__")).startswith(_ON_THE_WAY):
             frame = frame.f_back
         together = frame is not None and frame.f_globals.get("__name__") == "torch.random"
         if together and gpus.simulated is not None:
@@ -115,9 +170,8 @@ class _DefaultGenerator(Generator):
         super().set_state(state)
         return self._compare_with_cpu()
 
-    def get_state(self) -> Tensor:
-        state: Tensor = super().get_state() if self.is_own else torch.default_generator.get_state()
-        return state
+    def _host_state(self) -> Tensor:
+        return super()._host_state() if self.is_own else torch.default_generator.get_state()
 
     def initial_seed(self) -> int:
         seed: int = super().initial_seed() if self.is_own else torch.default_generator.initial_seed()
@@ -128,4 +182,4 @@ def install(patches: Patches, simulated: Gpus) -> None:
     patches.replace("torch.Generator", Generator)
     for name in ("torch.set_rng_state", "torch.random.set_rng_state"):
         patches.around(name, lambda original, new_state: original(_on_host(new_state)))
-    patches.replace("torch.cuda.default_generators", tuple(map(_DefaultGenerator, simulated.devices)))
+    simulated.generators = tuple(map(_DefaultGenerator, simulated.devices))

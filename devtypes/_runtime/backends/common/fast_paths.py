@@ -1,0 +1,27 @@
+"""Keeps torch on the paths that it takes when nothing watches.
+
+The transformer layers leave their fused kernels if anything overrides torch functions, and a mode counts. The fused
+path gives zeros at padded positions, so the two differ.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from devtypes._runtime.base import internals, mode
+from devtypes._runtime.base.patches import Patches
+
+_is_overridden = torch.overrides.has_torch_function
+
+
+def has_torch_function(values: Iterable[Any]) -> bool:
+    if torch.compiler.is_compiling():
+        return bool(_is_overridden(values))
+    with mode.switched_off():
+        return bool(_is_overridden(values))
+
+
+def install(patches: Patches) -> None:
+    patches.replace("torch.overrides.has_torch_function", has_torch_function)
+    internals.teach_torchscript(has_torch_function, "aten::has_torch_function")

@@ -1,0 +1,1 @@
+"""Stand-ins for the parts of torch that need Metal."""

@@ -1,0 +1,73 @@
+"""`torch.mps` and `torch.backends.mps`, as on a Mac with Apple silicon."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from devtypes._runtime.backends.common.accelerator import synchronize
+from devtypes._runtime.backends.common.memory import Statistics, empty_cache
+from devtypes._runtime.backends.common.streams import Event, Streams
+from devtypes._runtime.backends.cuda.driver import hide
+from devtypes._runtime.base import internals
+from devtypes._runtime.base.errors import refusal
+from devtypes._runtime.base.patches import Patches, nothing
+from devtypes._runtime.device.gpus import Gpus
+
+_MACOS = 15, 0
+_CORES = 16
+_CACHED = ("is_available", "is_macos_or_newer", "is_macos13_or_newer", "get_name", "get_core_count")
+
+
+def install(patches: Patches, gpus: Gpus, streams: Streams, statistics: Statistics) -> None:
+    def set_fraction(fraction: float) -> None:
+        statistics.account().fraction = fraction or float("inf")  # Zero lifts the limit.
+
+    native: dict[str, Callable[..., Any]] = {
+        "_mps_is_available": lambda: gpus.count > 0,
+        "_mps_is_on_macos_or_newer": lambda major, minor: (major, minor) <= _MACOS,
+        "_mps_get_name": lambda: "Simulated Apple GPU (devtypes)",
+        "_mps_get_core_count": lambda: _CORES,
+        "_mps_deviceSynchronize": partial(synchronize, gpus),
+        "_mps_emptyCache": empty_cache,
+        "_mps_setMemoryFraction": set_fraction,
+        **dict.fromkeys(
+            ("_mps_currentAllocatedMemory", "_mps_driverAllocatedMemory"), lambda: statistics.account().current
+        ),
+        "_mps_recommendedMaxMemory": lambda: gpus.memory.total,
+        **dict.fromkeys(("_mps_profilerStartTrace", "_mps_profilerStopTrace"), nothing),
+        **dict.fromkeys(("_mps_isCaptureEnabled", "_mps_isCapturing"), lambda: False),
+        **dict.fromkeys(
+            ("_mps_compileShader", "_mps_loadMetalllib", "_mps_loadMetallibFromPath"), refusal("a Metal kernel")
+        ),
+    }
+    patches.provide(internals.native, native | _events(streams))
+    patches.replace("torch._C._has_mps", bool(gpus.generators))
+    patches.replace("torch.mps._default_mps_generator", next(iter(gpus.generators), None))
+    for cached in filter(None, (getattr(torch.backends.mps, name, None) for name in _CACHED)):
+        cached.cache_clear()
+        patches.callback(cached.cache_clear)
+    patches.provide(torch.backends.mps, {"is_available": native["_mps_is_available"]})
+    hide(patches)
+
+
+def _events(streams: Streams) -> dict[str, Callable[..., Any]]:
+    """`torch.mps.Event` knows its events by number."""
+    events: dict[int, Event] = {}
+    numbers = itertools.count(1)
+
+    def acquire(enable_timing: bool) -> int:
+        events[number := next(numbers)] = Event(streams, enable_timing)
+        return number
+
+    return {
+        "_mps_acquireEvent": acquire,
+        "_mps_releaseEvent": lambda number: events.pop(number, None),
+        "_mps_recordEvent": lambda number: events[number].record(),
+        "_mps_waitForEvent": nothing,
+        "_mps_queryEvent": lambda number: events[number].query(),
+        "_mps_synchronizeEvent": lambda number: events[number].synchronize(),
+        "_mps_elapsedTimeOfEvents": lambda start, end: events[start].elapsed_time(events[end]),
+    }

@@ -1,0 +1,89 @@
+"""Notices the host reading the target of a non-blocking copy before it has waited for the GPU.
+
+Any wait on any stream counts for every copy, so what is reported is a race whatever the streams.
+"""
+
+from typing import Any
+
+from torch import Tensor
+
+from devtypes._core import codes
+from devtypes._runtime.base import mode
+from devtypes._runtime.base.errors import RaceError
+from devtypes._runtime.base.mode import Args, Handler, Kwargs
+from devtypes._runtime.device import gpus
+from devtypes._runtime.events import faults
+from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.placement import CPU, holder, on_record, put_on_record, recorded, tensors_in
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_READ_OUT = frozenset(
+    {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__contains__", "__array__", "__repr__"}
+    | {"__format__", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
+)
+"""These read, though they give no new tensor."""
+_OVERWRITE = frozenset({"copy_", "fill_", "zero_", "__setitem__"})
+_TAKE_THE_FORM = ("_like", "_as", "new", "new_empty", "new_zeros", "new_ones", "new_full", "new_tensor", "__get__")
+_REASON = "copies under way"
+
+
+def start(target: Tensor) -> None:
+    """A copy from a simulated GPU into `target` is under way. torch's own code is trusted to wait for its own."""
+    author = frames.author()
+    if gpus.simulated is None or author is None or str(author.f_globals.get("__name__")).startswith("torch."):
+        return
+    if gpus.simulated.under_way is None:
+        gpus.simulated.under_way = object()
+        gpus.simulated.be_careful(_REASON)
+        mode.watcher.wrap(_checking)
+    put_on_record(holder(target), "arriving", (gpus.simulated.under_way, frames.user_lines()[0]))
+
+
+def settle() -> None:
+    """The host has waited, or may have."""
+    if gpus.simulated is not None and gpus.simulated.under_way is not None:
+        gpus.simulated.under_way = None
+        gpus.simulated.be_careful(_REASON, needed=False)
+        mode.watcher.wrap(None)
+
+
+def _is_arriving(tensor: Tensor) -> bool:
+    record = on_record(holder(tensor), "arriving")
+    return record is not None and gpus.simulated is not None and record[0] is gpus.simulated.under_way
+
+
+def _checking(function: Any, handler: Handler) -> Handler:
+    name = getattr(function, "__name__", "").partition(".")[0]
+    if handler is mode.run_plainly or name.endswith(_TAKE_THE_FORM):
+        return handler
+
+    def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
+        operands = tensors_in([args[name in _OVERWRITE :], {**kwargs, "out": None}])
+        early = next(filter(_is_arriving, operands), None)
+        result = handler(function, args, kwargs)
+        if early is not None and _is_arriving(early) and _has_read(name, early, args, result):
+            _report(early)
+        return result
+
+    return handle
+
+
+def _has_read(name: str, early: Tensor, args: Args, result: Any) -> bool:
+    """A view reads nothing, and a copy back to a GPU queues behind the first."""
+    if name in _READ_OUT:
+        return True
+    outputs = list(tensors_in(args[0] if name == "__setitem__" else result))
+    changes = name.endswith("_") and not name.endswith("__") and name not in ("detach_", "squeeze_", "unsqueeze_")
+    on_host = (each for each in outputs if (place := recorded(each)) is not None and place.device is CPU)
+    return any(changes or holder(each) is not holder(early) for each in on_host)
+
+
+def _report(tensor: Tensor) -> None:
+    keeper = holder(tensor)
+    line = on_record(keeper, "arriving")[1]
+    put_on_record(keeper, "arriving", None)
+    copy = f"the non-blocking copy at {frames.name_of(line)}" if line else "a non-blocking copy"
+    error = RaceError(f"this reads the target of {copy} before the host has waited for the GPU")
+    advice = "synchronize between the two, or drop non_blocking=True; on a real GPU the values may not be there yet"
+    faults.fail(error, (), advice, codes.RACE)

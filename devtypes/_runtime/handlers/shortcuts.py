@@ -1,0 +1,148 @@
+"""The commonest calls, settled with as little Python as possible. Anything else goes to the full handler.
+
+A call of a Python function costs a tenth of what a tiny operation may, so these repeat a few lines of `placement`.
+"""
+
+from collections.abc import Callable
+from sys import _getframe
+from typing import Any
+
+from torch import Tensor
+from torch import device as device_type
+from torch.nn import Parameter
+
+from devtypes._runtime.base import internals
+from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
+from devtypes._runtime.device import gpus, requests
+from devtypes._runtime.events import policy
+from devtypes._runtime.handlers.factories import SIMPLE_KEYWORDS, Factory
+from devtypes._runtime.handlers.general import Operation
+from devtypes._runtime.tracking import frames, placement
+from devtypes._runtime.tracking.placement import CPU, INERT, Cause, Placement, inherit
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_MOST_SITES = 4096
+
+
+def _are_possible() -> bool:
+    """When one of these changes, the watcher is told to choose its handlers anew."""
+    return gpus.simulated is None or not (gpus.simulated.memory.is_open or internals.is_deterministic())
+
+
+class _Sites(dict[int, tuple[Any, ...]]):
+    """For each line that calls one function, the placement that it gave last, and what that was made from."""
+
+    def learn(self, basis: object, place: Placement) -> Placement:
+        """Called from a handler. A placement is reused only where making it again would give the same."""
+        frame = _getframe(1 + HANDLER_DEPTH)
+        above = frame.f_back
+        if frames.owner_of(frame) is frames.Owner.USER and above is not None:
+            if len(self) > _MOST_SITES:
+                self.clear()
+            self[id(frame.f_code) + frame.f_lasti] = frame.f_code, basis, place, above.f_code, above.f_lasti
+        return place
+
+
+def for_operation(operation: Operation) -> Handler:
+    if not operation.is_plain or operation.is_special or not _are_possible():
+        return operation.run
+    in_full, tracker, careful, sites = operation.run, placement.tracker(), policy.current.careful, _Sites()
+    is_casting, special_dtypes, reduces = operation.is_casting, operation.special_dtypes, operation.reduces
+    joins = operation.short_name in ("cat", "stack")
+
+    def run(function: Any, args: Args, kwargs: Kwargs) -> Any:
+        key, place = tracker.key, None
+        try:
+            operands = (*args[0], *args[1:]) if joins and type(args[0]) is not Tensor else args
+            for each in (*operands, *kwargs.values()) if kwargs else operands:
+                if type(each) is Tensor or type(each) is Parameter:
+                    own = getattr(each.untyped_storage(), key)
+                    if place is None:
+                        place = own
+                        if special_dtypes and each.dtype in special_dtypes:
+                            place = None
+                            break
+                    elif own.device is not place.device:
+                        place = None
+                        break
+                elif type(each) not in INERT and not (
+                    type(each) in (tuple, list) and INERT.issuperset(map(type, each))
+                ):
+                    place = None
+                    break
+        except (AttributeError, IndexError, RuntimeError, TypeError):
+            place = None
+        if place is None or careful or is_casting() or (kwargs and "device" in kwargs):
+            return in_full(function, args, kwargs)
+        try:
+            result = function(*args, **kwargs) if kwargs else function(*args)
+        except RuntimeError as error:
+            result = operation.recover(error, function, args, kwargs, place)
+        if reduces and place.device is not CPU and place.on_gpu:
+            frame = _getframe(HANDLER_DEPTH)
+            known = sites.get(id(code := frame.f_code) + frame.f_lasti)
+            if known is not None and known[0] is code and known[1] is place:
+                place = known[2]
+            else:
+                place = sites.learn(place, place.after_reduction(HANDLER_DEPTH))
+        if type(result) is Tensor:
+            if not args or result is not args[0]:
+                try:
+                    result.untyped_storage().__dict__.setdefault(key, place)
+                except RuntimeError:
+                    inherit(result, place)
+        else:
+            inherit(result, place)
+        return result
+
+    return run
+
+
+def for_factory(factory: Factory) -> Handler:
+    if not factory.is_simple or not _are_possible():
+        return factory.run
+    in_full, tracker, careful, sites = factory.run, placement.tracker(), policy.current.careful, _Sites()
+    is_like, follows, simulated = factory.is_like, factory.follows, gpus.simulated
+    mode_count: Callable[[], int] = internals.mode_count
+
+    def run(function: Any, args: Args, kwargs: Kwargs) -> Any:
+        if careful or tracker.survey is not None or (kwargs and not SIMPLE_KEYWORDS.issuperset(kwargs)):
+            return in_full(function, args, kwargs)
+        basis = request = kwargs.get("device") if kwargs else None
+        if request is not None:
+            # Which GPU a bare "cuda" means may change, and any other request has more to it.
+            if simulated is None or type(request) is not device_type or simulated.in_use.get(request) is not request:
+                return in_full(function, args, kwargs)
+        elif is_like and args and type(args[0]) is Tensor:
+            basis = placement.quick_placement(args[0])
+        elif follows or mode_count() or (simulated is not None and simulated.is_default_type):
+            return in_full(function, args, kwargs)
+
+        frame = _getframe(HANDLER_DEPTH)
+        known, above = sites.get(id(code := frame.f_code) + frame.f_lasti), frame.f_back
+        is_same_call = known is not None and known[0] is code and known[1] is basis and above is not None
+        if is_same_call and known[3] is above.f_code and known[4] == above.f_lasti:  # type: ignore[index, union-attr]
+            place = known[2]  # type: ignore[index]
+        elif request is not None:
+            place = sites.learn(basis, requests.destination(request, HANDLER_DEPTH))
+        elif basis is not None:
+            place = sites.learn(basis, basis.followed(HANDLER_DEPTH))
+        else:
+            place = sites.learn(basis, Placement(CPU, False, Cause.DEFAULT, HANDLER_DEPTH))
+        if request is not None:
+            kwargs = kwargs | {"device": CPU}
+        try:
+            result = function(*args, **kwargs) if kwargs else function(*args)
+        except RuntimeError as error:
+            result = factory.operation.recover(error, function, args, kwargs, place)
+        if type(result) is Tensor:
+            try:
+                result.untyped_storage().__dict__.setdefault(tracker.key, place)
+                return result
+            except RuntimeError:
+                pass
+        inherit(result, place)
+        return result
+
+    return run
