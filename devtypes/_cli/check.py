@@ -15,6 +15,7 @@ from devtypes._cli.check_options import add_arguments, paths_for, settings_for
 from devtypes._core.errors import DevtypesError
 from devtypes._core.settings import Settings
 from devtypes._core.sources import MEBIBYTE, SourceError, size_limit
+from devtypes._diagnostics import statistics
 from devtypes._diagnostics.baseline import Baseline, BaselineError, entry_for
 from devtypes._diagnostics.formats import text
 from devtypes._diagnostics.formats.places import printable, shown
@@ -57,6 +58,8 @@ def main(options: argparse.Namespace) -> int:
 def _check(options: argparse.Namespace, paths: list[Path]) -> tuple[int, Project]:
     piped = {paths[0]: _standard_input(paths[0])} if options.stdin_filename else {}
     settings = settings_for(options, paths)
+    if options.statistics and settings.format not in ("text", "json"):
+        raise DevtypesError(f"--statistics has no {settings.format} form; add --format text or --format json")
     found = discover(paths, settings)
     if not (found.files or found.skipped or found.unreadable):
         raise DevtypesError(f"there are no Python files or notebooks to check in {', '.join(map(shown, paths))}")
@@ -86,7 +89,9 @@ def _check(options: argparse.Namespace, paths: list[Path]) -> tuple[int, Project
         from devtypes._project.fixes import save
 
         store = (lambda path, old, new: piped.update({path: new})) if piped else save
-        outcomes, failed = fix(outcomes, project, project_with, save=store, write=options.fix)
+        outcomes, failed = fix(
+            outcomes, project, project_with, save=store, write=options.fix, unsafe=settings.unsafe_fixes
+        )
     if options.fix and piped:  # An editor takes this for the file's new content, so it is given even if unchanged.
         sys.stdout.buffer.write(piped[paths[0]])
     if baseline is not None and recording:
@@ -95,13 +100,15 @@ def _check(options: argparse.Namespace, paths: list[Path]) -> tuple[int, Project
     # With --diff, standard output is the patch and nothing else.
     form = "text" if options.diff else settings.format
     output = sys.stderr if options.diff or (options.fix and piped) else sys.stdout
-    if form == "text":
+    if options.statistics:
+        statistics.write(outcomes, output, as_json=form == "json")
+    elif form == "text":
         text.write(outcomes, output, text.wants_color(settings.color, output))
     else:
         importlib.import_module(f"devtypes._diagnostics.formats.{form}").write(outcomes, output)
     output.flush()
-    text.write_remarks(outcomes, sys.stderr, with_revealed=form in ("json", "sarif"))
-    summary = summarize(outcomes, baseline, codes, suggest_fix=not (options.fix or options.diff))
+    text.write_remarks(outcomes, sys.stderr, with_revealed=options.statistics or form in ("json", "sarif"))
+    summary = summarize(outcomes, baseline, codes, tried=settings.unsafe_fixes if options.fix or options.diff else None)
     print(summary, file=output if form == "text" else sys.stderr)
     if failed or any(outcome.error for outcome in outcomes):
         return 2, project
@@ -130,6 +137,8 @@ def _open_baseline(options: argparse.Namespace, settings: Settings) -> tuple[Bas
 
 def _record(baseline: Baseline, outcomes: list[Outcome], codes: frozenset[str]) -> None:
     checked = [outcome for outcome in outcomes if outcome.error is None]
+    for outcome in checked:
+        outcome.findings, outcome.doubtful = outcome.findings + outcome.doubtful, []
     entries = {each.path: [entry_for(finding, each.source) for finding in each.findings] for each in checked}
     baseline.update(entries, codes)
     for outcome in checked:

@@ -9,7 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from devtypes._core.codes import CODES
-from devtypes._core.settings import COLORS, FORMATS, Settings, SettingsError, load_settings, nearest_hint, read_settings
+from devtypes._core.settings import (
+    COLORS,
+    CONFIDENCES,
+    FORMATS,
+    Settings,
+    SettingsError,
+    load_settings,
+    nearest_hint,
+    read_settings,
+)
 from devtypes._project.patterns import pattern_for
 
 _RELATIVE = re.compile(r"(\.\.?/)+")
@@ -27,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gitignore", action=argparse.BooleanOptionalAction, help="leave out what git ignores (default: yes)")
     add("--enable", action="extend", type=codes_in, metavar="CODE", help="also report this code")
     add("--disable", action="extend", type=codes_in, metavar="CODE", help="do not report this code")
+    add("--min-confidence", choices=CONFIDENCES, help="report no finding that is less sure (default: likely)")
     add("--stubs", action="append", type=_directory, metavar="DIR", help="read further device stubs from here")
     add("--search-path", action="append", type=_directory, metavar="DIR", help="also look for imports here")
 
@@ -36,11 +46,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add = group.add_mutually_exclusive_group().add_argument
     add("--update-baseline", action="store_true", help="make the baseline accept exactly the present findings")
-    add("--fix", action="store_true", help="make the repairs that are certain")
+    add("--fix", action="store_true", help="make the repairs that cannot change what a working program computes")
     add("--diff", action="store_true", help="print those repairs as a patch, and change nothing")
+    group.add_argument(
+        "--unsafe-fixes", action=argparse.BooleanOptionalAction, help="let --fix and --diff make all other repairs too"
+    )
 
     add = parser.add_argument_group("output").add_argument
     add("--format", choices=FORMATS, help="default: text")
+    add("--statistics", action="store_true", help="count the findings by code, in place of listing them")
     add("--color", choices=COLORS, help="colour and source excerpts (default: on a terminal)")
     add("--cache", action=argparse.BooleanOptionalAction, help="reuse results for unchanged files (default: yes)")
     add("--cache-dir", type=path_in, metavar="DIR", help="default: .devtypes_cache in the project's root")

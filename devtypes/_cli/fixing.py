@@ -1,20 +1,16 @@
-"""`--fix` and `--diff`. Both repair in memory until nothing is left to repair, so they always agree."""
+"""`--fix` and `--diff`. Both make the same repairs in memory first, so they always agree."""
 
 import sys
-from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from devtypes._core.sources import SourceError
-from devtypes._diagnostics.formats.places import printable, shown
+from devtypes._diagnostics.formats.places import label, printable, shown
 from devtypes._diagnostics.outcome import Outcome
 from devtypes._diagnostics.summary import count
-from devtypes._project.fixes import repair
 from devtypes._project.patches import patch
 from devtypes._project.project import Project
-
-_MAX_PASSES = 8
-"""One repair can uncover the next, as when a kept move changes what a later line meets."""
+from devtypes._project.repairing import Repairs
 
 
 def fix(
@@ -23,52 +19,32 @@ def fix(
     project_with: Callable[[Mapping[Path, bytes]], Project],
     save: Callable[[Path, bytes, bytes], object],
     write: bool,
+    unsafe: bool,
 ) -> tuple[list[Outcome], bool]:
     """Give the outcomes for the files as they now are on disk, and whether any file could not be repaired."""
-    originals: dict[Path, bytes] = {}
-    contents: dict[Path, bytes] = {}
-    repaired: Counter[Path] = Counter()
-    refused: dict[Path, SourceError] = {}
-
-    def check_again() -> tuple[Project, list[Outcome]]:
-        fresh = project_with(dict(contents))
-        return fresh, [outcome if outcome.error else fresh.check(outcome.path) for outcome in outcomes]
-
-    current = outcomes
-    for _ in range(_MAX_PASSES):
-        before = repaired.total()
-        for outcome in current:
-            path = outcome.path
-            if path in refused or not any(finding.fix for finding in outcome.findings):
-                continue
+    repairs = Repairs(outcomes, project, project_with, unsafe)
+    repairs.make()
+    contents, refused, after = dict(repairs.contents), repairs.refused, repairs.outcomes
+    if write:
+        for path in sorted(contents):
             try:
-                content = project.reports.content(path)
-                contents[path], number = repair(content, outcome.source, outcome.findings)
+                save(path, repairs.originals[path], contents[path])
             except SourceError as error:
                 refused[path] = error
-                continue
-            originals.setdefault(path, content)
-            repaired[path] += number
-        if repaired.total() == before:
-            break
-        project, current = check_again()
-
-    if not write:
-        text, base = patch({path: (originals[path], contents[path]) for path in contents})
+                del contents[path]
+        after = after if contents == repairs.contents else repairs.check(contents)
+    else:
+        text, base = patch({path: (repairs.originals[path], contents[path]) for path in contents})
         sys.stdout.buffer.write(text)
         if base != Path.cwd():
             print(f"Apply this patch in {shown(base)}", file=sys.stderr)
-    for path in sorted(contents) if write else ():
-        try:
-            save(path, originals[path], contents[path])
-        except SourceError as error:
-            refused[path] = error
-            del contents[path], repaired[path]
     sys.stdout.flush()
+    by_path = {outcome.path: outcome for outcome in outcomes}
+    for (path, line, _), reason in sorted(repairs.undone.items()):
+        print(f"{label(by_path[path], str(path), line)}: note: not fixed: {reason}", file=sys.stderr)
     for path, cause in sorted(refused.items()):
         print(f"{shown(path)}: error: cannot fix: {printable(str(cause))}", file=sys.stderr)
+    gone = sum(len(each.findings) for each in outcomes) - sum(len(each.findings) for each in after)
     verb = "Fixed" if write else "Would fix"
-    print(f"{verb} {count(repaired.total(), 'finding')} in {count(len(repaired), 'file')}", file=sys.stderr)
-    if not write:
-        return outcomes, bool(refused)
-    return (check_again()[1] if refused else current), bool(refused)
+    print(f"{verb} {count(gone, 'finding')} in {count(len(contents), 'file')}", file=sys.stderr)
+    return after if write else outcomes, bool(refused)

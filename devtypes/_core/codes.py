@@ -127,6 +127,16 @@ RACE = _code(
     '"cpu"',
     static=False,
 )
+UNUSED_IGNORE = _code(
+    "unused-ignore",
+    "An ignore comment of devtypes' silences nothing.",
+    "The fault is gone, and the comment would hide the next one. Remove it. A comment that may be there for a finding "
+    "of a run is not reported.",
+    "def double(x):\n    return 2 * x{}\n",
+    "  # devtypes: ignore[device-mismatch]",
+    "",
+    default=False,
+)
 
 CODES: dict[str, Code] = {
     code.name: code
@@ -142,5 +152,6 @@ CODES: dict[str, Code] = {
         TRANSFER,
         UNSUPPORTED,
         RACE,
+        UNUSED_IGNORE,
     )
 }

@@ -12,6 +12,8 @@ from devtypes._core.errors import DevtypesError
 
 FORMATS = ("text", "json", "github", "sarif")
 COLORS = ("auto", "always", "never")
+CONFIDENCES = ("likely", "certain", "seen")
+"""From least to most."""
 LEVELS = ("allow", "log", "raise")
 
 
@@ -34,6 +36,8 @@ class Settings:
     stubs: tuple[Path, ...] = ()
     search_path: tuple[Path, ...] = ()
     baseline: Path | None = None
+    min_confidence: str = "likely"
+    unsafe_fixes: bool = False
     format: str = "text"
     color: str = "auto"
     cache: bool = True
@@ -178,6 +182,8 @@ _READERS: dict[str, _Reader] = {
     "stubs": _list_of(_directory),
     "search-path": _list_of(_directory),
     "baseline": _path,
+    "min-confidence": _one_of(CONFIDENCES),
+    "unsafe-fixes": _switch,
     "format": _one_of(FORMATS),
     "color": _one_of(COLORS),
     "cache": _switch,

@@ -4,11 +4,15 @@ import contextlib
 import io
 import re
 import tokenize
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from devtypes._core.codes import UNUSED_IGNORE
 from devtypes._diagnostics.finding import Finding
 
-_COMMENT = re.compile(r"#\s*(type|devtypes):\s*ignore(?:\s*\[([^\]#]*)\]|(?![\w-]|\s*\[))")
+_COMMENT = re.compile(r"""(?<!["'`])#\s*(type|devtypes):\s*ignore(?:\s*\[([^\]#]*)\]|(?![\w-]|\s*\[))""")
+_DIRECTIVES = re.compile(r"(#\s*(noqa\b|(type|devtypes|ruff|flake8|pylint|mypy|pyright|pyre|fmt|isort):)[^#]*)*")
+"""What may come before an ignore on a line of its own. Anything else is prose, or code that is commented out."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,9 @@ class Ignore:
     """Empty for every code."""
     ours: bool
     """Whether it is addressed to devtypes, and not to type checkers at large."""
+    start: int
+    end: int
+    """With `start`, its characters on the line, counted from 0."""
 
 
 class Ignores:
@@ -28,6 +35,8 @@ class Ignores:
     """
 
     def __init__(self, text: str) -> None:
+        self.reach: dict[Ignore, range] = {}
+        """Each comment, with the lines of its statement, or of the file."""
         self._on_line: dict[int, list[Ignore]] = {}
         self._on_file: list[Ignore] = []
         if _COMMENT.search(text):
@@ -38,15 +47,18 @@ class Ignores:
     def covering(self, finding: Finding) -> list[Ignore]:
         """The comments that silence a finding."""
         nearby = [each for line in range(finding.line, finding.end_line + 1) for each in self._on_line.get(line, ())]
-        return [each for each in nearby + self._on_file if not each.codes or finding.code in each.codes]
+        is_ordinary = finding.code != UNUSED_IGNORE.name  # Or a bare comment would always excuse itself.
+        return [
+            each for each in nearby + self._on_file if finding.code in each.codes or (is_ordinary and not each.codes)
+        ]
 
     def _read(self, text: str) -> None:
-        above_code, first_line = True, None
+        above_code, first_line, whole = True, None, range(1, text.count("\n") + 2)
         for token in tokenize.generate_tokens(io.StringIO(text).readline):
             line = token.start[0]
             if token.type == tokenize.COMMENT:
-                for tool, codes in _COMMENT.findall(token.string):
-                    ignore = Ignore(line, frozenset(codes.replace(",", " ").split()), tool == "devtypes")
+                for ignore in _in_comment(token):
+                    self.reach[ignore] = whole if above_code else range(line, line + 1)
                     (self._on_file if above_code else self._on_line.setdefault(line, [])).append(ignore)
             elif token.type == tokenize.NEWLINE:
                 self._spread(first_line or line, line)
@@ -55,8 +67,20 @@ class Ignores:
                 above_code, first_line = False, first_line or line
 
     def _spread(self, first: int, last: int) -> None:
+        lines = range(first, last + 1)
+        self.reach |= {ignore: lines for line in lines for ignore in self._on_line.get(line, ())}
         at_ends = [each for line in (first, last) for each in self._on_line.get(line, ()) if each.codes or each.ours]
         for ignore in at_ends if first != last else ():
-            for line in range(first, last + 1):
+            for line in lines:
                 if line != ignore.line:
                     self._on_line.setdefault(line, []).append(ignore)
+
+
+def _in_comment(token: tokenize.TokenInfo) -> Iterator[Ignore]:
+    line, column = token.start
+    stands_alone = not token.line[:column].strip()
+    for match in _COMMENT.finditer(token.string):
+        codes, ours = frozenset((match[2] or "").replace(",", " ").split()), match[1] == "devtypes"
+        is_prose = not ours and not codes and token.string[match.end() :].lstrip()[:1].isalpha()
+        if not stands_alone or (_DIRECTIVES.fullmatch(token.string, 0, match.start()) and not is_prose):
+            yield Ignore(line, codes, ours, column + match.start(), column + match.end())

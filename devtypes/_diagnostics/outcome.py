@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from devtypes._core.codes import CODES
-from devtypes._core.settings import Settings
+from devtypes._core.settings import CONFIDENCES, Settings
 from devtypes._core.sources import Source, SourceError
 from devtypes._diagnostics.baseline import Baseline
 from devtypes._diagnostics.finding import Finding, Note
@@ -23,13 +23,18 @@ class Outcome:
     ignored: dict[Finding, list[Ignore]] = field(default_factory=dict)
     accepted: list[Finding] = field(default_factory=list)
     """Those in the baseline."""
+    doubtful: list[Finding] = field(default_factory=list)
+    """Those below the least confidence that is asked for."""
     revealed: Sequence[Note] = ()
     gaps: Sequence[Note] = ()
     """The functions that were not checked to their end, each with a message that says why."""
+    warnings: Sequence[Note] = ()
+    operations: tuple[int, int] = (0, 0)
+    """How many operations combine arrays, and in how many of them every device was known."""
     error: SourceError | None = None
     """Why the file was not checked at all."""
 
-    def sift(self, findings: Iterable[Finding], baseline: Baseline | None) -> None:
+    def sift(self, findings: Iterable[Finding], baseline: Baseline | None, min_confidence: str = "likely") -> None:
         """Sort the file's findings into the ignored, the accepted, and those to show. `source` must be set."""
         findings = sorted(findings)
         ignores = Ignores(self.source.text if findings else "")
@@ -38,7 +43,10 @@ class Outcome:
         if baseline is not None:
             self.accepted = baseline.accepted(self.path, findings, self.source)
         accepted = set(self.accepted)
-        self.findings = [finding for finding in findings if finding not in accepted]
+        findings = [finding for finding in findings if finding not in accepted]
+        sure_enough = CONFIDENCES[CONFIDENCES.index(min_confidence) :]
+        self.findings = [finding for finding in findings if finding.confidence in sure_enough]
+        self.doubtful = [finding for finding in findings if finding.confidence not in sure_enough]
 
 
 def enabled_codes(settings: Settings) -> frozenset[str]:

@@ -45,7 +45,10 @@ def of_finding(
 
 
 def _remarks(document: Document, outcome: Outcome) -> Iterator[tuple[types.Location, types.DiagnosticSeverity, str]]:
-    for severity, notes in ((_Severity.Information, outcome.revealed), (_Severity.Warning, outcome.gaps)):
+    for severity, notes in (
+        (_Severity.Information, outcome.revealed),
+        (_Severity.Warning, [*outcome.gaps, *outcome.warnings]),
+    ):
         for note in notes:
             yield document.whole_line(outcome.source, note.line), severity, note.message
     if (error := outcome.error) is not None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection
 
-from mypy.errorcodes import ErrorCode
+from mypy.errorcodes import UNUSED_IGNORE, ErrorCode, error_codes
 from mypy.errors import ErrorInfo, Errors
 from mypy.nodes import MypyFile
 
@@ -18,10 +18,12 @@ _REMARK = ErrorCode("devtypes", "Notes on what devtypes inferred or did not chec
 
 def register_codes(enabled: Collection[str] | None = None) -> dict[str, ErrorCode]:
     """Make our codes known to mypy. `enabled` are those that are on unless mypy's own settings say otherwise."""
-    return {
+    ours = {
         name: ErrorCode(name, code.summary, _CATEGORY, code.default if enabled is None else name in enabled)
         for name, code in CODES.items()
     }
+    error_codes[UNUSED_IGNORE.code] = UNUSED_IGNORE  # mypy has a code of that name, which ours has just replaced.
+    return ours
 
 
 def send(outcome: Outcome, tree: MypyFile, errors: Errors, codes: dict[str, ErrorCode]) -> None:
@@ -36,7 +38,7 @@ def send(outcome: Outcome, tree: MypyFile, errors: Errors, codes: dict[str, Erro
             _send_finding(finding, tree, errors, codes[finding.code])
     for note in outcome.revealed:
         send_note(note, errors)
-    for note in outcome.gaps:
+    for note in (*outcome.gaps, *outcome.warnings):
         send_note(note, errors, prefix="devtypes: ")
     if outcome.error is not None:
         send_note(Note("", outcome.error.line or 1, 1, f"devtypes cannot check this file: {outcome.error}"), errors)

@@ -11,6 +11,10 @@ from devtypes._project.notebooks import Notebook
 _Splice = tuple[int, int, str]
 
 
+class BrokenRepairError(SourceError):
+    """The edits would leave code that does not parse."""
+
+
 def repair(data: bytes, source: Source, findings: Iterable[Finding]) -> tuple[bytes, int]:
     """Give the new content and the number of findings repaired. One that overlaps another waits for a later pass."""
     chosen: set[_Splice] = set()
@@ -33,7 +37,7 @@ def repair(data: bytes, source: Source, findings: Iterable[Finding]) -> tuple[by
     try:
         parse((Notebook(result) if isinstance(source, Notebook) else decode_python(result)).text)
     except SourceError as error:
-        raise SourceError(f"a fault in devtypes: the repair would break it ({error})") from None
+        raise BrokenRepairError(f"a fault in devtypes: the repair would break it ({error})") from None
     return result, repaired
 
 

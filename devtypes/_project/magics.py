@@ -41,7 +41,7 @@ def plain_python(lines: list[str]) -> list[tuple[str, int]]:
     for index, line in enumerate(lines):
         magic = _CELL_MAGIC.match(line)
         if magic and magic[1] not in _PYTHON_CELL_MAGICS:
-            break
+            return [("", 0)] * len(lines)  # Even its comments are some other file's.
         if not magic and line.strip() and not line.lstrip().startswith("#"):
             header = ["" if _CELL_MAGIC.match(each) else each for each in lines[:index]]
             return _without_margin(header + lines[index:], _indent(line))

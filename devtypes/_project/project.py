@@ -3,11 +3,14 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
+from devtypes._core.codes import UNUSED_IGNORE
 from devtypes._core.settings import Settings
 from devtypes._core.sources import Source, SourceError
 from devtypes._diagnostics.baseline import Baseline
 from devtypes._diagnostics.finding import Finding
+from devtypes._diagnostics.ignores import Ignores
 from devtypes._diagnostics.outcome import Outcome
+from devtypes._diagnostics.unused_ignores import unknown_codes, unused
 from devtypes._project.engine import Setup
 from devtypes._project.reports import Reports
 from devtypes._static.report import Report
@@ -27,7 +30,7 @@ class Project:
         search_paths = list(dict.fromkeys([*settings.search_path, settings.root, settings.root / "src"]))
         cache = (settings.cache_dir or settings.root / ".devtypes_cache") if settings.cache else None
         self.reports = Reports(Setup(tuple(search_paths), settings.stubs), cache, overlay)
-        self._codes = codes
+        self._codes, self._min_confidence = codes, settings.min_confidence
         self._baseline = baseline
         self._is_reported = is_reported
 
@@ -45,19 +48,34 @@ class Project:
         except SourceError as error:
             return str(error)
         entries = self._baseline.entries(path) if self._baseline else []
-        return repr((self._unsettled(report), report.revealed, report.unchecked, report.faults, entries))
+        return repr(
+            (
+                self._unsettled(report),
+                report.revealed,
+                report.unchecked,
+                report.faults,
+                entries,
+                self._min_confidence,
+                report.open_lines,
+            )
+        )
 
     def _unsettled(self, report: Report) -> list[Finding]:
         return [finding for finding in report.findings if not self._is_settled_elsewhere(finding)]
 
     def _sift(self, path: Path, report: Report, findings: Sequence[Finding]) -> Outcome:
         gaps = sorted(report.unchecked + report.faults)
-        outcome = Outcome(path, revealed=report.revealed, gaps=gaps)
+        outcome = Outcome(path, revealed=report.revealed, gaps=gaps, operations=report.operations)
         findings = [finding for finding in findings if finding.code in self._codes]
-        if not (findings or gaps or report.revealed):
+        if not (findings or gaps or report.revealed) and report.open_lines is None:
             return outcome
         outcome.source = self.reports.source(path)
-        outcome.sift(findings, self._baseline)
+        if report.open_lines is not None:
+            ignores = Ignores(outcome.source.text)
+            outcome.warnings = list(unknown_codes(path, ignores))
+            if UNUSED_IGNORE.name in self._codes and not gaps:
+                findings += unused(path, outcome.source, ignores, report.findings, set(report.open_lines))
+        outcome.sift(findings, self._baseline, self._min_confidence)
         return outcome
 
     def _is_settled_elsewhere(self, finding: Finding) -> bool:

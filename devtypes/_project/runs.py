@@ -137,9 +137,9 @@ class RunReport:
     def _fix(self, outcomes: list[Outcome]) -> list[str]:
         if not self._wishes.fix:
             return []
-        repaired = 0
+        repaired, unsafe = 0, self._wishes.unsafe_fixes or self._settings.unsafe_fixes
         for outcome in outcomes:
-            chosen = [each for each in outcome.findings if each.fix and (each.fix.safe or self._wishes.unsafe_fixes)]
+            chosen = [each for each in outcome.findings if each.fix and (each.fix.safe or unsafe)]
             try:
                 if chosen and outcome.path.stat().st_mtime > self._started:
                     raise SourceError("it was changed during the run")

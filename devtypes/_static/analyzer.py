@@ -11,6 +11,7 @@ from typing import NamedTuple
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Note
 from devtypes._ops import RuleBook
+from devtypes._static.checks import coverage
 from devtypes._static.checks.findings import Confirmed, confirmed
 from devtypes._static.entry_points import EntryPoints
 from devtypes._static.eval.tracer import Tracer
@@ -89,7 +90,10 @@ class Analyzer:
         shown = {related.file for each in found for related in each.finding.related}
         shown |= {each.cause[0] for each in found} | {file for each in found for file, _ in each.origins}
         reads = self._sources.take_reads(source.path, map(str, ev.resolver.modules) if revealed else shown)
-        return _Analysis(found, Report((), notes[0], notes[1], notes[2], reads))
+        report = Report(
+            (), notes[0], notes[1], notes[2], reads, coverage.counts(ev.checker), coverage.open_lines(ev.checker)
+        )
+        return _Analysis(found, report)
 
 
 def _explains(theirs: Confirmed, ours: Confirmed) -> bool:

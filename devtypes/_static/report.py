@@ -19,3 +19,7 @@ class Report:
     faults: tuple[Note, ...] = ()
     """Functions that were not checked because of a fault in devtypes."""
     reads: Reads = field(default_factory=Reads)
+    operations: tuple[int, int] = (0, 0)
+    """How many operations combine arrays, and in how many of them every device was known."""
+    open_lines: tuple[int, ...] | None = None
+    """The lines that a run or another file's check may blame. None if the file has no ignore comment of ours."""

@@ -40,10 +40,15 @@ def test_diff_changes_nothing_and_exits_1(workspace):
     assert file.read_text() == WRONG
 
 
-def test_a_discarded_move_is_kept(workspace):
+@pytest.mark.parametrize(("flags", "setting"), [(["--unsafe-fixes"], "false"), ([], "true")])
+def test_unsafe_fixes_must_be_asked_for(workspace, flags, setting):
     code = "import torch\n\ndef mask(device):\n    m = torch.ones(3)\n    {}m.to(device)  # move\n    return m\n"
     file = workspace.write("net.py", code.format(""))
-    assert workspace.check("--fix").returncode == 0
+    workspace.write("pyproject.toml", f"[tool.devtypes]\nunsafe-fixes = {setting}\n")
+    done = workspace.check("--fix", "--no-unsafe-fixes")
+    assert done.returncode == 1 and done.stdout.endswith("1 can be repaired with --fix --unsafe-fixes\n")
+    assert file.read_text() == code.format("")
+    assert workspace.check("--fix", *flags).returncode == 0
     assert file.read_text() == code.format("m = ")
 
 

@@ -21,6 +21,7 @@ ON_LINES_3_AND_4 = Finding("net.py", 3, 1, 4, 2, "device-mismatch", "message")
         ("# devtypes: ignored", False),
         ("# pyright: ignore", False),
         (", '# type: ignore'", False),
+        ("# we once wrote `# type: ignore` here", False),
     ],
 )
 @pytest.mark.parametrize("layout", ["a\nb\nf(c {}\n)\n", "a\nb\nf(c\n) {}\n"], ids=["first line", "last line"])
@@ -32,6 +33,10 @@ def test_comments(layout, comment, silences):
     ("text", "silences"),
     [
         ("#!/bin/python\n# devtypes: ignore[device-mismatch]\nf(c\n)\n", True),
+        ("# ruff: noqa  # devtypes: ignore since it is generated\nb\nf(c\n)\n", True),
+        ('# Style: never write "# type: ignore".\nb\nf(c\n)\n', False),
+        ("# import apex  # type: ignore\nb\nf(c\n)\n", False),
+        ("# type: ignore comments are banned\nb\nf(c\n)\n", False),
         ("# devtypes: ignore[device-sync]\nb\nf(c\n)\n", False),
         ("a  # devtypes: ignore\nb\nf(c\n)\n", False),
         ("a\n# devtypes: ignore\nf(c\n)\nd  # devtypes: ignore", False),

@@ -92,6 +92,17 @@ def test_our_settings_apply_on_a_warm_run(workspace, mypy):
     assert mypy.errors(".") == workspace.findings() == [("scale.py", 5, "device-sync")]
 
 
+def test_the_least_confidence_and_unused_comments_apply_on_a_warm_run(workspace, mypy):
+    workspace.write_faulty()
+    workspace.write("old.py", "a = 1  # devtypes: ignore[device-mismatch]\nb = 1  # devtypes: ignore[mismatch]\n")
+    done = mypy.run("--warn-unused-ignores", ".")
+    assert mypy.errors_in(done) == FOUND and 'names "mismatch", which is no code' in done.stdout
+    workspace.write("pyproject.toml", '[tool.devtypes]\nmin-confidence = "seen"')
+    assert mypy.errors("--warn-unused-ignores", ".") == []
+    workspace.write("pyproject.toml", '[tool.devtypes]\nenable = ["unused-ignore"]')
+    assert mypy.errors(".") == workspace.findings() == [*FOUND, ("old.py", 1, "unused-ignore")]
+
+
 def test_code_that_mypy_holds_unreachable_is_checked(workspace, mypy):
     function = "    def shift(x: torch.Tensor):\n        return x + torch.ones(3)"
     code = f"import sys\nimport torch\n\nif sys.platform == 'never':\n{function}"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from devtypes._core.codes import CODES
+from devtypes._core.codes import CODES, UNUSED_IGNORE
 from devtypes._core.errors import AnnotationError
 from devtypes._ops import RuleBook
 
@@ -46,7 +46,8 @@ def test_columns_count_characters(analyze):
 def repaired(analyze, body):
     text = f"import torch\ndef f(x: torch.Tensor, y=None):\n{body}\n"
     lines = [line.encode() for line in text.split("\n")]
-    edits = [edit for finding in analyze(text)["main.py"].findings if finding.fix for edit in finding.fix.edits]
+    fixes = [finding.fix for finding in analyze(text)["main.py"].findings if finding.fix]
+    edits = [edit for fix in fixes if fix.safe for edit in fix.edits]
     for edit in sorted(edits, reverse=True):
         line = lines[edit.line - 1]
         lines[edit.line - 1] = line[: edit.offset] + edit.text.encode() + line[edit.end_offset :]
@@ -60,27 +61,25 @@ def repaired(analyze, body):
         ("    return x + torch.ones((3,))", "    return x + torch.ones((3,), device=x.device)"),
         ("    return x + torch.ones(\n  3,  # )\n)", "    return x + torch.ones(\n  3, device=x.device,  # )\n)"),
         ("    z, x = x, 3\n    z + torch.ones(3)", "    z, x = x, 3\n    z + torch.ones(3, device=z.device)"),
-        ("    x.to('cuda')", "    x = x.to('cuda')"),
+        ("    return x + torch.ones(3, device=None)", "    return x + torch.ones(3, device=x.device)"),
+        ("    return x + torch.randn(3, generator=y)", "    return x + torch.randn(3, generator=y).to(x.device)"),
     ],
 )
-def test_certain_repairs(analyze, before, after):
+def test_safe_repairs(analyze, before, after):
     assert repaired(analyze, before) == after
 
 
 @pytest.mark.parametrize(
     "body",
     [
-        "    return x + torch.ones((3))",
-        "    return x + torch.ones(3, device=None)",
-        "    return x + torch.randn(3, generator=y)",
         "    return x + torch.ones(3) * torch.arange(3)",
         "    w = torch.ones(3)\n    w.numpy()\n    return x + w",
-        "    z, x = x, 3\n    w = torch.ones(3)\n    return z + w",
         "    x = x.cuda()\n    x.cpu()\n    return x + torch.ones(3).cuda()",
+        "    x.to('cuda')",
         "    for part in [x]:\n        part.cuda()",
     ],
 )
-def test_doubtful_repairs_are_left_to_the_user(analyze, body):
+def test_what_has_no_safe_repair(analyze, body):
     assert analyze(f"import torch\ndef f(x: torch.Tensor, y=None):\n{body}\n")["main.py"].findings
     assert repaired(analyze, body) == body
 
@@ -92,9 +91,9 @@ def test_no_repair_takes_the_device_of_what_may_be_a_list(analyze, use):
     assert "features.device" not in finding.related[-1].message
 
 
-def test_no_repair_rests_on_two_parameters_agreeing(analyze):
+def test_no_safe_repair_rests_on_two_parameters_agreeing(analyze):
     text = "def f(x: torch.Tensor, d: dict[str, torch.Tensor]):\n    torch.ones(3).index_select(0, d['i'].long())"
-    assert not only(analyze, f"import torch\n{text}").fix
+    assert not only(analyze, f"import torch\n{text}").fix.safe
 
 
 @pytest.mark.parametrize(
@@ -133,7 +132,10 @@ def test_reveal_device(analyze):
     ]
 
 
-@pytest.mark.parametrize("code", [code for code in CODES.values() if code.static], ids=lambda code: code.name)
+ANALYSED = [code for code in CODES.values() if code.static and code is not UNUSED_IGNORE]
+
+
+@pytest.mark.parametrize("code", ANALYSED, ids=lambda code: code.name)
 def test_the_examples_of_each_code(analyze, code):
     assert [finding.code for finding in analyze(code.wrong)["main.py"].findings] == [code.name]
     assert analyze(code.right)["main.py"].findings == ()

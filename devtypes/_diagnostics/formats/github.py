@@ -22,7 +22,7 @@ def _commands(outcome: Outcome) -> Iterator[str]:
         lines = [f"{label(outcome, finding.file, finding.line)}: {finding.message}"]
         lines += [f"{label(outcome, each.file, each.line)}: {each.message}" for each in finding.related]
         yield _command("error", outcome, region_of(outcome, finding), f"devtypes ({finding.code})", "\n".join(lines))
-    for level, notes in (("notice", outcome.revealed), ("warning", outcome.gaps)):
+    for level, notes in (("notice", outcome.revealed), ("warning", outcome.gaps), ("warning", outcome.warnings)):
         for note in notes:
             line = outcome.source.place(note.line).file_line
             yield _command(level, outcome, Region(line, line), "devtypes", note.message)

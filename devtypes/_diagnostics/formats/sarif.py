@@ -102,7 +102,8 @@ def _fix(outcome: Outcome, fix: Fix) -> _Json:
 
 
 def _notifications(outcome: Outcome) -> Iterator[_Json]:
-    remarks = [("warning", outcome.source.place(note.line).file_line, note.message) for note in outcome.gaps]
+    notes = (*outcome.gaps, *outcome.warnings)
+    remarks = [("warning", outcome.source.place(note.line).file_line, note.message) for note in notes]
     if outcome.error:
         remarks.append(("error", outcome.error.line or 1, f"cannot check: {outcome.error}"))
     for level, line, text in remarks:

@@ -35,7 +35,7 @@ def write_remarks(outcomes: Sequence[Outcome], stream: TextIO, with_revealed: bo
     for outcome in outcomes:
         for note in outcome.revealed if with_revealed else ():
             print(_note(outcome, note, "note"), file=stream)
-        for note in outcome.gaps:
+        for note in (*outcome.gaps, *outcome.warnings):
             print(_note(outcome, note, "warning"), file=stream)
         if error := outcome.error:
             line = f":{error.line}" if error.line else ""

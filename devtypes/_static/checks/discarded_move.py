@@ -3,15 +3,18 @@
 import ast
 
 from devtypes._core import codes
-from devtypes._diagnostics.finding import Edit
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, text
 from devtypes._static.context import Context
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.queries import array_of, place_of
+from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Value
-from devtypes._static.domain.values import TENSOR, Array, Param, Symbolic
+from devtypes._static.domain.values import TENSOR, Array, Class, Param, Symbolic
+from devtypes._static.fixes.edits import Edits, Repair, between, start
+from devtypes._static.fixes.flow import peek
+from devtypes._static.source.index import last_name
 
 
 def check(checker: Checker, statement: ast.Expr, written: ast.expr, receiver: Value, moved: Value) -> bool:
@@ -36,14 +39,18 @@ def check(checker: Checker, statement: ast.Expr, written: ast.expr, receiver: Va
     site, name = checker.ctx.site(statement.value), text(checker.ctx.site(written))
     message = f'the result of "{excerpt(site)}" is dropped, and "{name}" stays where it was'
     advice = f'write "{name} = {excerpt(site)}"'
-    edits: tuple[Edit, ...] = ()
+    edits: Edits = ()
     if type(receiver) is Param:
         advice = "move the module that owns this parameter"
     elif _is_lost_in_loop(checker.ctx, statement, written):
         advice = "collect the moved tensors in a new list"
-    elif _can_rebind(checker.ctx, written):
-        edits = (Edit(statement.lineno, statement.col_offset, statement.lineno, statement.col_offset, f"{name} = "),)
-    candidate = Candidate(codes.DISCARDED_MOVE.name, site, message, [Remark(site, advice)], edits=edits)
+    elif array.grad:
+        advice = "create it on the device, since a moved copy of a trainable tensor gets no gradient"
+    elif _is_frozen(checker.ctx, written):
+        advice = "build the record from the moved tensor, since its fields cannot be assigned"
+    elif checker.ctx.scope.source is checker.ctx.source and _can_rebind(checker.ctx, written):
+        edits = between(start(statement), start(statement), f"{name} = ")
+    candidate = Candidate(codes.DISCARDED_MOVE.name, site, message, [Remark(site, advice)], repair=Repair(edits))
     if type(receiver) is Symbolic:
         candidate.doubts, candidate.proof = (receiver,), TENSOR
     checker.propose(candidate, statement.value)
@@ -62,6 +69,17 @@ def _can_rebind(ctx: Context, written: ast.expr) -> bool:
         holder = ctx.scope.slots.get(owner.id) if isinstance(owner, ast.Name) else None
         return written.attr in getattr(holder, "sites", ())
     return isinstance(written, ast.Name) and written.id in ctx.scope.slots
+
+
+def _is_frozen(ctx: Context, written: ast.expr) -> bool:
+    """Whether `written` is a field of a NamedTuple, or of a class that a decorator freezes."""
+    holder = peek(ctx.scope, written.value) if isinstance(written, ast.Attribute) else None
+    if type(holder) is not Instance or holder.cls is None:
+        return False
+    nodes = [each.node for each in holder.cls.lineage or [holder.cls] if type(each) is Class]
+    marks = [inner for node in nodes for each in node.decorator_list + node.keywords for inner in ast.walk(each)]
+    is_marked = any("frozen" in (last_name(mark), getattr(mark, "arg", "")) for mark in marks)
+    return is_marked or holder.library.endswith("NamedTuple")
 
 
 def _is_lost_in_loop(ctx: Context, statement: ast.Expr, written: ast.expr) -> bool:

@@ -4,10 +4,10 @@ import ast
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from devtypes._diagnostics.finding import Edit
 from devtypes._static.domain.devices import Device
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import ARRAY_LIKE, Operand, Place, Symbolic
+from devtypes._static.fixes.edits import Repair
 from devtypes._static.source.index import Site
 
 
@@ -27,7 +27,7 @@ class Candidate:
     remarks: list[Remark] = field(default_factory=list)
     path: list[Site] = field(default_factory=list)
     """The calls that led to the failure, and the failure itself."""
-    edits: tuple[Edit, ...] = ()
+    repair: Repair = field(default_factory=Repair)
     places: tuple[Place, ...] = ()
     """The devices that it rests on, the one at fault first."""
     doubts: tuple[Symbolic, ...] = ()
@@ -56,6 +56,8 @@ class Evidence:
     """The default GPU, or the literals behind device variables, if the file moves a model there."""
     trains: dict[ast.AST, bool] = field(default_factory=dict)
     """Whether each loop that holds a sync is a training loop."""
+    operations: dict[ast.AST, bool] = field(default_factory=dict)
+    """For each operation of the file that combines arrays, whether all their devices were known."""
 
     def note_model_on(self, place: Place) -> None:
         if place.device.kind == "auto":

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from devtypes._core import codes
-from devtypes._diagnostics.finding import Finding, Fix, Related
+from devtypes._diagnostics.finding import Finding, Related
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.context import Context
 from devtypes._static.domain.values import Place
+from devtypes._static.fixes.edits import Repair
 from devtypes._static.source import attribute_writes, heuristics
 from devtypes._static.source.index import Definition, Site
 
@@ -83,7 +84,7 @@ def _without_sequels(held: list[Candidate]) -> list[Candidate]:
     harmful = dropped & {place.site.node for s in held if s.code != codes.HARDCODED.name for place in s.places}
     for candidate in held:
         if candidate.site.node in harmful and candidate.code == codes.DISCARDED_MOVE.name:
-            candidate.edits = ()
+            candidate.repair = Repair()
             candidate.remarks = [Remark(candidate.site, "remove it, or give the result a name of its own")]
     return [s for s in held if not any(place.site.node in harmful for place in s.places)]
 
@@ -123,20 +124,19 @@ def _is_assumed(place: Place) -> bool:
 
 
 def _finding(ctx: Context, candidate: Candidate) -> Finding | None:
-    site, remarks, edits = candidate.site, candidate.remarks, candidate.edits
+    site, remarks = candidate.site, candidate.remarks
     if site.source is not ctx.source:
         local = [step for step in candidate.path if step.source is ctx.source]
         if not local:
             return None
-        site, edits = local[-1], ()
+        site = local[-1]
         remarks = [Remark(candidate.site, "the line to change is here"), *remarks]
-    if candidate.places and candidate.places[0].site.node in ctx.needed_on_cpu:
-        edits = ()
     related = dict.fromkeys(Related(str(where.source.path), where.line, message) for where, message in remarks)
     line, column, end_line, end_column = _span(site)
     around = [node.name for node in ctx.source.ancestors(site.node) if isinstance(node, Definition | ast.ClassDef)]
     path, message = str(ctx.source.path), candidate.message
-    fix = Fix(edits, safe=True) if edits else None
+    faults = [place for place in candidate.places[:1] if place.device.kind == "cpu" and place.stuck is None]
+    fix = candidate.repair.fix(must_stay=any(place.site.node in ctx.needed_on_cpu for place in faults))
     return Finding(
         path, line, column, end_line, end_column, candidate.code, message, (*related,), ".".join(around), fix
     )

@@ -7,6 +7,7 @@ from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, subject
 from devtypes._static.domain.values import Place
+from devtypes._static.fixes import edits
 
 
 def forced(fault: Place, remarks: list[Remark]) -> Candidate:
@@ -19,4 +20,7 @@ def report_gpu_index(checker: Checker, place: Place, tensor: ast.expr, node: ast
     site, other = checker.ctx.site(node), excerpt(checker.ctx.site(tensor))
     message = f'"{subject(site)}" is forced onto a GPU, which fails when "{other}" is on the CPU'
     advice = Remark(site, f'write ".to({other}.device)"')
-    checker.propose(Candidate(codes.HARDCODED.name, site, message, [advice], places=(place,)), node)
+    candidate = Candidate(codes.HARDCODED.name, site, message, [advice], places=(place,))
+    if site.source is checker.ctx.source and isinstance(node, ast.Call) and len(node.args) + len(node.keywords) == 1:
+        candidate.repair = edits.Repair(edits.replace_method(site.source, node, f".to({ast.unparse(tensor)}.device)"))
+    checker.propose(candidate, node)

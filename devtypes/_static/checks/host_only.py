@@ -9,6 +9,7 @@ from devtypes._static.checks.phrases import name_of, origin_remarks
 from devtypes._static.context import guards
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.values import TENSOR, Operand, Place, Scope, Symbolic
+from devtypes._static.fixes import uses
 
 
 def _carries(scope: Scope, place: Place) -> bool:
@@ -40,6 +41,6 @@ def check(checker: Checker, operand: Operand, node: ast.AST, use: str, advice: s
     calls = [frame.called_at for frame in checker.ctx.frames[-2:] if frame.called_at and _carries(frame.scope, place)]
     remarks += [*(Remark(call, "it is passed in here") for call in calls), Remark(here, advice)]
     doubts = (operand.value,) if type(operand.value) is Symbolic else ()
-    checker.propose(
-        Candidate(codes.HOST_ONLY.name, here, message, remarks, places=(place,), doubts=doubts, proof=TENSOR), node
-    )
+    candidate = Candidate(codes.HOST_ONLY.name, here, message, remarks, places=(place,), doubts=doubts, proof=TENSOR)
+    candidate.repair = uses.to_host(checker.ctx, operand, node, collected)
+    checker.propose(candidate, node)

@@ -1,15 +1,18 @@
 """`device-mismatch`: operands on two devices. The line to change may be at fault under a more specific code."""
 
 import ast
+from dataclasses import replace
 
 from devtypes._core import codes
-from devtypes._static.checks import fixes, hardcoded, unregistered
+from devtypes._static.checks import advice, hardcoded, unregistered
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, name_of, origin_remarks, subject
 from devtypes._static.domain.queries import place_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.values import Const, Operand, Place
+from devtypes._static.fixes import registration, uses
+from devtypes._static.fixes.edits import Repair
 
 
 def _blame(place: Place) -> int:
@@ -36,14 +39,14 @@ def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, breach
         return  # it was taken to the host on the path for NumPy arrays
     met, here = name_of(checker.ctx, victim, node), checker.ctx.site(node)
     use = Remark(here, breach or f"it meets {met}, on {home.device}, here")
-    candidate = _cause(checker, fault, home, victim, node, use)
+    candidate = _cause(checker, culprit, fault, home, victim, node, use)
     if candidate is None or (breach and candidate.code == codes.MISMATCH.name):
         guilty = name_of(checker.ctx, culprit, node)
         message = breach or f"{guilty}, on {fault.device}, meets {met}, on {home.device}"
         remarks = origin_remarks(guilty, fault) + origin_remarks(met, home)
-        device = fixes.device_expression(checker.ctx, victim, node)
-        advice = Remark(here, "move one of them " + (f"with .to({device})" if device else "to the other's device"))
-        candidate = Candidate(codes.MISMATCH.name, here, message, [*remarks, advice])
+        remarks.append(Remark(here, advice.at_meeting(checker, victim, node)))
+        repair = Repair(at_use=() if breach else uses.move_operand(checker.ctx, culprit, victim, node))
+        candidate = Candidate(codes.MISMATCH.name, here, message, remarks, repair=repair)
     elif home.how != "parameter":
         candidate.remarks[1:1] = origin_remarks(met, home, skip=here)
     candidate.places = (fault, home)
@@ -52,20 +55,22 @@ def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, breach
 
 
 def _cause(
-    checker: Checker, fault: Place, home: Place, victim: Operand, node: ast.AST, use: Remark
+    checker: Checker, culprit: Operand, fault: Place, home: Place, victim: Operand, node: ast.AST, use: Remark
 ) -> Candidate | None:
     """The candidate at the line that put `fault` on the wrong device, if one line did."""
     if fault.stuck is not None:
-        return unregistered.left_behind(fault.stuck, fault, use)
+        at_use = uses.move_operand(checker.ctx, culprit, victim, node)
+        repair = registration.register(checker.ctx, fault.stuck, fault, at_use)
+        return replace(unregistered.left_behind(fault.stuck, fault, use), repair=repair)
     if not _blame(fault) or (fault.device.kind == "fixed" and not home.device.is_free and home.device.kind != "auto"):
         return None
     name, site = subject(fault.site), fault.site
-    advice, edits = fixes.advise(checker, fault, victim, node)
-    remarks = [use, *origin_remarks("it", fault, skip=site), Remark(site, advice)]
+    words, repair = advice.at_origin(checker, culprit, fault, victim, node)
+    remarks = [use, *origin_remarks("it", fault, skip=site), Remark(site, words)]
     if fault.device.kind != "cpu" or (fault.how == "literal" and home.device.is_free):
-        return hardcoded.forced(fault, remarks)
+        return replace(hardcoded.forced(fault, remarks), repair=repair)
     if fault.how == "layer" and (built := unregistered.built_during_use(fault, remarks[:-1])):
-        return built
+        return replace(built, repair=repair)
     state = {
         "batch": f'each batch of "{excerpt(site)}" is on the CPU',
         "state": "the state of the optimizer is made on the CPU",
@@ -73,7 +78,7 @@ def _cause(
         "layer": f'"{name}" is left on the CPU',
         "move": f'"{name}" is moved to the CPU',
     }.get(fault.how, f'"{name}" is created on the CPU')
-    return Candidate(codes.MISMATCH.name, site, f"{state}, but is used on {home.device}", remarks, edits=edits)
+    return Candidate(codes.MISMATCH.name, site, f"{state}, but is used on {home.device}", remarks, repair=repair)
 
 
 def check_shuffling(checker: Checker, loader: Instance) -> None:

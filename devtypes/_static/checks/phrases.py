@@ -8,6 +8,7 @@ from devtypes._static.domain.queries import alternatives, array_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import Array, DeviceValue, Operand, Place
+from devtypes._static.fixes.flow import peek
 from devtypes._static.source.index import Site
 
 _LONGEST = 60
@@ -69,17 +70,9 @@ def name_of(ctx: Context, operand: Operand, node: ast.AST) -> str:
     if operand.label:
         return operand.label
     for inner in ast.walk(node) if isinstance(node, (ast.expr, ast.AugAssign)) else ():
-        if _peek(ctx, inner) is operand.value:
+        if peek(ctx.scope, inner) is operand.value:
             return f'"{excerpt(ctx.site(inner))}"'
     return "a tensor"
-
-
-def _peek(ctx: Context, node: ast.AST) -> Value | None:
-    if isinstance(node, ast.Name):
-        return ctx.scope.slots.get(node.id)
-    if isinstance(node, ast.Attribute) and type(owner := _peek(ctx, node.value)) is Instance:
-        return owner.slots.get(node.attr)
-    return None
 
 
 def origin_remarks(name: str, place: Place, skip: Site | None = None) -> list[Remark]:

@@ -9,6 +9,7 @@ from devtypes._static.checks.phrases import excerpt, subject
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import Array, Place, Stuck
+from devtypes._static.fixes import registration
 
 _REGISTER = {
     "tensor": 'register it with self.register_buffer("{name}", ...), or make it an nn.Parameter',
@@ -53,7 +54,10 @@ def check_moved_parameter(checker: Checker, value: Array, node: ast.AST) -> None
     name = excerpt(checker.ctx.site(node))
     message = f'"{name}" is a moved copy of a parameter: a plain tensor, which is not trained, saved or moved'
     advice = Remark(place.site, "put the data on the device first, and wrap that in nn.Parameter")
-    checker.propose(Candidate(codes.UNREGISTERED.name, place.site, message, [advice]), node)
+    candidate = Candidate(codes.UNREGISTERED.name, place.site, message, [advice])
+    if place.site.source is checker.ctx.source:
+        candidate.repair = registration.move_data_first(place.site)
+    checker.propose(candidate, node)
 
 
 def check_optimized(checker: Checker, value: Value, node: ast.AST) -> None:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 
 from devtypes._ops import Excuse
-from devtypes._static.checks import framework_mismatch, mismatch
+from devtypes._static.checks import coverage, framework_mismatch, mismatch
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, guards
 from devtypes._static.domain.devices import can_differ
@@ -65,6 +65,7 @@ def constrain(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> O
     """Report the operands that cannot meet, and give the one whose device the result has."""
     if len(operands) == 1:
         return operands[0]
+    coverage.note(checker, operands, node)
     placed = [(each, place) for each in operands if (place := each.array.place) is not None]
     binding = [(each, place) for each, place in placed if not _is_excused(each, place)]
     if not binding:
