@@ -72,10 +72,12 @@ def _check(options: argparse.Namespace, paths: list[Path]) -> tuple[int, Project
     def project_with(overlay: Mapping[Path, bytes]) -> Project:
         project.reports.refresh({**piped, **overlay})
         project.reports.prepare(found.files, settings.jobs)
+        project.weigh_callers(found.files)
         return project
 
     with _progress(len(found.files)) as advance:
         project.reports.prepare(found.files, settings.jobs, advance)
+    project.weigh_callers(found.files)
     outcomes = [project.check(file) for file in found.files]
     outcomes += [Outcome(path, error=SourceError(cause)) for path, cause in found.unreadable.items()]
     skipped = found.skipped | {each.path: str(each.error) for each in outcomes if each.error and each.error.foreign}

@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--min-confidence", choices=CONFIDENCES, help="report no finding that is less sure (default: likely)")
     add("--stubs", action="append", type=_directory, metavar="DIR", help="read further device stubs from here")
     add("--search-path", action="append", type=_directory, metavar="DIR", help="also look for imports here")
+    add("--python", type=path_in, metavar="PATH", help="follow imports into this environment's packages")
 
     group = parser.add_argument_group("what to do about findings")
     group.add_argument(

@@ -35,6 +35,7 @@ class Settings:
     disable: tuple[str, ...] = ()
     stubs: tuple[Path, ...] = ()
     search_path: tuple[Path, ...] = ()
+    python: Path | None = None
     baseline: Path | None = None
     min_confidence: str = "likely"
     unsafe_fixes: bool = False
@@ -181,6 +182,7 @@ _READERS: dict[str, _Reader] = {
     "disable": _list_of(_one_of(CODES)),
     "stubs": _list_of(_directory),
     "search-path": _list_of(_directory),
+    "python": _path,
     "baseline": _path,
     "min-confidence": _one_of(CONFIDENCES),
     "unsafe-fixes": _switch,

@@ -17,6 +17,15 @@ class Related:
     message: str
 
 
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """The lines to change, where they are in another file than the finding."""
+
+    file: str
+    line: int
+    end_line: int
+
+
 @dataclass(frozen=True, slots=True, order=True)
 class Edit:
     """A replacement in the finding's file. Lines count from 1; offsets are `ast`'s: UTF-8 bytes from 0."""
@@ -55,13 +64,15 @@ class Finding:
     repeats: str = ""
     """Another file whose own report has this cause. A front end that reports on that file drops this finding."""
     confidence: Confidence = "certain"
+    cause: Cause | None = field(default=None, compare=False)
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`, for a finding that was stored as JSON."""
         related = tuple(Related(**each) for each in fields["related"])
         fix = fields["fix"] and Fix(tuple(Edit(**each) for each in fields["fix"]["edits"]), fields["fix"]["safe"])
-        return cls(**{**fields, "related": related, "fix": fix})
+        cause = fields.get("cause") and Cause(**fields["cause"])
+        return cls(**{**fields, "related": related, "fix": fix, "cause": cause})
 
 
 @dataclass(frozen=True, slots=True, order=True)

@@ -1,6 +1,8 @@
 """Decide what is to be said of a file: its report, less what the project has silenced."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from devtypes._core.codes import UNUSED_IGNORE
@@ -11,7 +13,9 @@ from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.ignores import Ignores
 from devtypes._diagnostics.outcome import Outcome
 from devtypes._diagnostics.unused_ignores import unknown_codes, unused
+from devtypes._project.callers import refuted
 from devtypes._project.engine import Setup
+from devtypes._project.environments import package_folders
 from devtypes._project.reports import Reports
 from devtypes._static.report import Report
 
@@ -27,12 +31,22 @@ class Project:
         is_reported: Callable[[Path], bool],
         overlay: Mapping[Path, bytes | Source],
     ) -> None:
-        search_paths = list(dict.fromkeys([*settings.search_path, settings.root, settings.root / "src"]))
+        installed = package_folders(settings.python) if settings.python else []
+        search_paths = list(dict.fromkeys([*settings.search_path, settings.root, settings.root / "src", *installed]))
         cache = (settings.cache_dir or settings.root / ".devtypes_cache") if settings.cache else None
         self.reports = Reports(Setup(tuple(search_paths), settings.stubs), cache, overlay)
         self._codes, self._min_confidence = codes, settings.min_confidence
         self._baseline = baseline
         self._is_reported = is_reported
+        self._refuted: set[Finding] = set()
+
+    def weigh_callers(self, paths: Iterable[Path]) -> None:
+        """Let what these files pass to each other decide the findings that suppose a caller."""
+        reports = {}
+        for path in paths:
+            with contextlib.suppress(SourceError):
+                reports[path] = self.reports.report(path)
+        self._refuted = refuted(reports)
 
     def check(self, path: Path) -> Outcome:
         try:
@@ -61,7 +75,19 @@ class Project:
         )
 
     def _unsettled(self, report: Report) -> list[Finding]:
-        return [finding for finding in report.findings if not self._is_settled_elsewhere(finding)]
+        standing = (finding for finding in report.findings if finding not in self._refuted)
+        return [
+            each for each in standing if not self._is_settled_elsewhere(each) and not self._is_ignored_at_cause(each)
+        ]
+
+    def _is_ignored_at_cause(self, finding: Finding) -> bool:
+        if (cause := finding.cause) is None:
+            return False
+        try:
+            ignores = Ignores(self.reports.source(Path(cause.file)).text)
+        except SourceError:
+            return False
+        return bool(ignores.covering(replace(finding, line=cause.line, end_line=cause.end_line)))
 
     def _sift(self, path: Path, report: Report, findings: Sequence[Finding]) -> Outcome:
         gaps = sorted(report.unchecked + report.faults)

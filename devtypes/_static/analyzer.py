@@ -12,13 +12,15 @@ from devtypes._core import codes
 from devtypes._diagnostics.finding import Note
 from devtypes._ops import RuleBook
 from devtypes._static.checks import coverage
+from devtypes._static.checks.callers import Calls
 from devtypes._static.checks.findings import Confirmed, confirmed
 from devtypes._static.entry_points import EntryPoints
 from devtypes._static.eval.tracer import Tracer
 from devtypes._static.eval.walker import Walker
-from devtypes._static.report import Report
+from devtypes._static.report import Callers, Premise, Report
 from devtypes._static.sightings import Sighting, describe
 from devtypes._static.source.index import Source
+from devtypes._static.source.parameters import Parameter
 from devtypes._static.source.sources import Sources, Trees
 
 # The interpreter takes about ten Python frames for each level of nesting in the program.
@@ -49,6 +51,7 @@ class Analyzer:
             source = self._sources.load(path, text)
             analysis = self._of_file(source) if source is self._sources.try_load(path) else self._analyze(source)
             findings, reads, consulted = [], analysis.report.reads, set()
+            premises = []
             for ours in analysis.confirmed:
                 finding = ours.finding
                 for file in sorted({ours.cause[0], *(file for file, _ in ours.origins)} - {str(path)}):
@@ -61,7 +64,10 @@ class Analyzer:
                             finding = replace(finding, repeats=file)
                 if finding.repeats or not ours.needs_echo:
                     findings.append(finding)
-        return replace(analysis.report, findings=tuple(sorted(findings)), reads=reads)
+                    if ours.parameters or ours.needs_cpu_default:
+                        premises.append(Premise(finding, ours.parameters, ours.needs_cpu_default))
+        callers = replace(analysis.report.callers, premises=tuple(premises))
+        return replace(analysis.report, findings=tuple(sorted(findings)), reads=reads, callers=callers)
 
     def sightings(self, path: Path, text: str) -> list[Sighting]:
         """The devices of the file's expressions. It is analysed anew, so that no check pays for this."""
@@ -90,10 +96,17 @@ class Analyzer:
         shown = {related.file for each in found for related in each.finding.related}
         shown |= {each.cause[0] for each in found} | {file for each in found for file, _ in each.origins}
         reads = self._sources.take_reads(source.path, map(str, ev.resolver.modules) if revealed else shown)
-        report = Report(
-            (), notes[0], notes[1], notes[2], reads, coverage.counts(ev.checker), coverage.open_lines(ev.checker)
-        )
+        counts, open_lines = coverage.counts(ev.checker), coverage.open_lines(ev.checker)
+        report = Report((), notes[0], notes[1], notes[2], reads, counts, open_lines, _as_caller(ev.evidence.calls))
         return _Analysis(found, report)
+
+
+def _as_caller(calls: Calls) -> Callers:
+    passed: dict[bool, set[Parameter]] = {True: set(), False: set()}
+    for function, name, is_on_cpu in calls.foreign:
+        source = function.scope.source
+        passed[is_on_cpu].add(Parameter(str(source.path), source.qualified_name(function.node), name))
+    return Callers((), tuple(sorted(passed[True])), tuple(sorted(passed[False])), calls.sets_default)
 
 
 def _explains(theirs: Confirmed, ours: Confirmed) -> bool:

@@ -27,8 +27,8 @@ from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import autograd
 from devtypes._static.resolve import annotations, classes, names
 from devtypes._static.semantics import contracts, module_moves
-from devtypes._static.source import attribute_writes, heuristics
-from devtypes._static.source.index import Definition, Site, top_level, without_docstring
+from devtypes._static.source import attribute_writes, heuristics, host_code
+from devtypes._static.source.index import Definition, Site, last_name, top_level, without_docstring
 
 _FEWEST_STEPS = 300
 
@@ -175,9 +175,13 @@ class EntryPoints:
 
     def _methods(self, cls: Class) -> Iterator[Function]:
         own = [value for name, value in classes.members(cls).items() if type(value) is Function and name != "__init__"]
-        inherited = classes.find(self._ev.resolver, cls, "forward") if "__init__" in classes.members(cls) else None
+        inherited = classes.find(self._ev.resolver, cls, "forward")
         if type(inherited) is Function and inherited.owner is not cls:
-            yield inherited
+            source = inherited.scope.source
+            source.read_calls(inherited.node)
+            called = {last_name(call.func) for call in source.calls_in(inherited.node)}
+            if not classes.members(cls).keys().isdisjoint({"__init__", *called}):
+                yield inherited
         yield from sorted(
             own, key=lambda method: (method.name != "forward", not _collates(method), _is_private(method))
         )
@@ -186,7 +190,8 @@ class EntryPoints:
         kind = functions.kind_of(method)
         receiver: Value | None = None if kind == "static" else instance.cls if kind == "class" else instance
         is_setup = instance.is_module and kind != "static" and heuristics.names_setup(method.name)
-        if is_setup or (receiver is instance and self._runs_in_a_loader(method, instance)):
+        is_plain = receiver is instance and not instance.is_module
+        if is_setup or (is_plain and host_code.prepares_samples(self._ev.ctx.source, method.node.args, method.name)):
             receiver, device = Symbolic(), None
         elif _collates(method):
             device = None
@@ -195,17 +200,6 @@ class EntryPoints:
         name = f'"{instance.cls.node.name if instance.cls else ""}.{method.name}"'
         node = method.node if method.scope.source is self._ev.ctx.source or not instance.cls else instance.cls.node
         self._guarded(node, name, partial(self._enter_method, method, receiver, device))
-
-    def _runs_in_a_loader(self, method: Function, instance: Instance) -> bool:
-        """Whether a method collates a batch or transforms a sample, both of which happen on the CPU."""
-        if instance.is_module:
-            return False
-        source = self._ev.ctx.source
-        takes_a_sample = method.name == "__call__" and len(method.node.args.args) == 2
-        is_transform = takes_a_sample and (
-            heuristics.names_transforms_file(source.path.stem) or any(map(heuristics.names_transforms, source.names))
-        )
-        return is_transform or heuristics.names_loading(method.name)
 
     def _construct(self, cls: Class) -> tuple[Instance, Device | None]:
         """An object as its user would have it, and the device of the arguments that its methods get."""
@@ -236,7 +230,7 @@ class EntryPoints:
         checked, site = self._ev.ctx.source, instance.sites.get(name)
         if site is None:
             return False
-        if type(value) is Const or (type(value) is DeviceValue and _is_on_cpu(value)):
+        if type(value) is Const or (type(value) is DeviceValue and _is_placeholder(value)):
             is_foreign = site.source is not checked
             stores = site.source.stores(name) + (is_foreign and type(value) is not Const)
             return stores > 1 or (is_foreign and checked.stores(name) > 0)
@@ -250,7 +244,7 @@ class EntryPoints:
     def _enter_method(self, method: Function, receiver: Value | None, device: Device | None) -> None:
         if type(receiver) is Instance and not receiver.is_module:
             for name, site in list(receiver.sites.items()):
-                is_placeholder = isinstance(name, str) and _is_on_cpu(receiver.slots.get(name, UNKNOWN))
+                is_placeholder = isinstance(name, str) and _is_placeholder(receiver.slots.get(name, UNKNOWN))
                 if is_placeholder and attribute_writes.is_replaced_elsewhere(
                     site, str(name), Site(method.scope.source, method.node)
                 ):
@@ -264,6 +258,11 @@ def _collates(method: Function) -> bool:
 
 def _is_on_cpu(value: Value) -> bool:
     return (place := place_of(value)) is not None and place.device.kind == "cpu"
+
+
+def _is_placeholder(value: Value) -> bool:
+    """Whether a constructor's value may be there only until the real one comes. A generator is ready as it is."""
+    return _is_on_cpu(value) and not (type(value) is DeviceValue and value.part == "generator")
 
 
 def _is_private(value: Value) -> bool:

@@ -3,7 +3,32 @@
 from dataclasses import dataclass, field
 
 from devtypes._diagnostics.finding import Finding, Note
+from devtypes._static.source.parameters import Parameter
 from devtypes._static.source.reads import Reads
+
+
+@dataclass(frozen=True, slots=True)
+class Premise:
+    """What a finding supposes of callers that its own file does not show."""
+
+    finding: Finding
+    parameters: tuple[Parameter, ...]
+    """One of these gets a GPU. If there are none, it needs no such caller."""
+    needs_cpu_default: bool
+    """Nobody has made a GPU the default device."""
+
+
+@dataclass(frozen=True, slots=True)
+class Callers:
+    """What a file supposes of its callers, and what it does as a caller of other files."""
+
+    premises: tuple[Premise, ...] = ()
+    on_cpu: tuple[Parameter, ...] = ()
+    """The parameters to which it passes a CPU tensor."""
+    on_gpu: tuple[Parameter, ...] = ()
+    """Those to which it passes one that can be on a GPU."""
+    sets_default: bool = False
+    """Whether it makes a GPU the default device."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,3 +48,4 @@ class Report:
     """How many operations combine arrays, and in how many of them every device was known."""
     open_lines: tuple[int, ...] | None = None
     """The lines that a run or another file's check may blame. None if the file has no ignore comment of ours."""
+    callers: Callers = Callers()

@@ -18,6 +18,7 @@ def test_a_finding_says_what_met_and_what_to_write(analyze):
     assert finding.message == '"skip" is forced onto cuda, whatever device the caller chose'
     assert [(note.line, note.message) for note in finding.related] == [
         (4, 'it meets "x", on the caller\'s device, here'),
+        (3, 'this assumes that a caller can pass "x" on a GPU'),
         (3, 'write "x" in place of "x.cuda()"'),
     ]
 
@@ -92,7 +93,7 @@ def test_no_repair_takes_the_device_of_what_may_be_a_list(analyze, use):
 
 
 def test_no_safe_repair_rests_on_two_parameters_agreeing(analyze):
-    text = "def f(x: torch.Tensor, d: dict[str, torch.Tensor]):\n    torch.ones(3).index_select(0, d['i'].long())"
+    text = "def f(x: torch.Tensor, d):\n    torch.ones(3).index_select(0, d['i'].long())"
     assert not only(analyze, f"import torch\n{text}").fix.safe
 
 

@@ -23,5 +23,6 @@ class Checker:
         """Record a candidate finding about the failure at `node`."""
         if not self.ctx.muted:
             candidate.path = [frame.called_at for frame in self.ctx.frames if frame.called_at] + [self.ctx.site(node)]
-            candidate.assumed = self.ctx.made_up_self
+            candidate.assumed, candidate.entry = self.ctx.made_up_self, self.ctx.entry
+            candidate.repeated = self.ctx.repeats > 0
             self.evidence.candidates.append(candidate)

@@ -11,7 +11,7 @@ from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.queries import array_of, place_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Value
-from devtypes._static.domain.values import TENSOR, Array, Class, Param, Symbolic
+from devtypes._static.domain.values import ARRAY_LIKE, TENSOR, Array, Class, Param, Symbolic
 from devtypes._static.fixes.edits import Edits, Repair, between, start
 from devtypes._static.fixes.flow import peek
 from devtypes._static.source.index import last_name
@@ -52,7 +52,9 @@ def check(checker: Checker, statement: ast.Expr, written: ast.expr, receiver: Va
         edits = between(start(statement), start(statement), f"{name} = ")
     candidate = Candidate(codes.DISCARDED_MOVE.name, site, message, [Remark(site, advice)], repair=Repair(edits))
     if type(receiver) is Symbolic:
-        candidate.doubts, candidate.proof = (receiver,), TENSOR
+        # What a loop's batch holds is data, so it is enough that it has a device or a shape.
+        is_data = receiver.is_used and _is_entry_of_loop_variable(checker.ctx, statement, written)
+        candidate.doubts, candidate.proof = (receiver,), ARRAY_LIKE if is_data else TENSOR
     checker.propose(candidate, statement.value)
     # Go on as if it had been kept, so that the mismatches that follow from it are not reported as well.
     if type(receiver) is Param:
@@ -80,6 +82,13 @@ def _is_frozen(ctx: Context, written: ast.expr) -> bool:
     marks = [inner for node in nodes for each in node.decorator_list + node.keywords for inner in ast.walk(each)]
     is_marked = any("frozen" in (last_name(mark), getattr(mark, "arg", "")) for mark in marks)
     return is_marked or holder.library.endswith("NamedTuple")
+
+
+def _is_entry_of_loop_variable(ctx: Context, statement: ast.Expr, written: ast.expr) -> bool:
+    if type(written) is not ast.Subscript or type(written.value) is not ast.Name:
+        return False
+    loops = [node for node in ctx.scope.source.ancestors(statement) if isinstance(node, ast.For)]
+    return any(getattr(node, "id", "") == written.value.id for loop in loops for node in ast.walk(loop.target))
 
 
 def _is_lost_in_loop(ctx: Context, statement: ast.Expr, written: ast.expr) -> bool:

@@ -4,9 +4,10 @@ import ast
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from devtypes._static.checks.callers import Calls
 from devtypes._static.domain.devices import Device
 from devtypes._static.domain.structures import Value
-from devtypes._static.domain.values import ARRAY_LIKE, Operand, Place, Symbolic
+from devtypes._static.domain.values import ARRAY_LIKE, Function, Operand, Place, Symbolic
 from devtypes._static.fixes.edits import Repair
 from devtypes._static.source.index import Site
 
@@ -36,14 +37,20 @@ class Candidate:
     """How much evidence each of the doubts needs."""
     assumed: bool = False
     """Whether it was seen on an object that the analysis made up, rather than one that the program built."""
+    entry: Function | None = None
+    """The function that was called with made-up arguments."""
+    repeated: bool = False
+    """Whether it was seen on a loop's second pass."""
+    operands: tuple[Value, ...] = ()
 
 
 @dataclass(slots=True)
 class Evidence:
     candidates: list[Candidate] = field(default_factory=list)
     revealed: dict[ast.expr, list[str]] = field(default_factory=dict)
-    passed: dict[ast.arg, bool] = field(default_factory=dict)
-    """For each parameter that the file's own calls pass, whether one of them leaves its device open."""
+    calls: Calls = field(default_factory=Calls)
+    built_early: set[ast.AST] = field(default_factory=set)
+    """The layers that were built while a constructor ran, before anyone could move their owner."""
     explained: dict[ast.AST, int] = field(default_factory=dict)
     """The origins of tensors whose move was dropped, each with the first candidate that this can explain."""
     collected: dict[Value, Site] = field(default_factory=dict)

@@ -2,17 +2,20 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from devtypes._core import codes
-from devtypes._diagnostics.finding import Finding, Related
+from devtypes._diagnostics.finding import Cause, Finding, Related
+from devtypes._static.checks import confidence
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.context import Context
 from devtypes._static.domain.values import Place
 from devtypes._static.fixes.edits import Repair
-from devtypes._static.source import attribute_writes, heuristics
+from devtypes._static.source import attribute_writes, heuristics, host_code
 from devtypes._static.source.index import Definition, Site
+from devtypes._static.source.parameters import Parameter
 
 
 class Confirmed(NamedTuple):
@@ -23,6 +26,9 @@ class Confirmed(NamedTuple):
     """The file and line that decided each of the devices."""
     needs_echo: bool
     """Whether it lies wholly in other files, under assumptions made here. It then stands only if they agree."""
+    parameters: tuple[Parameter, ...]
+    """Those of this file that are supposed to get a GPU."""
+    needs_cpu_default: bool
 
 
 def confirmed(checker: Checker) -> Iterator[Confirmed]:
@@ -40,36 +46,53 @@ def confirmed(checker: Checker) -> Iterator[Confirmed]:
         for s in held
         if len(s.places) > 1 and s.code not in (codes.MISMATCH.name, codes.HOST_ONLY.name)
     }
-    reported: set[tuple[str, ast.AST]] = set()
+    causes: dict[tuple[str, ast.AST], list[Candidate]] = {}
     for candidate in sorted(held, key=lambda s: (s.assumed, len(s.path))):
-        origins = {place.site.node for place in candidate.places}
-        if candidate.code == codes.MISMATCH.name and origins & specific:
-            continue
-        key = (candidate.code, candidate.site.node)
-        if key not in reported and (finding := _finding(checker.ctx, candidate)) is not None:
-            reported.add(key)
-            lines = tuple((str(place.site.source.path), place.site.line) for place in candidate.places)
-            yield Confirmed(
-                finding,
-                (str(candidate.site.source.path), candidate.site.line, candidate.code),
-                lines,
-                _is_far(checker.ctx, candidate),
-            )
+        if candidate.code != codes.MISMATCH.name or specific.isdisjoint(place.site.node for place in candidate.places):
+            causes.setdefault((candidate.code, candidate.site.node), []).append(candidate)
+    for sightings in causes.values():
+        if (found := _confirmed(checker.ctx, sightings)) is not None:
+            yield found
+
+
+def _confirmed(ctx: Context, sightings: list[Candidate]) -> Confirmed | None:
+    """The first sighting of a cause words its finding. It needs only what the surest of them needs."""
+    candidate, finding = next(((each, made) for each in sightings if (made := _finding(ctx, each))), (None, None))
+    if candidate is None or finding is None:
+        return None
+    if all(map(confidence.guess, sightings)):
+        note = Related(finding.file, finding.line, f"this assumes that {confidence.guess(candidate)}")
+        finding = replace(finding, related=(*finding.related[:-1], note, *finding.related[-1:]), confidence="likely")
+    supposed = [_supposed_parameter(ctx, each) for each in sightings]
+    return Confirmed(
+        finding,
+        (str(candidate.site.source.path), candidate.site.line, candidate.code),
+        tuple((str(place.site.source.path), place.site.line) for place in candidate.places),
+        _is_far(ctx, candidate),
+        tuple(sorted(set(filter(None, supposed)))) if all(supposed) else (),
+        all(each.places and each.places[0].is_default for each in sightings),
+    )
+
+
+def _supposed_parameter(ctx: Context, candidate: Candidate) -> Parameter | None:
+    root = candidate.places[-1].root if candidate.places else None
+    if root is None or not candidate.places[-1].device.is_free:
+        return None
+    function = next(reversed(ctx.source.ancestors(root)[:-1]), None)
+    name = ctx.source.qualified_name(function) if function else ""
+    return Parameter(str(ctx.source.path), name, root.arg) if name else None
 
 
 def _note_host_code(checker: Checker) -> None:
     """A function that builds a model and trains it, in a file that knows of no device, is meant for the CPU."""
-    source = checker.ctx.source
-    if not checker.evidence.candidates or not any(map(heuristics.names_backward, source.names)):
-        return
-    if any(map(heuristics.concerns_gpu, (*source.names, *(str(node.value) for node in source.strings)))):
+    if not checker.evidence.candidates or not host_code.trains_without_devices(checker.ctx.source):
         return
     for candidate in checker.evidence.candidates:
         if len(candidate.places) == 2:
             fault, home = candidate.places
             is_fed = fault.how == "layer" and fault.stuck is None and home.device.kind == "caller"
             if is_fed and home.root is not None:
-                checker.evidence.passed[home.root] = False
+                checker.evidence.calls.pin_to_cpu(home.root)
 
 
 def _explained(checker: Checker, candidate: Candidate, index: int) -> bool:
@@ -104,8 +127,10 @@ def _holds(checker: Checker, candidate: Candidate) -> bool:
     for place in candidate.places:
         if place.loader is not None and not place.loader.moved:
             return False
-        if place.root is not None and checker.evidence.passed.get(place.root) is False:
-            return False  # the file's own calls keep this parameter on the CPU
+        if place.root is not None and checker.evidence.calls.keep_on_cpu(place.root):
+            return False
+    if _is_overruled(checker, candidate):
+        return False
     if len(candidate.places) < 2:
         return True
     fault, home = candidate.places
@@ -116,6 +141,21 @@ def _holds(checker: Checker, candidate: Candidate) -> bool:
     if candidate.code == codes.HARDCODED.name and _is_assumed(home):
         return not {fault.device, fault.named_at} & checker.evidence.program_devices
     return True
+
+
+def _is_overruled(checker: Checker, candidate: Candidate) -> bool:
+    """Whether the file's own calls show that the entry point never runs as it did with made-up arguments."""
+    calls, entry = checker.evidence.calls, candidate.entry
+    if entry is None or not candidate.places:
+        return False
+    fault = candidate.places[0]
+    if fault.how == "layer" and fault.stuck is None and candidate.assumed and candidate.code == codes.UNREGISTERED.name:
+        return fault.site.node in checker.evidence.built_early
+    return (
+        (candidate.repeated and calls.reach(entry.node))
+        or (fault.is_default and calls.set_a_default_for(entry.node))
+        or (candidate.assumed and calls.keep_on_host(entry.node))
+    )
 
 
 def _is_assumed(place: Place) -> bool:
@@ -137,9 +177,13 @@ def _finding(ctx: Context, candidate: Candidate) -> Finding | None:
     path, message = str(ctx.source.path), candidate.message
     faults = [place for place in candidate.places[:1] if place.device.kind == "cpu" and place.stuck is None]
     fix = candidate.repair.fix(must_stay=any(place.site.node in ctx.needed_on_cpu for place in faults))
-    return Finding(
+    finding = Finding(
         path, line, column, end_line, end_column, candidate.code, message, (*related,), ".".join(around), fix
     )
+    if site is candidate.site:
+        return finding
+    first, _, last, _ = _span(candidate.site)
+    return replace(finding, cause=Cause(str(candidate.site.source.path), first, last))
 
 
 def _span(site: Site) -> tuple[int, int, int, int]:

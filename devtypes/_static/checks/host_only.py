@@ -26,7 +26,7 @@ def check(checker: Checker, operand: Operand, node: ast.AST, use: str, advice: s
         return
     # A plain function that hands its argument to NumPy is more likely meant for the CPU than wrong.
     if place.device.kind == "caller" and place.root is not None and use == "numpy()" and not checker.state.tests:
-        checker.evidence.passed.setdefault(place.root, False)
+        checker.evidence.calls.suggest_cpu(place.root)
     if place.device.kind == "caller" or guards.known_to_agree(checker.state, place.device, place.device):
         return
     if use == "NumPy" and checker.ctx.scope.source is not checker.ctx.source and checker.serves_several_frameworks:

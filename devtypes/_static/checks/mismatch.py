@@ -4,7 +4,7 @@ import ast
 from dataclasses import replace
 
 from devtypes._core import codes
-from devtypes._static.checks import advice, hardcoded, unregistered
+from devtypes._static.checks import advice, blame, hardcoded, unregistered
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, name_of, origin_remarks, subject
@@ -15,7 +15,7 @@ from devtypes._static.fixes import registration, uses
 from devtypes._static.fixes.edits import Repair
 
 
-def _blame(place: Place) -> int:
+def _guilt(place: Place) -> int:
     """Of two places that differ, the one with more is the one to change."""
     if place.how == "contract" or place.device.is_free:
         return 0 if place.stuck is None else 4
@@ -29,7 +29,7 @@ def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, breach
     first, second = one.array.place, other.array.place
     if checker.ctx.muted or first is None or second is None:
         return
-    if _blame(first) > _blame(second):
+    if _guilt(first) > _guilt(second):
         one, other, first, second = other, one, second, first
     culprit, fault, victim, home = other, second, one, first
     if home.how == "parameter" and fault.how == "contract" and fault.device.kind == "fixed":
@@ -39,7 +39,12 @@ def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, breach
         return  # it was taken to the host on the path for NumPy arrays
     met, here = name_of(checker.ctx, victim, node), checker.ctx.site(node)
     use = Remark(here, breach or f"it meets {met}, on {home.device}, here")
-    candidate = _cause(checker, culprit, fault, home, victim, node, use)
+    for further in fault.others:
+        further = further._replace(stuck=further.stuck or fault.stuck)
+        report(checker, victim, Operand(culprit.value, culprit.array.at(further), label=culprit.label), node, breach)
+    candidate = (not breach and blame.elsewhere(fault, home, use)) or _cause(
+        checker, culprit, fault, home, victim, node, use
+    )
     if candidate is None or (breach and candidate.code == codes.MISMATCH.name):
         guilty = name_of(checker.ctx, culprit, node)
         message = breach or f"{guilty}, on {fault.device}, meets {met}, on {home.device}"
@@ -49,7 +54,8 @@ def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, breach
         candidate = Candidate(codes.MISMATCH.name, here, message, remarks, repair=repair)
     elif home.how != "parameter":
         candidate.remarks[1:1] = origin_remarks(met, home, skip=here)
-    candidate.places = (fault, home)
+    candidate.places = candidate.places or (fault, home)
+    candidate.operands = (culprit.value, victim.value)
     candidate.doubts = () if breach else one.doubts + other.doubts
     checker.propose(candidate, node)
 
@@ -62,7 +68,7 @@ def _cause(
         at_use = uses.move_operand(checker.ctx, culprit, victim, node)
         repair = registration.register(checker.ctx, fault.stuck, fault, at_use)
         return replace(unregistered.left_behind(fault.stuck, fault, use), repair=repair)
-    if not _blame(fault) or (fault.device.kind == "fixed" and not home.device.is_free and home.device.kind != "auto"):
+    if not _guilt(fault) or (fault.device.kind == "fixed" and not home.device.is_free and home.device.kind != "auto"):
         return None
     name, site = subject(fault.site), fault.site
     words, repair = advice.at_origin(checker, culprit, fault, victim, node)

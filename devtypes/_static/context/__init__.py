@@ -9,7 +9,7 @@ from typing import TypeVar
 from devtypes._static.domain.devices import CPU, Device
 from devtypes._static.domain.state import Exit, Mark, State
 from devtypes._static.domain.structures import UNKNOWN, Choice, Store, Value
-from devtypes._static.domain.values import DeviceValue, How, Place, Scope
+from devtypes._static.domain.values import DeviceValue, Function, How, Place, Scope
 from devtypes._static.source.index import Site, Source
 
 _MOST_SPREADS = 4
@@ -56,12 +56,22 @@ class Context:
         """How many constructors of modules are running."""
         self.spreads = 0
         """How many choices are being tried one side at a time."""
+        self.repeats = 0
+        """How many loops are on their second pass."""
         self.own_is_declared = False
         """Whether the entry point's annotations tell "self" from its other device variables."""
         self.made_up_self = False
         """Whether the entry point is a method of an object that the analysis made up."""
         self.needed_on_cpu: set[ast.AST] = set()
         """The origins of CPU tensors that something relies on being there, so that moving one is no certain fix."""
+
+    @property
+    def entry(self) -> Function | None:
+        """The function that runs with made-up arguments; None at the top level."""
+        return self.frames[1].scope.function if len(self.frames) > 1 and self.frames[1].called_at is None else None
+
+    def is_running(self, function: Function) -> bool:
+        return any(frame.scope.function and frame.scope.function.node is function.node for frame in self.frames)
 
     def site(self, node: ast.AST) -> Site:
         return Site(self.scope.source, node)
@@ -73,7 +83,7 @@ class Context:
         """Where a factory puts a tensor when it is given no device."""
         default = self.settings.slots.get("default")
         if default is None:
-            return self.place(CPU, node, how)
+            return Place(CPU, Site(self.scope.source, node), how, self.scope, is_default=True)
         if type(default) is not DeviceValue or default.place is None:
             return None
         return self.place(default.place.device, node, "given")._replace(named_at=default.place.site)
@@ -115,7 +125,7 @@ class Context:
     def trial(self, keep: bool = False) -> Iterator[None]:
         """Run something and take it back; or `keep` what it did, unless it fails."""
         stack = (self.scope, self.frames[:], self.state.tests[:], self.loops[:])
-        counters = (self.muted, self.constructing, self.spreads, self.own_is_declared)
+        counters = (self.muted, self.constructing, self.spreads, self.repeats, self.own_is_declared)
         mark = self.state.mark()
         close = self.state.undo
         try:
@@ -124,4 +134,4 @@ class Context:
         finally:
             close(mark)
             self.scope, self.frames, self.state.tests, self.loops = stack
-            self.muted, self.constructing, self.spreads, self.own_is_declared = counters
+            self.muted, self.constructing, self.spreads, self.repeats, self.own_is_declared = counters

@@ -40,11 +40,19 @@ def on_cpu(state: State, place: Place | None) -> Truth:
     return settled(state, Test(("cpu", identity(place.device)), about_device=True, gpu=False))
 
 
+def uses_gpu(ordinal: int) -> Test:
+    """Stands for every test such as `rank == 0`, which tells which GPU the caller chose."""
+    return Test(("ordinal", ordinal))
+
+
 def known_to_agree(state: State, one: Device, other: Device) -> bool:
     """Whether the tests on this path rule out that the two differ, or that a GPU is in use at all."""
     if not state.facts.slots:
         return False
     if state.known(GPU_AVAILABLE.key) is False or state.known(GPU_WANTED.key) is False:
         return True
+    for named, free in ((one, other), (other, one)):
+        if named.kind == "fixed" and free.is_free and state.known(uses_gpu(named.ordinal or 0).key):
+            return True
     pair = frozenset((identity(one), identity(other)))
     return bool(state.known(("same", pair))) or any(state.known(("cpu", device)) for device in pair)

@@ -56,7 +56,7 @@ def join(test: Test | None, one: Value, other: Value, before: Value | None = Non
         return Seq(items.values, items.exact, one.kind if one.kind == other.kind else "sequence")
     if depth < _DEEPEST and type(one) is Dict and type(other) is Dict:
         return _dicts(test, one, other, depth + 1)
-    if is_none(one) or is_none(other):
+    if is_none(one) or is_none(other) or (test is not None and _is_truth(one) and _is_truth(other)):
         return _choice(test, one, other)
     if _names_device(one) or _names_device(other):
         return _devices(one, other)
@@ -88,6 +88,10 @@ def _same_literal(one: Value, other: Value) -> bool:
     if type(one) is Const and type(other) is Const:
         return one.value == other.value
     return type(one) is External and type(other) is External and one.name == other.name
+
+
+def _is_truth(value: Value) -> bool:
+    return type(value) is Test or (type(value) is Const and type(value.value) is bool)
 
 
 def _is_text(value: Value) -> bool:
@@ -157,7 +161,7 @@ def _moved_from(place: Place | None, earlier: Place | None) -> bool:
 def _arrays(test: Test | None, one: Value, other: Value) -> Value:
     first, second = place_of(one), place_of(other)
     if first is not None and second is not None and not can_differ(first.device, second.device):
-        return _merged(one, other, first)
+        return _merged(one, other, first if first.device.is_free else _either_origin(first, second))
     for moved, stayed in ((first, second), (second, first)):
         if moved is not None and _moved_from(moved, stayed):
             # A move that only some paths make is taken to be made whenever it is needed.
@@ -172,6 +176,15 @@ def _arrays(test: Test | None, one: Value, other: Value) -> Value:
     if len(known) == 1 and known[0].device.is_free:
         return _merged(one, other, known[0])
     return _choice(test, one, other)
+
+
+def _either_origin(first: Place, second: Place) -> Place:
+    """If the device is wrong, each of the lines that chose it needs its own change."""
+    known = {place.site.node for place in (first, *first.others)}
+    new = [place for place in (second, *second.others) if place.site.node not in known]
+    if not new or len(known) >= MOST_ALTERNATIVES or _moved_from(first, second) or _moved_from(second, first):
+        return first
+    return first._replace(others=(*first.others, *(place._replace(others=()) for place in new)))
 
 
 def _merged(one: Value, other: Value, place: Place | None) -> Value:

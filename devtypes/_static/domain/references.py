@@ -55,6 +55,8 @@ PENDING: Final = ("pending",)
 """The slot of a postponed module that holds a stand-in for its parameters, which is moved as they would be."""
 BUILT: Final = ("built",)
 """The slot that marks a postponed module whose constructor has run."""
+MODE: Final = ("mode",)
+"""The slot of a module that holds what `train()` or `eval()` last made of `training`."""
 CONTENTS: Final = ("contents",)
 """The slot of an `Instance` that holds what a library class keeps inside."""
 

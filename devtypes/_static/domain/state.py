@@ -6,7 +6,7 @@ from typing import NamedTuple
 from devtypes._static.domain.joins import join
 from devtypes._static.domain.queries import is_none
 from devtypes._static.domain.structures import Choice, Store, Test, Value, tick
-from devtypes._static.domain.values import FALSE, TRUE, Const
+from devtypes._static.domain.values import FALSE, TRUE, Class, Const
 
 Changes = dict[tuple[Store, Hashable], Value | None]
 """The new value of each slot that a path changed; None if it was deleted."""
@@ -47,6 +47,10 @@ def _compared(key: Hashable) -> tuple[Value, frozenset[str]] | None:
     if key[0] == "equal" and isinstance(key[2], str):
         return key[1], frozenset([key[2]])
     return (key[1], key[2]) if key[0] == "among" else None
+
+
+def _is_one_class(kinds: tuple[object, ...]) -> bool:
+    return len(kinds) == 1 and type(kinds[0]) is Class
 
 
 class State:
@@ -106,6 +110,10 @@ class State:
             self.assume(key[2], True)
         if outcome and (literal := _compared(key)) is not None and len(literal[1]) == 1:
             self.write(self.facts, ("is", literal[0]), Const(min(literal[1])))
+        if outcome and isinstance(key, tuple) and key[0] == "isinstance":
+            self.write(self.facts, ("class", key[1]), key[2][0] if _is_one_class(key[2]) else None)
+            if key[3]:
+                self.write(self.facts, ("tensor", key[1]), FALSE)
         self.write(self.facts, key, TRUE if outcome else FALSE)
 
     def known(self, key: Hashable) -> bool | None:

@@ -41,6 +41,14 @@ class Place(NamedTuple):
     """The parameter whose device this is assumed to be."""
     loader: Symbolic | None = None
     """A loader that is believed to yield CPU batches only once the code moves something that came from it."""
+    is_default: bool = False
+    """Whether it is the CPU only because no other default device is set."""
+    others: tuple[Place, ...] = ()
+    """The origins on other paths, which are on the same device."""
+    copied_at: Site | None = None
+    """Where the value was computed from a parameter, which a later move takes along without it."""
+    guess: str = ""
+    """What the analysis supposed to arrive at this device, to follow "this assumes that"."""
 
 
 @dataclass(slots=True, eq=False)
@@ -130,7 +138,18 @@ class Symbolic(Cell):
     What the program does with it is `evidence` of whether it is a tensor itself.
     """
 
-    __slots__ = ("children", "evidence", "is_entry", "is_number", "is_used", "moved", "name", "parents", "type_tested")
+    __slots__ = (
+        "children",
+        "evidence",
+        "is_entry",
+        "is_number",
+        "is_optional",
+        "is_used",
+        "moved",
+        "name",
+        "parents",
+        "type_tested",
+    )
 
     def __init__(self, array: Array | None = None, name: str = "", parents: tuple[Symbolic, ...] = ()) -> None:
         super().__init__({} if array is None else {"array": array})
@@ -141,6 +160,8 @@ class Symbolic(Cell):
         self.is_entry = False
         """Whether it was taken out of its parent by indexing."""
         self.is_number = False
+        self.is_optional = not parents
+        """Whether it is likely to be None at times, as a required parameter or a computed value is not."""
         self.is_used = False
         """Whether the program has used it as an array, and not just named it like one."""
         self.type_tested = False
@@ -159,10 +180,18 @@ class Symbolic(Cell):
             self.evidence = evidence
 
 
+class Omitted(NamedTuple):
+    """The parameters that a call left to their defaults."""
+
+    names: list[str]
+    call: ast.AST
+    caller: Scope
+
+
 class Scope(Store):
     """The variables of a module, a class body or a call."""
 
-    __slots__ = ("arguments", "bindings", "function", "outer", "parent", "source")
+    __slots__ = ("arguments", "bindings", "function", "omitted", "outer", "parent", "source")
 
     def __init__(self, source: Source, parent: Scope | None, function: Function | None = None) -> None:
         super().__init__({})
@@ -171,6 +200,7 @@ class Scope(Store):
         self.function = function
         self.arguments: dict[Hashable, Value] = {}
         """The parameters' values on entry."""
+        self.omitted: Omitted | None = None
         self.outer: dict[str, Scope] = {}
         """The scope of each name declared `global` or `nonlocal`."""
         self.bindings: dict[str, Operand] = {}

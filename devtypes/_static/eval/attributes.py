@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from devtypes._static.checks import unregistered
 from devtypes._static.context import Context, placement
 from devtypes._static.context.escapes import escape
-from devtypes._static.domain.queries import is_none
+from devtypes._static.domain.queries import alternatives, is_none, place_of
 from devtypes._static.domain.references import (
     CONTENTS,
     OPEN,
@@ -19,17 +19,17 @@ from devtypes._static.domain.references import (
     Namespace,
     Super,
 )
-from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Seq, Template, Value
+from devtypes._static.domain.structures import NUMBER, UNKNOWN, Call, Choice, Seq, Template, Value
 from devtypes._static.domain.values import Array, Class, Const, DeviceValue, Function, Param, Symbolic
 from devtypes._static.eval import functions, instances
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import layers, modules, tensors
 from devtypes._static.resolve import classes, names
 from devtypes._static.semantics import contracts, symbols
-from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
 from devtypes._static.source.index import last_name
 
+_CONSTANTS = frozenset({"pi", "e", "inf", "nan"})
 _CONTAINER_METHODS = frozenset(
     {"get", "pop", "items", "values", "parameters", "named_parameters", "eval", "train", "update"}
 )
@@ -38,6 +38,8 @@ _CONTAINER_METHODS = frozenset(
 def load(ev: Interpreter, value: Value, name: str, node: ast.AST) -> Value:
     kind = type(value)
     if type(value) is External or type(value) is Namespace:
+        if name in _CONSTANTS and type(value) is External and value.name in ("math", "numpy", "torch"):
+            return NUMBER
         member = names.member(ev.resolver, value, name)
         is_legacy = name.endswith("Tensor") and type(member) is External
         return (is_legacy and type(member) is External and placement.legacy_place(ev.ctx, member.name, node)) or member
@@ -57,6 +59,10 @@ def load(ev: Interpreter, value: Value, name: str, node: ast.AST) -> Value:
             return Choice(
                 value.test, load(ev, value.then, name, node), load(ev, value.otherwise, name, node), value.size
             )
+        if type(value) is Choice and name in ("is_cuda", "is_cpu"):
+            # Only a side whose device is known can give a finding, so the guard is read for those.
+            placed = {place.device: side for side in alternatives(value) if (place := place_of(side))}
+            value = placed.popitem()[1] if len(placed) == 1 else value
         if type(value) is Choice:
             return ev.ctx.spread(value, lambda side: load(ev, side, name, node))
         return load(ev, value, name, node)
@@ -81,9 +87,13 @@ def _names_settings(node: ast.AST) -> bool:
     return heuristics.names_settings(last_name(owner))
 
 
-def _of_symbolic(ev: Evaluator, value: Symbolic, name: str, node: ast.AST) -> Value:
+def _of_symbolic(ev: Interpreter, value: Symbolic, name: str, node: ast.AST) -> Value:
     if ("field", name) in value.slots:
         return value.slots["field", name]
+    if value.type_tested and type(cls := ev.state.facts.slots.get(("class", value))) is Class:
+        method = classes.find(ev.resolver, cls, name)
+        if type(method) is Function and functions.kind_of(method) == "plain" and not heuristics.names_move(name):
+            return Bound(method, (value,))
     if heuristics.names_settings(value.name) or _names_settings(node):
         return symbols.field(value, name)
     if name in _CONTAINER_METHODS and value.certainty <= 0:

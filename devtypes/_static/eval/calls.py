@@ -9,10 +9,11 @@ from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Value
 from devtypes._static.domain.values import ARRAY_LIKE, Array, Class, DeviceValue, Function, Param, Symbolic
 from devtypes._static.eval import functions, inlining, instances
 from devtypes._static.eval.interpreter import Interpreter
-from devtypes._static.models import autograd, constructors, containers, dispatch, layers, modules, tensors
+from devtypes._static.models import autograd, constructors, containers, dispatch, layers, modules, tensors, unread
 from devtypes._static.resolve import classes
 from devtypes._static.semantics import operations, symbols
 from devtypes._static.semantics.evaluator import Evaluator
+from devtypes._static.source import heuristics
 
 # These libraries never move what they are given, whichever of their functions is called.
 _HARMLESS = frozenset(
@@ -43,11 +44,25 @@ def call(ev: Interpreter, callee: Value, arguments: Call) -> Value:
             libraries = {side.name.partition(".")[0] for side in alternatives(callee) if type(side) is External}
             if len(libraries) > 1:
                 return UNKNOWN
+            if any(map(_moves_a_module, alternatives(callee))):
+                return _on_each(ev, callee, arguments)
             return ev.ctx.spread(callee, lambda side: call(ev, side, arguments))
         return call(ev, callee, arguments)
     if type(callee) is DeviceValue and callee.part == "tensor type":
         return constructors.legacy_constructor(ev.ctx, callee.place, arguments)
     return unfollowed(ev.ctx, arguments) if type(callee) is Alias else symbols.call(ev.checker, callee, arguments)
+
+
+def _moves_a_module(callee: Value) -> bool:
+    return type(callee) is Method and type(callee.receiver) is Instance and heuristics.names_move(callee.name)
+
+
+def _on_each(ev: Interpreter, callee: Value, arguments: Call) -> Value:
+    """Move whichever module was chosen. On paths of their own, each would seem to be moved only at times."""
+    if type(callee) is not Choice:
+        return call(ev, callee, arguments)
+    then, otherwise = _on_each(ev, callee.then, arguments), _on_each(ev, callee.otherwise, arguments)
+    return Choice(callee.test, then, otherwise, callee.size)
 
 
 def _external(ev: Interpreter, name: str, arguments: Call) -> Value:
@@ -62,6 +77,8 @@ def _external(ev: Interpreter, name: str, arguments: Call) -> Value:
         return operations.apply(ev.checker, rules, arguments)
     if (built := dispatch.construct(ev, name, arguments)) is not None:
         return built
+    if (layer := unread.construct(ev, name, arguments)) is not None:
+        return layer
     owner, _, method = name.rpartition(".")
     if method == "__init__" and arguments.args and type(instance := arguments.args[0]) is Instance:
         layers.initialize(ev, instance, owner, arguments.with_args(arguments.args[1:]))

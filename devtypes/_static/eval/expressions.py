@@ -14,7 +14,7 @@ from devtypes._static.domain.values import NONE, TRUE, Const, Function, Symbolic
 from devtypes._static.eval import loops
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import names
-from devtypes._static.semantics import conditions, operators, subscripts
+from devtypes._static.semantics import conditions, contracts, operators, subscripts
 from devtypes._static.semantics.evaluator import Evaluator
 
 _LONGEST = 128
@@ -206,7 +206,10 @@ def _named(ev: Interpreter, node: ast.NamedExpr) -> Value:
 
 def _yield(ev: Interpreter, node: ast.Yield | ast.YieldFrom) -> Value:
     value = NONE if node.value is None else ev.evaluate(node.value)
-    ev.ctx.frames[-1].yielded += ev.items_of(value, node).values if type(node) is ast.YieldFrom else [value]
+    values, frame = ev.items_of(value, node).values if type(node) is ast.YieldFrom else (value,), ev.ctx.frames[-1]
+    if frame.called_at is None:
+        contracts.check_yielded(ev, frame.scope, values, node)
+    frame.yielded += values
     return UNKNOWN
 
 

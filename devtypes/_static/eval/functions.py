@@ -3,14 +3,14 @@
 import ast
 from collections.abc import Hashable
 
+from devtypes._static.checks import hardcoded
 from devtypes._static.context import Block, Frame
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.joins import samples
-from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import Dict, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
-from devtypes._static.domain.values import NONE, Function, Scope, Symbolic
-from devtypes._static.eval import inlining
+from devtypes._static.domain.values import NONE, Function, Omitted, Scope, Symbolic
+from devtypes._static.eval import backends, inlining
 from devtypes._static.eval.interpreter import MOST_FRAMES, Interpreter
 from devtypes._static.semantics import contracts, symbols
 from devtypes._static.semantics.evaluator import Evaluator
@@ -51,24 +51,31 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
     if kind_of(function) == "unknown":
         return unfollowed(ev.ctx, call)
     signature = contracts.signature(ev.resolver, function)
-    if signature is None and inlining.is_skipped(ev, function, call):
+    if (backend := backends.chosen(ev, function, call)) is not None:
+        return backend
+    if "device" in ev.ctx.scope.arguments:
+        hardcoded.check_passed_on(ev.checker, function, call)
+    is_skipped = signature is None and inlining.is_skipped(ev, function, call)
+    ev.evidence.calls.note(ev.ctx, function, call, is_followed=not is_skipped)
+    if is_skipped:
         result = symbols.call(ev.checker, UNKNOWN, call, changes_arguments=not inlining.is_routine(ev.ctx, call))
         return result if result is UNKNOWN or not inlining.decides_devices(ev, function) else UNKNOWN
-    arguments = _bind(ev, function, call)
-    if function.scope.source is ev.ctx.source:
-        _note_call(ev, function, arguments)
+    omitted = Omitted([], call.node, ev.ctx.scope)
+    arguments = _bind(ev, function, call, omitted.names)
+    if function.scope.source is ev.ctx.source and not ev.ctx.is_running(function):
+        ev.called.add(function.node)
     if signature is None:
         if not _follows(ev, function, call):
             return unfollowed(ev.ctx, call)
         before = ev.budget.steps
-        result = run(ev, function, arguments, call.node)
+        result = run(ev, function, arguments, call.node, omitted=omitted)
         ev.budget.spent[function.node] += ev.budget.steps - before
         return result
     bindings = contracts.check_call(ev.checker, function, signature, arguments, call)
     if bindings is None:
         return UNKNOWN
     follows = _follows(ev, function, call)
-    result = run(ev, function, arguments, call.node, bindings) if follows else unfollowed(ev.ctx, call)
+    result = run(ev, function, arguments, call.node, bindings, omitted) if follows else unfollowed(ev.ctx, call)
     return contracts.promised(ev.ctx, signature, bindings, result, call.node)
 
 
@@ -91,12 +98,13 @@ def run(
     arguments: dict[Hashable, Value],
     node: ast.AST | None,
     bindings: contracts.Bindings | None = None,
+    omitted: Omitted | None = None,
 ) -> Value:
     """Run the body of `function`. `node` is the call, or None for an entry point."""
     function.scope.source.read_body(function.node)
     block = Block(ev.state.mark(), len(ev.state.tests))
     scope = Scope(function.scope.source, function.scope, function)
-    scope.slots, scope.arguments = dict(arguments), arguments
+    scope.slots, scope.arguments, scope.omitted = dict(arguments), arguments, omitted
     if bindings is not None:
         scope.bindings = bindings
     frame = Frame(scope, None if node is None else Site(ev.ctx.scope.source, node), block)
@@ -127,7 +135,7 @@ def leave(ev: Evaluator, value: Value, node: ast.AST) -> None:
         frame.body.exits.append(ev.state.exit(frame.body.mark, frame.body.depth, value))
 
 
-def _bind(ev: Evaluator, function: Function, call: Call) -> dict[Hashable, Value]:
+def _bind(ev: Evaluator, function: Function, call: Call, omitted: list[str]) -> dict[Hashable, Value]:
     spec = function.node.args
     positional = spec.posonlyargs + spec.args
     bound: dict[Hashable, Value] = {
@@ -141,8 +149,15 @@ def _bind(ev: Evaluator, function: Function, call: Call) -> dict[Hashable, Value
             bound[name] = keywords.pop(name)
         elif name not in bound:
             may_be_given = call.more_kwargs or (call.more_args and position < len(positional))
-            bound[name] = UNKNOWN if default is None or may_be_given else _default(ev, function, default)
-        if bound[name] is UNKNOWN:
+            if default is None or may_be_given:
+                bound[name] = UNKNOWN
+            else:
+                bound[name] = _default(ev, function, default)
+                omitted.append(name)
+        if default is not None and type(value := bound[name]) is Symbolic and not value.is_optional:
+            if ev.state.known(("none", value)) is None:
+                ev.state.assume(("none", value), False)  # it is passed so that the callee need not do without
+        elif bound[name] is UNKNOWN:
             bound[name] = Symbolic(name=name)
     if spec.vararg:
         bound[spec.vararg.arg] = Seq((*call.args[len(positional) :], *call.spread), not call.more_args, "tuple")
@@ -155,21 +170,3 @@ def _default(ev: Evaluator, function: Function, node: ast.expr) -> Value:
     if type(node) is ast.Constant and type(node.value) is not str:
         return ev.evaluate(node)
     return ev.ctx.detached(function.scope, lambda: ev.evaluate(node))
-
-
-def _note_call(ev: Interpreter, function: Function, arguments: dict[Hashable, Value]) -> None:
-    """Record what the file's own calls pass, which overrules what is assumed of an unseen caller."""
-    if any(frame.scope.function and frame.scope.function.node is function.node for frame in ev.ctx.frames):
-        return
-    ev.called.add(function.node)
-    spec = function.node.args
-    on_gpu: dict[ast.arg, bool] = {}
-    for parameter in spec.posonlyargs + spec.args + spec.kwonlyargs:
-        places = [place for value in contents(arguments[parameter.arg], 2) if (place := place_of(value))]
-        on_gpu[parameter] = any(place.device.kind != "cpu" for place in places)
-    owner = next(iter(arguments.values()), None)
-    # A module that is tried out on the CPU is still meant to be moved.
-    if function.name != "__init__" and type(owner) is Instance and owner.is_module and not any(on_gpu.values()):
-        return
-    for parameter, passed in on_gpu.items():
-        ev.evidence.passed[parameter] = passed or ev.evidence.passed.get(parameter, False)

@@ -42,7 +42,9 @@ def repeat(ev: Interpreter, node: ast.AST, body: Callable[[], Value | None]) -> 
     again = again and any(_differs(old, store.slots.get(key)) for (store, key), old in ev.state.earlier(mark).items())
     ev.state.keep(mark)
     if again:
+        ev.ctx.repeats += 1
         _once(ev.ctx, body)
+        ev.ctx.repeats -= 1
     ev.ctx.loops.pop()
 
 

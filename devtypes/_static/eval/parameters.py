@@ -9,6 +9,7 @@ from devtypes._static.domain.references import OPEN, Dict
 from devtypes._static.domain.structures import DTYPE, NUMBER, Choice, Seq, Test, Value, tick
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
+    FALSE,
     NONE,
     NOT_TORCH,
     TRUE,
@@ -23,7 +24,7 @@ from devtypes._static.resolve import annotations
 from devtypes._static.resolve.annotations import Hint
 from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.semantics import contracts
-from devtypes._static.source import heuristics
+from devtypes._static.source import heuristics, host_code
 from devtypes._static.source.index import Site
 
 
@@ -48,21 +49,29 @@ def made_up(
 
     def value_for(parameter: ast.arg, hint: Hint, default: ast.expr | None) -> Value:
         site = Site(scope.source, parameter)
+        is_flag = getattr(default, "value", None) is False
+        if is_flag and host_code.selects_numpy(Site(scope.source, function.node), parameter.arg):
+            return FALSE
         if hint.is_contract:
             _bind_variables(hint, bindings, site, in_earnest)
             return resolver.ctx.within(
                 scope, lambda: contracts.conforming(resolver.ctx, hint, bindings, parameter, rank=1)
             )
         place = device and Place(device, site, "parameter", root=parameter)
+        if hint.kind == "mapping" and any(other.kind == "array" for other in hints.values()):
+            place = None  # options or random draws that come with the data, which are often kept on the host
         return _unannotated(parameter.arg, hint, default, place, site)
 
     for parameter, default in parameters:
         arguments[parameter.arg] = value_for(parameter, hints[parameter], default)
     if spec.vararg:
         hint = annotations.read(resolver, spec.vararg.annotation, scope)
-        arguments[spec.vararg.arg] = Seq((value_for(spec.vararg, hint, None),), False, "tuple")
+        value = value_for(spec.vararg, hint, None)
+        arguments[spec.vararg.arg] = value if hint.is_unpacked else Seq((value,), False, "tuple")
     if spec.kwarg:
-        arguments[spec.kwarg.arg] = Dict({OPEN: TRUE})
+        hint = annotations.read(resolver, spec.kwarg.annotation, scope)
+        whole = hint if hint.is_unpacked else Hint("mapping", inner=(hint,))
+        arguments[spec.kwarg.arg] = value_for(spec.kwarg, whole, None) if hint.is_contract else Dict({OPEN: TRUE})
     return arguments, bindings
 
 
@@ -96,10 +105,14 @@ def _unannotated(name: str, hint: Hint, default: ast.expr | None, place: Place |
         value: Value = DeviceValue(chosen if names_device else None)
         optional = hint.optional or literal is None
         return Choice(Test(("given", site.node), about_device=True), value, NONE) if optional else value
+    hint = annotations.ANY if hint.kind == "parameter" else hint
     if hint.kind == "any" and isinstance(literal, (int, float, str)):
         hint = Hint("plain" if isinstance(literal, str) else "number")
     value = _of_kind(name, hint, place)
-    optional = (hint.optional or literal is None) and type(value) is not Symbolic
+    optional = hint.optional or literal is None
+    if type(value) is Symbolic:
+        value.is_optional = optional
+        return value
     return Choice(Test(tick()), value, NONE) if optional else value
 
 

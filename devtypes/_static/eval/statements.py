@@ -36,6 +36,8 @@ def _assign(ev: Interpreter, node: ast.Assign) -> Value:
     if _is_lazy(ev.ctx, getattr(node.targets[-1], "id", "")) and inlining.is_table(ev.ctx, node):
         return UNKNOWN
     value = ev.evaluate(node.value)
+    if ev.ctx.scope.parent is None:
+        names.register(ev.resolver, ev.ctx.scope, last_name(node.targets[-1]), value)
     last = [(part, ev.evaluate(written)) for part, written in _after_star(node)]
     for target in node.targets:
         ev.assign(target, value)

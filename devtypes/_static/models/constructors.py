@@ -12,6 +12,7 @@ from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Seq, Value
 from devtypes._static.domain.values import NOT_TORCH, Array, Const, Holds, Place, Symbolic
 from devtypes._static.models.registry import MODELS, models
+from devtypes._static.semantics import symbols
 from devtypes._static.semantics.evaluator import Evaluator
 
 
@@ -34,8 +35,8 @@ def _from_data(ev: Evaluator, call: Call, converts: bool) -> Value:
         place = given_place(ev.ctx, call)
     elif is_tensor(data) and "default" not in ev.ctx.settings.slots:
         place = place_of(data)
-    elif type(data) is Symbolic and data.parents and data.type_tested and not is_plain:
-        place = None  # the branch for what is no tensor, which a value computed from a tensor never takes
+    elif symbols.is_coerced(ev.state, data):
+        place = None
     elif is_plain or is_foreign or not (converts or (type(data) is Symbolic and data.certainty > 0)):
         place = ev.ctx.default_place(call.node)
     else:
@@ -63,7 +64,7 @@ def _from_numpy(ev: Evaluator, call: Call) -> Value:
     is_scalar = type(data) is Array and data.exact and not data.rank
     # A library's converter takes this path only for a caller who passes no tensor.
     is_one_path = ev.ctx.scope.source is not ev.ctx.source and ev.checker.serves_several_frameworks
-    place = None if is_one_path else ev.ctx.place(CPU, call.node, "default")
+    place = None if is_one_path or symbols.is_coerced(ev.state, data) else ev.ctx.place(CPU, call.node, "default")
     # NumPy's own scalars are refused here, so what arrives has dimensions unless it was made without.
     return Array(place, max(ranks.of_data(data)[0], not is_scalar))
 
@@ -81,6 +82,7 @@ def legacy_constructor(ctx: Context, named: Place | None, call: Call) -> Value:
 def _base_constructor(ev: Evaluator, call: Call) -> Value:
     data = blend(call.args[:1])
     if is_tensor(data) or "default" in ev.ctx.settings.slots:
-        return Array(place_of(data), 1)
+        return Array(place_of(data) if is_tensor(data) else None, 1)
     is_sure = not call.args or len(call.args) > 1 or not isinstance(data, (Instance, Choice))
-    return legacy_constructor(ev.ctx, ev.ctx.place(CPU, call.node, "literal") if is_sure else None, call)
+    place = ev.ctx.default_place(call.node) if is_sure else None
+    return Array(place, max(len(call.args), ranks.of_data(call.first())[0], 1))

@@ -13,6 +13,7 @@ from devtypes._static.models import (
     layers,
     modules,
     optimizers,
+    plots,
     python,
     reflection,
     runtime,
@@ -21,7 +22,7 @@ from devtypes._static.models.registry import MODELS, Model
 from devtypes._static.semantics.evaluator import Evaluator
 
 # Importing a module registers its models.
-_REGISTERED = (autograd, constructors, copies, data, foreign, iterables, python, reflection, runtime)
+_REGISTERED = (autograd, constructors, copies, data, foreign, iterables, plots, python, reflection, runtime)
 
 
 def find(name: str) -> Model | None:

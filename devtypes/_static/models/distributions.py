@@ -6,7 +6,7 @@ from devtypes._static.domain import ranks
 from devtypes._static.domain.queries import array_of, contents, is_none, is_number
 from devtypes._static.domain.references import CONTENTS, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
-from devtypes._static.domain.values import Array, Operand
+from devtypes._static.domain.values import Array, Operand, Symbolic
 from devtypes._static.models.registry import models
 from devtypes._static.semantics import constraints
 from devtypes._static.semantics.evaluator import Evaluator
@@ -21,13 +21,17 @@ def construct(checker: Checker, name: str, call: Call) -> Value:
         for key, value in (*enumerate(call.args), *call.kwargs.items())
         if key != "validate_args"
     ]
-    parts = [part for value in given for part in _parameters(value) if not is_number(part) and not is_none(part)]
+    parts = [part for value in given for part in _parameters(value) if not _is_plain(part)]
     if call.more_args or call.more_kwargs:
         parts.append(UNKNOWN)
     # Numbers alone become CPU scalars.
     distribution.slots[CONTENTS] = Seq(tuple(parts) or (Array(checker.ctx.default_place(call.node), 0, exact=True),))
     _home(checker, [distribution], call)
     return distribution
+
+
+def _is_plain(value: Value) -> bool:
+    return is_number(value) or is_none(value) or (type(value) is Symbolic and value.is_number)
 
 
 def _parameters(value: Value) -> list[Value]:

@@ -11,9 +11,9 @@ from devtypes._static.domain.devices import Device
 from devtypes._static.domain.queries import array_of, contents, integer, is_none, place_of, string
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Value
-from devtypes._static.domain.values import Array, DeviceValue, Place
+from devtypes._static.domain.values import Array, DeviceValue, Place, Symbolic
 from devtypes._static.models.registry import MODELS, models
-from devtypes._static.semantics import constraints, operations
+from devtypes._static.semantics import constraints, operations, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 
 DEVICES = "jax.devices"
@@ -36,6 +36,8 @@ def _from_data(ev: Evaluator, call: Call, framework: str) -> Value:
         if (operand := constraints.operand(ev.state, part)) is not None:
             host_only.check(ev.checker, operand, call.node, phrases.framework_name(framework))
     array = array_of(data)
+    if symbols.is_coerced(ev.state, data):
+        return Symbolic()
     if "device" in call.kwargs:
         place = _committed(ev.ctx, call.kwargs["device"], call.node)
     elif array is not None and array.framework == framework and "foreign" not in ev.ctx.settings.slots:

@@ -5,8 +5,9 @@ import ast
 from devtypes._static.domain.joins import blend, samples
 from devtypes._static.domain.queries import is_number
 from devtypes._static.domain.structures import NUMBER, UNKNOWN, Call, Items, Seq, Value
-from devtypes._static.domain.values import Const
+from devtypes._static.domain.values import NOT_TORCH, Const, Symbolic
 from devtypes._static.models.registry import models
+from devtypes._static.models.tensors import SHAPE
 from devtypes._static.semantics import operators
 from devtypes._static.semantics.evaluator import MOST_UNROLLED, Evaluator
 
@@ -73,7 +74,11 @@ def _zip(ev: Evaluator, call: Call) -> Value:
         # zip(*rows) turns rows into columns.
         row = ev.items_of(blend(call.spread), call.node)
         return Seq(tuple(Seq((value,), False, "tuple") for value in row.values), row.exact and not call.args)
-    items = _zipped([_items(ev, call, position) for position in range(len(call.args))])
+    columns = [_items(ev, call, position) for position in range(len(call.args))]
+    if SHAPE in call.args:
+        for size in (value for column in columns for value in column.values if type(value) is Symbolic):
+            size.note(NOT_TORCH)  # what is paired with a shape holds sizes
+    items = _zipped(columns)
     return Seq(items.values, items.exact, "iterator")
 
 

@@ -66,6 +66,8 @@ def initialize(ev: Evaluator, instance: Instance, name: str, call: Call) -> None
         operations.apply(ev.checker, ev.rules.lookup(f"{name}.__init__"), call.with_args([instance, *call.args]))
         if _has_state(short, call):
             place = _birthplace(ev.ctx, call, call.kwargs.get("device"), "layer")
+            if ev.ctx.constructing:
+                ev.evidence.built_early.add(call.node)
             ev.state.write(instance, "weight", Param(Array(place, 1, grad="leaf")))
     elif ev.rules.has_class(name):
         operations.apply(ev.checker, ev.rules.lookup(f"{name}.__init__"), call.with_args([instance, *call.args]))

@@ -13,11 +13,11 @@ from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CHOSEN
 from devtypes._static.domain.joins import blend
 from devtypes._static.domain.queries import alternatives, array_of, is_none, place_of
-from devtypes._static.domain.references import CONTENTS, HOME, OPEN, Dict, Instance, Method
+from devtypes._static.domain.references import CONTENTS, HOME, MODE, OPEN, Dict, Instance, Method
 from devtypes._static.domain.state import State
-from devtypes._static.domain.structures import TEXT, UNKNOWN, Call, Choice, Seq, Value
-from devtypes._static.domain.values import Array, DeviceValue, Operand, Param, Symbolic
-from devtypes._static.models import containers, layers
+from devtypes._static.domain.structures import TEXT, UNKNOWN, Call, Choice, Seq, Test, Value
+from devtypes._static.domain.values import FALSE, TRUE, Array, Const, DeviceValue, Operand, Param, Symbolic
+from devtypes._static.models import containers, layers, unread
 from devtypes._static.semantics import constraints, module_moves, operations, subscripts, symbols, transfers
 from devtypes._static.semantics.evaluator import Evaluator
 
@@ -25,6 +25,7 @@ _Handler = Callable[[Evaluator, Instance, Call], Value]
 _MOVES = ("to", "cuda", "cpu", "to_empty", "type")
 _OTHER_WEIGHTS = re.compile(r"bias|running_(mean|var)|(weight|bias)_[ih]h(_l\d+)?")
 _RETURN_SELF = ("train", "eval", "float", "half", "double", "bfloat16", "requires_grad_", "apply", "share_memory")
+_TRAINING = Test(("training",))
 _CONTAINER_METHODS = ("append", "extend", "insert", "items", "values", "keys", "update", "pop")
 
 
@@ -39,6 +40,8 @@ def attribute(ev: Evaluator, instance: Instance, name: str, node: ast.AST) -> Va
         if name == "param_groups" and instance.cls is not None and instance.library.startswith("torch.optim."):
             weights = Param(Array(ev.ctx.place(CHOSEN, node, "parameter"), 1, grad="leaf"))
             return Seq((Dict.of({"params": Seq((weights,), False)}, is_open=True),), False)
+        if name == "param_groups" and is_modelled and CONTENTS in instance.slots:
+            return Seq((Dict.of({"params": instance.slots[CONTENTS]}, is_open=True),), False)
         if is_modelled and instance.cls is None:
             return Method(instance, name)
     elif (
@@ -49,6 +52,8 @@ def attribute(ev: Evaluator, instance: Instance, name: str, node: ast.AST) -> Va
         or (name in _CONTAINER_METHODS and CONTENTS in instance.slots)
     ):
         return Method(instance, name)
+    elif name == "training":
+        return _mode(ev.ctx, instance)
     elif name == "device" and OPEN in instance.slots:
         return DeviceValue(place_of(objects.stand_in(ev.state, instance)))
     elif _OTHER_WEIGHTS.fullmatch(name) and type(instance.slots.get("weight")) is Param:
@@ -73,6 +78,8 @@ def method(ev: Evaluator, instance: Instance, name: str, call: Call) -> Value:
                 if place is not None:
                     ev.evidence.note_model_on(place)
             return instance
+        if name in ("train", "eval"):
+            _set_mode(ev.state, instance, FALSE if name == "eval" else call.get(0, "mode") or TRUE)
         if name in _RETURN_SELF:
             return instance
         if name in _METHODS:
@@ -88,6 +95,21 @@ def method(ev: Evaluator, instance: Instance, name: str, call: Call) -> Value:
     return operations.apply(
         ev.checker, rules, call.with_args([instance, *call.args]), _own(ev.ctx, instance, call.node)
     )
+
+
+def _set_mode(state: State, module: Instance, mode: Value) -> None:
+    for each in (module, *(value for _, _, value in objects.registered(module))):
+        if type(each) is Instance and each.cls is not None:
+            state.write(each, MODE, mode)
+
+
+def _mode(ctx: Context, module: Instance) -> Value:
+    """A module begins in training mode. The user of one that the analysis made up chooses a mode for all its parts."""
+    home = place_of(module.slots.get(HOME))
+    if MODE in module.slots and (type(mode := module.slots[MODE]) is not Const or OPEN not in module.slots):
+        return mode
+    is_open = OPEN in module.slots or ctx.constructing or (home is not None and home.device.kind == "own")
+    return _TRAINING if is_open else TRUE
 
 
 def _own(ctx: Context, instance: Instance, node: ast.AST) -> Operand | None:
@@ -110,7 +132,9 @@ def _forward(ev: Evaluator, instance: Instance, call: Call) -> Value:
         return unfollowed(ev.ctx, call)  # these put their inputs on the right GPU themselves
     rules = ev.rules.lookup(f"{library}.forward") if "." in library else ()
     if not rules:
-        return symbols.call(ev.checker, UNKNOWN, call)
+        return (
+            unread.forward(ev, instance, call) if unread.is_layer(instance) else symbols.call(ev.checker, UNKNOWN, call)
+        )
     for key in ("weight", "pos_weight") if "pos_weight" in instance.buffers else ():
         _check_loss_weight(ev.checker, instance.slots.get(key, UNKNOWN), call)
     own = None if "pos_weight" in instance.buffers else _own(ev.ctx, instance, call.node)

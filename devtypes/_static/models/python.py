@@ -7,12 +7,13 @@ from devtypes._static.checks.phrases import describe
 from devtypes._static.context import guards
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import is_number, string
-from devtypes._static.domain.references import CONTENTS, Bound, External, Instance
+from devtypes._static.domain.references import CONTENTS, Alias, Bound, Dict, External, Instance
 from devtypes._static.domain.structures import NUMBER, TEXT, UNKNOWN, Call, Seq, Value
 from devtypes._static.domain.values import NONE, Const, DeviceValue
 from devtypes._static.models import containers
 from devtypes._static.models.registry import models
-from devtypes._static.semantics import conditions
+from devtypes._static.resolve import annotations
+from devtypes._static.semantics import conditions, subscripts
 from devtypes._static.semantics.evaluator import Evaluator
 
 _MAKE = "collections.namedtuple.__new__"
@@ -51,6 +52,11 @@ def _first_argument(ev: Evaluator, call: Call) -> Value:
     return NUMBER if is_number(value) else value
 
 
+@models(*annotations.DECLARERS)
+def _declared_type(ev: Evaluator, call: Call) -> Value:
+    return Alias(call.node, ev.ctx.scope) if isinstance(call.node, ast.Call) else UNKNOWN
+
+
 @models("typing.cast")
 def _cast(ev: Evaluator, call: Call) -> Value:
     return call.get(1) or UNKNOWN
@@ -64,6 +70,14 @@ def _extreme(ev: Evaluator, call: Call) -> Value:
 @models("builtins.dict", "collections.OrderedDict")
 def _dict(ev: Evaluator, call: Call) -> Value:
     return containers.from_arguments(ev, call)
+
+
+@models("collections.defaultdict")
+def _default_dict(ev: Evaluator, call: Call) -> Value:
+    """Records that are kept for each of some objects are taken to be alike."""
+    factory = call.first()
+    is_of_records = type(factory) is External and factory.name == "builtins.dict" and len(call.values()) == 1
+    return Dict({subscripts.dictionary_key(UNKNOWN): Dict({})}) if is_of_records else UNKNOWN
 
 
 @models("types.SimpleNamespace", "argparse.Namespace")

@@ -13,6 +13,7 @@ from devtypes._static.semantics.evaluator import Evaluator
 
 _ARRAY_CLASSES = {"torch.Tensor": "torch", "numpy.ndarray": "numpy", "jax.Array": "jax"}
 _PLAIN_CLASSES = {"builtins.int": int, "builtins.float": float, "builtins.str": str, "builtins.bool": bool}
+_NO_TENSORS = frozenset({"numpy.ndarray", "builtins.list", "builtins.tuple", *_PLAIN_CLASSES})
 
 
 @models("builtins.super")
@@ -101,7 +102,10 @@ def _instance_test(ev: Evaluator, value: Value, kinds: list[Value]) -> Value:
     if type(value) is Symbolic:
         for each in (value, *(value.parents if value.is_entry else ())):
             each.type_tested = True
-        return Test(("tensor", value) if names == ("torch.Tensor",) else ("isinstance", value, names))
+        is_no_array_of_torch = all(name in _NO_TENSORS for name in names)
+        return Test(
+            ("tensor", value) if names == ("torch.Tensor",) else ("isinstance", value, names, is_no_array_of_torch)
+        )
     answers = {_is_a(ev.resolver, value, kind) for kind in kinds}
     return TRUE if True in answers else FALSE if answers == {False} else Test(tick())
 

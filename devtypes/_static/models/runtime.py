@@ -74,6 +74,8 @@ def _set_default(ev: Evaluator, call: Call) -> Value:
     given = call.first("device")
     place = placement.device_of_argument(ev.ctx, given, call.node)
     is_cpu = is_none(given) or (place is not None and place.device == CPU)
+    if ev.ctx.scope.source is ev.ctx.source and place is not None and not is_cpu:
+        ev.evidence.calls.sets_default = True
     ev.state.write(
         ev.ctx.settings,
         "default",

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Callable, Hashable
 
-from devtypes._static.checks import host_only, sync
+from devtypes._static.checks import hardcoded, host_only, sync
 from devtypes._static.context import Context, guards
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import ranks
@@ -53,6 +53,7 @@ def attribute(ev: Evaluator, value: Value, name: str, node: ast.AST) -> Value | 
         if name == "shape":
             return Seq((NUMBER,) * array.rank, kind="tuple") if array.exact else SHAPE
         if name == "device":
+            hardcoded.check_default_query(ev.checker, array, node)
             return DeviceValue(array.place)
         if name == "is_cuda":
             return guards.as_value(guards.negate(guards.on_cpu(ev.state, array.place)))

@@ -14,8 +14,11 @@ from devtypes._static.domain.structures import UNKNOWN, Value
 from devtypes._static.domain.values import Class, DeviceValue, Scope
 from devtypes._static.resolve import classes
 from devtypes._static.resolve.resolver import Resolver
+from devtypes._static.source.index import last_name
 
-Kind = Literal["any", "none", "array", "scalar", "device", "number", "plain", "sequence", "tuple", "mapping", "record"]
+Kind = Literal[
+    "any", "parameter", "none", "array", "scalar", "device", "number", "plain", "sequence", "tuple", "mapping", "record"
+]
 Tag = DeviceTag | FrameworkTag
 
 
@@ -28,7 +31,11 @@ class Hint:
     tags: tuple[Tag, ...] = ()
     inner: tuple[Hint, ...] = ()
     fields: dict[str, Hint] = field(default_factory=dict)
+    cls: Class | None = None
+    """The class of a "record" whose fields are attributes."""
     optional: bool = False
+    is_unpacked: bool = False
+    """Whether it describes all of `*args` or `**kwargs`, and not each of them."""
     or_scalar: bool = False
     """Whether a 0-dim tensor from elsewhere is accepted too."""
 
@@ -38,6 +45,8 @@ class Hint:
 
 
 ANY = Hint()
+DECLARERS = ("typing.TypeVar", "typing.NewType", "typing.TypeAliasType", "typing.TypedDict")
+"""The functions whose result is a type."""
 _TENSOR = Hint("array", "torch")
 _TAG_ALIASES = {"Same": "same", "CPU": "cpu", "CUDA": "cuda", "Own": "self"}
 _SIMPLE = {
@@ -54,9 +63,18 @@ _SIMPLE = {
     "torch.device": Hint("device"),
 }
 _SEQUENCES = frozenset({"list", "sequence", "mutablesequence", "iterable", "iterator", "collection", "generator"})
-_SEQUENCES |= {"set", "frozenset", "deque", "asynciterator", "asyncgenerator"}
-_MAPPINGS = frozenset({"dict", "mapping", "mutablemapping", "ordereddict", "defaultdict"})
-_TRANSPARENT = frozenset({"final", "classvar", "required", "notrequired", "readonly"})
+_SEQUENCES |= {
+    "set",
+    "frozenset",
+    "deque",
+    "asynciterator",
+    "asyncgenerator",
+    "asynciterable",
+    "valuesview",
+    "reversible",
+}
+_MAPPINGS = frozenset({"dict", "mapping", "mutablemapping", "ordereddict", "defaultdict", "chainmap"})
+_TRANSPARENT = frozenset({"final", "classvar", "required", "notrequired", "readonly", "initvar"})
 
 
 def read(resolver: Resolver, node: ast.expr | None, scope: Scope) -> Hint:
@@ -103,12 +121,26 @@ class _Reader:
             return _union([self.hint(node.left), self.hint(node.right)])
         if isinstance(node, ast.Subscript):
             return self._generic(node)
+        if isinstance(node, ast.Call):
+            return self._declared(node)
+        if isinstance(node, ast.Starred):
+            return replace(self.hint(node.value), is_unpacked=True)
         value = self._resolve(node)
         if type(value) is Alias:
             return read(self._resolver, value.node, value.scope)
         if type(value) is Class:
             return self._record(value)
         return _SIMPLE.get(value.name, ANY) if type(value) is External else ANY
+
+    def _declared(self, node: ast.Call) -> Hint:
+        """What a name stands for that was made by one of `DECLARERS`."""
+        kind, given = last_name(node.func), [*node.args[1:], *(k.value for k in node.keywords if k.arg == "bound")]
+        if kind == "TypedDict" and given and type(keys := given[0]) is ast.Dict:
+            pairs = zip(keys.keys, keys.values, strict=True)
+            return Hint("record", fields={str(getattr(key, "value", "")): self.hint(value) for key, value in pairs})
+        if kind == "TypeVar" and not given:
+            return Hint("parameter")
+        return _union([*map(self.hint, given)]) if given and f"typing.{kind}" in DECLARERS else ANY
 
     def _literal(self, node: ast.Constant) -> Hint:
         if not isinstance(node.value, str) or self._quoted is not None:
@@ -120,18 +152,25 @@ class _Reader:
         return _Reader(self._resolver, self._scope, node).hint(inner)
 
     def _record(self, cls: Class) -> Hint:
-        if not any("TypedDict" in ast.unparse(base) for base in cls.node.bases) and not cls.node.keywords:
-            inherits = cls.lineage is not None and classes.library_base(self._resolver, cls) == "typing.TypedDict"
-            if not inherits:
-                return ANY
-        fields = classes.fields(self._resolver, cls)
-        return Hint(
-            "record", fields={name: read(self._resolver, line.annotation, base.scope) for base, line, name in fields}
-        )
+        resolver = self._resolver
+        if not resolver.reads_devtypes and not any("TypedDict" in ast.unparse(base) for base in cls.node.bases):
+            return ANY
+        has_keys = classes.library_base(resolver, cls) == "typing.TypedDict"
+        if not has_keys and not classes.is_record(resolver, cls):
+            return ANY
+        fields = {
+            name: read(resolver, line.annotation, base.scope) for base, line, name in classes.fields(resolver, cls)
+        }
+        hint = Hint("record", fields=fields, cls=None if has_keys else cls)
+        return hint if has_keys or hint.is_contract else ANY
 
     def _generic(self, node: ast.Subscript) -> Hint:
         base = self._resolve(node.value)
         items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        if type(base) is Class:
+            return self._record(base)
+        if type(base) is Alias:
+            return self._applied(base, items)
         if type(base) is not External or not items:
             return ANY
         package, short = base.name.partition(".")[0], base.name.rpartition(".")[2].lower()
@@ -140,6 +179,10 @@ class _Reader:
         if base.name in ("devtypes.Device", "devtypes.Framework"):
             self._tag(node)
             return ANY
+        if base.name == "jaxtyping.PyTree":
+            return replace(self.hint(items[0]), kind="any")
+        if short == "unpack":
+            return replace(self.hint(items[0]), is_unpacked=True)
         if package == "jaxtyping" or short in _TRANSPARENT:
             return self.hint(items[0])
         if short == "annotated":
@@ -148,12 +191,17 @@ class _Reader:
         if short in ("optional", "union"):
             return _union([*map(self.hint, items), *([Hint("none")] if short == "optional" else [])])
         if short == "tuple" and getattr(items[-1], "value", None) is not Ellipsis:
-            return Hint("tuple", inner=tuple(map(self.hint, items)))
+            return _tuple([*map(self.hint, items)])
         if short == "tuple" or short in _SEQUENCES:
             return Hint("sequence", inner=(self.hint(items[0]),))
         if short in _MAPPINGS:
             return Hint("mapping", inner=(self.hint(items[-1]),))
         return Hint("plain") if short == "literal" else _SIMPLE.get(base.name, ANY)
+
+    def _applied(self, alias: Alias, items: list[ast.expr]) -> Hint:
+        """A generic alias with one argument, which takes the place of whatever the alias leaves open."""
+        hint = read(self._resolver, alias.node, alias.scope)
+        return _filled(hint, self.hint(items[0])) if len(items) == 1 else hint
 
     def _array(self, node: ast.Subscript, is_tensor: bool, items: list[ast.expr]) -> Hint:
         tags = [self._tag(item) for item in items]
@@ -210,6 +258,25 @@ class _Reader:
         return string(value)
 
 
+def _filled(hint: Hint, argument: Hint) -> Hint:
+    if hint.kind == "parameter":
+        return replace(argument, tags=(*argument.tags, *hint.tags), optional=argument.optional or hint.optional)
+    return replace(hint, inner=tuple(_filled(inner, argument) for inner in hint.inner))
+
+
+def _tuple(members: list[Hint]) -> Hint:
+    flat = [part for each in members for part in (each.inner if each.is_unpacked else (each,))]
+    if all(each.kind == "tuple" for each in members if each.is_unpacked):
+        return Hint("tuple", inner=tuple(flat))
+    return Hint("sequence", inner=(flat[0],)) if flat and all(each == flat[0] for each in flat) else ANY
+
+
+def _leaf_tags(hint: Hint) -> tuple[Tag, ...]:
+    """The tags that hold for everything in a value, if they are the same throughout."""
+    inner = {_leaf_tags(each) for each in hint.inner}
+    return hint.tags or (inner.pop() if len(inner) == 1 else ())
+
+
 def _union(options: list[Hint]) -> Hint:
     optional = any(option.kind == "none" or option.optional for option in options)
     or_scalar = any(option.kind == "scalar" or option.or_scalar for option in options)
@@ -219,7 +286,9 @@ def _union(options: list[Hint]) -> Hint:
     if "device" in kinds and kinds <= {"device", "plain", "number"}:
         real = [option for option in real if option.kind == "device"]
     elif len(tagged) == 1 and kinds <= {tagged[0].kind, "number", "plain"} and len(kinds) == len(real) > 1:
-        real = [replace(tagged[0], kind="any", inner=(), fields={})]
+        real = [replace(tagged[0], kind="any", inner=(), fields={})] if tagged[0].tags else tagged
+    elif len(tagged) == len(real) > 1 and len(tags := {_leaf_tags(option) for option in real}) == 1 and () not in tags:
+        real = [real[0] if all(option == real[0] for option in real) else Hint(tags=tags.pop())]
     elif kinds in ({"number"}, {"number", "plain"}, {"plain"}):
         real = [Hint("number" if kinds == {"number"} else "plain")]
     elif len(real) > 1 and all(option == real[0] for option in real):

@@ -9,9 +9,9 @@ from pathlib import Path
 from devtypes._static.context import Context
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain.joins import blend
-from devtypes._static.domain.references import Alias, Dict, External, Instance, Namespace
+from devtypes._static.domain.references import OPEN, Alias, Dict, External, Instance, Namespace
 from devtypes._static.domain.structures import UNKNOWN, Seq, Value
-from devtypes._static.domain.values import Class, Const, Function, Scope, Symbolic
+from devtypes._static.domain.values import TRUE, Class, Const, Function, Scope, Symbolic
 from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.source.index import Definition
 
@@ -87,10 +87,19 @@ def _define(resolver: Resolver, scope: Scope, name: str) -> Value | None:
     if scope.source.is_rebound(name):
         return Symbolic(name=name)
     value = resolver.ctx.detached(scope, lambda: blend(_assigned(resolver, statement) for statement in binders))
+    register(resolver, scope, name, value)
     if isinstance(value, (Instance, Dict)) or (type(value) is Seq and value.kind != "tuple"):
         escape(resolver.ctx, value)  # the rest of its module, which is not run, may have changed it
         value.born = 0
     return Symbolic(name=name) if value is UNKNOWN else value
+
+
+def register(resolver: Resolver, scope: Scope, name: str, value: Value) -> None:
+    """Fill the global `name`, if it is an empty dictionary in which its file goes on to enter definitions."""
+    if type(value) is Dict and not value.slots:
+        for key, defined in scope.source.registered(name):
+            value.slots[key] = _global(resolver, scope, defined) or UNKNOWN
+            value.slots[OPEN] = TRUE
 
 
 def _assigned(resolver: Resolver, statement: ast.stmt) -> Value:
@@ -116,7 +125,13 @@ def _starred(resolver: Resolver, scope: Scope, name: str) -> Value | None:
                 return found
         elif type(module) is External:
             dotted = f"{module.name}.{name}"
-            if module.name == "devtypes" or resolver.rules.lookup(dotted) or resolver.rules.has_class(dotted):
+            is_typing = module.name in ("typing", "collections.abc") and name in sys.modules[module.name].__all__
+            if (
+                is_typing
+                or module.name == "devtypes"
+                or resolver.rules.lookup(dotted)
+                or resolver.rules.has_class(dotted)
+            ):
                 return external(resolver, dotted)
     return None
 

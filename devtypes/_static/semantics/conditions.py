@@ -5,11 +5,11 @@ from collections.abc import Hashable
 
 from devtypes._static.checks import sync
 from devtypes._static.checks.checker import Checker
-from devtypes._static.context.guards import GPU_WANTED, Truth, identity, negate, on_cpu, settled
+from devtypes._static.context.guards import GPU_WANTED, Truth, identity, negate, on_cpu, settled, uses_gpu
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.queries import integer, is_none, place_of, string
 from devtypes._static.domain.references import OPEN, Bound, Dict, External, Instance
-from devtypes._static.domain.state import State, negation
+from devtypes._static.domain.state import State, conjunction, negation
 from devtypes._static.domain.structures import NUMBER, Choice, Seq, Template, Test, Value, tick
 from devtypes._static.domain.values import Array, Class, Const, DeviceValue, Function, Param, Symbolic
 from devtypes._static.source import heuristics
@@ -44,9 +44,22 @@ def _either(state: State, choice: Choice, then: Truth, otherwise: Truth, questio
     known = state.known(choice.test.key)
     if known is not None:
         return then if known else otherwise
+    then, otherwise = _given(then, choice.test), _given(otherwise, negation(choice.test))
     if isinstance(then, bool) and isinstance(otherwise, bool):
         return then if then == otherwise else choice.test if then else negation(choice.test)
+    for sure, other, side in ((then, otherwise, negation(choice.test)), (otherwise, then, choice.test)):
+        if isinstance(sure, bool) and isinstance(other, Test):
+            # The opposite answer can only come from the other side, so it tells which side was chosen.
+            opposite = conjunction(side, negation(other) if sure else other)
+            return settled(state, negation(opposite) if sure else opposite)
     return settled(state, Test((question, choice)))
+
+
+def _given(outcome: Truth, passed: Test) -> Truth:
+    """An outcome on the side of a choice that was taken because `passed` held."""
+    if isinstance(outcome, Test) and passed.key in (outcome.key, negation(outcome).key):
+        return passed.key == outcome.key
+    return outcome
 
 
 def none_test(state: State, value: Value) -> Truth:
@@ -108,6 +121,8 @@ def _equal(checker: Checker, left: Value, right: Value) -> Truth:
     if type(right) is Const and isinstance(right.value, bool) and isinstance(left, (Test, Symbolic)):
         outcome = truth(checker, left, ast.Constant(None))
         return outcome if right.value else negate(outcome)
+    if type(left) is Symbolic and heuristics.names_device(left.name) and (ordinal := integer(right)) is not None:
+        return settled(checker.state, uses_gpu(ordinal) if ordinal >= 0 else negation(GPU_WANTED))
     return _symbolic(checker.state, "equal", left, right)
 
 

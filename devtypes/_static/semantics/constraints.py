@@ -25,10 +25,16 @@ def operand(state: State, value: Value, excuse: Excuse = Excuse.NONE) -> Operand
             return Operand(value, NOWHERE, excuse)
         if value.type_tested and (is_one := state.known(("tensor", value))) is not None:
             return Operand(value.array, value.array, excuse) if is_one else Operand(value, NOWHERE, excuse)
+        if value.parents and any(_is_numpy(state, parent) for parent in value.parents):
+            return Operand(value, NOWHERE, excuse)
         return Operand(value, value.array, excuse)
     if type(value) is Param:
         return Operand(value, value.array, excuse)
     return None if is_number(value) else Operand(value, array_of(value) or NOWHERE, excuse)
+
+
+def _is_numpy(state: State, value: Symbolic) -> bool:
+    return value.type_tested and bool(state.known(("isinstance", value, ("numpy.ndarray",), True)))
 
 
 def _is_excused(operand: Operand, place: Place) -> bool:

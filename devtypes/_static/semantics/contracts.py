@@ -1,7 +1,7 @@
 """Holding values to their annotations: arguments, results, locals and attributes."""
 
 import ast
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from devtypes._core.spec import DeviceSpec
@@ -12,8 +12,8 @@ from devtypes._static.checks.phrases import excerpt
 from devtypes._static.context import Context, guards
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import ANY_INDEX, CPU, Device
-from devtypes._static.domain.queries import is_none
-from devtypes._static.domain.references import OPEN, Alias, Dict, Instance
+from devtypes._static.domain.queries import contents, is_none
+from devtypes._static.domain.references import CONTENTS, OPEN, Alias, Dict, Instance
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Seq, Test, Value, tick
 from devtypes._static.domain.values import NONE, Array, Class, DeviceValue, Function, Operand, Place, Scope, Symbolic
@@ -49,12 +49,10 @@ def signature(resolver: Resolver, function: Function) -> Signature | None:
             p.arg: annotations.read(resolver, p.annotation, scope)
             for p in spec.posonlyargs + spec.args + spec.kwonlyargs
         }
-        if spec.vararg:
-            hints[spec.vararg.arg] = Hint(
-                "sequence", inner=(annotations.read(resolver, spec.vararg.annotation, scope),)
-            )
-        if spec.kwarg:
-            hints[spec.kwarg.arg] = Hint("mapping", inner=(annotations.read(resolver, spec.kwarg.annotation, scope),))
+        for rest in filter(None, (spec.vararg, spec.kwarg)):
+            each = annotations.read(resolver, rest.annotation, scope)
+            whole = Hint("sequence" if rest is spec.vararg else "mapping", inner=(each,))
+            hints[rest.arg] = each if each.is_unpacked else whole
         found = Signature(hints, annotations.read(resolver, node.returns, scope))
         resolver.memo[node] = found if any(hint.is_contract for hint in (*hints.values(), found.result)) else None
     result: Signature | None = resolver.memo[node]
@@ -109,6 +107,13 @@ def check_result(ev: Evaluator, scope: Scope, value: Value, node: ast.AST) -> No
     hints = scope.function and signature(ev.resolver, scope.function)
     if hints and not ev.ctx.frames[-1].yielded:
         _check(ev.checker, list(_parts(ev.state, hints.result, value, "")), dict(scope.bindings), node, "")
+
+
+def check_yielded(ev: Evaluator, scope: Scope, values: Sequence[Value], node: ast.AST) -> None:
+    hints = scope.function and signature(ev.resolver, scope.function)
+    if hints and hints.result.kind == "sequence":
+        parts = [part for value in values for part in _parts(ev.state, hints.result.inner[0], value, "[...]")]
+        _check(ev.checker, parts, dict(scope.bindings), node, "")
 
 
 def annotated_assignment(ev: Evaluator, node: ast.AnnAssign, value: Value) -> Value:
@@ -174,8 +179,14 @@ def _parts(state: State, hint: Hint, value: Value, label: str) -> Iterator[_Part
     value = state.present(value)
     if is_none(value) or not hint.is_contract:
         return
-    if hint.tags:
+    if hint.tags and isinstance(value, (Seq, Dict)):
+        for item in contents(value):
+            yield from _parts(state, hint, item, f"{label}[...]")
+    elif hint.tags:
         yield hint, value, label
+    elif type(value) is Instance and hint.cls is not None:
+        for name, field in hint.fields.items():
+            yield from _parts(state, field, value.slots.get(name, NONE), f"{label}.{name}")
     elif type(value) is Seq and hint.inner:
         items = value.items
         for position, item in enumerate(items.values):
@@ -314,8 +325,15 @@ def conforming(ctx: Context, hint: Hint, bindings: Bindings, node: ast.AST, rank
         value = Dict({("key", ""): conforming(ctx, hint.inner[0], bindings, node, rank)})
     elif hint.kind == "record":
         fields = {name: conforming(ctx, inner, bindings, node, rank) for name, inner in hint.fields.items()}
-        value = Dict.of(fields, is_open=True)
+        value = Dict.of(fields, is_open=True) if hint.cls is None else _record(hint.cls, fields)
     return Choice(Test(tick()), value, NONE) if hint.optional else value
+
+
+def _record(cls: Class, fields: dict[str, Value]) -> Instance:
+    record = Instance(cls)
+    record.slots.update((name, Symbolic(name=name) if value is UNKNOWN else value) for name, value in fields.items())
+    record.slots[CONTENTS] = Seq(tuple(record.slots.values()), kind="tuple")
+    return record
 
 
 def _stated(ctx: Context, hint: Hint, bindings: Bindings, node: ast.AST) -> tuple[Place | None, str | None]:

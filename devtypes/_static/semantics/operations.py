@@ -269,6 +269,8 @@ def _result(
         place = fixed_place(ctx, result.device, call.node)
     if result.role is Role.DEVICE:
         return DeviceValue(place)
+    if place is not None and place.device.kind == "cpu" and anchor is not None and type(anchor.value) is Param:
+        place = place._replace(copied_at=ctx.site(call.node))
     if anchor is not None and (framework is None or (framework == "torch" and rule.name.endswith("__"))):
         framework = anchor.array.framework
     requires_grad = call.kwargs.get("requires_grad")

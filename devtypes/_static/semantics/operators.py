@@ -11,7 +11,7 @@ from devtypes._static.domain.queries import alternatives, array_of, integer, is_
 from devtypes._static.domain.references import Alias, Dict, External, Instance
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import NUMBER, TEXT, UNKNOWN, Call, Choice, Items, Seq, Template, Value
-from devtypes._static.domain.values import Array, Class, Const, DeviceValue, Operand, Param, Symbolic
+from devtypes._static.domain.values import ARRAY_LIKE, Array, Class, Const, DeviceValue, Operand, Param, Symbolic
 from devtypes._static.semantics import contracts, operations
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
@@ -89,6 +89,9 @@ def _is_numeric(value: Value) -> bool:
 
 
 def _on_arrays(ev: Evaluator, name: str, left: Value, right: Value, node: ast.AST) -> Value:
+    for side in (left, right) if name == "matmul" else ():
+        if type(side) is Symbolic:
+            side.note(ARRAY_LIKE)  # no number has this operator
     if _is_numeric(left):
         left, right, name = right, NUMBER, "mul"  # a number constrains no device, so any operator will do
     elif _is_numeric(right):

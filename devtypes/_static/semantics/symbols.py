@@ -10,10 +10,13 @@ from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CHOSEN, CPU
 from devtypes._static.domain.queries import contents, place_of, string
 from devtypes._static.domain.references import Instance
+from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import UNKNOWN, Call, Value
-from devtypes._static.domain.values import ARRAY_LIKE, NOT_TORCH, Array, Operand, Symbolic
+from devtypes._static.domain.values import ARRAY_LIKE, NOT_TORCH, Array, Operand, Place, Symbolic
 from devtypes._static.semantics import constraints
 from devtypes._static.source import heuristics
+
+_FOLLOWS_INPUT = "a call that is not followed gives its result on the device of its input"
 
 
 def _part(whole: Symbolic, key: tuple[str, Hashable], name: str, rank: int, is_slice: bool) -> Symbolic:
@@ -53,6 +56,13 @@ def member(sequence: Symbolic) -> Symbolic:
     return _part(sequence, ("item", ("member",)), "", sequence.array.rank, is_slice=True)
 
 
+def is_coerced(state: State, value: Value) -> bool:
+    """Whether this is the branch that converts what is no tensor, while `value` stands for the caller's tensor."""
+    if type(value) is not Symbolic or not value.type_tested or value.array.place is None:
+        return False
+    return bool(value.parents) or state.known(("tensor", value)) is False
+
+
 def element(ctx: Context, whole: Symbolic, node: ast.AST) -> Value:
     """What iterating yields."""
     if whole.array.place is not None and heuristics.names_loader(whole.name):
@@ -81,16 +91,18 @@ def call(checker: Checker, callee: Value, arguments: Call, changes_arguments: bo
         pair = [operand for operand in operands if operand.value in arguments.args]
         if len(pair) == 2:
             for operand in pair:
+                operand.array = operand.array.at(_guessed(operand.array.place, f'"{name}" combines its arguments'))
                 if type(operand.value) is Symbolic:
                     operand.value.note(ARRAY_LIKE)
             constraints.constrain(checker, pair, arguments.node)
     was_moved = home is not None and home.how == "move" and home.device.kind != "cpu"
     is_direct = type(callee) is Symbolic and callee.moved
     if was_moved and is_direct and operands and arguments.args and operands[0].value is arguments.args[0]:
-        model = Operand(UNKNOWN, Array(home, 1), label="the model")
+        model = Operand(UNKNOWN, Array(_guessed(home, "the model does not move its input"), 1), label="the model")
         if type(first := operands[0].value) is Symbolic and (place := first.array.place) and place.how == "batch":
             first.note(ARRAY_LIKE)
-        constraints.constrain(checker, [model, operands[0]], arguments.node)
+        if operands[0].array.holds != "positions":  # an index may stay on the CPU
+            constraints.constrain(checker, [model, operands[0]], arguments.node)
     if was_moved and type(callee) is Symbolic:
         for part in callee.slots.values():
             if type(part) is Instance and part.is_module:  # a layer that was put in after the move
@@ -111,7 +123,11 @@ def call(checker: Checker, callee: Value, arguments: Call, changes_arguments: bo
         return UNKNOWN
     if place.device.kind == "caller" and heuristics.names_model(name):
         place = place._replace(device=CHOSEN)
-    return Symbolic(Array(place, 0))
+    return Symbolic(Array(_guessed(place, _FOLLOWS_INPUT), 0))
+
+
+def _guessed(place: Place | None, guess: str) -> Place | None:
+    return place if place is None or place.guess else place._replace(guess=guess)
 
 
 def _encoded(ctx: Context, name: str, arguments: Call) -> Value:
@@ -119,7 +135,8 @@ def _encoded(ctx: Context, name: str, arguments: Call) -> Value:
     is_torch = string(arguments.kwargs["return_tensors"]) == "pt"
     if not is_torch or not heuristics.names_tokenizer(name) or "device" in arguments.kwargs:
         return UNKNOWN
-    return Symbolic(Array(ctx.default_place(arguments.node), 1))
+    place = ctx.default_place(arguments.node)
+    return Symbolic(Array(_guessed(place, f'"{name}" is a tokenizer, whose tensors are on the CPU'), 1))
 
 
 def _inside_module(ctx: Context) -> bool:

@@ -48,6 +48,8 @@ def target(ev: Evaluator, name: str, call: Call) -> tuple[bool, Place | None]:
     if may_be_dtype and (name == "type" or getattr(given, "certainty", 0) <= 0):
         return True, None
     follows = is_other and "device" not in call.kwargs
+    if type(given) is Array and given.framework not in ("torch", None):
+        return True, None  # an error on any device
     named = place_of(given) if follows else placement.device_of_argument(ev.ctx, given, node)
     return True, placement.destination(ev.ctx, named, node, "move")
 

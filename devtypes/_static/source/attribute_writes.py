@@ -2,9 +2,12 @@
 
 import ast
 from collections.abc import Iterator
+from typing import TypeVar
 
 from devtypes._static.source import heuristics
 from devtypes._static.source.index import Site, Source, last_name
+
+_Node = TypeVar("_Node", bound=ast.AST)
 
 
 def is_moved(stored: Site, name: str, checked: Source, or_replaced: bool = False) -> bool:
@@ -16,9 +19,11 @@ def is_moved(stored: Site, name: str, checked: Source, or_replaced: bool = False
         around = source.around(name)
         if any(type(loop) is ast.For and _mentions(loop.iter, name) and _moves_its_variable(loop) for loop in around):
             return True
-        for value in (node.value for node in _stores(source, stored, name)):
-            is_built = isinstance(value, (ast.Call, ast.IfExp, ast.ListComp, ast.DictComp))
-            if ((is_built or or_replaced) and _moves(value)) or (or_replaced and not _mentions(value, name)):
+        for node in _stores(source, stored, name):
+            is_built = isinstance(node.value, (ast.Call, ast.IfExp, ast.ListComp, ast.DictComp))
+            if (is_built or or_replaced) and _moves(node.value):
+                return True
+            if or_replaced and not _mentions(node.value, name) and not _in_one_function(stored, Site(source, node)):
                 return True
         # A statement such as `self.net.to(device)`.
         called = [node.value.func for node in around if type(node) is ast.Expr and type(node.value) is ast.Call]
@@ -41,8 +46,48 @@ def is_replaced_elsewhere(stored: Site, name: str, method: Site) -> bool:
 def _stores(source: Source, stored: Site, name: str) -> Iterator[ast.Assign]:
     for node in source.around(name):
         is_another = not stored.shares_line(Site(source, node))
-        if type(node) is ast.Assign and is_another and any(_mentions(target, name) for target in node.targets):
-            yield node
+        if type(node) is ast.Assign and is_another:
+            targets = [target for target in node.targets if _mentions(target, name)]
+            site = Site(source, node)
+            is_own = all(_is_on_self(site, each, name) for each in targets)
+            if targets and not (is_own and _are_strangers(stored, site)):
+                yield node
+
+
+def _is_on_self(store: Site, target: ast.expr, name: str) -> bool:
+    """Whether the attribute is that of the first parameter of the method around it."""
+    method = _innermost(store, ast.FunctionDef)
+    owners = {last_name(node.value) for node in ast.walk(target) if type(node) is ast.Attribute and node.attr == name}
+    return method is not None and owners == {each.arg for each in method.args.args[:1]}
+
+
+def _innermost(site: Site, kind: type[_Node]) -> _Node | None:
+    return next((node for node in reversed(site.source.ancestors(site.node)) if isinstance(node, kind)), None)
+
+
+def _in_one_function(one: Site, other: Site) -> bool:
+    """The analysis ran that function to its end, so it knows which of its stores came last."""
+    return (function := _innermost(one, ast.FunctionDef)) is not None and function is _innermost(other, ast.FunctionDef)
+
+
+def _are_strangers(one: Site, other: Site) -> bool:
+    """Whether two lines are in classes of which no object can be both. One with no base may be mixed into any."""
+    first, second = _innermost(one, ast.ClassDef), _innermost(other, ast.ClassDef)
+    if first is None or second is None or not second.bases:
+        return False
+    if one.source is not other.source:
+        return [*map(last_name, second.bases)] == ["Module"]
+    return first.name not in _ancestry(other.source, second) and second.name not in _ancestry(one.source, first)
+
+
+def _ancestry(source: Source, cls: ast.ClassDef) -> set[str]:
+    """The names of a class and of its bases, as far as its own file tells."""
+    names, pending = {cls.name}, [cls]
+    for each in pending:
+        for name in set(map(last_name, each.bases)) - names:
+            names.add(name)
+            pending += [node for node in source.bound(name) if type(node) is ast.ClassDef]
+    return names
 
 
 def _mentions(node: ast.AST, attribute: str) -> bool:

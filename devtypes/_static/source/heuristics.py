@@ -51,6 +51,9 @@ names_loading = Heuristic(r"\w*Dataset|(?i:\w*collat\w*)", "it prepares data ins
 names_dataset = Heuristic(r".*Dataset.*", "a library class of this name keeps its items on the CPU")
 names_transforms_file = Heuristic(r".*(transform(?!er)|augment).*", "its callable objects work on samples, on the CPU")
 names_transforms = Heuristic(r"\w*transforms\w*", "in a file that uses these, callable objects work on samples")
+names_test = Heuristic(
+    r"tests?|testing|test_\w*|\w*_test|conftest", "its calls show nothing of where the code is meant to run"
+)
 names_setup = Heuristic(
     r"(\w*_)?(re|post|pre)?init(iali[sz][a-z]+)?(?![a-z])\w*|_*(load(?![a-z]|_balanc)\w*|from_\w+|setup\w*|build"
     r"|reset_\w*param\w*|(?!_*(get|compute|calc|att))\w*_weights?)",
@@ -60,6 +63,15 @@ names_converter = Heuristic(
     r"(?i)\w*(device|cuda|cpu|gpu|tensor|numpy|(?<!re)move|convert|triton)\w*",
     "a decorator of this name may move or convert the arguments",
 )
+names_library_layer = Heuristic(
+    r"(?!(torch|tensorflow|keras|tf_keras|jax|flax|paddle|mxnet|mindspore|mlx|oneflow|jittor)\.)"
+    r"(\w+(\.\w+)*\.(nn|layers|models|networks|modules)(\.\w+)*\."
+    r"(?=[A-Z])\w*(Conv|Conv\dd|Linear|Attention|Embed|Embedding|Transformer|Encoder|Decoder|Mlp|MLP|Block|Net)"
+    r"|torchvision\.models\.(\w+\.)?[a-z_]+(\d\w*|net)|timm\.(models\.)?create_model"
+    r"|transformers\.(?!TF|Flax)\w*(Model|Model[A-Z]\w*|For[A-Z]\w*)\.from_pretrained)",
+    "it builds a torch layer that has weights",
+)
+names_placing_option = Heuristic(r"\w*(device|gpu|cuda|load_in|quantiz)\w*", "it may put the layer on a GPU")
 names_record = Heuristic(r"dataclass|define|frozen|s", "a decorator of this name makes a constructor from the fields")
 names_expectation = Heuristic(r"raises|assertRaises(Regex)?|suppress", "its block is expected to fail")
 names_device_scope = Heuristic(r"\w*(device|empty_weights)\w*", "its block may have another default device")

@@ -11,7 +11,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from devtypes._static.source import heuristics
+from devtypes._static.source import heuristics, registries
 from devtypes._static.source.shapes import shape
 from devtypes._static.source.tracking import Tracked, index, local, question
 
@@ -168,6 +168,24 @@ class Source(Tracked):
         """The names in `global` statements, whose value depends on what has been called."""
         statements = self.nodes[ast.Global] if "global" in self.text else []
         return frozenset(name for statement in statements for name in statement.names)
+
+    @question
+    def registered(self, registry: str) -> list[tuple[str, str]]:
+        """The key and the name of each definition that the file enters in one of its globals."""
+        return registries.members([*top_level(self.tree.body)], self.binders, registry)
+
+    @question
+    def backend_of(self, function: str) -> str:
+        """The class that `function` picks for tensors, if it chooses a backend."""
+        return self._backend_choosers.get(function, "")
+
+    @index
+    def _backend_choosers(self) -> dict[str, str]:
+        return registries.backend_choosers([*top_level(self.tree.body)], self.binders)
+
+    def qualified_name(self, definition: ast.AST) -> str:
+        """Empty for one that lies inside a function."""
+        return self._qualified.get(definition, "")
 
     def bound(self, name: str) -> list[ast.stmt]:
         """The top-level statements that bind `name`. The bodies of their functions need `read_body`."""

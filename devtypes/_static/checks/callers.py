@@ -1,0 +1,100 @@
+"""What the file's own calls pass, which overrules what is assumed of an unseen caller."""
+
+import ast
+from collections.abc import Callable
+from typing import TypeVar
+
+from devtypes._static.context import Context
+from devtypes._static.domain import objects
+from devtypes._static.domain.queries import contents, place_of
+from devtypes._static.domain.references import Instance
+from devtypes._static.domain.structures import Call
+from devtypes._static.domain.values import Function, Place
+
+_Key = TypeVar("_Key")
+
+
+class Calls:
+    """The calls that were seen."""
+
+    def __init__(self) -> None:
+        self._sources: dict[ast.arg, set[ast.arg | None]] = {}
+        """For each parameter, those whose devices are handed on to it, or None for one that can be a GPU."""
+        self._on_cpu: set[ast.arg] = set()
+        self._entries: dict[ast.AST, set[ast.AST | None]] = {}
+        """For each function, the entry points that reach it with no default device set; None is the top level."""
+        self._on_host: dict[ast.AST, bool] = {}
+        """For each method of a plain object, whether it was only called with everything on the CPU."""
+        self.foreign: set[tuple[Function, str, bool]] = set()
+        """The parameters of other files' functions that were given a tensor, and whether that was on the CPU."""
+        self.sets_default = False
+        """Whether the file makes a GPU the default device."""
+
+    def note(self, ctx: Context, function: Function, call: Call, is_followed: bool) -> None:
+        spec = function.node.args
+        given = dict(zip(spec.posonlyargs + spec.args, call.args, strict=False))
+        if call.kwargs:
+            given |= {each: call.kwargs[each.arg] for each in spec.args + spec.kwonlyargs if each.arg in call.kwargs}
+        owner = call.args[0] if call.args and function.name != "__init__" else None
+        if function.scope.source is not ctx.source:
+            if not ctx.constructing and not (type(owner) is Instance and owner.is_module):
+                known = ((each.arg, place) for each, value in given.items() if (place := place_of(value)))
+                self.foreign.update((function, name, place.device.kind == "cpu") for name, place in known)
+            return
+        if ctx.is_running(function):
+            return
+        places = {each: [*filter(None, map(place_of, contents(value, 2)))] for each, value in given.items()}
+        on_gpu = any(place.device.kind != "cpu" for some in places.values() for place in some)
+        if not is_followed and not on_gpu:
+            return
+        entries = self._entries.setdefault(function.node, set())
+        if "default" not in ctx.settings.slots:
+            entries.add(ctx.entry.node if ctx.entry else None)
+        if type(owner) is Instance and owner.is_module:
+            if not on_gpu:
+                return  # a module that is tried out on the CPU is still meant to be moved
+        elif type(owner) is Instance and self._on_host.get(function.node, True):
+            home = None if on_gpu else place_of(objects.stand_in(ctx.state, owner))
+            self._on_host[function.node] = home is not None and home.device.kind == "cpu"
+        for parameter in spec.posonlyargs + spec.args + spec.kwonlyargs:
+            self._note_argument(parameter, places.get(parameter, []))
+
+    def _note_argument(self, parameter: ast.arg, places: list[Place]) -> None:
+        sources = self._sources.setdefault(parameter, set())
+        for place in places:
+            if place.device.kind == "cpu":
+                self._on_cpu.add(parameter)
+            else:
+                sources.add(place.root)
+
+    def suggest_cpu(self, parameter: ast.arg) -> None:
+        """Take a parameter to be meant for the CPU, unless a call shows otherwise."""
+        self._sources.setdefault(parameter, set())
+
+    def pin_to_cpu(self, parameter: ast.arg) -> None:
+        self._sources[parameter] = set()
+
+    def keep_on_cpu(self, parameter: ast.arg) -> bool:
+        """Whether no call hands `parameter` a GPU. One that hands on its own parameter counts as its callers do."""
+        return _all_have_callers(
+            lambda each: self._sources.get(each) if each is parameter or each in self._on_cpu else None, parameter
+        )
+
+    def reach(self, function: ast.AST) -> bool:
+        return function in self._entries
+
+    def set_a_default_for(self, function: ast.AST) -> bool:
+        return _all_have_callers(self._entries.get, function)
+
+    def keep_on_host(self, method: ast.AST) -> bool:
+        return self._on_host.get(method, False)
+
+
+def _all_have_callers(callers_of: Callable[[_Key], set[_Key | None] | None], start: _Key) -> bool:
+    """Whether `start` has callers, and so has each of those in turn."""
+    pending: list[_Key | None] = [start]
+    for key in pending:
+        if key is None or (callers := callers_of(key)) is None:
+            return False
+        pending += callers.difference(pending)
+    return True

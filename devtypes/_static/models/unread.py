@@ -1,0 +1,50 @@
+"""The layers of libraries that are not read: like any layer, one is built on the CPU and moves with its owner."""
+
+from devtypes._static.domain import objects
+from devtypes._static.domain.queries import array_of, place_of
+from devtypes._static.domain.references import OPEN, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Value
+from devtypes._static.domain.values import TRUE, Array, Operand, Param, Symbolic
+from devtypes._static.semantics import constraints
+from devtypes._static.semantics.evaluator import Evaluator
+from devtypes._static.source import heuristics
+
+
+def construct(ev: Evaluator, name: str, call: Call) -> Value | None:
+    """The layer that the library function `name` builds; None if nothing suggests that it builds one."""
+    if not heuristics.names_library_layer(name) or not ev.ctx.scope.source.mentions("torch"):
+        return None
+    if any(type(value) is Instance or type(value) is Array for value in call.values()):
+        return None  # a wrapper is wherever what it wraps is
+    is_placed = call.more_kwargs or any(map(heuristics.names_placing_option, call.kwargs))
+    place = None if is_placed else ev.ctx.default_place(call.node, "layer")
+    layer = Instance(None, name, is_module=True)
+    layer.slots[OPEN] = TRUE
+    layer.slots["weight"] = Param(Array(place and place._replace(guess=_guess(name)), 1, grad="leaf"))
+    return layer
+
+
+def _guess(name: str) -> str:
+    return f'"{name}" is a layer with weights, which does not move its input'
+
+
+def is_layer(instance: Instance) -> bool:
+    return instance.cls is None and heuristics.names_library_layer(instance.library)
+
+
+def forward(ev: Evaluator, layer: Instance, call: Call) -> Value:
+    """Only the first argument is held to the weights' device: later ones may be indices or lengths."""
+    given = ev.state.present(call.first())
+    home = place_of(layer.slots.get("weight"))
+    weights = [value.array for _, _, value in objects.registered(layer) if type(value) is Param]
+    operands = [
+        Operand(UNKNOWN, each.at(each.place._replace(guess=_guess(layer.library))), label="the layer")
+        for each in weights
+        if each.place is not None
+    ]
+    array = array_of(given)
+    if array is not None and array.framework == "torch" and array.holds != "positions":
+        operands.append(Operand(given, array))
+    anchor = constraints.constrain(ev.checker, operands, call.node) if operands else None
+    place = place_of(anchor) if home is not None else place_of(array)
+    return UNKNOWN if place is None or place.device.kind == "cpu" else Symbolic(Array(place, 0))
