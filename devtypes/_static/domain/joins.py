@@ -209,10 +209,19 @@ def _merged(one: Value, other: Value, place: Place | None) -> Value:
 
 
 def _items(test: Test | None, one: Items, other: Items, depth: int) -> Items:
-    shared = [join(test, a, b, None, depth) for a, b in zip(one.values, other.values, strict=False)]
+    is_loose = not one.exact and not other.exact
+    shared = [
+        # Of samples, a tensor and the number that stands in for it on the other path may both be there.
+        (a if type(a) is Array else b) if is_loose and _is_tensor_or_number(a, b) else join(test, a, b, None, depth)
+        for a, b in zip(one.values, other.values, strict=False)
+    ]
     rest = one.values[len(shared) :] + other.values[len(shared) :]
     exact = one.exact and other.exact and not rest
     return Items((*shared, *rest), True) if exact else samples((*shared, *rest))
+
+
+def _is_tensor_or_number(one: Value, other: Value) -> bool:
+    return (type(one) is Array and is_number(other)) or (is_number(one) and type(other) is Array)
 
 
 def samples(values: tuple[Value, ...]) -> Items:

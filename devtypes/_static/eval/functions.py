@@ -9,7 +9,7 @@ from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.joins import samples
 from devtypes._static.domain.references import Dict, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
-from devtypes._static.domain.values import NONE, Function, Omitted, Scope, Symbolic
+from devtypes._static.domain.values import ARRAY_LIKE, NONE, Array, Function, Omitted, Scope, Symbolic
 from devtypes._static.eval import backends, inlining
 from devtypes._static.eval.interpreter import MOST_FRAMES, Interpreter
 from devtypes._static.semantics import contracts, symbols
@@ -58,8 +58,7 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
     is_skipped = signature is None and inlining.is_skipped(ev, function, call)
     ev.evidence.calls.note(ev.ctx, function, call, is_followed=not is_skipped)
     if is_skipped:
-        result = symbols.call(ev.checker, UNKNOWN, call, changes_arguments=not inlining.is_routine(ev.ctx, call))
-        return result if result is UNKNOWN or not inlining.decides_devices(ev, function) else UNKNOWN
+        return _skipped(ev, function, call)
     omitted = Omitted([], call.node, ev.ctx.scope)
     arguments = _bind(ev, function, call, omitted.names)
     if function.scope.source is ev.ctx.source and not ev.ctx.is_running(function):
@@ -77,6 +76,28 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
     follows = _follows(ev, function, call)
     result = run(ev, function, arguments, call.node, bindings, omitted) if follows else unfollowed(ev.ctx, call)
     return contracts.promised(ev.ctx, signature, bindings, result, call.node)
+
+
+def _skipped(ev: Interpreter, function: Function, call: Call) -> Value:
+    """The result of a call that is not worth following. Unless the callee picks a device, it keeps the caller's."""
+    if not inlining.is_routine(ev.ctx, call):
+        unfollowed(ev.ctx, call)
+    place = symbols.device_of_input(ev.state, call)
+    if place is None or inlining.decides_devices(ev, function):
+        return UNKNOWN
+    result = Symbolic(Array(place, 0))
+    result.evidence = ARRAY_LIKE if _returns_tensor(function) else 0
+    return result
+
+
+def _returns_tensor(function: Function) -> bool:
+    if isinstance(node := function.node, ast.Lambda):
+        return False
+    if node.returns is not None:
+        return last_name(node.returns) == "Tensor"
+    function.scope.source.read_body(node)
+    called = getattr(getattr(node.body[-1], "value", None), "func", None)
+    return type(node.body[-1]) is ast.Return and last_name(getattr(called, "value", None)) in ("torch", "F")
 
 
 def _follows(ev: Interpreter, function: Function, call: Call) -> bool:

@@ -167,11 +167,18 @@ def _try(ev: Interpreter, node: ast.Try | ast.TryStar) -> Value | None:
             Test(tick()), lambda: ev.execute(handlers[0].body), lambda: handled(handlers[1:]), sure=False
         )
 
-    if not node.handlers or all(isinstance(inner, (ast.Import, ast.ImportFrom)) for inner in node.body):
+    if not node.handlers or _only_guards_imports(node):
         ended = attempt()
     else:
         ended = ev.state.fork(Test(tick()), attempt, lambda: handled(node.handlers), sure=False)
     return ev.execute(node.finalbody) and ended
+
+
+def _only_guards_imports(node: ast.Try | ast.TryStar) -> bool:
+    """The code that uses a library matters only where that is installed."""
+    imports = [isinstance(inner, (ast.Import, ast.ImportFrom)) for inner in node.body]
+    caught = {last_name(handler.type) for handler in node.handlers}
+    return all(imports) or (any(imports) and caught <= {"ImportError", "ModuleNotFoundError"})
 
 
 def _catches_device_errors(handler: ast.ExceptHandler, block: ast.Try | ast.TryStar) -> bool:

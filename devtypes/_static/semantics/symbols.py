@@ -77,15 +77,24 @@ def batch(ctx: Context, node: ast.AST, sure: bool) -> Symbolic:
     return value
 
 
-def call(checker: Checker, callee: Value, arguments: Call, changes_arguments: bool = True) -> Value:
-    """Call something unknown. A model, or a part of one, gives its result on the device of its input."""
-    home = place_of(callee)
-    operands = [
+def _placed(state: State, arguments: Call) -> list[Operand]:
+    return [
         operand
         for value in arguments.values()
-        for part in contents(checker.state.present(value), 1)
-        if (operand := constraints.operand(checker.state, part)) is not None and operand.array.place is not None
+        for part in contents(state.present(value), 1)
+        if (operand := constraints.operand(state, part)) is not None and operand.array.place is not None
     ]
+
+
+def device_of_input(state: State, arguments: Call) -> Place | None:
+    """The GPU that a call is given a tensor on, as a guess at where its result is."""
+    places = (operand.array.place for operand in _placed(state, arguments))
+    return _guessed(next((place for place in places if place and place.device.kind != "cpu"), None), _FOLLOWS_INPUT)
+
+
+def call(checker: Checker, callee: Value, arguments: Call) -> Value:
+    """Call something unknown. A model, or a part of one, gives its result on the device of its input."""
+    home, operands = place_of(callee), _placed(checker.state, arguments)
     name = callee.name if type(callee) is Symbolic else ""
     if heuristics.names_criterion(name) and len(arguments.args) == 2:
         pair = [operand for operand in operands if operand.value in arguments.args]
@@ -112,8 +121,7 @@ def call(checker: Checker, callee: Value, arguments: Call, changes_arguments: bo
                 )
     if "return_tensors" in arguments.kwargs:
         return _encoded(checker.ctx, name, arguments)
-    if changes_arguments:
-        unfollowed(checker.ctx, arguments)
+    unfollowed(checker.ctx, arguments)
     if home is None and not _inside_module(checker.ctx):
         return UNKNOWN
     tensors = (operand.array.place for operand in operands if not operand.doubts or operand.array.place != home)
