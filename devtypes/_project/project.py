@@ -15,9 +15,9 @@ from devtypes._diagnostics.outcome import Outcome
 from devtypes._diagnostics.unused_ignores import unknown_codes, unused
 from devtypes._project.callers import refuted
 from devtypes._project.engine import Setup
-from devtypes._project.environments import package_folders
 from devtypes._project.reports import Reports
 from devtypes._static.report import Report
+from devtypes._static.source.environments import package_folders
 
 
 class Project:

@@ -190,9 +190,8 @@ class EntryPoints:
         kind = functions.kind_of(method)
         receiver: Value | None = None if kind == "static" else instance.cls if kind == "class" else instance
         is_setup = instance.is_module and kind != "static" and heuristics.names_setup(method.name)
-        is_plain = receiver is instance and not instance.is_module
-        if is_setup or (is_plain and host_code.prepares_samples(self._ev.ctx.source, method.node.args, method.name)):
-            receiver, device = Symbolic(), None
+        if is_setup or (not instance.is_module and heuristics.names_loading(method.name)):
+            receiver, device = receiver and Symbolic(), None
         elif _collates(method):
             device = None
         elif kind in ("static", "class") and device is not None:
@@ -205,9 +204,8 @@ class EntryPoints:
         """An object as its user would have it, and the device of the arguments that its methods get."""
         ev = self._ev
         instance = instances.allocate(ev.resolver, cls)
-        # A module is built on the CPU and moved afterwards, and a dataset's items stay there.
-        is_dataset = heuristics.names_dataset(instance.library) or heuristics.names_loading(cls.node.name)
-        device = None if instance.is_module or is_dataset else CALLER
+        # A module is built on the CPU and moved afterwards, and the samples of a dataset or a transform stay there.
+        device = None if instance.is_module or self._is_part_of_a_loader(cls, instance) else CALLER
         constructor = classes.find(ev.resolver, cls, "__init__")
         ev.ctx.constructing += 1
         if type(constructor) is Function and not classes.is_record(ev.resolver, cls):
@@ -224,6 +222,13 @@ class EntryPoints:
             return instance, device
         follows_caller = module_moves.as_its_user_would(ev, instance, Place(OWN, ev.ctx.site(cls.node), "parameter"))
         return instance, CHOSEN if follows_caller else None
+
+    def _is_part_of_a_loader(self, cls: Class, instance: Instance) -> bool:
+        if heuristics.names_dataset(instance.library) or heuristics.names_loading(cls.node.name):
+            return True
+        call = classes.find(self._ev.resolver, cls, "__call__")
+        takes_a_sample = type(call) is Function and len(call.node.args.args) == 2
+        return takes_a_sample and host_code.holds_transforms(self._ev.ctx.source)
 
     def _may_have_changed(self, instance: Instance, name: str, value: Value) -> bool:
         """Whether another method may have set an attribute since the constructor gave it `value`."""

@@ -160,8 +160,8 @@ class Symbolic(Cell):
         self.is_entry = False
         """Whether it was taken out of its parent by indexing."""
         self.is_number = False
-        self.is_optional = not parents
-        """Whether it is likely to be None at times, as a required parameter or a computed value is not."""
+        self.is_optional = False
+        """Whether it is a parameter that its caller may leave out."""
         self.is_used = False
         """Whether the program has used it as an array, and not just named it like one."""
         self.type_tested = False

@@ -72,6 +72,7 @@ def _set_gpu(ev: Evaluator, call: Call) -> Value:
 @models("torch.set_default_device", "torch.set_default_tensor_type")
 def _set_default(ev: Evaluator, call: Call) -> Value:
     given = call.first("device")
+    given = placement.legacy_place(ev.ctx, string(given) or "", call.node) or given
     place = placement.device_of_argument(ev.ctx, given, call.node)
     is_cpu = is_none(given) or (place is not None and place.device == CPU)
     if ev.ctx.scope.source is ev.ctx.source and place is not None and not is_cpu:

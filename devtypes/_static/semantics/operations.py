@@ -273,8 +273,8 @@ def _result(
         place = place._replace(copied_at=ctx.site(call.node))
     if anchor is not None and (framework is None or (framework == "torch" and rule.name.endswith("__"))):
         framework = anchor.array.framework
-    elif anchor is not None and anchor.array.framework == "numpy" and _is_shared(rule) and not is_tensor(call.first()):
-        return UNKNOWN  # it is NumPy's method of the same name
+    elif anchor is not None and anchor.array.framework == "numpy" and framework == "torch":
+        return UNKNOWN  # it is NumPy's method of the same name, or else an error on any device
     requires_grad = call.kwargs.get("requires_grad")
     is_leaf = type(requires_grad) is Const and requires_grad.value is True
     array = Array(

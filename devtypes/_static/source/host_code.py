@@ -27,11 +27,6 @@ def trains_without_devices(source: Source) -> bool:
     return not any(map(heuristics.concerns_gpu, (*source.names, *(str(node.value) for node in source.strings))))
 
 
-def prepares_samples(source: Source, method: ast.arguments, name: str) -> bool:
-    """Whether a method of an object that is no module collates a batch or transforms a sample, inside a loader."""
-    if heuristics.names_loading(name):
-        return True
-    takes_a_sample = name == "__call__" and len(method.args) == 2
-    return takes_a_sample and (
-        heuristics.names_transforms_file(source.path.stem) or any(map(heuristics.names_transforms, source.names))
-    )
+def holds_transforms(source: Source) -> bool:
+    """Whether the callable objects of a file are likely to work on one sample, inside a loader."""
+    return heuristics.names_transforms_file(source.path.stem) or any(map(heuristics.names_transforms, source.names))
