@@ -11,6 +11,7 @@ from devtypes._static.checks import confidence
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.context import Context
+from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.values import Place
 from devtypes._static.fixes.edits import Repair
 from devtypes._static.source import attribute_writes, heuristics, host_code
@@ -70,7 +71,7 @@ def _confirmed(ctx: Context, sightings: list[Candidate]) -> Confirmed | None:
         tuple((str(place.site.source.path), place.site.line) for place in candidate.places),
         _is_far(ctx, candidate),
         tuple(sorted(set(filter(None, supposed)))) if all(supposed) else (),
-        all(each.places and each.places[0].is_default for each in sightings),
+        all(each.places and each.places[0].is_default and each.places[0].device == CPU for each in sightings),
     )
 
 

@@ -34,6 +34,8 @@ def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, breach
     culprit, fault, victim, home = other, second, one, first
     if home.how == "parameter" and fault.how == "contract" and fault.device.kind == "fixed":
         return
+    if fault.is_default and fault.device.kind != "cpu" and (home.device.is_free or home.device.kind == "auto"):
+        return  # a program that makes a GPU its default means everything to be there
     is_polymorphic = fault.scope is not None and fault.scope.function in checker.evidence.polymorphic
     if fault.how == "move" and checker.ctx.spreads and is_polymorphic:
         return  # it was taken to the host on the path for NumPy arrays

@@ -86,7 +86,7 @@ class Context:
             return Place(CPU, Site(self.scope.source, node), how, self.scope, is_default=True)
         if type(default) is not DeviceValue or default.place is None:
             return None
-        return self.place(default.place.device, node, "given")._replace(named_at=default.place.site)
+        return self.place(default.place.device, node, "given")._replace(named_at=default.place.site, is_default=True)
 
     def spread(self, choice: Choice, action: Callable[[Value], Value]) -> Value:
         """Apply `action` to each side of a choice, on a path of its own."""

@@ -42,7 +42,7 @@ class Place(NamedTuple):
     loader: Symbolic | None = None
     """A loader that is believed to yield CPU batches only once the code moves something that came from it."""
     is_default: bool = False
-    """Whether it is the CPU only because no other default device is set."""
+    """Whether it is the default device, which the program as a whole chooses."""
     others: tuple[Place, ...] = ()
     """The origins on other paths, which are on the same device."""
     copied_at: Site | None = None
