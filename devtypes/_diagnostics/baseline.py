@@ -24,10 +24,17 @@ class BaselineError(DevtypesError):
     """A baseline cannot be read or written."""
 
 
+class _Foreign(Exception):
+    """Why a JSON file is no baseline."""
+
+
 class Entry(NamedTuple):
     code: str
     scope: str
     source: str
+
+
+_KEYS = ("file", *Entry._fields)
 
 
 def entry_for(finding: Finding, source: Source) -> Entry:
@@ -48,22 +55,25 @@ class Baseline:
             raise BaselineError(f"{path}: there is no such baseline; create it with `devtypes check --update-baseline`")
         try:
             document = json.loads(read_bytes(path))
-            version = document["version"]
+            version = document.get("version") if isinstance(document, dict) else None
             if type(version) is int and version > VERSION:
                 raise BaselineError(f"{path}: this baseline is of version {version}, which needs a newer devtypes")
-            if version != VERSION or not isinstance(document["findings"], list):
-                raise TypeError
-            for item in document["findings"]:
-                file, *fields = values = [item[key] for key in ("file", *Entry._fields)]
-                if not all(isinstance(value, str) for value in values):
-                    raise TypeError
+            if version != VERSION:
+                raise _Foreign(f'its "version" is not the number {VERSION}')
+            if not isinstance(document.get("findings"), list):
+                raise _Foreign('it has no list of "findings"')
+            for number, item in enumerate(document["findings"], 1):
+                for key in _KEYS:
+                    if not isinstance(item, dict) or not isinstance(item.get(key), str):
+                        raise _Foreign(f'entry {number} has no text for "{key}"')
+                file, *fields = (item[key] for key in _KEYS)
                 baseline._entries.setdefault(file, []).append(Entry(*fields))
         except SourceError as error:
             raise BaselineError(f"{path}: cannot read the baseline: {error}") from None
         except (ValueError, RecursionError) as error:
             raise BaselineError(f"{path}: the baseline is not valid JSON: {error}") from None
-        except (KeyError, TypeError):
-            raise BaselineError(f"{path}: this is not a devtypes baseline, so it was left as it is") from None
+        except _Foreign as cause:
+            raise BaselineError(f"{path}: this is not a devtypes baseline ({cause}), so it was left as it is") from None
         return baseline
 
     def entries(self, file: Path) -> list[Entry]:

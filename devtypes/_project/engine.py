@@ -45,6 +45,17 @@ def tune_process() -> None:
     gc.set_threshold(2_000_000, 10, 10)  # Syntax trees are many small objects that stay alive.
 
 
+def _with_room(analysis: Callable[[Path, str], _T], path: Path, text: str) -> _T:
+    """CPython keeps frames in blocks of 16 KiB, and asks the system for one each time that recursion passes an edge.
+
+    A frame just over 1 MiB gets a block of 2 MiB, and the rest of that holds all the frames below it.
+    """
+    return analysis(path, text)
+
+
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=2**17 + 1)
+
+
 class Engine:
     """It imports the analysis only when needed: a run that the cache serves does without."""
 
@@ -73,7 +84,7 @@ class Engine:
         try:
             text = self._read(path)
             try:
-                return analysis(path, text)
+                return _with_room(analysis, path, text)
             except DevtypesError:
                 raise  # A wrong stub of the user's spoils every file alike.
             except Exception as error:

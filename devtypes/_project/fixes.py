@@ -1,5 +1,6 @@
 """Apply findings' edits to a file's bytes, changing nothing else."""
 
+import bisect
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,15 +18,19 @@ class BrokenRepairError(SourceError):
 
 def repair(data: bytes, source: Source, findings: Iterable[Finding]) -> tuple[bytes, int]:
     """Give the new content and the number of findings repaired. One that overlaps another waits for a later pass."""
-    chosen: set[_Splice] = set()
+    chosen: list[_Splice] = []  # In order.
     repaired = 0
     for finding in findings:
         splices = {_splice(source, edit) for edit in finding.fix.edits} if finding.fix else set()
-        if splices and not any(_collide(new, old) for new in splices - chosen for old in chosen):
-            chosen |= splices
+        places = {new: bisect.bisect(chosen, new) for new in splices}
+        near = {new: chosen[max(at - 1, 0) : at + 1] for new, at in places.items()}
+        fresh = [new for new in splices if new not in near[new]]
+        if splices and not any(_collide(new, old) for new in fresh for old in near[new]):
+            for new in fresh:
+                bisect.insort(chosen, new)
             repaired += 1
     pieces, done = [], 0
-    for start, end, text in sorted(chosen):
+    for start, end, text in chosen:
         pieces += [source.saved[done:start], text]
         done = end
     try:

@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-_FORCED = "\u0100"
-"""Sets a line apart from its own copy. No byte decodes to it."""
+_NEARBY = [(skipped, total - skipped) for total in range(16) for skipped in range(total + 1)]
+"""How many old and new lines to pass over in search of the next common one, the fewest first."""
 
 
 def patch(changes: Mapping[Path, tuple[bytes, bytes]]) -> tuple[bytes, Path]:
@@ -23,13 +23,44 @@ def patch(changes: Mapping[Path, tuple[bytes, bytes]]) -> tuple[bytes, Path]:
     return b"".join(_diff(path.relative_to(base).as_posix(), *real[path]) for path in sorted(real)), base
 
 
+class _Matcher(difflib.SequenceMatcher[str]):
+    """Repairs are small and keep the lines' order. difflib's own search takes quadratic time in their number."""
+
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        super().__init__()
+        self._old, self._new = old, new
+
+    def get_matching_blocks(self) -> list[difflib.Match]:
+        old, new, blocks = self._old, self._new, list[difflib.Match]()
+        i = j = 0
+        while i < len(old) and j < len(new):
+            for skipped, added in _NEARBY:
+                if i + skipped < len(old) and j + added < len(new) and _is_context(old[i + skipped], new[j + added]):
+                    i, j = i + skipped, j + added
+                    is_next = blocks and (blocks[-1].a + blocks[-1].size, blocks[-1].b + blocks[-1].size) == (i, j)
+                    start = blocks.pop() if is_next else difflib.Match(i, j, 0)
+                    blocks.append(start._replace(size=start.size + 1))
+                    break
+            i, j = i + 1, j + 1
+        return [*blocks, difflib.Match(len(old), len(new), 0)]
+
+
+def _is_context(old: str, new: str) -> bool:
+    """After a space, a line that starts with "::" would be a command to a GitHub runner. After "-" or "+" it is none."""
+    return old == new and not old.lstrip().startswith("::")
+
+
 def _diff(name: str, old: bytes, new: bytes) -> bytes:
-    sides = [_quoted(side + os.fsencode(name)).decode("latin-1") for side in (b"a/", b"b/")]
-    # As context, after a space, such a line would be a command to a GitHub runner. After "-" and "+" it is none.
-    before = [_FORCED + line if line.lstrip().startswith("::") else line for line in _lines(old)]
-    lines = difflib.unified_diff(before, _lines(new), sides[0], sides[1])
+    before, after, lines = _lines(old), _lines(new), []
+    for hunk in _Matcher(before, after).get_grouped_opcodes():
+        spans = ((hunk[0][1], hunk[-1][2]), (hunk[0][3], hunk[-1][4]))
+        lines.append("@@ -{} +{} @@\n".format(*(f"{start + (end > start)},{end - start}" for start, end in spans)))
+        for kind, first, last, new_first, new_last in hunk:
+            lines += [(" " if kind == "equal" else "-") + line for line in before[first:last]]
+            lines += ["+" + line for line in after[new_first:new_last] if kind != "equal"]
     text = "".join(line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines)
-    return text.replace(_FORCED, "").encode("latin-1")
+    sides = (_quoted(side + os.fsencode(name)) for side in (b"a/", b"b/"))
+    return b"--- %s\n+++ %s\n%s" % (*sides, text.encode("latin-1")) if text else b""
 
 
 def _lines(data: bytes) -> list[str]:

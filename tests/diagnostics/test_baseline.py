@@ -82,7 +82,10 @@ def test_a_baseline_that_only_a_setting_names_is_not_created_unasked(workspace):
         (VERSION_1[:60], "not valid JSON"),
         ('{"version": 2}', "version 2, which needs a newer devtypes"),
         ('{"name": "my package.json"}', "not a devtypes baseline"),
-        ('{"version": 1, "findings": [{"file": 1, "code": "", "scope": "", "source": ""}]}', "not a devtypes baseline"),
+        (
+            '{"version": 1, "findings": [{"file": 1, "code": "", "scope": "", "source": ""}]}',
+            'entry 1 has no text for "file"',
+        ),
     ],
 )
 def test_a_file_that_is_no_readable_baseline_is_never_overwritten(workspace, content, cause):

@@ -1,6 +1,7 @@
 """What the shape of a function proves about the order in which its parts run."""
 
 import ast
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -131,10 +132,14 @@ def _follows(one: list[ast.AST], other: list[ast.AST]) -> bool:
     if any(isinstance(node, ast.Try) for node in one) or not _is_eager(one[depth:]) or not _is_eager(other[depth:]):
         return False
     block = _block(one[depth - 1], one[depth])
-    if one[depth] not in block or other[depth] not in block:
-        return False
-    first, last = block.index(one[depth]), block.index(other[depth])  # type: ignore[arg-type]
-    return first <= last and _pass_straight(block[first:last], set())
+    first, last = _index(block, one[depth]), _index(block, other[depth])
+    return 0 <= first <= last and _pass_straight(block[first:last], set())
+
+
+def _index(block: list[ast.stmt], statement: ast.AST) -> int:
+    """-1 if it is not there."""
+    at = bisect_left(block, start(statement), key=start) if isinstance(statement, ast.stmt) else len(block)
+    return at if block[at : at + 1] == [statement] else -1
 
 
 def _always_runs(site: Site) -> bool:

@@ -26,7 +26,7 @@ def register(ctx: Context, stuck: Stuck, fault: Place, at_use: Edits) -> Repair:
     module = _owner(ctx, stuck)
     if cls is None or module is None or getattr(flow.path_to(stuck.site)[0], "name", "") != "__init__":
         return fallback
-    uses = [node for node in ast.walk(cls) if isinstance(node, ast.Attribute) and node.attr == stuck.name]
+    uses = ctx.source.attributes(stuck.name, cls)
     value = module.slots[stuck.name]
     release = origins.remove_move(fault.site) if is_forced and fault.site.source is ctx.source else ()
     if is_forced and not release:
@@ -98,7 +98,7 @@ def _as_buffer(source: Source, cls: ast.ClassDef, stuck: Stuck, uses: list[ast.A
         written = line[edits.end(getattr(statement, "annotation", target))[1] :]
         # Parentheses around the value are no part of its node, so the edit ends after the "=".
         offset = len(line) - len(written.partition(b"=")[2].lstrip())
-        if b"=" not in written or not _has_initialized(path[0], statement):
+        if b"=" not in written or not _has_initialized(source, path[0], statement):
             return ()
         made += edits.between(edits.start(statement), (statement.lineno, offset), head)
         made += edits.between(edits.end(statement), edits.end(statement), ", persistent=False)")
@@ -118,10 +118,9 @@ def _is_no_tensor(value: ast.expr, function: ast.AST) -> bool:
     )
 
 
-def _has_initialized(constructor: ast.AST, statement: ast.stmt) -> bool:
+def _has_initialized(source: Source, constructor: ast.AST, statement: ast.stmt) -> bool:
     """Nothing can be registered before `Module.__init__` has run."""
-    calls = (node for node in ast.walk(constructor) if isinstance(node, ast.Call))
-    return all(call.lineno < statement.lineno for call in calls if last_name(call.func) == "__init__")
+    return all(node.lineno < statement.lineno for node in source.attributes("__init__", constructor))
 
 
 def _as_container(source: Source, stuck: Stuck, value: Value, uses: list[ast.Attribute]) -> Edits:
@@ -141,7 +140,7 @@ def _as_container(source: Source, stuck: Stuck, value: Value, uses: list[ast.Att
     if not container or len(assigned) != 1 or not all(_suits_container(Site(source, use)) for use in uses):
         return ()
     statement = assigned[0][-2]
-    if not isinstance(statement, ast.Assign) or not _has_initialized(assigned[0][0], statement):
+    if not isinstance(statement, ast.Assign) or not _has_initialized(source, assigned[0][0], statement):
         return ()
     if ast.unparse(statement.value) in ("[]", "{}", "list()", "dict()"):
         return edits.replace(statement.value, f"{container}()")

@@ -31,7 +31,7 @@ class Source(Tracked):
     def __init__(self, path: Path, text: str) -> None:
         super().__init__()
         self.path = path
-        self._paths: dict[str, list[list[ast.AST]]] = {}
+        self._ancestors: dict[ast.AST, list[ast.AST]] = {}
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -213,9 +213,13 @@ class Source(Tracked):
 
     @local
     def _uses(self, name: str) -> list[list[ast.AST]]:
-        if name not in self._paths:
-            self._paths[name] = [self.ancestors(node) for node in self._by_name.get(name, ())]
-        return self._paths[name]
+        return [self.ancestors(node) for node in self._by_name.get(name, ())]
+
+    @local
+    def attributes(self, name: str, within: ast.AST) -> list[ast.Attribute]:
+        """The attributes of this name inside code that the caller has read."""
+        found = (node for node in self._by_name.get(name, ()) if type(node) is ast.Attribute)
+        return [node for node in found if within in self.ancestors(node)]
 
     @index
     def _by_name(self) -> dict[str, list[ast.AST]]:
@@ -278,6 +282,11 @@ class Source(Tracked):
 
     def ancestors(self, node: ast.AST) -> list[ast.AST]:
         """The nodes that contain `node`, outermost first."""
+        if node not in self._ancestors:
+            self._ancestors[node] = self._search(node)
+        return self._ancestors[node][:]
+
+    def _search(self, node: ast.AST) -> list[ast.AST]:
         line = getattr(node, "lineno", 0)
         pending: list[tuple[ast.AST, list[ast.AST]]] = [(self.tree, [])]
         while pending:
