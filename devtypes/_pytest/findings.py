@@ -14,9 +14,9 @@ from devtypes._core.settings import Settings
 from devtypes._diagnostics.journal import Journal, Seen
 from devtypes._project.layout import is_test_file
 from devtypes._project.runs import RunReport, Wishes
-from devtypes._runtime.base import environment
 
-_NOTHING_RAN = "These tests choose no GPU."
+_VARIABLE = "DEVTYPES_JOURNAL"
+_NOTHING_RAN = "If these tests choose no GPU, run them with --devtypes-on cuda."
 
 
 class Findings:
@@ -32,15 +32,17 @@ class Findings:
         self._config, self._page = config, ""
         self.is_binding = False
         """Whether findings fail the session."""
-        self.roots: list[Path] | None = None
+        self.roots: Callable[[], list[Path] | None] = lambda: None
         """The project's own files and folders, where they are known."""
         self.advice = _NOTHING_RAN
         self.remarks: Callable[[Seen, bool], list[str]] = lambda seen, in_full: []
         # The folder of an xdist worker lies in its controller's, which reads and removes it.
-        above = environment.inherited().get("journal") if "PYTEST_XDIST_WORKER" in os.environ else None
+        above = os.environ.get(_VARIABLE) if "PYTEST_XDIST_WORKER" in os.environ else None
         self.journal = Journal(
             Path(tempfile.mkdtemp(prefix="devtypes-", dir=above if above and os.path.isdir(above) else None))
         )
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.setenv(_VARIABLE, str(self.journal.folder))
         stack.callback(self._remove_journal, os.getpid())
 
     @pytest.hookimpl(trylast=True)
@@ -51,7 +53,7 @@ class Findings:
         seen, in_full = self.journal.read(), config.get_verbosity() > 0
         has_color = config.pluginmanager.has_plugin("terminalreporter") and config.get_terminal_writer().hasmarkup
         verdict = self._report.conclude(seen, has_color, "--devtypes-fix")
-        coverage = self._report.coverage(seen, self.roots, lambda path: not is_test_file(path, config.rootpath))
+        coverage = self._report.coverage(seen, self.roots(), lambda path: not is_test_file(path, config.rootpath))
         lines = [*coverage.describe(self.advice, in_full, "-v"), *self.remarks(seen, in_full)]
         self._page = verdict.for_programs + verdict.for_people + "\n".join(lines)
         if session.exitstatus == pytest.ExitCode.OK and (verdict.has_failed or (verdict.findings and self.is_binding)):

@@ -19,6 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     def add(name: str, help: str, **options: Any) -> None:
         group.addoption(f"--devtypes-{name}", help=help, **options or {"action": "store_true", "default": None})
 
+    add("on", "run the project's code on this simulated GPU when CPU tests call it: cuda or cuda:N", metavar="DEVICE")
     add(
         "strict", "run every test under devtypes.strict(), with real GPUs if there are enough and simulated ones if not"
     )
@@ -39,12 +40,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Start before any conftest is imported, so that `skipif(not torch.cuda.is_available())` sees the GPUs."""
     options = early_config.known_args_namespace
-    options.devtypes_strict = options.devtypes_strict or options.devtypes_keep_going
+    options.devtypes_strict = options.devtypes_strict or (options.devtypes_keep_going and options.devtypes_on is None)
+    is_lifting = options.devtypes_on is not None
+    if is_lifting and options.devtypes_strict:
+        raise pytest.UsageError("--devtypes-on is for CPU tests and --devtypes-strict for GPU tests: run them apart")
     if not options.devtypes_strict:
-        for name in (*_OF_STRICT, *_OF_FINDINGS):
+        for name in (*_OF_STRICT, *(() if is_lifting else _OF_FINDINGS)):
             if getattr(options, f"devtypes_{name}") is not None:
-                raise pytest.UsageError(f"--devtypes-{name.replace('_', '-')} has no effect without --devtypes-strict")
-        if options.devtypes_packages is None:
+                needed = "--devtypes-strict" + " or --devtypes-on" * (name in _OF_FINDINGS)
+                raise pytest.UsageError(f"--devtypes-{name.replace('_', '-')} has no effect without {needed}")
+        if options.devtypes_packages is None and not is_lifting:
             return
     from devtypes._core.errors import DevtypesError
     from devtypes._pytest import start
@@ -62,6 +67,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "devtypes(transfers=, syncs=, frameworks=): change this test's levels under --devtypes-strict"
     )
+    config.addinivalue_line("markers", "devtypes(lift=False): leave this test alone under --devtypes-on")
     devices = config.stash.get(_DEVICES, None)
 
     class Fixtures:

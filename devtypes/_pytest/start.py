@@ -1,12 +1,16 @@
 """Starts what the flags ask for, before any of the project is imported."""
 
+import re
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
+from devtypes._core.errors import DevtypesError
 from devtypes._core.settings import Settings, load_settings
+from devtypes._project.layout import OwnCode
 from devtypes._pytest.findings import Findings
+from devtypes._pytest.lift import Lift, describe_gaps
 from devtypes._pytest.strict import Strict
 from devtypes._runtime import contexts
 from devtypes._runtime.base import environment
@@ -21,6 +25,9 @@ def start(config: pytest.Config, stack: ExitStack) -> list[str]:
     options, settings = config.known_args_namespace, load_settings(config.rootpath)
     named = options.devtypes_packages
     packages = settings.packages if named is None else tuple(filter(None, map(str.strip, named.split(","))))
+    if options.devtypes_on is not None:
+        _start_lift(config, stack, settings, packages)
+        return []
     devices = _start_strict(config, stack, settings, packages) if options.devtypes_strict else []
     if packages:
         from devtypes._calls.import_hook import install_import_hook
@@ -29,19 +36,36 @@ def start(config: pytest.Config, stack: ExitStack) -> list[str]:
     return devices
 
 
-def _start_findings(config: pytest.Config, stack: ExitStack, settings: Settings, packages: tuple[str, ...]) -> Findings:
+def _start_findings(config: pytest.Config, stack: ExitStack, settings: Settings) -> Findings:
     findings = Findings(config, settings, stack)
     config.pluginmanager.register(findings, "devtypes-findings")
     children.start_afresh()  # An xdist worker sets itself up as its controller did.
-    own_code = {"stubs": list(map(str, settings.stubs)), "packages": packages}
-    stack.enter_context(environment.inheriting(coverage=str(findings.journal.folder), tests=True, **own_code))
     contexts.require_torch()
     return findings
 
 
+def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, packages: tuple[str, ...]) -> None:
+    asked = config.known_args_namespace.devtypes_on
+    if (match := re.fullmatch(r"cuda(?::([0-9]|[1-5][0-9]))?", asked)) is None:
+        raise DevtypesError(f"--devtypes-on takes cuda or cuda:N, not {asked!r}")
+    index = int(match[1] or 1)  # One that is not current, so that `.cuda()` shows too.
+    findings = _start_findings(config, stack, settings)
+    from devtypes._runtime.lifting.session import lifting
+
+    own = OwnCode([config.rootpath, settings.root], packages)
+    facts = {"stubs": list(map(str, settings.stubs)), "packages": own.packages}
+    lifter = stack.enter_context(lifting(index, own.has, findings.journal, **facts))
+    config.pluginmanager.register(Lift(lifter, f"cuda:{index}"), "devtypes-lift")
+    findings.is_binding, findings.remarks, findings.roots = True, describe_gaps, own.places
+    findings.advice = f"No test passed a tensor or a module to {', '.join(own.packages) or 'the project'}. "
+    findings.advice += 'If that is not all of your code, name its packages in the setting "packages".'
+
+
 def _start_strict(config: pytest.Config, stack: ExitStack, settings: Settings, packages: tuple[str, ...]) -> list[str]:
     options = config.known_args_namespace
-    findings = _start_findings(config, stack, settings, packages)
+    findings = _start_findings(config, stack, settings)
+    own_code = {"stubs": list(map(str, settings.stubs)), "packages": packages}
+    stack.enter_context(environment.inheriting(coverage=str(findings.journal.folder), tests=True, **own_code))
     import torch
 
     findings.is_binding = bool(options.devtypes_keep_going or settings.keep_going)

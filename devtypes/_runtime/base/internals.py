@@ -5,6 +5,7 @@ The names that it replaces go through `Patches`, which fails in the same way whe
 
 import functools
 import importlib
+import sys
 import warnings
 from contextlib import suppress
 from typing import Any
@@ -82,6 +83,19 @@ _graph_task = need("torch._C._current_graph_task_id")
 
 def is_in_backward() -> bool:
     return bool(_graph_task() != -1)
+
+
+def is_tracing() -> bool:
+    """Whether torch.fx or TorchScript records what runs."""
+    is_jit = getattr(native, "_is_tracing", None)
+    return bool(
+        getattr(sys.modules.get("torch.fx._symbolic_trace"), "_is_fx_tracing_flag", False) or (is_jit and is_jit())
+    )
+
+
+def set_device_count(count: int) -> None:
+    """torch asks the driver once."""
+    torch.cuda._cached_device_count = count
 
 
 def operator_name(operator: Any) -> str:

@@ -96,11 +96,24 @@ def switched_on() -> Iterator[None]:
     try:
         yield
     finally:
-        # The block may have left a mode of its own above ours.
-        modes = [internals.pop_mode() for _ in range(internals.mode_count())]
-        for mode in reversed(modes):
-            if mode is not watcher:
-                internals.push_mode(mode)
+        _remove()
+
+
+@contextmanager
+def switched_off() -> Iterator[None]:
+    _remove()
+    try:
+        yield
+    finally:
+        internals.push_mode(watcher)
+
+
+def _remove() -> None:
+    """There may be other modes above ours."""
+    modes = [internals.pop_mode() for _ in range(internals.mode_count())]
+    for mode in reversed(modes):
+        if mode is not watcher:
+            internals.push_mode(mode)
 
 
 @contextmanager

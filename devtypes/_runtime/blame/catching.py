@@ -29,6 +29,18 @@ def is_expected(error: Exception) -> bool:
     return False
 
 
+def is_handled(error: Exception, up_to: FrameType) -> bool:
+    """Whether any code within a call has a way round it."""
+    for frame in frames.stack():
+        if frame.f_code.co_exceptiontable and any(
+            _takes(each, frame, error, True) for each in _guards((frame.f_code, frame.f_lasti))
+        ):
+            return True
+        if frame is up_to:
+            break
+    return False
+
+
 @functools.lru_cache(maxsize=4096)
 def _guards(line: frames.Line) -> tuple[ast.AST, ...]:
     return tuple(_around(Site.at(line)))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from devtypes._runtime.base.errors import SimulationWarning
@@ -13,7 +15,7 @@ if TYPE_CHECKING:  # This module is imported before torch is.
 
 
 class Policy:
-    __slots__ = ("_said", "careful", "default_gpu", "evidence", "tally")
+    __slots__ = ("_said", "careful", "default_gpu", "evidence", "say", "tally", "watches_new_threads")
 
     def __init__(self, default_gpu: int = 0) -> None:
         self.default_gpu = default_gpu
@@ -22,6 +24,8 @@ class Policy:
         self.careful: set[object] = set()
         """The reasons for which GPU operations must all take the slow path, such as a watch for syncs."""
         self.tally: Tally | None = None
+        self.watches_new_threads = True
+        self.say: Callable[[str, type[Warning]], None] = functools.partial(warnings.warn, stacklevel=3)
         self._said: set[str] = set()
 
     def say_once(self, message: str) -> None:
@@ -31,7 +35,7 @@ class Policy:
     def warn_once(self, message: str, category: type[Warning] = UserWarning) -> None:
         if message not in self._said:
             self._said.add(message)
-            warnings.warn(message, category, stacklevel=3)
+            self.say(message, category)
 
 
 current = Policy()

@@ -20,6 +20,8 @@ class Recorder:
         self.journal = journal
         self._keep_going = keep_going
         self._is_paused = False
+        # pytest's variable also reaches a run that one of the tests begins.
+        self._names_tests = "tests" in environment.inherited()
         self._known: set[Hashable] = set()
 
     @contextmanager
@@ -40,6 +42,9 @@ class Recorder:
             self.record(event)
         return self._keep_going
 
+    def knows(self, key: Hashable) -> bool:
+        return key in self._known
+
     def record(self, event: Event) -> None:
         key = (
             event.key if isinstance(event, Fault) else (event.kind, event.line) if isinstance(event, Offence) else None
@@ -50,17 +55,13 @@ class Recorder:
             finding = event.finding()
         cause = finding.file, finding.line, finding.column, finding.code
         if cause not in self._known:
-            self.journal.add_finding(_with_witness(finding))
+            self.journal.add_finding(_with_witness(finding, self._names_tests))
         self._known |= {key, cause}
 
 
-def current_test() -> str:
-    """If pytest began the run. Its variable also reaches a run that one of the tests begins."""
-    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0] if "tests" in environment.inherited() else ""
-
-
-def _with_witness(finding: Finding) -> Finding:
-    witness = current_test() or (None if (rank := current_rank()) is None else f"rank {rank}")
+def _with_witness(finding: Finding, names_tests: bool) -> Finding:
+    test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0] if names_tests else ""
+    witness = test or (None if (rank := current_rank()) is None else f"rank {rank}")
     if witness is None:
         return finding
     return replace(finding, related=(*finding.related, Related(finding.file, finding.line, f"{witness} shows it")))

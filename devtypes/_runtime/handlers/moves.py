@@ -28,7 +28,7 @@ from devtypes._runtime.tracking.placement import (
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
-_CHOSEN, _DEFAULT = Cause.CHOSEN, Cause.DEFAULT
+_CHOSEN, _DEFAULT, _GIVEN = Cause.CHOSEN, Cause.DEFAULT, Cause.GIVEN
 _JAGGED_SIZES = "torch.nested._internal.nested_tensor._tensor_symint_registry"
 
 
@@ -36,7 +36,7 @@ def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor],
     """Take `tensor` to `target`. `convert` is the real operation, aimed at the CPU if the target is simulated."""
     source = quick_placement(tensor)
     if source.device is target.device:
-        if source.cause is _DEFAULT and target.cause is _CHOSEN:
+        if source.cause is _DEFAULT and target.cause in (_CHOSEN, _GIVEN):
             source = source.followed()  # It is on the CPU by choice now, which changes the fix that an error offers.
             source.cause, source.leader = _CHOSEN, target.root
             mark(holder(tensor), source)

@@ -7,8 +7,9 @@ import enum
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -32,6 +33,8 @@ class Cause(enum.Enum):
     HOST = enum.auto()
     """`.cpu()` or a CPU type put it on the CPU."""
     LOADED = enum.auto()
+    GIVEN = enum.auto()
+    """A test has passed it to the project, so it is wherever the project's user likes."""
     UNKNOWN = enum.auto()
     """The watcher did not see it made; the line is that of its first use."""
 
@@ -42,11 +45,13 @@ _UNKNOWN, _CURRENT_GPU = Cause.UNKNOWN, Cause.CURRENT_GPU
 class Tracker:
     """What one run knows of its tensors, beside the records on their storages."""
 
-    __slots__ = ("asked", "charge", "handles", "is_simulating", "key", "survey")
+    __slots__ = ("asked", "charge", "handles", "is_simulating", "key", "lent", "survey")
 
     def __init__(self) -> None:
         self.survey: Callable[[Placement], None] | None = None
         """While findings are recorded, is told of each placement that a finding might blame."""
+        self.lent: WeakSet[Placement] | None = None
+        """The placements on a simulated GPU, while those last for one call only."""
         self.forget()
 
     def forget(self) -> None:
@@ -114,6 +119,8 @@ class Placement:
         """The target of a module's move, which has left behind any copy of its tensor."""
         if _tracker.survey is not None and (not simulated or cause is _CURRENT_GPU):
             _tracker.survey(self)
+        if _tracker.lent is not None and simulated:
+            _tracker.lent.add(self)
 
     @property
     def root(self) -> "Placement":
@@ -197,6 +204,20 @@ def on_record(keeper: object, fact: str = "") -> Any:
 
 def put_on_record(keeper: object, fact: str, value: object) -> None:
     setattr(keeper, _tracker.key + fact, value)
+
+
+@contextmanager
+def lending() -> Iterator[None]:
+    """Whatever comes to a simulated GPU in this block is on the CPU afterwards, wherever it is kept."""
+    lent = _tracker.lent = WeakSet()
+    try:
+        yield
+    finally:
+        _tracker.lent = None
+        _tracker.asked.clear()
+        for place in lent:
+            place.device = place.handle = CPU
+            place.simulated, place.cause, place.leader, place.reduced = False, Cause.GIVEN, None, None
 
 
 def is_simulating() -> bool:

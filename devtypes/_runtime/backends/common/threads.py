@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.events import policy
 from devtypes._runtime.events.levels import strictness
 
 
@@ -63,7 +65,7 @@ def _join_thread_pools(patches: Patches, adopt: Callable[[], None]) -> None:
 
 
 def _adopt() -> None:
-    if not mode.is_stacked():
+    if policy.current.watches_new_threads and not mode.is_stacked():
         internals.push_mode(mode.watcher)
 
 
@@ -74,5 +76,5 @@ def _remember_strictness(original: Callable[..., Any], work: Any, *args: Any, **
 
 def _begin(original: Callable[..., Any], thread: threading.Thread) -> Any:
     strictness.set(getattr(thread, "_devtypes_strictness", None))
-    with mode.switched_on():
+    with mode.switched_on() if policy.current.watches_new_threads else nullcontext():
         return original(thread)

@@ -1,0 +1,106 @@
+"""`--devtypes-on`: the tests stay on the CPU, and their calls into the project run on a simulated GPU."""
+
+import random
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from devtypes._diagnostics.formats.places import printable, shown
+from devtypes._diagnostics.journal import Seen
+from devtypes._diagnostics.summary import count
+
+if TYPE_CHECKING:
+    from devtypes._runtime.lifting.calls import Lifter
+
+_SHOWN = 5
+_RERUN = "failed on the GPU, and so ran again on the CPU"
+
+
+class Lift:
+    def __init__(self, lifter: "Lifter", device: str) -> None:
+        self._lifter, self._device = lifter, device
+        self._lifted_before = 0
+        self._in_call = False
+        self._trouble: BaseException | None = None
+
+    def pytest_report_header(self) -> str:
+        return f"devtypes: the tests' calls into the project run on a simulated {self._device}"
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._in_call = True
+        try:
+            return (yield)
+        finally:
+            self._in_call = False
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        report = yield
+        if not report.passed and self._lifter.is_enabled and self._lifter.lifted > self._lifted_before:
+            self._trouble = self._trouble or (call.excinfo.value if call.excinfo else AssertionError())
+            if self._in_call:  # A subtest's report is published at once. If it fails by itself, the second run says so.
+                report.outcome, report.longrepr = "passed", None
+        return report
+
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        """A test that does not pass runs again without the lift, and that outcome is the one which counts."""
+        lifter = self._lifter
+        markers = [marker.kwargs["lift"] for marker in item.iter_markers("devtypes") if "lift" in marker.kwargs]
+        lifter.is_enabled, self._lifted_before, self._trouble = bool(next(iter(markers), True)), lifter.lifted, None
+        if not lifter.is_enabled:
+            return None
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        restore = _snapshot(item)
+        reports = runtestprotocol(item, log=False, nextitem=nextitem)
+        if (trouble := self._trouble) is not None:
+            lifter.is_enabled = False
+            if not reports[0].passed:
+                item.session._setupstate.teardown_exact(None)  # A wider fixture would remember its error.
+            restore()
+            reports = runtestprotocol(item, log=False, nextitem=nextitem)
+            if all(report.passed for report in reports):
+                cause = f"{type(trouble).__name__}: {str(trouble).strip().partition(chr(10))[0][:100]}"
+                lifter.leave(str(item.path), f"{_RERUN}\n{item.name}: {cause}", (item.location[1] or 0) + 1)
+            self._trouble = None
+        for report in reports:
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+
+def describe_gaps(seen: Seen, in_full: bool) -> list[str]:
+    """What was not lifted, by its reason. The second line of a gap's message is its detail."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for gap in sorted(seen.gaps):
+        reason, _, detail = gap.message.partition("\n")
+        groups[reason].append(f"  {shown(gap.file)}:{gap.line}{f': {printable(detail)}' * bool(detail)}")
+    lines = []
+    for reason, places in sorted(groups.items()):
+        listed = places if in_full else places[:_SHOWN]
+        lines += [f"Not lifted: {count(len(places), 'test' if reason == _RERUN else 'place')}: {reason}", *listed]
+        lines += [f"  and {len(places) - len(listed)} more, which -v lists"] * (listed != places)
+    return lines
+
+
+def _snapshot(item: pytest.Item) -> Callable[[], None]:
+    """Give a function that lets the test start again as it starts now: with the same random numbers and names."""
+    import torch
+
+    numpy_random, example = sys.modules.get("numpy.random"), getattr(item, "dtest", None)
+    states = random.getstate(), torch.default_generator.get_state(), numpy_random and numpy_random.get_state()
+    names = dict(example.globs) if example else {}
+
+    def restore() -> None:
+        random.setstate(states[0])
+        torch.default_generator.set_state(states[1])
+        if numpy_random:
+            numpy_random.set_state(states[2])
+        if example:
+            example.globs = names
+
+    return restore

@@ -1,0 +1,43 @@
+"""Sets a process up for lifting: a simulation that nothing sees but the project's own calls."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from devtypes._diagnostics.journal import Journal
+from devtypes._runtime import session
+from devtypes._runtime.base import environment, mode
+from devtypes._runtime.device import gpus
+from devtypes._runtime.events import policy
+from devtypes._runtime.lifting.calls import Lifter
+from devtypes._runtime.lifting.gate import gate
+from devtypes._runtime.lifting.importing import Finder
+from devtypes._runtime.lifting.judging import Judge
+from devtypes._runtime.tracking import frames
+
+
+@contextmanager
+def lifting(
+    index: int, is_projects: Callable[[str, Path], bool], journal: Journal, **facts: object
+) -> Iterator[Lifter]:
+    """Onto the GPU of that index, while the first is current. Child processes run as they would without it."""
+    with ExitStack() as stack:
+        with environment.inheriting(coverage=str(journal.folder), tests=True, **facts):
+            stack.enter_context(session.simulating(max(index + 1, 2)))
+            assert gpus.simulated is not None
+            lifter = Lifter(gpus.simulated, index, journal)
+            stack.enter_context(session.recording(Judge(journal, lifter)))
+        stack.enter_context(mode.switched_off())
+
+        def unchecked(message: str, category: type[Warning]) -> None:
+            if (frame := frames.user_frame()) is not None:
+                lifter.leave(frame.f_code.co_filename, message, frame.f_lineno)
+
+        policy.current.watches_new_threads, policy.current.say = False, unchecked
+        finder = Finder(is_projects, lifter)
+        sys.meta_path.insert(0, finder)
+        stack.callback(sys.meta_path.remove, finder)
+        gate.keeper = lifter
+        stack.callback(setattr, gate, "keeper", None)
+        yield lifter
