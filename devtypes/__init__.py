@@ -1,4 +1,7 @@
-"""A type system for device-tagged tensors."""
+"""A type system for device-tagged tensors.
+
+PYTEST_DONT_REWRITE: a watched run's children import this before pytest starts, of which it would warn.
+"""
 
 # Importing `typing` would be most of the time that `import devtypes` takes. Type checkers go by the name.
 TYPE_CHECKING = False

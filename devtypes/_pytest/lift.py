@@ -25,6 +25,7 @@ class Lift:
         self._lifter, self._device = lifter, device
         self._lifted_before = 0
         self._in_call = False
+        self._has_passed = True
         self._trouble: BaseException | None = None
 
     def pytest_report_header(self) -> str:
@@ -41,6 +42,7 @@ class Lift:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
+        self._has_passed &= report.passed
         if not report.passed and self._lifter.is_enabled and self._lifter.lifted > self._lifted_before:
             self._trouble = self._trouble or (call.excinfo.value if call.excinfo else AssertionError())
             if self._in_call:  # A subtest's report is published at once. If it fails by itself, the second run says so.
@@ -58,12 +60,12 @@ class Lift:
         restore = _snapshot(item)
         reports = runtestprotocol(item, log=False, nextitem=nextitem)
         if (trouble := self._trouble) is not None:
-            lifter.is_enabled = False
+            lifter.is_enabled, self._has_passed = False, True
             if not reports[0].passed:
                 item.session._setupstate.teardown_exact(None)  # A wider fixture would remember its error.
             restore()
             reports = runtestprotocol(item, log=False, nextitem=nextitem)
-            if all(report.passed for report in reports):
+            if self._has_passed:
                 cause = f"{type(trouble).__name__}: {str(trouble).strip().partition(chr(10))[0][:100]}"
                 lifter.leave(str(item.path), f"{_RERUN}\n{item.name}: {cause}", (item.location[1] or 0) + 1)
             self._trouble = None

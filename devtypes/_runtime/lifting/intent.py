@@ -7,7 +7,7 @@ from types import FrameType
 
 from torch.utils.data import DataLoader, Dataset, Sampler
 
-from devtypes._runtime.blame.syntax import Site, last_name, parameters
+from devtypes._runtime.blame.syntax import Function, Site, last_name, parameters
 
 HOST_TYPES = (Dataset, DataLoader, Sampler)
 """Data is loaded on the CPU, often in a forked worker."""
@@ -46,7 +46,8 @@ def draws(site: Site) -> bool:
 
 def is_moved_on_request(site: Site) -> bool:
     """Whether the function places the tensor under a switch that was read while the tests had no GPU."""
-    scope = site.function or site.file.tree
+    top = [each for each in site.file.tree.body if not isinstance(each, Function | ast.ClassDef)]
+    scope = site.function or ast.Module(top, [])
     branches = [each for each in ast.walk(scope) if isinstance(each, ast.If | ast.IfExp)]
     for branch in (each for each in branches if _DEVICE_TALK.search(ast.unparse(each.test)) and _is_setting(each.test)):
         if any(last_name(each) in ("cuda", "to") for each in ast.walk(branch) if isinstance(each, ast.Attribute)):
