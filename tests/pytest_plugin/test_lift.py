@@ -139,10 +139,10 @@ LIBRARY = """
             return x.cpu().numpy()
 
     def where(x):
-        return x.device
+        return torch.device(x.device)
 
     def kind(x):
-        return x.device.type
+        return str(x.device.type)
 
     @contextlib.contextmanager
     def holding(x):
