@@ -23,7 +23,7 @@ _RERUN = "failed on the GPU, and so ran again on the CPU"
 class Lift:
     def __init__(self, lifter: "Lifter", device: str) -> None:
         self._lifter, self._device = lifter, device
-        self._lifted_before = 0
+        self._is_first_try = False
         self._in_call = False
         self._has_passed = True
         self._trouble: BaseException | None = None
@@ -43,7 +43,7 @@ class Lift:
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
         self._has_passed &= report.passed
-        if not report.passed and self._lifter.is_enabled and self._lifter.lifted > self._lifted_before:
+        if not report.passed and self._is_first_try and not (report.skipped and call.when == "setup"):
             self._trouble = self._trouble or (call.excinfo.value if call.excinfo else AssertionError())
             if self._in_call:  # A subtest's report is published at once. If it fails by itself, the second run says so.
                 report.outcome, report.longrepr = "passed", None
@@ -53,14 +53,18 @@ class Lift:
         """A test that does not pass runs again without the lift, and that outcome is the one which counts."""
         lifter = self._lifter
         markers = [marker.kwargs["lift"] for marker in item.iter_markers("devtypes") if "lift" in marker.kwargs]
-        lifter.is_enabled, self._lifted_before, self._trouble = bool(next(iter(markers), True)), lifter.lifted, None
-        if not lifter.is_enabled:
+        is_lifted = bool(next(iter(markers), True))
+        lifter.start_test(is_lifted)
+        if not is_lifted:
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         restore = _snapshot(item)
+        self._is_first_try = True
         reports = runtestprotocol(item, log=False, nextitem=nextitem)
+        self._is_first_try = False
         if (trouble := self._trouble) is not None:
-            lifter.is_enabled, self._has_passed = False, True
+            lifter.start_test(is_lifted=False)
+            self._has_passed = True
             if not reports[0].passed:
                 item.session._setupstate.teardown_exact(None)  # A wider fixture would remember its error.
             restore()

@@ -19,7 +19,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     def add(name: str, help: str, **options: Any) -> None:
         group.addoption(f"--devtypes-{name}", help=help, **options or {"action": "store_true", "default": None})
 
-    add("on", "run the project's code on this simulated GPU when CPU tests call it: cuda or cuda:N", metavar="DEVICE")
+    add(
+        "on",
+        "run the project's code on this simulated GPU when CPU tests call it: cuda, cuda:N or mps",
+        metavar="DEVICE",
+    )
     add(
         "strict", "run every test under devtypes.strict(), with real GPUs if there are enough and simulated ones if not"
     )

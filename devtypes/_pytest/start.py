@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from devtypes._core.errors import DevtypesError
+from devtypes._core.hardware import Accelerator
 from devtypes._core.settings import Settings, load_settings
 from devtypes._project.layout import OwnCode
 from devtypes._pytest.findings import Findings
@@ -46,16 +47,18 @@ def _start_findings(config: pytest.Config, stack: ExitStack, settings: Settings)
 
 def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, packages: tuple[str, ...]) -> None:
     asked = config.known_args_namespace.devtypes_on
-    if (match := re.fullmatch(r"cuda(?::([0-9]|[1-5][0-9]))?", asked)) is None:
-        raise DevtypesError(f"--devtypes-on takes cuda or cuda:N, not {asked!r}")
-    index = int(match[1] or 1)  # One that is not current, so that `.cuda()` shows too.
+    if (match := re.fullmatch(r"mps|cuda(?::([0-9]|[1-5][0-9]))?", asked)) is None:
+        raise DevtypesError(f"--devtypes-on takes cuda, cuda:N or mps, not {asked!r}")
+    # Bare "cuda" is a GPU that is not current, so that `.cuda()` shows too.
+    accelerator: Accelerator = "mps" if asked == "mps" else "cuda"
+    index = int(match[1] or accelerator == "cuda")
     findings = _start_findings(config, stack, settings)
     from devtypes._runtime.lifting.session import lifting
 
     own = OwnCode([config.rootpath, settings.root], packages)
     facts = {"stubs": list(map(str, settings.stubs)), "packages": own.packages}
-    lifter = stack.enter_context(lifting(index, own.has, findings.journal, **facts))
-    config.pluginmanager.register(Lift(lifter, f"cuda:{index}"), "devtypes-lift")
+    lifter = stack.enter_context(lifting(accelerator, index, own.has, findings.journal, **facts))
+    config.pluginmanager.register(Lift(lifter, f"{accelerator}:{index}"), "devtypes-lift")
     findings.is_binding, findings.remarks, findings.roots = True, describe_gaps, own.places
     findings.advice = f"No test passed a tensor or a module to {', '.join(own.packages) or 'the project'}. "
     findings.advice += 'If that is not all of your code, name its packages in the setting "packages".'

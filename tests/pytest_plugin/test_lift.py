@@ -236,7 +236,7 @@ def test_it_reports_the_marked_lines_and_changes_no_outcome(workers, workspace, 
     assert outcomes(done) == outcomes(run_pytest())
     assert [name for outcome, name in outcomes(done) if "FAILED" in outcome] == ["tests/test_app.py::test_wrong"]
     assert re.search(r"Not lifted: 1 test: .*\n  tests/test_app.py:\d+: test_parts: AssertionError", done.stdout)
-    assert re.search(r"never ran on a GPU\n  src/app/core.py:\d+: untested\n", done.stdout)
+    assert re.search(r"never ran on a GPU\n(  .*\n)*  src/app/core.py:\d+: untested\n", done.stdout)
 
 
 def test_findings_fail_a_green_session_and_a_setting_names_the_project(workspace, run_pytest):
@@ -245,6 +245,36 @@ def test_findings_fail_a_green_session_and_a_setting_names_the_project(workspace
         file.write("[tool.devtypes]\npackages = ['other']\n")
     done = run_pytest("--devtypes-on", "cuda", "-k", "functions")
     assert (done.returncode, "WARNING: none of your code ran on a GPU" in done.stdout) == (0, True)
+
+
+def test_apples_gpu_and_a_call_that_repeats(workspace):
+    workspace.write(
+        "app.py",
+        """
+        import torch
+        devices = []
+        def total(x):
+            return x.double().sum()
+        def step(x, mode):
+            devices.append(x.device.type)
+        """,
+    )
+    workspace.write(
+        "test_app.py",
+        """
+        import app, torch
+        def test_total():
+            app.total(torch.ones(2))
+        def test_steps():
+            for mode in ["old"] * 50 + ["new"]:
+                app.step(torch.ones(2), mode)
+            app.step(torch.ones(2).double(), "new")
+            print(app.devices.count("mps"), *app.devices[-2:])
+        """,
+    )
+    done = workspace.run(sys.executable, "-m", "pytest", "--devtypes-on=mps", "-s")
+    assert re.findall(r"(app.py:\d+): error: .*\[(.*)\]", done.stdout) == [("app.py:4", "device-unsupported")]
+    assert "10 mps cpu" in done.stdout
 
 
 def test_an_installed_copy_of_the_project_is_found(workspace):

@@ -93,11 +93,6 @@ def is_tracing() -> bool:
     )
 
 
-def set_device_count(count: int) -> None:
-    """torch asks the driver once."""
-    torch.cuda._cached_device_count = count
-
-
 def operator_name(operator: Any) -> str:
     """As in "aten::add", for both `torch.ops.aten.add` and its overloads."""
     return str(getattr(operator, "overloadpacket", operator)._qualified_op_name)

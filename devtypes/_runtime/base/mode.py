@@ -99,15 +99,6 @@ def switched_on() -> Iterator[None]:
         _remove()
 
 
-@contextmanager
-def switched_off() -> Iterator[None]:
-    _remove()
-    try:
-        yield
-    finally:
-        internals.push_mode(watcher)
-
-
 def _remove() -> None:
     """There may be other modes above ours."""
     modes = [internals.pop_mode() for _ in range(internals.mode_count())]

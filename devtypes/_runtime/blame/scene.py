@@ -100,7 +100,7 @@ class Scene:
         if self.suspect is not None and (place := self.suspect.place).cause is not Cause.UNKNOWN:
             yield place.reduced, "it is computed here"
             yield place.root.line, f"it gets its device, {place.device}, here"
-            yield place.root.caller, "which is called from here"
+            yield place.root.caller, "the function that makes it is called from here"
             yield place.via or place.line, "its device is passed on here"
         if self.other is not None and self.other.place.cause in (Cause.CHOSEN, Cause.CURRENT_GPU):
             yield self.other.place.line, f"{self.name(self.other)} gets its device here"

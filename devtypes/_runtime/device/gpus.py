@@ -64,7 +64,6 @@ class Gpus:
     def show(self, is_shown: bool) -> None:
         """Hidden GPUs leave the program a machine that has none."""
         self.count = len(self.devices) * is_shown
-        internals.set_device_count(self.count)
 
     def resolve(self, index: int | None) -> torch.device:
         """The device that an index names. None names the current one."""

@@ -24,6 +24,7 @@ from devtypes._runtime.events import policy
 from devtypes._runtime.lifting import intent
 from devtypes._runtime.lifting.gate import gate
 from devtypes._runtime.lifting.reach import Reach, is_movable, moves_itself
+from devtypes._runtime.lifting.sampling import Sampler
 from devtypes._runtime.tracking import frames, placement
 from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark, on_record
 
@@ -48,15 +49,18 @@ class Lifter:
         self.files: set[str] = set()
         """The project's."""
         self.call: Call | None = None
-        self.is_enabled = True
-        self.lifted = 0
-        """How many calls have been."""
+        self._sampler = Sampler()
         self._gpus, self._device, self._journal = gpus, gpus.devices[index], journal
         self._process = os.getpid()
         self._gaps: set[tuple[str, int, str]] = set()
         self._host_functions: dict[CodeType, bool] = {}
         self._told_cpu: Any = WeakIdKeyDictionary()
         gpus.show(False)
+
+    def start_test(self, is_lifted: bool) -> None:
+        """A test that is not lifted is not watched either, and has Dynamo as it would without the plugin."""
+        gate.keeper, self._gpus.may_compile = self if is_lifted else None, not is_lifted
+        self._sampler.forget()
 
     def adopt(self, file: str) -> None:
         self.files.add(file)
@@ -85,6 +89,8 @@ class Lifter:
             return False
         with internals.unwatched():
             variables = dict(frame.f_locals)
+            if not self._sampler.takes(frame.f_code, variables):
+                return True
             roots = _roots(frame.f_code, variables)
             reach = _reach(roots)
             obstacle = self._obstacle(frame, variables, reach)
@@ -93,7 +99,7 @@ class Lifter:
                 self._lift(call)
             else:
                 self._mark(reach.free, Placement(CPU, False, Cause.GIVEN))
-                if obstacle and (reach.free or reach.held) and self.is_enabled:
+                if obstacle and (reach.free or reach.held):
                     self.leave(frame.f_code.co_filename, obstacle, frame.f_code.co_firstlineno)
         call.undo.enter_context(mode.switched_on())
         return True
@@ -135,7 +141,7 @@ class Lifter:
                     self._told_cpu[owner] = True
                 return _ASKS_FOR_CPU
             reach.is_building |= isinstance(owner, nn.Module) or bool(devices)
-        if reach.is_building or code.co_name in (*intent.MOVERS, "cpu") or not self.is_enabled:
+        if reach.is_building or code.co_name in (*intent.MOVERS, "cpu"):
             return ""  # A module is built on the CPU, and then moved.
         if code not in self._host_functions:
             self._host_functions[code] = intent.is_host_function(frame)
@@ -149,8 +155,11 @@ class Lifter:
             return _ASKS_FOR_CPU
         if torch.is_autocast_enabled("cpu") or torch.get_default_device() != CPU:
             return "called under the CPU's autocast or a default device"
-        if not all(map(_can_be_lifted, (*reach.free, *reach.held))):
-            return "given a kind of tensor that a simulated GPU cannot hold"
+        if not all(
+            _can_be_lifted(each) and each.dtype not in self._gpus.kind.lacked_dtypes
+            for each in (*reach.free, *reach.held)
+        ):
+            return "given a kind of tensor that the simulated GPU cannot hold"
         return None
 
     def _is_told_cpu(self, reach: Reach) -> bool:
@@ -168,7 +177,6 @@ class Lifter:
         return any(getattr(sys.modules.get(each.__module__), "__file__", None) in self.files for each in kind.__mro__)
 
     def _lift(self, call: Call) -> None:
-        self.lifted += 1
         call.undo.enter_context(placement.lending())
         call.undo.callback(self._gpus.show, False)
         call.undo.callback(setattr, policy.current, "watches_new_threads", False)

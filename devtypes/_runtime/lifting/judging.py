@@ -59,6 +59,8 @@ class Judge(Recorder):
         if other is None:
             here = Site.at((frame.f_code, frame.f_lasti))
             return _ON_HOST if fault.code is codes.HOST_ONLY and _takes_host_data(suspect, here, call) else None
+        if suspect.place.root.cause is Cause.GIVEN:
+            return ""  # It was lifted earlier, and kept out of reach, as autograd keeps what it saves.
         return None if other.place.on_gpu and self._is_projects_choice(suspect.place.root) else _UNREACHED
 
     def _is_projects_choice(self, place: Placement) -> bool:

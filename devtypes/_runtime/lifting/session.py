@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from devtypes._core.hardware import Accelerator
 from devtypes._diagnostics.journal import Journal
 from devtypes._runtime import session
 from devtypes._runtime.base import environment, mode
@@ -19,12 +20,12 @@ from devtypes._runtime.tracking import frames
 
 @contextmanager
 def lifting(
-    index: int, is_projects: Callable[[str, Path], bool], journal: Journal, **facts: object
+    accelerator: Accelerator, index: int, is_projects: Callable[[str, Path], bool], journal: Journal, **facts: object
 ) -> Iterator[Lifter]:
     """Onto the GPU of that index, while the first is current. Child processes run as they would without it."""
     with ExitStack() as stack:
         with environment.inheriting(coverage=str(journal.folder), tests=True, **facts):
-            stack.enter_context(session.simulating(max(index + 1, 2)))
+            stack.enter_context(session.simulating(max(index + 1, 2), accelerator))
             assert gpus.simulated is not None
             lifter = Lifter(gpus.simulated, index, journal)
             stack.enter_context(session.recording(Judge(journal, lifter)))
@@ -38,6 +39,6 @@ def lifting(
         finder = Finder(is_projects, lifter)
         sys.meta_path.insert(0, finder)
         stack.callback(sys.meta_path.remove, finder)
-        gate.keeper = lifter
+        lifter.start_test(is_lifted=True)  # A test's module may call the project as it is collected.
         stack.callback(setattr, gate, "keeper", None)
         yield lifter

@@ -43,6 +43,8 @@ def _install(patches: Patches) -> None:
 
         @functools.wraps(compiled)
         def choose(*args: Any, **kwargs: Any) -> Any:
+            if patches.live and gpus.simulated is not None and not gpus.simulated.may_compile:
+                return eager(*args, **kwargs)
             if not patches.live or not mode.is_on():
                 return compiled(*args, **kwargs)
             return _run(compiled, eager, is_own, stances, args, kwargs)
@@ -54,8 +56,6 @@ def _install(patches: Patches) -> None:
 
 
 def _run(compiled: Any, eager: Any, is_own: bool, stances: dynamo.EagerByDefault, args: Any, kwargs: Any) -> Any:
-    if gpus.simulated is not None and not gpus.simulated.may_compile:
-        return eager(*args, **kwargs)
     reach = _Reach([eager, args, kwargs])
     # A backend of the user's is there to see the graph. Dynamo takes simulated tensors for the CPU's, which is
     # harmless only in code that names no device.
