@@ -49,6 +49,8 @@ class Session:
             self._is_prepared = True
             files = [absolute(file) for module, file in self._build.named_modules() if self._is_checked(module, file)]
             self._project.reports.prepare(files, self._settings.jobs)
+            if not self._for_daemon:  # Its later rounds see only the files that changed.
+                self._project.weigh_callers(files)
 
     def summary(self, module: str, file: str) -> str | None:
         """A word that changes if our messages for an unedited module do. mypy keeps it beside the module's cache."""

@@ -26,7 +26,7 @@ def refuted(reports: Mapping[Path, Report]) -> set[Finding]:
 
 
 def _is_test(path: Path) -> bool:
-    return heuristics.names_test(path.stem) or heuristics.names_test(path.parent.name)
+    return heuristics.names_test(path.stem) or heuristics.names_test_folder(path.parent.name)
 
 
 def _under_default(reports: Mapping[str, Report]) -> set[str]:

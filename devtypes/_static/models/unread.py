@@ -4,7 +4,7 @@ from devtypes._static.domain import objects
 from devtypes._static.domain.queries import array_of, place_of
 from devtypes._static.domain.references import OPEN, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Value
-from devtypes._static.domain.values import TRUE, Array, Operand, Param, Symbolic
+from devtypes._static.domain.values import ARRAY_LIKE, TRUE, Array, Operand, Param, Symbolic
 from devtypes._static.semantics import constraints
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
@@ -44,6 +44,8 @@ def forward(ev: Evaluator, layer: Instance, call: Call) -> Value:
     ]
     array = array_of(given)
     if array is not None and array.framework == "torch" and array.holds != "positions":
+        if type(given) is Symbolic:
+            given.note(ARRAY_LIKE)
         operands.append(Operand(given, array))
     anchor = constraints.constrain(ev.checker, operands, call.node) if operands else None
     place = place_of(anchor) if home is not None else place_of(array)

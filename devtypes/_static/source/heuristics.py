@@ -51,9 +51,8 @@ names_loading = Heuristic(r"\w*Dataset|(?i:\w*collat\w*)", "it prepares data ins
 names_dataset = Heuristic(r".*Dataset.*", "a library class of this name keeps its items on the CPU")
 names_transforms_file = Heuristic(r".*(transform(?!er)|augment).*", "its callable objects work on samples, on the CPU")
 names_transforms = Heuristic(r"\w*transforms\w*", "in a file that uses these, callable objects work on samples")
-names_test = Heuristic(
-    r"tests?|testing|test_\w*|\w*_test|conftest", "its calls show nothing of where the code is meant to run"
-)
+names_test = Heuristic(r"test_\w*|\w*_test|conftest", "its calls show nothing of where the code is meant to run")
+names_test_folder = Heuristic(r"tests?|testing", "its files are tests, or serve them")
 names_setup = Heuristic(
     r"(\w*_)?(re|post|pre)?init(iali[sz][a-z]+)?(?![a-z])\w*|_*(load(?![a-z]|_balanc)\w*|from_\w+|setup\w*|build"
     r"|reset_\w*param\w*|(?!_*(get|compute|calc|att))\w*_weights?)",

@@ -1,0 +1,56 @@
+"""What other files do decides a finding: their calls, their default device, their comments and their packages."""
+
+import pytest
+
+HELPER = "import torch\ndef shift(x: torch.Tensor):\n    return x + torch.ones(3)\n"
+FOUND = [("helper.py", 3, "device-mismatch")]
+
+
+def caller(argument, before=""):
+    return f"import torch\nfrom helper import shift\n{before}\nprint(shift({argument}))\n"
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        ({"a.py": caller("torch.ones(3)")}, []),
+        ({"test_a.py": caller("torch.ones(3)")}, FOUND),
+        ({"a.py": caller("torch.ones(3)"), "b.py": caller("torch.ones(3).cuda()")}, FOUND),
+        ({"a.py": caller("torch.ones(3)", "torch.set_default_device('cuda')")}, []),
+        ({"a.py": caller("torch.ones(3)", "torch.set_default_device('cuda')"), "b.py": caller("input()")}, FOUND),
+    ],
+)
+def test_the_projects_callers_decide_what_a_helper_is_for(workspace, others, expected):
+    for name, text in {"helper.py": HELPER, **others}.items():
+        workspace.write(name, text)
+    assert workspace.findings() == workspace.findings() == expected
+
+
+def test_a_comment_on_the_line_to_change_silences_every_caller(workspace):
+    workspace.write("net.py", "import torch\nfrom masks import keep\ndef f(x: torch.Tensor):\n    return x * keep()\n")
+    masks = "import torch\ndef keep():\n    return torch.ones(\n        3\n    ){}\n"
+    workspace.write("masks.py", masks.format("  # devtypes: ignore[device-hardcoded]"))
+    assert workspace.findings() == [("net.py", 4, "device-mismatch")]
+    workspace.write("masks.py", masks.format("  # devtypes: ignore[device-mismatch]"))
+    assert workspace.findings("--enable=unused-ignore") == workspace.findings("net.py") == []
+
+
+@pytest.mark.parametrize("named", [".env", ".env/bin/python"])
+def test_installed_packages_are_read_only_when_asked_for_and_never_run(workspace, named):
+    site, table = ".env/lib/python3.12/site-packages", "import torch\nopen('ran', 'w')\ndef table():\n    return {}\n"
+    workspace.write(".env/bin/python", "")
+    workspace.write(f"{site}/tables/__init__.py", table.format("torch.ones(3)"))
+    workspace.write(f"{site}/linked.pth", "import os; open('ran', 'w')\n../../../source\n")
+    workspace.write(".env/source/linked.py", table.format("torch.zeros(3)"))
+    code = "import linked, tables, torch\ndef f(x: torch.Tensor):\n    x + tables.table()\n    x + linked.table()\n"
+    workspace.write("net.py", code)
+    assert workspace.findings("net.py") == []
+    assert [line for _, line, _ in workspace.findings("net.py", "--python", named)] == [3, 4]
+    assert not (workspace.root / "ran").exists()
+
+
+@pytest.mark.parametrize(("named", "cause"), [("absent", "does not exist"), (".", "has no site-packages")])
+def test_a_wrong_environment_is_an_error(workspace, named, cause):
+    workspace.write_faulty()
+    done = workspace.check("--python", named)
+    assert done.returncode == 2 and cause in done.stderr
