@@ -140,6 +140,8 @@ def _holds(checker: Checker, candidate: Candidate) -> bool:
             return False
         return not attribute_writes.is_moved(fault.stuck.site, fault.stuck.name, checker.ctx.source, or_replaced=True)
     if candidate.code == codes.HARDCODED.name and _is_assumed(home):
+        if fault.device == CPU and candidate.assumed and home.root and not _is_own_parameter(candidate, home.root):
+            return False  # an object may well keep on the host something that it was built with
         return not {fault.device, fault.named_at} & checker.evidence.program_devices
     return True
 
@@ -157,6 +159,10 @@ def _is_overruled(checker: Checker, candidate: Candidate) -> bool:
         or (fault.is_default and calls.set_a_default_for(entry.node))
         or (candidate.assumed and calls.keep_on_host(entry.node))
     )
+
+
+def _is_own_parameter(candidate: Candidate, parameter: ast.arg) -> bool:
+    return candidate.entry is not None and parameter in ast.walk(candidate.entry.node.args)
 
 
 def _is_assumed(place: Place) -> bool:
