@@ -46,8 +46,12 @@ class Coverage:
             is_reached, has_run = bool(lines & on_gpu), bool(lines & on_cpu)
             self._functions += 1
             self._reached += is_reached
-            # A module is built on the CPU, and moved afterwards.
-            if not is_reached and not (has_run and function.name == "__init__") and self._places(body, names):
+            # A module is built on the CPU and moved afterwards, and so is a dataset's item.
+            if (
+                not is_reached
+                and not (has_run and function.name in ("__init__", "__getitem__"))
+                and self._places(body, names)
+            ):
                 place = source.place(function.lineno)
                 where = f"{shown(path)}:{'' if place.cell is None else f'cell {place.cell}:'}{place.line}"
                 self._missed.append(_Missed(has_run, f"{where}: {printable(name)}"))

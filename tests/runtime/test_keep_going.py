@@ -123,9 +123,21 @@ PROGRAMS = {
             optimizer.step()
             return net(x).tolist()
         """,
+    "a loop that calls next, and a fault in an f-string": """
+        def main(x, device):
+            loader = DataLoader(torch.ones(2, 2))
+            batches = iter(loader)
+            for _ in range(3):
+                try:
+                    rows = next(batches)
+                except StopIteration:
+                    rows = next(iter(loader))
+                x = x + rows  # mismatch: rows = rows.to(x.device)
+            return f"sum {x.sum().numpy():.1f}"  # host-only: before ".numpy()"
+        """,
     "a generator, and lengths": """
         def main(x, device):
-            stream = torch.Generator().manual_seed(1)  # mismatch: torch.Generator(device=device)
+            stream = torch.Generator().manual_seed(1)  # mismatch: device=device
             lengths = torch.tensor([2, 1], device=device)
             noisy = x + torch.rand(2, generator=stream, device=device)
             return nn.utils.rnn.pack_padded_sequence(noisy, lengths).data.tolist()  # host-only: lengths.cpu()
@@ -154,6 +166,15 @@ def test_each_cause_is_named_once_and_the_values_are_the_cpus(name, tmp_path):
         repaired = tmp_path / "repaired.py"
         repaired.write_bytes(repair(text.encode(), decode_python(text.encode()), findings)[0])
         assert run_of(repaired, "cuda:1") == run_of(repaired, "cpu") == (result, [])
+
+
+def test_a_gpu_that_the_program_chose_is_not_blamed_for_a_cpu_that_is_spelt_out(lines):
+    with devtypes.simulate(keep_going=True) as run:
+        device = "cuda"
+        x = torch.ones(2).to(device)
+        stray, line = torch.ones(2, device="cpu"), lines.here()
+        x + stray
+    assert [(each.line, each.fix.edits[0].text) for each in run.findings] == [(line, "x.device")]
 
 
 def shifted(x: torch.Tensor):

@@ -47,7 +47,7 @@ def finding_for(scene: Scene, code: Code, error: Exception, advice: str | None) 
 
 def _discarded(suspect: Party, other: Party) -> Blame | None:
     target = suspect.place.dropped or suspect.place.root.dropped
-    if target is None or target.line is None or target.device is not other.place.device:
+    if target is None or target.line is None or target.on_gpu != other.place.on_gpu:
         return None
     site = Site.at(target.via or target.line)
     if site.call is None or not isinstance(method := site.call.func, ast.Attribute):
@@ -66,11 +66,16 @@ def _from_loader(scene: Scene, suspect: Party, other: Party) -> Blame | None:
         return None
     site, frame = Site.at(place.batch), scene.frame_of(place.batch)
     statement = site.statement
-    targets = [statement.target] if isinstance(statement, ast.For) else getattr(statement, "targets", [])
+    targets: list[ast.AST] = [statement.target] if isinstance(statement, ast.For) else []
+    line = place.batch
+    if frame is not None and not isinstance(statement, ast.For):
+        # A loop that calls `next` itself may do so on several lines, and unpack the batch on another.
+        site = Site.at(line := (frame.f_code, frame.f_lasti))
+        statement, targets = site.statement, [site.node or ast.Pass()]
     names = [each for target in targets for each in ast.walk(target) if isinstance(each, ast.Name)]
     variables = frame.f_locals if frame else {}
     held = [each for each in names if isinstance(value := variables.get(each.id), Tensor) and recorded(value) is place]
-    choice = scene.device_at(place.batch)
+    choice = scene.device_at(line)
     message = f"comes from the loader on the CPU, but is used on {other.place.device}"
     if not held:
         advice = f'move its tensors with ".to({expression(choice)})"{missing(choice)}'

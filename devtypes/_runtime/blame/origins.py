@@ -43,7 +43,11 @@ def at_origin(scene: Scene, suspect: Party, other: Party) -> Blame:
     if place.cause is Cause.CHOSEN:
         return _replaced(site, given, choice, codes.MISMATCH, f"{site.quoted()} is put on the CPU, {used}")
     message = f"{site.quoted()} is created on the CPU, {used}"
-    if site.callee not in {each.__name__ for each in internals.default_device_takers()} or given or site.keyword(None):
+    if (
+        site.callee not in {"Generator", *(each.__name__ for each in internals.default_device_takers())}
+        or given
+        or site.keyword(None)
+    ):
         return _moved(site, choice, message)
     return _keyword(site, "device", choice, message, _is_safe(site, choice, scene))
 

@@ -7,6 +7,8 @@ from functools import cached_property
 from types import FrameType
 from typing import Any
 
+import torch
+
 from devtypes._core.codes import Code
 from devtypes._diagnostics.finding import Edit, Finding, Fix, Related
 from devtypes._runtime.blame.syntax import Site
@@ -59,7 +61,9 @@ class Scene:
         if not any(each.device.type == wanted.type for each in choices) and (frame := self.frame_of(line)) is not None:
             choices = [each for each in choices_in(frame) if _is_bound_before(each, Site.at(line))]
         is_literal = self.suspect is not None and self.suspect.place.on_gpu
-        fitting = [each for each in choices if each.device == wanted] or [
+        # A bare "cuda" is the GPU that is current.
+        same = (wanted, torch.device(wanted.type)) if self.other.place.root.cause is Cause.CURRENT_GPU else (wanted,)
+        fitting = [each for each in choices if each.device in same] or [
             each for each in choices if each.device.type == wanted.type and not (is_literal and each.device.index == 0)
         ]
         named = {self.here.text(node) + ".device" for node in ast.walk(self.here.statement or ast.Pass())}

@@ -5,6 +5,7 @@ import functools
 import itertools
 import linecache
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import CodeType
@@ -112,6 +113,16 @@ class Site:
         return len(self.file.lines[line - 1].encode()[:offset].decode()) + 1
 
 
+@functools.lru_cache(maxsize=1024)
+def names_gpu(line: frames.Line) -> bool:
+    """Whether the call at a line spells a GPU out, as against taking one from a variable. With no source, it may."""
+    site = Site.at(line)
+    if site.call is None:
+        return True
+    given = [*site.call.args, *(each.value for each in site.call.keywords)]
+    return site.callee == "cuda" or site.callee.endswith("Tensor") or any("cuda" in site.text(each) for each in given)
+
+
 def last_name(node: ast.expr) -> str:
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 
@@ -150,11 +161,15 @@ def _end(node: ast.expr | ast.stmt | ast.keyword) -> tuple[int, int]:
 
 def _innermost(tree: ast.AST, start: tuple[int, int], end: tuple[int, int]) -> ast.expr | ast.stmt | None:
     """The smallest node around a span. That of a method call on a later line starts at the method's name."""
-    found, pending = None, list(ast.iter_child_nodes(tree))
+    found: ast.expr | ast.stmt | None = None
+    pending = deque(ast.iter_child_nodes(tree))
     while pending:
-        node = pending.pop()
+        node = pending.popleft()
         if not isinstance(node, ast.expr | ast.stmt):
             pending += ast.iter_child_nodes(node)
         elif (node.lineno, node.col_offset) <= start and end <= _end(node):
-            found, pending = node, list(ast.iter_child_nodes(node))
+            # Before Python 3.12, each part of an f-string has the span of the whole.
+            is_within = found is None or ((found.lineno, found.col_offset) <= (node.lineno, node.col_offset))
+            found = node if is_within else found
+            pending += ast.iter_child_nodes(node)
     return found

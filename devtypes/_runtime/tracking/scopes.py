@@ -63,7 +63,8 @@ def choices_in(frame: FrameType) -> Iterator[Choice]:
     own = {name: value for name, value in own.items() if name.isidentifier()}
     attributes = {f"self.{name}": value for name, value in stored(own.get("self")).items()}
     yield from (Choice(*each, True) for each in (*_devices(own), *_tensors(own)))
-    others = (*_devices(attributes), *_tensors(attributes), *_modules(own), *_devices(dict(frame.f_globals)))
+    kept = {f"{name}.device": stored(value).get("device") for name, value in own.items() if name != "self"}
+    others = (*_devices(attributes | kept), *_tensors(attributes), *_modules(own), *_devices(dict(frame.f_globals)))
     yield from (Choice(*each, False) for each in others)
 
 

@@ -71,14 +71,15 @@ class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
 
     __module__ = "torch"
 
-    def __new__(cls, device: Any = "cpu") -> Any:
+    def __new__(cls, device: Any = None) -> Any:
+        device, cause = ("cpu", Cause.DEFAULT) if device is None else (device, Cause.CHOSEN)
         if gpus.simulated is None and cls is Generator:
             return _Real(device)
         asked, is_simulated = requests.parse(device), requests.names_gpu(device)
         if is_simulated and not requests.is_simulated(asked):
             asked = requests.destination(asked).device
         generator = super().__new__(cls, CPU if is_simulated else asked)
-        mark(generator, Placement(asked if is_simulated else real(asked), is_simulated, Cause.CHOSEN))
+        mark(generator, Placement(asked if is_simulated else real(asked), is_simulated, cause))
         return generator
 
     def __init__(self, device: Any = "cpu") -> None:
