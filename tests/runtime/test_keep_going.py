@@ -137,7 +137,7 @@ PROGRAMS = {
         """,
     "a generator, and lengths": """
         def main(x, device):
-            stream = torch.Generator().manual_seed(1)  # mismatch: device=device
+            stream = torch.Generator().manual_seed(1)  # mismatch: device=x.device
             lengths = torch.tensor([2, 1], device=device)
             noisy = x + torch.rand(2, generator=stream, device=device)
             return nn.utils.rnn.pack_padded_sequence(noisy, lengths).data.tolist()  # host-only: lengths.cpu()
