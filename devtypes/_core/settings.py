@@ -58,7 +58,7 @@ class Settings:
     frameworks: str | None = None
 
 
-def load_settings(start: Path | None = None) -> Settings:
+def load_settings(start: Path | None = None, default_root: Path | None = None) -> Settings:
     """Read the nearest `[tool.devtypes]` at or above `start` (the working directory), within its repository."""
     start = (start or Path.cwd()).absolute()
     project: Path | None = None
@@ -71,7 +71,7 @@ def load_settings(start: Path | None = None) -> Settings:
                 return _from_table(table, file)
         if os.path.exists(directory / ".git"):
             return Settings(root=project or directory)
-    return Settings(root=project or Path.cwd())
+    return Settings(root=project or default_root or Path.cwd())
 
 
 def read_settings(file: Path) -> Settings:

@@ -1,7 +1,8 @@
 """Keep the diagnostics of the open documents up to date."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -15,7 +16,7 @@ from devtypes._diagnostics.outcome import Outcome
 from devtypes._lsp.devices import Devices
 from devtypes._lsp.diagnostics import diagnostics
 from devtypes._lsp.documents import Document, folders, open_documents, saved_document
-from devtypes._lsp.resident import Resident
+from devtypes._lsp.resident import Resident, Survey
 from devtypes._project.workers import Worker
 
 
@@ -31,6 +32,9 @@ class Checks:
         self._running: asyncio.Task[None] | None = None
         self._outcomes: dict[Path, Outcome] = {}
         self._devices: dict[Path, asyncio.Task[Devices | None]] = {}
+        self._saves = 0
+        self._surveyor: Worker | None = None
+        self._surveying: asyncio.Task[None] | None = None
         self._published: dict[str, tuple[int | None, list[types.Diagnostic]]] = {}
 
     def start(self) -> None:
@@ -38,8 +42,13 @@ class Checks:
         self._thread.submit(self._worker.call, "tidy")
 
     def close(self) -> None:
-        self._worker.close()
+        for worker in filter(None, (self._worker, self._surveyor)):
+            worker.close()
         self._thread.shutdown(wait=False, cancel_futures=True)
+
+    def saved(self) -> None:
+        self._saves += 1
+        self.changed()
 
     def changed(self) -> None:
         """Check all that is open, since any file may import the one that changed."""
@@ -87,10 +96,37 @@ class Checks:
 
     async def _check(self, document: Document) -> Outcome:
         try:
-            outcome: Outcome = await self._ask("check", document)
+            answer: tuple[Outcome, bool] = await self._ask("check", document, self._saves)
         except SourceError as error:
             return Outcome(document.path, error=error)
-        return outcome
+        if answer[1] and self._surveying is None:
+            self._surveying = asyncio.create_task(self._survey(document.path))
+        return answer[0]
+
+    async def _survey(self, path: Path) -> None:
+        """It takes as long as `devtypes check`, so edits go on being checked meanwhile."""
+        saves, self._surveyor = self._saves, Worker(Resident)
+        answer: Future[Survey] = Future()
+
+        def work(surveyor: Worker, folder: Path | None) -> None:
+            try:
+                answer.set_result(surveyor.call("survey", path, folder, saves))
+            except (SourceError, DevtypesError) as error:
+                answer.set_exception(error)
+            surveyor.close()
+
+        # asyncio would wait for a thread of its own before it lets the server exit.
+        answer.set_running_or_notify_cancel()
+        threading.Thread(target=work, args=(self._surveyor, self._folder(path)), daemon=True).start()
+        try:
+            self._thread.submit(self._worker.call, "learn", await asyncio.wrap_future(answer))
+        except (SourceError, DevtypesError) as error:
+            said = f"devtypes could not check the callers of {path.name}: {error}"
+            self._server.window_log_message(types.LogMessageParams(types.MessageType.Warning, said))
+        else:
+            self.changed()
+        finally:
+            self._surveying = None
 
     async def _trace(self, document: Document) -> Devices | None:
         if self._running is not None:
@@ -103,16 +139,20 @@ class Checks:
             return None  # The diagnostics say why.
         return Devices(document, source, sightings, self.document)
 
-    async def _ask(self, method: str, document: Document) -> Any:
+    async def _ask(self, method: str, document: Document, *more: object) -> Any:
         if sum(len(part.text) for part in document.parts) > MAX_CODE_BYTES:
             raise SourceError(f"it is larger than the limit of {MAX_CODE_BYTES // MEBIBYTE} MiB")
-        around = [folder for folder in folders(self._server.workspace) if document.path.is_relative_to(folder)]
         buffers = {path: each.buffer for path, each in (self._documents | {document.path: document}).items()}
-        call = self._thread.submit(self._worker.call, method, document.path, max(around, default=None), buffers)
+        call = self._thread.submit(
+            self._worker.call, method, document.path, self._folder(document.path), buffers, *more
+        )
         try:
             return await asyncio.wrap_future(call)
         except DevtypesError as error:  # A wrong setting, baseline or stub.
             raise SourceError(str(error)) from None
+
+    def _folder(self, path: Path) -> Path | None:
+        return max(filter(path.is_relative_to, folders(self._server.workspace)), default=None)
 
     def _publish(self, uri: str, version: int | None, found: list[types.Diagnostic]) -> None:
         if self._published.get(uri) != (version, found):

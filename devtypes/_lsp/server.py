@@ -13,11 +13,13 @@ from devtypes._lsp.diagnostics import of_finding
 _CHANGES = (
     types.TEXT_DOCUMENT_DID_OPEN,
     types.TEXT_DOCUMENT_DID_CHANGE,
-    types.TEXT_DOCUMENT_DID_SAVE,
     types.TEXT_DOCUMENT_DID_CLOSE,
     types.NOTEBOOK_DOCUMENT_DID_OPEN,
     types.NOTEBOOK_DOCUMENT_DID_CHANGE,
     types.NOTEBOOK_DOCUMENT_DID_CLOSE,
+)
+_SAVES = (
+    types.TEXT_DOCUMENT_DID_SAVE,
     types.WORKSPACE_DID_CHANGE_WATCHED_FILES,
     types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS,
 )
@@ -35,6 +37,8 @@ def serve() -> int:
 
     for method in _CHANGES:
         server.feature(method)(lambda params: checks.changed())
+    for method in _SAVES:
+        server.feature(method)(lambda params: checks.saved())
 
     @server.feature(types.INITIALIZED)
     def watch_files(params: types.InitializedParams) -> None:

@@ -68,9 +68,8 @@ class Build:
 
     def named_modules(self) -> list[tuple[str, str]]:
         """The name and the file of each module on the command line."""
-        sources = self._manager.source_set
-        files = {os.path.abspath(path) for path in (*sources.source_paths, *sources.source_modules.values()) if path}
-        return [(self.module_of(Path(file)), file) for file in sorted(files)]
+        named = self._manager.source_set.source_modules.items()
+        return sorted((module, os.path.abspath(path)) for module, path in named if path)
 
     def module_of(self, path: Path) -> str:
         """The name that mypy gives the file, or would give it if it existed."""

@@ -39,13 +39,14 @@ class Session:
         self._excluded = Patterns(settings.root, settings.exclude)
         self._baseline = Baseline.read(settings.baseline) if settings.baseline else None
         self._codes = register_codes(enabled_codes(settings))
-        # mypy's own workers share the work already. Each would prepare every file.
-        self._is_prepared = bool(getattr(options, "num_workers", 0))
+        self._is_prepared = False
+        self._has_workers = bool(getattr(options, "num_workers", 0))
         self._start_over()
 
-    def prepare(self) -> None:
-        """Analyse the named files together, once. mypy would ask for them one at a time."""
-        if not self._is_prepared:
+    def _prepare(self, path: Path) -> None:
+        """Analyse the named files together, before mypy asks for `path` and then for each of the others."""
+        # mypy's own workers share the work already, so they take on every file only if a finding needs that.
+        if not self._is_prepared and (not self._has_workers or self._project.supposes_callers(path)):
             self._is_prepared = True
             files = [absolute(file) for module, file in self._build.named_modules() if self._is_checked(module, file)]
             self._project.reports.prepare(files, self._settings.jobs)
@@ -56,7 +57,7 @@ class Session:
         """A word that changes if our messages for an unedited module do. mypy keeps it beside the module's cache."""
         if not self._is_checked(module, file):
             return None
-        self.prepare()
+        self._prepare(absolute(file))
         enabled = [name for name, code in self._codes.items() if code.default_enabled]
         return digest_words([self._project.grounds(absolute(file)), *enabled])
 
@@ -76,7 +77,7 @@ class Session:
             daemon.mark_source(analyzer, self._project.reports.files.state_of(str(path)))
         if tree.path in analyzer.errors.ignored_files or self._excluded.cover(path):
             return
-        self.prepare()
+        self._prepare(path)
         outcome = self._project.check(path)
         send(outcome, tree, analyzer.errors, self._codes)
         if self._for_daemon and outcome.error is None:

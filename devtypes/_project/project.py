@@ -40,9 +40,16 @@ class Project:
         self._is_reported = is_reported
         self._refuted: set[Finding] = set()
 
-    def weigh_callers(self, paths: Iterable[Path]) -> None:
-        """Let what these files pass to each other decide the findings that suppose a caller."""
-        reports = {}
+    def supposes_callers(self, path: Path) -> bool:
+        """Whether `weigh_callers` could change the file's findings."""
+        try:
+            return bool(self.reports.report(path).callers.premises)
+        except SourceError:
+            return False
+
+    def weigh_callers(self, paths: Iterable[Path], others: Mapping[Path, Report] | None = None) -> None:
+        """Let what these files, and `others`, pass to each other decide the findings that suppose a caller."""
+        reports = dict(others or {})
         for path in paths:
             with contextlib.suppress(SourceError):
                 reports[path] = self.reports.report(path)

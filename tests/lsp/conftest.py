@@ -34,6 +34,8 @@ class Editor:
         return self
 
     def stop(self):
+        if self.client._server is None:
+            return
         self.wait(lambda: self.client.shutdown_async(None))
         self.client.exit(None)
         self.wait(self.client.stop)

@@ -86,3 +86,11 @@ def test_the_daemon_takes_the_plugin_from_the_configuration(workspace, daemon):
     workspace.write("mypy.ini", "[mypy]\nplugins = devtypes")
     workspace.write_faulty()
     assert daemon("net.py") == [("net.py", 5, "device-mismatch")]
+
+
+@pytest.mark.parametrize("flags", [pytest.param([], id="serial"), PARALLEL])
+def test_a_warm_run_follows_what_callers_pass(workspace, mypy, flags):
+    workspace.write_faulty()
+    for move, expected in (("", []), (".cuda()", [("net.py", 5, "device-mismatch")]), ("", [])):
+        workspace.write("main.py", f"import torch\nfrom net import shift\nprint(shift(torch.ones(3){move}))\n")
+        assert mypy.errors(*flags, ".") == expected

@@ -63,6 +63,7 @@ SWAPS = [
     ("pass  # configure", "global PLACE  # rebound"),
     ("pass  # reset", "Limits.floor = mystery"),
     ("pass  # prepare", "self.table = self.table.to(device)"),
+    ("device='cpu'))", "device='cuda'))"),
     ("return x * 2", "return torch.ones(2)"),
     ("where=None", "where='cpu'"),
     ("        return x\n", "        return x.cpu()\n"),
@@ -82,6 +83,9 @@ def lay_out(root, chance):
     files = {"lib/helpers.py": HELPERS, "lib/deep.py": DEEP}
     files |= {f"app/use{number}.py": CALLER.format("lib.helpers", use) for number, use in enumerate(USES)}
     files |= {"app/child.py": CHILD.format("self.table"), "app/other_child.py": CHILD.format("self.shifted(x)")}
+    files["lib/host.py"] = (
+        "import torch\nfrom app.use2 import use\n\ndef main():\n    use(torch.ones(3, device='cpu'))\n"
+    )
     files["lib/near.py"] = CALLER.format(".helpers", "ones(x)")
     files["lib/script.py"] = CALLER.format("helpers", "placed(x)")
     for number, bug in enumerate(chance.sample(BUGS, 3)):
@@ -148,6 +152,7 @@ def project_for(root, cache):
 def results(project, files, jobs=1):
     project.reports.refresh({})
     project.reports.prepare(files, jobs)
+    project.weigh_callers(files)
     outcomes = [project.check(file) for file in files]
     # A report holds what was asked of other files, so even a change that alters no finding shows in it.
     reports = [project.reports.report(outcome.path) for outcome in outcomes if outcome.error is None]
@@ -181,7 +186,7 @@ def test_each_kind_of_change_to_a_helper_is_noticed(tmp_path):
     lay_out(tmp_path, random.Random(0))
     files, resident = [*tmp_path.glob("app/use*"), *tmp_path.glob("app/*child.py")], project_for(tmp_path, cache=False)
     before = results(resident, files)
-    for old, new in SWAPS:
+    for old, new in (swap for swap in SWAPS if swap[0] in HELPERS + DEEP):
         path, text = (tmp_path / "lib/deep.py", DEEP) if old in DEEP else (tmp_path / "lib/helpers.py", HELPERS)
         # A finding cites the helpers' lines, and so hides the finer records. One of the two ways starts without it.
         path.write_text(text.replace(old, new, 1))
