@@ -59,7 +59,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--color", choices=COLORS, help="colour and source excerpts (default: on a terminal)")
     add("--cache", action=argparse.BooleanOptionalAction, help="reuse results for unchanged files (default: yes)")
     add("--cache-dir", type=path_in, metavar="DIR", help="default: .devtypes_cache in the project's root")
-    add("--jobs", "-j", type=_count, metavar="N", help="check in N processes (default: one a core, as the work needs)")
+    add(
+        "--jobs", "-j", type=count_in, metavar="N", help="check in N processes (default: one a core, as the work needs)"
+    )
 
 
 def paths_for(options: argparse.Namespace) -> list[Path]:
@@ -116,7 +118,7 @@ def path_in(word: str) -> Path:
     return Path(os.path.abspath(word))
 
 
-def _count(word: str) -> int:
+def count_in(word: str) -> int:
     if not word.isdecimal():
         raise argparse.ArgumentTypeError(f"{word} is not a whole number")
     return int(word)

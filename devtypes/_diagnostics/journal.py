@@ -3,15 +3,19 @@
 import json
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Finding, Fix, Note
 
 Where = Literal["cpu", "gpu"]
+Row = tuple[Any, Any]
+"""A kind and a value."""
+Cause = tuple[str, int, str]
 
 _PLACEMENT_CODES = {code.name for code in (codes.MISMATCH, codes.HARDCODED, codes.UNREGISTERED, codes.DISCARDED_MOVE)}
 """These are names for one thing: a line that leaves a tensor on the wrong device."""
@@ -42,25 +46,49 @@ class Journal:
     def read(self) -> Seen:
         """All that is in the folder and below it, with one finding for each cause."""
         seen = Seen()
-        causes: dict[tuple[str, int, str], Finding] = {}
-        for path in sorted(self.folder.rglob("*.jsonl")):
-            for row in path.read_text().split("\n")[:-1]:  # A killed process may have left half a row.
-                kind, value = json.loads(row)
-                if kind == "finding":
-                    new = Finding.from_dict(value)
-                    cause = new.file, new.line, "" if new.code in _PLACEMENT_CODES else new.code
-                    causes[cause] = _joined(causes[cause], new) if cause in causes else new
-                elif kind == "gap":
-                    seen.gaps.add(Note(**value))
-                else:
-                    seen.lines[kind][value[0]].add(value[1])
+        causes: dict[Cause, Finding] = {}
+        for kind, value in self._rows():
+            if kind == "finding":
+                new = Finding.from_dict(value)
+                cause = cause_of(new)
+                causes[cause] = _joined(causes[cause], new) if cause in causes else new
+            elif kind == "gap":
+                seen.gaps.add(Note(**value))
+            else:
+                seen.lines[kind][value[0]].add(value[1])
         seen.findings = sorted(causes.values())
         return seen
+
+    def _rows(self) -> Iterator[Row]:
+        for path in sorted(self.folder.rglob("*.jsonl")):
+            yield from map(json.loads, path.read_text().split("\n")[:-1])  # A killed process may have left half a row.
 
     def _append(self, kind: str, value: object) -> None:
         # A child may outlive the run and its folder.
         with suppress(FileNotFoundError), open(self.folder / f"{os.getpid()}.jsonl", "ab", buffering=0) as file:
             file.write(json.dumps([kind, value]).encode() + b"\n")
+
+
+class MemoryJournal(Journal):
+    """For processes that hand their rows on themselves."""
+
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+
+    def take(self) -> list[Row]:
+        rows, self.rows = self.rows, []
+        return rows
+
+    def _rows(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def _append(self, kind: str, value: object) -> None:
+        self.rows.append((kind, value))
+
+
+def cause_of(finding: Finding) -> Cause:
+    """Equal for the findings that are reported as one."""
+    return finding.file, finding.line, "" if finding.code in _PLACEMENT_CODES else finding.code
 
 
 def _joined(known: Finding, new: Finding) -> Finding:

@@ -94,9 +94,8 @@ class RunReport:
         ran = {Path(split_cell_name(file)[0]) for files in seen.lines.values() for file in files}
         if roots is None:
             # With no sign of a project, the working directory may well be a home directory.
-            is_project = any(os.path.exists(self._settings.root / mark) for mark in _PROJECT_MARKS)
             beside = {file for each in ran if each.is_absolute() for file in each.parent.glob("*.py")}
-            roots = [self._settings.root] if is_project else sorted(beside)
+            roots = [self._settings.root] if is_project(self._settings.root) else sorted(beside)
         found = (each for each in discover(list(roots), self._settings).files if not is_notebook(each))
         coverage = Coverage(RuleBook(self._settings.stubs))
         for path in sorted(filter(is_counted, {*found, *ran})):
@@ -162,6 +161,10 @@ class RunReport:
         lines += [f"{safety.count(True)} can be repaired with {flag}"] * (True in safety)
         unsafe = f"{flag} {flag.removesuffix('fix')}unsafe-fixes"
         return lines + [f"{safety.count(False)} can be repaired with {unsafe}"] * (False in safety)
+
+
+def is_project(folder: Path) -> bool:
+    return any(os.path.exists(folder / mark) for mark in _PROJECT_MARKS)
 
 
 def _open_baseline(path: Path | None, wishes: Wishes) -> Baseline | None:

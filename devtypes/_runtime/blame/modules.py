@@ -23,7 +23,8 @@ def in_module(scene: Scene, suspect: Party, other: Party) -> Blame | None:
     # A view of a parameter may be kept in a plain attribute as well.
     if attribute is not None and (attribute.holds_layers or not holders.is_registered(place, modules)):
         return _unregistered(scene, attribute, place)
-    if (move := place.root.left_by) is not None and move.line is not None and move.device is other.place.device:
+    move = place.root.left_by
+    if move is not None and move.line is not None and frames.is_users(move.line) and move.device is other.place.device:
         site = Site.at(move.line)
         message = f"{site.quoted('this move')} leaves on the CPU a tensor that was made from the module's before it"
         return Blame(

@@ -26,6 +26,7 @@ class _File:
         except (SyntaxError, ValueError, RecursionError):
             self.tree = ast.Module([], [])  # It has been edited since it was imported.
         self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+        self.functions = [each for each in self.parents if isinstance(each, Function)]
 
 
 _parsed = functools.lru_cache(maxsize=64)(_File)
@@ -53,7 +54,7 @@ class Site:
     @classmethod
     def of_function(cls, code: CodeType) -> "Site":
         file = _parsed("".join(linecache.getlines(code.co_filename)))
-        functions = (each for each in ast.walk(file.tree) if isinstance(each, Function) and each.name == code.co_name)
+        functions = (each for each in file.functions if each.name == code.co_name)
         node = min((each for each in functions if each.lineno >= code.co_firstlineno), key=_end, default=None)
         return cls(frames.file_of(code), code.co_firstlineno, file, node)
 

@@ -127,6 +127,10 @@ def is_users(line: Line) -> bool:
     return _owners.get(line[0].co_filename) is _USER
 
 
+def is_users_file(file: str) -> bool:
+    return _owners.get(file) is _USER
+
+
 def file_of(code: CodeType) -> str:
     return code.co_filename if code.co_filename.startswith("<") else os.path.abspath(code.co_filename)
 

@@ -1,0 +1,1 @@
+"""Finds arguments with which a module can be built and called."""
