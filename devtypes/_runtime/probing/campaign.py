@@ -23,7 +23,7 @@ from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device import gpus
 from devtypes._runtime.events.recorder import Recorder
 from devtypes._runtime.handlers.routing import Router
-from devtypes._runtime.probing import children, files, limits, subjects, weights
+from devtypes._runtime.probing import children, files, limits, subjects, thrift
 from devtypes._runtime.probing.children import Child, Lost
 from devtypes._runtime.probing.files import Target
 from devtypes._runtime.probing.meter import Meter
@@ -60,7 +60,7 @@ def run(request: Request, expect: Callable[[int], object]) -> Generator[Result, 
     with contexts.simulate(), Patches() as patches:
         assert gpus.simulated is not None
         gpus.simulated.may_compile = False
-        weights.install(patches)
+        thrift.install(patches)
         campaign = _Campaign(request, trees)
         for targets in groups.values():
             for message in campaign.apart(targets) if request.jobs else campaign.here(targets):

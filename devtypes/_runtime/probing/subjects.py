@@ -17,9 +17,9 @@ from devtypes._runtime.probing import excuses, files, inputs, limits, values
 from devtypes._runtime.probing.inputs import Arguments, Input
 from devtypes._runtime.probing.meter import Meter
 from devtypes._runtime.probing.requests import Request, Result
-from devtypes._runtime.probing.search import finder, names, signatures
+from devtypes._runtime.probing.search import names, signatures
 from devtypes._runtime.probing.search.call_sites import CallSites
-from devtypes._runtime.probing.search.finder import NotFound
+from devtypes._runtime.probing.search.finder import Finder, NotFound
 from devtypes._runtime.probing.search.guesses import Guesses
 from devtypes._runtime.probing.trials import Deaf
 from devtypes._runtime.probing.values import CALL, INIT, Plan, Value
@@ -78,7 +78,7 @@ def probe(subject: Subject, request: Request, call_sites: CallSites, meter: Mete
     if not own:
         found = [each for each in found if not isinstance(each, NotFound)] or [_find(guesses, meter, None)]
     failures = [_reason(subject, each, request) for each in found if isinstance(each, NotFound)]
-    for plan in (each for each in found if not isinstance(each, NotFound)):
+    for plan in (plan for each in found if not isinstance(each, NotFound) for plan in each):
         trial, setup = excuses.judge(guesses, plan)
         call = inputs.spell(subject.name, setup.plan)
         problems = {reason: f"it fails {step}: {reason}" for step, reason in reversed(trial.errors.items())}
@@ -86,7 +86,7 @@ def probe(subject: Subject, request: Request, call_sites: CallSites, meter: Mete
             failures.append(f"it runs on the CPU, but on a simulated GPU {next(reversed(problems.values()), 'not')}")
             continue
         result.call = result.call or call
-        result.gaps += reversed(problems.values())
+        result.gaps += [each for each in reversed(problems.values()) if each not in result.gaps]
         result.inside |= {(inspect.getfile(each), each.__qualname__) for each in trial.inside if _has_file(each)}
         for cause, findings in trial.findings.items():
             for each in findings:
@@ -103,18 +103,18 @@ def _has_file(kind: type) -> bool:
     return getattr(inspect.getmodule(kind), "__file__", None) is not None
 
 
-def _find(guesses: Guesses, meter: Meter, given: Input | None) -> Plan | NotFound:
+def _find(guesses: Guesses, meter: Meter, given: Input | None) -> list[Plan] | NotFound:
     plan, fixed = dict[values.Path, Value](), list[values.Path]()
     for root, arguments in ((INIT, given.init), (CALL, given.call)) if given else ():
         if arguments is not None:
             try:
                 bound = _bound(root, arguments, [each for each in guesses.slots if each[:-1] == root])
             except TypeError as error:
-                return NotFound({}, root == CALL, str(error), False)
+                return NotFound({}, root == CALL, str(error))
             plan |= bound
             fixed += [root] if root == CALL else bound
     with session.recording(Deaf()):
-        return finder.find(guesses, meter, excuses.spare_gpu(), plan, fixed)
+        return Finder(guesses, meter, excuses.spare_gpu()).find(plan, fixed)
 
 
 def _bound(root: values.Path, arguments: Arguments, slots: Sequence[values.Path]) -> dict[values.Path, Value]:

@@ -27,6 +27,8 @@ from devtypes._runtime.probing.values import Plan
 from devtypes._runtime.tracking.placement import first_gpu
 
 _TOSSES = 8
+_NO_ONES_FAULT = re.compile(r"only be called in training mode|backward through the graph a second time")
+"""Backward fails so only because the probe asks for it in eval mode, or again with state that was kept."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,7 @@ def run(guesses: Guesses, setup: Setup) -> Trial:
         try:
             return action(*args)
         except (Exception, SystemExit) as error:
-            # cuDNN has no backward for a recurrent layer in eval mode, and no user asks for one.
-            if error not in listener.errors and "only be called in training mode" not in str(error):
+            if error not in listener.errors and not _NO_ONES_FAULT.search(str(error)):
                 trial.errors[step] = "it runs out of memory" if limits.is_out_of_memory(error) else describe(error)
             return None
 

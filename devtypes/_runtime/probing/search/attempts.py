@@ -88,7 +88,10 @@ class Attempts:
     def __init__(self, guesses: Guesses, meter: Meter) -> None:
         self._guesses, self._meter = guesses, meter
         self._built: tuple[Plan, Maker, nn.Module] | None = None
-        self.work = 0.0
+        self._lines_of_build: set[tuple[str, int]] = set()
+        self.lines: set[tuple[str, int]] = set()
+        """Those on which the last attempt ran an operation."""
+        self.count, self.work = 0, 0.0
 
     def run(self, plan: Plan, placing: Placing, is_training: bool) -> tuple[Plan, Failure | None]:
         """Also gives the plan with all that was filled in."""
@@ -104,7 +107,7 @@ class Attempts:
             else:
                 self._built, builder = None, Maker(self._guesses, plan, placing)
                 module = self._build(builder, placing)
-                self._built = dict(builder.used), builder, module
+                self._built, self._lines_of_build = (dict(builder.used), builder, module), set(self._meter.lines)
             self._meter.steps.clear()
             module.train(is_training)
             args, kwargs = maker.inputs()
@@ -115,7 +118,8 @@ class Attempts:
             failure = self._failure(error, module is not None)
         finally:
             self._meter.is_measuring = False
-            self.work += self._meter.work + _OVERHEAD
+            self.count, self.work = self.count + 1, self.work + self._meter.work + _OVERHEAD
+            self.lines = self._meter.lines | self._lines_of_build
         used = {**(builder.used if builder else {}), **maker.used}
         return used | {path: value for path, value in plan.items() if path not in used}, failure
 

@@ -2,25 +2,33 @@
 
 import ast
 import heapq
+import inspect
 import itertools
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
 from devtypes._runtime.probing import limits, values
 from devtypes._runtime.probing.meter import Meter
-from devtypes._runtime.probing.search import demands, repairs
+from devtypes._runtime.probing.search import demands, repairs, variants
 from devtypes._runtime.probing.search.attempts import Attempts, Failure, describe, tests_before
 from devtypes._runtime.probing.search.guesses import Guesses
 from devtypes._runtime.probing.search.making import Placing
 from devtypes._runtime.probing.values import Path, Plan
 
-_MOST_ATTEMPTS, _MOST_IDLE = 250, 70
-"""In all, and since the last that got further."""
-_MOST_WORK, _MOST_IDLE_WORK = 6.0, 1.5
-"""In the meter's seconds."""
+
+class _Budget(NamedTuple):
+    attempts: int
+    work: float
+    """In the meter's seconds."""
+
+
+_WHOLE, _IDLE = _Budget(250, 5.0), _Budget(70, 1.5)
+"""In all, and since the last attempt that got further."""
+_VARIANT, _VARIANTS = _Budget(12, 0.3), 1.0
 _FALLING_BEHIND = 2.5
 """What a change costs more for each time that another attempt has got further than the one which it changes."""
 
@@ -32,57 +40,94 @@ class NotFound:
     plan: Plan
     is_built: bool
     reason: str
-    is_out_of_memory: bool
+    is_out_of_memory: bool = False
 
 
-def find(guesses: Guesses, meter: Meter, gpu: torch.device, given: Plan, fixed: Collection[Path]) -> Plan | NotFound:
-    """Arguments that work. `given` has the user's own, and nothing under the paths in `fixed` is changed."""
-    attempts, placing, is_training = Attempts(guesses, meter), Placing(), True
-    starts: Sequence[Plan] = [
-        given,
-        *(values.changed(each, given) for each in guesses.examples if not _is_fixed(each, fixed)),
-    ]
-    order = itertools.count()
-    frontier: list[_Entry] = [(1.5 * n - _FALLING_BEHIND, next(order), 0, {}, each) for n, each in enumerate(starts)]
-    tried: set[Hashable] = set()
-    met: set[Hashable] = set()
-    best: NotFound | None = None
-    furthest: tuple[int, ...] = ()
-    advances, count, last_count, last_work = 0, 0, 0, 0.0
-    while frontier and count < _MOST_ATTEMPTS and count - last_count < _MOST_IDLE:
-        if attempts.work > _MOST_WORK or attempts.work - last_work > _MOST_IDLE_WORK:
-            break
-        _, _, spent, parent, changes = heapq.heappop(frontier)
-        if (key := frozenset((plan := values.changed(parent, changes)).items())) in tried:
-            continue
-        count += 1
-        plan, failure = attempts.run(plan, placing, is_training)
-        if failure is not None and placing.device is not gpu and _wants_gpu(failure):
-            attempts.forget()
-            plan, failure = attempts.run(plan, placing := Placing(gpu), is_training)
-        if failure is None:
-            return plan
-        tried |= {key, frozenset(plan.items())}
-        if best is None or failure.progress > furthest:
-            furthest, advances, spent, last_count, last_work = failure.progress, advances + 1, 0.0, count, attempts.work
-            best = NotFound(plan, failure.is_built, describe(failure.error), limits.is_out_of_memory(failure.error))
-        elif (failure.progress, failure.text) in met and not demands.is_too_small(failure):
-            continue
-        else:
-            spent += 1 if failure.progress == furthest else 2
-        met.add((failure.progress, failure.text))
-        for cost, changes in repairs.moves(plan, failure, guesses):
-            if changes and not _is_fixed(changes, fixed):
-                priority = spent + cost - advances * _FALLING_BEHIND
-                heapq.heappush(frontier, (priority, next(order), spent + cost / 2, plan, changes))
-    assert best is not None
-    # Training may need what only evaluation does without, such as targets.
-    if best.is_built and (last := attempts.run(best.plan, placing, is_training=False))[1] is None:
-        return last[0]
-    return best
+class _Entry(NamedTuple):
+    priority: float
+    order: int
+    spent: float
+    """The cost of the changes since the last that got further."""
+    parent: Plan
+    changes: Plan
 
 
-_Entry = tuple[float, int, float, Plan, Plan]
+class Finder:
+    def __init__(self, guesses: Guesses, meter: Meter, gpu: torch.device) -> None:
+        self._guesses, self._meter, self._gpu = guesses, meter, gpu
+        self._attempts = Attempts(guesses, meter)
+        self._placing = Placing()
+
+    def find(self, given: Plan, fixed: Collection[Path]) -> list[Plan] | NotFound:
+        """Arguments that work, and then others that reach more. Nothing under the paths in `fixed` is changed."""
+        examples = (values.changed(each, given) for each in self._guesses.examples)
+        found = self._search([given, *examples], fixed, _WHOLE)
+        if not isinstance(found, NotFound):
+            return [found, *self._variants(found, fixed)]
+        if found.is_built:  # Training may need what evaluation does without, such as targets.
+            plan, failure = self._attempts.run(found.plan, self._placing, is_training=False)
+            return found if failure else [plan]
+        return found
+
+    def _variants(self, plan: Plan, fixed: Collection[Path]) -> Iterator[Plan]:
+        kind, reached, limit = self._guesses.kind, set(self._attempts.lines), self._attempts.work + _VARIANTS
+        file = getattr(inspect.getmodule(kind), "__file__", None)
+
+        def is_done() -> bool:
+            return not variants.has_more_to_show(kind, {line for where, line in reached if where == file})
+
+        for changes in [] if is_done() else variants.changes(self._guesses, plan):
+            if self._attempts.work > limit or _is_fixed(changes, fixed):
+                continue
+            held = [path for path, value in changes.items() if not isinstance(value, values.Tensor)]
+            other = self._search([values.changed(plan, changes)], (*fixed, *held), _VARIANT)
+            if not isinstance(other, NotFound) and not self._attempts.lines <= reached:
+                reached |= self._attempts.lines
+                yield other
+                if is_done():
+                    return
+
+    def _search(self, starts: Sequence[Plan], fixed: Collection[Path], budget: _Budget) -> Plan | NotFound:
+        order = itertools.count()
+        frontier = [_Entry(2 * n - _FALLING_BEHIND, next(order), 0, {}, each) for n, each in enumerate(starts)]
+        tried, met = set[Hashable](), set[Hashable]()
+        best, furthest, advances = NotFound({}, False, ""), tuple[int, ...](), 0
+        start = advanced = self._spent()
+        while frontier and self._is_within(start, budget) and self._is_within(advanced, _IDLE):
+            _, _, spent, parent, changes = heapq.heappop(frontier)
+            if (key := frozenset((plan := values.changed(parent, changes)).items())) in tried:
+                continue
+            plan, failure = self._attempt(plan)
+            if failure is None:
+                return plan
+            tried |= {key, frozenset(plan.items())}
+            if failure.progress > furthest:
+                furthest, advances, spent, advanced = failure.progress, advances + 1, 0, self._spent()
+                best = NotFound(plan, failure.is_built, describe(failure.error), limits.is_out_of_memory(failure.error))
+            elif (failure.progress, failure.text) in met and not demands.is_too_small(failure):
+                continue
+            else:
+                spent += 1 if failure.progress == furthest else 2
+            met.add((failure.progress, failure.text))
+            for cost, changes in repairs.moves(plan, failure, self._guesses):
+                if changes and not _is_fixed(changes, fixed):
+                    priority = spent + cost - advances * _FALLING_BEHIND
+                    heapq.heappush(frontier, _Entry(priority, next(order), spent + cost / 2, plan, changes))
+        return best
+
+    def _attempt(self, plan: Plan) -> tuple[Plan, Failure | None]:
+        plan, failure = self._attempts.run(plan, self._placing, is_training=True)
+        if failure is not None and self._placing.device is not self._gpu and _wants_gpu(failure):
+            self._attempts.forget()
+            self._placing = Placing(self._gpu)
+            return self._attempt(plan)
+        return plan, failure
+
+    def _spent(self) -> _Budget:
+        return _Budget(self._attempts.count, self._attempts.work)
+
+    def _is_within(self, since: _Budget, budget: _Budget) -> bool:
+        return all(now - then < most for now, then, most in zip(self._spent(), since, budget, strict=True))
 
 
 def _is_fixed(changes: Plan, fixed: Collection[Path]) -> bool:

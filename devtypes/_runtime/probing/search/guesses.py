@@ -1,5 +1,6 @@
 """Puts the clues together into the values to try for each argument of one class."""
 
+import typing
 from dataclasses import replace
 
 import torch
@@ -61,6 +62,14 @@ class Guesses:
             self._options[path] = list(dict.fromkeys(self._gather(path)))
         return self._options[path]
 
+    def named(self, path: Path) -> list[Value]:
+        return names.guesses(path[-1], path[:1] == CALL)
+
+    def choices(self, path: Path) -> list[object]:
+        """The modes that the code or the annotation names."""
+        hint = self.slots[path].hint if path in self.slots else None
+        return [*dict.fromkeys(typing.get_args(hint) if hints.is_closed(hint) else self._clues(path).choices)]
+
     def is_surely_a_tensor(self, path: Path) -> bool:
         slot = self.slots.get(path)
         kinds = [*map(kind_of, hints.allowed(slot.hint if slot else None, True)), *self._clues(path).kinds]
@@ -83,7 +92,7 @@ class Guesses:
         clues, hinted = self._clues(path), hints.allowed(slot.hint, is_input)
         if hints.is_closed(slot.hint):
             return hinted
-        borrowed, named = self._borrowed.get(path, []), names.guesses(slot.name, is_input)
+        borrowed, named = self._borrowed.get(path, []), self.named(path)
         # The project's own sizes are large, and right only with the rest of their call.
         exact = [each for each in borrowed if kind_of(each) not in ("int", "items", "none")]
         is_specific = "']" in str(slot.hint) or any(isinstance(each, values.Instance) for each in hinted)
@@ -91,7 +100,8 @@ class Guesses:
         generic = [
             each for kind in (_FOR_CALLS if is_input else _FOR_CONSTRUCTORS) for each in _generic(kind, is_input)
         ]
-        pool = [*map(values.of, clues.choices), *exact, *first, *named, *hinted, *generic, *borrowed, _NONE]
+        repeated = [Items((each,) * SIZE) for each in named[:1] if isinstance(each, values.Constant) and not is_input]
+        pool = [*map(values.of, clues.choices), *exact, *first, *named, *repeated, *hinted, *generic, *borrowed, _NONE]
         kinds = [*map(kind_of, hinted), *self._likely_kinds(clues, named, borrowed, is_input)]
         if hinted:
             permitted = {*map(kind_of, hinted), *["int"] * (slot.hint is float), *map(kind_of, borrowed)}

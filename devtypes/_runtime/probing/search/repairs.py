@@ -4,6 +4,8 @@ import ast
 import re
 from collections.abc import Iterator
 
+import torch
+
 from devtypes._runtime.probing import values
 from devtypes._runtime.probing.search import demands, hints, reshaping
 from devtypes._runtime.probing.search.attempts import Failure
@@ -49,25 +51,48 @@ def moves(plan: Plan, failure: Failure, guesses: Guesses) -> Iterator[Move]:
     suspects = _suspects(known, failure)
     yield from reshaping.moves(plan, failure, wanted, suspects)
     yield from _demanded(plan, failure, wanted, suspects, known)
-    is_about_kinds = not isinstance(failure.error, RuntimeError | IndexError) or not failure.operation
+    yield from _replacements(plan, failure, guesses, known, suspects)
+
+
+def _replacements(
+    plan: Plan, failure: Failure, guesses: Guesses, known: list[Path], suspects: list[Path]
+) -> Iterator[Move]:
+    """Nonsense often gets further than a value that is nearly right, so only a complaint changes a value's kind."""
     kinds = next((kinds for pattern, kinds in _WANTED_KINDS if re.search(pattern, failure.text)), [])
+    if (name := getattr(failure.error, "name", None)) and hasattr(torch.Tensor, name):
+        kinds = ["tensor", "record"] if failure.text.startswith("AttributeError: 'int'") else ["tensor"]
+    is_about_kinds = bool(kinds) or isinstance(failure.error, TypeError | AttributeError)
     together: dict[Path, Value] = {}
     for path in known:
-        cost = min(suspects.index(path), 4) * 0.5 if path in suspects else 3.5
-        held = plan.get(path)
-        is_named = bool(re.search(rf"\b({_TYPE_NAMES.get(kind_of(held) if held else 'none')})\b", failure.text))
-        if held is None:
-            is_missing = guesses.slots[path].default is None
-            cost += 0.5 if is_missing and (is_named or path in suspects) else 2 if is_missing else 3
-            cost -= 3 * (is_missing and path[:1] == CALL and not values.parts(plan, CALL))
-        else:
-            cost += 0 if is_named else 1 if is_about_kinds else 3
+        is_suspect, held = path in suspects, plan.get(path)
+        now = kind_of(held or values.of(guesses.slots[path].default))
+        is_named = bool(re.search(rf"\b({_TYPE_NAMES.get(now, now)})\b", failure.text))
+        cost = min(suspects.index(path), 4) * 0.5 if is_suspect else 3.5
         options = _options(path, held, guesses)
+        if held is None and now == "none":
+            is_first = path[:1] == CALL and not values.parts(plan, CALL)
+            cost += -2.5 if is_first else 0.5 if is_named or is_suspect else 2
+            options = options if is_named or is_suspect else options[:1]
+        else:
+            is_likely = is_named or (is_suspect and (is_about_kinds or not failure.operation))
+            cost += 3 if held is None else 0 if is_named else 1 if is_likely else 3
+            if held is None or not is_likely:
+                alike = ("int", "float") if now in ("int", "float") else (now,)
+                guessed = guesses.named(path) if held is not None else []
+                options = [each for each in options if kind_of(each) in alike or each in guessed]
+                options = options if held is not None or is_suspect else options[: now == "bool"]
         options.sort(key=lambda each: kinds.index(kind_of(each)) if kind_of(each) in kinds else len(kinds))
-        for position, each in enumerate(options[: 12 if path in suspects else 4]):
+        if kinds and is_named:
+            options = [
+                each for each in options if kind_of(each) in (*kinds, now, "none") or each in guesses.named(path)
+            ]
+        for position, each in enumerate(options[: 12 if is_suspect else 4]):
             yield cost + position * 0.6 + (bool(kinds) and kind_of(each) not in kinds), {path: each}
-        if options and path in suspects and is_named and held is not None:
+        if options and is_suspect and is_named and held is not None:
             together[path] = options[0]
+        if now == "str" and held is not None and is_suspect:
+            listed = re.findall(r"""['"`]([\w.-]+)['"`]""", str(failure.error))
+            yield from ((0.5 + n / 4, {path: values.of(each)}) for n, each in enumerate(listed[:4]))
     yield 1, together
 
 
@@ -75,6 +100,7 @@ def _options(path: Path, held: Value | None, guesses: Guesses) -> list[Value]:
     if path[-1].isdecimal():
         item = Tensor() if path[:1] == CALL else values.of(SIZE)
         options = [Items((held or item,) * 2), item, *map(values.of, (1, 2, SIZE, values.Layer(), values.Record()))]
+        options += guesses.named(path[:-1])
     else:
         options = guesses.options(path)
     if held is not None and path[:1] == CALL and any(isinstance(each, Items) for each in options):

@@ -17,7 +17,7 @@ _SIDES = (16, 32, 64, 128, 256, 512)
 _USUAL_SIDES = (8, 28, 84, 96, 112, 224, 299, *_SIDES)
 _LONGER = (16, 64, 256, 1024, 4096, 16384)
 _MOST_ELEMENTS = 1 << 22
-_LARGE = 1 << 15
+_LARGE = 1 << 13
 """Past so many elements, a batch of two saves time."""
 
 
