@@ -14,7 +14,7 @@ from tqdm import tqdm
 from devtypes._cli import probe_report, run_report
 from devtypes._cli.check_options import count_in, path_in
 from devtypes._core.errors import DevtypesError
-from devtypes._core.hardware import size_in
+from devtypes._core.hardware import parse_size
 from devtypes._core.settings import Settings, load_settings
 from devtypes._core.sources import is_notebook
 from devtypes._diagnostics.formats.places import printable, shown
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--only", action="append", default=[], metavar="CLASS", help="probe this module, and no other")
     add("--jobs", "-j", type=count_in, metavar="N", help="probe N modules at once; 0 starts no child process")
     add("--timeout", type=_positive, default=60, metavar="SECONDS", help="for each import and module (default: 60)")
-    add("--memory-limit", default="4GiB", metavar="SIZE", help="for each import and module (default: 4GiB)")
+    add("--memory-limit", type=_size, default="4GiB", metavar="SIZE", help="for each import and module (default: 4GiB)")
     run_report.add_arguments(parser)
 
 
@@ -89,7 +89,7 @@ def _request(options: argparse.Namespace, settings: Settings) -> tuple[Request, 
     callers = discover(near, settings if jobs else dataclasses.replace(settings, gitignore=False)).files
     request = Request(
         files,
-        Limits(options.timeout, size_in("--memory-limit", options.memory_limit) or 0),
+        Limits(options.timeout, options.memory_limit),
         jobs,
         roots=[each for each in dict.fromkeys(roots) if each.is_dir()],
         callers=[each for each in callers if not is_notebook(each)],
@@ -118,6 +118,13 @@ def _results(request: Request) -> Iterator[Result]:
         for result in results:
             bar.update(bool(result.name))
             yield result
+
+
+def _size(word: str) -> int:
+    try:
+        return parse_size(word)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _positive(word: str) -> float:
