@@ -25,6 +25,8 @@ spec.loader.exec_module(sys.modules["devtypes"])
 from devtypes._project.workers import serve
 serve()
 """
+_READY = b"devtypes is ready\n"
+"""Whatever comes before it was printed by the environment, as Python started."""
 
 
 class Worker:
@@ -51,6 +53,10 @@ class Worker:
         try:
             process.stdin.write(b"".join(map(pickle.dumps, messages)))
             process.stdin.flush()
+            if len(messages) > 1:
+                for line in iter(process.stdout.readline, b""):
+                    if line.endswith(_READY):
+                        break
             error, value = pickle.load(process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             raise SourceError(_cause_of_death(self._end())) from None
@@ -84,9 +90,11 @@ def _cause_of_death(status: int) -> str:
 def serve() -> None:
     """Answer calls until the parent closes the pipe or dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    sys.stdout.flush()
     requests, replies, sys.stdout = sys.stdin.buffer, open(sys.stdout.fileno(), "wb", closefd=False), sys.stderr  # noqa: SIM115
     tune_process()
     try:
+        replies.write(_READY)
         kind, arguments = pickle.load(requests)
         target = kind(*arguments)
         while True:

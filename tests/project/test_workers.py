@@ -36,3 +36,11 @@ def test_a_wrong_stub_stops_the_workers_with_one_line(workspace):
         workspace.write(f"{name}.py", "import mylib\nmylib.join()")
     done = workspace.check("--jobs=2", "--stubs=rules")
     assert done.returncode == 2 and done.stderr.count("\n") == 1 and "mylib.pyi:1" in done.stderr
+
+
+def test_an_environment_that_prints_as_python_starts_does_not_confuse_them(workspace):
+    workspace.write(".site/sitecustomize.py", "print('Welcome to the cluster', end='')")
+    workspace.environment |= {"PYTHONPATH": ".site", "PYTHONUNBUFFERED": ""}
+    workspace.write_faulty("a.py")
+    workspace.write_faulty("b.py")
+    assert "Found 2 errors in 2 files (checked 2 files)" in workspace.check("--jobs=2").stdout
