@@ -19,6 +19,7 @@ _SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
 _EAGER = (*_SIMPLE, ast.Call, ast.keyword, ast.BinOp, ast.UnaryOp, ast.Attribute, ast.Subscript, ast.Tuple, ast.List)
 """The nodes that evaluate all of their parts."""
 _LEAVING = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom)
+_MOVES = ("to", "cuda", "cpu", "type", "type_as", "numpy", "size")
 _MOST_STATEMENTS = 50
 """The furthest that a proof looks, so that a long script costs no more than a short one."""
 
@@ -51,6 +52,16 @@ def peek(scope: Scope, node: ast.AST) -> Value | None:
     return None
 
 
+def is_made_of(node: ast.AST, name: str) -> bool:
+    """Whether an expression is a tensor variable, or comes of it by operators and methods that move nothing."""
+    if isinstance(node, ast.BinOp):
+        return is_made_of(node.left, name) or is_made_of(node.right, name)
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        stays = node.func.attr not in _MOVES and all(each.arg not in ("device", None) for each in node.keywords)
+        return stays and is_made_of(node.func.value, name)
+    return is_made_of(node.value, name) if isinstance(node, ast.Subscript) else getattr(node, "id", None) == name
+
+
 def values_in(node: ast.AST) -> Iterator[ast.AST]:
     """The parts of an expression, less those of which it asks only the size or the kind."""
     is_query = isinstance(node, ast.Attribute) and node.attr in ("size", "shape", "dtype", "device", "dim", "numel")
@@ -60,9 +71,25 @@ def values_in(node: ast.AST) -> Iterator[ast.AST]:
             yield from values_in(child)
 
 
+def is_carried(name: str, site: Site) -> bool:
+    """Whether a variable may come to `site` from the last turn of a loop, and so be something else on the first."""
+    path = path_to(site)
+    loops = [
+        at for at, node in enumerate(path) if isinstance(node, _LOOPS) and site.source.bindings(name, *_lines(node))
+    ]
+    return bool(loops) and not _is_bound_within(name, site, path[loops[-1] :])
+
+
+def _lines(node: ast.stmt) -> tuple[int, int]:
+    return node.lineno, node.end_lineno or 0
+
+
 def is_bound_at(name: str, site: Site) -> bool:
     """Whether every way to `site` has assigned the variable."""
-    path = path_to(site)
+    return _is_bound_within(name, site, path_to(site))
+
+
+def _is_bound_within(name: str, site: Site, path: list[ast.AST]) -> bool:
     stores = site.source.bindings(name, getattr(path[0], "lineno", 1), getattr(path[-1], "end_lineno", 0))
     if any(isinstance(store.ctx, ast.Del) for store in stores):
         return False

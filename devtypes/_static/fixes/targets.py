@@ -109,6 +109,8 @@ class Search:
             return scope.arguments.get(name)
         if name not in scope.slots or flow.is_rebound(name, site, self._now):
             return None
+        if flow.is_carried(name, site) and not (self._is_read_as_tensor(name) or is_tensor(scope.arguments.get(name))):
+            return None
         return scope.slots[name] if is_mentioned or name in self._parameters or flow.is_bound_at(name, site) else None
 
     def _is_array(self, variable: _Variable) -> bool:
@@ -143,9 +145,21 @@ class Search:
 
     def _is_proven(self, variable: _Variable) -> bool:
         """Whether, in any call that works, the variable is a tensor where the victim is."""
-        value, place = variable.value, place_of(variable.value)
-        is_source = place is not None and self._parameters.get(variable.name) is place.root and place.root is not None
-        return self._is_always_tensor(variable) and (value is self._victim.value or is_source or self._is_met(variable))
+        if heuristics.names_criterion(last_name(getattr(self._meeting, "func", None))):
+            return False  # That it combines its arguments is a guess.
+        is_victim = variable.value is self._victim.value or self._makes_victim(variable)
+        return self._is_always_tensor(variable) and (is_victim or self._is_met(variable))
+
+    def _makes_victim(self, variable: _Variable) -> bool:
+        """What comes of it through other code, such as a model, is only believed to stay on its device."""
+        node = self._meeting
+        is_current = self._ctx.scope is self._scope and self._scope.slots.get(variable.name) is variable.value
+        is_operator = isinstance(node, (ast.BinOp, ast.Compare, ast.AugAssign))
+        return (
+            is_current
+            and is_operator
+            and any(flow.is_made_of(each, variable.name) for each in ast.iter_child_nodes(node))
+        )
 
     def _is_always_tensor(self, variable: _Variable) -> bool:
         name, value = variable.name, variable.value
