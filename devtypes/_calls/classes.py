@@ -14,6 +14,7 @@ from devtypes._calls.functions import Options, check_function, is_disabled, is_w
 from devtypes._hints.contract import Definition
 from devtypes._hints.reader import declared_fields, is_namedtuple
 from devtypes._hints.scope import Scope
+from devtypes._hints.written import annotations_of, signature_of
 
 DESCRIPTORS = (staticmethod, classmethod, property, functools.cached_property)
 
@@ -27,7 +28,7 @@ def check_class(cls: type, options: Options) -> None:
 
     def check_method(function: Any) -> Any:
         inner = inspect.unwrap(function)
-        if not isinstance(inner, types.FunctionType) or _is_generated(inner):
+        if not isinstance(inner, types.FunctionType) or _is_generated(inner) or inner.__name__ == "__annotate__":
             return function
         return check_function(function, options)
 
@@ -58,7 +59,7 @@ def check_constructor(cls: Any, options: Options) -> None:
     """Check the fields of a dataclass, a NamedTuple or a TypedDict when one is built."""
     if is_disabled():
         return
-    options = Options(lenient=options.lenient)
+    options = Options(lenient=options.lenient, devices_only=options.devices_only)
     if is_typeddict(cls):
         _check_typeddict(cls, options)
     elif is_namedtuple(cls):
@@ -71,7 +72,7 @@ def check_constructor(cls: Any, options: Options) -> None:
         if isinstance(init, types.FunctionType) and _is_generated(init):
             late = [field.name for field in dataclasses.fields(cls) if _is_set_late(field)]
             cls.__init__ = _check_generated(cls, init, options, tuple(late))
-    elif vars(cls).get("__annotations__") and "__init__" not in vars(cls) and not (options.lenient or is_protocol(cls)):
+    elif "__init__" not in vars(cls) and not (options.lenient or is_protocol(cls)) and annotations_of(cls):
         _check_if_made_a_dataclass(cls, options)
 
 
@@ -88,7 +89,7 @@ def _is_set_late(field: dataclasses.Field[Any]) -> bool:
 def _definition(cls: type, function: Any, late: tuple[str, ...]) -> Definition:
     module = sys.modules.get(cls.__module__)
     scope = Scope(vars(module) if module is not None else _caller_globals(cls))
-    signature = inspect.signature(function).replace(return_annotation=inspect.Signature.empty)
+    signature = signature_of(function).replace(return_annotation=inspect.Signature.empty)
     return Definition(cls.__qualname__, signature, scope, overrides=declared_fields(cls, scope), late_fields=late)
 
 
@@ -112,7 +113,7 @@ def _check_if_made_a_dataclass(cls: Any, options: Options) -> None:
         if existing is not None:
             existing(self, *init_vars)
 
-    cls.__post_init__ = _check_generated(cls, __post_init__, options, tuple(vars(cls)["__annotations__"]))
+    cls.__post_init__ = _check_generated(cls, __post_init__, options, tuple(annotations_of(cls)))
 
 
 def _check_typeddict(cls: Any, options: Options) -> None:

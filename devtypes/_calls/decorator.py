@@ -3,10 +3,10 @@
 import inspect
 import types
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 from devtypes._calls.classes import DESCRIPTORS, check_class, check_descriptor
-from devtypes._calls.functions import Options, check_function
+from devtypes._calls.functions import Options, check_function, read_only
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, parse_device
 from devtypes._frameworks.tracing import is_compiling
@@ -16,23 +16,24 @@ _T = TypeVar("_T")
 
 
 @overload
-def devchecked(target: _T, /, *, guard: str | None = None) -> _T: ...
+def devchecked(target: _T, /, *, guard: str | None = None, only: Literal["devices"] | None = None) -> _T: ...
 @overload
-def devchecked(*, guard: str | None = None) -> Callable[[_T], _T]: ...
-def devchecked(target: Any = None, /, *, guard: str | None = None) -> Any:
+def devchecked(*, guard: str | None = None, only: Literal["devices"] | None = None) -> Callable[[_T], _T]: ...
+def devchecked(target: Any = None, /, *, guard: str | None = None, only: Literal["devices"] | None = None) -> Any:
     """Check the arguments and the result of each call of a function, or of every method of a class.
 
     Every violation is a TypeError: `DeviceMismatchError`, `FrameworkMismatchError`, or `TypeMismatchError` for a
     wrong type, shape or dtype.
 
     `guard` names a device variable, or a fixed device, to make current during the call.
+    `only="devices"` checks the device tags, and leaves types, shapes, dtypes and frameworks alone.
     `DEVTYPES_DISABLE=1` in the environment removes the checks and keeps the guard.
     """
     if target is None:
-        return lambda target: devchecked(target, guard=guard)
+        return lambda target: devchecked(target, guard=guard, only=only)
     if is_compiling():
         return target  # A function that is defined inside compiled code.
-    options = Options(_read_guard(guard))
+    options = Options(_read_guard(guard), devices_only=read_only(only))
     if isinstance(target, type):
         check_class(target, options)
         return target

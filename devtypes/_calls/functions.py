@@ -8,11 +8,13 @@ from typing import Any
 
 from devtypes._calls.call_check import CallCheck
 from devtypes._calls.wrapper import make_wrapper
+from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag
 from devtypes._frameworks.torch_internals import declare_tensor_hint
 from devtypes._hints import shapes
 from devtypes._hints.contract import Definition
 from devtypes._hints.kinds import ArrayKind
+from devtypes._hints.written import annotations_of
 
 _MARK = "__devtypes_wrapper__"
 
@@ -28,6 +30,14 @@ class Options:
     """Whether the body has been rewritten to check its annotated locals, for which it needs the call's bindings."""
     owner: type | None = None
     """The class that is being decorated as a whole. Its body has ended, so its names are not on the stack."""
+    devices_only: bool = False
+
+
+def read_only(only: object) -> bool:
+    """Whether the argument `only` asks for devices alone."""
+    if only not in (None, "devices"):
+        raise AnnotationError(f'only takes "devices" or None, not {only!r}')
+    return only is not None
 
 
 def is_disabled() -> bool:
@@ -37,20 +47,26 @@ def is_disabled() -> bool:
 def check_function(function: Any, options: Options, definition: Definition | None = None) -> Any:
     """Give the checked form of a function, or the function itself if there is nothing to do."""
     if is_wrapper(function):
-        if options.guard is None or (not options.demand_guard and vars(function)[_MARK][1].guard):
-            return function
         earlier: Options = vars(function)[_MARK][1]
-        options = replace(options, has_locals=earlier.has_locals)
+        # A function's own decorator overrules its class's, and either overrules the import hook.
+        overrules = not options.lenient and (earlier.lenient or options.owner is None)
+        devices_only = (options if overrules else earlier).devices_only
+        if options.guard is None or (not options.demand_guard and earlier.guard):
+            if devices_only == earlier.devices_only:
+                return function
+            options = replace(options, guard=earlier.guard, demand_guard=earlier.demand_guard)
+        options = replace(options, has_locals=earlier.has_locals, devices_only=devices_only)
         function = function.__wrapped__
     enforce = not is_disabled() and not getattr(function, "__no_type_check__", False)
-    annotations = getattr(inspect.unwrap(function), "__annotations__", None)
+    annotations = annotations_of(inspect.unwrap(function))
     if options.guard is None and not (enforce and (annotations or options.has_locals or definition)):
         return function
 
     definition = definition or Definition.of(function)
     if options.owner is not None:
         definition.scope.classes += [vars(options.owner), {options.owner.__name__: options.owner}]
-    definition.lenient = options.lenient or not enforce
+    definition.lenient = options.lenient or options.devices_only or not enforce
+    definition.devices_only = options.devices_only
     check = CallCheck(definition, options.guard, options.demand_guard, enforce)
     wrapper = make_wrapper(function, check, inline=not options.has_locals)
     vars(wrapper)[_MARK] = (wrapper, options)
@@ -59,7 +75,7 @@ def check_function(function: Any, options: Options, definition: Definition | Non
         for name in dir(type(function)):
             if not name.startswith("_") and callable(getattr(type(function), name, None)):
                 vars(wrapper)[name] = getattr(function, name)
-    for hint in (annotations or {}).values():
+    for hint in annotations.values():
         if shapes.is_array_hint(hint) and isinstance(hint.array_type, ArrayKind) and hint.array_type.torch_only:
             declare_tensor_hint(hint)
     return wrapper

@@ -6,17 +6,17 @@ import warnings
 from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
-from typing import Self
+from typing import Literal, Self
 
-from devtypes._calls.functions import is_disabled
+from devtypes._calls.functions import is_disabled, read_only
 from devtypes._calls.rewrite import rewrite
 
 
 class ImportHook:
     """An installed hook. As a context manager it uninstalls itself; modules that it has loaded stay checked."""
 
-    def __init__(self, packages: tuple[str, ...]) -> None:
-        self._packages = packages
+    def __init__(self, packages: tuple[str, ...], devices_only: bool) -> None:
+        self._packages, self._devices_only = packages, devices_only
 
     def uninstall(self) -> None:
         if self in sys.meta_path:
@@ -39,22 +39,27 @@ class ImportHook:
                 continue
             if (spec := finder.find_spec(name, path, target)) is not None:
                 if type(spec.loader) is SourceFileLoader:
-                    spec.loader = _CheckingLoader(spec.loader.name, spec.loader.path)
+                    spec.loader = _CheckingLoader(spec.loader.name, spec.loader.path, self._devices_only)
                 return spec
         return None
 
 
 class _CheckingLoader(SourceFileLoader):
+    def __init__(self, fullname: str, path: str, devices_only: bool) -> None:
+        super().__init__(fullname, path)
+        self._devices_only = devices_only
+
     def get_code(self, fullname: str) -> CodeType:
         """Compile from source every time. No bytecode is read or written, so none can reach a run without the hook."""
         tree = ast.parse(self.get_data(self.path), self.path)
-        return compile(rewrite(tree), self.path, "exec", dont_inherit=True)
+        return compile(rewrite(tree, self._devices_only), self.path, "exec", dont_inherit=True)
 
 
-def install_import_hook(packages: str | Iterable[str]) -> ImportHook:
+def install_import_hook(packages: str | Iterable[str], *, only: Literal["devices"] | None = None) -> ImportHook:
     """Apply `@devchecked` to every annotated function of `packages` that is imported from now on.
 
-    Annotated locals are checked too. The result has `uninstall()`, and is a context manager.
+    Annotated locals are checked too. `only` is as for `@devchecked`. The result has `uninstall()`, and is a context
+    manager.
     """
     names = (packages,) if isinstance(packages, str) else tuple(packages)
     for name in names:
@@ -67,7 +72,7 @@ def install_import_hook(packages: str | Iterable[str]) -> ImportHook:
             RuntimeWarning,
             stacklevel=2,
         )
-    hook = ImportHook(names)
+    hook = ImportHook(names, read_only(only))
     sys.meta_path.insert(0, hook)
     return hook
 

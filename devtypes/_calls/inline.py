@@ -76,6 +76,8 @@ class Inliner:
     def _as_tensor(self, node: Node) -> _Tensor | None:
         if self._torch is None:
             return None
+        if isinstance(node, nodes.DevicesOnly):
+            return self._as_tensor(node.inner)
         if isinstance(node, Plain):
             return _Tensor() if node.exact and node.classes == (self._torch.Tensor,) else None
         if isinstance(node, nodes.OneOf) and len(node.arms) == 2:

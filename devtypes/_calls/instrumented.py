@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import warnings
+from dataclasses import replace
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -20,28 +21,31 @@ from devtypes._hints.shapes import remember
 
 _T = TypeVar("_T")
 
-# Nobody asked for these checks function by function, so an annotation that does not resolve must not stop the program.
-_LENIENT = Options(lenient=True)
-
 _sites: dict[tuple[Any, ...], tuple[Node, bool, object]] = {}
 """For each local annotation: its node, whether it says "self", and the objects whose ids are in its key."""
 
 
-@not_for_autograph
-def function(target: Any) -> Any:
-    return target if is_compiling() else check_function(target, _LENIENT)
+class _Decorators:
+    def __init__(self, devices_only: bool) -> None:
+        # Nobody asked for these checks one by one, so an annotation that does not resolve must not stop the program.
+        self._options = Options(lenient=True, devices_only=devices_only)
+
+    @not_for_autograph
+    def function(self, target: Any) -> Any:
+        return target if is_compiling() else check_function(target, self._options)
+
+    @not_for_autograph
+    def function_with_locals(self, target: Any) -> Any:
+        return target if is_compiling() else check_function(target, replace(self._options, has_locals=True))
+
+    @not_for_autograph
+    def constructor(self, cls: _T) -> _T:
+        if isinstance(cls, type) and not is_compiling():
+            check_constructor(cls, self._options)
+        return cls
 
 
-@not_for_autograph
-def function_with_locals(target: Any) -> Any:
-    return target if is_compiling() else check_function(target, Options(lenient=True, has_locals=True))
-
-
-@not_for_autograph
-def constructor(cls: _T) -> _T:
-    if isinstance(cls, type) and not is_compiling():
-        check_constructor(cls, _LENIENT)
-    return cls
+EVERYTHING, DEVICES = _Decorators(devices_only=False), _Decorators(devices_only=True)
 
 
 @not_for_autograph
@@ -51,9 +55,11 @@ def local(name: str, text: str, closure: object, value: _T) -> _T:
     if is_compiling() or value is None:
         return value
     body = sys._getframe(1)
-    node, says_self = _read(text, closure, name, body.f_code.co_qualname)
+    node, says_self = _read(text, closure, name, body.f_code.co_qualname, devices_only=False)
     if node is not ANYTHING and (current := _current_call(body)) is not None:
         check, call = current
+        if check.contract.devices_only:
+            node, _ = _read(text, closure, name, body.f_code.co_qualname, devices_only=True)
         call.forget(name)
         if says_self and check.contract.is_method:
             check.contract.bind_owner(call, device=True)
@@ -74,16 +80,16 @@ def _current_call(body: FrameType) -> tuple[CallCheck, Bindings] | None:
     return None
 
 
-def _read(text: str, closure: Any, name: str, function_name: str) -> tuple[Node, bool]:
+def _read(text: str, closure: Any, name: str, function_name: str, devices_only: bool) -> tuple[Node, bool]:
     code, names = closure.__code__, {}
     for word, cell in zip(code.co_freevars, closure.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # A local that has no value yet.
             names[word] = cell.cell_contents
-    key = (id(code), text, *map(id, names.values()))
+    key = (id(code), text, devices_only, *map(id, names.values()))
     if known := _sites.get(key):
         return known[0], known[1]
 
-    reader, scope = Reader(), Scope(closure.__globals__, code.co_filename)
+    reader, scope = Reader(devices_only=devices_only), Scope(closure.__globals__, code.co_filename)
     scope.layers.append(names)
     node = ANYTHING
     try:

@@ -17,9 +17,9 @@ _COMPILERS = ("numba.", "triton.", "torch.jit.", "cupyx.", "warp.", "taichi.")
 _MARKERS = ("overload", "no_type_check")
 
 
-def rewrite(tree: ast.Module) -> ast.Module:
+def rewrite(tree: ast.Module, devices_only: bool = False) -> ast.Module:
     """Instrument `tree` in place. Every line keeps its number."""
-    rewriter = _Definitions(_imported_names(tree))
+    rewriter = _Definitions(_imported_names(tree), devices_only)
     rewriter.visit(tree)
     if rewriter.changed:
         position = next(at for at, statement in enumerate(tree.body) if not _must_come_first(statement))
@@ -29,8 +29,8 @@ def rewrite(tree: ast.Module) -> ast.Module:
 
 
 class _Definitions(ast.NodeTransformer):
-    def __init__(self, imported: dict[str, str]) -> None:
-        self._imported = imported
+    def __init__(self, imported: dict[str, str], devices_only: bool) -> None:
+        self._imported, self._devices_only = imported, devices_only
         self.changed = False
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.ClassDef:
@@ -56,7 +56,8 @@ class _Definitions(ast.NodeTransformer):
 
     def _decorator(self, name: str, node: _Function | ast.ClassDef) -> ast.expr:
         self.changed = True
-        return _placed(_support(name), node.decorator_list[0] if node.decorator_list else node)
+        decorator = ast.Attribute(_support("DEVICES" if self._devices_only else "EVERYTHING"), name, ast.Load())
+        return _placed(decorator, node.decorator_list[0] if node.decorator_list else node)
 
     def _is_exempt(self, node: _Function | ast.ClassDef) -> bool:
         for decorator in node.decorator_list:

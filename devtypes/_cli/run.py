@@ -76,7 +76,11 @@ def _facts(options: argparse.Namespace, settings: Settings) -> dict[str, Any]:
         return next((each for each in (getattr(options, name), getattr(settings, name)) if each is not None), default)
 
     facts: dict[str, Any] = {"stubs": list(map(str, settings.stubs)), "packages": settings.packages}
-    facts |= {"checked": settings.packages, "keep_going": options.keep_going or settings.keep_going}
+    facts |= {
+        "checked": settings.packages,
+        "only": settings.only,
+        "keep_going": options.keep_going or settings.keep_going,
+    }
     for name in settings.packages:
         if not all(part.isidentifier() for part in name.split(".")):
             raise DevtypesError(f'the setting "packages" holds {name!r}, which is not the name of a package')

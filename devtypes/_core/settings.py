@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from devtypes._core.codes import CODES
 from devtypes._core.errors import DevtypesError
@@ -53,6 +53,7 @@ class Settings:
     max_batches: int | None = None
     default_gpu: int | None = None
     packages: tuple[str, ...] = ()
+    only: Literal["devices"] | None = None
     transfers: str | None = None
     syncs: str | None = None
     frameworks: str | None = None
@@ -198,6 +199,7 @@ _READERS: dict[str, _Reader] = {
     "max-batches": _count,
     "default-gpu": _count,
     "packages": _list_of(_text),
+    "only": _one_of(["devices"]),
     "transfers": _one_of(LEVELS),
     "syncs": _one_of(LEVELS),
     "frameworks": _one_of(LEVELS),

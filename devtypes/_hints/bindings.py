@@ -25,8 +25,8 @@ class Bindings:
         self.names: tuple[str, ...] = ()
         self.values: tuple[Any, ...] = ()
         """With `names`, the arguments, to which a jaxtyping axis such as "{size}" may refer."""
-        self.visiting: tuple[int, ...] = ()
-        """The ids of the values whose recursive annotation is being checked, so that a cycle ends."""
+        self.descent: Any = None
+        """The `depth.Descent` into nested data that is under way."""
 
     def apply(self, tag: DeviceTag | FrameworkTag, value: object, path: str) -> Violation | None:
         """Hold `value` to `tag`. A device or framework that is not known binds nothing and breaks nothing."""

@@ -37,14 +37,15 @@ class Elements(Node):
 class Members(Node):
     """`tuple[A, B]`. At most one member is variadic, as in `tuple[A, *tuple[B, ...]]`."""
 
-    def __init__(self, members: list[Node], variadic: int | None) -> None:
-        self.members, self.variadic = tuple(members), variadic
+    def __init__(self, members: list[Node], variadic: int | None, kinds: tuple[type, ...]) -> None:
+        self.members, self.variadic, self.kinds = tuple(members), variadic, kinds
         self.binds = any(member.binds for member in members)
 
     def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
-        if not isinstance(value, tuple):
+        if not isinstance(value, self.kinds):
             return wrong_type(path, value, "a tuple")
         members, at = self.members, self.variadic
+        assert isinstance(value, (tuple, list))
         if at is not None:
             members = members[:at] + members[at : at + 1] * max(len(value) - len(members) + 1, 0) + members[at + 1 :]
         if len(value) != len(members):

@@ -18,6 +18,7 @@ from devtypes._hints.plain import Plain, spell
 from devtypes._hints.reader import Reader, is_unpacked
 from devtypes._hints.scope import Scope, UnresolvedAnnotationError
 from devtypes._hints.violations import RESULT, Use, Violation
+from devtypes._hints.written import LazyLocals, signature_of
 
 _EMPTY = inspect.Parameter.empty
 _STREAMS = (abc.Generator, abc.Iterator, abc.Iterable, abc.AsyncGenerator, abc.AsyncIterator, abc.AsyncIterable)
@@ -38,13 +39,15 @@ class Definition:
     """The overrides that the function itself may set, and that are therefore checked on `self` after it."""
     lenient: bool = False
     """Whether an annotation that does not resolve is a warning instead of an error."""
+    devices_only: bool = False
 
     @classmethod
     def of(cls, function: Any) -> "Definition":
         inner = inspect.unwrap(function)
-        signature = inspect.signature(function)
+        signature = signature_of(function)
         scope = Scope(inner.__globals__, inner.__code__.co_filename)
         scope.layers.append({parameter.__name__: parameter for parameter in getattr(inner, "__type_params__", ())})
+        scope.lazy_locals = LazyLocals(inner)
         first = next(iter(signature.parameters.values()), None)
         in_class = inner.__qualname__.split(".")[-2:-1] not in ([], ["<locals>"])
         is_method = first is not None and (
@@ -59,8 +62,8 @@ class Contract:
     """The nodes for a function's parameters and result."""
 
     def __init__(self, definition: Definition, evaluate_strings: bool = True) -> None:
-        self.name = definition.name
-        self._reader, self._definition = Reader(evaluate_strings), definition
+        self.name, self.devices_only = definition.name, definition.devices_only
+        self._reader, self._definition = Reader(evaluate_strings, definition.devices_only), definition
         parameters = definition.signature.parameters.values()
         self.names = tuple(parameter.name for parameter in parameters)
         self.defaults = tuple(parameter.default for parameter in parameters)

@@ -5,11 +5,13 @@ import warnings
 from collections import abc, deque
 from typing import Any
 
+from devtypes._core.errors import DeviceMismatchError
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
-from devtypes._frameworks.tracing import is_compiling, is_stand_in
+from devtypes._frameworks.tracing import is_stand_in
 from devtypes._hints import shapes
 from devtypes._hints.bindings import Bindings
+from devtypes._hints.depth import descend
 from devtypes._hints.kinds import ArrayKind
 from devtypes._hints.violations import Use, Violation, WrongContent, WrongFramework, WrongType
 
@@ -36,9 +38,9 @@ def wrong_type(path: str, value: object, expected: str) -> Violation | None:
 class ArrayNode(Node):
     """`Tensor[...]` or `Array[...]`."""
 
-    def __init__(self, hint: ArrayKind) -> None:
+    def __init__(self, hint: ArrayKind, tags: tuple[DeviceTag | FrameworkTag, ...]) -> None:
         self.torch_only, self.scalar, self.noun = hint.torch_only, hint.scalar, hint.noun()
-        self.tags = frameworks_first(hint.tags)
+        self.tags = frameworks_first(tags)
         self.binds = any(tag.variable for tag in self.tags)
         first = self.tags[0] if self.tags and not self.scalar else None
         self._lone_tag = first if isinstance(first, DeviceTag) else None
@@ -69,21 +71,20 @@ class Tagged(Node):
     def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
         if (violation := self.inner.check(value, path, call)) is not None:
             return violation
-        return self._apply(value, path, call, 0)
+        return self._apply(value, path, call, is_inner=False)
 
-    def _apply(self, value: Any, path: str, call: Bindings, depth: int) -> Violation | None:
+    def _apply(self, value: Any, path: str, call: Bindings, is_inner: bool) -> Violation | None:
         if value is None or isinstance(value, (int, float, complex)) or is_stand_in(value):
             return None
-        if isinstance(value, (str, bytes)) and depth > 0:
+        if isinstance(value, (str, bytes)) and is_inner:
             return None  # A label in a batch, not a device.
         if isinstance(value, tuple) and type(value).__name__ == "PackedSequence":
-            return self._apply(value[0], f"{path}.data", call, depth + 1)  # Its batch sizes stay on the CPU.
+            return self._apply(value[0], f"{path}.data", call, is_inner=True)  # Its batch sizes stay on the CPU.
         if isinstance(value, (list, tuple, set, frozenset, deque, abc.Mapping)) and not hasattr(value, "device"):
-            for key, item in value.items() if isinstance(value, abc.Mapping) else enumerate(value):
-                if depth < 32 and (violation := self._apply(item, index(path, key), call, depth + 1)) is not None:
-                    return violation
-            return None
-        if depth == 0 and call.thorough and not lookup.can_have_device(value):
+            if not is_inner:
+                return self._apply_to_items(value, path, call)
+            return descend(self._apply_to_items, self, value, path, call)
+        if not is_inner and call.thorough and not lookup.can_have_device(value):
             warnings.warn(
                 f"devtypes cannot check {path}: {type(value).__name__} has no `.device` and holds no array",
                 RuntimeWarning,
@@ -91,6 +92,12 @@ class Tagged(Node):
             )
         for tag in self.tags:
             if (violation := call.apply(tag, value, path)) is not None:
+                return violation
+        return None
+
+    def _apply_to_items(self, value: Any, path: str, call: Bindings) -> Violation | None:
+        for key, item in value.items() if isinstance(value, abc.Mapping) else enumerate(value):
+            if (violation := self._apply(item, index(path, key), call, is_inner=True)) is not None:
                 return violation
         return None
 
@@ -123,7 +130,8 @@ class Shaped(Node):
 class PyTree(Node):
     """jaxtyping's `PyTree[T]`. jaxtyping judges its structure and shapes, but knows nothing of the call's devices."""
 
-    def __init__(self, hint: Any, leaf: Node) -> None:
+    def __init__(self, hint: Any, leaf: Node, devices_only: bool) -> None:
+        self._judge = DevicesOnly(leaf) if devices_only else leaf
         self.hint, self.leaf, self.binds = hint, leaf, leaf.binds
 
     def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
@@ -138,10 +146,12 @@ class PyTree(Node):
         call.thorough = False
         try:
             for keys, item in trees.tree_leaves_with_path(value, is_leaf=is_leaf):
-                if (violation := self.leaf.check(item, path + trees.keystr(keys), call)) is not None:
+                if (violation := self._judge.check(item, path + trees.keystr(keys), call)) is not None:
                     return violation
         finally:
             call.thorough = True
+        if self._judge is not self.leaf:
+            return None
         verdict = shapes.ask_jaxtyping(self.hint, call.axes, value, dict(zip(call.names, call.values, strict=True)))
         if isinstance(verdict, str):
             return WrongContent(path, f"is not {self.hint.__name__}: {verdict}")
@@ -171,9 +181,15 @@ class OneOf(Node):
     def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
         nearest: Violation | None = None
         devices, frameworks, axes = call.devices, call.frameworks, call.axes
-        for arm in self.arms:
+        descent = call.descent
+        mark = None if descent is None else descent.mark()
+        for position, arm in enumerate(self.arms):
             call.devices, call.frameworks, call.axes = dict(devices), dict(frameworks), axes
             violation = arm.check(value, path, call)
+            if descent is not None and violation is None:
+                descent.commit(mark, [rival.check for rival in self.arms[position + 1 :]], value, path, call)
+            elif descent is not None:
+                descent.take_back(mark)
             if violation is None:
                 return None
             says_more = violation.path != path or not isinstance(violation, WrongType)
@@ -190,14 +206,18 @@ class Recursion(Node):
     target = ANYTHING
 
     def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
-        outer = call.visiting
-        if not is_compiling():  # Dynamo would recompile for each new id.
-            if id(value) in outer:
-                return None
-            call.visiting = (*outer, id(value))
-        violation = self.target.check(value, path, call)
-        call.visiting = outer
-        return violation
+        return descend(self.target.check, self, value, path, call)
+
+
+class DevicesOnly(Node):
+    """Lets a value pass unless it is on a wrong device. Its siblings are then still checked."""
+
+    def __init__(self, inner: Node) -> None:
+        self.inner, self.binds = inner, inner.binds
+
+    def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
+        violation = self.inner.check(value, path, call)
+        return violation if violation is not None and violation.error is DeviceMismatchError else None
 
 
 def index(path: str, key: object) -> str:

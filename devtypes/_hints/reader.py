@@ -4,7 +4,7 @@ import dataclasses
 import re
 import typing
 from collections import abc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import typing_extensions as extensions
@@ -17,8 +17,9 @@ from devtypes._hints import containers, nodes, shapes
 from devtypes._hints.beartype_internals import BeartypeValidator
 from devtypes._hints.kinds import ArrayKind, Tag, is_bare_tag
 from devtypes._hints.nodes import Node
-from devtypes._hints.plain import UNIONS, plain, spell
+from devtypes._hints.plain import UNIONS, Plain, plain, spell
 from devtypes._hints.scope import Scope, UnresolvedAnnotationError
+from devtypes._hints.written import annotations_of
 
 _QUALIFIERS = (typing.Final, typing.ClassVar, extensions.Required, extensions.NotRequired, extensions.ReadOnly)
 _UNPACKS = (typing.Unpack, extensions.Unpack)
@@ -32,12 +33,20 @@ class NotYet(Exception):
 class Reader:
     """Reads the annotations of one definition, and notes the tags that they use."""
 
-    def __init__(self, evaluate_strings: bool = True) -> None:
+    def __init__(self, evaluate_strings: bool = True, devices_only: bool = False) -> None:
+        self._devices_only = devices_only
         self.tags: set[DeviceTag | FrameworkTag] = set()
         self._evaluate_strings = evaluate_strings
         self._open: dict[int, nodes.Recursion] = {}
 
     def read(self, hint: Any, scope: Scope) -> Node:
+        if not self._devices_only:
+            return self._read_exactly(hint, scope)
+        node = self._read_exactly(hint, scope, is_arm=False) if self.is_tagged(hint, scope) else nodes.ANYTHING
+        return nodes.ANYTHING if node is nodes.ANYTHING or isinstance(node, Plain) else nodes.DevicesOnly(node)
+
+    def _read_exactly(self, hint: Any, scope: Scope, is_arm: bool = True) -> Node:
+        """Even where only devices count, the type of a value picks its arm of a union."""
         hint = self.resolve(hint, scope)
         if isinstance(hint, Tag) or is_bare_tag(hint):
             tag = repr(hint) if isinstance(hint, Tag) else f"{hint.__name__}[...]"
@@ -48,7 +57,7 @@ class Reader:
             return self._open[id(hint)]
         recursion = self._open[id(hint)] = nodes.Recursion()
         try:
-            recursion.target = self._read_tagged(hint, scope)
+            recursion.target = self._read_tagged(hint, scope, is_loose=not is_arm)
         finally:
             del self._open[id(hint)]
         return recursion.target
@@ -111,45 +120,48 @@ class Reader:
                 continue
             yield name, hint, inner
 
-    def _read_tagged(self, hint: Any, scope: Scope) -> Node:
+    def _read_tagged(self, hint: Any, scope: Scope, is_loose: bool) -> Node:
+        """`is_loose` also looks into a container of a kindred type, such as a tuple where a list is written."""
         origin, args = typing.get_origin(hint), typing.get_args(hint)
         if isinstance(hint, ArrayKind):
-            self.tags.update(hint.tags)
-            return nodes.ArrayNode(hint)
+            return nodes.ArrayNode(hint, self._use(hint.tags))
         if shapes.is_array_hint(hint):
             if hint.array_type is Annotated:
                 raise AnnotationError(
                     "jaxtyping drops the tags of an Annotated[...] inside it; "
                     f'write Annotated[{hint.dtype.__name__}[T, "{hint.dim_str}"], Device[...]]'
                 )
-            return nodes.Shaped(self.read(hint.array_type, scope), hint)
+            array = self._read_exactly(hint.array_type, scope)
+            return array if self._devices_only else nodes.Shaped(array, hint)
         if shapes.is_pytree_hint(hint):
-            return nodes.PyTree(hint, self.read(hint.leaftype, scope))
+            return nodes.PyTree(hint, self._read_exactly(hint.leaftype, scope), self._devices_only)
         if origin is Annotated:
-            return self._read_annotated(args[0], args[1:], scope)
+            return self._read_annotated(args[0], args[1:], scope, is_loose)
         if origin in UNIONS:
-            return nodes.OneOf([self.read(arm, scope) for arm in args], spell(hint))
+            return nodes.OneOf([self._read_exactly(arm, scope) for arm in args], spell(hint))
         if origin in _UNPACKS:
             return self.read(args[0], scope)
         if extensions.is_typeddict(origin or hint):
-            return self.read_typeddict(origin or hint, scope)
+            return self.read_typeddict(origin or hint, scope, is_loose)
         if _has_fields(origin or hint):
             return containers.Fields(origin or hint, self.tagged_fields(origin or hint, scope))
         assert origin is not None
         if origin is tuple and args[-1] is not ...:
-            return self._read_tuple(args, scope)
+            return self._read_tuple(args, scope, (tuple, list) if is_loose else (tuple,))
         if issubclass(origin, abc.Mapping) and len(args) == 2:
-            return containers.Entries(origin, self.read(args[0], scope), self.read(args[1], scope))
+            return containers.Entries(
+                abc.Mapping if is_loose else origin, self.read(args[0], scope), self.read(args[1], scope)
+            )
         if origin is abc.ItemsView:
             return containers.Elements(origin, self._read_tuple(args, scope))
-        return containers.Elements(origin, self.read(args[0], scope))
+        return containers.Elements(abc.Iterable if is_loose else origin, self.read(args[0], scope))
 
     def tagged_fields(self, cls: type, scope: Scope) -> dict[str, Node]:
         return {
             name: self.read(hint, inner) for name, hint, inner in self.fields(cls, scope) if self.is_tagged(hint, inner)
         }
 
-    def read_typeddict(self, cls: Any, scope: Scope) -> Node:
+    def read_typeddict(self, cls: Any, scope: Scope, is_loose: bool) -> Node:
         keys, required = {}, []
         for name, hint, inner in self.fields(cls, scope):
             keys[name] = self.read(hint, inner)
@@ -157,20 +169,25 @@ class Reader:
             written = inner.evaluate(_text(hint)) if isinstance(hint, (str, typing.ForwardRef)) else hint
             if name in cls.__required_keys__ and "NotRequired[" not in repr(written):
                 required.append(name)
-        return containers.Keys(cls.__name__, keys, tuple(required))
+        return containers.Keys(cls.__name__, keys, () if is_loose else tuple(required))
 
-    def _read_annotated(self, base: Any, marks: tuple[Any, ...], scope: Scope) -> Node:
+    def _read_annotated(self, base: Any, marks: tuple[Any, ...], scope: Scope, is_loose: bool) -> Node:
         for mark in marks:
             if is_bare_tag(mark):
                 raise AnnotationError(f'{mark.__name__} needs a name; write {mark.__name__}["same"]')
-        node = self.read(base, scope)
-        if validators := [mark for mark in marks if isinstance(mark, BeartypeValidator) and not isinstance(mark, Tag)]:
+        node = self.read(base, scope) if is_loose else self._read_exactly(base, scope)
+        validators = [mark for mark in marks if isinstance(mark, BeartypeValidator) and not isinstance(mark, Tag)]
+        if validators and not self._devices_only:
             node = nodes.AllOf(node, plain(Annotated[(object, *validators)]))
-        tags = tuple(mark.meaning for mark in marks if isinstance(mark, Tag))
-        self.tags.update(tags)
+        tags = self._use(mark.meaning for mark in marks if isinstance(mark, Tag))
         return nodes.Tagged(node, tags) if tags else node
 
-    def _read_tuple(self, args: tuple[Any, ...], scope: Scope) -> Node:
+    def _use(self, tags: Iterable[DeviceTag | FrameworkTag]) -> tuple[DeviceTag | FrameworkTag, ...]:
+        used = tuple(tag for tag in tags if isinstance(tag, DeviceTag) or not self._devices_only)
+        self.tags.update(used)
+        return used
+
+    def _read_tuple(self, args: tuple[Any, ...], scope: Scope, kinds: tuple[type, ...] = (tuple,)) -> Node:
         members, variadic = [], None
         for arg in args:
             if is_unpacked(arg):
@@ -180,7 +197,7 @@ class Reader:
                     continue
                 variadic, arg = len(members), inner[0] if inner else Any
             members.append(self.read(arg, scope))
-        return containers.Members(members, variadic)
+        return containers.Members(members, variadic, kinds)
 
     def _without_strings(self, hint: Any, scope: Scope, enclosing: tuple[Any, ...]) -> Any:
         """Give `hint` in a form that beartype can read with no scope. A recursive use becomes Any."""
@@ -207,13 +224,18 @@ class Reader:
 def declared_fields(cls: type, scope: Scope) -> dict[str, tuple[Any, Scope]]:
     """Give each field's annotation as it is written, with the scope of the class that declares it."""
     declared = {}
-    for base in reversed(cls.__mro__):
+    for base in reversed(cls.__mro__[:-1]):
         scopes: dict[str | None, Scope] = {}
-        for name, hint in vars(base).get("__annotations__", {}).items():
+        for name, hint in annotations_of(base).items():
             module = getattr(hint, "__forward_module__", None)  # A TypedDict copies the fields of its bases.
             if module not in scopes:
                 scopes[module] = scope.of_class(base, module)
             declared[name] = (hint, scopes[module])
+    if extensions.is_typeddict(cls) and any(isinstance(hint, str) for hint, _ in declared.values()):
+        # Lazy annotations that came as strings have lost their modules.
+        for base in getattr(cls, "__orig_bases__", ()):
+            if extensions.is_typeddict(base := typing.get_origin(base) or base):
+                declared |= declared_fields(base, scope)
     if dataclasses.is_dataclass(cls):
         known = cls.__dataclass_fields__
         return {name: field for name, field in declared.items() if name in known and "ClassVar" not in str(field[0])}

@@ -12,6 +12,7 @@ from typing import Any
 
 from devtypes._core.errors import AnnotationError
 from devtypes._hints.kinds import Tag
+from devtypes._hints.written import LazyLocals
 
 _WORD = re.compile(r"[^\W\d]\w*")
 
@@ -29,6 +30,7 @@ class Scope(dict[str, Any]):
         self.layers: list[Mapping[str, Any] | types.FrameType] = []
         """Enclosing function scopes, innermost first. A frame is kept only if a name will be bound in it later."""
         self.classes: list[Mapping[str, Any]] = []
+        self.lazy_locals: Mapping[str, Any] = {}
         self._values: dict[str, Any] = {}
         self._importing: set[str] = set()
 
@@ -62,6 +64,7 @@ class Scope(dict[str, Any]):
             scope = Scope(vars(sys.modules[name]))
         parameters = {parameter.__name__: parameter for parameter in getattr(cls, "__type_params__", ())}
         scope.classes = [vars(cls), {cls.__name__: cls}, parameters, *scope.classes]
+        scope.lazy_locals = LazyLocals(cls)
         return scope
 
     def evaluate(self, text: str) -> Any:
@@ -80,7 +83,7 @@ class Scope(dict[str, Any]):
             # A method called `list`, or a field called `date`, does not hide the type of that name.
             if _is_hint(names.get(name)):
                 return names[name]
-        for layer in (*self.layers, self.module, vars(builtins)):
+        for layer in (self.lazy_locals, *self.layers, self.module, vars(builtins)):
             names = layer.f_locals if isinstance(layer, types.FrameType) else layer
             if name in names:
                 return names[name]
@@ -135,6 +138,8 @@ def _binding_of(name: str, statement: ast.stmt) -> ast.stmt | None:
 
 def _explain(text: str, error: Exception) -> str:
     message = f"the annotation {text!r} cannot be resolved: {error}"
+    if isinstance(error, TypeError) and re.search(r"\w\[\s*(\w+\.)?Annotated\[", text) and "issubclass" in str(error):
+        return f'{message}; jaxtyping takes no Annotated[...], so write Annotated[Float[T, "n"], Device[...]]'
     if not isinstance(error, NameError):
         return message
     if match := re.search(rf"\b(Device|Framework)\[\s*{re.escape(error.name or '')}\s*\]", text):

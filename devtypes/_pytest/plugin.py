@@ -32,6 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         add(kind, f"the level for {kind} under --devtypes-strict", choices=("allow", "log", "raise"))
     add("keep-going", "as --devtypes-strict, but go on past each device fault, and report them all at the end")
     add("packages", "apply @devchecked to every annotated function of these packages", metavar="A,B")
+    add("only", "have those checks leave all other hints alone", choices=("devices",))
     add("format", "the format of the findings (default: text)", choices=("text", "json", "github", "sarif"))
     add("output", "write the findings here", metavar="FILE")
     add("baseline", "accept the findings in FILE; create it if absent", metavar="FILE")
@@ -53,7 +54,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
             if getattr(options, f"devtypes_{name}") is not None:
                 needed = "--devtypes-strict" + " or --devtypes-on" * (name in _OF_FINDINGS)
                 raise pytest.UsageError(f"--devtypes-{name.replace('_', '-')} has no effect without {needed}")
-        if options.devtypes_packages is None and not is_lifting:
+        if options.devtypes_packages is None and options.devtypes_only is None and not is_lifting:
             return
     from devtypes._core.errors import DevtypesError
     from devtypes._pytest import start

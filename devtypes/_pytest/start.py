@@ -26,6 +26,8 @@ def start(config: pytest.Config, stack: ExitStack) -> list[str]:
     options, settings = config.known_args_namespace, load_settings(config.rootpath)
     named = options.devtypes_packages
     packages = settings.packages if named is None else tuple(filter(None, map(str.strip, named.split(","))))
+    if options.devtypes_only and not packages:
+        raise pytest.UsageError('--devtypes-only has no effect without --devtypes-packages, or the setting "packages"')
     if options.devtypes_on is not None:
         _start_lift(config, stack, settings, packages)
         return []
@@ -33,7 +35,7 @@ def start(config: pytest.Config, stack: ExitStack) -> list[str]:
     if packages:
         from devtypes._calls.import_hook import install_import_hook
 
-        stack.enter_context(install_import_hook(packages))
+        stack.enter_context(install_import_hook(packages, only=options.devtypes_only or settings.only))
     return devices
 
 

@@ -61,6 +61,8 @@ def annotated(hint):
 )
 @pytest.mark.parametrize("as_string", [False, True])
 def test_a_malformed_annotation_says_what_to_write(source, advice, as_string):
+    if source.startswith("Float[Annotated") and not as_string and not isinstance(Annotated, type):
+        pytest.skip("jaxtyping itself refuses it on this Python")
     with pytest.raises(AnnotationError) as caught:
         annotated(source if as_string else eval(source, {**globals(), "Float": Float, "Annotated": Annotated}))
     assert advice in str(caught.value)

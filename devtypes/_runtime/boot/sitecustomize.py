@@ -27,7 +27,7 @@ def _start() -> None:
 
         join_when_torch_is_imported()
         if checked := inherited().get("checked"):
-            devtypes.install_import_hook(checked)
+            devtypes.install_import_hook(checked, only=inherited().get("only"))
     # This file hides the environment's own sitecustomize, if it has one.
     _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"))
 
