@@ -97,6 +97,14 @@ LIBRARY = """
         def __call__(self, x):
             return x + self.table
 
+    class Fitter(nn.Module):
+        def __init__(self, parts):
+            super().__init__()
+            self.parts = parts
+
+        def forward(self, x):
+            return self.parts[0](x.cpu())
+
     class Agent:
         def __init__(self, device="cpu"):
             self.device = device
@@ -189,7 +197,7 @@ TESTS = """
     def test_blameless(x):
         core.Movable()(x), core.Agent().act(x), core.Agent("cpu").act(x), core.Rows(x)[0], core.plot_curve(x)
         core.packed(torch.ones(2, 2), torch.tensor([2, 1])), core.on_request(x), core.told(x, "cpu"), core.optional(x)
-        core.weighted(x, [1, 2]), core.careful(x)
+        core.weighted(x, [1, 2]), core.careful(x), core.Fitter([core.Layer()])(x)
         assert core.where(x) == x.device
         with core.holding(x) as device:
             assert torch.ones(1, device=device).device == x.device

@@ -40,6 +40,8 @@ class Reach:
         self.devices: list[tuple[Any, dict[Any, Any], Any]] = []
         """Each device or device string under a name: its owner, the owner's dict, and the key."""
         self.owners: list[Any] = []
+        self.held_modules: set[int] = set()
+        """By id. A user may move these by hand, or leave them to the module that holds them."""
         self.is_switched_off = self.has_modules = self.is_building = False
         self._seen: dict[int, bool] = {}
         self._pending: deque[tuple[Visit, Any, bool]] = deque()
@@ -88,6 +90,7 @@ class Reach:
             return
         self.has_modules = True
         self.owners.append(module)
+        (self.held_modules.discard if is_free else self.held_modules.add)(id(module))
         for name in ("_parameters", "_buffers", "_modules"):
             # Those of a scripted module are no dicts.
             self._queue(attributes[name].values(), is_free)
