@@ -117,8 +117,10 @@ PROGRAMS = {
     "state that is built before the move": """
         def main(x, device):
             net = nn.Linear(2, 1)
-            optimizer = torch.optim.Adagrad(net.parameters())
-            net.to(device)  # mismatch: before
+            optimizer = torch.optim.Adagrad(net.parameters())  # mismatch: before
+            shadow = net.bias.detach().clone()  # mismatch: before
+            net.to(device)
+            shadow.lerp_(net.bias.detach(), 0.5)
             net(x).sum().backward()
             optimizer.step()
             return net(x).tolist()

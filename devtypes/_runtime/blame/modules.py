@@ -23,13 +23,14 @@ def in_module(scene: Scene, suspect: Party, other: Party) -> Blame | None:
     # A view of a parameter may be kept in a plain attribute as well.
     if attribute is not None and (attribute.holds_layers or not holders.is_registered(place, modules)):
         return _unregistered(scene, attribute, place)
-    move = place.root.left_by
-    if move is not None and move.line is not None and frames.is_users(move.line) and move.device is other.place.device:
-        site = Site.at(move.line)
-        message = f"{site.quoted('this move')} leaves on the CPU a tensor that was made from the module's before it"
-        return Blame(
-            codes.MISMATCH, site, message, "move the module before anything copies its tensors or builds state"
-        )
+    if (lines := suspect.left_behind) is not None and other.place.on_gpu:
+        site, move = Site.at(lines[0] or lines[1]), Site.at(lines[1])
+        advice = "move the module before anything copies its tensors or builds state from them"
+        if lines[0] is None:
+            message = f"{site.quoted('this move')} leaves on the CPU a tensor that was made from the module's before it"
+            return Blame(codes.MISMATCH, site, message, advice)
+        message = f"{site.quoted()} comes before the module is moved, so what it makes stays on the CPU"
+        return Blame(codes.MISMATCH, site, message, advice, notes=[move.note("the module is moved here")])
     if scene.evidence is None or (module := holders.unmoved_module(place, modules, scene.evidence.builds)) is None:
         return None
     if (line := scene.evidence.builds.line_of(module)) is None:

@@ -81,7 +81,8 @@ def _moved(site: Site, choice: Choice | None, message: str) -> Blame:
     text = f".to({expression(choice)})"
     is_tensor = isinstance(site.node, ast.Name | ast.Attribute) or site.callee.endswith(("Tensor", "from_numpy", "cpu"))
     edits = [after(site.node, text)] if choice and site.node and is_tensor else []
-    return Blame(codes.MISMATCH, site, message, f'move it with "{text}"{missing(choice)}', edits)
+    what = "it" if is_tensor else "the tensor that it gives"
+    return Blame(codes.MISMATCH, site, message, f'move {what} with "{text}"{missing(choice)}', edits)
 
 
 def _replaced(site: Site, given: ast.expr | None, choice: Choice | None, code: codes.Code, message: str) -> Blame:

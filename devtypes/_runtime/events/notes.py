@@ -50,7 +50,9 @@ def _likely_fix(suspect: Party, other: Party) -> str:
         return f"{where}, take the device from the tensor that it meets, not from a fixed GPU"
     if (copy := suspect.moved_copy) is not None and copy.device is other.place.device and copy.line is not None:
         return f"use the result of the move at {frames.name_of(copy.line)}; moving a tensor leaves the old one behind"
-    if isinstance(suspect.tensor, Parameter):
+    if suspect.left_behind is not None:
+        advice = "move the module before anything copies its tensors or builds state from them"
+    elif isinstance(suspect.tensor, Parameter):
         advice = (
             f"move the module built {where} with .to(device); if a moved module owns it, build it in __init__ "
             "and keep it in an attribute, nn.ModuleList or nn.ModuleDict"

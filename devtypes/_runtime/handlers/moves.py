@@ -82,6 +82,18 @@ def with_own_gradient(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def noting_copies(clone: Handler) -> Handler:
+    """A copy stays where it is if its original's module is moved later, and the line that made it is then to blame."""
+
+    def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
+        result = clone(function, args, kwargs)
+        if type(result) is Tensor and (place := quick_placement(result)).cause is _DEFAULT and place.device is CPU:
+            mark(holder(result), place.after_cloning())
+        return result
+
+    return handle
+
+
 def is_moved_copy(tensor: Tensor) -> bool:
     return placement_of(tensor).on_gpu and type(tensor.grad_fn).__name__.startswith("ToCopy")
 

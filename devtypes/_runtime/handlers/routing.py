@@ -100,6 +100,8 @@ class Router:
             return shortcuts.for_factory(factories.Factory(operation, function in internals.default_device_takers()))
         if operation.short_name in foreign.OPERATORS and name.startswith("torch.Tensor."):
             return foreign.checking_operands(shortcuts.for_operation(operation))
+        if operation.short_name == "clone":
+            return moves.noting_copies(shortcuts.for_operation(operation))
         return shortcuts.for_operation(operation)
 
     def offer(self, function: Any, types: tuple[type, ...], args: Args, kwargs: Kwargs) -> Any:

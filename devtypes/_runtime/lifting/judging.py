@@ -1,6 +1,5 @@
 """Records the faults of lifted calls that are the project's own, and none that the test or the lift brought about."""
 
-from devtypes._runtime.blame.holders import running_modules
 import ast
 
 from torch import nn
@@ -10,6 +9,7 @@ from devtypes._diagnostics.emit import Event
 from devtypes._diagnostics.journal import Journal
 from devtypes._runtime.base import internals
 from devtypes._runtime.blame.catching import is_handled
+from devtypes._runtime.blame.holders import running_modules
 from devtypes._runtime.blame.syntax import Site, parameters
 from devtypes._runtime.events.faults import Fault
 from devtypes._runtime.events.recorder import Recorder
@@ -62,7 +62,9 @@ class Judge(Recorder):
             return _ON_HOST if fault.code is codes.HOST_ONLY and _takes_host_data(suspect, here, call) else None
         if suspect.place.root.cause is Cause.GIVEN:
             return ""  # It was lifted earlier, and kept out of reach, as autograd keeps what it saves.
-        if suspect.place.root.cause is Cause.HOST and not call.reach.held_modules.isdisjoint(map(id, running_modules())):
+        if suspect.place.root.cause is Cause.HOST and not call.reach.held_modules.isdisjoint(
+            map(id, running_modules())
+        ):
             return _ON_HOST  # The project takes data to a module that it knows to have stayed on the CPU.
         return None if other.place.on_gpu and self._is_projects_choice(suspect.place.root) else _UNREACHED
 

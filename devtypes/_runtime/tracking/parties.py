@@ -29,6 +29,15 @@ class Party:
         """Where the latest move of this tensor put its copy."""
         return None if self.tensor is None else on_record(holder(self.tensor), "moved")
 
+    @property
+    def left_behind(self) -> tuple[frames.Line | None, frames.Line] | None:
+        """For a tensor made from a module's before that was moved: the line that made it, if known, and the move's."""
+        move = self.place.root.left_by
+        if move is None or move.line is None or not frames.is_users(move.line) or self.moved_copy is not None:
+            return None
+        made = self.place.copied or self.place.via
+        return made if made is not None and frames.is_users(made) else None, move.line
+
     def origin(self) -> str:
         place = self.place
         text = f"{self.label} is on {place.device}"
@@ -38,6 +47,8 @@ class Party:
             return f"{text}; it was made before the watched run or out of its sight, and first seen at " + frames.quote(
                 place.line
             )
+        if (lines := self.left_behind) is not None and lines[0] is not None:
+            return f"{text}, copied at {frames.quote(lines[0])}\n    before the move at {frames.quote(lines[1])}"
         text += f", decided at {frames.quote(place.line)}"
         if (copy := self.moved_copy) is not None and copy.line not in (None, place.line):
             return f"{text}\n    a copy of it went to {copy.device} at {frames.quote(copy.line or place.line)}"

@@ -86,6 +86,7 @@ class Placement:
         "batch",
         "caller",
         "cause",
+        "copied",
         "device",
         "dropped",
         "handle",
@@ -115,6 +116,8 @@ class Placement:
         """The line that took this tensor from a DataLoader."""
         self.dropped: Placement | None = None
         """The target of a move whose result was thrown away."""
+        self.copied: frames.Line | None = None
+        """The line that cloned this CPU tensor from another."""
         self.left_by: Placement | None = None
         """The target of a module's move, which has left behind any copy of its tensor."""
         if _tracker.survey is not None and (not simulated or cause is _CURRENT_GPU):
@@ -136,6 +139,11 @@ class Placement:
         copy = Placement(self.device, self.simulated, self.cause, skipped + 1)
         copy.via, copy.line, copy.caller = copy.line, self.line, self.caller
         copy.leader = self.root
+        return copy
+
+    def after_cloning(self) -> "Placement":
+        copy = self.followed()
+        copy.copied, copy.via, copy.dropped = copy.via, self.via, self.dropped
         return copy
 
     def after_reduction(self, skipped: int = 0) -> "Placement":
