@@ -77,9 +77,13 @@ def follow_guard(fault: Place) -> Edits:
 def remove_move(site: Site) -> Edits:
     """Take away a `.cuda()` that does nothing else."""
     call = site.node
-    if isinstance(call, ast.Call) and last_name(call.func) == "cuda":
-        return edits.replace_method(site.source, call, "")
-    return ()
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Attribute) or call.func.attr != "cuda":
+        return ()
+    statement = flow.statement_of(site)
+    is_whole = isinstance(statement, ast.Assign) and statement.value is call
+    if statement and is_whole and ast.unparse(statement).rpartition(" = ")[0] == ast.unparse(call.func.value):
+        return edits.between(edits.start(statement), edits.end(statement), "pass")
+    return edits.replace_method(site.source, call, "")
 
 
 def _redirect(fault: Place, call: ast.Call, device: str) -> Edits:
