@@ -20,12 +20,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-import torchgen
+from oracles.claims import Claims, load_claims, name_of_dtype
+from oracles.natives import Natives
+from oracles.samples import tensors
 from torch.overrides import TorchFunctionMode, redispatch_function
-from torch.utils._pytree import tree_leaves
-from torch_claims import Claims, load_claims, name_of_dtype
-from torchgen.gen import parse_native_yaml
-from torchgen.model import DispatchKey
 
 from devtypes._runtime.base import mode, taps
 from devtypes._runtime.device import cuda, mps
@@ -37,6 +35,8 @@ OPAQUE = ("convolution",)
 """These choose a kernel by the device, so what they call on the CPU tells nothing."""
 FALL_BACK = ("embedding_renorm_", "linalg_svd", "linalg_svd.U")
 """MPSFallback.mm sends these to the CPU unasked."""
+MISSING_THOUGH_REACHED = {"mps": ["_linalg_svd"]}
+"""svdvals fails there for want of it, so matrix_rank, which passes, must take another path than on the CPU."""
 REFUSE_BY_THEMSELVES = {
     "mps": {"nn.functional.linear": "linear", "nn.functional.conv_transpose3d": "conv_transpose3d.input"}
 }
@@ -54,34 +54,6 @@ MORE_CALLS: list[Callable[[], object]] = [
 
 def _images() -> torch.Tensor:
     return torch.ones(2, 1, 4, 4, requires_grad=True)
-
-
-class Natives:
-    """native_functions.yaml, by the name of each overload."""
-
-    def __init__(self) -> None:
-        folder = Path(torchgen.__file__).parent / "packaged/ATen/native"
-        parsed = parse_native_yaml(str(folder / "native_functions.yaml"), str(folder / "tags.yaml"))
-        self._indices = parsed.backend_indices
-        self.functions = {str(each.func.name): each for each in parsed.native_functions}
-        self.kernels = {name for name in self.functions if any(self.has(name, key) for key in ("CPU", "CUDA", "MPS"))}
-
-    def has(self, name: str, key: str) -> bool:
-        function = self.functions[name]
-        delegate = self.functions[str(function.structured_delegate or name)]
-        return any(self._indices[DispatchKey.parse(key)].has_kernel(each) for each in (function, delegate))
-
-    def lacks(self, name: str, key: str) -> bool:
-        function = self.functions[name]
-        is_generic = function.has_composite_kernel and function.structured_delegate is None
-        return self.has(name, "CPU") and not self.has(name, key) and not is_generic
-
-    def family(self, name: str) -> list[str]:
-        """The kernel's in-place and `out` forms, and itself."""
-        signature = self.functions[name].func.signature()
-        base = caller_name(name.partition(".")[0])
-        kin = [other for other in self.kernels if caller_name(other.partition(".")[0]) == base]
-        return [name, *(other for other in kin if self.functions[other].func.signature() == signature)]
 
 
 @dataclass
@@ -114,10 +86,6 @@ class Trace(TorchFunctionMode):
             if each.grad_fn is not None:
                 each.grad_fn.metadata["kernel"] = name
         return result
-
-
-def tensors(value: Any) -> list[torch.Tensor]:
-    return [each for each in tree_leaves(value) if isinstance(each, torch.Tensor)]
 
 
 def traced(call: Callable[[], object], tapped: frozenset[str]) -> Trace | None:
@@ -167,6 +135,7 @@ class Table:
         for (entry, _), found in self.traces.items():
             if self.claims[entry].passing_backward[self.kind.type]:
                 used |= {name for trace in found for names in trace.backward.values() for name in names}
+        used -= set(MISSING_THOUGH_REACHED.get(self.kind.type, ()))
         used = {each for name in used for each in self.natives.family(name)}
         return {name for name in self.natives.kernels - used - set(FALL_BACK) if self.natives.lacks(name, key)}
 
@@ -201,7 +170,13 @@ class Table:
         falls_back = set(FALL_BACK) if self.kind.fallback_switch else set()
         notable = missing | set(refused) | set(backward) | falls_back | {*self.kind.checks, *self.kind.backward_checks}
         callers = defaultdict(set)
-        for caller, name in {pair for trace in everything for pair in trace.callers if pair[1] in notable}:
+        passing = (
+            found
+            for (entry, dtype), found in self.traces.items()
+            if dtype in self.claims[entry].passing[self.kind.type]
+        )
+        avoided = {pair for found in passing for trace in found for pair in trace.callers if pair[1] in missing}
+        for caller, name in {pair for trace in everything for pair in trace.callers if pair[1] in notable} - avoided:
             callers[caller].update(each for each in self.natives.family(name) if each in notable)
         for name in notable:
             if not re.search(r"backward|mkldnn|slow_conv|quantize|^_test|foobar", name):
@@ -244,6 +219,8 @@ def autocast_policies(kind: Kind) -> Iterator[tuple[str, str]]:
     for title, policy in _LISTS.items():
         [members] = re.findall(rf"#define AT_FORALL_{title}\(_\)(.*)", header)
         policies |= {each.replace(", ", "."): policy for each in re.findall(r"_\((.*?)\)", members)}
+    if kind.type == "mps":
+        policies["conv_transpose3d.input"] = "float32"  # MPS has no such kernel in half precision.
     for name in torch._C._dispatch_get_registrations_for_dispatch_key(f"Autocast{kind.type.upper()}"):
         if name.startswith("aten::") and name != "aten::_cudnn_rnn":
             yield name.removeprefix("aten::"), policies[name.removeprefix("aten::")]

@@ -9,6 +9,7 @@ from typing import Any
 
 from devtypes._cli import run_report
 from devtypes._core.errors import DevtypesError
+from devtypes._core.hardware import ACCELERATORS, size_in
 from devtypes._core.settings import LEVELS, Settings, load_settings
 from devtypes._diagnostics.journal import Journal
 from devtypes._diagnostics.summary import count
@@ -28,13 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     devices.add_argument("--gpus", type=int, metavar="N", help="how many GPUs to simulate (default: 2)")
     devices.add_argument("--real", action="store_true", help="simulate nothing, and watch this machine's own devices")
     add = parser.add_argument
+    add("--accelerator", choices=ACCELERATORS, help="simulate NVIDIA's GPUs or a Mac's (default: cuda)")
+    add("--gpu-memory", metavar="SIZE", help="give each GPU this much, as in 24GiB, and report the peak")
     add("--keep-going", action="store_true", help="go on past each device fault, and report them all at the end")
     add("--max-batches", type=int, metavar="N", help="end every DataLoader after N batches")
     add("--default-gpu", type=int, metavar="N", help='start with GPU N current, which exposes a literal "cuda:0"')
     add("--strict", action="store_true", help="run under devtypes.strict()")
     for kind, default in levels.DEFAULTS.items():
         add(f"--{kind}", choices=LEVELS, help=f"set that level, and imply --strict (default: {default})")
-    add("--report", action="store_true", help="end with a table of transfers and syncs by source line")
+    add("--report", action="store_true", help="end with the transfers, syncs and peak memory by source line")
     run_report.add_arguments(parser)
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
     add("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its arguments")
@@ -48,6 +51,7 @@ def main(options: argparse.Namespace) -> int:
     children.start_afresh()
     with tempfile.TemporaryDirectory(prefix="devtypes-", ignore_cleanup_errors=True) as folder:
         places = ["journal", "coverage", *["report"] * (options.report or settings.report)]
+        places += ["peaks"] * ("gpus" in facts and ("report" in places or facts["memory"] is not None))
         facts |= dict.fromkeys(places, folder)
         try:
             with environment.inheriting(**facts):
@@ -87,12 +91,18 @@ def _facts(options: argparse.Namespace, settings: Settings) -> dict[str, Any]:
     if not options.real:
         facts["gpus"] = chosen("gpus", 2)
         simulate(facts["gpus"])  # Refuses a bad count now, not when the program imports torch.
+        facts["accelerator"] = options.accelerator or settings.accelerator or "cuda"
+        facts["memory"] = size_in("--gpu-memory", options.gpu_memory) or settings.gpu_memory
+        if facts["accelerator"] == "mps" and max(options.gpus or 0, 1 + (options.default_gpu or 0)) > 1:
+            raise DevtypesError("a Mac has one GPU, so --accelerator mps takes no more with --gpus or --default-gpu")
         if (gpu := chosen("default_gpu")) is not None:
             if not 0 <= gpu < facts["gpus"]:
                 raise DevtypesError(f"the default GPU cannot be {gpu} when {count(facts['gpus'], 'GPU')} are simulated")
             facts["default_gpu"] = gpu
     elif options.default_gpu is not None or options.keep_going:
         raise DevtypesError("--keep-going and --default-gpu need simulated GPUs, so they do not go with --real")
+    elif options.accelerator or options.gpu_memory is not None:
+        raise DevtypesError("--accelerator and --gpu-memory describe simulated GPUs, so they do not go with --real")
     if (batches := chosen("max_batches")) is not None:
         if batches < 1:
             raise DevtypesError(f"--max-batches must be 1 or more, not {batches}")
@@ -113,6 +123,8 @@ def _conclude(status: int, findings: RunReport, facts: dict[str, Any], settings:
     lines += coverage.describe(_NOTHING_RAN, verbose, "--verbose")
     if "max_batches" in facts:
         lines.append(f"Not checked: what each DataLoader gives after {facts['max_batches']} of its batches")
+    if "peaks" in facts:
+        lines.append(report.memory(seen.peaks.values(), facts["memory"]))
     if "report" in facts:
         lines.append(report.table(Path(facts["report"])))
     print(*lines, sep="\n", file=sys.stderr, flush=True)

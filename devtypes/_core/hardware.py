@@ -3,6 +3,8 @@
 import re
 from typing import Literal, get_args
 
+from devtypes._core.errors import DevtypesError
+
 Accelerator = Literal["cuda", "mps"]
 ACCELERATORS: tuple[Accelerator, ...] = get_args(Accelerator)
 
@@ -21,7 +23,13 @@ def parse_size(size: object) -> int:
     return total
 
 
+def size_in(flag: str, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_size(text)
+    except ValueError as error:
+        raise DevtypesError(f"{flag} {error}") from None
+
+
 def format_size(size: int) -> str:
-    """As torch writes it."""
-    power = sum(size > 1024**each for each in (1, 2, 3))
+    power = sum(size >= 1024**each for each in (1, 2, 3))
     return f"{size / 1024**power:.2f} {_PREFIXES[power - 1].upper()}iB" if power else f"{size} bytes"

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from devtypes._core.codes import CODES
 from devtypes._core.errors import DevtypesError
+from devtypes._core.hardware import ACCELERATORS, Accelerator, parse_size
 
 FORMATS = ("text", "json", "github", "sarif")
 COLORS = ("auto", "always", "never")
@@ -47,6 +48,8 @@ class Settings:
 
     # `devtypes run` and pytest.
     gpus: int | None = None
+    accelerator: Accelerator | None = None
+    gpu_memory: int | None = None
     strict: bool = False
     report: bool = False
     keep_going: bool = False
@@ -193,6 +196,8 @@ _READERS: dict[str, _Reader] = {
     "cache-dir": _path,
     "jobs": _count,
     "gpus": _count,
+    "accelerator": _one_of(ACCELERATORS),
+    "gpu-memory": lambda value, root: parse_size(value),
     "strict": _switch,
     "report": _switch,
     "keep-going": _switch,

@@ -21,6 +21,18 @@ _PLACEMENT_CODES = {code.name for code in (codes.MISMATCH, codes.HARDCODED, code
 """These are names for one thing: a line that leaves a tensor on the wrong device."""
 
 
+@dataclass(frozen=True)
+class Peak:
+    """The most memory that one process had in use on one GPU."""
+
+    process: int
+    rank: int | None
+    device: str
+    size: int
+    holders: list[tuple[str, int, int]]
+    """The files and lines that had made most of it, each with its bytes."""
+
+
 @dataclass
 class Seen:
     findings: list[Finding] = field(default_factory=list)
@@ -28,6 +40,8 @@ class Seen:
     """By file, the user's lines that worked on GPU tensors, and those that worked on others."""
     gaps: set[Note] = field(default_factory=set)
     """What was not checked, and why."""
+    peaks: dict[tuple[int, str], Peak] = field(default_factory=dict)
+    """By process and device."""
 
 
 class Journal:
@@ -43,6 +57,10 @@ class Journal:
     def add_gap(self, gap: Note) -> None:
         self._append("gap", asdict(gap))
 
+    def add_peak(self, peak: Peak) -> None:
+        """It takes the place of the process's earlier ones on that device."""
+        self._append("peak", asdict(peak))
+
     def read(self) -> Seen:
         """All that is in the folder and below it, with one finding for each cause."""
         seen = Seen()
@@ -52,6 +70,8 @@ class Journal:
                 new = Finding.from_dict(value)
                 cause = cause_of(new)
                 causes[cause] = _joined(causes[cause], new) if cause in causes else new
+            elif kind == "peak":
+                seen.peaks[value["process"], value["device"]] = Peak(**value)
             elif kind == "gap":
                 seen.gaps.add(Note(**value))
             else:

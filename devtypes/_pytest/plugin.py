@@ -9,7 +9,7 @@ _KINDS = ("transfers", "syncs", "frameworks")
 _DEVICES = pytest.StashKey[list[str]]()
 """The values of the `device` fixture, if it is to have more than the CPU."""
 
-_OF_STRICT = ("gpus", *_KINDS)
+_OF_STRICT = ("gpus", "accelerator", "gpu_memory", *_KINDS)
 _OF_FINDINGS = ("format", "output", "baseline", "update_baseline", "fix", "unsafe_fixes")
 
 
@@ -28,6 +28,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "strict", "run every test under devtypes.strict(), with real GPUs if there are enough and simulated ones if not"
     )
     add("gpus", "how many GPUs the tests need (default: all real ones, or 2)", type=int, metavar="N")
+    add("accelerator", "simulate NVIDIA's GPUs or a Mac's under --devtypes-strict", choices=("cuda", "mps"))
+    add("gpu-memory", "simulate GPUs with this much memory each, as in 24GiB, and report the peak", metavar="SIZE")
     for kind in _KINDS:
         add(kind, f"the level for {kind} under --devtypes-strict", choices=("allow", "log", "raise"))
     add("keep-going", "as --devtypes-strict, but go on past each device fault, and report them all at the end")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from devtypes._core.errors import DevtypesError
-from devtypes._core.hardware import Accelerator
+from devtypes._core.hardware import Accelerator, size_in
 from devtypes._core.settings import Settings, load_settings
 from devtypes._project.layout import OwnCode
 from devtypes._pytest.findings import Findings
@@ -15,10 +15,19 @@ from devtypes._pytest.lift import Lift, describe_gaps
 from devtypes._pytest.strict import Strict
 from devtypes._runtime import contexts
 from devtypes._runtime.base import environment
-from devtypes._runtime.events import levels
+from devtypes._runtime.events import levels, report
 from devtypes._runtime.launch import children
 
 _DEFAULT_GPUS = 2
+
+
+class _Peaks:
+    def pytest_sessionfinish(self) -> None:
+        """The simulation outlasts the summary, which needs its last word."""
+        from devtypes._runtime.device import gpus
+
+        if gpus.simulated is not None:
+            gpus.simulated.memory.write_peaks()
 
 
 def start(config: pytest.Config, stack: ExitStack) -> list[str]:
@@ -69,14 +78,25 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
 def _start_strict(config: pytest.Config, stack: ExitStack, settings: Settings, packages: tuple[str, ...]) -> list[str]:
     options = config.known_args_namespace
     findings = _start_findings(config, stack, settings)
+    accelerator = options.devtypes_accelerator or settings.accelerator or "cuda"
+    memory = size_in("--devtypes-gpu-memory", options.devtypes_gpu_memory) or settings.gpu_memory
     own_code = {"stubs": list(map(str, settings.stubs)), "packages": packages}
     stack.enter_context(environment.inheriting(coverage=str(findings.journal.folder), tests=True, **own_code))
     import torch
 
     findings.is_binding = bool(options.devtypes_keep_going or settings.keep_going)
-    real = 0 if findings.is_binding else torch.cuda.device_count()  # Only a simulation can go on past a fault.
+    # Only a simulation can go on past a fault, or be other hardware than this machine's.
+    real = 0 if findings.is_binding or accelerator != "cuda" or memory else torch.cuda.device_count()
     wanted = next(each for each in (options.devtypes_gpus, settings.gpus, real or _DEFAULT_GPUS) if each is not None)
-    simulation = contexts.simulate(wanted)
+    simulation = contexts.simulate(wanted, accelerator=accelerator, memory=memory)
+    if accelerator == "mps":
+        if (options.devtypes_gpus or 0) > 1:
+            raise DevtypesError("a Mac has one GPU, so --devtypes-accelerator mps takes no more with --devtypes-gpus")
+        wanted = min(wanted, 1)
+    if memory is not None:
+        stack.enter_context(environment.inheriting(peaks=str(findings.journal.folder)))
+        config.pluginmanager.register(_Peaks(), "devtypes-peaks")
+        findings.remarks = lambda seen, in_full: [report.memory(seen.peaks.values(), memory)]
     # Origins are kept for the whole session, since fixtures and modules make tensors too.
     stack.enter_context(contexts.strict("allow", "allow", "allow"))
     if real < wanted:
@@ -85,4 +105,4 @@ def _start_strict(config: pytest.Config, stack: ExitStack, settings: Settings, p
     flags = SimpleNamespace(**{kind: getattr(options, f"devtypes_{kind}") for kind in levels.DEFAULTS})
     strict = Strict(wanted, real < wanted, levels.chosen(flags, settings), recorder.paused)
     config.pluginmanager.register(strict, "devtypes-strict")
-    return ["cpu", *(f"cuda:{index}" for index in range(wanted))]
+    return ["cpu", *(f"{accelerator}:{index}" for index in range(wanted))]

@@ -127,7 +127,10 @@ class _Session:
         for other in (autograd, optimizers, scripted, constructors):
             other.install_simulated(patches)
         refusals.install(patches)
-        if simulated.memory.limit is not None:
+        if (peaks := environment.inherited().get("peaks")) is not None:
+            simulated.memory.report_to(Journal(Path(peaks)))
+            patches.callback(simulated.memory.write_peaks)
+        if peaks is not None or simulated.memory.limit is not None:
             simulated.memory.open(is_empty=True)
         return simulated
 

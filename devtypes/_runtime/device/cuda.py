@@ -66,7 +66,7 @@ _NO_DTYPE = {
     "addmv": "addmv_impl_cuda",
     "baddbmm": "baddbmm_cuda",
     "bmm": "baddbmm_cuda",
-    **dict.fromkeys(("addmm", "addbmm", "mm"), "addmm_cuda"),
+    **dict.fromkeys(("addmm", "addbmm", "mm", "linear"), "addmm_cuda"),
     "dot": "dot",
     "vdot": "dot",
     "avg_pool2d": "avg_pool2d_out_cuda_frame",

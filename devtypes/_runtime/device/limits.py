@@ -36,13 +36,14 @@ class Limits:
         self._reached = kernels.callers.get(caller, frozenset()) if is_aten else frozenset()
         self.extra_dtypes = kernels.extra.get(caller, frozenset())
         """Those that the device has and the CPU has not."""
-        is_in_place = name.endswith("_") and not name.endswith("__")
-        self.is_slow_in_half = is_aten and not is_in_place and caller in kind.products
         self.always = any(self._is_notable(each) for each in self._reached)
         """Whether some limit holds whatever the dtype."""
-        self.dtypes = frozenset().union(*(kernels.refused.get(each, ()) for each in self._reached))
+        self._refused = frozenset().union(*(kernels.refused.get(each, ()) for each in self._reached))
+        is_in_place = name.endswith("_") and not name.endswith("__")
+        is_product = is_aten and not is_in_place and caller in kind.products
+        self.is_slow_in_half = is_product and self._refused.isdisjoint(widening.HALVES)
+        self.dtypes = self._refused | frozenset(widening.HALVES * self.is_slow_in_half)
         """Those for which a call needs a closer look."""
-        self.dtypes |= frozenset(widening.HALVES * self.is_slow_in_half)
 
     def _is_notable(self, kernel: str) -> bool:
         kind, kernels = self._kind, self._kind.kernels
@@ -52,7 +53,7 @@ class Limits:
     def may_apply(self, args: Args, kwargs: Kwargs) -> bool:
         if self.always or torch.are_deterministic_algorithms_enabled():
             return True
-        return any(each.dtype in self.dtypes for each in tensors_in([args, kwargs])) if self.dtypes else False
+        return bool(self._refused) and any(each.dtype in self._refused for each in tensors_in([args, kwargs]))
 
     def enforced(self, place: Placement) -> AbstractContextManager[None]:
         return taps.kernels.on(self._kind.notable_kernels, partial(self._run, place))

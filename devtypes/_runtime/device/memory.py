@@ -4,6 +4,7 @@ There is no caching allocator and no workspace, so every figure is a lower bound
 """
 
 import gc
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -12,8 +13,11 @@ from typing import Any
 import torch
 
 from devtypes._core.hardware import format_size
+from devtypes._diagnostics.journal import Journal, Peak
 from devtypes._runtime.base import mode
 from devtypes._runtime.device.kinds import Kind
+from devtypes._runtime.events.report import holder_lines
+from devtypes._runtime.events.tally import current_rank
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import charge_to, on_record
 
@@ -23,6 +27,8 @@ _BLOCK = 512
 _CHARGE = "_devtypes_charge"
 _HOST_REFUSAL = re.compile(r"DefaultCPUAllocator: .*you tried to allocate (\d+) bytes")
 _LINES_SHOWN = 5
+_WORTH_WRITING = 1.02
+"""A process that is killed has written a peak within this factor of its last."""
 
 _Site = tuple[str, int] | None
 
@@ -38,10 +44,14 @@ class Account:
         """The peak of the whole run, which the program cannot reset."""
         self._held_at_highest: Counter[_Site] | None = None
         """None while nothing has been freed since, so that a growing program copies nothing."""
+        self.journal: Journal | None = None
+        self._written = 0
 
-    @property
-    def held_at_highest(self) -> Counter[_Site]:
-        return self.held if self._held_at_highest is None else self._held_at_highest
+    def write_peak(self) -> None:
+        if self.journal is not None and self.highest > self._written:
+            holders = _largest(self.held if self._held_at_highest is None else self._held_at_highest)
+            self.journal.add_peak(Peak(os.getpid(), current_rank(), str(self.device), self.highest, holders))
+            self._written = self.highest
 
     def add(self, size: int, site: _Site) -> None:
         self.current += size
@@ -54,6 +64,8 @@ class Account:
     def remove(self, size: int, site: _Site) -> None:
         if self._held_at_highest is None:
             self._held_at_highest = self.held.copy()
+            if self.highest > _WORTH_WRITING * self._written:
+                self.write_peak()
         self.current -= size
         self.freed += size
         self.held[site] -= size
@@ -90,6 +102,14 @@ class Memory:
                     vars(each)[_CHARGE] = _Charge(self.accounts[place.device], size, self._site(place.line))
             charge_to(self.charge)
             mode.watcher.forget()  # Its shortcuts count nothing.
+
+    def report_to(self, journal: Journal) -> None:
+        for account in self.accounts.values():
+            account.journal = journal
+
+    def write_peaks(self) -> None:
+        for account in self.accounts.values():
+            account.write_peak()
 
     def account(self, device: torch.device) -> Account:
         self.open()
@@ -140,9 +160,12 @@ def _rounded(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
 
 
+def _largest(held: Counter[_Site]) -> list[tuple[str, int, int]]:
+    return [(*site, size) for site, size in held.most_common(_LINES_SHOWN) if site and size]
+
+
 def _with_holders(error: Exception, account: Account) -> Exception:
-    largest = [(site, size) for site, size in account.held.most_common(_LINES_SHOWN) if site and size]
-    lines = [f"{format_size(size):>11}  {frames.shortened(file)}:{number}" for (file, number), size in largest]
+    lines = holder_lines(_largest(account.held))
     title = "devtypes: only live tensors are counted, so a real GPU runs out here or earlier"
     error.add_note("\n  ".join([title + "; these lines hold the most:" * bool(lines), *lines]))
     return error

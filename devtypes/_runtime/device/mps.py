@@ -50,7 +50,7 @@ MPS = Kind(
         misplaced={
             "conv": "slow_conv2d_forward_mps: input(device='{ours}') and weight(device={theirs}')  must be on the "
             "same device",
-            "linear": "Tensor for argument {argument} is on cpu but expected on mps",
+            "linear": "Tensor for argument {on_host} is on cpu but expected on mps",
             "": "Placeholder storage has not been allocated on MPS device!",
         },
         out_of_memory=(

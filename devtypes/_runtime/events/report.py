@@ -1,9 +1,17 @@
-"""The table with which `devtypes run --report` ends."""
+"""The tables with which a run may end: its transfers and syncs, and its memory."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
+from devtypes._core.hardware import format_size
+from devtypes._diagnostics.journal import Peak
 from devtypes._runtime.events import tally
 from devtypes._runtime.tracking import frames
+
+_LOWER_BOUND = (
+    "That is a lower bound. It leaves out the driver's context, workspaces, the allocator's cache, autocast's copies, "
+    "and what an operator or a backward pass makes for itself."
+)
 
 
 def table(folder: Path) -> str:
@@ -23,3 +31,21 @@ def table(folder: Path) -> str:
         padded.append([pad(cell, max(map(len, column))) for cell in column])
     lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
     return "\n".join(["devtypes: transfers and syncs by source line", *lines])
+
+
+def holder_lines(holders: Iterable[tuple[str, int, int]]) -> list[str]:
+    return [f"{format_size(size):>11}  {frames.shortened(file)}:{line}" for file, line, size in holders]
+
+
+def memory(peaks: Iterable[Peak], limit: int | None) -> str:
+    """Each GPU's peak in the process that used most of it, with the lines whose tensors were alive then."""
+    highest = {peak.device: peak for peak in sorted(peaks, key=lambda peak: peak.size)}
+    lines = []
+    for device, peak in sorted(highest.items()):
+        share = "" if limit is None else f" of {format_size(limit)}"
+        rank = "" if peak.rank is None else f", on rank {peak.rank}"
+        lines += [f"devtypes: the peak on {device} was at least {format_size(peak.size)}{share}{rank}"]
+        lines += holder_lines(peak.holders)
+    if not lines:
+        return "devtypes: no tensor took memory on a GPU"
+    return "\n".join([*lines, _LOWER_BOUND])

@@ -33,7 +33,7 @@ from devtypes._runtime.tracking.placement import (
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
-_NO_DTYPE = re.compile(r"not implemented for '|Unsupported dtype")
+_NO_DTYPE = re.compile(r"not implemented for '|Unsupported dtype|doesn't support tensors of type")
 
 
 class Operation:

@@ -50,6 +50,7 @@ def error_for(name: str, call: Call, breach: Breach) -> Exception:
         return misplaced_index(ours)
     templates = (gpus.simulated.kind if gpus.simulated else CUDA).wording.misplaced
     words: dict[str, object] = {"argument": offender.parameter.name, "theirs": theirs, "ours": ours}
+    words["on_host"] = (offender if theirs.type == "cpu" else anchor).parameter.name
     for start, template in templates.items():
         if start and name.startswith(start):
             return RuntimeError(template.format(**words))

@@ -7,6 +7,7 @@ from typing import Any
 from devtypes._runtime.base import dynamo
 from devtypes._runtime.base.errors import refusal, refuse_dlpack
 from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.device import requests
 from devtypes._runtime.tracking.placement import placement_of, recorded
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -20,6 +21,7 @@ def install(patches: Patches) -> None:
         "triton.runtime.autotuner", lambda tuner: patches.put(tuner.Autotuner, "run", refusal("a Triton kernel"))
     )
     patches.around("torch._subclasses.fake_tensor.FakeTensorConverter.from_real_tensor", _make_fake)
+    patches.around("torch._subclasses.fake_tensor.FakeTensor.__new__", _new_fake)
     for name in ("torch.to_dlpack", "torch.utils.dlpack.to_dlpack"):
         patches.around(name, _export_memory)
     # Hugging Face's kernel hub would download CUDA binaries for any model that is loaded onto a GPU.
@@ -37,3 +39,11 @@ def _make_fake(original: Callable[..., Any], converter: Any, fake_mode: Any, t: 
     if (place := recorded(t)) is not None and place.simulated and not dynamo.is_lifted():
         refusal("tracing with fake tensors, as in torch.export,")()
     return original(converter, fake_mode, t, *args, **kwargs)
+
+
+def _new_fake(
+    original: Callable[..., Any], kind: type, fake_mode: Any, elem: Any, device: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if dynamo.is_lifted() and requests.names_gpu(device):
+        refusal("compiled code that names a GPU")()
+    return original(kind, fake_mode, elem, device, *args, **kwargs)

@@ -1,6 +1,5 @@
 """`torch.mps` and `torch.backends.mps`, as on a Mac with Apple silicon."""
 
-import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -53,21 +52,23 @@ def install(patches: Patches, gpus: Gpus, streams: Streams, statistics: Statisti
     hide(patches)
 
 
-def _events(streams: Streams) -> dict[str, Callable[..., Any]]:
-    """`torch.mps.Event` knows its events by number."""
-    events: dict[int, Event] = {}
-    numbers = itertools.count(1)
+class _EventNumber(int):
+    """`torch.mps.Event` knows its event by a number. It never releases a zero, so it may outlive the simulation."""
 
+    event: Event
+
+
+def _events(streams: Streams) -> dict[str, Callable[..., Any]]:
     def acquire(enable_timing: bool) -> int:
-        events[number := next(numbers)] = Event(streams, enable_timing)
+        number = _EventNumber()
+        number.event = Event(streams, enable_timing)
         return number
 
     return {
         "_mps_acquireEvent": acquire,
-        "_mps_releaseEvent": lambda number: events.pop(number, None),
-        "_mps_recordEvent": lambda number: events[number].record(),
+        "_mps_recordEvent": lambda number: number.event.record(),
         "_mps_waitForEvent": nothing,
-        "_mps_queryEvent": lambda number: events[number].query(),
-        "_mps_synchronizeEvent": lambda number: events[number].synchronize(),
-        "_mps_elapsedTimeOfEvents": lambda start, end: events[start].elapsed_time(events[end]),
+        "_mps_queryEvent": lambda number: number.event.query(),
+        "_mps_synchronizeEvent": lambda number: number.event.synchronize(),
+        "_mps_elapsedTimeOfEvents": lambda start, end: start.event.elapsed_time(end.event),
     }

@@ -51,6 +51,12 @@ def _mps_lists() -> dict[str, dict[str, set[torch.dtype] | None]]:
     return lists
 
 
+def is_checked(info: Any, test: str, device: str) -> bool:
+    """Whether torch's own test of the claim runs there and passes."""
+    marks = (each for each in info.decorators if getattr(each, "test_name", None) == test)
+    return not any(each.device_type in (None, device) and each.active_if for each in marks)
+
+
 def load_claims() -> dict[str, Claims]:
     with devtypes.simulate():  # op_db asks the GPU for its compute capability.
         from torch.testing._internal.common_methods_invocations import op_db
@@ -75,16 +81,12 @@ def _claims(info: Any, lists: dict[str, dict[str, set[torch.dtype] | None]]) -> 
         | {torch.complex64} - (usual if key in lists["SUPPORTED_COMPLEX_OPS"] else set())
     )
     raising = {each for each in unimplemented if not {key, f"{key}.{name_of_dtype(each)}"} & NOT_REFUSALS.keys()}
-    is_checked_on_cuda = not any(
-        getattr(each, "test_name", None) == "test_dtypes" and each.device_type in (None, "cuda") and each.active_if
-        for each in info.decorators
-    )
     return Claims(
         info,
         on_cpu,
         passing={"cuda": on_cuda, "mps": on_mps & on_cpu & usual - doubtful},
         refused={
-            "cuda": on_cpu - on_cuda if is_checked_on_cuda else set(),
+            "cuda": on_cpu - on_cuda if is_checked(info, "test_dtypes", "cuda") else set(),
             "mps": on_cpu & usual & ((usual - on_mps) | (set() if is_unimplemented else raising)),
         },
         passing_backward={
