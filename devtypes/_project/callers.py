@@ -5,7 +5,7 @@ from pathlib import Path
 
 from devtypes._diagnostics.finding import Finding
 from devtypes._static.report import Report
-from devtypes._static.source import heuristics
+from devtypes._static.source.heuristics import is_test
 
 
 def refuted(reports: Mapping[Path, Report]) -> set[Finding]:
@@ -13,7 +13,7 @@ def refuted(reports: Mapping[Path, Report]) -> set[Finding]:
     premises = [premise for report in reports.values() for premise in report.callers.premises]
     if not premises:
         return set()
-    users = {str(path): report for path, report in reports.items() if not _is_test(path)}
+    users = {str(path): report for path, report in reports.items() if not is_test(path)}
     on_cpu = {each for report in users.values() for each in report.callers.on_cpu}
     on_cpu -= {each for report in reports.values() for each in report.callers.on_gpu}
     under_default = _under_default(users)
@@ -23,10 +23,6 @@ def refuted(reports: Mapping[Path, Report]) -> set[Finding]:
         if (premise.parameters and on_cpu.issuperset(premise.parameters))
         or (premise.needs_cpu_default and premise.finding.file in under_default)
     }
-
-
-def _is_test(path: Path) -> bool:
-    return heuristics.names_test(path.stem) or heuristics.names_test_folder(path.parent.name)
 
 
 def _under_default(reports: Mapping[str, Report]) -> set[str]:

@@ -49,6 +49,8 @@ class Evidence:
     candidates: list[Candidate] = field(default_factory=list)
     revealed: dict[ast.expr, list[str]] = field(default_factory=dict)
     calls: Calls = field(default_factory=Calls)
+    sent_on: set[ast.arg] = field(default_factory=set)
+    """The parameters whose data the code goes on to move to a device, and so expects on the CPU."""
     built_early: set[ast.AST] = field(default_factory=set)
     """The layers that were built while a constructor ran, before anyone could move their owner."""
     explained: dict[ast.AST, int] = field(default_factory=dict)

@@ -15,7 +15,7 @@ from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.values import Place
 from devtypes._static.fixes.edits import Repair
 from devtypes._static.source import attribute_writes, heuristics, host_code
-from devtypes._static.source.index import Definition, Site
+from devtypes._static.source.index import Definition, Site, last_name
 from devtypes._static.source.parameters import Parameter
 
 
@@ -132,9 +132,16 @@ def _holds(checker: Checker, candidate: Candidate) -> bool:
             return False
     if _is_overruled(checker, candidate):
         return False
+    if candidate.places and _is_assumed(candidate.places[-1]) and heuristics.is_test(checker.ctx.source.path):
+        return False  # a test's arguments are fixtures, and it moves its own modules
     if len(candidate.places) < 2:
         return True
     fault, home = candidate.places
+    if fault.device == CPU and home.device.kind == "caller" and home.root in checker.evidence.sent_on:
+        return False
+    is_fetched = fault.how == "move" and last_name(getattr(fault.site.node, "func", None)) == "cpu"
+    if is_fetched and home.device.kind == "caller" and _is_assumed(home):
+        return fault.previous is not None and fault.previous.root is home.root  # else it was moved to meet the other
     if fault.stuck is not None and candidate.assumed:
         if {fault.device, fault.named_at} & checker.evidence.program_devices:
             return False

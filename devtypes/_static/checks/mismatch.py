@@ -32,6 +32,8 @@ def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, breach
     if _guilt(first) > _guilt(second):
         one, other, first, second = other, one, second, first
     culprit, fault, victim, home = other, second, one, first
+    if fault.leader is not None and fault.stuck is None:
+        fault = fault.leader
     if home.how == "parameter" and fault.how == "contract" and fault.device.kind == "fixed":
         return
     if fault.is_default and fault.device.kind != "cpu" and (home.device.is_free or home.device.kind == "auto"):

@@ -77,7 +77,9 @@ def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> P
     site = ctx.site(node)
     if written is None and not device.is_free:
         written = named.site
-    return Place(device, site, how, ctx.scope, written, root=named.root, loader=named.loader)
+    is_followed = named.how in ("move", "literal") and named.named_at is not None and device.kind in ("fixed", "auto")
+    leader = (named.leader or named) if is_followed else None
+    return Place(device, site, how, ctx.scope, written, root=named.root, loader=named.loader, leader=leader)
 
 
 def legacy_place(ctx: Context, name: str, node: ast.AST) -> DeviceValue | None:

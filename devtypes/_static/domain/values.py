@@ -45,6 +45,8 @@ class Place(NamedTuple):
     """Whether it is the default device, which the program as a whole chooses."""
     others: tuple[Place, ...] = ()
     """The origins on other paths, which are on the same device."""
+    leader: Place | None = None
+    """The origin of the tensor whose device was followed, if that is a fixed one."""
     copied_at: Site | None = None
     """Where the value was computed from a parameter, which a later move takes along without it."""
     guess: str = ""

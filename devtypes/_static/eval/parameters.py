@@ -58,6 +58,8 @@ def made_up(
                 scope, lambda: contracts.conforming(resolver.ctx, hint, bindings, parameter, rank=1)
             )
         place = device and Place(device, site, "parameter", root=parameter)
+        if heuristics.names_samples(parameter.arg) and not heuristics.names_loader(parameter.arg):
+            place = None
         if hint.kind == "mapping" and any(other.kind == "array" for other in hints.values()):
             place = None  # options or random draws that come with the data, which are often kept on the host
         return _unannotated(parameter.arg, hint, default, place, site)

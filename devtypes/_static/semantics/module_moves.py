@@ -8,7 +8,7 @@ from devtypes._static.context.escapes import escape
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import can_differ
 from devtypes._static.domain.queries import alternatives, place_of
-from devtypes._static.domain.references import CONTENTS, HOME, Dict, Instance, Method
+from devtypes._static.domain.references import CONTENTS, HOME, OPEN, Dict, Instance, Method
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import Call, Choice, Items, Seq, Value
 from devtypes._static.domain.values import Array, DeviceValue, Param, Place, Stuck, Symbolic
@@ -84,6 +84,10 @@ def _mark_left_behind(state: State, module: Instance, destination: Place, seen: 
             state.write(module, key, marked)
 
 
+def _forget(place: Place | None) -> None:
+    return None
+
+
 def _marked(state: State, value: Value, mark: _Change, seen: set[Value], depth: int) -> Value:
     """`value` with `mark` applied to each tensor that it holds."""
     if type(value) is Array:
@@ -96,6 +100,8 @@ def _marked(state: State, value: Value, mark: _Change, seen: set[Value], depth: 
         return value
     seen.add(value)
     is_module = type(value) is Instance and value.is_module
+    if type(value) is Instance and value.cls is not None and OPEN in value.slots and value.library and not is_module:
+        mark = _forget  # its base class is not read, and may well be a module
     slots: dict[Hashable, Value] = dict(value.slots)
     if type(value) is Seq:
         values = tuple(_marked(state, item, mark, seen, depth - 1) for item in value.items.values)

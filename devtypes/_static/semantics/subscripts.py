@@ -10,7 +10,16 @@ from devtypes._static.context import Context, guards
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend, samples
-from devtypes._static.domain.queries import array_of, contents, integer, is_none, is_number, place_of, string
+from devtypes._static.domain.queries import (
+    alternatives,
+    array_of,
+    contents,
+    integer,
+    is_none,
+    is_number,
+    place_of,
+    string,
+)
 from devtypes._static.domain.references import CONTENTS, OPEN, Alias, Dict, External, Instance, Method
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import SLICE, UNKNOWN, Call, Choice, Items, Seq, Template, Value
@@ -48,6 +57,8 @@ def read(ev: Evaluator, node: ast.Subscript) -> Value:
     base = ev.evaluate(node.value)
     if isinstance(base, (External, Class, Alias)):
         return Alias(node, ev.ctx.scope)
+    if getattr(node.value, "attr", "") == "data" and getattr(node.slice, "value", None) == 0 and _may_be_scalar(base):
+        return UNKNOWN  # the spelling of `.item()` before torch 0.4, which has since failed on any device
     value = get(ev, base, ev.evaluate(node.slice), node)
     if type(node.slice) is ast.Slice and _keeps_one(node.slice) and (place := place_of(value)) and place.device != CPU:
         # NumPy reads a tensor of one element as a number, from any device, so it must not be sure of a dimension.
@@ -55,6 +66,10 @@ def read(ev: Evaluator, node: ast.Subscript) -> Value:
             return symbols.item(value, None)
         return Array(place, framework=value.framework) if type(value) is Array else value
     return value
+
+
+def _may_be_scalar(value: Value) -> bool:
+    return any(type(side) is Symbolic or (type(side) is Array and not side.rank) for side in alternatives(value))
 
 
 def _keeps_one(node: ast.Slice) -> bool:

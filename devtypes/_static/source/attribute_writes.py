@@ -58,11 +58,8 @@ def _is_on_self(store: Site, target: ast.expr, name: str) -> bool:
     """Whether the attribute is that of the method's first parameter. An entry of it may be in a shared container."""
     method = _innermost(store, ast.FunctionDef)
     owners = {last_name(node.value) for node in ast.walk(target) if type(node) is ast.Attribute and node.attr == name}
-    return (
-        method is not None
-        and type(target) is not ast.Subscript
-        and owners == {each.arg for each in method.args.args[:1]}
-    )
+    is_entry = type(target) is ast.Subscript
+    return method is not None and not is_entry and owners == {each.arg for each in method.args.args[:1]}
 
 
 def _innermost(site: Site, kind: type[_Node]) -> _Node | None:

@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from pathlib import Path
 
 
 class Heuristic:
@@ -39,6 +40,7 @@ names_settings = Heuristic(
 )
 names_constant = Heuristic(r"[A-Z\d_]*[A-Z][A-Z\d_]*", "no instance overrides a class attribute in capitals")
 names_loader = Heuristic(r"(?i)\w*(loader|_dl|_iter|iterator)|dl", "it yields batches, as a DataLoader does")
+names_samples = Heuristic(r"(?i)\w*dataset\w*", "its items are on the CPU")
 names_batch = Heuristic(r"batch", "its members are tensors, not the rows of one")
 names_tokenizer = Heuristic(r"\w*tokenizer", "a tokenizer makes its tensors with no device")
 names_model = Heuristic(r"\w*model\w*|\w*net(work)?s?(?![a-z])\w*", "it is a model, which is meant to run on a GPU too")
@@ -88,3 +90,8 @@ names_data_factory = Heuristic(r"(?i).*tensor.*", "its argument is data, not a s
 names_placing = Heuristic(r"cuda|cpu|numpy|load|sample|from_numpy", "its result's device is not that of an argument")
 names_registration = Heuristic(r"\w*Parameter|register_buffer", "what it is given moves with the module")
 names_backward = Heuristic(r"backward", "the loop or the file that calls it trains a model")
+
+
+def is_test(path: Path) -> bool:
+    """Whether a file is a test, or serves tests. Those run on the CPU unless they choose a device."""
+    return names_test(path.stem) or names_test_folder(path.parent.name)
