@@ -50,7 +50,7 @@ class Evidence:
     revealed: dict[ast.expr, list[str]] = field(default_factory=dict)
     calls: Calls = field(default_factory=Calls)
     sent_on: set[ast.arg] = field(default_factory=set)
-    """The parameters whose data the code goes on to move to a device, and so expects on the CPU."""
+    """The parameters from which the code computes something and moves that to a device, so expects on the CPU."""
     built_early: set[ast.AST] = field(default_factory=set)
     """The layers that were built while a constructor ran, before anyone could move their owner."""
     explained: dict[ast.AST, int] = field(default_factory=dict)

@@ -85,14 +85,13 @@ def _supposed_parameter(ctx: Context, candidate: Candidate) -> Parameter | None:
 
 
 def _note_host_code(checker: Checker) -> None:
-    """A function that builds a model and trains it, in a file that knows of no device, is meant for the CPU."""
+    """A plain function, in a file that trains a model and knows of no device, is meant for the CPU."""
     if not checker.evidence.candidates or not host_code.trains_without_devices(checker.ctx.source):
         return
     for candidate in checker.evidence.candidates:
         if len(candidate.places) == 2:
             fault, home = candidate.places
-            is_fed = fault.how == "layer" and fault.stuck is None and home.device.kind == "caller"
-            if is_fed and home.root is not None:
+            if fault.stuck is None and home.device.kind == "caller" and home.root is not None:
                 checker.evidence.calls.pin_to_cpu(home.root)
 
 

@@ -96,7 +96,8 @@ def move(ev: Evaluator, receiver: Value, array: Array, name: str, call: Call) ->
     elif place is not None:
         if old is not None and old.loader is not None and place.device.kind != "cpu":
             old.loader.moved = True
-        if old is not None and old.root is not None and place.device.kind != "cpu" and place.root is not old.root:
+        is_computed = receiver not in ev.ctx.scope.arguments.values()
+        if is_computed and old and old.root and place.device.kind != "cpu" and place.root is not old.root:
             ev.evidence.sent_on.add(old.root)
         non_blocking = call.kwargs.get("non_blocking", FALSE)
         if type(non_blocking) is Const and not non_blocking.value and not call.more_kwargs:
