@@ -14,7 +14,7 @@ from tqdm import tqdm
 from devtypes._cli import probe_report, run_report
 from devtypes._cli.check_options import count_in, path_in
 from devtypes._core.errors import DevtypesError
-from devtypes._core.hardware import parse_size
+from devtypes._core.hardware import ACCELERATORS, parse_size
 from devtypes._core.settings import Settings, load_settings
 from devtypes._core.sources import is_notebook
 from devtypes._diagnostics.formats.places import printable, shown
@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='the arguments to use, as in "float32[2, 3, 32, 32]" or "Net(width=8): int64[2, 10], causal=True"',
     )
     add("--only", action="append", default=[], metavar="CLASS", help="probe this module, and no other")
+    add("--accelerator", choices=ACCELERATORS, help="simulate NVIDIA's GPUs or a Mac's (default: cuda)")
     add("--jobs", "-j", type=count_in, metavar="N", help="probe N modules at once; 0 starts no child process")
     add("--timeout", type=_positive, default=60, metavar="SECONDS", help="for each import and module (default: 60)")
     add("--memory-limit", type=_size, default="4GiB", metavar="SIZE", help="for each import and module (default: 4GiB)")
@@ -97,6 +98,7 @@ def _request(options: argparse.Namespace, settings: Settings) -> tuple[Request, 
         only=options.only,
         stubs=settings.stubs,
         packages=settings.packages,
+        accelerator=options.accelerator or settings.accelerator or "cuda",
     )
     return request, [Result(path, failure=cause) for path, cause in found.unreadable.items()]
 

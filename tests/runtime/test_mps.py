@@ -2,6 +2,7 @@
 
 import copy
 import io
+import json
 import sys
 
 import numpy as np
@@ -168,3 +169,30 @@ def test_the_command_and_pytest(workspace):
     assert "test_mac.py:4: error: Cannot convert a MPS Tensor to float64" in done.stderr
     done = workspace.run(sys.executable, "-m", "pytest", "--devtypes-strict", "--devtypes-accelerator", "mps")
     assert "FAILED test_mac.py::test_sum[mps:0]" in done.stdout and "1 failed, 1 passed" in done.stdout
+
+
+def test_the_probe(workspace):
+    workspace.write(
+        "net.py",
+        """
+        import torch
+        from torch import nn
+
+        class Precise(nn.Module):
+            def forward(self, x):
+                return x.double().sum().float()
+
+        class Portable(nn.Module):
+            def __init__(self, device="cuda", use_cuda=True):
+                super().__init__()
+                self.scale = torch.ones(1, device=device)
+                self.shift = nn.Parameter(torch.ones(1).cuda() if use_cuda else torch.ones(1))
+
+            def forward(self, x):
+                return x * self.scale + self.shift
+        """,
+    )
+    done = workspace.run("devtypes", "probe", "--accelerator", "mps", "--format", "json", "net.py")
+    rows = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [(each["line"], each["code"]) for each in rows] == [(6, "device-unsupported")], done.stderr
+    assert "2 of 2 modules ran" in done.stderr

@@ -57,7 +57,7 @@ def run(request: Request, expect: Callable[[int], object]) -> Generator[Result, 
     groups: dict[tuple[Path, ...], list[Target]] = {}
     for target in files.targets(trees, request.roots):
         groups.setdefault(target.path, []).append(target)
-    with contexts.simulate(), Patches() as patches:
+    with contexts.simulate(accelerator=request.accelerator), Patches() as patches:
         assert gpus.simulated is not None
         gpus.simulated.may_compile = False
         thrift.install(patches)
@@ -164,8 +164,8 @@ class _Campaign:
 
 def _warm_up() -> None:
     """Load what each child would otherwise load for itself."""
-    layer = torch.nn.Sequential(torch.nn.Conv1d(1, 1, 1), torch.nn.Linear(1, 1)).cuda()
-    output = layer(torch.ones(1, 1, 1).cuda())
+    layer = torch.nn.Sequential(torch.nn.Conv1d(1, 1, 1), torch.nn.Linear(1, 1)).to(0)
+    output = layer(torch.ones(1, 1, 1).to(0))
     output.backward(torch.ones_like(output))
 
 
@@ -193,5 +193,5 @@ def _torch_restored() -> Iterator[None]:
     """For the next module in this process."""
     with ExitStack() as stack:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-        stack.enter_context(torch.cuda.device(torch.cuda.current_device()))
+        stack.enter_context(torch.accelerator.device_index(torch.accelerator.current_device_index()))
         yield

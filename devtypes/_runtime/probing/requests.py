@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from devtypes._core.hardware import Accelerator
 from devtypes._diagnostics.journal import Row
 from devtypes._runtime.probing.inputs import Input
 
@@ -30,6 +31,7 @@ class Request:
     only: Sequence[str] = ()
     stubs: Sequence[Path] = ()
     packages: Sequence[str] = ()
+    accelerator: Accelerator = "cuda"
 
 
 @dataclass

@@ -126,7 +126,11 @@ def run(guesses: Guesses, setup: Setup) -> Trial:
         return call(module)
 
     with ExitStack() as stack:
-        for context in (session.recording(listener), torch.cuda.device(setup.current), torch.enable_grad()):
+        for context in (
+            session.recording(listener),
+            torch.accelerator.device_index(setup.current),
+            torch.enable_grad(),
+        ):
             stack.enter_context(context)
         seed()
         if (module := attempt("as it is built and moved", _build, maker, setup, trial)) is None:

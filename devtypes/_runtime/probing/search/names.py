@@ -4,6 +4,7 @@ import re
 
 import torch
 
+from devtypes._runtime.device import gpus
 from devtypes._runtime.probing import values
 from devtypes._runtime.probing.values import SIZE, Device, Layer, Record, Tensor, Value
 
@@ -96,11 +97,13 @@ def asks_for_download(name: str) -> bool:
 
 def device_for(name: str, default: object) -> Device | None:
     """What a GPU's user would pass for a parameter, if it is about the device."""
-    name = _plain(name)
+    name, kind = _plain(name), gpus.simulated.kind.type if gpus.simulated else "cuda"
     if isinstance(default, torch.device):
         return Device("device")
     if isinstance(default, str) and re.fullmatch(r"cpu|cuda(:\d+)?", default):
-        return _switch("cuda") if name.endswith("type") else Device("name")
+        return _switch(kind) if name.endswith("type") else Device("name")
+    if kind != "cuda" and ("cuda" in name or type(default) is type(torch.FloatTensor)):
+        return _switch("no" in name or "disable" in name) if isinstance(default, bool) else None  # As on a Mac.
     if type(default) is type(torch.FloatTensor) and not getattr(default, "is_cuda", True):
         return _switch(getattr(torch.cuda, str(getattr(default, "__name__", "")), default))
     if re.fullmatch(r"(.*_)?(no_?(cuda|gpu)|disable_(cuda|gpu)|cpu(_only|_mode)?)", name):
