@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from devtypes._static.checks.phrases import excerpt
-from devtypes._static.domain.values import DeviceValue, Place
+from devtypes._static.domain.queries import array_of
+from devtypes._static.domain.values import Place
 from devtypes._static.eval.tracer import Seen
 from devtypes._static.source.index import Site, Source
 
@@ -55,10 +56,17 @@ def describe(source: Source, traced: Iterable[tuple[ast.expr, list[Seen]]]) -> I
     for node, seen in traced:
         if node in real:
             origins = tuple(dict.fromkeys(origin_of(each.place) for each in seen if each.place))
-            decides = any(e.place and e.place.site.node is node and type(e.value) is not DeviceValue for e in seen)
-            yield Sighting(_span(Site(source, node)), origins, decides and type(node) is ast.Call)
+            yield Sighting(_span(Site(source, node)), origins, any(_decides(node, each) for each in seen))
     for origin in parameters.values():
         yield Sighting(origin.span, (origin,), False)
+
+
+def _decides(node: ast.expr, seen: Seen) -> bool:
+    """A layer that is only being built, or an array of NumPy's, is on the CPU as a matter of course."""
+    if seen.place is None or seen.place.site.node is not node or type(node) is not ast.Call:
+        return False
+    array = array_of(seen.value)
+    return seen.place.how == "move" if array is None else array.framework != "numpy"
 
 
 def _span(site: Site) -> Span:

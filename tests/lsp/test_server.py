@@ -179,3 +179,12 @@ def test_callers_that_are_not_open_refute_a_finding_as_they_do_for_the_command(w
     named = types.TextDocumentIdentifier(workspace.write("main.py", caller.format(".cuda()")).as_uri())
     editor.client.text_document_did_save(types.DidSaveTextDocumentParams(named))
     assert codes(editor.diagnostics("net.py")) == ["device-mismatch"]
+
+
+def test_hints_stand_only_where_a_device_is_a_choice(editor):
+    text = "import torch, numpy\nlayer = torch.nn.Linear(2, 2)\nlayer.cuda()\nx = numpy.ones(2)\n"
+    text += "layer(torch.ones(2).cuda())"
+    editor.start().open("net.py", text)
+    hinted = [("layer.cuda()", "on cuda"), ("torch.ones(2)", "on cpu"), ("torch.ones(2).cuda()", "on cuda")]
+    assert editor.hints("net.py") == [(editor.span("net.py", code).end, label) for code, label in hinted]
+    assert editor.hover("net.py", "layer(").startswith("On **cuda**, decided by `layer.cuda()`")

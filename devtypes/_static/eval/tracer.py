@@ -7,10 +7,10 @@ from typing import NamedTuple
 from devtypes._ops import RuleBook
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import alternatives, array_of, place_of
-from devtypes._static.domain.references import Instance
-from devtypes._static.domain.structures import Value
+from devtypes._static.domain.references import Instance, Method
+from devtypes._static.domain.structures import Call, Value
 from devtypes._static.domain.values import DeviceValue, Place, Symbolic
-from devtypes._static.eval import assignments
+from devtypes._static.eval import assignments, calls
 from devtypes._static.eval.walker import Walker
 from devtypes._static.source.index import Source
 from devtypes._static.source.sources import Sources
@@ -36,6 +36,13 @@ class Tracer(Walker):
     def assign(self, target: ast.expr, value: Value) -> None:
         assignments.assign(self, target, value)
         self._note(target, value)
+
+    def call(self, callee: Value, arguments: Call) -> Value:
+        """A move that stands as a statement does not pass through `evaluate`."""
+        result = calls.call(self, callee, arguments)
+        if type(callee) is Method and result is callee.receiver and type(arguments.node) is ast.Call:
+            self._note(arguments.node, result)
+        return result
 
     def sightings(self) -> Iterator[tuple[ast.expr, list[Seen]]]:
         """Only now is it known which of the unknown values are tensors."""
