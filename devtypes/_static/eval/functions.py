@@ -188,6 +188,8 @@ def _bind(ev: Evaluator, function: Function, call: Call, omitted: list[str]) -> 
 
 
 def _default(ev: Evaluator, function: Function, node: ast.expr) -> Value:
-    if type(node) is ast.Constant and type(node.value) is not str:
-        return ev.evaluate(node)
+    if type(node) is ast.Constant:
+        return (
+            ev.ctx.within(function.scope, lambda: ev.evaluate(node)) if type(node.value) is str else ev.evaluate(node)
+        )
     return ev.ctx.detached(function.scope, lambda: ev.evaluate(node))

@@ -33,12 +33,15 @@ def _expression(ev: Interpreter, node: ast.Expr) -> Value:
 
 
 def _assign(ev: Interpreter, node: ast.Assign) -> Value:
-    if _is_lazy(ev.ctx, getattr(node.targets[-1], "id", "")) and inlining.is_table(ev.ctx, node):
+    is_global = ev.ctx.scope.parent is None
+    if is_global and _is_lazy(ev.ctx, getattr(node.targets[-1], "id", "")) and inlining.is_table(ev.ctx, node):
         return UNKNOWN
     value = ev.evaluate(node.value)
-    if ev.ctx.scope.parent is None:
+    if is_global:
         names.register(ev.resolver, ev.ctx.scope, last_name(node.targets[-1]), value)
-    last = [(part, ev.evaluate(written)) for part, written in _after_star(node)]
+    last = (
+        [(part, ev.evaluate(written)) for part, written in _after_star(node)] if type(node.value) is ast.Tuple else ()
+    )
     for target in node.targets:
         ev.assign(target, value)
     for part, known in last:

@@ -1,19 +1,20 @@
 """Every guess from a name, with its reason. A guess is only made about a value of which nothing better is known."""
 
 import re
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Self
 
 
-class Heuristic:
-    """Tells whether a whole name matches `pattern`."""
+class Heuristic(partial[bool]):
+    """Tells whether a whole name matches `pattern`. As a partial, it answers a known name without running Python."""
 
-    def __init__(self, pattern: str, reason: str) -> None:
-        self._matches = cache(re.compile(pattern).fullmatch)
-        self.reason = reason
+    reason: str
 
-    def __call__(self, name: str) -> bool:
-        return self._matches(name) is not None
+    def __new__(cls, pattern: str, reason: str) -> Self:
+        heuristic = super().__new__(cls, cache(lambda name: re.fullmatch(pattern, name) is not None))
+        heuristic.reason = reason
+        return heuristic
 
 
 # Variables and attributes
