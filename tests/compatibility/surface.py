@@ -123,7 +123,9 @@ def flags():
         for action in print_help.call_args.args[0]._actions:
             for flag in action.option_strings or [action.metavar]:
                 repeats = ", and repeats" * isinstance(action, argparse._AppendAction)
-                yield f"{command} {flag} has nargs={action.nargs}, required={action.required}{repeats}"
+                # Older argparse calls these required, though they may be left out.
+                required = action.required or (not action.option_strings and action.nargs in ("*", "..."))
+                yield f"{command} {flag} has nargs={action.nargs}, required={required}{repeats}"
                 yield from (f"{command} {flag} takes {choice}" for choice in action.choices or ())
 
 

@@ -1,5 +1,7 @@
 """The words of findings, repairs and revelations."""
 
+import sys
+
 import pytest
 
 from devtypes._core.codes import CODES, UNUSED_IGNORE
@@ -38,6 +40,11 @@ def test_a_broken_contract_names_the_element(analyze):
         fuse([torch.ones(1), torch.ones(1, device="meta")])
     """
     assert only(analyze, text).message == '"feats[1]" of "fuse" is on meta, but must be with "feats[0]", on the CPU'
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="the syntax is new in 3.14")
+def test_the_fields_of_a_template_string_are_checked(analyze):
+    assert only(analyze, 'import torch\ndef f(x):\n    return t"sum: {x + torch.ones(3)}"\n').line == 3
 
 
 def test_columns_count_characters(analyze):

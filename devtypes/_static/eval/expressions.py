@@ -1,10 +1,12 @@
 """Evaluating expressions."""
 
 import ast
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from devtypes._static.context import guards, placement
+from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.joins import join, samples
 from devtypes._static.domain.queries import array_of, is_none, string
 from devtypes._static.domain.references import OPEN, Dict
@@ -240,3 +242,11 @@ EVALUATORS: dict[type, Callable[[Interpreter, Any], Value]] = {
     ast.GeneratorExp: loops.comprehension,
     ast.DictComp: loops.comprehension,
 }
+
+if sys.version_info >= (3, 14):
+
+    def _template(ev: Interpreter, node: ast.TemplateStr) -> Value:
+        fields = [ev.evaluate(piece.value) for piece in node.values if isinstance(piece, ast.Interpolation)]
+        return unfollowed(ev.ctx, Call(node, fields))
+
+    EVALUATORS[ast.TemplateStr] = _template
