@@ -34,6 +34,12 @@ def statement_of(site: Site) -> ast.stmt | None:
     return next((node for node in reversed(path_to(site)[1:]) if isinstance(node, ast.stmt)), None)
 
 
+def layers(scope: Scope) -> list[Scope]:
+    """The scope of a comprehension and those around it, out to its function's or module's."""
+    is_inner = scope.parent is not None and scope.bindings is scope.parent.bindings
+    return [scope, *layers(scope.parent)] if is_inner and scope.parent else [scope]
+
+
 def steps(ctx: Context, scope: Scope | None, node: ast.AST) -> list[Site]:
     """The calls that lead from the running `scope` to `node`, and `node`. Empty if `scope` has returned."""
     depth = next((at for at, frame in enumerate(ctx.frames) if frame.scope is scope), None)
@@ -46,7 +52,7 @@ def steps(ctx: Context, scope: Scope | None, node: ast.AST) -> list[Site]:
 def peek(scope: Scope, node: ast.AST) -> Value | None:
     """The present value of a variable, or of an attribute of one."""
     if isinstance(node, ast.Name):
-        return scope.slots.get(node.id)
+        return next((each.slots[node.id] for each in layers(scope) if node.id in each.slots), None)
     if isinstance(node, ast.Attribute) and type(owner := peek(scope, node.value)) is Instance:
         return owner.slots.get(node.attr)
     return None

@@ -43,6 +43,7 @@ class Search:
     """Looks for the device of `victim`, as code at `site` can name it. `meeting` is the operation that fails."""
 
     def __init__(self, ctx: Context, scope: Scope, site: Site, victim: Operand, meeting: ast.AST) -> None:
+        *self._comprehensions, scope = flow.layers(scope)
         self._ctx, self._scope, self._site, self._victim, self._meeting = ctx, scope, site, victim, meeting
         self._home = victim.array.place
         self._now = next(iter(flow.steps(ctx, scope, meeting)), None)
@@ -105,6 +106,9 @@ class Search:
 
     def _value_of(self, name: str, is_mentioned: bool) -> Value | None:
         scope, site = self._scope, self._site
+        for inner in self._comprehensions:
+            if name in inner.slots:
+                return inner.slots[name] if flow.is_bound_at(name, site) else None
         if name in self._parameters and flow.is_untouched_at(name, site):
             return scope.arguments.get(name)
         if name not in scope.slots or flow.is_rebound(name, site, self._now):
