@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 from devtypes._core.errors import AnnotationError
 from devtypes._diagnostics.finding import Note
@@ -125,13 +125,22 @@ class EntryPoints:
         is_nested = function.owner is None and function.scope.parent is not None
         if (_is_private(function) or is_nested) and function.node in ev.called and hints is None:
             return
-        device = None if heuristics.names_loading(function.name) else device
+        if heuristics.names_loading(function.name) or (device == CALLER and self._is_host_code(function)):
+            device = None
         arguments, bindings = parameters.made_up(ev.resolver, function, receiver, device)
         if heuristics.names_forward(function.name) and type(first := [*arguments.values(), None, None][1]) is Symbolic:
             first.evidence = first.evidence or ARRAY_LIKE
         stated = (*hints.parameters.values(), hints.result) if hints else ()
         ev.ctx.own_is_declared = any(map(parameters.mentions_self, stated))
         self._check_buffers(functions.run(ev, function, arguments, None, bindings))
+
+    def _is_host_code(self, function: Function) -> bool:
+        return self._is_among_host_code or host_code.converts_both_ways(Site(function.scope.source, function.node))
+
+    @cached_property
+    def _is_among_host_code(self) -> bool:
+        source = self._ev.ctx.source
+        return host_code.lies_among_host_code(source, self._ev.resolver.sources.roots(source.path)[0])
 
     def _check_buffers(self, result: Value) -> None:
         """A copy between devices is legal, but not one that hands the caller's data back on a fixed GPU."""
@@ -243,8 +252,12 @@ class EntryPoints:
             return False
         if type(value) is Instance and value.is_module:
             # A base class from a library may well be a module.
-            return OPEN in instance.slots or attribute_writes.is_moved(site, name, checked)
-        return any(map(_is_on_cpu, contents(value))) and attribute_writes.is_moved(site, name, checked)
+            return OPEN in instance.slots or attribute_writes.is_moved(
+                site, name, (checked, *module_moves.files_of(instance))
+            )
+        return any(map(_is_on_cpu, contents(value))) and attribute_writes.is_moved(
+            site, name, (checked, *module_moves.files_of(instance))
+        )
 
     def _enter_method(self, method: Function, receiver: Value | None, device: Device | None) -> None:
         if type(receiver) is Instance and not receiver.is_module:

@@ -71,9 +71,6 @@ class Calls:
         """Take a parameter to be meant for the CPU, unless a call shows otherwise."""
         self._sources.setdefault(parameter, set())
 
-    def pin_to_cpu(self, parameter: ast.arg) -> None:
-        self._sources[parameter] = set()
-
     def keep_on_cpu(self, parameter: ast.arg) -> bool:
         """Whether no call hands `parameter` a GPU. One that hands on its own parameter counts as its callers do."""
         return _all_have_callers(

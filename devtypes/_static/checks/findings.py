@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Cause, Finding, Related
-from devtypes._static.checks import confidence
+from devtypes._static.checks import confidence, intent
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.context import Context
 from devtypes._static.domain.devices import CPU
-from devtypes._static.domain.values import Place
 from devtypes._static.fixes.edits import Repair
-from devtypes._static.source import attribute_writes, heuristics, host_code
-from devtypes._static.source.index import Definition, Site, last_name
+from devtypes._static.source import attribute_writes
+from devtypes._static.source.index import Definition, Site
 from devtypes._static.source.parameters import Parameter
 
 
@@ -33,7 +32,6 @@ class Confirmed(NamedTuple):
 
 
 def confirmed(checker: Checker) -> Iterator[Confirmed]:
-    _note_host_code(checker)
     held = _without_sequels(
         [
             s
@@ -84,17 +82,6 @@ def _supposed_parameter(ctx: Context, candidate: Candidate) -> Parameter | None:
     return Parameter(str(ctx.source.path), name, root.arg) if name else None
 
 
-def _note_host_code(checker: Checker) -> None:
-    """A plain function, in a file that trains a model and knows of no device, is meant for the CPU."""
-    if not checker.evidence.candidates or not host_code.trains_without_devices(checker.ctx.source):
-        return
-    for candidate in checker.evidence.candidates:
-        if len(candidate.places) == 2:
-            fault, home = candidate.places
-            if fault.stuck is None and home.device.kind == "caller" and home.root is not None:
-                checker.evidence.calls.pin_to_cpu(home.root)
-
-
 def _explained(checker: Checker, candidate: Candidate, index: int) -> bool:
     """Whether a mismatch follows from a move that was dropped before it."""
     firsts = (checker.evidence.explained.get(place.site.node, index + 1) for place in candidate.places)
@@ -116,64 +103,28 @@ def _is_far(ctx: Context, candidate: Candidate) -> bool:
     if not candidate.path or candidate.path[-1].source is ctx.source:
         return False
     if len(candidate.places) < 2:
-        return not any(place.site.source is ctx.source and not _is_assumed(place) for place in candidate.places)
+        return not any(place.site.source is ctx.source and not intent.is_assumed(place) for place in candidate.places)
     fault, home = candidate.places
-    return fault.site.source is not ctx.source and (home.site.source is not ctx.source or _is_assumed(home))
+    return fault.site.source is not ctx.source and (home.site.source is not ctx.source or intent.is_assumed(home))
 
 
 def _holds(checker: Checker, candidate: Candidate) -> bool:
     if any(doubt.certainty < candidate.proof for doubt in candidate.doubts):
         return False
-    for place in candidate.places:
-        if place.loader is not None and not place.loader.moved:
-            return False
-        if place.root is not None and checker.evidence.calls.keep_on_cpu(place.root):
-            return False
-    if _is_overruled(checker, candidate):
+    if any(place.loader is not None and not place.loader.moved for place in candidate.places):
         return False
-    if candidate.places and _is_assumed(candidate.places[-1]) and heuristics.is_test(checker.ctx.source.path):
-        return False  # a test's arguments are fixtures, and it moves its own modules
+    if candidate.places and intent.is_meant_as_it_is(checker, candidate):
+        return False
     if len(candidate.places) < 2:
         return True
     fault, home = candidate.places
-    if fault.device == CPU and home.device.kind == "caller" and home.root in checker.evidence.sent_on:
-        return False
-    is_fetched = fault.how == "move" and last_name(getattr(fault.site.node, "func", None)) == "cpu"
-    if is_fetched and home.device.kind == "caller" and _is_assumed(home):
-        return fault.previous is not None and fault.previous.root is home.root  # else it was moved to meet the other
+    is_programs_gpu = bool({fault.device, fault.named_at} & checker.evidence.program_devices)
     if fault.stuck is not None and candidate.assumed:
-        if {fault.device, fault.named_at} & checker.evidence.program_devices:
-            return False
-        return not attribute_writes.is_moved(fault.stuck.site, fault.stuck.name, checker.ctx.source, or_replaced=True)
-    if candidate.code == codes.HARDCODED.name and _is_assumed(home):
-        if fault.device == CPU and candidate.assumed and home.root and not _is_own_parameter(candidate, home.root):
-            return False  # an object may well keep on the host something that it was built with
-        return not {fault.device, fault.named_at} & checker.evidence.program_devices
-    return True
-
-
-def _is_overruled(checker: Checker, candidate: Candidate) -> bool:
-    """Whether the file's own calls show that the entry point never runs as it did with made-up arguments."""
-    calls, entry = checker.evidence.calls, candidate.entry
-    if entry is None or not candidate.places:
-        return False
-    fault = candidate.places[0]
-    if fault.how == "layer" and fault.stuck is None and candidate.assumed and candidate.code == codes.UNREGISTERED.name:
-        return fault.site.node in checker.evidence.built_early
-    return (
-        (candidate.repeated and calls.reach(entry.node))
-        or (fault.is_default and calls.set_a_default_for(entry.node))
-        or (candidate.assumed and calls.keep_on_host(entry.node))
-    )
-
-
-def _is_own_parameter(candidate: Candidate, parameter: ast.arg) -> bool:
-    return candidate.entry is not None and parameter in ast.walk(candidate.entry.node.args)
-
-
-def _is_assumed(place: Place) -> bool:
-    """Whether a device is only supposed to be anyone's choice, with no `device` argument to show for it."""
-    return place.device.kind == "own" or (place.root is not None and not heuristics.names_device(place.root.arg))
+        sources = (checker.ctx.source, *fault.stuck.bases)
+        return not is_programs_gpu and not attribute_writes.is_moved(
+            fault.stuck.site, fault.stuck.name, sources, or_replaced=True
+        )
+    return not (candidate.code == codes.HARDCODED.name and intent.is_assumed(home) and is_programs_gpu)
 
 
 def _finding(ctx: Context, candidate: Candidate) -> Finding | None:

@@ -49,7 +49,10 @@ def device_of_argument(ctx: Context, value: Value, node: ast.AST) -> Place | Non
         if not heuristics.names_device(value.name):
             return None
         place = place_of(value)
-        return ctx.place(CHOSEN, node, "given")._replace(root=place and place.root)
+        root = place and place.root
+        return ctx.place(CHOSEN, node, "given")._replace(
+            root=root, guess="" if root else f'"{value.name}" can be a GPU'
+        )
     if integer(value) is not None or value is NUMBER:
         return indexed(ctx, value, node)
     return None if value is TEXT or type(value) is Choice else place_of(value)
@@ -79,7 +82,9 @@ def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> P
         written = named.site
     is_followed = named.how in ("move", "literal") and named.named_at is not None and device.kind in ("fixed", "auto")
     leader = (named.leader or named) if is_followed else None
-    return Place(device, site, how, ctx.scope, written, root=named.root, loader=named.loader, leader=leader)
+    return Place(
+        device, site, how, ctx.scope, written, root=named.root, loader=named.loader, leader=leader, guess=named.guess
+    )
 
 
 def legacy_place(ctx: Context, name: str, node: ast.AST) -> DeviceValue | None:

@@ -21,6 +21,8 @@ class Stuck(NamedTuple):
     site: Site
     name: str
     holder: Literal["tensor", "list", "tuple", "dict", "object"]
+    bases: tuple[Source, ...] = ()
+    """The files that define the module's class and its bases."""
 
 
 class Place(NamedTuple):

@@ -11,8 +11,9 @@ from devtypes._static.domain.queries import alternatives, place_of
 from devtypes._static.domain.references import CONTENTS, HOME, OPEN, Dict, Instance, Method
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import Call, Choice, Items, Seq, Value
-from devtypes._static.domain.values import Array, DeviceValue, Param, Place, Stuck, Symbolic
+from devtypes._static.domain.values import Array, Class, DeviceValue, Param, Place, Stuck, Symbolic
 from devtypes._static.semantics.evaluator import Evaluator
+from devtypes._static.source.index import Source
 
 _Change = Callable[[Place | None], Place | None]
 _DEEPEST = 4
@@ -59,6 +60,12 @@ def move(ev: Evaluator, module: Instance, place: Place | None, node: ast.AST, ch
             _mark_left_behind(ev.state, each, place, seen)
 
 
+def files_of(instance: Instance) -> tuple[Source, ...]:
+    """Those that define its class and the bases of that."""
+    lineage = instance.cls.lineage or [instance.cls] if instance.cls else []
+    return tuple(base.scope.source for base in lineage if type(base) is Class)
+
+
 def _is_applying(ctx: Context, module: Instance) -> bool:
     scopes = (frame.scope for frame in ctx.frames)
     return any(s.function and s.function.name == "_apply" and module in s.arguments.values() for s in scopes)
@@ -74,7 +81,8 @@ def _mark_left_behind(state: State, module: Instance, destination: Place, seen: 
         holder = "list" if type(first) is Seq else "dict" if type(first) is Dict else "object" if first else "tensor"
         if type(first) is Seq and first.kind == "tuple" and all(type(each) is Array for each in first.items.values):
             holder = "tuple"
-        stuck = Stuck(module.sites[key], key if isinstance(key, str) else "the attribute", holder)  # type: ignore[arg-type]
+        name = key if isinstance(key, str) else "the attribute"
+        stuck = Stuck(module.sites[key], name, holder, files_of(module))  # type: ignore[arg-type]
 
         def mark(place: Place | None, stuck: Stuck = stuck) -> Place | None:
             stays = place is not None and place.stuck is None and can_differ(place.device, destination.device)

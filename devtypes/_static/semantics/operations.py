@@ -275,6 +275,8 @@ def _result(
         framework = anchor.array.framework
     elif anchor is not None and anchor.array.framework == "numpy" and framework == "torch":
         return UNKNOWN  # it is NumPy's method of the same name, or else an error on any device
+    elif framework == "numpy" and "pointwise" in rule.traits and any(map(_may_be_tensor, call.args)):
+        framework = "torch" if any(map(is_tensor, call.args)) else None  # a ufunc wraps its result as its input was
     requires_grad = call.kwargs.get("requires_grad")
     is_leaf = type(requires_grad) is Const and requires_grad.value is True
     array = Array(
@@ -290,6 +292,12 @@ def _result(
     elif anchor is not None and anchor.doubts and framework == "torch":
         value = array.at(None)
     return Seq((value,), False, "tuple") if result.many else value
+
+
+def _may_be_tensor(value: Value) -> bool:
+    return is_tensor(value) or (
+        type(value) is Symbolic and value.evidence != NOT_TORCH and value.array.place is not None
+    )
 
 
 def _is_shared(rule: Rule) -> bool:

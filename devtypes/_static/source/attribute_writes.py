@@ -1,7 +1,7 @@
 """Searching a file for code that looks after the device of an attribute, wherever that code is called from."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from devtypes._static.source import heuristics
@@ -10,9 +10,9 @@ from devtypes._static.source.index import Site, Source, last_name
 _Node = TypeVar("_Node", bound=ast.AST)
 
 
-def is_moved(stored: Site, name: str, checked: Source, or_replaced: bool = False) -> bool:
+def is_moved(stored: Site, name: str, sources: Iterable[Source], or_replaced: bool = False) -> bool:
     """Whether a line other than `stored` puts the attribute `name` on some device, or else gives it a new value."""
-    for source in {stored.source, checked}:
+    for source in dict.fromkeys((stored.source, *sources)):
         calls = (node for node in source.around("setattr") if type(node) is ast.Call)
         if any(last_name(call.func) == "setattr" and _moves(call) for call in calls):
             return True
@@ -74,10 +74,8 @@ def _in_one_function(one: Site, other: Site) -> bool:
 def _are_strangers(one: Site, other: Site) -> bool:
     """Whether two lines are in classes of which no object can be both. One with no base may be mixed into any."""
     first, second = _innermost(one, ast.ClassDef), _innermost(other, ast.ClassDef)
-    if first is None or second is None or not second.bases:
+    if first is None or second is None or not second.bases or one.source is not other.source:
         return False
-    if one.source is not other.source:
-        return [*map(last_name, second.bases)] == ["Module"]
     return first.name not in _ancestry(other.source, second) and second.name not in _ancestry(one.source, first)
 
 

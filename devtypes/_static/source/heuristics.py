@@ -56,6 +56,11 @@ names_transforms_file = Heuristic(r".*(transform(?!er)|augment).*", "its callabl
 names_transforms = Heuristic(r"\w*transforms\w*", "in a file that uses these, callable objects work on samples")
 names_test = Heuristic(r"test_\w*|\w*_test|conftest", "its calls show nothing of where the code is meant to run")
 names_test_folder = Heuristic(r"tests?|testing", "its files are tests, or serve them")
+names_host_folder = Heuristic(
+    r"data(sets?|loaders?)?|transforms|augmentations?|preprocess\w*|tests?|docs?|\w*(tutorial|example|notebook)s?",
+    "its plain functions prepare data, teach or serve tests, on the CPU",
+)
+names_builder = Heuristic(r"_?(build|create|make|construct)\w*", "the module that it builds is moved afterwards")
 names_setup = Heuristic(
     r"(\w*_)?(re|post|pre)?init(iali[sz][a-z]+)?(?![a-z])\w*|_*(load(?![a-z]|_balanc)\w*|from_\w+|setup\w*|build"
     r"|reset_\w*param\w*|(?!_*(get|compute|calc|att))\w*_weights?)",

@@ -1,6 +1,7 @@
 """Recognising code that is meant for the CPU."""
 
 import ast
+from pathlib import Path
 
 from devtypes._static.source import heuristics
 from devtypes._static.source.index import Site, Source, last_name
@@ -20,11 +21,18 @@ def selects_numpy(function: Site, flag: str) -> bool:
     return "numpy" in guarded and not guarded.isdisjoint({"from_numpy", "tensor", "as_tensor"})
 
 
-def trains_without_devices(source: Source) -> bool:
-    """Whether a file trains a model, and knows of no device."""
-    if not any(map(heuristics.names_backward, source.names)):
-        return False
-    return not any(map(heuristics.concerns_gpu, (*source.names, *(str(node.value) for node in source.strings))))
+def converts_both_ways(function: Site) -> bool:
+    """Whether a function wraps its tensor code in conversions from and to NumPy, and never fetches a tensor."""
+    source, node = function
+    assert isinstance(node, (ast.stmt, ast.expr))
+    called = {last_name(call.func) for call in source.calls_in(node)}
+    return {"from_numpy", "numpy"} <= called and not any(map(heuristics.names_move, called))
+
+
+def lies_among_host_code(source: Source, root: Path) -> bool:
+    """Whether a file knows of no device, and its folders below the import root `root` are named for data or lessons."""
+    folders = source.path.parent.relative_to(root).parts or (root.name,)
+    return any(map(heuristics.names_host_folder, folders)) and not source.knows_of_devices
 
 
 def holds_transforms(source: Source) -> bool:

@@ -35,6 +35,10 @@ class Source(Definitions):
             [node.arg or "" for node in nodes[ast.arg] + nodes[ast.keyword]],
         )
 
+    @index
+    def knows_of_devices(self) -> bool:
+        return any(map(heuristics.concerns_gpu, (*self.names, *(str(node.value) for node in self.strings))))
+
     @question
     def mentions(self, *names: str) -> bool:
         """Whether the code has one of these identifiers. The text is searched first only to spare the index."""

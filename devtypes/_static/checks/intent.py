@@ -1,0 +1,65 @@
+"""Whether code that would fail on a GPU shows that it is not meant to run there, or not in that way."""
+
+import ast
+
+from devtypes._core import codes
+from devtypes._static.checks.checker import Checker
+from devtypes._static.checks.evidence import Candidate
+from devtypes._static.domain.devices import CPU
+from devtypes._static.domain.values import Place
+from devtypes._static.source import heuristics
+from devtypes._static.source.index import Source, last_name
+
+
+def is_assumed(place: Place) -> bool:
+    """Whether a device is only supposed to be anyone's choice, with no `device` argument to show for it."""
+    return place.device.kind == "own" or (place.root is not None and not heuristics.names_device(place.root.arg))
+
+
+def is_meant_as_it_is(checker: Checker, candidate: Candidate) -> bool:
+    """`candidate` has at least one place, and its last is the one that can be a GPU."""
+    if _is_overruled_by_calls(checker, candidate) or _asks_for_no_gpu(checker.ctx.source, candidate.places[-1]):
+        return True
+    return len(candidate.places) == 2 and _expects_the_host(checker, candidate, *candidate.places)
+
+
+def _is_overruled_by_calls(checker: Checker, candidate: Candidate) -> bool:
+    """Whether the file's own calls show that the entry point never runs as it did with made-up arguments."""
+    calls, entry, fault = checker.evidence.calls, candidate.entry, candidate.places[0]
+    if any(place.root is not None and calls.keep_on_cpu(place.root) for place in candidate.places):
+        return True
+    if entry is None:
+        return False
+    if fault.how == "layer" and fault.stuck is None and candidate.assumed and candidate.code == codes.UNREGISTERED.name:
+        return fault.site.node in checker.evidence.built_early
+    return (
+        (candidate.repeated and calls.reach(entry.node))
+        or (fault.is_default and calls.set_a_default_for(entry.node))
+        or (candidate.assumed and calls.keep_on_host(entry.node))
+    )
+
+
+def _asks_for_no_gpu(source: Source, home: Place) -> bool:
+    """A test, or a file that knows of no device, leaves the device of the code that it uses to its default."""
+    if not home.device.is_free:
+        return False
+    is_test = heuristics.is_test(source.path)
+    if home.site.source is not source and home.root is None and home.device.kind == "chosen":
+        return is_test or not source.knows_of_devices
+    if home.device.kind == "caller" and is_assumed(home) and not source.knows_of_devices:
+        return is_test or any(map(heuristics.names_backward, source.names))  # it trains on the CPU alone
+    return is_test and is_assumed(home)  # its arguments are fixtures, and it moves its own modules
+
+
+def _expects_the_host(checker: Checker, candidate: Candidate, fault: Place, home: Place) -> bool:
+    """Whether the code treats as a CPU tensor the parameter that was supposed to be on a GPU."""
+    entry = candidate.entry
+    if fault.device != CPU or entry is None or home.root is None or not is_assumed(home):
+        return False
+    if candidate.code == codes.HARDCODED.name and candidate.assumed and home.root not in ast.walk(entry.node.args):
+        return True  # an object may well keep on the host something that it was built with
+    if home.device.kind != "caller":
+        return False
+    if fault.how == "move" and last_name(getattr(fault.site.node, "func", None)) == "cpu":
+        return fault.previous is None or fault.previous.root is not home.root  # it was fetched to meet the parameter
+    return home.root in checker.evidence.sent_on or (fault.how == "layer" and heuristics.names_builder(entry.name))
