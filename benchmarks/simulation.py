@@ -92,17 +92,22 @@ def training_step(model: nn.Module, shape: tuple[int, ...], device: str) -> Step
     return step
 
 
-def best_times(prepare: Callable[[str], Step], calls: int, rounds: int) -> dict[str, float]:
+def seconds(step: Step, calls: int) -> float:
+    start = time.process_time()
+    for _ in range(calls):
+        step()
+    return (time.process_time() - start) / calls
+
+
+def best_times(prepare: Callable[[str], Step], calls: int, rounds: int, bursts: int = 1) -> dict[str, float]:
+    """A short burst is likelier than a long one to run undisturbed."""
     best = dict.fromkeys(CONTENDERS, float("inf"))
     for _ in range(rounds):
         for name, (context, device) in CONTENDERS.items():
             with context():
                 step = prepare(device)
                 step()
-                start = time.process_time()
-                for _ in range(calls):
-                    step()
-                best[name] = min(best[name], (time.process_time() - start) / calls)
+                best[name] = min(best[name], *(seconds(step, calls) for _ in range(bursts)))
     return best
 
 
@@ -128,12 +133,22 @@ def main() -> None:
                 objects = len(gc.get_objects())
                 print(f"after {done} steps: peak {peak_memory():.1f} MiB, {objects} Python objects")
     for name, operation in TINY.items():
-        best = best_times(lambda device, operation=operation: tiny_step(operation, device), calls=5_000, rounds=9)
+        best = best_times(
+            lambda device, operation=operation: tiny_step(operation, device), calls=200, rounds=9, bursts=15
+        )
         times = ", ".join(f"{contender} {1e6 * each:.2f} us" for contender, each in best.items())
         print(f"{name:32} {best['simulated'] / best['empty mode']:.2f}x the empty mode ({times})")
     best = best_times(lambda device: training_step(resnet18(), (8, 3, 64, 64), device), calls=3, rounds=7)
     times = ", ".join(f"{contender} {1e3 * each:.0f} ms" for contender, each in best.items())
     print(f"ResNet-18 step, 8 images of 64x64: {best['simulated'] / best['plain']:.2f}x the plain CPU ({times})")
+    with simulated():
+        step = training_step(resnet18(), (8, 3, 64, 64), "cuda:1")
+        spent = {}
+        for dtype in (torch.float32, torch.float16, torch.bfloat16) * 3:
+            with torch.autocast("cuda", dtype, enabled=dtype is not torch.float32):
+                spent[dtype] = min(spent.get(dtype, float("inf")), seconds(step, 1))
+    for dtype in (torch.float16, torch.bfloat16):
+        print(f"The same under autocast to {dtype}: {spent[dtype] / spent[torch.float32]:.2f}x float32")
 
 
 if __name__ == "__main__":

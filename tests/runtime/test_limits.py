@@ -132,6 +132,8 @@ def test_cudnn_takes_no_backward_through_a_recurrent_layer_in_eval_mode(kind, gp
     layer, x = kind(2, 2), torch.ones(3, 1, 2)
     layer.eval()(x)[0].sum().backward()
     layer.cuda().train()(x.cuda())[0].sum().backward()
+    with torch.backends.cudnn.flags(enabled=False):
+        layer.eval()(x.cuda())[0].sum().backward()
     with pytest.raises(RuntimeError, match="cudnn RNN backward can only be called in training mode"):
         layer.eval()(x.cuda())[0].sum().backward()
 

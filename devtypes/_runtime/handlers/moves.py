@@ -23,6 +23,7 @@ from devtypes._runtime.tracking.placement import (
     mark,
     parts_of,
     placement_of,
+    quick_holder,
     quick_placement,
 )
 
@@ -47,9 +48,9 @@ def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor],
         waits.copied(source.device, target.device, tensor)
     staged = with_own_gradient(tensor) if source.simulated or target.simulated else tensor
     result = convert(staged)
-    if holder(result) is holder(staged):
+    if result is staged or quick_holder(result) is quick_holder(staged):
         result = result.to(copy=True)
-    mark(holder(result), target)
+    mark(quick_holder(result), target)
     if not blocking and source.simulated and target.device is CPU and result.layout is torch.strided and result.numel():
         host.pin(result)  # TensorConversions.cpp _to_copy does so, and that lets the copy lag.
         races.start(result)

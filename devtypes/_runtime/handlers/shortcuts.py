@@ -110,28 +110,32 @@ def for_factory(factory: Factory) -> Handler:
         if careful or tracker.survey is not None or (kwargs and not SIMPLE_KEYWORDS.issuperset(kwargs)):
             return in_full(function, args, kwargs)
         basis = request = kwargs.get("device") if kwargs else None
-        if request is not None:
-            # Which GPU a bare "cuda" means may change, and any other request has more to it.
-            if simulated is None or type(request) is not device_type or simulated.in_use.get(request) is not request:
+        if request is None:
+            if is_like and args and type(args[0]) is Tensor:
+                basis = placement.quick_placement(args[0])
+            elif follows or mode_count() or (simulated is not None and simulated.is_default_type):
                 return in_full(function, args, kwargs)
-        elif is_like and args and type(args[0]) is Tensor:
-            basis = placement.quick_placement(args[0])
-        elif follows or mode_count() or (simulated is not None and simulated.is_default_type):
-            return in_full(function, args, kwargs)
 
-        frame = _getframe(HANDLER_DEPTH)
+        frame: Any = _getframe(HANDLER_DEPTH)
         known, above = sites.get(id(code := frame.f_code) + frame.f_lasti), frame.f_back
-        is_same_call = known is not None and known[0] is code and known[1] is basis and above is not None
-        if is_same_call and known[3] is above.f_code and known[4] == above.f_lasti:  # type: ignore[index, union-attr]
-            place = known[2]  # type: ignore[index]
-        elif request is not None:
+        if (
+            known
+            and known[0] is code
+            and known[1] is basis
+            and above
+            and known[3] is above.f_code
+            and known[4] == above.f_lasti
+        ):
+            place = known[2]
+        elif request is None:
+            made = basis.followed(HANDLER_DEPTH) if basis else Placement(CPU, False, Cause.DEFAULT, HANDLER_DEPTH)
+            place = sites.learn(basis, made)
+        elif simulated is not None and type(request) is device_type and simulated.in_use.get(request) is request:
             place = sites.learn(basis, requests.destination(request, HANDLER_DEPTH))
-        elif basis is not None:
-            place = sites.learn(basis, basis.followed(HANDLER_DEPTH))
-        else:
-            place = sites.learn(basis, Placement(CPU, False, Cause.DEFAULT, HANDLER_DEPTH))
+        else:  # Which GPU a bare "cuda" means may change, and any other request has more to it.
+            return in_full(function, args, kwargs)
         if request is not None:
-            kwargs = kwargs | {"device": CPU}
+            kwargs = {**kwargs, "device": CPU}
         try:
             result = function(*args, **kwargs) if kwargs else function(*args)
         except RuntimeError as error:

@@ -300,6 +300,16 @@ def quick_placement(tensor: Tensor) -> Placement:
     return placement_of(tensor)
 
 
+def quick_holder(tensor: Tensor) -> object:
+    """`holder`, for handlers only."""
+    if type(tensor) is Tensor or type(tensor) is Parameter:
+        try:
+            return tensor.untyped_storage()
+        except RuntimeError:
+            pass
+    return holder(tensor)
+
+
 def common_placement(values: Iterable[Any]) -> Placement | None:
     """The placement of the first tensor among a call's arguments if all are on one device, else MIXED."""
     found = None

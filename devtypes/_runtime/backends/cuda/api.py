@@ -134,6 +134,12 @@ def _count_afresh() -> int:
 def _install_cudnn(patches: Patches) -> None:
     cudnn = sys.modules["torch.backends.cudnn"]
     patches.replace("torch._C._has_cudnn", True)
+    options = {"limit": 10}
+    native: dict[str, Callable[..., Any]] = {
+        "_cuda_get_cudnn_benchmark_limit": lambda: options["limit"],
+        "_cuda_set_cudnn_benchmark_limit": lambda limit: options.update(limit=limit),
+    }
+    patches.provide(internals.native, native)
     for module in (cudnn, getattr(cudnn, "m", cudnn)):  # The module is wrapped, so that it can have properties.
         patches.provide(module, {"_init": lambda: True, "version": lambda: _CUDNN_VERSION})
 
