@@ -124,7 +124,7 @@ class _Campaign:
             yield from (each.result(reason) for each in found if (reason := subjects.obstacle(each)))
             found = [each for each in found if not subjects.obstacle(each)]
             if not request.jobs:
-                yield from map(self._probe, found)
+                yield from map(self._probe, found, range(len(found), 0, -1))
             else:
                 for kind in (each.kind for each in found if each.kind):
                     code.methods_of(kind)  # Parsed once, and not in each child.
@@ -139,19 +139,19 @@ class _Campaign:
         found += subjects.subjects_in(target.file, self._trees[target.file], module)
         return Result(target.file)
 
-    def _probe(self, subject: Subject) -> Result:
+    def _probe(self, subject: Subject, left: int = 1) -> Result:
         arguments = subject, self._request, self._call_sites, self._meter, self._journal
         with _torch_restored():
-            return self._guarded(subject.result(), lambda: subjects.probe(*arguments))
+            return self._guarded(subject.result(), lambda: subjects.probe(*arguments), left)
 
-    def _guarded(self, result: Result, work: Callable[[], Result]) -> Result:
+    def _guarded(self, result: Result, work: Callable[[], Result], left: int = 1) -> Result:
         """`result` serves if the work fails."""
         folder = os.getcwd()
         try:
-            with limits.enforced(self._request.limits):
+            with limits.enforced(self._request.limits, left):
                 result = work()
-        except limits.OutOfTime:
-            result.failure = limits.too_slow(self._request.limits)
+        except limits.OutOfTime as error:
+            result.failure = str(error)
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and not self._request.jobs:
                 raise

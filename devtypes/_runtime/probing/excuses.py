@@ -85,11 +85,13 @@ def _other_inputs(guesses: Guesses, plan: Plan, trial: Trial) -> Iterator[tuple[
     lengths = [path for path in tensors if any(map(names.may_be_on_host, path[1:]))]
     integers = [path for path, each in tensors.items() if not each.dtype.startswith("float")]
     arguments = list(dict.fromkeys(path[:2] for path in tensors))
+    is_wanted_on_host = any(found[0].code == codes.HOST_ONLY.name for found in trial.findings.values())
     groups = [lengths, integers, *([each] for each in (*arguments, *list(tensors)[:8]))]
     for group in dict.fromkeys(map(tuple, filter(None, [*groups, arguments * bool(trial.of_inputs)]))):
-        yield list(group), set(group) <= set(lengths)
+        if is_wanted_on_host or not any(names.goes_with_the_batch(path[-1]) for path in group):
+            yield list(group), set(group) <= set(lengths)
     for path in list(tensors)[1:] or [each for each in tensors if not tensors[each].dtype.startswith("float")]:
-        if not guesses.is_surely_a_tensor(path):
+        if not guesses.is_surely_a_tensor(path) and not names.goes_with_the_batch(path[-1]):
             yield {path: values.of(2 if path in integers else 0.5)}, False
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
@@ -13,9 +14,12 @@ import psutil
 from devtypes._core.hardware import format_size
 from devtypes._runtime.probing.requests import Limits
 
+_FOR_THE_REPORT = 2.0
+"""Seconds of CPU time."""
+
 
 class OutOfTime(BaseException):
-    """No `except Exception` of the project's swallows it."""
+    """No `except Exception` of the project's swallows it. The text says which time is up."""
 
 
 def too_slow(limits: Limits) -> str:
@@ -31,12 +35,16 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def enforced(limits: Limits) -> Iterator[None]:
+def enforced(limits: Limits, left: int) -> Iterator[None]:
+    """`left` counts the pieces of work that this process has yet to do, with this one."""
     with ExitStack() as stack:
         stack.enter_context(_silenced())
         if os.name == "posix":
             stack.enter_context(_memory(limits.memory))
-            stack.enter_context(_time(limits.seconds))
+            stack.enter_context(_timer(signal.ITIMER_REAL, signal.SIGALRM, limits.seconds, too_slow(limits)))
+            if (share := _share_of_cpu(left)) is not None:
+                reason = 'it took more than its share of the CPU time that "ulimit -t" allows'
+                stack.enter_context(_timer(signal.ITIMER_PROF, signal.SIGPROF, share, reason))
         yield
 
 
@@ -73,15 +81,24 @@ def _memory(allowance: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
-@contextmanager
-def _time(seconds: float) -> Iterator[None]:
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        raise OutOfTime
+def _share_of_cpu(left: int) -> float | None:
+    """A process that reaches its limit is killed, with all that it has found."""
+    import resource
 
-    handler = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds, 1)  # Again each second, for code with a bare `except`.
+    if (limit := resource.getrlimit(resource.RLIMIT_CPU)[0]) == resource.RLIM_INFINITY:
+        return None
+    return max((limit - time.process_time() - _FOR_THE_REPORT) / min(left, 4), 1e-3)
+
+
+@contextmanager
+def _timer(clock: int, number: int, seconds: float, reason: str) -> Iterator[None]:
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        raise OutOfTime(reason)
+
+    handler = signal.signal(number, interrupt)
+    signal.setitimer(clock, seconds, 1)  # Again each second, for code with a bare `except`.
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(clock, 0)
+        signal.signal(number, handler)

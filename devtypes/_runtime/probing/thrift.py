@@ -13,7 +13,8 @@ from devtypes._runtime.base.patches import Patches
 _DRAWN = 8191
 """A prime, so that no two rows of a weight are equal."""
 _CHANNELS = 4
-_WORTH_THINNING = 20_000_000
+_WORTH_FREEZING = 2_000_000
+_WORTH_THINNING = 5_000_000
 """In multiplications."""
 _AXES = {torch.conv1d: 1, torch.conv2d: 1, torch.conv3d: 1, torch.nn.functional.linear: -1}
 """The axis of the input that each sums over."""
@@ -34,6 +35,14 @@ def _draw_and_repeat(original: Callable[..., Tensor], tensor: Tensor, /, *args: 
             flat[whole:] = sample[: len(flat) - whole]
             return tensor
     return original(tensor, *args, **kwargs)
+
+
+def freeze_large_weights(module: torch.nn.Module) -> None:
+    """Backward still passes through their layers."""
+    weights = [each for each in module.parameters() if _is_plain(each)]
+    if sum(each.numel() for each in weights) > _WORTH_FREEZING:
+        for each in weights:
+            each.requires_grad_(each.requires_grad and each.numel() <= _DRAWN)
 
 
 def thinned(function: Any, args: Args) -> Any:

@@ -18,7 +18,7 @@ from devtypes._diagnostics.journal import Cause, MemoryJournal, cause_of
 from devtypes._runtime import session
 from devtypes._runtime.events.faults import Fault
 from devtypes._runtime.events.recorder import Recorder
-from devtypes._runtime.probing import limits
+from devtypes._runtime.probing import limits, thrift
 from devtypes._runtime.probing.search import code, names
 from devtypes._runtime.probing.search.attempts import describe, seed
 from devtypes._runtime.probing.search.guesses import Guesses
@@ -154,6 +154,7 @@ def _build(maker: Maker, setup: Setup, trial: Trial) -> nn.Module:
                 setattr(part, name, maker.device(wanted))
         with suppress(RuntimeError):  # A scripted module takes no hook.
             part.register_forward_hook(lambda part, *_: trial.inside.add(type(part)))
+    thrift.freeze_large_weights(module)
     kind = type(module)
     # A class that has taught only `cuda` to move its own tensors is moved with that.
     if kind.cuda is not nn.Module.cuda and kind.to is nn.Module.to and device.type == "cuda":

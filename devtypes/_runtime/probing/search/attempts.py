@@ -92,6 +92,7 @@ class Attempts:
         self.lines: set[tuple[str, int]] = set()
         """Those on which the last attempt ran an operation."""
         self.count, self.work = 0, 0.0
+        self.needs_gradients = False
 
     def run(self, plan: Plan, placing: Placing, is_training: bool) -> tuple[Plan, Failure | None]:
         """Also gives the plan with all that was filled in."""
@@ -111,7 +112,7 @@ class Attempts:
             self._meter.steps.clear()
             module.train(is_training)
             args, kwargs = maker.inputs()
-            with torch.no_grad() if not is_training else torch.enable_grad():
+            with torch.set_grad_enabled(self.needs_gradients):
                 module(*args, **kwargs)
         except (Exception, SystemExit, TooCostly) as error:
             self._meter.is_measuring = False

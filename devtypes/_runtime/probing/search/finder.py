@@ -5,6 +5,7 @@ import heapq
 import inspect
 import itertools
 import re
+import traceback
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from devtypes._runtime.probing.search import demands, repairs, variants
 from devtypes._runtime.probing.search.attempts import Attempts, Failure, describe, tests_before
 from devtypes._runtime.probing.search.guesses import Guesses
 from devtypes._runtime.probing.search.making import Placing
-from devtypes._runtime.probing.values import Path, Plan
+from devtypes._runtime.probing.values import INIT, Path, Plan
 
 
 class _Budget(NamedTuple):
@@ -28,7 +29,7 @@ class _Budget(NamedTuple):
 
 _WHOLE, _IDLE = _Budget(250, 5.0), _Budget(70, 1.5)
 """In all, and since the last attempt that got further."""
-_VARIANT, _VARIANTS = _Budget(12, 0.3), 1.0
+_VARIANT, _VARIANTS = _Budget(25, 0.3), 1.0
 _FALLING_BEHIND = 2.5
 """What a change costs more for each time that another attempt has got further than the one which it changes."""
 
@@ -70,26 +71,26 @@ class Finder:
         return found
 
     def _variants(self, plan: Plan, fixed: Collection[Path]) -> Iterator[Plan]:
-        kind, reached, limit = self._guesses.kind, set(self._attempts.lines), self._attempts.work + _VARIANTS
+        kind, limit = self._guesses.kind, self._attempts.work + _VARIANTS
         file = getattr(inspect.getmodule(kind), "__file__", None)
 
-        def is_done() -> bool:
-            return not variants.has_more_to_show(kind, {line for where, line in reached if where == file})
+        def reached() -> set[int]:
+            return {line for where, line in self._attempts.lines if where == file}
 
-        for changes in [] if is_done() else variants.changes(self._guesses, plan):
-            if self._attempts.work > limit or _is_fixed(changes, fixed):
+        wanted = variants.unreached(kind, seen := reached())
+        built = {path: value for path, value in plan.items() if path[:1] == INIT or _is_fixed({path: value}, fixed)}
+        for changes in variants.changes(self._guesses, plan) if wanted else ():
+            if not wanted or self._attempts.work > limit or _is_fixed(changes, fixed):
                 continue
             held = [path for path, value in changes.items() if not isinstance(value, values.Tensor)]
-            other = self._search([values.changed(plan, changes)], (*fixed, *held), _VARIANT)
-            if not isinstance(other, NotFound) and not self._attempts.lines <= reached:
-                reached |= self._attempts.lines
+            other = self._search([values.changed(each, changes) for each in (plan, built)], (*fixed, *held), _VARIANT)
+            if not isinstance(other, NotFound) and wanted & reached():
+                wanted = variants.unreached(kind, seen := seen | reached())
                 yield other
-                if is_done():
-                    return
 
     def _search(self, starts: Sequence[Plan], fixed: Collection[Path], budget: _Budget) -> Plan | NotFound:
         order = itertools.count()
-        frontier = [_Entry(2 * n - _FALLING_BEHIND, next(order), 0, {}, each) for n, each in enumerate(starts)]
+        frontier = [_Entry(n - _FALLING_BEHIND - 0.1, next(order), 0, {}, each) for n, each in enumerate(starts)]
         tried, met = set[Hashable](), set[Hashable]()
         best, furthest, advances = NotFound({}, False, ""), tuple[int, ...](), 0
         start = advanced = self._spent()
@@ -113,10 +114,14 @@ class Finder:
                 if changes and not _is_fixed(changes, fixed):
                     priority = spent + cost - advances * _FALLING_BEHIND
                     heapq.heappush(frontier, _Entry(priority, next(order), spent + cost / 2, plan, changes))
+            traceback.clear_frames(failure.error.__traceback__)  # They hold the attempt's tensors, in a cycle.
         return best
 
     def _attempt(self, plan: Plan) -> tuple[Plan, Failure | None]:
         plan, failure = self._attempts.run(plan, self._placing, is_training=True)
+        if failure is not None and not self._attempts.needs_gradients and "grad" in failure.text:
+            self._attempts.needs_gradients = True
+            return self._attempt(plan)
         if failure is not None and self._placing.device is not self._gpu and _wants_gpu(failure):
             self._attempts.forget()
             self._placing = Placing(self._gpu)

@@ -1,5 +1,6 @@
 """Puts the clues together into the values to try for each argument of one class."""
 
+import sys
 import typing
 from dataclasses import replace
 
@@ -93,6 +94,7 @@ class Guesses:
         if hints.is_closed(slot.hint):
             return hinted
         borrowed, named = self._borrowed.get(path, []), self.named(path)
+        borrowed = borrowed or (self._blocks() if slot.name == "block" and not is_input else [])
         # The project's own sizes are large, and right only with the rest of their call.
         exact = [each for each in borrowed if kind_of(each) not in ("int", "items", "none")]
         is_specific = "']" in str(slot.hint) or any(isinstance(each, values.Instance) for each in hinted)
@@ -109,6 +111,12 @@ class Guesses:
             pool = [each for each in pool if each in (*hinted, *borrowed) or not _is_unlike(each, hinted)]
         pool.sort(key=lambda each: kinds.index(kind_of(each)) if kind_of(each) in kinds else len(kinds))
         return [_fitted(pool[0], clues), *_varied(list(dict.fromkeys(pool)))]
+
+    def _blocks(self) -> list[Value]:
+        """What a network in the manner of ResNet is built of."""
+        beside = getattr(sys.modules.get(self.kind.__module__), "__dict__", {}).values()
+        kinds = [each for each in beside if isinstance(each, type) and issubclass(each, torch.nn.Module)]
+        return [values.of(each) for each in kinds if hasattr(each, "expansion") and each is not self.kind][:2]
 
     def _likely_kinds(self, clues: Clues, named: list[Value], borrowed: list[Value], is_input: bool) -> list[str]:
         kinds = [each for each in map(kind_of, borrowed) if each != "none"] + clues.kinds

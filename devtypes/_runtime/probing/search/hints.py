@@ -90,7 +90,7 @@ def _sequences(kind: type, arguments: tuple[Any, ...], is_input: bool) -> list[V
 def _tensors(hint: Any) -> list[Value]:
     """By its text, which also serves for jaxtyping's `Int[Tensor, "batch 3"]` and for a name that is not defined."""
     text = hint if isinstance(hint, str) else str(getattr(hint, "__name__", ""))
-    if not re.match(r"(\w+\.)*(\w+\[(\w+\.)*)?(\w*Tensor|ndarray|NDArray|Parameter)\b", text):
+    if not re.match(r"(\w+\.)*(\w+\[(\w+\.)*)?(\w*Tensor|ndarray|NDArray|Parameter|Variable)\b", text):
         return []
     dtype = next((dtype for word, dtype in _DTYPES.items() if word in text), "float32")
     is_numpy = "ndarray" in text.lower()

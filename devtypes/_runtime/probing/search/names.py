@@ -17,14 +17,12 @@ _LENGTH_NAMES = r"(.*_)?([a-z]?lens|lengths|seqlens|sizes|shapes|counts|offsets)
 _ON_HOST = re.compile(rf"{_LENGTH_NAMES}|.*(size|shape|_cpu|_np)|cpu_.*")
 _PATHS = re.compile(r"(.*_)?(path|dir|directory|folder|root|file|filename|url|ckpt|checkpoint|logdir)s?(_.*)?|.*path")
 _DOWNLOADS = re.compile(r"(.*_)?(pre_?train(ed)?|download)(_.*)?")
-_FLAG = (
-    r"(use|is|has|with|do|return|apply|add|need|no|enable|output|share|freeze|learn)_.*|training|train|verbose|debug"
-)
+_FLAG = r"(use|is|has|with|do|return|apply|need|enable|share|freeze)_.*|output_(attentions?|hidden_states)|train(ing)?"
 _CONFIG = r"(.*_)?(config|configs|cfg|conf|args|opt|opts|options|hparams|hps|hp|params|settings|flags)"
 
 _EITHER: list[tuple[str, list[object]]] = [
     (_CONFIG, [Record()]),
-    (rf"{_FLAG}|bias|affine|bidirectional|batch_first|inplace|causal|residual|reverse", [False, True]),
+    (rf"{_FLAG}|verbose|debug|bias|affine|bidirectional|batch_first|inplace|causal|residual|reverse", [False, True]),
     (r"(.*_)?dtype", [torch.float32]),
     (r"reduction", ["mean", SIZE, 1]),
 ]
@@ -84,6 +82,11 @@ def guesses(name: str, is_input: bool) -> list[Value]:
 
 def may_be_on_host(name: str) -> bool:
     return bool(_ON_HOST.fullmatch(_plain(name)))
+
+
+def goes_with_the_batch(name: str) -> bool:
+    """Whether every training loop moves it, even if the module could do with it on the host."""
+    return bool(re.fullmatch(r"(.*_)?(labels?|targets?|masks?|tokens|ids|y|gt)", _plain(name)))
 
 
 def is_path(name: str) -> bool:

@@ -74,9 +74,9 @@ def _replacements(
             cost += -2.5 if is_first else 0.5 if is_named or is_suspect else 2
             options = options if is_named or is_suspect else options[:1]
         else:
-            is_likely = is_named or (is_suspect and (is_about_kinds or not failure.operation))
-            cost += 3 if held is None else 0 if is_named else 1 if is_likely else 3
-            if held is None or not is_likely:
+            is_likely = is_named or (is_suspect and is_about_kinds)
+            cost += 3 if held is None else 0 if is_named else 1 if is_likely or not failure.operation else 3
+            if held is None or not is_likely or (now == "str" and not is_about_kinds):
                 alike = ("int", "float") if now in ("int", "float") else (now,)
                 guessed = guesses.named(path) if held is not None else []
                 options = [each for each in options if kind_of(each) in alike or each in guessed]

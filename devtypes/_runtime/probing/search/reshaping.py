@@ -35,6 +35,8 @@ def moves(plan: Plan, failure: Failure, demands: Demands, suspects: list[Path]) 
             if len(group) == inputs and len(model.shape) > 2 and math.prod(shapes[group[0]]) > _LARGE:
                 shapes = {path: (2, *each[1:]) if each[:1] == (SIZE,) else each for path, each in shapes.items()}
             if all(min(each, default=1) > 0 and math.prod(each) <= _MOST_ELEMENTS for each in shapes.values()):
+                growth = math.prod(shapes[group[0]]) / max(math.prod(model.shape), _LARGE)
+                more += math.log(growth, 4) if growth > 1 and not demands.is_too_small else 0
                 yield cost + more, {path: replace(tensors[path], shape=shape) for path, shape in shapes.items()}
         for rank, dtype in enumerate(each for each in demands.dtypes if each != model.dtype):
             yield cost + rank + (len(group) > 1), {path: replace(tensors[path], dtype=dtype) for path in group}
@@ -75,11 +77,17 @@ def _changes(shape: Shape, failure: Failure, demands: Demands) -> Iterator[tuple
         if each != rank and 0 < each < 7:
             yield position * 0.75, _ranked(each, at_end=True)
             yield position * 0.75 + 1.5, _ranked(each, at_end=False)
+    is_about_rank = re.search(r"number of (dim|sizes)|vector|matrix|spatial targets|multi-target", str(failure.error))
     for each in (3, 2, 4, 1, 5):
-        yield 3 + abs(each - 2.8) / 2 + 2 * bool(demands.sizes) + 3 * (not failure.operation), _ranked(each, True)
-    for position, resize in enumerate(demands.sizes[:6]):
-        for cost, axis, size in _resized(shape, resize):
-            yield cost + 0.5 * bool(demands.ranks) + position * 0.3, _with(axis, size)
+        cost = 1 if is_about_rank else 2.5 + bool(demands.sizes) + 3 * (not failure.operation)
+        yield cost + abs(each - 2.8) / 2, _ranked(each, True)
+    if failure.operation == "linear" and rank > 2:
+        yield 1.2, _ranked(2, True)
+    # A layer's size does not follow the input's.
+    is_layer = failure.operation.startswith(("conv", "linear", "batch_norm", "layer_norm"))
+    for position, resize in enumerate(demands.sizes[: 1 if is_layer else 6]):
+        for more, axis, size in _resized(shape, resize):
+            yield more + 0.5 * bool(demands.ranks) + position * 0.3, _with(axis, size)
         if rank > 2 and resize.got > 0:
             side = shape[-1] * (resize.want / resize.got) ** (1 / (rank - 2))
             near = sorted({round(side), *_USUAL_SIDES} - {shape[-1], 0}, key=lambda n: abs(math.log(n / (side or 1))))

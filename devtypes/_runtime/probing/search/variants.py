@@ -17,16 +17,17 @@ _PLACING = re.compile(
 _MOST = 12
 
 
-def has_more_to_show(kind: type, reached: set[int]) -> bool:
-    """`reached` has the lines of the class's file on which an operation has run."""
+def unreached(kind: type, reached: set[int]) -> set[int]:
+    """The lines in and next to such calls. `reached` has those of the class's file on which an operation has run."""
+    found = set[int]()
     for method in code.methods_of(kind):
         branches = (each for each in ast.walk(method) if isinstance(each, ast.If))
         inner = {node for branch in branches for each in (*branch.body, *branch.orelse) for node in ast.walk(each)}
         is_called = method.name in ("__init__", "forward") or not reached.isdisjoint(_lines(method))
-        for call in (each for each in (inner if is_called else ast.walk(method)) if _places(each)):
-            if reached.isdisjoint(_lines(call)) and (is_called or _is_used(method.name, kind)):
-                return True
-    return False
+        for lines in (_lines(each) for each in (inner if is_called else ast.walk(method)) if _places(each)):
+            if reached.isdisjoint(lines) and (is_called or _is_used(method.name, kind)):
+                found.update(range(lines.start, lines.stop + 2))
+    return found - reached
 
 
 def _lines(node: ast.AST) -> range:
