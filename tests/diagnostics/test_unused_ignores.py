@@ -19,6 +19,10 @@ def f(x: torch.Tensor, n):
     j = x + i  # devtypes: ignore
     k = 1  # type: ignore[device-mismatch]
     m = 1  # devtypes: ignore[device-mismatch] as it was a tensor
+
+
+def add(x: torch.Tensor, y: torch.Tensor):
+    return x + y  # devtypes: ignore[device-mismatch]
 """
 
 

@@ -19,7 +19,10 @@ def note(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> None:
     if checker.ctx.scope.source is checker.ctx.source and not operations.get(node):
         arrays = [each for each in operands if type(each.value) is not Symbolic or each.value.evidence != NOT_TORCH]
         if len(arrays) > 1:
-            operations[node] = all(each.array.place is not None for each in arrays)
+            places = [place for each in arrays if (place := each.array.place) is not None]
+            operations[node] = len(places) == len(arrays)
+            if len({place.root for place in places if place.device.is_free}) > 1:
+                checker.evidence.assumed_to_agree.add(node)
 
 
 def counts(checker: Checker) -> tuple[int, int]:
@@ -37,7 +40,7 @@ def open_lines(checker: Checker) -> tuple[int, ...] | None:
 
 def _is_open(checker: Checker, node: ast.AST) -> bool:
     if (is_known := checker.evidence.operations.get(node)) is not None:
-        return not is_known
+        return not is_known or node in checker.evidence.assumed_to_agree
     if isinstance(node, ast.Assign):  # Moving a module may leave it behind.
         return any(type(each) is ast.Attribute for each in node.targets) and type(node.value) is not ast.Constant
     if isinstance(node, ast.Expr):  # It may drop a move.

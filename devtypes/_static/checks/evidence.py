@@ -67,6 +67,8 @@ class Evidence:
     """Whether each loop that holds a sync is a training loop."""
     operations: dict[ast.AST, bool] = field(default_factory=dict)
     """For each operation of the file that combines arrays, whether all their devices were known."""
+    assumed_to_agree: set[ast.AST] = field(default_factory=set)
+    """Those among them whose operands come from different parameters, so that a caller can make them fail."""
 
     def note_model_on(self, place: Place) -> None:
         if place.device.kind == "auto":
