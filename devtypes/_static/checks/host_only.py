@@ -11,6 +11,8 @@ from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.values import TENSOR, Operand, Place, Scope, Symbolic
 from devtypes._static.fixes import uses
 
+_NUMPY = ("numpy()", "NumPy")
+
 
 def _carries(scope: Scope, place: Place) -> bool:
     return any(place_of(part) is place for value in scope.arguments.values() for part in contents(value))
@@ -25,7 +27,7 @@ def check(checker: Checker, operand: Operand, node: ast.AST, use: str, advice: s
         checker.ctx.needed_on_cpu.add(place.site.node)
         return
     # A plain function that hands its argument to NumPy is more likely meant for the CPU than wrong.
-    if place.device.kind == "caller" and place.root is not None and use == "numpy()" and not checker.state.tests:
+    if place.device.kind == "caller" and place.root is not None and use in _NUMPY and not checker.state.tests:
         checker.evidence.calls.suggest_cpu(place.root)
     if place.device.kind == "caller" or guards.known_to_agree(checker.state, place.device, place.device):
         return

@@ -20,7 +20,24 @@ def is_meant_as_it_is(checker: Checker, candidate: Candidate) -> bool:
     """`candidate` has at least one place, and its last is the one that can be a GPU."""
     if _is_overruled_by_calls(checker, candidate) or _asks_for_no_gpu(checker.ctx.source, candidate.places[-1]):
         return True
-    return len(candidate.places) == 2 and _expects_the_host(checker, candidate, *candidate.places)
+    if len(candidate.places) < 2:
+        return False
+    fault, home = candidate.places
+    return _is_a_librarys_affair(checker.ctx.source, candidate, fault, home) or _expects_the_host(
+        checker, candidate, fault, home
+    )
+
+
+def _is_a_librarys_affair(source: Source, candidate: Candidate, fault: Place, home: Place) -> bool:
+    """Code that picks a GPU by itself, for a caller who names none, also moves what it is given, if out of sight."""
+    if fault.device.kind == "auto" and is_assumed(home):
+        return _is_picked_elsewhere(source, fault)
+    return _is_picked_elsewhere(source, home) and (candidate.path[-1].source is not source or fault.device != CPU)
+
+
+def _is_picked_elsewhere(source: Source, place: Place) -> bool:
+    is_named_here = any(site is not None and site.source is source for site in (place.site, place.named_at))
+    return place.device.kind in ("auto", "chosen") and place.root is None and not is_named_here
 
 
 def _is_overruled_by_calls(checker: Checker, candidate: Candidate) -> bool:

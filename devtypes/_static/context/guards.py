@@ -45,6 +45,11 @@ def uses_gpu(ordinal: int) -> Test:
     return Test(("ordinal", ordinal))
 
 
+def _is_unread_guard(test: Test) -> bool:
+    """Whether a branch depends on a comparison of devices whose outcome the analysis cannot relate to its own."""
+    return test.about_device and test.gpu is None and any(type(each.key) is int for each in (test, negation(test)))
+
+
 def known_to_agree(state: State, one: Device, other: Device) -> bool:
     """Whether the tests on this path rule out that the two differ, or that a GPU is in use at all."""
     if not state.facts.slots:
@@ -54,5 +59,7 @@ def known_to_agree(state: State, one: Device, other: Device) -> bool:
     for named, free in ((one, other), (other, one)):
         if named.kind == "fixed" and free.is_free and state.known(uses_gpu(named.ordinal or 0).key):
             return True
+    if any(map(_is_unread_guard, state.tests)):
+        return True
     pair = frozenset((identity(one), identity(other)))
     return bool(state.known(("same", pair))) or any(state.known(("cpu", device)) for device in pair)

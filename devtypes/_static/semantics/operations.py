@@ -277,6 +277,8 @@ def _result(
         return UNKNOWN  # it is NumPy's method of the same name, or else an error on any device
     elif framework == "numpy" and "pointwise" in rule.traits and any(map(_may_be_tensor, call.args)):
         framework = "torch" if any(map(is_tensor, call.args)) else None  # a ufunc wraps its result as its input was
+        if any(each and each.device.is_free for each in map(place_of, call.args)):
+            place = None  # it only gets here if the caller chose the CPU
     requires_grad = call.kwargs.get("requires_grad")
     is_leaf = type(requires_grad) is Const and requires_grad.value is True
     array = Array(

@@ -41,6 +41,8 @@ def target(ev: Evaluator, name: str, call: Call) -> tuple[bool, Place | None]:
         _check_gpu_index(ev, call)
     if name == "type" and (text := string(given)) is not None:
         given = placement.legacy_place(ev.ctx, text, node) or UNKNOWN
+    if name == "type" and _may_be_tensor_type(given, call):
+        return True, None
     if is_none(given) or _is_dtype(given, call):
         return False, None
     is_other = name == "type_as" or (isinstance(given, (Array, Param, Symbolic)) and not _is_device_name(given))
@@ -68,6 +70,12 @@ def _check_gpu_index(ev: Evaluator, call: Call) -> None:
 
 def _is_device_name(value: Value) -> bool:
     return type(value) is Symbolic and heuristics.names_device(value.name)
+
+
+def _may_be_tensor_type(value: Value, call: Call) -> bool:
+    """Old code keeps `torch.cuda.FloatTensor` in a variable that it calls a dtype."""
+    is_variable = isinstance(call.node, ast.Call) and any(type(each) is ast.Name for each in call.node.args[:1])
+    return type(value) is Symbolic or value is UNKNOWN or (value is DTYPE and is_variable)
 
 
 def _is_dtype(value: Value, call: Call) -> bool:
