@@ -24,5 +24,5 @@ class Checker:
         if not self.ctx.muted:
             candidate.path = [frame.called_at for frame in self.ctx.frames if frame.called_at] + [self.ctx.site(node)]
             candidate.assumed, candidate.entry = self.ctx.made_up_self, self.ctx.entry
-            candidate.repeated = self.ctx.repeats > 0
+            candidate.repeated, candidate.constructing = self.ctx.repeats > 0, self.ctx.constructing > 0
             self.evidence.candidates.append(candidate)

@@ -41,6 +41,8 @@ class Candidate:
     """The function that was called with made-up arguments."""
     repeated: bool = False
     """Whether it was seen on a loop's second pass."""
+    constructing: bool = False
+    """Whether it was seen inside a module's constructor."""
     operands: tuple[Value, ...] = ()
 
 

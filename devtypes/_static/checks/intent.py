@@ -6,7 +6,7 @@ from devtypes._core import codes
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.domain.devices import CPU
-from devtypes._static.domain.values import Place
+from devtypes._static.domain.values import Function, Place
 from devtypes._static.source import heuristics
 from devtypes._static.source.index import Source, last_name
 
@@ -21,11 +21,21 @@ def is_meant_as_it_is(checker: Checker, candidate: Candidate) -> bool:
     if _is_overruled_by_calls(checker, candidate) or _asks_for_no_gpu(checker.ctx.source, candidate.places[-1]):
         return True
     if len(candidate.places) < 2:
-        return False
+        return candidate.code == codes.HOST_ONLY.name and _fetches_other_tensors(candidate)
     fault, home = candidate.places
+    if fault.loader is not None and heuristics.is_test(checker.ctx.source.path):
+        return True  # a test's dataset is small enough to be kept on the GPU
     return _is_a_librarys_affair(checker.ctx.source, candidate, fault, home) or _expects_the_host(
         checker, candidate, fault, home
     )
+
+
+def _fetches_other_tensors(candidate: Candidate) -> bool:
+    """A function that calls `.cpu()` where it must knows which of its arguments are on the host already."""
+    entry, place = candidate.entry, candidate.places[0]
+    if entry is None or place.root is None or place.how != "parameter" or heuristics.names_forward(entry.name):
+        return False
+    return any(last_name(call.func) == "cpu" for call in entry.scope.source.calls_in(entry.node))
 
 
 def _is_a_librarys_affair(source: Source, candidate: Candidate, fault: Place, home: Place) -> bool:
@@ -79,4 +89,12 @@ def _expects_the_host(checker: Checker, candidate: Candidate, fault: Place, home
         return False
     if fault.how == "move" and last_name(getattr(fault.site.node, "func", None)) == "cpu":
         return fault.previous is None or fault.previous.root is not home.root  # it was fetched to meet the parameter
-    return home.root in checker.evidence.sent_on or (fault.how == "layer" and heuristics.names_builder(entry.name))
+    if fault.how == "layer" and (candidate.constructing or heuristics.names_builder(entry.name)):
+        return True  # the parameter is a sample, by which the module is sized
+    return home.root in checker.evidence.sent_on or _may_be_left_out(entry, home.root)
+
+
+def _may_be_left_out(entry: Function, parameter: ast.arg) -> bool:
+    """An optional argument stands in for something that the function would make, and is kept where that would be."""
+    spec = entry.node.args
+    return parameter in spec.args[len(spec.args) - len(spec.defaults) :]

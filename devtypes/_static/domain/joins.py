@@ -4,6 +4,7 @@
 found. `blend` keeps only what both have in common.
 """
 
+import ast
 from collections.abc import Hashable, Iterable
 
 from devtypes._static.domain.devices import CHOSEN, can_differ
@@ -158,6 +159,13 @@ def _moved_from(place: Place | None, earlier: Place | None) -> bool:
     return place.previous.site == earlier.site and place.previous.device == earlier.device
 
 
+def _is_its_twin_on_a_gpu(place: Place, on_cpu: Place) -> bool:
+    """Whether two paths make a tensor by the same expression, and one of them sends it on to a fixed GPU."""
+    if place.device.kind != "fixed" or place.previous is None or not on_cpu.is_default:
+        return False
+    return ast.dump(place.previous.site.node) == ast.dump(on_cpu.site.node)
+
+
 def _arrays(test: Test | None, one: Value, other: Value) -> Value:
     first, second = place_of(one), place_of(other)
     if first is not None and second is not None and not can_differ(first.device, second.device):
@@ -169,6 +177,8 @@ def _arrays(test: Test | None, one: Value, other: Value) -> Value:
             if needed is not None and needed.device.kind == "fixed":
                 needed = needed._replace(device=CHOSEN)
             return _merged(one, other, needed)
+        if test is not None and moved and stayed and _is_its_twin_on_a_gpu(moved, stayed):
+            return _merged(one, other, moved._replace(device=CHOSEN))  # so the test asks whether a GPU is in use
     known = [place for place in (first, second) if place is not None]
     is_foreign = any(type(side) is Array and side.framework != "torch" for side in (one, other))
     if test is None or not known or (is_foreign and len(known) == 1):
