@@ -250,14 +250,11 @@ class EntryPoints:
             return stores > 1 or (is_foreign and checked.stores(name) > 0)
         if instance.is_module:
             return False
+        files = (checked, *module_moves.files_of(instance))
         if type(value) is Instance and value.is_module:
             # A base class from a library may well be a module.
-            return OPEN in instance.slots or attribute_writes.is_moved(
-                site, name, (checked, *module_moves.files_of(instance))
-            )
-        return any(map(_is_on_cpu, contents(value))) and attribute_writes.is_moved(
-            site, name, (checked, *module_moves.files_of(instance))
-        )
+            return OPEN in instance.slots or attribute_writes.is_moved(site, name, files)
+        return any(map(_is_on_cpu, contents(value))) and attribute_writes.is_moved(site, name, files)
 
     def _enter_method(self, method: Function, receiver: Value | None, device: Device | None) -> None:
         if type(receiver) is Instance and not receiver.is_module:

@@ -18,16 +18,15 @@ def is_assumed(place: Place) -> bool:
 
 def is_meant_as_it_is(checker: Checker, candidate: Candidate) -> bool:
     """`candidate` has at least one place, and its last is the one that can be a GPU."""
-    if _is_overruled_by_calls(checker, candidate) or _asks_for_no_gpu(checker.ctx.source, candidate.places[-1]):
+    source = checker.ctx.source
+    if _is_overruled_by_calls(checker, candidate) or _asks_for_no_gpu(source, candidate.places[-1]):
         return True
     if len(candidate.places) < 2:
         return candidate.code == codes.HOST_ONLY.name and _fetches_other_tensors(candidate)
     fault, home = candidate.places
-    if fault.loader is not None and heuristics.is_test(checker.ctx.source.path):
+    if fault.loader is not None and heuristics.is_test(source.path):
         return True  # a test's dataset is small enough to be kept on the GPU
-    return _is_a_librarys_affair(checker.ctx.source, candidate, fault, home) or _expects_the_host(
-        checker, candidate, fault, home
-    )
+    return _is_a_librarys_affair(source, candidate, fault, home) or _expects_the_host(checker, candidate, fault, home)
 
 
 def _fetches_other_tensors(candidate: Candidate) -> bool:

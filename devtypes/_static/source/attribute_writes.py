@@ -74,18 +74,18 @@ def _in_one_function(one: Site, other: Site) -> bool:
 def _are_strangers(one: Site, other: Site) -> bool:
     """Whether two lines are in classes of which no object can be both. One with no base may be mixed into any."""
     first, second = _innermost(one, ast.ClassDef), _innermost(other, ast.ClassDef)
-    if first is None or second is None or not second.bases or one.source is not other.source:
+    if first is None or second is None or one.source is not other.source:
         return False
-    return first.name not in _ancestry(other.source, second) and second.name not in _ancestry(one.source, first)
+    theirs = _ancestry(other.source, second.name)
+    return len(theirs) > 1 and first.name not in theirs and second.name not in _ancestry(one.source, first.name)
 
 
-def _ancestry(source: Source, cls: ast.ClassDef) -> set[str]:
+def _ancestry(source: Source, cls: str) -> list[str]:
     """The names of a class and of its bases, as far as its own file tells."""
-    names, pending = {cls.name}, [cls]
-    for each in pending:
-        for name in set(map(last_name, each.bases)) - names:
-            names.add(name)
-            pending += [node for node in source.bound(name) if type(node) is ast.ClassDef]
+    names = [cls]
+    for name in names:
+        bases = {last_name(base) for node in source.bound(name) if type(node) is ast.ClassDef for base in node.bases}
+        names += bases.difference(names)
     return names
 
 
