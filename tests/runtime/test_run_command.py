@@ -89,12 +89,12 @@ def test_a_child_keeps_its_own_sitecustomize_and_sees_the_gpus_left_to_it(worksp
 TRAINING = """
     import os, sys, torch
     from torch.utils.data import DataLoader, TensorDataset
-
+    OPTIONS = dict(num_workers=1, pin_memory=True, multiprocessing_context="fork")
     def never(x):
         return x.cuda()
 
     def train(device):
-        loader = DataLoader(TensorDataset(torch.ones(40, 2), torch.ones(40, 2)), 2, num_workers=1, pin_memory=True)
+        loader = DataLoader(TensorDataset(torch.ones(40, 2), torch.ones(40, 2)), 2, **OPTIONS)
         for rows, labels in loader:
             try:
                 print((rows.to(device) - labels).sum().item(), len(loader))
