@@ -177,15 +177,15 @@ def _importing_from(folders: Sequence[Path]) -> Iterator[None]:
     try:
         yield
     finally:
+        folders = [*folders, *(Path(each) for each in sys.path if each not in path)]
+        tops = {name for name in sys.modules.keys() - known if "." not in name and _is_from(name, folders)}
         sys.path[:], sys.argv = path, argv
-        for name in sys.modules.keys() - known:
-            places = vars(sys.modules[name]).get("__path__") or [vars(sys.modules[name]).get("__file__")]
-            if any(isinstance(each, str) and _is_under(each, folders) for each in places):
-                del sys.modules[name]
+        for name in [each for each in sys.modules if each.partition(".")[0] in tops]:
+            del sys.modules[name]
 
 
-def _is_under(place: str, folders: Sequence[Path]) -> bool:
-    return "site-packages" not in Path(place).parts and any(Path(place).is_relative_to(each) for each in folders)
+def _is_from(name: str, folders: Sequence[Path]) -> bool:
+    return any(os.path.exists(folder / each) for folder in folders for each in (name, f"{name}.py"))
 
 
 @contextmanager

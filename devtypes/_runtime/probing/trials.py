@@ -80,6 +80,8 @@ class _Listener(Recorder):
             return  # An earlier attempt of the probe's has left it in a cache.
         if isinstance(event, Fault):
             self.errors = [event.error]
+            if _NO_ONES_FAULT.search(str(event.error)):
+                return
             if event.code is codes.UNSUPPORTED and any(self._maker.is_unusual(each.path) for each in roots):
                 return
         assert isinstance(self.journal, MemoryJournal)

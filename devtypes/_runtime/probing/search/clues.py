@@ -103,7 +103,7 @@ class Usage:
                 clues.kinds.append("record" if first is use else "str")
             case ast.Subscript(value, ast.Constant(str())) if value is use:
                 clues.kinds.append("record")
-            case ast.Subscript(value, ast.Tuple()) if value is use:
+            case ast.Subscript(value, ast.Tuple() | ast.Compare()) if value is use:
                 clues.kinds.append("tensor")
             case ast.Subscript(value) | ast.For(iter=value) | ast.comprehension(iter=value) | ast.Starred(value):
                 return ["items"] * (value is use)

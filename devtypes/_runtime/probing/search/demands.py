@@ -24,6 +24,7 @@ _SIZES = (
     (r"tensor a \((?P<got>\d+)\) must match the size of tensor b \((?P<want>\d+)\).* dimension (?P<axis>\d+)", None),
     (r"size of the tensor \((?P<want>\d+)\) must match the existing size \((?P<got>\d+)\).*? (?P<axis>\d+)", None),
     (r"Expected size (?P<want>\d+) but got size (?P<got>\d+)", None),
+    (r"can't divide axis of length (?P<got>\d+) in chunks of (?P<want>\d+)", -1),
     (r"batch_size \((?P<want>\d+)\) to match target batch_size \((?P<got>\d+)\)", 0),
     (r"has size (?P<got>\d+) for operand \d+ which does not broadcast with previously seen size (?P<want>\d+)", None),
 )
