@@ -126,3 +126,13 @@ class IgnoresItsDevice(nn.Module):
 class Centres(nn.Module):
     def forward(self, x, labels):
         return x[labels[:, None] == torch.arange(4)]  # E: device-mismatch
+
+
+class Large(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Conv2d(512, 512, 3)
+        self.rest = [nn.Conv2d(512, 512, 1)]  # E: device-unregistered
+
+    def forward(self, x):
+        return self.rest[0](self.first(x))

@@ -76,6 +76,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
     native: dict[str, Callable[..., Any]] = {
         "_cuda_getDeviceCount": count_by_driver,
         "_cuda_getArchFlags": lambda: "sm_80",
+        "_cuda_getCompiledVersion": lambda: 12080,
         "_cuda_canDeviceAccessPeer": lambda device, peer: device != peer,
         "_cuda_set_sync_debug_mode": set_sync_debug_mode,
         "_cuda_get_sync_debug_mode": lambda: gpus.sync_debug_mode,
