@@ -45,14 +45,14 @@ def seconds(root: Path, *arguments: str) -> float:
 
 
 def seconds_and_megabytes(root: Path, *arguments: str) -> tuple[float, float]:
+    """Watching the memory takes a little of the time."""
     start, peaks = time.perf_counter(), dict[int, int]()
     process = psutil.Popen([sys.executable, *arguments], cwd=root, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
             for each in (process, *process.children()):
                 peaks[each.pid] = max(peaks.get(each.pid, 0), each.memory_info().rss)
-        with contextlib.suppress(psutil.TimeoutExpired):
-            process.wait(0.1)
+        time.sleep(0.1)
     return time.perf_counter() - start, sum(peaks.values()) / 2**20
 
 
@@ -79,14 +79,13 @@ def most_read(root: Path, files: list[Path]) -> list[tuple[Path, int]]:
 
 def measure(root: Path, name: str, rounds: int) -> None:
     files = sorted((root / name).rglob("*.py"))
-    parses, colds, singles, warms = [], [], [], []
+    parses, colds, warms = [], [], []
     for _ in range(rounds):
         shutil.rmtree(root / ".devtypes_cache", ignore_errors=True)
         parses.append(seconds(root, "-c", PARSE, name))
-        colds.append(seconds_and_megabytes(root, *CHECK))
+        colds.append(seconds(root, *CHECK))
         parses.append(seconds(root, "-c", PARSE, name))
         warms.append(seconds(root, *CHECK))
-        singles.append(seconds_and_megabytes(root, *CHECK, "--jobs=1", "--no-cache"))
     parse = min(parses)
 
     def row(title: str, taken: float, remark: str = "") -> None:
@@ -94,8 +93,8 @@ def measure(root: Path, name: str, rounds: int) -> None:
 
     print(f"{name}: {len(files)} files")
     row("ast.parse", parse)
-    row("cold", min(colds)[0], f"{min(colds)[1]:.0f} MB")
-    row("cold, --jobs 1", min(singles)[0], f"{min(singles)[1]:.0f} MB")
+    row("cold", min(colds))
+    row("cold, --jobs 1", seconds(root, *CHECK, "--jobs=1", "--no-cache"))
     row("no change", min(warms))
     comments, bodies = [], []
     shutil.copytree(root / ".devtypes_cache", root / ".saved")
@@ -121,6 +120,7 @@ def measure_growth(root: Path, name: str) -> None:
         for file in shutil.copytree(root / name, root / f"{name}{number}").rglob("*.py"):
             file.write_text(re.sub(rf"\b{name}\b", f"{name}{number}", file.read_text()))
     ten = seconds_and_megabytes(root, *CHECK, "--no-cache")
+    print(f"{name}: {one[0]:.1f} s, {one[1]:.0f} MB")
     print(f"{name}, ten times the code: {ten[0] / one[0]:.1f} times the time, {ten[1] / one[1]:.1f} times the memory")
 
 

@@ -7,8 +7,8 @@ import stat
 from pathlib import Path
 
 
-def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Write through links, keeping the file's mode and owner. `durable` also waits for the disk."""
+def write_atomically(path: Path, data: bytes) -> None:
+    """Write through links, keeping the file's mode and owner."""
     target = Path(os.path.realpath(path))
     try:
         old = target.stat()
@@ -25,9 +25,8 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
             if old is not None:
                 _copy_permissions(old, temporary)
             file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+            file.flush()
+            os.fsync(file.fileno())
         os.replace(temporary, target)
     except BaseException:
         temporary.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import contextlib
 import io
 import re
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from devtypes._core.codes import UNUSED_IGNORE
@@ -43,6 +43,18 @@ class Ignores:
             # The tokenizer is stricter than the parser in places. The comments before such a place still count.
             with contextlib.suppress(tokenize.TokenError, SyntaxError):
                 self._read(text)
+
+    @classmethod
+    def concerning(cls, text: str, findings: Sequence[Finding]) -> "Ignores":
+        """Tokenizing costs as much as parsing, so it is left out where every comment is meant for something else."""
+        codes = {finding.code for finding in findings}
+        lines = {line for finding in findings for line in range(finding.line, finding.end_line + 1)}
+        for number, line in enumerate(text.split("\n") if findings else (), 1):
+            if "ignore" in line and (
+                "devtypes" in line or number in lines or line.lstrip().startswith("#") or any(c in line for c in codes)
+            ):
+                return cls(text)
+        return cls("")
 
     def covering(self, finding: Finding) -> list[Ignore]:
         """The comments that silence a finding."""

@@ -37,7 +37,7 @@ class Outcome:
     def sift(self, findings: Iterable[Finding], baseline: Baseline | None, min_confidence: str = "likely") -> None:
         """Sort the file's findings into the ignored, the accepted, and those to show. `source` must be set."""
         findings = sorted(findings)
-        ignores = Ignores(self.source.text if findings else "")
+        ignores = Ignores.concerning(self.source.text, findings)
         self.ignored = {finding: comments for finding in findings if (comments := ignores.covering(finding))}
         findings = [finding for finding in findings if finding not in self.ignored]
         if baseline is not None:

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from devtypes._core.atomic import write_atomically
 from devtypes._core.locations import BUILT_IN_STUBS, PACKAGE
 from devtypes._project.engine import Result, Setup
 from devtypes._project.files import digest
@@ -58,7 +57,11 @@ class ReportCache:
         body = pickle.dumps(result)
         with contextlib.suppress(OSError):
             self._prepare()
-            write_atomically(self._entry(path), self._seal(path, body) + b"\n" + body, durable=False)
+            # An entry needs none of `write_atomically`'s care, and must not be written through a link.
+            draft = f"{self._entry(path)}.{os.urandom(4).hex()}"
+            with open(draft, "xb", buffering=0) as file:
+                file.write(self._seal(path, body) + b"\n" + body)
+            os.replace(draft, self._entry(path))
 
     def _entry(self, path: Path) -> Path:
         return self._directory / digest(os.fsencode(path))

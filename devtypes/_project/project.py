@@ -90,11 +90,11 @@ class Project:
     def _is_ignored_at_cause(self, finding: Finding) -> bool:
         if (cause := finding.cause) is None:
             return False
+        there = replace(finding, line=cause.line, end_line=cause.end_line)
         try:
-            ignores = Ignores(self.reports.source(Path(cause.file)).text)
+            return bool(Ignores.concerning(self.reports.source(Path(cause.file)).text, [there]).covering(there))
         except SourceError:
             return False
-        return bool(ignores.covering(replace(finding, line=cause.line, end_line=cause.end_line)))
 
     def _sift(self, path: Path, report: Report, findings: Sequence[Finding]) -> Outcome:
         gaps = sorted(report.unchecked + report.faults)

@@ -11,14 +11,16 @@ class Reads:
     """What a result rests on, beside its own file and the stubs."""
 
     files: Mapping[str, str | None] = field(default_factory=dict)
-    """For each file, what it was asked and what it answered, as `sources` words that; None for all of it."""
+    """For each file, what it was asked and what it answered, as lines of JSON; None for all of it."""
     probes: Mapping[str, str] = field(default_factory=dict)
     """What was found at each path where a module was looked for; see `kind_of`."""
 
     def joined(self, other: "Reads") -> "Reads":
-        """A file that the two read differently is taken whole."""
-        files = {**self.files, **other.files}
-        files |= {file: None for file, answers in self.files.items() if files[file] != answers}
+        files = dict(self.files)
+        for file, theirs in other.files.items():
+            ours = files.get(file, theirs)
+            both = None if ours is None or theirs is None else {*ours.split("\n"), *theirs.split("\n")}
+            files[file] = None if both is None else "\n".join(sorted(both))
         return Reads(files, {**self.probes, **other.probes})
 
 

@@ -139,4 +139,5 @@ class Sources:
         """Whether a file, which has changed, gives the answers that `take_reads` recorded."""
         source = self.try_load(path)
         self.begin()
-        return source is not None and all(source.answer(tuple(asked)) == old for asked, old in json.loads(answers))
+        recorded = (pair for line in answers.split("\n") for pair in json.loads(line))
+        return source is not None and all(source.answer(tuple(asked)) == old for asked, old in recorded)
