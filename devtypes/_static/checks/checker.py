@@ -23,6 +23,8 @@ class Checker:
         """Record a candidate finding about the failure at `node`."""
         if not self.ctx.muted:
             candidate.path = [frame.called_at for frame in self.ctx.frames if frame.called_at] + [self.ctx.site(node)]
-            candidate.assumed, candidate.entry = self.ctx.made_up_self, self.ctx.entry
+            entry = candidate.entry = self.ctx.entry
+            around = entry.scope.function if entry else None
+            candidate.assumed = self.ctx.made_up_self or (around is not None and around.owner is not None)
             candidate.repeated, candidate.constructing = self.ctx.repeats > 0, self.ctx.constructing > 0
             self.evidence.candidates.append(candidate)

@@ -39,8 +39,10 @@ def _fetches_other_tensors(candidate: Candidate) -> bool:
 
 def _is_a_librarys_affair(source: Source, candidate: Candidate, fault: Place, home: Place) -> bool:
     """Code that picks a GPU by itself, for a caller who names none, also moves what it is given, if out of sight."""
-    if fault.device.kind == "auto" and is_assumed(home):
-        return _is_picked_elsewhere(source, fault)
+    if fault.device.kind == "auto" and _is_picked_elsewhere(source, fault):
+        return True
+    if fault.device.kind == "fixed" and home.device.kind == "auto" and fault.site.source is not source:
+        return True  # the two differ only where there is no GPU, and there nobody asks the library for one
     return _is_picked_elsewhere(source, home) and (candidate.path[-1].source is not source or fault.device != CPU)
 
 
