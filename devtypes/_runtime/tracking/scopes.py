@@ -94,7 +94,7 @@ def _devices(variables: Mapping[str, object]) -> Iterator[tuple[str, torch.devic
 
 def _tensors(variables: Mapping[str, Any]) -> Iterator[tuple[str, torch.device]]:
     for name, value in variables.items():
-        if is_a(value, Tensor) and (place := recorded(value)) is not None:
+        if type(value) in (Tensor, nn.Parameter) and (place := recorded(value)) is not None:
             yield f"{name}.device", place.device
 
 
