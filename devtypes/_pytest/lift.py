@@ -1,9 +1,11 @@
 """`--devtypes-on`: the tests stay on the CPU, and their calls into the project run on a simulated GPU."""
 
 import random
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Generator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -77,6 +79,15 @@ class Lift:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
+
+
+def holds_tests(path: Path, config: pytest.Config) -> bool:
+    """Whether pytest finds tests in a file whose name does not show it, by a setting or because it is named."""
+    named = {Path(each.partition("::")[0]).name for each in config.invocation_params.args}
+    is_collected = path.name in named or any(map(path.match, config.getini("python_files")))
+    starts = [*config.getini("python_functions"), *config.getini("python_classes")]
+    definitions = "|".join(re.escape(each.partition("*")[0]) for each in starts)
+    return is_collected and re.search(rf"^\s*(def|class) ({definitions})".encode(), path.read_bytes(), re.M) is not None
 
 
 def describe_gaps(seen: Seen, in_full: bool) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +12,7 @@ from devtypes._core.hardware import Accelerator, size_in
 from devtypes._core.settings import Settings, load_settings
 from devtypes._project.layout import OwnCode
 from devtypes._pytest.findings import Findings
-from devtypes._pytest.lift import Lift, describe_gaps
+from devtypes._pytest.lift import Lift, describe_gaps, holds_tests
 from devtypes._pytest.strict import Strict
 from devtypes._runtime import contexts
 from devtypes._runtime.base import environment
@@ -67,8 +68,12 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
     from devtypes._runtime.lifting.session import lifting
 
     own = OwnCode([config.rootpath, settings.root], packages)
+
+    def is_projects(module: str, path: Path) -> bool:
+        return own.has(module, path) and not holds_tests(path, config)
+
     facts = {"stubs": list(map(str, settings.stubs)), "packages": own.packages}
-    lifter = stack.enter_context(lifting(accelerator, index, own.has, findings.journal, **facts))
+    lifter = stack.enter_context(lifting(accelerator, index, is_projects, findings.journal, **facts))
     config.pluginmanager.register(Lift(lifter, f"{accelerator}:{index}"), "devtypes-lift")
     findings.is_binding, findings.remarks, findings.roots = True, describe_gaps, own.places
     findings.advice = f"No test passed a tensor or a module to {', '.join(own.packages) or 'the project'}. "

@@ -45,8 +45,9 @@ def test_the_wheel_does_the_main_job_and_uninstalls_without_trace(wheel, workspa
         done = workspace.run(*command)
         assert done.returncode == 1, done.stdout + done.stderr
         assert done.stdout.startswith("faulty.py:7: error:") and "[device-hardcoded]" in done.stdout
-    done = workspace.run(python, "at_run_time.py")
-    assert done.returncode == 0, done.stderr
+    for script in ("at_run_time.py", "front_ends.py"):
+        done = workspace.run(python, script)
+        assert done.returncode == 0, done.stderr
 
     workspace.run(*pip, "uninstall", "--yes", "devtypes", check=True)
     assert [path.name for path in packages.iterdir()] == ["borrowed.pth"]
