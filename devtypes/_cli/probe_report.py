@@ -25,21 +25,21 @@ def conclude(
     journal.rows += (row for each in sorted(results, key=lambda each: len(each.inside)) for row in each.rows)
     seen = journal.read()
     stream = sys.stderr if options.format not in (None, "text") and options.output is None else sys.stdout
-    verdict = report.conclude(seen, wants_color(settings.color, stream))
+    conclusion = report.conclude(seen, wants_color(settings.color, stream))
     modules = [each for each in results if each.name]
     errors = list(_errors(results, request))
-    lines = [*verdict.for_people.splitlines(), *errors]
-    if not verdict.findings and any(each.call for each in modules):
+    lines = [*conclusion.for_people.splitlines(), *errors]
+    if not conclusion.findings and any(each.call for each in modules):
         lines.append("No device errors found")
     lines += _modules(modules, options.verbose)
     named = set(request.files) if not request.only else {each.file for each in modules}
     lines += report.coverage(seen, named, named.__contains__).describe(_NOTHING_RAN, options.verbose, "--verbose")
-    print(verdict.for_programs, end="", flush=True)
+    print(conclusion.for_programs, end="", flush=True)
     text = "\n".join(lines).encode(stream.encoding or "utf-8", "backslashreplace").decode(stream.encoding or "utf-8")
     print(text, file=stream, flush=True)
-    if errors or verdict.has_failed or not any(each.call for each in modules):
+    if errors or conclusion.has_failed or not any(each.call for each in modules):
         return 2
-    return int(bool(verdict.findings))
+    return int(bool(conclusion.findings))
 
 
 def _errors(results: Sequence[Result], request: Request) -> Iterator[str]:

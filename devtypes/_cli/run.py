@@ -114,9 +114,9 @@ def _facts(options: argparse.Namespace, settings: Settings) -> dict[str, Any]:
 
 def _conclude(status: int, findings: RunReport, facts: dict[str, Any], settings: Settings, verbose: bool) -> int:
     seen = Journal(Path(facts["journal"])).read()
-    verdict = run_report.conclude(findings, seen, settings)
+    conclusion = run_report.conclude(findings, seen, settings)
     lines = []
-    if verdict.findings and not facts["keep_going"]:
+    if conclusion.findings and not facts["keep_going"]:
         caught = "The program caught what was raised, and went on. " * (status == 0)
         lines.append(f"{caught}With --keep-going, one run reports every fault and exits with 1.")
     coverage = findings.coverage(seen, None, lambda path: not is_test_file(path) or str(path) in seen.lines["gpu"])
@@ -128,4 +128,4 @@ def _conclude(status: int, findings: RunReport, facts: dict[str, Any], settings:
     if "report" in facts:
         lines.append(report.table(Path(facts["report"])))
     print(*lines, sep="\n", file=sys.stderr, flush=True)
-    return status or (2 if verdict.has_failed else int(bool(verdict.findings) and facts["keep_going"]))
+    return status or (2 if conclusion.has_failed else int(bool(conclusion.findings) and facts["keep_going"]))

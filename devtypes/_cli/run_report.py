@@ -1,4 +1,4 @@
-"""The flags that say what becomes of a run's findings, and the printing of its verdict."""
+"""The flags that say what becomes of a run's findings, and the printing of its conclusion."""
 
 import argparse
 import dataclasses
@@ -9,7 +9,7 @@ from devtypes._core.errors import DevtypesError
 from devtypes._core.settings import FORMATS, Settings
 from devtypes._diagnostics.formats.text import wants_color
 from devtypes._diagnostics.journal import Seen
-from devtypes._project.runs import RunReport, Verdict, Wishes
+from devtypes._project.runs import Conclusion, ReportOptions, RunReport
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,13 +36,13 @@ def prepare(options: argparse.Namespace, settings: Settings) -> RunReport:
         raise DevtypesError("--unsafe-fixes has no effect without --fix")
     disable = (*settings.disable, *(options.disable or ()))
     enable = (*(code for code in settings.enable if code not in (options.disable or ())), *(options.enable or ()))
-    wishes = Wishes(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Wishes)})
-    return RunReport(dataclasses.replace(settings, enable=enable, disable=disable), wishes)
+    asked = ReportOptions(**{field.name: getattr(options, field.name) for field in dataclasses.fields(ReportOptions)})
+    return RunReport(dataclasses.replace(settings, enable=enable, disable=disable), asked)
 
 
-def conclude(report: RunReport, seen: Seen, settings: Settings) -> Verdict:
+def conclude(report: RunReport, seen: Seen, settings: Settings) -> Conclusion:
     """Print for people on standard error, which leaves standard output to the program and to other formats."""
-    verdict = report.conclude(seen, wants_color(settings.color, sys.stderr))
-    print(verdict.for_programs, end="", flush=True)
-    print(verdict.for_people, end="", file=sys.stderr, flush=True)
-    return verdict
+    conclusion = report.conclude(seen, wants_color(settings.color, sys.stderr))
+    print(conclusion.for_programs, end="", flush=True)
+    print(conclusion.for_people, end="", file=sys.stderr, flush=True)
+    return conclusion

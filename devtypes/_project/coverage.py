@@ -59,7 +59,7 @@ class Coverage:
     def describe(self, advice: str, in_full: bool, how_to_see_all: str) -> list[str]:
         """`advice` is for a run in which nothing was on a GPU."""
         if self.is_empty:
-            lines = [f"devtypes: WARNING: none of your code ran on a GPU, so this run checked nothing. {advice}"]
+            lines = [f"devtypes: WARNING: none of your code ran on a GPU, so none of it was checked. {advice}"]
         else:
             reached = f"{self._reached} of {count(self._functions, 'function')}"
             lines = [f"devtypes: {f'{reached} and ' * bool(self._functions)}{count(self._lines, 'line')} ran on a GPU"]

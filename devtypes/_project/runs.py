@@ -25,11 +25,12 @@ from devtypes._project.coverage import Coverage
 from devtypes._project.discovery import discover
 from devtypes._project.patterns import Patterns
 
+_CODE_SUFFIXES = (".py", ".pyw", ".ipynb", ".sh")
 _PROJECT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ReportOptions:
     """What a front end's flags ask of the report, beyond the settings."""
 
     format: str | None = None
@@ -41,7 +42,7 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Conclusion:
     findings: int
     for_people: str
     for_programs: str
@@ -53,20 +54,22 @@ class Verdict:
 class RunReport:
     """Make it before the run, so that whatever would lose the findings is refused first."""
 
-    def __init__(self, settings: Settings, wishes: Wishes) -> None:
-        self._settings, self._wishes = settings, wishes
+    def __init__(self, settings: Settings, asked: ReportOptions) -> None:
+        self._settings, self._options = settings, asked
         self._started = time.time()
-        self._format = wishes.format or "text"
-        self._baseline = _open_baseline(wishes.baseline or settings.baseline, wishes)
-        self._records = self._baseline is not None and (wishes.update_baseline or not self._baseline.path.exists())
+        self._format = asked.format or "text"
+        self._baseline = _open_baseline(asked.baseline or settings.baseline, asked)
+        self._records = self._baseline is not None and (asked.update_baseline or not self._baseline.path.exists())
         self._problems: list[str] = []
-        if wishes.output is not None:
+        if asked.output is not None:
+            if asked.output.suffix.lower() in _CODE_SUFFIXES:
+                raise DevtypesError(f"the findings would overwrite {shown(asked.output)}, which is named as code is")
             try:
-                wishes.output.open("a").close()
+                asked.output.open("a").close()
             except OSError as error:
-                raise DevtypesError(f"cannot write {shown(wishes.output)}: {error.strerror}") from None
+                raise DevtypesError(f"cannot write {shown(asked.output)}: {error.strerror}") from None
 
-    def conclude(self, seen: Seen, color: bool, suggest: str = "--fix") -> Verdict:
+    def conclude(self, seen: Seen, color: bool, suggest: str = "--fix") -> Conclusion:
         """`suggest` is the front end's flag for fixes."""
         outcomes = self._outcomes(seen.findings)
         remarks = [*self._record(outcomes), *self._fix(outcomes)]
@@ -76,7 +79,7 @@ class RunReport:
         else:
             importlib.import_module(f"devtypes._diagnostics.formats.{self._format}").write(outcomes, document)
         for_programs = "" if self._format == "text" else document.getvalue()
-        if (output := self._wishes.output) is not None:
+        if (output := self._options.output) is not None:
             try:
                 output.write_text(document.getvalue(), "utf-8", "backslashreplace")
                 for_programs = ""
@@ -87,7 +90,7 @@ class RunReport:
             text.write(outcomes, page, color)
         findings = [finding for outcome in outcomes for finding in outcome.findings]
         lines = [*page.getvalue().splitlines(), *remarks, *self._problems, *self._summary(outcomes, suggest)]
-        return Verdict(len(findings), "".join(f"{line}\n" for line in lines), for_programs, bool(self._problems))
+        return Conclusion(len(findings), "".join(f"{line}\n" for line in lines), for_programs, bool(self._problems))
 
     def coverage(self, seen: Seen, roots: Iterable[Path] | None, is_counted: Callable[[Path], bool]) -> Coverage:
         """Of the files under `roots`, or else of the project that holds the files which ran."""
@@ -134,9 +137,9 @@ class RunReport:
         return [f"Recorded {count(sum(map(len, new.values())), 'finding')} in {shown(self._baseline.path)}"]
 
     def _fix(self, outcomes: list[Outcome]) -> list[str]:
-        if not self._wishes.fix:
+        if not self._options.fix:
             return []
-        repaired, unsafe = 0, self._wishes.unsafe_fixes or self._settings.unsafe_fixes
+        repaired, unsafe = 0, self._options.unsafe_fixes or self._settings.unsafe_fixes
         for outcome in outcomes:
             chosen = [each for each in outcome.findings if each.fix and (each.fix.safe or unsafe)]
             try:
@@ -157,7 +160,7 @@ class RunReport:
         accepted = sum(len(outcome.accepted) for outcome in outcomes)
         lines = [f"Found {count(len(findings), 'device error')} in {files}"] * bool(findings)
         lines += [f"{count(accepted, 'finding')} in the baseline"] * bool(accepted)
-        safety = [finding.fix.safe for finding in findings if finding.fix and not self._wishes.fix]
+        safety = [finding.fix.safe for finding in findings if finding.fix and not self._options.fix]
         lines += [f"{safety.count(True)} can be repaired with {flag}"] * (True in safety)
         unsafe = f"{flag} {flag.removesuffix('fix')}unsafe-fixes"
         return lines + [f"{safety.count(False)} can be repaired with {unsafe}"] * (False in safety)
@@ -167,12 +170,12 @@ def is_project(folder: Path) -> bool:
     return any(os.path.exists(folder / mark) for mark in _PROJECT_MARKS)
 
 
-def _open_baseline(path: Path | None, wishes: Wishes) -> Baseline | None:
+def _open_baseline(path: Path | None, asked: ReportOptions) -> Baseline | None:
     if path is None:
-        if wishes.update_baseline:
+        if asked.update_baseline:
             raise BaselineError('updating the baseline needs a file for it, or the setting "baseline"')
         return None
-    if os.path.lexists(path) or not (wishes.baseline or wishes.update_baseline):
+    if os.path.lexists(path) or not (asked.baseline or asked.update_baseline):
         return Baseline.read(path)
     if not os.access(path.parent, os.W_OK):
         raise BaselineError(f"{path}: cannot write the baseline: its directory is missing or read-only")

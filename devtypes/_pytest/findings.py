@@ -13,7 +13,7 @@ from devtypes._core.errors import DevtypesError
 from devtypes._core.settings import Settings
 from devtypes._diagnostics.journal import Journal, Seen
 from devtypes._project.layout import is_test_file
-from devtypes._project.runs import RunReport, Wishes
+from devtypes._project.runs import ReportOptions, RunReport
 
 _VARIABLE = "DEVTYPES_JOURNAL"
 _NOTHING_RAN = "If these tests choose no GPU, run them with --devtypes-on cuda."
@@ -28,7 +28,9 @@ class Findings:
             name and Path(os.path.abspath(name)) for name in (options.devtypes_output, options.devtypes_baseline)
         )
         switches = map(bool, (options.devtypes_update_baseline, options.devtypes_fix, options.devtypes_unsafe_fixes))
-        self._report = RunReport(settings, Wishes(options.devtypes_format, output or None, baseline or None, *switches))
+        self._report = RunReport(
+            settings, ReportOptions(options.devtypes_format, output or None, baseline or None, *switches)
+        )
         self._config, self._page = config, ""
         self.is_binding = False
         """Whether findings fail the session."""
@@ -52,11 +54,14 @@ class Findings:
             return
         seen, in_full = self.journal.read(), config.get_verbosity() > 0
         has_color = config.pluginmanager.has_plugin("terminalreporter") and config.get_terminal_writer().hasmarkup
-        verdict = self._report.conclude(seen, has_color, "--devtypes-fix")
+        conclusion = self._report.conclude(seen, has_color, "--devtypes-fix")
         coverage = self._report.coverage(seen, self.roots(), lambda path: not is_test_file(path, config.rootpath))
-        lines = [*coverage.describe(self.advice, in_full, "-v"), *self.remarks(seen, in_full)]
-        self._page = verdict.for_programs + verdict.for_people + "\n".join(lines)
-        if session.exitstatus == pytest.ExitCode.OK and (verdict.has_failed or (verdict.findings and self.is_binding)):
+        advice = "Only the tests' own lines did." if seen.lines["gpu"] else self.advice
+        lines = [*coverage.describe(advice, in_full, "-v"), *self.remarks(seen, in_full)]
+        self._page = conclusion.for_programs + conclusion.for_people + "\n".join(lines)
+        if session.exitstatus == pytest.ExitCode.OK and (
+            conclusion.has_failed or (conclusion.findings and self.is_binding)
+        ):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:

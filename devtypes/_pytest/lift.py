@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
-from _pytest.runner import runtestprotocol
 
 from devtypes._diagnostics.formats.places import printable, shown
 from devtypes._diagnostics.journal import Seen
 from devtypes._diagnostics.summary import count
+from devtypes._pytest.internals import run_quietly, tear_down_all
 
 if TYPE_CHECKING:
     from devtypes._runtime.lifting.calls import Lifter
@@ -57,20 +57,22 @@ class Lift:
         markers = [marker.kwargs["lift"] for marker in item.iter_markers("devtypes") if "lift" in marker.kwargs]
         is_lifted = bool(next(iter(markers), True))
         lifter.start_test(is_lifted)
-        if not is_lifted:
+        # A plugin that repeats or forks tests has a protocol of its own.
+        is_taken = any(map(item.get_closest_marker, ("flaky", "forked"))) or item.config.getoption("reruns", None)
+        if not is_lifted or is_taken:
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         restore = _snapshot(item)
         self._is_first_try = True
-        reports = runtestprotocol(item, log=False, nextitem=nextitem)
+        reports = run_quietly(item, nextitem, runs_again=lambda: self._trouble is not None)
         self._is_first_try = False
         if (trouble := self._trouble) is not None:
             lifter.start_test(is_lifted=False)
             self._has_passed = True
             if not reports[0].passed:
-                item.session._setupstate.teardown_exact(None)  # A wider fixture would remember its error.
+                tear_down_all(item.session)  # A wider fixture would remember its error.
             restore()
-            reports = runtestprotocol(item, log=False, nextitem=nextitem)
+            reports = run_quietly(item, nextitem, runs_again=lambda: False)
             if self._has_passed:
                 cause = f"{type(trouble).__name__}: {str(trouble).strip().partition(chr(10))[0][:100]}"
                 lifter.leave(str(item.path), f"{_RERUN}\n{item.name}: {cause}", (item.location[1] or 0) + 1)

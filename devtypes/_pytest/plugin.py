@@ -5,6 +5,8 @@ from typing import Any
 
 import pytest
 
+from devtypes._pytest.internals import put_last
+
 _KINDS = ("transfers", "syncs", "frameworks")
 _DEVICES = pytest.StashKey[list[str]]()
 """The values of the `device` fixture, if it is to have more than the CPU."""
@@ -91,5 +93,4 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     """Yield to any other `device` fixture. The last one registered wins, and ours may follow a conftest's."""
-    definitions = getattr(session._fixturemanager, "_arg2fixturedefs", {}).get("device", [])
-    definitions.sort(key=lambda definition: definition.func.__name__ != "_devtypes_device")
+    put_last(session, "device", "_devtypes_device")

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from devtypes._pytest.internals import is_meant_to_fail
 from devtypes._runtime import strict
 from devtypes._runtime.events.levels import DEFAULTS
 
@@ -56,8 +57,3 @@ class Strict:
     def _at(self, levels: dict[Any, Any], item: pytest.Item) -> Iterator[None]:
         with strict(**levels), self.unrecorded() if is_meant_to_fail(item) else nullcontext():
             yield
-
-
-def is_meant_to_fail(item: pytest.Item) -> bool:
-    conditions = [marker.args or (marker.kwargs.get("condition", True),) for marker in item.iter_markers("xfail")]
-    return any(map(any, conditions)) or getattr(getattr(item, "obj", None), "__unittest_expecting_failure__", False)

@@ -10,7 +10,7 @@ import pytest
 LIBRARY = """
     import contextlib, dataclasses
     import numpy as np
-    import torch
+    import torch, torch.utils.checkpoint
     from torch import nn
 
     USE_CUDA = torch.cuda.is_available()
@@ -105,6 +105,32 @@ LIBRARY = """
         def forward(self, x):
             return self.parts[0](x.cpu())
 
+    class Settable:
+        def __init__(self):
+            self.table = torch.ones(2)
+
+        def set_device(self, target):
+            self.table = self.table.to(target)
+
+        def __call__(self, x):
+            return x + self.table
+
+    class Owner:
+        def __init__(self):
+            self.net = nn.Linear(2, 2)
+
+        def __call__(self, x):
+            return self.net(x)
+
+    def saved(x, file):
+        torch.save(x, file)
+
+    def recomputed(x):
+        return torch.utils.checkpoint.checkpoint(torch.exp, x, use_reentrant=False)
+
+    def wait(event):
+        return bool(event.wait())
+
     class Agent:
         def __init__(self, device="cpu"):
             self.device = device
@@ -161,7 +187,7 @@ LIBRARY = """
     """
 
 TESTS = """
-    import unittest
+    import threading, unittest
     import pytest, torch
     from app import core
 
@@ -171,7 +197,14 @@ TESTS = """
     def x():
         return torch.ones(2)
 
-    def test_functions(x):
+    @pytest.fixture
+    def busy_thread():
+        done = threading.Event()
+        threading.Thread(target=core.wait, args=[done]).start()
+        yield
+        done.set()
+
+    def test_functions(x, busy_thread):
         assert not torch.cuda.is_available()
         assert torch.equal(core.centred(x), torch.zeros(2))
         assert core.total(core.Batch({"a": [x]})).numpy().tolist() == [1, 1]
@@ -194,7 +227,21 @@ TESTS = """
                 with self.subTest():
                     self.assertEqual(core.kind(torch.ones(1)), wanted)
 
-    def test_blameless(x):
+    class TestSteps:
+        @pytest.fixture(scope="class")
+        @classmethod
+        def shared(cls):
+            return {}
+
+        def test_first(self, shared):
+            shared["kind"] = "cpu"
+
+        def test_last(self, shared, x):
+            assert core.kind(x) == shared["kind"]
+
+    def test_blameless(x, tmp_path):
+        core.Settable()(x), core.Owner()(x), core.saved(x, tmp_path / "x.pt"), torch.load(tmp_path / "x.pt")
+        core.recomputed(x.clone().requires_grad_()).sum().backward()
         core.Movable()(x), core.Agent().act(x), core.Agent("cpu").act(x), core.Rows(x)[0], core.plot_curve(x)
         core.packed(torch.ones(2, 2), torch.tensor([2, 1])), core.on_request(x), core.told(x, "cpu"), core.optional(x)
         core.weighted(x, [1, 2]), core.careful(x), core.Fitter([core.Layer()])(x)
@@ -243,7 +290,7 @@ def test_it_reports_the_marked_lines_and_changes_no_outcome(workers, workspace, 
     assert all(row["related"][-1]["message"].endswith(" shows it") for row in rows)
     assert outcomes(done) == outcomes(run_pytest())
     assert [name for outcome, name in outcomes(done) if "FAILED" in outcome] == ["tests/test_app.py::test_wrong"]
-    assert re.search(r"Not lifted: 1 test: .*\n  tests/test_app.py:\d+: test_parts: AssertionError", done.stdout)
+    assert re.search(r"Not lifted: 2 tests: .*\n.* test_parts: AssertionError.*\n.* test_last: ", done.stdout)
     assert re.search(r"never ran on a GPU\n(  .*\n)*  src/app/core.py:\d+: untested\n", done.stdout)
 
 

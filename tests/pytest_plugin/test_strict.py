@@ -142,6 +142,7 @@ def test_keep_going(workers, workspace, run_pytest):
             yield
             torch.ones(2) + numpy.ones(2)
 
+        @pytest.mark.xfail("sys.platform == 'none'")
         def test_shift(device):
             assert app.shift(torch.ones(2, device=device)).device == device
 
@@ -164,5 +165,5 @@ def test_keep_going(workers, workspace, run_pytest):
         ("test_app.py:6", "framework-mismatch"),
     ]
     assert re.search(r"note: test_app.py::test_shift\[cuda:.\] shows it", done.stdout)
-    assert "test_app.py:20: StrictWarning" in done.stdout
+    assert "test_app.py:21: StrictWarning" in done.stdout
     assert "never ran on a GPU\n  app.py:4: untested\n" in done.stdout

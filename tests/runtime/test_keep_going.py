@@ -137,6 +137,34 @@ PROGRAMS = {
                 x = x + rows  # mismatch: rows = rows.to(x.device)
             return f"sum {x.sum().numpy():.1f}"  # host-only: before ".numpy()"
         """,
+    "what no edit would repair gets advice alone": """
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.table = None
+                self.table = torch.ones(2)  # unregistered: register_buffer
+                self.gain = torch.ones(2, requires_grad=True)  # unregistered: nn.Parameter
+                self.steps = [nn.Linear(2, 2), torch.relu]  # unregistered: nn.ModuleList
+                self.heads = {1: nn.Linear(2, 2)}  # unregistered: nn.ModuleDict
+            def forward(self, x):
+                return self.heads[1](self.steps[0](x)) + self.table * (x + self.gain)
+        def main(x, device):
+            parts = (torch.ones(2),)
+            for part in parts:
+                part.to(device)  # discarded-move: keep the result
+            return (Net().to(device)(x) + parts[0]).tolist()
+        """,
+    "fixed: parameters in a list, a draw from a CPU generator, and a trip to the CPU": """
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.gains = [nn.Parameter(torch.ones(2))]  # unregistered: nn.ParameterList
+            def forward(self, x):
+                return x * self.gains[0]
+        def main(x, device):
+            y = Net().to(device)(x) + torch.rand(2, generator=torch.Generator())  # mismatch: .to(x.device)
+            return (y + x.cpu()).tolist()  # mismatch: drop
+        """,
     "a generator, and lengths": """
         def main(x, device):
             stream = torch.Generator().manual_seed(1)  # mismatch: device=x.device
@@ -164,6 +192,8 @@ def test_each_cause_is_named_once_and_the_values_are_the_cpus(name, tmp_path):
         assert (finding.file, finding.confidence) == (str(path), "seen")
         assert any(marks[finding.line][2] in each.message for each in finding.related), finding.related
     assert result == run_of(path, "cpu")[0]
+    if name.endswith("advice alone"):
+        assert not any(each.fix for each in findings)
     if name.startswith("fixed"):
         repaired = tmp_path / "repaired.py"
         repaired.write_bytes(repair(text.encode(), decode_python(text.encode()), findings)[0])

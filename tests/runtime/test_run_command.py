@@ -31,6 +31,7 @@ def test_arguments_input_and_status_are_the_programs(program, workspace):
         (["-m", "tool.absent"], "No module named tool.absent"),
         (["--", "absent-command"], "cannot run absent-command: no such command"),
         (["--output", "absent/found.json", "tool/echo.py"], "cannot write absent/found.json"),
+        (["--output", "tool/echo.py", "tool/echo.py"], "would overwrite tool/echo.py"),
         (["--format", "xml", "tool/echo.py"], "invalid choice"),
         (["--default-gpu", "2", "tool/echo.py"], "the default GPU cannot be 2"),
         (["--max-batches", "0", "tool/echo.py"], "must be 1 or more"),
@@ -93,7 +94,7 @@ TRAINING = """
     def never(x):
         return x.cuda()
 
-    def train(device):
+    def test(device):
         loader = DataLoader(TensorDataset(torch.ones(40, 2), torch.ones(40, 2)), 2, **OPTIONS)
         for rows, labels in loader:
             try:
@@ -102,7 +103,7 @@ TRAINING = """
                 pass
         torch.ones(2, device=device) * torch.ones(2, device="cuda:0")
 
-    train("cuda")
+    test("cuda")
     if sys.argv[1:]:
         os.abort()
     """
@@ -123,7 +124,7 @@ def test_a_script_under_a_launcher_keeps_going_and_its_findings_outlive_a_crash(
         "safe": False,
         "edits": [{"line": 14, "column": 57, "end_line": 14, "end_column": 65, "text": "device"}],
     }
-    assert "devtypes: 1 of 2 functions and 2 lines ran on a GPU" in done.stderr
+    assert "devtypes: 1 of 2 functions and 3 lines ran on a GPU" in done.stderr
     assert "never ran on a GPU\n  train.py:4: never\n" in done.stderr
 
 
@@ -144,7 +145,7 @@ def test_a_swallowed_error_is_reported_and_changes_no_status_then_a_baseline_and
 
 def test_a_notebook_runs_on_a_kernel(workspace):
     cells = ["import torch\nx = torch.ones(2).cuda()", {"cell_type": "markdown", "metadata": {}, "source": "Text"}]
-    cells += ["\n%env A=1\ny = torch.ones(2)\nprint((x + y).device)", "%%time\nx[torch.tensor([0])]"]
+    cells += ["\n%env A=1\ny = torch.ones(2)\nprint((x + y).device)", "%%time\n%time x[torch.tensor([0])]"]
     code = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
     cells = [code | {"source": each} if isinstance(each, str) else each for each in cells]
     saved = workspace.write_notebook("book.ipynb", *cells, metadata={}, nbformat_minor=4).read_bytes()

@@ -3,6 +3,7 @@
 import ast
 import functools
 import re
+import traceback
 from collections.abc import Iterator
 from types import FrameType
 
@@ -23,10 +24,16 @@ def is_expected(error: Exception) -> bool:
         is_users = frames.owner_of(frame) is frames.Owner.USER
         is_beneath_user &= not is_users
         if is_users or (is_beneath_user and frame.f_code.co_exceptiontable):
-            may_handle = not is_users or frame.f_code.co_name.startswith("test")
+            may_handle = not is_users or (frame.f_code.co_name.startswith("test") and _is_run_as_test(frame))
             if any(_takes(guard, frame, error, may_handle) for guard in _guards((frame.f_code, frame.f_lasti))):
                 return True
     return False
+
+
+def _is_run_as_test(frame: FrameType) -> bool:
+    """In a training script, `test` is the evaluation loop."""
+    modules = (str(each.f_globals.get("__name__")) for each, _ in traceback.walk_stack(frame))
+    return any(name.startswith(("_pytest.", "unittest.")) for name in modules)
 
 
 def is_handled(error: Exception, up_to: FrameType) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 from dataclasses import replace
+from types import FrameType
 
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from devtypes._core.codes import Code
 from devtypes._diagnostics.finding import Edit, Finding
 from devtypes._runtime.blame.modules import in_module
 from devtypes._runtime.blame.origins import at_origin, expression, missing
-from devtypes._runtime.blame.scene import Blame, Scene
+from devtypes._runtime.blame.scene import Blame, Scene, value_of
 from devtypes._runtime.blame.syntax import Site, after, before
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import Cause, recorded, tensors_in
@@ -28,7 +29,7 @@ def finding_for(scene: Scene, code: Code, error: Exception, advice: str | None) 
         )
         site = Site.at(suspect.place.line) if is_moved and suspect and suspect.place.line else scene.here
         return scene.finding(Blame(code, site, str(error).partition("\n")[0], advice or ""))
-    blame = _discarded(suspect, other) or _from_loader(scene, suspect, other)
+    blame = _discarded(scene, suspect, other) or _from_loader(scene, suspect, other)
     if blame is None and not suspect.place.on_gpu and suspect.place.root.cause in (Cause.DEFAULT, Cause.UNKNOWN):
         blame = in_module(scene, suspect, other)
     blame = blame or at_origin(scene, suspect, other)
@@ -45,7 +46,7 @@ def finding_for(scene: Scene, code: Code, error: Exception, advice: str | None) 
     return scene.finding(blame)
 
 
-def _discarded(suspect: Party, other: Party) -> Blame | None:
+def _discarded(scene: Scene, suspect: Party, other: Party) -> Blame | None:
     target = suspect.place.dropped or suspect.place.root.dropped
     if target is None or target.line is None or target.on_gpu != other.place.on_gpu:
         return None
@@ -53,10 +54,21 @@ def _discarded(suspect: Party, other: Party) -> Blame | None:
     if site.call is None or not isinstance(method := site.call.func, ast.Attribute):
         return None
     message = f"the result of {site.quoted()} is dropped, so the tensor stays on {suspect.place.device}"
-    if not isinstance(method.value, ast.Name | ast.Attribute | ast.Subscript):
-        return Blame(codes.DISCARDED_MOVE, site, message, "assign the result")
+    if not _can_be_assigned(site, method.value, scene.frame_of(target.via or target.line)):
+        return Blame(codes.DISCARDED_MOVE, site, message, "keep the result, and use it in place of the old tensor")
     text = f"{site.text(method.value)} = "
     return Blame(codes.DISCARDED_MOVE, site, message, f'write "{text}{site.text()}"', [before(site.call, text)])
+
+
+def _can_be_assigned(site: Site, target: ast.expr, frame: FrameType | None) -> bool:
+    """Whether assigning to it would reach the tensor's later uses."""
+    if isinstance(target, ast.Subscript):
+        return frame is not None and isinstance(value_of(target.value, frame), list | dict)
+    loop = next((each for each in site.ancestors() if isinstance(each, ast.For)), None)
+    if loop is not None and isinstance(target, ast.Name):
+        uses = [each.lineno for each in ast.walk(loop) if isinstance(each, ast.Name) and each.id == target.id]
+        return min(uses) > loop.lineno or max(uses) > target.lineno
+    return isinstance(target, ast.Name | ast.Attribute)
 
 
 def _from_loader(scene: Scene, suspect: Party, other: Party) -> Blame | None:

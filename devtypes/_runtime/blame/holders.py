@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.builds import Builds
 from devtypes._runtime.tracking.placement import Placement, recorded
-from devtypes._runtime.tracking.scopes import is_a, stored
+from devtypes._runtime.tracking.scopes import MODULE_MACHINERY, is_a, stored
 
 _DEPTH, _WIDTH = 3, 1000
-_MACHINERY = frozenset(vars(nn.Module()))
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,9 @@ def plain_attribute(place: Placement, modules: list[nn.Module]) -> Attribute | N
     related = None
     for module in (each for outer in modules for each in outer.modules()):
         for name, value in vars(module).items():
-            for found in () if name in _MACHINERY or name.startswith("_flat_weight") else _contents(value, _DEPTH):
+            for found in (
+                () if name in MODULE_MACHINERY or name.startswith("_flat_weight") else _contents(value, _DEPTH)
+            ):
                 is_layer = is_a(found, nn.Module)
                 if _path(found, place) is not None if is_layer else recorded(found) is place:
                     return Attribute(module, name, value, is_layer)

@@ -1,9 +1,10 @@
 """Blames a module that is never moved, or an attribute that `Module.to()` does not move."""
 
 import ast
+from collections.abc import Iterable
 from types import FunctionType
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Edit
@@ -15,6 +16,8 @@ from devtypes._runtime.blame.syntax import Site, after, before
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import Cause, Placement
+
+_DISPLAYS = (ast.List, ast.ListComp, ast.Dict, ast.DictComp)
 
 
 def in_module(scene: Scene, suspect: Party, other: Party) -> Blame | None:
@@ -51,11 +54,17 @@ def _unregistered(scene: Scene, attribute: Attribute, place: Placement) -> Blame
     assert isinstance(target, ast.Attribute)
     statement = site.statement
     is_simple = isinstance(statement, ast.Assign) and statement.targets == [target]
-    if attribute.holds_layers:
-        kind = "nn.ModuleDict" if isinstance(attribute.value, dict) else "nn.ModuleList"
-        message = f'"{name}" is a plain {type(attribute.value).__name__}, so Module.to() leaves its layers on the CPU'
+    members = list(_members(attribute.value))
+    if attribute.holds_layers or (members and all(isinstance(each, nn.Parameter) for each in members)):
+        member, what = (nn.Module, "layers") if attribute.holds_layers else (nn.Parameter, "parameters")
+        kind = f"nn.{member.__name__}{'Dict' if isinstance(attribute.value, dict) else 'List'}"
+        message = f'"{name}" is a plain {type(attribute.value).__name__}, so Module.to() leaves its {what} on the CPU'
         advice = f'write "self.{name} = {kind}(...)"'
-        if is_simple and isinstance(value, ast.List | ast.ListComp | ast.Dict | ast.DictComp) and _imports_nn(site):
+        keys = attribute.value if isinstance(attribute.value, dict) else ()
+        fits = all(isinstance(each, member) for each in members) and all(
+            str(key) is key and key.isidentifier() for key in keys
+        )
+        if fits and is_simple and isinstance(value, _DISPLAYS) and _imports_nn(site):
             edits = [before(value, f"{kind}("), after(value, ")")]
         return Blame(codes.UNREGISTERED, site, message, advice, edits)
     # A tensor that a later method makes, with the right device at hand, is best made there.
@@ -66,7 +75,21 @@ def _unregistered(scene: Scene, attribute: Attribute, place: Placement) -> Blame
     if not isinstance(attribute.value, Tensor):
         advice = f'keep the tensors of "{name}" in buffers, and take them from there each time that they are used'
         return Blame(codes.UNREGISTERED, site, message, advice)
-    if is_simple and is_built and statement and statement.lineno == value.lineno and _is_bare(site, target, value):
+    if attribute.value.requires_grad and attribute.value.is_leaf:
+        return Blame(codes.UNREGISTERED, site, message, f'write "self.{name} = nn.Parameter(...)", since it is trained')
+    # A buffer cannot take the name of an attribute that is there already.
+    mentions = [
+        each for each in ast.walk(site.function or target) if isinstance(each, ast.Attribute) and each.attr == name
+    ]
+    is_first = min(mentions, key=lambda each: each.lineno) is target and not hasattr(type(attribute.owner), name)
+    if (
+        is_first
+        and is_simple
+        and is_built
+        and statement
+        and statement.lineno == value.lineno
+        and _is_bare(site, target, value)
+    ):
         head = f'self.register_buffer("{name}", '
         edits = [Edit(target.lineno, target.col_offset, value.lineno, value.col_offset, head)]
         edits.append(after(value, ", persistent=False)"))
@@ -100,6 +123,12 @@ def _assignment(attribute: Attribute, place: Placement) -> tuple[Site, ast.expr]
             made = frames.number_of(line) if line[1] else 0
             return min(found, key=lambda each: ((each[1].end_lineno or 0) < made, each[0].line))
     return None
+
+
+def _members(container: object) -> Iterable[object]:
+    return (
+        container.values() if isinstance(container, dict) else container if isinstance(container, list | tuple) else ()
+    )
 
 
 def _is_bare(site: Site, target: ast.expr, value: ast.expr) -> bool:

@@ -36,10 +36,10 @@ def at_origin(scene: Scene, suspect: Party, other: Party) -> Blame:
         site.call.args[0] if site.call and site.callee == "to" and site.call.args else None
     )
     if isinstance(given, ast.Name) and given.id in parameters(site.function) and place.caller is not None:
-        caller, choice = Site.at(place.caller), scene.device_at(place.caller)
+        caller = Site.at(place.caller)
         message = f'{caller.quoted("this call")} is given no "{given.id}", so its result is on the CPU, {used}'
         if caller.keyword(given.id) is None and place.cause is Cause.DEFAULT:
-            return _keyword(caller, given.id, choice, message)
+            return _keyword(caller, given.id, scene.device_at(place.caller), message)
     if place.cause is Cause.CHOSEN:
         return _replaced(site, given, choice, codes.MISMATCH, f"{site.quoted()} is put on the CPU, {used}")
     message = f"{site.quoted()} is created on the CPU, {used}"
@@ -49,6 +49,8 @@ def at_origin(scene: Scene, suspect: Party, other: Party) -> Blame:
         or site.keyword(None)
     ):
         return _moved(site, choice, message)
+    if site.keyword("generator"):  # It draws on the generator's device.
+        return _moved(site, choice, message, is_tensor=True)
     return _keyword(site, "device", choice, message, _is_safe(site, choice, scene))
 
 
@@ -77,9 +79,9 @@ def _keyword(site: Site, name: str, choice: Choice | None, message: str, safe: b
     return Blame(codes.MISMATCH, site, message, f'add "{text}"{missing(choice)}', edits, safe)
 
 
-def _moved(site: Site, choice: Choice | None, message: str) -> Blame:
+def _moved(site: Site, choice: Choice | None, message: str, is_tensor: bool = False) -> Blame:
     text = f".to({expression(choice)})"
-    is_tensor = isinstance(site.node, ast.Name | ast.Attribute) or site.callee.endswith(("Tensor", "from_numpy", "cpu"))
+    is_tensor |= isinstance(site.node, ast.Name | ast.Attribute) or site.callee.endswith(("Tensor", "from_numpy"))
     edits = [after(site.node, text)] if choice and site.node and is_tensor else []
     what = "it" if is_tensor else "the tensor that it gives"
     return Blame(codes.MISMATCH, site, message, f'move {what} with "{text}"{missing(choice)}', edits)
@@ -99,6 +101,8 @@ def _taken_to_host(site: Site, choice: Choice | None, message: str) -> Blame:
     if call and isinstance(call.func, ast.Attribute) and call.args and (cast := _CASTS.get(last_name(call.args[0]))):
         text = f"{_receiver(call.func)}.{cast}()"
         return Blame(codes.MISMATCH, site, message, f'write "{text}", which keeps its device', [replacing(call, text)])
+    if call and isinstance(call.func, ast.Attribute) and site.callee == "cpu":
+        return Blame(codes.MISMATCH, site, message, 'drop ".cpu()"', [replacing(call, _receiver(call.func))])
     return _moved(site, choice, message)
 
 

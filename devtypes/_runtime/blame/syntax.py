@@ -115,7 +115,7 @@ class Site:
 
 
 @functools.lru_cache(maxsize=1024)
-def names_gpu(line: frames.Line) -> bool:
+def spells_gpu(line: frames.Line) -> bool:
     """Whether the call at a line spells a GPU out, as against taking one from a variable. With no source, it may."""
     site = Site.at(line)
     if site.call is None:

@@ -68,12 +68,14 @@ class Gpus:
     def resolve(self, index: int | None) -> torch.device:
         """The device that an index names. None names the current one."""
         self.check_usable()
-        if not self.count:
+        # A checkpoint that was taken while the GPUs showed restores their random state during backward.
+        count = self.count or len(self.devices) * internals.is_in_backward()
+        if not count:
             raise RuntimeError(f"No {self.kind.type.upper()} GPUs are available")
         index = self._thread.current if index is None or index < 0 or self.kind.most == 1 else index
-        if index >= self.count:
+        if index >= count:
             error = _CudaError("CUDA error: invalid device ordinal")
-            bad_index(error, f"the last simulated GPU is cuda:{self.count - 1}")
+            bad_index(error, f"the last simulated GPU is cuda:{count - 1}")
             index = self._thread.current
         device = self.in_use[self.devices[index]] = self.devices[index]
         return device

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch.nn import Parameter
 
-from devtypes._runtime.blame.syntax import names_gpu
+from devtypes._runtime.blame.syntax import spells_gpu
 from devtypes._runtime.events import policy
 from devtypes._runtime.events.tally import current_rank
 from devtypes._runtime.tracking import frames
@@ -31,7 +31,7 @@ def by_suspicion(parties: Sequence[Party]) -> tuple[Party, Party]:
         if policy.current.default_gpu and place.on_gpu and rival.on_gpu:
             forced = place.device.index == 0  # Then it is the literal "cuda:0" that is out of step.
         if not rival.on_gpu:
-            forced = forced and rival.cause is Cause.CHOSEN and (place.line is None or names_gpu(place.line))
+            forced = forced and rival.cause is Cause.CHOSEN and (place.line is None or spells_gpu(place.line))
         return forced, not place.on_gpu, place.device.index == 0
 
     suspect, other = sorted((second, first), key=suspicion, reverse=True)

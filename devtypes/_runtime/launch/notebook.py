@@ -15,6 +15,7 @@ from devtypes._core.sources import cell_name
 
 _STYLES = re.compile(r"\x1b\[[0-9;]*m")
 _TIMED = re.compile(r"\A(\s*)(%%time\b)")
+_TIMED_LINE = re.compile(r"^([ \t]*)%time[ \t]+(?=[^\s-])", re.MULTILINE)
 _BLANK_HEAD = re.compile(r"\A\s*\n(?=\S)(?!%%)")
 """IPython would drop these lines, and number the others without them."""
 
@@ -32,19 +33,24 @@ class _Client(NotebookClient):
 
 
 def main(path: str) -> int:
-    notebook = nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
+    try:
+        notebook = nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
+        cells = [(cell.cell_type, cell.source) for cell in notebook.cells]
+    except (ValueError, AttributeError, KeyError, TypeError, nbformat.ValidationError):
+        print(f"devtypes: cannot run {os.path.relpath(path)}: it is cut short, or is no notebook", file=sys.stderr)
+        return 2
     # With no kernels listed, "python3" is the ipykernel of this interpreter. It needs no network port.
     transport = "ipc" if os.name == "posix" else "tcp"
     manager = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), transport=transport)
     client = _Client(notebook, km=manager, timeout=None, resources={"metadata": {"path": os.path.dirname(path)}})
     try:
         with client.setup_kernel(cleanup_kc=True):
-            for index, cell in enumerate(notebook.cells):
-                if cell.cell_type == "code" and client.kc is not None:
-                    # The cell's code is compiled under this name. That of a timed cell would have none.
+            for index, (kind, source) in enumerate(cells):
+                if kind == "code" and client.kc is not None:
+                    # The cell's code is compiled under this name. Timed code would have none.
                     name = cell_name(path, index + 1)
                     client.kc.execute(f"__import__('os').environ['IPYKERNEL_CELL_NAME'] = {name!r}", silent=True)
-                    source = _TIMED.sub(r"\1# \2", cell.source)
+                    cell, source = notebook.cells[index], _TIMED_LINE.sub(r"\1", _TIMED.sub(r"\1# \2", source))
                     cell.source = _BLANK_HEAD.sub(lambda head: "#\n" * head[0].count("\n"), source)
                     client.execute_cell(cell, index)
     except CellExecutionError:

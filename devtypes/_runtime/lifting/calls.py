@@ -6,6 +6,7 @@ No data moves. The storages are tagged anew, so identity, views and gradients ar
 import inspect
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import CodeType, FrameType
@@ -22,8 +23,8 @@ from devtypes._runtime.blame.syntax import Site
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.events import policy
 from devtypes._runtime.lifting import intent
+from devtypes._runtime.lifting.arguments import Arguments, is_movable, moves_itself
 from devtypes._runtime.lifting.gate import gate
-from devtypes._runtime.lifting.reach import Reach, is_movable, moves_itself
 from devtypes._runtime.lifting.sampling import Sampler
 from devtypes._runtime.tracking import frames, placement
 from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark, on_record
@@ -38,10 +39,10 @@ _LOWERED = torch.device("cpu")
 class Call:
     """The outermost one into the project."""
 
-    def __init__(self, roots: list[tuple[list[Any], bool]], reach: Reach, is_lifted: bool) -> None:
-        self.roots, self.reach, self.is_lifted = roots, reach, is_lifted
+    def __init__(self, roots: list[tuple[list[Any], bool]], arguments: Arguments, is_lifted: bool) -> None:
+        self.roots, self.arguments, self.is_lifted = roots, arguments, is_lifted
         self.undo = ExitStack()
-        self.is_construction = reach.is_building
+        self.is_construction = arguments.is_building
 
 
 class Lifter:
@@ -52,6 +53,7 @@ class Lifter:
         self._sampler = Sampler()
         self._gpus, self._device, self._journal = gpus, gpus.devices[index], journal
         self._process = os.getpid()
+        self.thread = threading.get_ident()
         self._gaps: set[tuple[str, int, str]] = set()
         self._host_functions: dict[CodeType, bool] = {}
         self._told_cpu: Any = WeakIdKeyDictionary()
@@ -61,6 +63,7 @@ class Lifter:
         """A test that is not lifted is not watched either, and has Dynamo as it would without the plugin."""
         gate.keeper, self._gpus.may_compile = self if is_lifted else None, not is_lifted
         self._sampler.forget()
+        self.thread = threading.get_ident()
 
     def adopt(self, file: str) -> None:
         self.files.add(file)
@@ -74,6 +77,9 @@ class Lifter:
     @contextmanager
     def importing(self) -> Iterator[None]:
         """Watch a module's own tensors being made. What it decides now lasts, so it sees no GPU, as the tests do."""
+        if threading.get_ident() != self.thread:
+            yield
+            return
         is_outermost, was_shown = gate.frame is None, bool(self._gpus.count)
         gate.frame = gate.frame or sys._getframe()
         self._gpus.show(False)
@@ -84,6 +90,9 @@ class Lifter:
             self._gpus.show(was_shown)
             gate.frame = None if is_outermost else gate.frame
 
+    def miss(self, frame: FrameType) -> None:
+        self.leave(frame.f_code.co_filename, "called in a thread of the test's", frame.f_code.co_firstlineno)
+
     def begin(self, frame: FrameType) -> bool:
         if os.getpid() != self._process or _is_traced():
             return False
@@ -92,14 +101,14 @@ class Lifter:
             if not self._sampler.takes(frame.f_code, variables):
                 return True
             roots = _roots(frame.f_code, variables)
-            reach = _reach(roots)
-            obstacle = self._obstacle(frame, variables, reach)
-            call = self.call = Call(roots, reach, is_lifted=obstacle is None)
+            arguments = _arguments(roots)
+            obstacle = self._obstacle(frame, variables, arguments)
+            call = self.call = Call(roots, arguments, is_lifted=obstacle is None)
             if call.is_lifted:
                 self._lift(call)
             else:
-                self._mark(reach.free, Placement(CPU, False, Cause.GIVEN))
-                if obstacle and (reach.free or reach.held):
+                self._mark(arguments.free, Placement(CPU, False, Cause.GIVEN))
+                if obstacle and (arguments.free or arguments.held):
                     self.leave(frame.f_code.co_filename, obstacle, frame.f_code.co_firstlineno)
         call.undo.enter_context(mode.switched_on())
         return True
@@ -112,7 +121,7 @@ class Lifter:
             if type(result) is Tensor:
                 self._mark([result], Placement(CPU, False, Cause.GIVEN))
             elif is_movable(result):
-                self._mark(Reach().add([result], True).free, Placement(CPU, False, Cause.GIVEN))
+                self._mark(Arguments().add([result], True).free, Placement(CPU, False, Cause.GIVEN))
             if self.call.is_lifted:
                 self.call.roots.append(([result], False))
                 return _lowered(result)
@@ -125,13 +134,13 @@ class Lifter:
         call.undo.close()
         with internals.unwatched():
             if call.is_construction:
-                self._mark(_reach(call.roots).free, Placement(CPU, False, Cause.GIVEN))
+                self._mark(_arguments(call.roots).free, Placement(CPU, False, Cause.GIVEN))
             elif call.is_lifted:
-                for _, values, name in _reach(call.roots).devices:
+                for _, values, name in _arguments(call.roots).devices:
                     if _is_gpu(values[name]):
                         values[name] = _LOWERED if isinstance(values[name], torch.device) else "cpu"
 
-    def _obstacle(self, frame: FrameType, variables: dict[str, Any], reach: Reach) -> str | None:
+    def _obstacle(self, frame: FrameType, variables: dict[str, Any], arguments: Arguments) -> str | None:
         """Why a call stays on the CPU. It is empty where there is nothing to tell the user."""
         code, owner = frame.f_code, variables.get("self")
         devices = [name for name, value in variables.items() if "device" in name and _is_cpu(value)]
@@ -140,35 +149,35 @@ class Lifter:
                 with suppress(TypeError):
                     self._told_cpu[owner] = True
                 return _ASKS_FOR_CPU
-            reach.is_building |= isinstance(owner, nn.Module) or bool(devices)
-        if reach.is_building or code.co_name in (*intent.MOVERS, "cpu"):
+            arguments.is_building |= isinstance(owner, nn.Module) or bool(devices)
+        if arguments.is_building or code.co_name in (*intent.MOVERS, "cpu"):
             return ""  # A module is built on the CPU, and then moved.
         if code not in self._host_functions:
             self._host_functions[code] = intent.is_host_function(frame)
         if self._host_functions[code] or isinstance(owner, intent.HOST_TYPES):
             return "meant for the host"
-        if not (reach.free or reach.held or reach.has_modules):
+        if not (arguments.free or arguments.held or arguments.has_modules):
             return ""
-        if devices or reach.is_switched_off or any(map(intent.is_switched_off, variables, variables.values())):
+        if devices or arguments.is_switched_off or any(map(intent.is_switched_off, variables, variables.values())):
             return _ASKS_FOR_CPU
-        if self._is_told_cpu(reach):
+        if self._is_told_cpu(arguments):
             return _ASKS_FOR_CPU
         if torch.is_autocast_enabled("cpu") or torch.get_default_device() != CPU:
             return "called under the CPU's autocast or a default device"
         if not all(
             _can_be_lifted(each) and each.dtype not in self._gpus.kind.lacked_dtypes
-            for each in (*reach.free, *reach.held)
+            for each in (*arguments.free, *arguments.held)
         ):
             return "given a kind of tensor that the simulated GPU cannot hold"
         return None
 
-    def _is_told_cpu(self, reach: Reach) -> bool:
+    def _is_told_cpu(self, arguments: Arguments) -> bool:
         """The project's own objects get the GPU in place of a CPU that they chose by default. A test's do not."""
-        if self._told_cpu and any(each in self._told_cpu for each in reach.owners if type(each).__weakrefoffset__):
+        if self._told_cpu and any(each in self._told_cpu for each in arguments.owners if type(each).__weakrefoffset__):
             return True
         stored = (
             owner
-            for owner, values, name in reach.devices
+            for owner, values, name in arguments.devices
             if _is_cpu(values[name]) and values[name] is not _LOWERED and name in intent.DEVICE_ATTRIBUTES
         )
         return not all(moves_itself(type(owner)) or self._is_projects(type(owner)) for owner in stored)
@@ -182,10 +191,10 @@ class Lifter:
         call.undo.callback(setattr, policy.current, "watches_new_threads", False)
         self._gpus.show(True)
         policy.current.watches_new_threads = True
-        tensors = [*call.reach.free, *filter(self._is_users, call.reach.held)]
+        tensors = [*call.arguments.free, *filter(self._is_users, call.arguments.held)]
         tensors += [each.grad for each in tensors if each.is_leaf and each.grad is not None]
         self._mark(tensors, Placement(self._device, True, Cause.GIVEN))
-        for _, values, name in call.reach.devices:
+        for _, values, name in call.arguments.devices:
             before = values[name]
             if before is _LOWERED or (name in intent.DEVICE_ATTRIBUTES and _is_cpu(before)):
                 values[name] = self._device if isinstance(before, torch.device) else str(self._device)
@@ -218,11 +227,11 @@ def _roots(code: CodeType, variables: dict[str, Any]) -> list[tuple[list[Any], b
     return [(free, True), ([value for name, value in variables.items() if name not in given], False)]
 
 
-def _reach(roots: list[tuple[list[Any], bool]]) -> Reach:
-    reach = Reach()
+def _arguments(roots: list[tuple[list[Any], bool]]) -> Arguments:
+    arguments = Arguments()
     for values, is_free in roots:
-        reach.add(values, is_free)
-    return reach
+        arguments.add(values, is_free)
+    return arguments
 
 
 def _is_asked_for(frame: FrameType) -> bool:
@@ -235,8 +244,7 @@ def _is_asked_for(frame: FrameType) -> bool:
         ),
         frame,
     )
-    site = Site.at((caller.f_code, caller.f_lasti))
-    return site.call is None or any(word in site.text().lower() for word in ("device", "cpu", "*"))
+    return intent.names_device(Site.at((caller.f_code, caller.f_lasti)))
 
 
 def _is_cpu(value: object) -> bool:

@@ -1,6 +1,7 @@
 """What a rewritten function calls on its way in and out. Only the outermost call does more than look."""
 
 import sys
+from threading import get_ident
 from types import FrameType
 from typing import Any, Protocol
 
@@ -8,6 +9,11 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 class Keeper(Protocol):
+    thread: int
+    """The one that runs the tests. Another might stay in a call for good, and so keep the gate shut."""
+
+    def miss(self, frame: FrameType) -> None: ...
+
     def begin(self, frame: FrameType) -> bool:
         """Whether it has taken the call up, and so must hear of its end."""
 
@@ -24,7 +30,7 @@ class Gate:
     def __init__(self) -> None:
         self.keeper: Keeper | None = None
         self.frame: FrameType | None = None
-        """That of the outermost call, in any thread."""
+        """That of the outermost call."""
 
     def __enter__(self) -> None:
         if self.keeper is not None and self.frame is None:
@@ -52,6 +58,8 @@ class Gate:
         return value
 
     def _open(self, keeper: Keeper, frame: FrameType) -> None:
+        if get_ident() != keeper.thread:
+            return keeper.miss(frame)
         self.frame, is_taken = frame, False
         try:
             is_taken = keeper.begin(frame)

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, FunctionType
 
 from torch.utils.data import DataLoader, Dataset, Sampler
 
@@ -11,21 +11,48 @@ from devtypes._runtime.blame.syntax import Function, Site, last_name, parameters
 
 HOST_TYPES = (Dataset, DataLoader, Sampler)
 """Data is loaded on the CPU, often in a forked worker."""
-MOVERS = ("to", "cuda", "_apply", "to_device", "to_gpu")
+MOVERS = ("to", "cuda", "_apply")
 """A class with such a method of its own takes its tensors along by means that only it knows."""
 DEVICE_ATTRIBUTES = ("device", "_device")
 """Where an object keeps the device that it computes on. Others, such as `storage_device`, may be the CPU on purpose."""
 
 _HOST_WORDS = frozenset(
-    {"plot", "plots", "plotting", "plt", "show", "imshow", "draw", "display", "vis", "viz", "visualize", "visualise"}
+    {"plot", "plots", "plotting", "plt", "show", "imshow", "display", "vis", "viz", "visualize", "visualise"}
     | {"visualization", "visualisation", "dataset", "datasets", "dataloader", "dataloaders", "collate", "collator"}
 )
 """In the name of a function, a class or a module."""
 _PLOTTERS = frozenset({"matplotlib", "seaborn", "plotly", "PIL"})
 _SWITCH = re.compile(r"_?(use_|is_|on_|with_|enable_)?(cuda|gpu)(_enabled)?")
-_DEVICE_TALK = re.compile(r"cuda|gpu|device", re.IGNORECASE)
+_DEVICE_TALK = re.compile(r"cuda|gpu|dev", re.IGNORECASE)
 _WORDS = re.compile(r"[A-Z]?[a-z]+")
 _CONVERSIONS = ("tensor", "as_tensor", "asarray", "from_numpy")
+
+
+def is_mover(name: str, method: object) -> bool:
+    """Also such as `set_device` or `move_to`, if it does move something."""
+    code = (
+        getattr(getattr(method, "fset", method), "__code__", None)
+        if isinstance(method, FunctionType | property)
+        else None
+    )
+    is_named = "move" in name.split("_") or _DEVICE_TALK.search(name) is not None
+    return name in MOVERS or (is_named and code is not None and not {"to", "cuda"}.isdisjoint(code.co_names))
+
+
+def names_device(call: Site) -> bool:
+    """Whether a call may pass a device, by what it says or through a star."""
+    words = [
+        each for node in ast.walk(call.node or ast.Pass()) for each in vars(node).values() if isinstance(each, str)
+    ]
+    has_star = call.keyword(None) is not None or any(
+        isinstance(each, ast.Starred) for each in getattr(call.call, "args", ())
+    )
+    return call.call is None or has_star or any(word == "cpu" or "device" in word.lower() for word in words)
+
+
+def expects_results(site: Site) -> bool:
+    """Code that detaches a tensor before NumPy gets it is written for a model's output, wherever that is."""
+    return any(isinstance(each, ast.Attribute) and each.attr == "detach" for each in ast.walk(site.node or ast.Pass()))
 
 
 def is_host_function(frame: FrameType) -> bool:

@@ -38,6 +38,10 @@ class Judge(Recorder):
         if not isinstance(event, Fault):
             return True  # A contract that asks for the CPU is broken by the lift, not by the project.
         if is_handled(event.error, up_to=gate.frame):
+            if (frame := frames.user_frame()) is not None and frame.f_code.co_filename in self._lifter.files:
+                self._lifter.leave(
+                    frame.f_code.co_filename, "fails on the GPU, and the error is caught", frame.f_lineno
+                )
             return False
         if (key := event.key) not in self._dismissed and not self.knows(key):
             with internals.unwatched():
@@ -62,7 +66,7 @@ class Judge(Recorder):
             return _ON_HOST if fault.code is codes.HOST_ONLY and _takes_host_data(suspect, here, call) else None
         if suspect.place.root.cause is Cause.GIVEN:
             return ""  # It was lifted earlier, and kept out of reach, as autograd keeps what it saves.
-        if suspect.place.root.cause is Cause.HOST and not call.reach.held_modules.isdisjoint(
+        if suspect.place.root.cause is Cause.HOST and not call.arguments.held_modules.isdisjoint(
             map(id, running_modules())
         ):
             return _ON_HOST  # The project takes data to a module that it knows to have stayed on the CPU.
@@ -82,9 +86,7 @@ class Judge(Recorder):
             is_ours = place.caller is not None and place.caller[0].co_filename in self._lifter.files
             caller = Site.at(place.caller) if is_ours and place.caller else None
             is_parameter = site.text(given) in parameters(site.function)
-            return bool(
-                caller and is_parameter and caller.call and "device" not in caller.text() and "**" not in caller.text()
-            )
+            return caller is not None and is_parameter and not intent.names_device(caller)
         return not (intent.is_moved_on_request(site) or intent.converts_argument(site))
 
 
@@ -98,10 +100,10 @@ def _takes_host_data(suspect: Party, here: Site, call: Call) -> bool:
     """Whether the function wants on the CPU what the test has passed, as lengths or as data to look at."""
     if intent.draws(here):
         return True
-    if suspect.tensor is None or "detach" in here.text():
+    if suspect.tensor is None or intent.expects_results(here):
         return False
     keeper = holder(suspect.tensor)
-    return any(holder(each) is keeper for each in call.reach.free if not isinstance(each, nn.Parameter))
+    return any(holder(each) is keeper for each in call.arguments.free if not isinstance(each, nn.Parameter))
 
 
 def _is_device_literal(node: ast.AST) -> bool:

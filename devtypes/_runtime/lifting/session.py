@@ -4,11 +4,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from devtypes._core.hardware import Accelerator
 from devtypes._diagnostics.journal import Journal
 from devtypes._runtime import session
-from devtypes._runtime.base import environment, mode
+from devtypes._runtime.base import environment, internals, mode
+from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device import gpus
 from devtypes._runtime.events import policy
 from devtypes._runtime.lifting.calls import Lifter
@@ -30,6 +32,8 @@ def lifting(
             lifter = Lifter(gpus.simulated, index, journal)
             stack.enter_context(session.recording(Judge(journal, lifter)))
         stack.enter_context(mode.switched_off())
+        # What a lifted call saves is loaded by a test, which has no GPU.
+        stack.enter_context(Patches()).around("torch.serialization.location_tag", _tag_for_cpu)
 
         def unchecked(message: str, category: type[Warning]) -> None:
             if (frame := frames.user_frame()) is not None:
@@ -42,3 +46,8 @@ def lifting(
         lifter.start_test(is_lifted=True)  # A test's module may call the project as it is collected.
         stack.callback(setattr, gate, "keeper", None)
         yield lifter
+
+
+def _tag_for_cpu(original: Callable[[Any], str], storage: Any) -> str:
+    with internals.unwatched():
+        return original(storage)

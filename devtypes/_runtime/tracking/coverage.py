@@ -1,11 +1,11 @@
 """Notes which of the user's lines work on GPU tensors, by themselves or through a library's code."""
 
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from devtypes._diagnostics.journal import Journal, Where
 from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
-from devtypes._runtime.tracking.frames import file_of, user_frame
+from devtypes._runtime.tracking.frames import Owner, file_of, owner_of, stack, user_frame
 from devtypes._runtime.tracking.placement import MIXED, common_placement, first_gpu
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -15,6 +15,7 @@ class Coverage:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._sites: dict[Where, dict[tuple[int, int], CodeType]] = {"cpu": {}, "gpu": {}}
+        self._noted: dict[Where, set[tuple[str, int]]] = {"cpu": set(), "gpu": set()}
 
     def around(self, handler: Handler) -> Handler:
         done = self._sites["gpu"]
@@ -28,7 +29,14 @@ class Coverage:
                 where: Where = "gpu" if place is not None and place.on_gpu else "cpu"
                 if site not in self._sites[where]:
                     self._sites[where][site] = frame.f_code
-                    self._journal.add_line(where, file_of(frame.f_code), frame.f_lineno)
+                    self._note(where, frame)
             return result
 
         return handle
+
+    def _note(self, where: Where, frame: FrameType) -> None:
+        """The lines that have led to a GPU operation count too."""
+        callers = [each for each in stack() if owner_of(each) is Owner.USER] if where == "gpu" else [frame]
+        for line in {(file_of(each.f_code), each.f_lineno) for each in callers} - self._noted[where]:
+            self._noted[where].add(line)
+            self._journal.add_line(where, *line)

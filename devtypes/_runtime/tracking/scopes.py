@@ -15,6 +15,8 @@ from devtypes._runtime.base import internals
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import Placement, recorded
 
+MODULE_MACHINERY = frozenset(vars(nn.Module()))
+"""The attributes that every module has."""
 _DEVICE = re.compile(r"(cpu|cuda|mps)(:[1-9]?[0-9])?")
 
 
@@ -22,11 +24,9 @@ class Choice(NamedTuple):
     expression: str
     """Such as "x.device"."""
     device: torch.device
-    is_own: bool
-    """Whether it comes from the function's own parameters and variables, as against `self` or the globals."""
 
 
-class _Site:
+class _Survey:
     def __init__(self, code: CodeType) -> None:
         self.code = code  # Held, since its id is the key.
         self.visits = 0
@@ -36,13 +36,13 @@ class _Site:
 
 class Scopes:
     def __init__(self) -> None:
-        self._sites: dict[tuple[int, int], _Site] = {}
+        self._sites: dict[tuple[int, int], _Survey] = {}
 
     def survey(self, place: Placement) -> None:
         if (line := place.line) is None:
             return
         if (site := self._sites.get((id(line[0]), line[1]))) is None:
-            site = self._sites[id(line[0]), line[1]] = _Site(line[0])
+            site = self._sites[id(line[0]), line[1]] = _Survey(line[0])
         site.visits += 1
         # A line that has seen no GPU yet is looked at ever more rarely.
         if not site.has_gpu and site.visits.bit_count() == 1 and (frame := frames.user_frame()) is not None:
@@ -62,10 +62,10 @@ def choices_in(frame: FrameType) -> Iterator[Choice]:
         own = dict(frame.f_locals) | own
     own = {name: value for name, value in own.items() if name.isidentifier()}
     attributes = {f"self.{name}": value for name, value in stored(own.get("self")).items()}
-    yield from (Choice(*each, True) for each in (*_devices(own), *_tensors(own)))
+    yield from (Choice(*each) for each in (*_devices(own), *_tensors(own)))
     kept = {f"{name}.device": stored(value).get("device") for name, value in own.items() if name != "self"}
     others = (*_devices(attributes | kept), *_tensors(attributes), *_modules(own), *_devices(dict(frame.f_globals)))
-    yield from (Choice(*each, False) for each in others)
+    yield from (Choice(*each) for each in others)
 
 
 def stored(value: object) -> dict[str, Any]:

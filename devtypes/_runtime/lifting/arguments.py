@@ -13,15 +13,15 @@ import torch
 from torch import Tensor, nn
 
 from devtypes._runtime.lifting import intent
+from devtypes._runtime.tracking.scopes import MODULE_MACHINERY, is_a
 
 _BUDGET = 20_000
 """Objects looked at for one call. A tensor beyond them stays on the CPU, and is never blamed."""
-_MACHINERY = frozenset(vars(nn.Module()))
 _NAMESPACES = ("types", "argparse", "collections")
 """The standard library's holders of a program's own data."""
 _HARNESSES = ("_pytest", "pluggy", "hypothesis", "numpy", "scipy", "pandas", "matplotlib")
 
-Visit = Callable[["Reach", Any, bool], None]
+Visit = Callable[["Arguments", Any, bool], None]
 _Answer = TypeVar("_Answer")
 
 
@@ -29,7 +29,7 @@ def _per_class(question: Callable[[type], _Answer]) -> Callable[[type], _Answer]
     return functools.lru_cache(maxsize=4096)(question)
 
 
-class Reach:
+class Arguments:
     """A value is *free* if its user could move all of it. Otherwise it is *held*: inside a module or an object that
     has no way to move it, where it is on the GPU only if it came from the user.
     """
@@ -46,7 +46,7 @@ class Reach:
         self._seen: dict[int, bool] = {}
         self._pending: deque[tuple[Visit, Any, bool]] = deque()
 
-    def add(self, values: Iterable[Any], is_free: bool) -> "Reach":
+    def add(self, values: Iterable[Any], is_free: bool) -> "Arguments":
         self._queue(values, is_free)
         while self._pending and len(self._seen) < _BUDGET:
             visit, value, is_free = self._pending.popleft()
@@ -94,11 +94,14 @@ class Reach:
         for name in ("_parameters", "_buffers", "_modules"):
             # Those of a scripted module are no dicts.
             self._queue(attributes[name].values(), is_free)
-        self._named(module, attributes, is_free and moves_itself(type(module)), _MACHINERY)
+        self._named(module, attributes, is_free and moves_itself(type(module)), MODULE_MACHINERY)
 
     def _object(self, value: Any, is_free: bool) -> None:
         self.owners.append(value)
-        self._named(value, getattr(value, "__dict__", {}) if type(value).__dictoffset__ else {}, is_free)
+        attributes = getattr(value, "__dict__", {}) if type(value).__dictoffset__ else {}
+        # Its user can write `agent.net.to(device)`.
+        self._queue((each for name, each in attributes.items() if is_a(each, nn.Module) and name[:1] != "_"), True)
+        self._named(value, attributes, is_free)
         for slot in _slots(type(value)):
             with suppress(AttributeError):
                 self._queue((slot.__get__(value),), is_free)
@@ -118,7 +121,7 @@ class Reach:
 
 @_per_class
 def moves_itself(kind: type) -> bool:
-    return any(name in vars(each) for each in kind.__mro__ if not _is_torchs(each) for name in intent.MOVERS)
+    return any(intent.is_mover(*each) for base in kind.__mro__ if not _is_torchs(base) for each in vars(base).items())
 
 
 def is_movable(value: object) -> bool:
@@ -137,14 +140,14 @@ def _slots(kind: type) -> list[Any]:
 
 
 _VISITS: tuple[tuple[Any, Visit | None], ...] = (
-    (Tensor, Reach._tensor),
-    (nn.Module, Reach._module),
+    (Tensor, Arguments._tensor),
+    (nn.Module, Arguments._module),
     ((*intent.HOST_TYPES, torch.Size, type, types.ModuleType), None),
-    ((list, tuple, deque, set, frozenset), Reach._sequence),
-    (dict, Reach._mapping),
-    (types.FunctionType, Reach._function),
-    (types.MethodType, Reach._method),
-    (functools.partial, Reach._partial),
+    ((list, tuple, deque, set, frozenset), Arguments._sequence),
+    (dict, Arguments._mapping),
+    (types.FunctionType, Arguments._function),
+    (types.MethodType, Arguments._method),
+    (functools.partial, Arguments._partial),
 )
 
 
@@ -155,4 +158,4 @@ def _visit_for(kind: type) -> Visit | None:
             return visit
     package = str(kind.__module__).partition(".")[0]
     is_opaque = package in _HARNESSES or (package in sys.stdlib_module_names and package not in (*_NAMESPACES, "test"))
-    return None if is_opaque or kind in (torch.device, torch.dtype) else Reach._object
+    return None if is_opaque or kind in (torch.device, torch.dtype) else Arguments._object
