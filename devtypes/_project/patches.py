@@ -46,7 +46,7 @@ class _Matcher(difflib.SequenceMatcher[str]):
 
 
 def _is_context(old: str, new: str) -> bool:
-    """After a space, a line that starts with "::" would be a command to a GitHub runner. After "-" or "+" it is none."""
+    """After a space, a line that starts with "::" would be a command to a GitHub runner. After "-" or "+", none."""
     return old == new and not old.lstrip().startswith("::")
 
 
