@@ -1,7 +1,9 @@
+import json
 import re
 import socket
 import sys
 import traceback
+from importlib.metadata import version
 
 import pytest
 
@@ -12,6 +14,16 @@ import devtypes
 def gpus():
     with devtypes.simulate(gpus=2):
         yield
+
+
+@pytest.fixture
+def tables_torch():
+    """Each version of torch gives MPS more kernels, and the tables and their exceptions are those of one."""
+    from devtypes._runtime.device.kinds import TABLES
+
+    made_from = json.loads((TABLES / "mps.json").read_text())["torch"]
+    if not version("torch").startswith(f"{made_from}."):
+        pytest.skip(f"the tables are those of torch {made_from}")
 
 
 class Lines:

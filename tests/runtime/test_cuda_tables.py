@@ -38,7 +38,9 @@ def global_settings():
 @pytest.mark.parametrize(
     "row", [row for name in ("mixed-devices", "edge-cases", "limits", "mps") for row in rows(f"{name}.json")]
 )
-def test_a_device_does_what_its_table_says(row, global_settings):
+def test_a_device_does_what_its_table_says(row, global_settings, request):
+    if row["id"].startswith("mps-") and row["group"] in ("operators", "dtype"):
+        request.getfixturevalue("tables_torch")
     names, [(kind, wanted)] = namespace(), row["expect"].items()
     with devtypes.simulate(accelerator="mps" if row["id"].startswith("mps-") else "cuda"):
         if kind != "raises":

@@ -77,7 +77,9 @@ def test_a_tensor(mac):
         ("x.normal_(generator=torch.Generator())", RuntimeError, "Expected a 'mps' device type for generator"),
     ],
 )
-def test_refused_in_the_words_of_a_mac(code, kind, start, mac):
+def test_refused_in_the_words_of_a_mac(code, kind, start, mac, request):
+    if kind is NotImplementedError:
+        request.getfixturevalue("tables_torch")
     with pytest.raises(kind) as caught:
         eval(code, globals(), {"x": torch.ones(2, 2, device="mps")})
     assert str(caught.value).startswith(start)
@@ -90,7 +92,7 @@ def test_what_a_mac_may_take_passes(mac):
     assert torch.from_numpy(np.eye(2)).mode().values.tolist() == [0, 0]
 
 
-def test_the_fallback_warns_once_and_keeps_the_device(mac, monkeypatch):
+def test_the_fallback_warns_once_and_keeps_the_device(mac, monkeypatch, tables_torch):
     monkeypatch.setenv("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     x = torch.eye(2, device="mps")
     with pytest.warns(UserWarning, match="'aten::_linalg_eigh' is not currently supported on the MPS backend") as said:

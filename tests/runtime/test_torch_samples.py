@@ -1,19 +1,11 @@
-import json
 import re
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "benchmarks" / "simulated_samples.py"
-needs_the_tables_torch = pytest.mark.skipif(
-    not version("torch").startswith(
-        json.loads((ROOT / "devtypes/_runtime/device/tables/mps.json").read_text())["torch"]
-    ),
-    reason="the tables and the exceptions are those of one version of torch",
-)
 
 
 @pytest.mark.parametrize("every", ["12", pytest.param("1", marks=pytest.mark.slow)])
@@ -22,7 +14,7 @@ def test_torchs_own_samples_run_on_a_simulated_gpu(every, workspace):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@needs_the_tables_torch
+@pytest.mark.usefixtures("tables_torch")
 @pytest.mark.parametrize("samples", ["1", pytest.param("8", marks=pytest.mark.slow)])
 def test_the_oracles_agree_but_for_the_explained_exceptions(samples, workspace):
     done = workspace.run(sys.executable, ROOT / "tools/ask_oracles.py", "--samples", samples, timeout=1800)
@@ -31,7 +23,7 @@ def test_the_oracles_agree_but_for_the_explained_exceptions(samples, workspace):
     assert len(entries) == 8 and min(entries) > 200, done.stdout
 
 
-@needs_the_tables_torch
+@pytest.mark.usefixtures("tables_torch")
 @pytest.mark.slow
 def test_the_tables_of_kernels_are_what_torch_generates(workspace):
     done = workspace.run(sys.executable, ROOT / "tools/generate_kernel_tables.py", "--check", timeout=1800)

@@ -18,7 +18,7 @@ from devtypes._runtime.tracking.reach import Reach, names_a_device
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
-_FOR_WANT_OF_A_DRIVER = re.compile(r"simulat|not (linked|compiled) with|NVIDIA driver|from the .(CUDA|MPS). backend")
+_FOR_WANT_OF_A_DRIVER = re.compile(r"simulat|not (linked|compiled) with|driver|from the .(CUDA|MPS). backend")
 
 
 def install(patches: Patches) -> None:
