@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import devtypes
 
@@ -102,6 +103,19 @@ def test_half_precision_products_add_up_in_float32(gpus):
         row @ row.T
     products = [each.input_dtypes[0] for each in profile.events() if each.name == "aten::mm"]
     assert products == ["float", "float"]  # The CPU's own kernel for half precision is tens of times slower.
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_checkpointing_under_autocast_gives_the_same_gradients(reentrant, gpus):
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Linear(4, 1)).cuda(), ones(2, 4, requires_grad=True)
+    gradients = []
+    for run in (model, lambda x: checkpoint(model, x, use_reentrant=reentrant)):
+        model.zero_grad()
+        with torch.autocast("cuda"):
+            result = run(x)
+        result.sum().backward()
+        gradients.append(model[0].weight.grad.tolist())
+    assert result.dtype is torch.float16 and gradients[0] == gradients[1]
 
 
 def test_autocast_refuses_the_other_half_precision_where_it_promotes(gpus):

@@ -70,8 +70,8 @@ class _Watcher(TorchFunctionMode):
         try:
             handler = self._handlers[func]
         except KeyError:
-            handler = None
-        return (handler or self._learn(func))(func, args, kwargs or {})
+            handler = self._learn(func)
+        return handler(func, args, kwargs or {})
 
 
 watcher = _Watcher()

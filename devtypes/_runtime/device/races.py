@@ -23,7 +23,8 @@ _READ_OUT = frozenset(
     | {"__format__", "__bool__", "__int__", "__float__", "__complex__", "__index__"}
 )
 """These read, though they give no new tensor."""
-_OVERWRITE = frozenset({"copy_", "fill_", "zero_", "__setitem__"})
+_OVERWRITE = frozenset({"copy_", "fill_", "zero_", "__setitem__", "_foreach_copy_"})
+_RESHAPE = frozenset({"detach_", "squeeze_", "unsqueeze_", "resize_", "t_", "transpose_", "as_strided_", "set_"})
 _TAKE_THE_FORM = ("_like", "_as", "new", "new_empty", "new_zeros", "new_ones", "new_full", "new_tensor", "__get__")
 _REASON = "copies under way"
 
@@ -74,7 +75,7 @@ def _has_read(name: str, early: Tensor, args: Args, result: Any) -> bool:
     if name in _READ_OUT:
         return True
     outputs = list(tensors_in(args[0] if name == "__setitem__" else result))
-    changes = name.endswith("_") and not name.endswith("__") and name not in ("detach_", "squeeze_", "unsqueeze_")
+    changes = name.endswith("_") and not name.endswith("__") and name not in _RESHAPE
     on_host = (each for each in outputs if (place := recorded(each)) is not None and place.device is CPU)
     return any(changes or holder(each) is not holder(early) for each in on_host)
 

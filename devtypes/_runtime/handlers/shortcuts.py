@@ -54,7 +54,9 @@ def for_operation(operation: Operation) -> Handler:
     def run(function: Any, args: Args, kwargs: Kwargs) -> Any:
         key, place = tracker.key, None
         try:
-            operands = (*args[0], *args[1:]) if joins and type(args[0]) is not Tensor else args
+            operands = args
+            if joins and type(args[0]) in (list, tuple):
+                operands = args[0] if len(args) == 1 else (*args[0], *args[1:])
             for each in (*operands, *kwargs.values()) if kwargs else operands:
                 if type(each) is Tensor or type(each) is Parameter:
                     own = getattr(each.untyped_storage(), key)
@@ -79,7 +81,7 @@ def for_operation(operation: Operation) -> Handler:
             result = function(*args, **kwargs) if kwargs else function(*args)
         except RuntimeError as error:
             result = operation.recover(error, function, args, kwargs, place)
-        if reduces and place.device is not CPU and place.on_gpu:
+        if reduces and (place.simulated or place.on_gpu):
             frame = _getframe(HANDLER_DEPTH)
             known = sites.get(id(code := frame.f_code) + frame.f_lasti)
             if known is not None and known[0] is code and known[1] is place:
@@ -112,7 +114,10 @@ def for_factory(factory: Factory) -> Handler:
         basis = request = kwargs.get("device") if kwargs else None
         if request is None:
             if is_like and args and type(args[0]) is Tensor:
-                basis = placement.quick_placement(args[0])
+                try:
+                    basis = getattr(args[0].untyped_storage(), tracker.key)
+                except (AttributeError, RuntimeError):
+                    return in_full(function, args, kwargs)
             elif follows or mode_count() or (simulated is not None and simulated.is_default_type):
                 return in_full(function, args, kwargs)
 

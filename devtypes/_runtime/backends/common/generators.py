@@ -34,11 +34,14 @@ _states: OrderedDict[bytes, Tensor] = OrderedDict()
 """The CPU states behind the latest short ones, for a program that copies a state and so sheds its attribute."""
 
 
+def _digest(state: Tensor) -> bytes:
+    return hashlib.blake2b(bytes(state.tolist()), digest_size=_WORD).digest()
+
+
 def _shortened(state: Tensor, seed: int, size: int) -> Tensor:
     """A GPU's state has a few bytes and the CPU's has thousands, so give a digest that carries the whole."""
     with internals.unwatched():
-        digest = hashlib.blake2b(bytes(state.tolist()), digest_size=_WORD).digest()
-        key = (seed.to_bytes(_WORD, "little") + digest).ljust(size, b"\0")
+        key = (seed.to_bytes(_WORD, "little") + _digest(state)).ljust(size, b"\0")
         short = torch.tensor(list(key), dtype=torch.uint8, device=CPU)
     mark(holder(short), Placement(CPU, False, Cause.HOST))
     vars(short)["host_state"] = _states[key] = state
@@ -55,7 +58,9 @@ def _lengthened(short: Tensor) -> Tensor:
         state: Tensor | None = vars(short).get("host_state", _states.get(key))
         if state is not None:
             return state.clone()
-        seed = int.from_bytes(hashlib.blake2b(key, digest_size=_WORD).digest())
+        if _digest(host := torch.default_generator.get_state()) == key[_WORD : 2 * _WORD]:
+            return host  # It was saved with the CPU's, which has been restored already.
+        seed = int.from_bytes(_digest(short))
         made_up: Tensor = _Real().manual_seed(seed).get_state()
         made_up[:_WORD] = short[:_WORD]  # What `initial_seed` answers.
         return made_up

@@ -170,5 +170,6 @@ def _set_default_type(gpus: Gpus, original: Callable[..., Any], kind: Any) -> No
         return original(kind)  # type: ignore[no-any-return]
     torch.set_default_dtype(dtype)
     gpus.is_default_type = ".cuda." in name
-    if gpus.is_default_type:
-        vars(torch)["Storage"] = getattr(torch.cuda, short_name.replace("Tensor", "Storage"))
+    vars(torch)["Storage"] = getattr(
+        torch.cuda if gpus.is_default_type else torch, short_name.replace("Tensor", "Storage")
+    )
