@@ -3,7 +3,8 @@
     python benchmarks/simulated_samples.py [--every N] [--samples N]
 
 A sample is right if its results and gradients equal the CPU's exactly and are on the right device. One that the
-plain CPU cannot run is left out. Each entry runs in float32, or else in the first dtype that it supports.
+plain CPU cannot run is left out, and so is an operator that CUDA lacks.
+Each entry runs in float32, or else in the first dtype that it supports.
 """
 
 import argparse
@@ -24,6 +25,10 @@ import devtypes
 
 GPU = "cuda:1"
 Case = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+
+
+def is_cpu_only(info: Any) -> bool:
+    return not info.supported_dtypes("cuda")
 
 
 def operator_cases(info: Any) -> Iterator[Case]:
@@ -134,7 +139,7 @@ def main() -> int:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     entries = {
-        "op_db": [(info.full_name, lambda info=info: operator_cases(info)) for info in op_db],
+        "op_db": [(info.full_name, lambda info=info: operator_cases(info)) for info in op_db if not is_cpu_only(info)],
         "module_db": [(info.name, lambda info=info: module_cases(info)) for info in module_db],
     }
     shares = []
