@@ -84,8 +84,9 @@ def _expects_the_host(checker: Checker, candidate: Candidate, fault: Place, home
     entry = candidate.entry
     if fault.device != CPU or entry is None or home.root is None or not is_assumed(home):
         return False
-    if candidate.code == codes.HARDCODED.name and candidate.assumed and home.root not in ast.walk(entry.node.args):
-        return True  # an object may well keep on the host something that it was built with
+    is_modules_input = home.device.kind != "caller" and home.root in ast.walk(entry.node.args)
+    if candidate.code == codes.HARDCODED.name and candidate.assumed and not is_modules_input:
+        return True  # an object that names the CPU may well keep a part of itself there
     if home.device.kind != "caller":
         return False
     if fault.how == "move" and last_name(getattr(fault.site.node, "func", None)) == "cpu":
