@@ -135,6 +135,9 @@ class EntryPoints:
         self._check_buffers(functions.run(ev, function, arguments, None, bindings))
 
     def _is_host_code(self, function: Function) -> bool:
+        base = classes.library_base(self._ev.resolver, function.owner) if function.owner else ""
+        if base.startswith("torch.distributions."):
+            return False  # its transforms are part of a model
         return self._is_among_host_code or host_code.converts_both_ways(Site(function.scope.source, function.node))
 
     @cached_property

@@ -55,7 +55,7 @@ names_dataset = Heuristic(r".*Dataset.*", "a library class of this name keeps it
 names_transforms_file = Heuristic(r".*(transform(?!er)|augment).*", "its callable objects work on samples, on the CPU")
 names_transforms = Heuristic(r"\w*transforms\w*", "in a file that uses these, callable objects work on samples")
 names_test = Heuristic(r"test_\w*|\w*_test|conftest", "its calls show nothing of where the code is meant to run")
-names_test_folder = Heuristic(r"tests?|testing", "its files are tests, or serve them")
+names_test_folder = Heuristic(r"tests?", "its files are tests, or serve them")
 names_host_folder = Heuristic(
     r"data(sets?|loaders?)?|transforms|augmentations?|preprocess\w*|tests?|docs?|\w*(tutorial|example|notebook)s?",
     "its plain functions prepare data, teach or serve tests, on the CPU",
