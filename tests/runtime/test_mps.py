@@ -163,6 +163,7 @@ def test_the_command_and_pytest(workspace):
             torch.ones(2, device=device).double()
 
         if __name__ == "__main__":
+            torch.optim.SGD([torch.ones(1)])  # It imports Dynamo, which inspects the stand-ins.
             test_sum(torch.accelerator.current_accelerator())
         """,
     )

@@ -1,7 +1,7 @@
 """`torch.mps` and `torch.backends.mps`, as on a Mac with Apple silicon."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -48,7 +48,8 @@ def install(patches: Patches, gpus: Gpus, streams: Streams, statistics: Statisti
     for cached in filter(None, (getattr(torch.backends.mps, name, None) for name in _CACHED)):
         cached.cache_clear()
         patches.callback(cached.cache_clear)
-    patches.provide(torch.backends.mps, {"is_available": native["_mps_is_available"]})
+    # The count may change, so this keeps no answer. Dynamo's import needs it to look as if it did.
+    patches.put(torch.backends.mps, "is_available", lru_cache(maxsize=0)(torch.backends.mps.is_available.__wrapped__))
     hide(patches)
 
 
