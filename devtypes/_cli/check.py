@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from devtypes._cli.check_options import add_arguments, paths_for, settings_for
+from devtypes._core.codes import CODES
 from devtypes._core.errors import DevtypesError
 from devtypes._core.settings import Settings
 from devtypes._core.sources import MEBIBYTE, SourceError, size_limit
@@ -60,6 +61,10 @@ def _check(options: argparse.Namespace, paths: list[Path]) -> tuple[int, Project
     settings = settings_for(options, paths)
     if options.statistics and settings.format not in ("text", "json"):
         raise DevtypesError(f"--statistics has no {settings.format} form; add --format text or --format json")
+    if options.min_confidence == "seen":
+        raise DevtypesError('no finding of "check" is "seen", so --min-confidence seen would pass any code')
+    for code in (each for each in options.enable or () if not CODES[each].static):
+        _say(f'note: "check" does not look for {code}; only a run finds it')
     found = discover(paths, settings)
     if not (found.files or found.skipped or found.unreadable):
         raise DevtypesError(f"there are no Python files or notebooks to check in {', '.join(map(shown, paths))}")

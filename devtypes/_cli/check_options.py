@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--min-confidence", choices=CONFIDENCES, help="report no finding that is less sure (default: likely)")
     add("--stubs", action="append", type=_directory, metavar="DIR", help="read further device stubs from here")
     add("--search-path", action="append", type=_directory, metavar="DIR", help="also look for imports here")
-    add("--python", type=path_in, metavar="PATH", help="follow imports into this environment's packages")
+    add("--python", type=_environment, metavar="PATH", help="follow imports into this environment's packages")
 
     group = parser.add_argument_group("what to do about findings")
     group.add_argument(
@@ -71,6 +72,8 @@ def paths_for(options: argparse.Namespace) -> list[Path]:
         options.stdin_filename = options.stdin_filename or dash
     if options.watch and (options.stdin_filename or options.update_baseline):
         raise SettingsError("--watch goes neither with standard input nor with --update-baseline")
+    if options.watch and options.fix:
+        raise SettingsError("--watch does not go with --fix, which would rewrite files that are being edited")
     if options.stdin_filename is None:
         return options.paths or [Path.cwd()]
     if set(options.paths) - {dash, options.stdin_filename} or os.path.isdir(options.stdin_filename):
@@ -122,6 +125,11 @@ def count_in(word: str) -> int:
     if not word.isdecimal():
         raise argparse.ArgumentTypeError(f"{word} is not a whole number")
     return int(word)
+
+
+def _environment(word: str) -> Path:
+    """A bare "python3" is the one that the shell would run."""
+    return path_in(word if os.path.lexists(word) else shutil.which(word) or word)
 
 
 def _directory(word: str) -> Path:

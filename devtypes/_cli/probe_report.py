@@ -12,8 +12,6 @@ from devtypes._diagnostics.summary import count
 from devtypes._project.runs import RunReport
 from devtypes._runtime.probing.requests import Request, Result
 
-_NOTHING_RAN = "Name files that define an nn.Module, and give its arguments with --input."
-
 
 def conclude(
     results: Sequence[Result], request: Request, report: RunReport, settings: Settings, options: argparse.Namespace
@@ -33,7 +31,8 @@ def conclude(
         lines.append("No device errors found")
     lines += _modules(modules, options.verbose)
     named = set(request.files) if not request.only else {each.file for each in modules}
-    lines += report.coverage(seen, named, named.__contains__).describe(_NOTHING_RAN, options.verbose, "--verbose")
+    advice = "--input gives a module its arguments." if modules else "Name files that define an nn.Module."
+    lines += report.coverage(seen, named, named.__contains__).describe(advice, options.verbose, "--verbose")
     print(conclusion.for_programs, end="", flush=True)
     text = "\n".join(lines).encode(stream.encoding or "utf-8", "backslashreplace").decode(stream.encoding or "utf-8")
     print(text, file=stream, flush=True)

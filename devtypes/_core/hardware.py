@@ -14,7 +14,7 @@ _PREFIXES = "kmgt"
 
 def parse_size(size: object) -> int:
     """The bytes in "24GiB" or "500 MB". A number is bytes already. Anything else is a ValueError."""
-    total = size if type(size) is int else 0
+    total = int(size) if type(size) is int or (type(size) is float and size.is_integer()) else 0
     if isinstance(size, str) and (match := _SIZE.fullmatch(size.strip())):
         power = _PREFIXES.index(match[2].lower()) + 1 if match[2] else 0
         total = int(float(match[1]) * (1024 if match[3] else 1000) ** power)

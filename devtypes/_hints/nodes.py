@@ -199,6 +199,17 @@ class OneOf(Node):
         return WrongType(path, value, self.name) if nearest is None else nearest
 
 
+class Otherwise(Node):
+    """A value that fits no arm of a union is held to `fallback`."""
+
+    def __init__(self, union: Node, fallback: Node) -> None:
+        self.union, self.fallback, self.binds = union, fallback, union.binds
+
+    def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
+        violation = self.union.check(value, path, call)
+        return self.fallback.check(value, path, call) if violation is not None and violation.misfit else violation
+
+
 class Recursion(Node):
     """An annotation inside its own definition."""
 

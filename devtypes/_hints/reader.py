@@ -138,7 +138,9 @@ class Reader:
         if origin is Annotated:
             return self._read_annotated(args[0], args[1:], scope, is_loose)
         if origin in UNIONS:
-            return nodes.OneOf([self._read_exactly(arm, scope) for arm in args], spell(hint))
+            union = nodes.OneOf([self._read_exactly(arm, scope) for arm in args], spell(hint))
+            tagged = [arm for arm in args if self.is_tagged(arm, scope)] if is_loose else []
+            return nodes.Otherwise(union, self.read(tagged[0], scope)) if len(tagged) == 1 else union
         if origin in _UNPACKS:
             return self.read(args[0], scope)
         if extensions.is_typeddict(origin or hint):

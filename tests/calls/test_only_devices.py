@@ -44,6 +44,7 @@ LOOSE = {
     "a TypedDict that lacks a key": (Batch, lambda x: {"count": "3", "image": x}),
     "a field of another type": (Row, lambda x: Row(np.ones(2), x)),
     "a union": (list[Here] | int | None, lambda x: [3, x]),
+    "a tuple for an optional list": (list[Here] | None, lambda x: (3, x)),
     "a scalar's arm": (Here | CpuScalar, lambda x: x),
     "a validator": (Annotated[int, Is[lambda _: False], Same], lambda x: x),
     "a framework": (Array[Framework["jax"], Same], lambda x: x),

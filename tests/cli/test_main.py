@@ -1,3 +1,4 @@
+import os
 import sys
 
 from devtypes._core.codes import CODES
@@ -70,3 +71,17 @@ def test_a_user_s_stubs_are_read_and_a_change_to_them_is_noticed(workspace):
     workspace.write("rules/ops.pyi", "def mix(")
     done = workspace.check("--stubs", "rules")
     assert done.returncode == 2 and done.stderr.endswith("ops.pyi:1: '(' was never closed\n")
+
+
+def test_flags_that_could_only_mislead_are_refused_or_remarked_on(workspace):
+    workspace.write("net.py", "x = 1\n")
+    for flags, words in [(["--min-confidence", "seen"], "would pass any code"), (["--watch", "--fix"], "being edited")]:
+        done = workspace.check(*flags)
+        assert done.returncode == 2 and words in done.stderr
+    assert "does not look for device-race" in workspace.check("--enable", "device-race").stderr
+
+
+def test_python_names_an_interpreter_on_the_path(workspace):
+    workspace.write("net.py", "x = 1\n")
+    workspace.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    assert workspace.check("--python", "python3").returncode == 0

@@ -214,7 +214,7 @@ def shifted(x: torch.Tensor):
 
 
 def noisy(x: torch.Tensor):
-    return x + torch.rand(2)
+    return x + torch.rand(x.shape)
 
 
 def unannotated(x):
@@ -230,6 +230,33 @@ def test_a_fix_is_safe_only_if_it_can_change_no_run_that_works():
         ("noisy", False),
         ("unannotated", False),
     ]
+
+
+class PicksItsGpu(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x.to("cuda"))
+
+
+def test_a_modules_move_of_its_input_is_redirected_and_not_dropped():
+    with devtypes.simulate(gpus=2, keep_going=True) as run:
+        PicksItsGpu(2, 2).to("cuda:1")(torch.ones(2, device="cuda:1"))
+    assert [edit.text for each in run.findings for edit in each.fix.edits] == ["self.weight.device"]
+
+
+class Heads(torch.nn.Module):
+    def __init__(self, name):
+        super().__init__()
+        self.heads = {name: torch.nn.Linear(2, 2)}
+        self.name = name
+
+    def forward(self, x):
+        return self.heads[self.name](x)
+
+
+def test_a_dict_gets_no_fix_that_a_module_dict_would_refuse():
+    with devtypes.simulate(keep_going=True) as run:
+        Heads("train").cuda()(torch.ones(2, device="cuda"))
+    assert [(each.code, each.fix) for each in run.findings] == [("device-unregistered", None)]
 
 
 def test_threads_and_workers_report_too(lines):

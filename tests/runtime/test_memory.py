@@ -59,7 +59,9 @@ def test_garbage_does_not_fill_a_gpu():
         assert torch.cuda.max_memory_allocated() <= 2 * MIB
 
 
-@pytest.mark.parametrize(("size", "total"), [("1.5 GiB", 3 * 2**29), ("500mb", 500_000_000), (4096, 4096)])
+@pytest.mark.parametrize(
+    ("size", "total"), [("1.5 GiB", 3 * 2**29), ("500mb", 500_000_000), (4096, 4096), (24e9, 24 * 10**9)]
+)
 def test_sizes(size, total):
     with devtypes.simulate(memory=size), devtypes.simulate():
         assert torch.cuda.mem_get_info()[1] == total

@@ -7,6 +7,7 @@ from types import FunctionType
 from torch import Tensor, nn
 
 from devtypes._core import codes
+from devtypes._diagnostics import safety
 from devtypes._diagnostics.finding import Edit
 from devtypes._runtime.blame import holders
 from devtypes._runtime.blame.holders import Attribute
@@ -61,9 +62,9 @@ def _unregistered(scene: Scene, attribute: Attribute, place: Placement) -> Blame
         message = f'"{name}" is a plain {type(attribute.value).__name__}, so Module.to() leaves its {what} on the CPU'
         advice = f'write "self.{name} = {kind}(...)"'
         keys = attribute.value if isinstance(attribute.value, dict) else ()
-        fits = all(isinstance(each, member) for each in members) and all(
-            str(key) is key and key.isidentifier() for key in keys
-        )
+        fits = all(isinstance(each, member) for each in members) and all(map(safety.is_module_key, keys))
+        parents = (parent for node, parent in site.file.parents.items() if getattr(node, "attr", None) == name)
+        fits = fits and all(map(safety.suits_module_container, parents))
         if fits and is_simple and isinstance(value, _DISPLAYS) and _imports_nn(site):
             edits = [before(value, f"{kind}("), after(value, ")")]
         return Blame(codes.UNREGISTERED, site, message, advice, edits)

@@ -3,6 +3,7 @@
 import ast
 
 from devtypes._core import codes
+from devtypes._diagnostics.safety import may_take_device
 from devtypes._runtime.base import internals
 from devtypes._runtime.blame.scene import Blame, Scene
 from devtypes._runtime.blame.syntax import Site, after, last_name, parameters, replacing, with_keyword
@@ -23,7 +24,9 @@ def at_origin(scene: Scene, suspect: Party, other: Party) -> Blame:
         return _at_meeting(scene, suspect, other)
     site, choice = Site.at(place.line), scene.device_at(place.line)
     if place.on_gpu:
-        return _hardcoded(site, choice, suspect, other)
+        # A module that moves its own input may be given one on the CPU, so the move is redirected rather than dropped.
+        own = scene.device_at(place.line, within="self")
+        return _hardcoded(site, own if own and _moves_input(site, choice) else choice, suspect, other)
     used = f"but is used on {other.place.device}"
     if place.cause is Cause.LOADED:
         message = f"{site.quoted()} is loaded onto the CPU, {used}"
@@ -120,6 +123,13 @@ def _hardcoded(site: Site, choice: Choice | None, suspect: Party, other: Party) 
     return _replaced(site, given, choice, codes.HARDCODED, message)
 
 
+def _moves_input(site: Site, choice: Choice | None) -> bool:
+    match site.call:
+        case ast.Call(ast.Attribute(ast.Name(name))):
+            return name in parameters(site.function) and expression(choice) == f"{name}.device"
+    return False
+
+
 def _receiver(method: ast.Attribute) -> str:
     """With the brackets that it needs."""
     return ast.unparse(method).removesuffix(f".{method.attr}")
@@ -128,11 +138,16 @@ def _receiver(method: ast.Attribute) -> str:
 def _is_safe(site: Site, choice: Choice | None, scene: Scene) -> bool:
     """Whether `device=` can change no run that works.
 
-    The tensor holds no random numbers, is a direct operand of the arithmetic that failed and of nothing else, and the
-    device is that of the other operand, which is a tensor in every call.
+    The tensor is a direct operand of the arithmetic that failed and of nothing else, and the device is that of the
+    other operand, which is a tensor in every call.
     """
     meeting, function = scene.here.node, site.function
-    if choice is None or function is None or "rand" in site.callee or not isinstance(meeting, ast.BinOp):
+    if (
+        choice is None
+        or function is None
+        or not isinstance(meeting, ast.BinOp)
+        or not may_take_device(site.call, meeting)
+    ):
         return False
     anchor = meeting.left if meeting.right is site.node else meeting.right if meeting.left is site.node else None
     if not isinstance(anchor, ast.Name) or choice.expression != f"{anchor.id}.device":

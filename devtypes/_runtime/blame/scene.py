@@ -1,6 +1,7 @@
 """What is known at the moment of a fault, and the finding that is made of it."""
 
 import ast
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,14 +53,15 @@ class Scene:
     def frame_of(self, line: frames.Line) -> FrameType | None:
         return next((frame for frame in frames.stack() if frame.f_code is line[0]), None)
 
-    def device_at(self, line: frames.Line) -> Choice | None:
-        """The best expression, at a line that has run, for the device of the other party."""
+    def device_at(self, line: frames.Line, within: str = "") -> Choice | None:
+        """The best expression, at a line that has run, for the other party's device. It must read `within`."""
         if self.other is None:
             return None
         wanted = self.other.place.device
         choices = self.evidence.scopes.at(line) if self.evidence else []
         if not any(each.device.type == wanted.type for each in choices) and (frame := self.frame_of(line)) is not None:
             choices = [each for each in choices_in(frame) if _is_bound_before(each, Site.at(line))]
+        choices = [each for each in choices if not within or re.search(rf"\b{within}\.", each.expression)]
         is_literal = self.suspect is not None and self.suspect.place.on_gpu
         # A bare "cuda" is the GPU that is current.
         same = (wanted, torch.device(wanted.type)) if self.other.place.root.cause is Cause.CURRENT_GPU else (wanted,)

@@ -2,6 +2,7 @@
 
 import ast
 
+from devtypes._diagnostics.safety import may_take_device
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.phrases import excerpt, text
 from devtypes._static.domain.values import Operand, Place
@@ -41,6 +42,7 @@ def at_origin(checker: Checker, culprit: Operand, fault: Place, victim: Operand,
             edits = origins.place_on(checker.rules, fault, target.expression)
             # Then a run that gets past the fault had the tensor on that device already.
             is_proven = target.is_proven and fault.how == "default" and not ctx.spreads
+            is_proven = is_proven and may_take_device(fault.site.node, node)
             repair = repair._replace(
                 safe=is_proven and flow.always_leads(fault.site, flow.steps(ctx, fault.scope, node))
             )

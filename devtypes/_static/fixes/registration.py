@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from devtypes._diagnostics import safety
 from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import alternatives, contents, is_none
@@ -13,7 +14,6 @@ from devtypes._static.fixes import edits, flow, imports, origins
 from devtypes._static.fixes.edits import Edits, Repair
 from devtypes._static.source.index import Site, Source, last_name
 
-_CONTAINER_METHODS = ("append", "extend", "insert", "items", "keys", "values", "update")
 _NO_TENSORS = (ast.List, ast.Tuple, ast.Dict, ast.ListComp, ast.DictComp, ast.JoinedStr)
 
 
@@ -80,6 +80,8 @@ def _as_buffer(source: Source, cls: ast.ClassDef, stuck: Stuck, uses: list[ast.A
     # `register_buffer` refuses a name that the object already has.
     if stuck.name in members or (has_own_base and source.stores(stuck.name) > len(stores)):
         return ()
+    if any(_makes_leaf(source.ancestors(use)[-1]) for use in uses):
+        return ()
     made: Edits = ()
     registered: list[list[ast.AST]] = []
     for target, path in stores:
@@ -104,6 +106,11 @@ def _as_buffer(source: Source, cls: ast.ClassDef, stuck: Stuck, uses: list[ast.A
         made += edits.between(edits.end(statement), edits.end(statement), ", persistent=False)")
         registered.append(path)
     return made
+
+
+def _makes_leaf(parent: ast.AST) -> bool:
+    """A moved buffer is a copy, which is no leaf and which an optimizer does not train."""
+    return isinstance(parent, ast.Attribute) and parent.attr in ("requires_grad", "requires_grad_", "grad")
 
 
 def _is_no_tensor(value: ast.expr, function: ast.AST) -> bool:
@@ -132,12 +139,13 @@ def _as_container(source: Source, stuck: Stuck, value: Value, uses: list[ast.Att
         or not all(getattr(each, "is_module", False) for each in layers)
     ):
         return ()
-    has_names = type(value) is Dict and all(type(key) is str and key and "." not in key for key in value.slots)
+    has_names = type(value) is Dict and all(map(safety.is_module_key, value.slots))
     kind = "ModuleList" if type(value) is Seq else "ModuleDict" if has_names else None
     container = kind and imports.spelling(source, f"torch.nn.{kind}")
     stores = list(_assignments(source, uses))
     assigned = [path for _, path in stores if not isinstance(path[-2], ast.AugAssign)]
-    if not container or len(assigned) != 1 or not all(_suits_container(Site(source, use)) for use in uses):
+    is_suited = all(safety.suits_module_container(source.ancestors(use)[-1]) for use in uses)
+    if not container or len(assigned) != 1 or not is_suited:
         return ()
     statement = assigned[0][-2]
     if not isinstance(statement, ast.Assign) or not _has_initialized(source, assigned[0][0], statement):
@@ -151,11 +159,3 @@ def _as_container(source: Source, stuck: Stuck, value: Value, uses: list[ast.Att
         for node in ast.walk(assigned[0][0])
     )
     return edits.surround(statement.value, f"{container}(", ")") if is_display or is_finished else ()
-
-
-def _suits_container(use: Site) -> bool:
-    """Whether the code does nothing with a list or a dict that its counterpart in `nn` cannot do."""
-    parent = use.source.ancestors(use.node)[-1]
-    if isinstance(parent, ast.Attribute):
-        return parent.attr in _CONTAINER_METHODS
-    return not isinstance(parent, ast.BinOp)

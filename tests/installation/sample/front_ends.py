@@ -8,7 +8,8 @@ from pathlib import Path
 FAULTY = Path("positions.py").absolute()
 
 for command in (["pytest", "--devtypes-on", "cuda", "check_positions.py"], ["devtypes", "probe", FAULTY.name]):
-    done = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True)
+    # pytest would leave its own bytecode among a plugin's files, where pip does not look.
+    done = subprocess.run([sys.executable, "-B", "-m", *command], capture_output=True, text=True)
     assert done.returncode == 1 and "positions.py:7: error" in done.stdout + done.stderr, done
 
 with subprocess.Popen(

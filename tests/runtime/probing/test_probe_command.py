@@ -139,7 +139,7 @@ def test_a_probe_that_ran_nothing_is_no_success(workspace):
     workspace.write("plain.py", "x = 1\n")
     done = probe(workspace, "plain.py")
     assert done.returncode == 2
-    assert "checked nothing" in done.stdout
+    assert "none of it was checked" in done.stdout
 
 
 @pytest.mark.parametrize(
