@@ -271,6 +271,23 @@ def test_threads_and_workers_report_too(lines):
     assert [each.scope.rpartition(".")[2] for each in run.findings] == ["shifted", "collate"]
 
 
+def checked_device(name):
+    try:
+        return torch.empty(0, device=name).device
+    except RuntimeError as error:
+        raise ValueError(f"there is no {name}") from error
+
+
+def test_a_test_may_expect_the_error_into_which_the_project_turns_a_fault():
+    with devtypes.simulate(gpus=1, keep_going=True) as run:
+        with pytest.raises(ValueError, match="there is no"):
+            checked_device("cuda:7")
+        assert not run.findings
+        with pytest.raises(KeyError):
+            {}[checked_device("cuda:7")]
+    assert [each.scope for each in run.findings] == ["checked_device"]
+
+
 def test_what_a_test_expects_is_raised_and_what_a_program_swallows_is_reported():
     def swallow(x):
         with contextlib.suppress(Exception):

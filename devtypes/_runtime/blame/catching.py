@@ -1,6 +1,7 @@
 """Tells whether an error that is about to be raised is one that the code expects."""
 
 import ast
+import contextlib
 import functools
 import re
 import traceback
@@ -25,9 +26,24 @@ def is_expected(error: Exception) -> bool:
         is_beneath_user &= not is_users
         if is_users or (is_beneath_user and frame.f_code.co_exceptiontable):
             may_handle = not is_users or (frame.f_code.co_name.startswith("test") and _is_run_as_test(frame))
-            if any(_takes(guard, frame, error, may_handle) for guard in _guards((frame.f_code, frame.f_lasti))):
-                return True
+            for guard in _guards((frame.f_code, frame.f_lasti)):
+                if _takes(guard, frame, error, may_handle):
+                    return True
+                error = _converted(guard, frame, error)
     return False
+
+
+def _converted(guard: ast.AST, frame: FrameType, error: Exception) -> Exception:
+    """A handler that raises another error in its place gives a stand-in for that one, with no message."""
+    if not isinstance(guard, ast.ExceptHandler) or (guard.type and not _is_among(error, guard.type, frame)):
+        return error
+    raised = getattr(guard.body[-1], "exc", None)
+    named = raised.func if isinstance(raised, ast.Call) else raised
+    kind = named and value_of(named, frame)
+    if isinstance(kind, type) and issubclass(kind, Exception):
+        with contextlib.suppress(TypeError):
+            return BaseException.__new__(kind)
+    return error
 
 
 def _is_run_as_test(frame: FrameType) -> bool:
@@ -62,7 +78,7 @@ def _around(site: Site) -> Iterator[ast.AST]:
         if isinstance(outer, Function):
             return
         if isinstance(outer, ast.Try) and inner in outer.body:
-            yield from (each for each in outer.handlers if not any(isinstance(n, ast.Raise) for n in ast.walk(each)))
+            yield from outer.handlers
         elif isinstance(outer, ast.With) and inner in outer.body:
             yield from (item.context_expr for item in outer.items)
         inner = outer
@@ -70,7 +86,8 @@ def _around(site: Site) -> Iterator[ast.AST]:
 
 def _takes(guard: ast.AST, frame: FrameType, error: Exception, may_handle: bool) -> bool:
     if isinstance(guard, ast.ExceptHandler):
-        return may_handle and (guard.type is None or _is_among(error, guard.type, frame))
+        is_caught = may_handle and (guard.type is None or _is_among(error, guard.type, frame))
+        return is_caught and not any(isinstance(each, ast.Raise) for each in ast.walk(guard))
     if isinstance(guard, ast.Name):
         context = stored(value_of(guard, frame))
         return any(_is_instance(error, context.get(name)) for name in _KEPT_IN)
@@ -85,7 +102,7 @@ def _takes(guard: ast.AST, frame: FrameType, error: Exception, may_handle: bool)
         guard.args[1:2] if name.lower().endswith("regex") else [e.value for e in guard.keywords if e.arg == "match"]
     )
     texts = [each.value for each in patterns if isinstance(each, ast.Constant) and isinstance(each.value, str)]
-    return all(re.search(text, str(error)) for text in texts)
+    return not error.args or all(re.search(text, str(error)) for text in texts)
 
 
 def _is_among(error: Exception, kinds: ast.expr, frame: FrameType) -> bool:
