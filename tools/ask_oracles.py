@@ -48,7 +48,8 @@ def main() -> int:
         wrong = {entry for entry, found in complaints.items() if found}
         for entry in sorted(wrong - explained):
             print(f"{name}: {entry}: {'; '.join(list(dict.fromkeys(complaints[entry]))[:4])}")
-        needless = explained - wrong if options.samples >= 8 else set()  # Fewer may miss the case.
+        # Fewer samples may miss the case, and some entries run on fake tensors only in a CUDA build.
+        needless = (explained & complaints.keys()) - wrong if options.samples >= 8 else set()
         for entry in sorted(needless):
             print(f"{name}: {entry} agrees now, so take it out of the exceptions")
         surprises += len(wrong - explained) + len(needless)

@@ -13,7 +13,11 @@ _AUTOCAST = {
 
 EXCEPTIONS: dict[str, dict[str, str]] = {
     "autocast-cuda": _AUTOCAST
-    | {"These too are made of other operators. MPS lacks them.": "linalg.pinv.hermitian matrix_exp svd_lowrank"},
+    | {
+        "These too are made of other operators. MPS lacks them.": "linalg.pinv.hermitian matrix_exp svd_lowrank",
+        "It calls index_put, which autocast promotes.": "_unsafe_masked_index_put_accumulate",
+        "Its statistics differ as those of the other batch norms do.": "_batch_norm_with_update",
+    },
     "autocast-mps": _AUTOCAST
     | {"On MPS torch.norm calls an older operator, which is not cast.": "norm norm.inf nn.functional.normalize"},
     "dtypes-cuda": {
