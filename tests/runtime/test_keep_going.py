@@ -259,6 +259,24 @@ def test_a_dict_gets_no_fix_that_a_module_dict_would_refuse():
     assert [(each.code, each.fix) for each in run.findings] == [("device-unregistered", None)]
 
 
+class Scaled(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.scale = torch.ones(2)
+
+    def forward(self, x):
+        return super().forward(x) * self.scale
+
+
+def test_a_plain_attribute_is_one_cause_before_and_after_its_module_is_saved(tmp_path):
+    with devtypes.simulate(keep_going=True) as run:
+        net, x = Scaled().cuda(), torch.ones(2, device="cuda")
+        net(x)
+        torch.save(net, tmp_path / "net.pt")
+        torch.load(tmp_path / "net.pt", weights_only=False)(x)
+    assert [each.code for each in run.findings] == ["device-unregistered"]
+
+
 def test_threads_and_workers_report_too(lines):
     def collate(rows):
         return (torch.ones(2, device="cuda") + torch.ones(2)).cpu()

@@ -17,6 +17,9 @@ from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import Cause, recorded, tensors_in
 from devtypes._runtime.tracking.scopes import is_a
 
+_NOT_CHOSEN = (Cause.DEFAULT, Cause.UNKNOWN, Cause.LOADED)
+"""No line asked for the CPU. A module that is saved whole brings back its plain attributes as they were."""
+
 
 def finding_for(scene: Scene, code: Code, error: Exception, advice: str | None) -> Finding:
     """`advice` is that of the rule which was broken, if it has its own."""
@@ -30,7 +33,7 @@ def finding_for(scene: Scene, code: Code, error: Exception, advice: str | None) 
         site = Site.at(suspect.place.line) if is_moved and suspect and suspect.place.line else scene.here
         return scene.finding(Blame(code, site, str(error).partition("\n")[0], advice or ""))
     blame = _discarded(scene, suspect, other) or _from_loader(scene, suspect, other)
-    if blame is None and not suspect.place.on_gpu and suspect.place.root.cause in (Cause.DEFAULT, Cause.UNKNOWN):
+    if blame is None and not suspect.place.on_gpu and suspect.place.root.cause in _NOT_CHOSEN:
         blame = in_module(scene, suspect, other)
     blame = blame or at_origin(scene, suspect, other)
     if advice is not None and blame.site.node is not None and not blame.edits and blame.code is codes.MISMATCH:
