@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from devtypes._core.errors import AnnotationError
 from devtypes._diagnostics.finding import Note
 from devtypes._static.checks import mismatch
+from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CALLER, CHOSEN, OWN, Device
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import OPEN, Instance
@@ -41,6 +42,7 @@ class EntryPoints:
         self.unchecked: list[Note] = []
         self.faults: list[Note] = []
         self._done: set[ast.AST] = set()
+        self._device_aware: dict[ast.AST, bool] = {}
 
     def run(self) -> None:
         ev = self._ev
@@ -135,15 +137,29 @@ class EntryPoints:
         self._check_buffers(functions.run(ev, function, arguments, None, bindings))
 
     def _is_host_code(self, function: Function) -> bool:
+        """Among code for data, tests or lessons, only what names a device is taken to be for a GPU too."""
         base = classes.library_base(self._ev.resolver, function.owner) if function.owner else ""
         if base.startswith("torch.distributions."):
             return False  # its transforms are part of a model
-        return self._is_among_host_code or host_code.converts_both_ways(Site(function.scope.source, function.node))
+        if self._is_among_host_code and not self._names_a_device(function.owner or function):
+            return True
+        return host_code.converts_both_ways(Site(function.scope.source, function.node))
+
+    def _names_a_device(self, definition: Function | Class) -> bool:
+        if definition.node not in self._device_aware:
+            is_here = definition.scope.source is self._ev.ctx.source
+            self._device_aware[definition.node] = is_here and host_code.names_a_device(definition.node)
+        return self._device_aware[definition.node]
 
     @cached_property
     def _is_among_host_code(self) -> bool:
         source = self._ev.ctx.source
         return host_code.lies_among_host_code(source, self._ev.resolver.sources.roots(source.path)[0])
+
+    @cached_property
+    def _prepares_data(self) -> bool:
+        source = self._ev.ctx.source
+        return host_code.prepares_data(source, self._ev.resolver.sources.roots(source.path)[0])
 
     def _check_buffers(self, result: Value) -> None:
         """A copy between devices is legal, but not one that hands the caller's data back on a fixed GPU."""
@@ -221,7 +237,8 @@ class EntryPoints:
         constructor = classes.find(ev.resolver, cls, "__init__")
         ev.ctx.constructing += 1
         if type(constructor) is Function and not classes.is_record(ev.resolver, cls):
-            arguments, bindings = parameters.made_up(ev.resolver, constructor, instance, device, in_earnest=False)
+            given = None if constructor.owner is cls and device and self._is_host_code(constructor) else device
+            arguments, bindings = parameters.made_up(ev.resolver, constructor, instance, given, in_earnest=False)
             instance.built_with = tuple(arguments.values())[1:]
             functions.run(ev, constructor, arguments, None, bindings)
         elif not classes.is_record(ev.resolver, cls):
@@ -232,6 +249,8 @@ class EntryPoints:
                 ev.state.write(instance, name, Symbolic())
         if not instance.is_module:
             return instance, device
+        if self._prepares_data and not _holds_tensors(instance):
+            return instance, None  # a step in a loader's pipeline, which is a module only so that it can be composed
         follows_caller = module_moves.as_its_user_would(ev, instance, Place(OWN, ev.ctx.site(cls.node), "parameter"))
         return instance, CHOSEN if follows_caller else None
 
@@ -239,8 +258,9 @@ class EntryPoints:
         if heuristics.names_dataset(instance.library) or heuristics.names_loading(cls.node.name):
             return True
         call = classes.find(self._ev.resolver, cls, "__call__")
-        takes_a_sample = type(call) is Function and len(call.node.args.args) == 2
-        return takes_a_sample and host_code.holds_transforms(self._ev.ctx.source)
+        return type(call) is Function and host_code.is_transform(
+            self._ev.ctx.source, Site(call.scope.source, call.node)
+        )
 
     def _may_have_changed(self, instance: Instance, name: str, value: Value) -> bool:
         """Whether another method may have set an attribute since the constructor gave it `value`."""
@@ -272,6 +292,11 @@ class EntryPoints:
 
 def _collates(method: Function) -> bool:
     return method.scope.source.collates(method.name)
+
+
+def _holds_tensors(module: Instance) -> bool:
+    held = (part for value in module.slots.values() for part in contents(value))
+    return any(objects.registered(module)) or any(type(part) is Array and part.framework == "torch" for part in held)
 
 
 def _is_on_cpu(value: Value) -> bool:

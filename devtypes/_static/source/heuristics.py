@@ -57,9 +57,18 @@ names_transforms = Heuristic(r"\w*transforms\w*", "in a file that uses these, ca
 names_test = Heuristic(r"test_\w*|\w*_test|conftest", "its calls show nothing of where the code is meant to run")
 names_test_folder = Heuristic(r"tests?", "its files are tests, or serve them")
 names_host_folder = Heuristic(
-    r"data(sets?|loaders?)?|transforms|augmentations?|preprocess\w*|tests?|docs?|\w*(tutorial|example|notebook)s?",
+    r"data_?(sets?|loaders?)|transforms|augmentations?|preprocess\w*"
+    r"|(\w+_)?tests?|docs?|\w*(tutorial|example|notebook)s?",
     "its plain functions prepare data, teach or serve tests, on the CPU",
 )
+names_data_code = Heuristic(
+    r"(?i)(\w+_)?data(_\w+|sets?|loaders?|modules?)?|transforms?|augment\w*|preprocess\w*",
+    "a folder or a file of this name prepares data on the CPU, if its code looks the part",
+)
+names_host_data = Heuristic(
+    r"np|numpy|from_numpy|scipy|pd|pandas|random|open|\w*Dataset|DataLoader", "code that uses it has data on the host"
+)
+names_media_library = Heuristic(r"cv2|Image|skimage|imageio|librosa", "it reads and edits samples on the host")
 names_builder = Heuristic(r"_?(build|create|make|construct)\w*", "the module that it builds is moved afterwards")
 names_setup = Heuristic(
     r"(\w*_)?(re|post|pre)?init(iali[sz][a-z]+)?(?![a-z])\w*|_*(load(?![a-z]|_balanc)\w*|from_\w+|setup\w*|build"

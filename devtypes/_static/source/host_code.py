@@ -30,11 +30,40 @@ def converts_both_ways(function: Site) -> bool:
 
 
 def lies_among_host_code(source: Source, root: Path) -> bool:
-    """Whether a file knows of no device, and its folders below the import root `root` are named for data or lessons."""
-    folders = source.path.parent.relative_to(root).parts or (root.name,)
-    return any(map(heuristics.names_host_folder, folders)) and not source.knows_of_devices
+    """Whether a file below the import root `root` is for data, tests or lessons."""
+    is_named_so = any(map(heuristics.names_host_folder, _folders(source, root)))
+    return is_named_so or prepares_data(source, root) or _uses(source, heuristics.names_media_library)
 
 
-def holds_transforms(source: Source) -> bool:
-    """Whether the callable objects of a file are likely to work on one sample, inside a loader."""
+def prepares_data(source: Source, root: Path) -> bool:
+    """A name such as `data` says too little by itself, so the file must also handle data on the host."""
+    is_named_so = any(map(heuristics.names_data_code, (*_folders(source, root), source.path.stem)))
+    return is_named_so and _uses(source, heuristics.names_host_data)
+
+
+def _folders(source: Source, root: Path) -> tuple[str, ...]:
+    return source.path.parent.relative_to(root).parts or (root.name,)
+
+
+def _uses(source: Source, matches: heuristics.Heuristic) -> bool:
+    """An import is no use."""
+    nodes = source.nodes
+    return any(map(matches, source.names)) and any(map(matches, map(last_name, nodes[ast.Name] + nodes[ast.Attribute])))
+
+
+def names_a_device(definition: ast.AST) -> bool:
+    """Whether a function or a class shows that its author thought of devices."""
+    words = (getattr(node, "arg", "") or last_name(node) for node in ast.walk(definition))
+    return any(map(heuristics.concerns_gpu, words))
+
+
+def is_transform(source: Source, call: Site) -> bool:
+    """Whether objects of the file `source` whose `__call__` is `call` work on one sample, inside a loader."""
+    assert isinstance(call.node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
+    if len(call.node.args.args) != 2:
+        return False
+    if call.source is source and not names_a_device(call.node):
+        called = {last_name(each.func) for each in source.calls_in(call.node)}
+        if "from_numpy" in called:
+            return True
     return heuristics.names_transforms_file(source.path.stem) or any(map(heuristics.names_transforms, source.names))
