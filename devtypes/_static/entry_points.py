@@ -154,12 +154,12 @@ class EntryPoints:
     @cached_property
     def _is_among_host_code(self) -> bool:
         source = self._ev.ctx.source
-        return host_code.lies_among_host_code(source, self._ev.resolver.sources.roots(source.path)[0])
+        return host_code.lies_among_host_code(source, self._ev.resolver.sources.roots(source.path))
 
     @cached_property
     def _prepares_data(self) -> bool:
         source = self._ev.ctx.source
-        return host_code.prepares_data(source, self._ev.resolver.sources.roots(source.path)[0])
+        return host_code.prepares_data(source, self._ev.resolver.sources.roots(source.path))
 
     def _check_buffers(self, result: Value) -> None:
         """A copy between devices is legal, but not one that hands the caller's data back on a fixed GPU."""

@@ -10,6 +10,7 @@ from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Call
 from devtypes._static.domain.values import Function, Place
+from devtypes._static.source import heuristics
 
 _Key = TypeVar("_Key")
 
@@ -25,6 +26,8 @@ class Calls:
         """For each function, the entry points that reach it with no default device set; None is the top level."""
         self._on_host: dict[ast.AST, bool] = {}
         """For each method of a plain object, whether it was only called with everything on the CPU."""
+        self._in_setup: dict[ast.AST, bool] = {}
+        """For each method of a module, whether only constructors called it."""
         self.foreign: set[tuple[Function, str, bool]] = set()
         """The parameters of other files' functions that were given a tensor, and whether that was on the CPU."""
         self.sets_default = False
@@ -43,6 +46,8 @@ class Calls:
             return
         if ctx.is_running(function):
             return
+        if type(owner) is Instance and owner.is_module and not heuristics.names_forward(function.name):
+            self._in_setup[function.node] = ctx.constructing > 0 and self._in_setup.get(function.node, True)
         places = {each: [*filter(None, map(place_of, contents(value, 2)))] for each, value in given.items()}
         on_gpu = any(place.device.kind != "cpu" for some in places.values() for place in some)
         if not is_followed and not on_gpu:
@@ -84,7 +89,7 @@ class Calls:
         return _all_have_callers(self._entries.get, function)
 
     def keep_on_host(self, method: ast.AST) -> bool:
-        return self._on_host.get(method, False)
+        return self._on_host.get(method, False) or self._in_setup.get(method, False)
 
 
 def _all_have_callers(callers_of: Callable[[_Key], set[_Key | None] | None], start: _Key) -> bool:

@@ -4,7 +4,7 @@ import ast
 
 from devtypes._ops import RuleBook
 from devtypes._static.checks.evidence import Candidate, Evidence
-from devtypes._static.context import Context
+from devtypes._static.context import Context, paths
 
 
 class Checker:
@@ -21,10 +21,11 @@ class Checker:
 
     def propose(self, candidate: Candidate, node: ast.AST) -> None:
         """Record a candidate finding about the failure at `node`."""
-        if not self.ctx.muted:
+        if not self.ctx.muted and not paths.pairs_unread_tests(self.ctx):
             candidate.path = [frame.called_at for frame in self.ctx.frames if frame.called_at] + [self.ctx.site(node)]
             entry = candidate.entry = self.ctx.entry
             around = entry.scope.function if entry else None
             candidate.assumed = self.ctx.made_up_self or (around is not None and around.owner is not None)
             candidate.repeated, candidate.constructing = self.ctx.repeats > 0, self.ctx.constructing > 0
+            candidate.forked = paths.forks_in_other_files(self.ctx)
             self.evidence.candidates.append(candidate)

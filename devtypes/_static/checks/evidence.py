@@ -43,6 +43,8 @@ class Candidate:
     """Whether it was seen on a loop's second pass."""
     constructing: bool = False
     """Whether it was seen inside a module's constructor."""
+    forked: bool = False
+    """Whether it needs one side of a choice, or of a test in another file, that nothing here decides."""
     operands: tuple[Value, ...] = ()
 
 

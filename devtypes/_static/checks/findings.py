@@ -25,7 +25,7 @@ class Confirmed(NamedTuple):
     origins: tuple[tuple[str, int], ...]
     """The file and line that decided each of the devices."""
     needs_echo: bool
-    """Whether it lies wholly in other files, under assumptions made here. It then stands only if they agree."""
+    """Whether it blames other files, under assumptions made here. It then stands only if they agree."""
     parameters: tuple[Parameter, ...]
     """Those of this file that are supposed to get a GPU."""
     needs_cpu_default: bool
@@ -45,6 +45,9 @@ def confirmed(checker: Checker) -> Iterator[Confirmed]:
         for s in held
         if len(s.places) > 1 and s.code not in (codes.MISMATCH.name, codes.HOST_ONLY.name)
     }
+    # Registering a tensor also mends the GPU that it was forced onto.
+    left_behind = {s.places[0].site.node for s in held if s.places and s.places[0].stuck is not None}
+    held = [s for s in held if s.code != codes.HARDCODED.name or s.site.node not in left_behind]
     causes: dict[tuple[str, ast.AST], list[Candidate]] = {}
     for candidate in sorted(held, key=lambda s: (s.assumed, len(s.path))):
         if candidate.code != codes.MISMATCH.name or specific.isdisjoint(place.site.node for place in candidate.places):
@@ -67,7 +70,7 @@ def _confirmed(ctx: Context, sightings: list[Candidate]) -> Confirmed | None:
         finding,
         (str(candidate.site.source.path), candidate.site.line, candidate.code),
         tuple((str(place.site.source.path), place.site.line) for place in candidate.places),
-        _is_far(ctx, candidate),
+        _is_far(ctx, candidate) or all(_is_hearsay(ctx, each) for each in sightings),
         tuple(sorted(set(filter(None, supposed)))) if all(supposed) else (),
         all(each.places and each.places[0].is_default and each.places[0].device == CPU for each in sightings),
     )
@@ -106,6 +109,12 @@ def _is_far(ctx: Context, candidate: Candidate) -> bool:
         return not any(place.site.source is ctx.source and not intent.is_assumed(place) for place in candidate.places)
     fault, home = candidate.places
     return fault.site.source is not ctx.source and (home.site.source is not ctx.source or intent.is_assumed(home))
+
+
+def _is_hearsay(ctx: Context, candidate: Candidate) -> bool:
+    """Whether a line of another file is blamed on a guess, or on a path that this file may never take."""
+    is_guessed = any(place.guess for place in candidate.places)
+    return candidate.site.source is not ctx.source and (candidate.forked or is_guessed)
 
 
 def _holds(checker: Checker, candidate: Candidate) -> bool:

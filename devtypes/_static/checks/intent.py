@@ -5,10 +5,13 @@ import ast
 from devtypes._core import codes
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
-from devtypes._static.domain.devices import CPU
+from devtypes._static.domain.devices import CPU, CUDA
 from devtypes._static.domain.values import Function, Place
 from devtypes._static.source import heuristics
 from devtypes._static.source.index import Source, last_name
+
+_HABIT = 3
+"""How often a file converts with a bare `.numpy()` before that is its way, and no slip."""
 
 
 def is_assumed(place: Place) -> bool:
@@ -26,15 +29,48 @@ def is_meant_as_it_is(checker: Checker, candidate: Candidate) -> bool:
     fault, home = candidate.places
     if fault.loader is not None and heuristics.is_test(source.path):
         return True  # a test's dataset is small enough to be kept on the GPU
+    if _are_one_gpu(candidate, fault, home) or _is_a_setting(source, fault):
+        return True
     return _is_a_librarys_affair(source, candidate, fault, home) or _expects_the_host(checker, candidate, fault, home)
 
 
 def _fetches_other_tensors(candidate: Candidate) -> bool:
-    """A function that calls `.cpu()` where it must knows which of its arguments are on the host already."""
+    """A function that calls `.cpu()` where it must, or never needs to, knows which arguments are on the host."""
     entry, place = candidate.entry, candidate.places[0]
     if entry is None or place.root is None or place.how != "parameter" or heuristics.names_forward(entry.name):
         return False
-    return any(last_name(call.func) == "cpu" for call in entry.scope.source.calls_in(entry.node))
+    source = entry.scope.source
+    if any(last_name(call.func) == "cpu" for call in source.calls_in(entry.node)):
+        return True
+    return last_name(getattr(candidate.site.node, "func", None)) == "numpy" and source.unfetched_conversions >= _HABIT
+
+
+def _are_one_gpu(candidate: Candidate, fault: Place, home: Place) -> bool:
+    """Whether two ways of naming a GPU are meant for the same one."""
+    if fault.stuck is not None or fault.device.kind not in ("auto", "fixed"):
+        return False
+    if fault.device.kind == "fixed":
+        if home.root is None and home.named_at is not None and home.named_at == fault.named_at:
+            return True  # one variable names both
+        # Code that is told its GPU's number has had that GPU made the current one, if only in another file.
+        is_numbered = last_name(getattr(home.site.node, "func", None)) == "cuda" and home.named_at is None
+        return fault.device == CUDA and is_numbered and candidate.assumed
+    if home.device.kind == "chosen":
+        return home.root is None and home.named_at is not None  # the same literal GPU, behind a flag
+    is_method = candidate.entry is not None and candidate.entry.owner is not None
+    return home.device.kind == "caller" and is_method  # an object with a device of its own is given data there
+
+
+def _is_a_setting(source: Source, fault: Place) -> bool:
+    """A device variable that another file sets to the CPU is there to be set to something else."""
+    named = fault.named_at
+    if fault.device != CPU or named is None or named.source is source:
+        return False
+    statement = next(
+        (node for node in reversed(named.source.ancestors(named.node)) if isinstance(node, ast.stmt)), None
+    )
+    targets = getattr(statement, "targets", [getattr(statement, "target", None)])
+    return any(heuristics.names_device(last_name(target)) for target in targets)
 
 
 def _is_a_librarys_affair(source: Source, candidate: Candidate, fault: Place, home: Place) -> bool:

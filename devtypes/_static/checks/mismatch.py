@@ -95,7 +95,9 @@ def check_shuffling(checker: Checker, loader: Instance) -> None:
     """RandomSampler draws on the default device, from a generator that it makes on the CPU."""
     default = place_of(checker.ctx.settings.slots.get("default"))
     shuffles, site = loader.slots.get("shuffle"), loader.sites["dataset"]
-    if default is None or default.device.kind not in ("fixed", "auto") or "generator" in loader.slots:
+    if default is None or "generator" in loader.slots:
+        return
+    if default.device.kind not in ("fixed", "auto") and not (default.device.kind == "chosen" and default.named_at):
         return
     if type(shuffles) is Const and shuffles.value is True:
         message = f"the loader shuffles with a generator on the CPU, but the default device is {default.device}"

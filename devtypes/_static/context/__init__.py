@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from devtypes._static.domain.devices import CPU, Device
 from devtypes._static.domain.state import Exit, Mark, State
-from devtypes._static.domain.structures import UNKNOWN, Choice, Store, Value
+from devtypes._static.domain.structures import UNKNOWN, Choice, Store, Test, Value
 from devtypes._static.domain.values import DeviceValue, Function, How, Place, Scope
 from devtypes._static.source.index import Site, Source
 
@@ -54,8 +54,8 @@ class Context:
         """Positive where the program expects an operation to fail."""
         self.constructing = 0
         """How many constructors of modules are running."""
-        self.spreads = 0
-        """How many choices are being tried one side at a time."""
+        self.spreads: list[Test] = []
+        """The tests of the choices that are being tried one side at a time."""
         self.repeats = 0
         """How many loops are on their second pass."""
         self.own_is_declared = False
@@ -90,15 +90,15 @@ class Context:
 
     def spread(self, choice: Choice, action: Callable[[Value], Value]) -> Value:
         """Apply `action` to each side of a choice, on a path of its own."""
-        if self.spreads >= _MOST_SPREADS:
+        if len(self.spreads) >= _MOST_SPREADS:
             return action(UNKNOWN)
-        self.spreads += 1
+        self.spreads.append(choice.test)
         result = self.state.fork(
             choice.test,
             lambda: action(self.state.resolve(choice.then)),
             lambda: action(self.state.resolve(choice.otherwise)),
         )
-        self.spreads -= 1
+        self.spreads.pop()
         return result or UNKNOWN
 
     def within(self, scope: Scope, action: Callable[[], _T]) -> _T:
@@ -124,8 +124,8 @@ class Context:
     @contextmanager
     def trial(self, keep: bool = False) -> Iterator[None]:
         """Run something and take it back; or `keep` what it did, unless it fails."""
-        stack = (self.scope, self.frames[:], self.state.tests[:], self.loops[:])
-        counters = (self.muted, self.constructing, self.spreads, self.repeats, self.own_is_declared)
+        stack = (self.scope, self.frames[:], self.state.tests[:], self.loops[:], self.spreads[:])
+        counters = (self.muted, self.constructing, self.repeats, self.own_is_declared)
         mark = self.state.mark()
         close = self.state.undo
         try:
@@ -133,5 +133,5 @@ class Context:
             close = self.state.keep if keep else self.state.undo
         finally:
             close(mark)
-            self.scope, self.frames, self.state.tests, self.loops = stack
-            self.muted, self.constructing, self.spreads, self.repeats, self.own_is_declared = counters
+            self.scope, self.frames, self.state.tests, self.loops, self.spreads = stack
+            self.muted, self.constructing, self.repeats, self.own_is_declared = counters

@@ -50,6 +50,11 @@ def _is_unread_guard(test: Test) -> bool:
     return test.about_device and test.gpu is None and any(type(each.key) is int for each in (test, negation(test)))
 
 
+def is_callers_choice(state: State, named: Device) -> bool:
+    """Whether the path has asked about a device, so that a literal one only repeats the answer."""
+    return bool(state.known(("same", frozenset((CALLER, named))))) or any(map(_is_unread_guard, state.tests))
+
+
 def known_to_agree(state: State, one: Device, other: Device) -> bool:
     """Whether the tests on this path rule out that the two differ, or that a GPU is in use at all."""
     if not state.facts.slots:

@@ -69,7 +69,9 @@ def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> P
             if (chosen := place_of(current)) is None:
                 return None
             device = chosen.device
-        for guard in (guards.GPU_AVAILABLE, guards.GPU_WANTED):
+        if guards.is_callers_choice(ctx.state, device):
+            device = CHOSEN
+        for guard in (guards.GPU_WANTED, guards.GPU_AVAILABLE):
             if device.kind == "fixed" and not device.ordinal and guard.stands_for and ctx.state.known(guard.key):
                 device = guard.stands_for
     elif device.kind == "fixed" and device.name == "meta":

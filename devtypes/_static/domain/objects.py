@@ -17,7 +17,8 @@ def registered(module: Instance, seen: set[Value] | None = None) -> Iterator[tup
     for key, value in list(module.slots.items()):
         if key in module.buffers:
             yield module, key, value
-            continue
+            if type(value) is not Choice:  # on another path the name may hold a layer
+                continue
         for option in (
             contents(value) if key == CONTENTS else alternatives(value) if type(value) is Choice else (value,)
         ):

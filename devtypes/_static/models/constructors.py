@@ -73,6 +73,8 @@ def legacy_constructor(ctx: Context, named: Place | None, call: Call) -> Value:
     """Calling a legacy tensor type, with sizes or with data."""
     if named is not None and named.device == CPU:
         place: Place | None = ctx.place(CPU, call.node, "default")
+    elif "device" in call.kwargs:
+        place = given_place(ctx, call)
     else:
         place = placement.destination(ctx, named, call.node, "given")
     return Array(place, max(len(call.args), ranks.of_data(call.first())[0], 1))

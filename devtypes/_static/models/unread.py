@@ -32,9 +32,17 @@ def is_layer(instance: Instance) -> bool:
     return instance.cls is None and heuristics.names_library_layer(instance.library)
 
 
+def _was_moved(part: Value, depth: int = 4) -> bool:
+    if type(part) is not Symbolic or not depth:
+        return False
+    return part.moved or any(_was_moved(each, depth - 1) for each in (*part.children.values(), *part.slots.values()))
+
+
 def forward(ev: Evaluator, layer: Instance, call: Call) -> Value:
     """Only the first argument is held to the weights' device: later ones may be indices or lengths."""
     given = ev.state.present(call.first())
+    if any(map(_was_moved, layer.slots.values())):
+        return UNKNOWN  # the program places its parts one by one
     home = place_of(layer.slots.get("weight"))
     weights = [value.array for _, _, value in objects.registered(layer) if type(value) is Param]
     operands = [

@@ -12,6 +12,8 @@ from devtypes._static.domain.queries import array_of, is_number
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import NOT_TORCH, NOWHERE, Array, Operand, Param, Place, Symbolic
+from devtypes._static.source import heuristics
+from devtypes._static.source.index import last_name
 
 _SCALARS = Excuse.CPU_SCALAR | Excuse.ANY_SCALAR
 
@@ -93,6 +95,13 @@ def constrain(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> O
     return anchor
 
 
+def _is_host_data(place: Place | None) -> bool:
+    """Whether a tensor was fetched to the host or made from data there. NumPy's arrays mix with such a one."""
+    if place is None or place.device.kind != "cpu" or place.stuck is not None:
+        return False
+    return place.how == "move" or heuristics.names_conversion(last_name(getattr(place.site.node, "func", None)))
+
+
 def same_framework(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> bool:
     """Report arrays of different frameworks. JAX is documented to take NumPy's, and a NumPy scalar is a number."""
     known: dict[str, Operand] = {}
@@ -104,6 +113,8 @@ def same_framework(checker: Checker, operands: Sequence[Operand], node: ast.AST)
             known.setdefault(framework, each)
     if len(known) < 2 or known.keys() == {"jax", "numpy"}:
         return True
+    if known.keys() == {"torch", "numpy"} and _is_host_data(known["torch"].array.place):
+        return False
     one, other, *_ = known.values()
     if not checker.ctx.spreads and not checker.serves_several_frameworks:
         framework_mismatch.report(checker, one, other, node)

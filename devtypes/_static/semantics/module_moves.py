@@ -34,7 +34,7 @@ def _change_registered(state: State, module: Instance, change: _Change) -> list[
     """Apply `change` to each parameter and buffer. Give the modules that were reached."""
     reached = [module]
     for owner, key, value in list(objects.registered(module)):
-        if key in owner.buffers:
+        if key in owner.buffers and value is owner.slots.get(key):
             state.write(owner, key, _changed(value, change))
         elif type(value) is Param:
             state.write(value, "array", value.array.at(change(value.array.place)))

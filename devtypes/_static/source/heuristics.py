@@ -102,6 +102,7 @@ names_factory = Heuristic(
     "it makes a tensor, on the CPU unless it is given a device",
 )
 names_data_factory = Heuristic(r"(?i).*tensor.*", "its argument is data, not a size")
+names_conversion = Heuristic(r"from_numpy|(as_)?tensor|\w*Tensor", "it makes a tensor of data that is on the host")
 names_placing = Heuristic(r"cuda|cpu|numpy|load|sample|from_numpy", "its result's device is not that of an argument")
 names_registration = Heuristic(r"\w*Parameter|register_buffer", "what it is given moves with the module")
 names_backward = Heuristic(r"backward", "the loop or the file that calls it trains a model")

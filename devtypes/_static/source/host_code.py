@@ -1,6 +1,7 @@
 """Recognising code that is meant for the CPU."""
 
 import ast
+from collections.abc import Sequence
 from pathlib import Path
 
 from devtypes._static.source import heuristics
@@ -29,20 +30,22 @@ def converts_both_ways(function: Site) -> bool:
     return {"from_numpy", "numpy"} <= called and not any(map(heuristics.names_move, called))
 
 
-def lies_among_host_code(source: Source, root: Path) -> bool:
-    """Whether a file below the import root `root` is for data, tests or lessons."""
-    is_named_so = any(map(heuristics.names_host_folder, _folders(source, root)))
-    return is_named_so or prepares_data(source, root) or _uses(source, heuristics.names_media_library)
+def lies_among_host_code(source: Source, roots: Sequence[Path]) -> bool:
+    """Whether a file is for data, tests or lessons. `roots` are where its imports are looked for."""
+    is_named_so = any(map(heuristics.names_host_folder, _folders(source, roots)))
+    return is_named_so or prepares_data(source, roots) or _uses(source, heuristics.names_media_library)
 
 
-def prepares_data(source: Source, root: Path) -> bool:
+def prepares_data(source: Source, roots: Sequence[Path]) -> bool:
     """A name such as `data` says too little by itself, so the file must also handle data on the host."""
-    is_named_so = any(map(heuristics.names_data_code, (*_folders(source, root), source.path.stem)))
+    is_named_so = any(map(heuristics.names_data_code, (*_folders(source, roots), source.path.stem)))
     return is_named_so and _uses(source, heuristics.names_host_data)
 
 
-def _folders(source: Source, root: Path) -> tuple[str, ...]:
-    return source.path.parent.relative_to(root).parts or (root.name,)
+def _folders(source: Source, roots: Sequence[Path]) -> tuple[str, ...]:
+    """Those between the file and the top of its project."""
+    top = min((root for root in roots if source.path.is_relative_to(root)), key=lambda root: len(root.parts))
+    return source.path.parent.relative_to(top).parts or (top.name,)
 
 
 def _uses(source: Source, matches: heuristics.Heuristic) -> bool:

@@ -39,6 +39,12 @@ class Source(Definitions):
     def knows_of_devices(self) -> bool:
         return any(map(heuristics.concerns_gpu, (*self.names, *(str(node.value) for node in self.strings))))
 
+    @index
+    def unfetched_conversions(self) -> int:
+        """How many calls of `.numpy()` have no `.cpu()` before them."""
+        calls = (call.func for call in self.nodes[ast.Call] if last_name(call.func) == "numpy")
+        return sum(all(last_name(node) != "cpu" for node in ast.walk(callee)) for callee in calls)
+
     @question
     def mentions(self, *names: str) -> bool:
         """Whether the code has one of these identifiers. The text is searched first only to spare the index."""
