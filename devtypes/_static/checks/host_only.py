@@ -21,7 +21,7 @@ def _carries(scope: Scope, place: Place) -> bool:
 def check(checker: Checker, operand: Operand, node: ast.AST, use: str, advice: str = "call .cpu() on it first") -> None:
     """Report `operand` if it can be on a GPU, since `use` needs host memory."""
     place = operand.array.place
-    if place is None or operand.array.framework != "torch":
+    if place is None or operand.array.framework != "torch" or place.device.kind == "first":
         return
     if place.device.kind == "cpu":
         checker.ctx.needed_on_cpu.add(place.site.node)

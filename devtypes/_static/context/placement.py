@@ -83,6 +83,7 @@ def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> P
     if written is None and not device.is_free:
         written = named.site
     is_followed = named.how in ("move", "literal") and named.named_at is not None and device.kind in ("fixed", "auto")
+    is_followed |= device == CPU and (named.how == "default" or named.leader is not None)
     leader = (named.leader or named) if is_followed else None
     return Place(
         device, site, how, ctx.scope, written, root=named.root, loader=named.loader, leader=leader, guess=named.guess

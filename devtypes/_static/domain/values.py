@@ -48,7 +48,7 @@ class Place(NamedTuple):
     others: tuple[Place, ...] = ()
     """The origins on other paths, which are on the same device."""
     leader: Place | None = None
-    """The origin of the tensor whose device was followed, if that is a fixed one."""
+    """The origin of the tensor whose device was followed, if the program itself chose that device."""
     copied_at: Site | None = None
     """Where the value was computed from a parameter, which a later move takes along without it."""
     guess: str = ""

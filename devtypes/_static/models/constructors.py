@@ -71,8 +71,10 @@ def _from_numpy(ev: Evaluator, call: Call) -> Value:
 
 def legacy_constructor(ctx: Context, named: Place | None, call: Call) -> Value:
     """Calling a legacy tensor type, with sizes or with data."""
-    if named is not None and named.device == CPU:
-        place: Place | None = ctx.place(CPU, call.node, "default")
+    if symbols.is_coerced(ctx.state, call.first()):
+        place: Place | None = None
+    elif named is not None and named.device == CPU:
+        place = ctx.place(CPU, call.node, "default")
     elif "device" in call.kwargs:
         place = given_place(ctx, call)
     else:

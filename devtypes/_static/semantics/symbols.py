@@ -108,7 +108,10 @@ def call(checker: Checker, callee: Value, arguments: Call) -> Value:
     is_direct = type(callee) is Symbolic and callee.moved
     if was_moved and is_direct and operands and arguments.args and operands[0].value is arguments.args[0]:
         model = Operand(UNKNOWN, Array(_guessed(home, "the model does not move its input"), 1), label="the model")
-        if type(first := operands[0].value) is Symbolic and (place := first.array.place) and place.how == "batch":
+        # What is left on the host beside arguments that were moved is more likely no tensor than forgotten.
+        is_alone = not any(type(value) is Symbolic and value.moved for value in arguments.values())
+        place = operands[0].array.place
+        if type(first := operands[0].value) is Symbolic and is_alone and place and place.how == "batch":
             first.note(ARRAY_LIKE)
         if operands[0].array.holds != "positions":  # an index may stay on the CPU
             constraints.constrain(checker, [model, operands[0]], arguments.node)
@@ -124,7 +127,8 @@ def call(checker: Checker, callee: Value, arguments: Call) -> Value:
     unfollowed(checker.ctx, arguments)
     if home is None and not _inside_module(checker.ctx):
         return UNKNOWN
-    tensors = (operand.array.place for operand in operands if not operand.doubts or operand.array.place != home)
+    is_model = home is None or home.device.kind != "caller" or heuristics.names_model(name)
+    tensors = (each.array.place for each in operands if not each.doubts or (is_model and each.array.place != home))
     place = next((place for place in tensors if place is not None and place.device.kind != "cpu"), None)
     place = home if was_moved and is_direct else place
     if place is None:
