@@ -232,6 +232,18 @@ def test_a_fix_is_safe_only_if_it_can_change_no_run_that_works():
     ]
 
 
+def mask_for(x):
+    return torch.ones(2)
+
+
+def test_a_line_that_first_ran_with_no_gpu_in_scope_still_gets_its_fix():
+    with devtypes.simulate(keep_going=True) as run:
+        for device in ("cpu", "cuda"):
+            x = torch.ones(2, device=device)
+            x * mask_for(x)
+    assert [edit.text for each in run.findings for edit in each.fix.edits] == [", device=x.device"]
+
+
 class PicksItsGpu(torch.nn.Linear):
     def forward(self, x):
         return super().forward(x.to("cuda"))

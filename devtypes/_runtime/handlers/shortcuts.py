@@ -109,7 +109,7 @@ def for_factory(factory: Factory) -> Handler:
     mode_count: Callable[[], int] = internals.mode_count
 
     def run(function: Any, args: Args, kwargs: Kwargs) -> Any:
-        if careful or tracker.survey is not None or (kwargs and not SIMPLE_KEYWORDS.issuperset(kwargs)):
+        if careful or (kwargs and not SIMPLE_KEYWORDS.issuperset(kwargs)):
             return in_full(function, args, kwargs)
         basis = request = kwargs.get("device") if kwargs else None
         if request is None:
@@ -132,6 +132,8 @@ def for_factory(factory: Factory) -> Handler:
             and known[4] == above.f_lasti
         ):
             place = known[2]
+            if basis is None and tracker.survey is not None:
+                tracker.survey(place)  # A later visit may be the first with a GPU in scope.
         elif request is None:
             made = basis.followed(HANDLER_DEPTH) if basis else Placement(CPU, False, Cause.DEFAULT, HANDLER_DEPTH)
             place = sites.learn(basis, made)
