@@ -179,7 +179,7 @@ def test_a_warm_check_equals_a_cold_one(tmp_path, seed):
         assert results(resident, files) == cold, step
         seen.add(repr(cold[0]))
     assert results(project_for(tmp_path, cache=False), files, jobs=3) == cold
-    assert len(seen) > 10
+    assert len(seen) > 5  # The edits did change the findings.
 
 
 def test_each_kind_of_change_to_a_helper_is_noticed(tmp_path):

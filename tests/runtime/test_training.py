@@ -243,12 +243,12 @@ def test_a_legacy_sparse_tensor(gpus):
     assert torch.cuda.sparse.FloatTensor(indices, values, torch.Size([2, 2])).to_dense().device == ONE
 
 
-@pytest.mark.slow
 def test_flex_attention_runs_forward_and_backward(gpus):
     from torch.nn.attention.flex_attention import flex_attention
 
     query = torch.randn(1, 1, 128, 16, device=ONE, requires_grad=True)
-    result = torch.compile(flex_attention)(query, query, query)
+    with pytest.warns(UserWarning, match="flex_attention runs unchecked"):
+        result = torch.compile(flex_attention)(query, query, query)
     result.sum().backward()
     assert result.device == query.grad.device == ONE
 

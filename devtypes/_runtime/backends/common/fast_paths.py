@@ -4,6 +4,7 @@ The transformer layers leave their fused kernels if anything overrides torch fun
 path gives zeros at padded positions, so the two differ.
 """
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,11 +13,13 @@ import torch
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.patches import Patches
 
+_LAYERS = "torch.nn.modules."
 _is_overridden = torch.overrides.has_torch_function
 
 
 def has_torch_function(values: Iterable[Any]) -> bool:
-    if torch.compiler.is_compiling():
+    """Only torch's layers are misled. Other callers, such as `flex_attention`, ask so as to hand a call to the mode."""
+    if torch.compiler.is_compiling() or not sys._getframe(1).f_globals.get("__name__", "").startswith(_LAYERS):
         return bool(_is_overridden(values))
     with mode.switched_off():
         return bool(_is_overridden(values))
