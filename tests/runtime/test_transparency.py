@@ -3,6 +3,8 @@
 import io
 import pickle
 import pickletools
+import subprocess
+import sys
 from multiprocessing.pool import ThreadPool
 
 import pytest
@@ -132,6 +134,19 @@ def test_a_thread_pool_from_before_joins():
             x = torch.ones(1, device="cuda")
             assert pool.map(lambda each: each.is_cuda, [x]) == [pool.apply(lambda: x.is_cuda)] == [True]
         assert pool.apply(lambda: x.is_cpu)
+
+
+@pytest.mark.slow
+def test_a_thread_that_joined_may_end_as_python_shuts_down():
+    program = """
+import torch, devtypes
+from multiprocessing.pool import ThreadPool
+with ThreadPool(1) as pool, devtypes.simulate():
+    x = torch.ones(2).cuda()
+    assert pool.apply(lambda: (x + x).is_cuda)
+"""
+    # It is a race, which about one run in five would lose.
+    assert [subprocess.run([sys.executable, "-c", program]).returncode for _ in range(20)] == [0] * 20
 
 
 def make():

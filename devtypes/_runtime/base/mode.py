@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType, FunctionType
@@ -97,6 +98,30 @@ def switched_on() -> Iterator[None]:
         yield
     finally:
         _remove()
+
+
+class _Leaving:
+    """Takes the watcher off its thread's stack as Python frees that thread's locals.
+
+    torch would drop it a moment later and need the GIL, which aborts the process if Python is shutting down by then.
+    """
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing() and threading.get_ident() == self._thread and is_stacked():
+            _remove()
+
+
+_this_thread = threading.local()
+
+
+def switch_on_for_good() -> None:
+    """Have the watcher see this thread's calls until it ends."""
+    if not is_stacked():
+        _this_thread.leaving = _Leaving()
+        internals.push_mode(watcher)
 
 
 def _remove() -> None:

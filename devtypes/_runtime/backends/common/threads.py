@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from devtypes._runtime.base import internals, mode
+from devtypes._runtime.base import mode
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.events import policy
 from devtypes._runtime.events.levels import strictness
@@ -65,8 +65,8 @@ def _join_thread_pools(patches: Patches, adopt: Callable[[], None]) -> None:
 
 
 def _adopt() -> None:
-    if policy.current.watches_new_threads and not mode.is_stacked():
-        internals.push_mode(mode.watcher)
+    if policy.current.watches_new_threads:
+        mode.switch_on_for_good()
 
 
 def _remember_strictness(original: Callable[..., Any], work: Any, *args: Any, **kwargs: Any) -> Any:
