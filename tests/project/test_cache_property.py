@@ -162,7 +162,7 @@ def results(project, files, jobs=1):
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 40))])
 def test_a_warm_check_equals_a_cold_one(tmp_path, seed):
     chance, resident, seen = random.Random(seed), project_for(tmp_path, cache=False), set()
-    for step in range(40):
+    for step in range(50):
         if step % 10 == 0:
             for folder in (path for path in tmp_path.iterdir() if path.name != ".devtypes_cache"):
                 folder.unlink() if folder.is_symlink() else shutil.rmtree(folder)
@@ -179,7 +179,7 @@ def test_a_warm_check_equals_a_cold_one(tmp_path, seed):
         assert results(resident, files) == cold, step
         seen.add(repr(cold[0]))
     assert results(project_for(tmp_path, cache=False), files, jobs=3) == cold
-    assert len(seen) > 5  # The edits did change the findings.
+    assert len(seen) > 10
 
 
 def test_each_kind_of_change_to_a_helper_is_noticed(tmp_path):
