@@ -143,7 +143,10 @@ class EntryPoints:
             return False  # its transforms are part of a model
         if self._is_among_host_code and not self._names_a_device(function.owner or function):
             return True
-        return host_code.converts_both_ways(Site(function.scope.source, function.node))
+        site = Site(function.scope.source, function.node)
+        if host_code.draws_what_it_has(site) and not self._names_a_device(function.owner or function):
+            return True
+        return host_code.converts_both_ways(site)
 
     def _names_a_device(self, definition: Function | Class) -> bool:
         if definition.node not in self._device_aware:

@@ -9,7 +9,7 @@ from devtypes._static.domain import objects
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Call
-from devtypes._static.domain.values import Function, Place
+from devtypes._static.domain.values import DeviceValue, Function, Place
 from devtypes._static.source import heuristics
 
 _Key = TypeVar("_Key")
@@ -63,6 +63,18 @@ class Calls:
             self._on_host[function.node] = home is not None and home.device.kind == "cpu"
         for parameter in spec.posonlyargs + spec.args + spec.kwonlyargs:
             self._note_argument(parameter, places.get(parameter, []))
+
+    def note_callbacks(self, ctx: Context, call: Call) -> None:
+        """A library that is handed a function with some tensors, as a solver is, calls it with tensors like them."""
+        callbacks = [each for each in call.values() if type(each) is Function and each.scope.source is ctx.source]
+        if not callbacks:
+            return
+        tensors = [part for each in call.values() for part in contents(each, 2) if type(part) is not DeviceValue]
+        if places := [*filter(None, map(place_of, tensors))]:
+            for callback in callbacks:
+                for parameter in callback.node.args.posonlyargs + callback.node.args.args:
+                    if not heuristics.names_device(parameter.arg):
+                        self._note_argument(parameter, places)
 
     def _note_argument(self, parameter: ast.arg, places: list[Place]) -> None:
         sources = self._sources.setdefault(parameter, set())

@@ -88,6 +88,7 @@ def _external(ev: Interpreter, name: str, arguments: Call) -> Value:
             if type(value) is Array:
                 escape(ev.ctx, value)
         return UNKNOWN
+    ev.evidence.calls.note_callbacks(ev.ctx, arguments)
     return unfollowed(ev.ctx, arguments)
 
 

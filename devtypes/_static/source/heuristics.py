@@ -69,6 +69,7 @@ names_host_data = Heuristic(
     r"np|numpy|from_numpy|scipy|pd|pandas|random|open|\w*Dataset|DataLoader", "code that uses it has data on the host"
 )
 names_media_library = Heuristic(r"cv2|Image|skimage|imageio|librosa", "it reads and edits samples on the host")
+names_plotter = Heuristic(r"plt|pyplot|pylab|sns|seaborn", "it draws from host memory")
 names_builder = Heuristic(r"_?(build|create|make|construct)\w*", "the module that it builds is moved afterwards")
 names_setup = Heuristic(
     r"(\w*_)?(re|post|pre)?init(iali[sz][a-z]+)?(?![a-z])\w*|_*(load(?![a-z]|_balanc)\w*|from_\w+|setup\w*|build"

@@ -30,6 +30,16 @@ def converts_both_ways(function: Site) -> bool:
     return {"from_numpy", "numpy"} <= called and not any(map(heuristics.names_move, called))
 
 
+def draws_what_it_has(function: Site) -> bool:
+    """Whether a function plots, and never moves or detaches a tensor, as it would a model's output."""
+    source, node = function
+    assert isinstance(node, (ast.stmt, ast.expr))
+    callees = [call.func for call in source.calls_in(node)]
+    if not any(heuristics.names_plotter(last_name(getattr(callee, "value", None))) for callee in callees):
+        return False
+    return not any(name == "detach" or heuristics.names_move(name) for name in map(last_name, callees))
+
+
 def lies_among_host_code(source: Source, roots: Sequence[Path]) -> bool:
     """Whether a file is for data, tests or lessons. `roots` are where its imports are looked for."""
     is_named_so = any(map(heuristics.names_host_folder, _folders(source, roots)))
