@@ -127,6 +127,17 @@ RACE = _code(
     '"cpu"',
     static=False,
 )
+ERROR = _code(
+    "device-error",
+    "Code that works on the CPU raises an error on the GPU.",
+    "The same call was run on both, and no other code fits its error. Often the code looks at a tensor's type, "
+    "which names its device, or takes a branch that only a GPU reaches. A test's own assertion is not reported, nor is "
+    "an error that the project raises on purpose for that device.",
+    "import torch\n\n\ndef epsilon(x):\n    return {}\n",
+    '{"torch.FloatTensor": 1e-7}[x.type()]',
+    "{torch.float32: 1e-7}[x.dtype]",
+    static=False,
+)
 UNUSED_IGNORE = _code(
     "unused-ignore",
     "An ignore comment of devtypes' silences nothing.",
@@ -152,6 +163,7 @@ CODES: dict[str, Code] = {
         TRANSFER,
         UNSUPPORTED,
         RACE,
+        ERROR,
         UNUSED_IGNORE,
     )
 }

@@ -42,6 +42,8 @@ class Seen:
     """What was not checked, and why."""
     peaks: dict[tuple[int, str], Peak] = field(default_factory=dict)
     """By process and device."""
+    unfinished: list[str] = field(default_factory=list)
+    """The reasons for which the run did not do all that it was asked to."""
 
 
 class Journal:
@@ -56,6 +58,9 @@ class Journal:
 
     def add_gap(self, gap: Note) -> None:
         self._append("gap", asdict(gap))
+
+    def add_unfinished(self, reason: str) -> None:
+        self._append("unfinished", reason)
 
     def add_peak(self, peak: Peak) -> None:
         """It takes the place of the process's earlier ones on that device."""
@@ -72,6 +77,8 @@ class Journal:
                 causes[cause] = _joined(causes[cause], new) if cause in causes else new
             elif kind == "peak":
                 seen.peaks[value["process"], value["device"]] = Peak(**value)
+            elif kind == "unfinished":
+                seen.unfinished.append(value)
             elif kind == "gap":
                 seen.gaps.add(Note(**value))
             else:

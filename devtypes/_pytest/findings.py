@@ -38,6 +38,8 @@ class Findings:
         """The project's own files and folders, where they are known."""
         self.advice = _NOTHING_RAN
         self.remarks: Callable[[Seen, bool], list[str]] = lambda seen, in_full: []
+        self.before_report: Callable[[pytest.Session, bool], None] = lambda session, is_terminating: None
+        """Adds to the journal once the tests have run. It is told whether a signal such as SIGTERM is ending them."""
         # The folder of an xdist worker lies in its controller's, which reads and removes it.
         above = os.environ.get(_VARIABLE) if "PYTEST_XDIST_WORKER" in os.environ else None
         self.journal = Journal(
@@ -52,6 +54,7 @@ class Findings:
         config = self._config
         if hasattr(config, "workerinput") or config.option.collectonly or not session.testscollected:
             return
+        self.before_report(session, False)
         seen, in_full = self.journal.read(), config.get_verbosity() > 0
         has_color = config.pluginmanager.has_plugin("terminalreporter") and config.get_terminal_writer().hasmarkup
         conclusion = self._report.conclude(seen, has_color, "--devtypes-fix")
