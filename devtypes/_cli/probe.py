@@ -24,8 +24,8 @@ from devtypes._project.pool import cores
 from devtypes._project.runs import is_project
 from devtypes._runtime.contexts import require_torch
 from devtypes._runtime.launch import children
-from devtypes._runtime.probing import inputs
-from devtypes._runtime.probing.requests import Limits, Request, Result
+from devtypes._scenarios.probing import inputs
+from devtypes._scenarios.probing.requests import Limits, Request, Result
 
 _MOST_JOBS = 8
 """By default. Each may use as much memory as the limit allows."""
@@ -108,7 +108,7 @@ def _is_test(file: Path, named: list[Path]) -> bool:
 
 
 def _results(request: Request) -> Iterator[Result]:
-    from devtypes._runtime.probing import campaign
+    from devtypes._scenarios.probing import scheduler
 
     tqdm.monitor_interval = 0  # Its thread would be there at each fork.
     bar = tqdm(total=0, desc="Probing", unit="module", leave=False, dynamic_ncols=True, disable=None)
@@ -116,7 +116,7 @@ def _results(request: Request) -> Iterator[Result]:
     def expect(more: int) -> None:
         bar.total = (bar.total or 0) + more
 
-    with bar, closing(campaign.run(request, expect)) as results:
+    with bar, closing(scheduler.run(request, expect)) as results:
         for result in results:
             bar.update(bool(result.name))
             yield result

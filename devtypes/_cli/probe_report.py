@@ -10,7 +10,7 @@ from devtypes._diagnostics.formats.text import wants_color
 from devtypes._diagnostics.journal import MemoryJournal
 from devtypes._diagnostics.summary import count
 from devtypes._project.runs import RunReport
-from devtypes._runtime.probing.requests import Request, Result
+from devtypes._scenarios.probing.requests import Request, Result
 
 
 def conclude(

@@ -16,7 +16,7 @@ from devtypes._diagnostics.summary import count
 from devtypes._pytest.internals import run_quietly, tear_down_all
 
 if TYPE_CHECKING:
-    from devtypes._runtime.lifting.calls import Lifter
+    from devtypes._scenarios.lifting.calls import Lifter
 
 _SHOWN = 5
 _RERUN = "failed on the GPU, and so ran again on the CPU"

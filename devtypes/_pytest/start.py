@@ -65,7 +65,7 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
     accelerator: Accelerator = "mps" if asked == "mps" else "cuda"
     index = int(match[1] or accelerator == "cuda")
     findings = _start_findings(config, stack, settings)
-    from devtypes._runtime.lifting.session import lifting
+    from devtypes._scenarios.lifting.session import lifting
 
     own = OwnCode([config.rootpath, settings.root], packages)
 

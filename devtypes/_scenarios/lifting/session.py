@@ -1,0 +1,53 @@
+"""Sets a process up for lifting: a simulation that nothing sees but the project's own calls."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from devtypes._core.hardware import Accelerator
+from devtypes._diagnostics.journal import Journal
+from devtypes._runtime import session
+from devtypes._runtime.base import environment, internals, mode
+from devtypes._runtime.base.patches import Patches
+from devtypes._runtime.device import gpus
+from devtypes._runtime.events import policy
+from devtypes._runtime.tracking import frames
+from devtypes._scenarios.lifting.calls import Lifter
+from devtypes._scenarios.lifting.gate import gate
+from devtypes._scenarios.lifting.importing import Finder
+from devtypes._scenarios.lifting.judging import Judge
+
+
+@contextmanager
+def lifting(
+    accelerator: Accelerator, index: int, is_projects: Callable[[str, Path], bool], journal: Journal, **facts: object
+) -> Iterator[Lifter]:
+    """Onto the GPU of that index, while the first is current. Child processes run as they would without it."""
+    with ExitStack() as stack:
+        with environment.inheriting(coverage=str(journal.folder), tests=True, **facts):
+            stack.enter_context(session.simulating(max(index + 1, 2), accelerator))
+            assert gpus.simulated is not None
+            lifter = Lifter(gpus.simulated, index, journal)
+            stack.enter_context(session.recording(Judge(journal, lifter)))
+        stack.enter_context(mode.switched_off())
+        # What a lifted call saves is loaded by a test, which has no GPU.
+        stack.enter_context(Patches()).around("torch.serialization.location_tag", _tag_for_cpu)
+
+        def unchecked(message: str, category: type[Warning]) -> None:
+            if (frame := frames.user_frame()) is not None:
+                lifter.leave(frame.f_code.co_filename, message, frame.f_lineno)
+
+        policy.current.watches_new_threads, policy.current.say = False, unchecked
+        finder = Finder(is_projects, lifter)
+        sys.meta_path.insert(0, finder)
+        stack.callback(sys.meta_path.remove, finder)
+        lifter.start_test(is_lifted=True)  # A test's module may call the project as it is collected.
+        stack.callback(setattr, gate, "keeper", None)
+        yield lifter
+
+
+def _tag_for_cpu(original: Callable[[Any], str], storage: Any) -> str:
+    with internals.unwatched():
+        return original(storage)

@@ -1,0 +1,112 @@
+"""Reads and writes the arguments of a module as `--input` spells them: `Net(width=8): float32[2, 8], causal=True`."""
+
+import ast
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from devtypes._core.errors import DevtypesError
+from devtypes._scenarios.probing import values
+from devtypes._scenarios.probing.values import CALL, INIT, Path, Plan, Value
+
+_DTYPES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64", "int": "int64"}
+_DTYPES |= {name: name for name in ("float32", "float64", "float16", "bfloat16", "complex64", "complex128", "bool")}
+_DTYPES |= {name: name for name in ("int64", "int32", "int16", "int8", "uint8")}
+_HEAD = re.compile(r"\s*(?P<name>[^\W\d][\w.]*)\s*(?:\((?P<init>.*?)\))?\s*(?::(?P<call>.*)|(?<=\))\s*)", re.DOTALL)
+_SHAPE = re.compile(r"\s*\d+(x\d+)+\s*")
+
+
+@dataclass(frozen=True)
+class Arguments:
+    positional: tuple[Value, ...]
+    named: dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Input:
+    text: str
+    name: str | None
+    """The class that it is for. Without one, it is for each that takes it."""
+    init: Arguments | None
+    call: Arguments | None
+
+
+def parse(text: str) -> Input:
+    try:
+        if (head := _HEAD.fullmatch(text)) is None:
+            if not text.strip():
+                raise ValueError("it is empty")
+            return Input(text, None, None, _arguments(text))
+        init, call = (None if each is None else _arguments(each) for each in (head["init"], head["call"]))
+        return Input(text, head["name"], init, call)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
+        cause = error.msg if isinstance(error, SyntaxError) else error
+        example = '"float32[2, 3, 32, 32]" or "Net(width=8): int64[2, 10], causal=True"'
+        raise DevtypesError(f"cannot read --input {text!r}: {cause}; write it as in {example}") from None
+
+
+def _arguments(text: str) -> Arguments:
+    if _SHAPE.fullmatch(text):
+        return Arguments((values.Tensor(tuple(map(int, text.split("x")))),), {})
+    call = ast.parse(f"f({text})", mode="eval").body
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name) or any(not k.arg for k in call.keywords):
+        raise ValueError("it is not a list of arguments")
+    return Arguments(tuple(map(_value, call.args)), {str(each.arg): _value(each.value) for each in call.keywords})
+
+
+def _value(node: ast.expr) -> Value:
+    match node:
+        case ast.Subscript(ast.Name(dtype), sizes):
+            if dtype not in _DTYPES:
+                raise ValueError(f'"{dtype}" is not a dtype')
+            shape = [_literal(each) for each in (sizes.elts if isinstance(sizes, ast.Tuple) else [sizes])]
+            if not all(type(size) is int and size >= 0 for size in shape):
+                raise ValueError("a size must be a whole number")
+            return values.Tensor(tuple(shape), _DTYPES[dtype])
+        case ast.List(items) | ast.Tuple(items):
+            return values.Items(tuple(map(_value, items)), list if isinstance(node, ast.List) else tuple)
+        case ast.Dict(keys, items) if all(isinstance(k, ast.Constant) and isinstance(k.value, str) for k in keys):
+            return values.Items(tuple(map(_value, items)), dict, tuple(_literal(key) for key in keys if key))
+    return values.constant(_literal(node))
+
+
+def _literal(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        raise ValueError(f'"{ast.unparse(node)}" is neither a literal nor a tensor') from None
+
+
+def spell(name: str, plan: Plan) -> str:
+    """What `parse` cannot read back, such as a stand-in, is in angle brackets."""
+    return f"{name}({_listed(plan, INIT)}): {_listed(plan, CALL)}".rstrip()
+
+
+def _listed(plan: Plan, path: Path) -> str:
+    texts = {each[-1]: _spelled(plan, each) for each in values.parts(plan, path)}
+    return ", ".join(text if name.startswith("*") else f"{name}={text}" for name, text in texts.items())
+
+
+def _spelled(plan: Plan, path: Path) -> str:
+    match plan[path]:
+        case values.Constant(text) | values.Device(switch=values.Constant(text)):
+            return text
+        case values.Tensor(shape, dtype, is_numpy=is_numpy):
+            text = f"{dtype}[{', '.join(map(str, shape)) or '()'}]"
+            return f"<NumPy {text}>" if is_numpy else text
+        case values.Items(kind=kind, keys=keys):
+            texts = [_spelled(plan, each) for each in values.parts(plan, path)]
+            if path[-1].startswith("*"):
+                return ", ".join(texts)
+            if kind is dict:
+                return "{" + ", ".join(f"{key!r}: {text}" for key, text in zip(keys, texts, strict=False)) + "}"
+            return f"[{', '.join(texts)}]" if kind is list else f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+        case values.Instance(kind):
+            return f"<{kind.__name__}({_listed(plan, path)})>"
+        case values.Record():
+            return f"<{_listed(plan, path) or 'an object'}>"
+        case values.Layer():
+            return "<a layer>"
+        case values.Device():
+            return "<the GPU>"
+    return "<its default>"

@@ -1,0 +1,104 @@
+"""Holds other people's code to its limits, and keeps it off the terminal, from inside its own process."""
+
+import os
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from types import FrameType
+
+import psutil
+
+from devtypes._core.hardware import format_size
+from devtypes._scenarios.probing.requests import Limits
+
+_FOR_THE_REPORT = 2.0
+"""Seconds of CPU time."""
+
+
+class OutOfTime(BaseException):
+    """No `except Exception` of the project's swallows it. The text says which time is up."""
+
+
+def too_slow(limits: Limits) -> str:
+    return f"it took more than {limits.seconds:g} s (see --timeout)"
+
+
+def too_large(limits: Limits) -> str:
+    return f"it needs more than {format_size(limits.memory)} of memory (see --memory-limit)"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+
+
+@contextmanager
+def enforced(limits: Limits, left: int) -> Iterator[None]:
+    """`left` counts the pieces of work that this process has yet to do, with this one."""
+    with ExitStack() as stack:
+        stack.enter_context(_silenced())
+        if os.name == "posix":
+            stack.enter_context(_memory(limits.memory))
+            stack.enter_context(_timer(signal.ITIMER_REAL, signal.SIGALRM, limits.seconds, too_slow(limits)))
+            if (share := _share_of_cpu(left)) is not None:
+                reason = 'it took more than its share of the CPU time that "ulimit -t" allows'
+                stack.enter_context(_timer(signal.ITIMER_PROF, signal.SIGPROF, share, reason))
+        yield
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    with ExitStack() as stack:
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        stack.callback(os.close, nowhere)
+        for descriptor in (0, 1, 2):
+            stack.callback(os.close, saved := os.dup(descriptor))
+            stack.callback(os.dup2, saved, descriptor)
+            os.dup2(nowhere, descriptor)
+        # A logger that is made now keeps this stream, so it is never closed.
+        stream = open(1, "w", encoding="utf-8", errors="replace", buffering=1, closefd=False)  # noqa: SIM115
+        stack.callback(lambda: None if stream.closed else stream.flush())
+        for context in (redirect_stdout(stream), redirect_stderr(stream), warnings.catch_warnings(action="ignore")):
+            stack.enter_context(context)
+        yield
+
+
+@contextmanager
+def _memory(allowance: int) -> Iterator[None]:
+    import resource
+
+    usage, before = psutil.Process().memory_info(), resource.getrlimit(resource.RLIMIT_DATA)
+    wanted = getattr(usage, "data", usage.vms) + allowance
+    ceiling = sys.maxsize if before[0] == resource.RLIM_INFINITY else before[0]
+    resource.setrlimit(resource.RLIMIT_DATA, (min(wanted, ceiling), before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+def _share_of_cpu(left: int) -> float | None:
+    """A process that reaches its limit is killed, with all that it has found."""
+    import resource
+
+    if (limit := resource.getrlimit(resource.RLIMIT_CPU)[0]) == resource.RLIM_INFINITY:
+        return None
+    return max((limit - time.process_time() - _FOR_THE_REPORT) / min(left, 4), 1e-3)
+
+
+@contextmanager
+def _timer(clock: int, number: int, seconds: float, reason: str) -> Iterator[None]:
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        raise OutOfTime(reason)
+
+    handler = signal.signal(number, interrupt)
+    signal.setitimer(clock, seconds, 1)  # Again each second, for code with a bare `except`.
+    try:
+        yield
+    finally:
+        signal.setitimer(clock, 0)
+        signal.signal(number, handler)

@@ -1,0 +1,76 @@
+"""Watches the operations of an attempt: how far it gets, what it costs, and which operation fails."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Parameter
+
+from devtypes._diagnostics.journal import Journal
+from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
+from devtypes._runtime.tracking.coverage import Coverage
+from devtypes._runtime.tracking.frames import user_frame
+from devtypes._runtime.tracking.placement import Placement, recorded, tensors_in
+from devtypes._scenarios.probing import thrift
+
+# What things take, roughly, in seconds. A search that went by the clock would end differently each time.
+_CALL, _ELEMENT, _PRODUCT = 5e-5, 3e-9, 4e-11
+
+
+class TooCostly(BaseException):
+    """The arguments lead to more work than a guess is worth."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    shape: tuple[int, ...]
+    place: Placement | None
+    is_weight: bool
+
+
+class Meter(Coverage):
+    """Counts lines as covered only while it is not measuring."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(journal)
+        self.is_measuring = False
+        self.reset(0)
+
+    def reset(self, allowance: float) -> None:
+        self.work, self._allowance = 0.0, allowance
+        self.steps: set[Hashable] = set()
+        """The operations that have worked. Those of a loop count once, but not those of a stack of layers."""
+        self.lines: set[tuple[str, int]] = set()
+        self.failed: tuple[BaseException, str, list[Operand]] | None = None
+
+    def around(self, handler: Handler) -> Handler:
+        covered = super().around(handler)
+
+        def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
+            cheaper = function if kwargs else thrift.thinned(function, args)
+            if not self.is_measuring:
+                return covered(cheaper, args, kwargs)
+            name = getattr(function, "__name__", "")
+            try:
+                result = handler(cheaper, args, kwargs)
+            except Exception as error:
+                tensors = (each for each in tensors_in([args, kwargs]) if type(each) in (Tensor, Parameter))
+                found = [Operand(tuple(each.shape), recorded(each), type(each) is Parameter) for each in tensors]
+                self.failed = error, name, found
+                raise
+            weight = args[1] if len(args) > 1 and type(args[1]) is Parameter else None
+            if (frame := user_frame(HANDLER_DEPTH)) is not None:
+                self.steps.add((id(frame.f_code), frame.f_lasti, name, id(weight)))
+                self.lines.add((frame.f_code.co_filename, frame.f_lineno))
+            self.work += _CALL
+            if type(result) in (Tensor, Parameter):
+                is_summed = weight is not None and weight.dim() and cheaper is function and name != "embedding"
+                products = math.prod(weight.shape[1:]) if weight is not None and is_summed else 0
+                self.work += result.numel() * (_ELEMENT + products * _PRODUCT)
+            if self.work > self._allowance:
+                raise TooCostly
+            return result
+
+        return handle

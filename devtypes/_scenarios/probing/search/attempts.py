@@ -1,0 +1,163 @@
+"""Builds and calls a module once, and keeps what a failure tells."""
+
+import ast
+import random
+import sys
+import traceback
+from dataclasses import dataclass, field
+from types import FrameType, TracebackType
+
+import torch
+from torch import nn
+
+from devtypes._runtime.base import internals
+from devtypes._runtime.blame.syntax import Site
+from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.placement import holder, mark
+from devtypes._scenarios.probing.meter import Meter, TooCostly
+from devtypes._scenarios.probing.search.guesses import Guesses
+from devtypes._scenarios.probing.search.making import MadeUp, Maker, Placing
+from devtypes._scenarios.probing.values import INIT, Path, Plan
+
+_MOST_WORK = 12.0
+"""For one attempt, in the meter's seconds."""
+_OVERHEAD = 3e-3
+_LONGEST_REASON = 160
+
+
+@dataclass
+class Failure:
+    error: BaseException
+    is_built: bool
+    progress: tuple[int, ...]
+    stack: list[tuple[FrameType, Site]]
+    """The project's frames, from the inside out."""
+    operation: str = ""
+    shapes: list[tuple[int, ...]] = field(default_factory=list)
+    """Those of the failing operation's tensors."""
+    sources: list[Path] = field(default_factory=list)
+    """The arguments from which they were computed."""
+
+    @property
+    def text(self) -> str:
+        return f"{type(self.error).__name__}: {self.error}"
+
+    @property
+    def is_beyond_arguments(self) -> bool:
+        """Whether the code lacks something here, so that only a way round the line can help."""
+        lacks = isinstance(self.error, AttributeError) and str(self.error).startswith("module ")
+        return lacks or type(self.error) is NameError or isinstance(self.error, ImportError | OSError)
+
+    @property
+    def statements(self) -> list[ast.AST]:
+        """What was running in each of the project's frames. For a `raise`, the test that led to it."""
+        return [each for _, site in self.stack for each in (*tests_before(site), site.node) if each is not None]
+
+
+def tests_before(site: Site) -> list[ast.expr]:
+    if isinstance(statement := site.statement, ast.Assert):
+        return [statement.test] + tests_around(site) * isinstance(statement.test, ast.Constant)
+    return tests_around(site) if isinstance(statement, ast.Raise) else []
+
+
+def tests_around(site: Site) -> list[ast.expr]:
+    return [each.test for each in site.ancestors() if isinstance(each, ast.If)]
+
+
+def describe(error: BaseException) -> str:
+    """In one line, with the project's line that led to it."""
+    if isinstance(error, TooCostly):
+        return "it is too much work for the CPU"
+    first = str(error).strip().partition("\n")[0]
+    text = f"{type(error).__name__}: {first}" if first else type(error).__name__
+    text = f"it exits, with {error.code!r}" if isinstance(error, SystemExit) else text
+    text = text if len(text) <= _LONGEST_REASON else text[: _LONGEST_REASON - 3] + "..."
+    lines = [(frame, n) for frame, n in traceback.walk_tb(error.__traceback__) if _is_projects(frame)]
+    return f"{text} (at {frames.shortened(lines[-1][0].f_code.co_filename)}:{lines[-1][1]})" if lines else text
+
+
+def seed() -> None:
+    random.seed(0)
+    with internals.unwatched():
+        torch.default_generator.manual_seed(0)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(0)
+
+
+class Attempts:
+    def __init__(self, guesses: Guesses, meter: Meter) -> None:
+        self._guesses, self._meter = guesses, meter
+        self._built: tuple[Plan, Maker, nn.Module] | None = None
+        self._lines_of_build: set[tuple[str, int]] = set()
+        self.lines: set[tuple[str, int]] = set()
+        """Those on which the last attempt ran an operation."""
+        self.count, self.work = 0, 0.0
+        self.needs_gradients = False
+
+    def run(self, plan: Plan, placing: Placing, is_training: bool) -> tuple[Plan, Failure | None]:
+        """Also gives the plan with all that was filled in."""
+        maker, builder, module = Maker(self._guesses, plan, placing), None, None
+        self._meter.reset(_MOST_WORK)
+        self._meter.is_measuring = True
+        failure = None
+        try:
+            seed()
+            wanted = {path: value for path, value in plan.items() if path[:1] == INIT}
+            if self._built is not None and self._built[0] == wanted and self._built[1].used == wanted:
+                _, builder, module = self._built
+            else:
+                self._built, builder = None, Maker(self._guesses, plan, placing)
+                module = self._build(builder, placing)
+                self._built, self._lines_of_build = (dict(builder.used), builder, module), set(self._meter.lines)
+            self._meter.steps.clear()
+            module.train(is_training)
+            args, kwargs = maker.inputs()
+            with torch.set_grad_enabled(self.needs_gradients):
+                module(*args, **kwargs)
+        except (Exception, SystemExit, TooCostly) as error:
+            self._meter.is_measuring = False
+            failure = self._failure(error, module is not None)
+        finally:
+            self._meter.is_measuring = False
+            self.count, self.work = self.count + 1, self.work + self._meter.work + _OVERHEAD
+            self.lines = self._meter.lines | self._lines_of_build
+        used = {**(builder.used if builder else {}), **maker.used}
+        return used | {path: value for path, value in plan.items() if path not in used}, failure
+
+    def forget(self) -> None:
+        self._built = None
+
+    def _build(self, builder: Maker, placing: Placing) -> nn.Module:
+        module = builder.build()
+        if placing.device.type != "cpu":
+            module.to(placing.device)
+        # A cache that outlives the attempt may take its device from these.
+        place = MadeUp(placing.device, builder, ())
+        for tensor in (*module.parameters(), *module.buffers()):
+            if not nn.parameter.is_lazy(tensor):
+                mark(holder(tensor), place)
+        return module
+
+    def _failure(self, error: BaseException, is_built: bool) -> Failure:
+        entries: list[TracebackType] = []
+        entry = error.__traceback__
+        while entry is not None:
+            entries += [entry] * _is_projects(entry.tb_frame)
+            entry = entry.tb_next
+        ours = entries[:12]
+        progress = (is_built, len(self._meter.steps), *(each.tb_lineno for each in ours))
+        failure = Failure(error, is_built, progress, [*map(_at, ours)][::-1])
+        if self._meter.failed is not None and self._meter.failed[0] is error:
+            _, failure.operation, operands = self._meter.failed
+            failure.shapes = [each.shape for each in operands]
+            roots = [each.place.root for each in operands if each.place is not None]
+            failure.sources = list(dict.fromkeys(each.path for each in roots if isinstance(each, MadeUp) and each.path))
+        return failure
+
+
+def _is_projects(frame: FrameType) -> bool:
+    return frames.owner_of(frame) is frames.Owner.USER
+
+
+def _at(entry: TracebackType) -> tuple[FrameType, Site]:
+    return entry.tb_frame, Site.at((entry.tb_frame.f_code, entry.tb_lasti))

@@ -1,0 +1,163 @@
+"""What a function's code and its prose tell of a parameter."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import torch
+
+from devtypes._runtime.blame.syntax import Function, last_name
+from devtypes._scenarios.probing.values import SIZE
+
+_OF_TEXT = frozenset({"lower", "upper", "startswith", "endswith", "strip"})
+_OF_LIST = frozenset({"append", "insert", "extend", "pop", "copy"})
+_OF_MODULE = frozenset({"parameters", "children", "modules", "eval", "forward", "state_dict", "expansion"})
+_OF_TENSOR = frozenset(dir(torch.Tensor)) - {"type", "name", "names", "mode", "dim", "stride", "device", "dtype"}
+_TAKE_SEQUENCES = frozenset({"len", "zip", "enumerate", "list", "tuple", "sum", "reversed", "cat", "stack"})
+_KINDS = {
+    "tensor": r"\w*tensor|variable",
+    "items": r"list|tuple|sequence|iterable",
+    "record": r"dict|namespace",
+    "layer": r"(nn\.)?module|callable|function",
+    "int": r"int|integer",
+    "float": r"float",
+    "bool": r"bool|boolean",
+    "str": r"str|string",
+}
+
+
+@dataclass
+class Clues:
+    kinds: list[str] = field(default_factory=list)
+    """The likeliest first: "tensor", "items", "record", "layer", "int", "float", "bool" or "str"."""
+    choices: list[object] = field(default_factory=list)
+    """The constants that it is compared with."""
+    length: int | None = None
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+
+    def rank(self, rank: int) -> None:
+        self.kinds.insert(0, "tensor")
+        self.shape = self.shape or (SIZE,) * rank
+
+
+class Usage:
+    """The uses of each variable and attribute in some functions."""
+
+    def __init__(self, functions: Iterable[Function]) -> None:
+        self._parents: dict[ast.AST, ast.AST] = {}
+        self._variables: dict[tuple[Function, str], list[ast.Name]] = {}
+        self._fields: dict[str, list[ast.expr]] = {}
+        for function in functions:
+            for node in ast.walk(function):
+                self._parents.update((child, node) for child in ast.iter_child_nodes(node))
+                match node:
+                    case ast.Name(name):
+                        self._variables.setdefault((function, name), []).append(node)
+                    case ast.Attribute(_, name, ast.Load()) | ast.Subscript(_, ast.Constant(str(name)), ast.Load()):
+                        self._fields.setdefault(name, []).append(node)
+
+    def of_parameter(self, function: Function | None, name: str) -> Clues:
+        found = self._variables.get((function, name), []) if function else []
+        rebound = [each for each in found if isinstance(each.ctx, ast.Store)]
+        last = min((getattr(self._parents[each], "end_lineno", None) or each.lineno for each in rebound), default=None)
+        uses: list[ast.expr] = [e for e in found if isinstance(e.ctx, ast.Load) and (last is None or e.lineno <= last)]
+        return self._read(sorted(uses, key=lambda each: each.lineno))
+
+    def of_field(self, name: str) -> Clues:
+        return self._read([each for each in self._fields.get(name, []) if _receiver(each) not in ("self", "nn", "F")])
+
+    def _read(self, uses: list[ast.expr]) -> Clues:
+        clues, weak = Clues(), list[str]()
+        for use in (*uses, *self._aliases(uses)):
+            weak += self._note(use, clues)
+        clues.kinds += weak
+        return clues
+
+    def _aliases(self, uses: list[ast.expr]) -> Iterator[ast.expr]:
+        for use in uses:
+            match self._parents[use]:
+                case ast.Assign([ast.Attribute(ast.Name("self"), name)]):
+                    yield from (each for each in self._fields.get(name, []) if _receiver(each) == "self")
+
+    def _note(self, use: ast.expr, clues: Clues) -> list[str]:
+        """Add what a use proves, and give the kinds that it only suggests."""
+        parent = self._parents[use]
+        match parent:
+            case ast.Attribute(attr=name):
+                self._note_attribute(parent, name, clues)
+            case ast.Call(func) if func is use:
+                clues.kinds.append("layer")
+            case ast.Call(func) if last_name(func) == "range":
+                clues.kinds.append("int")
+            case ast.Call(func, [first, *_]) if last_name(func) in ("cat", "stack") and first is use:
+                clues.kinds.append("items")
+            case ast.Call(func) if last_name(func) in _TAKE_SEQUENCES and isinstance(func, ast.Name):
+                return ["items"]
+            case ast.Call(func, [first, ast.Constant(str(pattern)), *_]) if "->" in pattern and first is use:
+                if "..." not in (left := pattern.partition("->")[0]):
+                    clues.rank(len(re.findall(r"\([^)]*\)|\w+", left)))
+            case ast.Call(ast.Name("getattr"), [first, *_]):
+                clues.kinds.append("record" if first is use else "str")
+            case ast.Subscript(value, ast.Constant(str())) if value is use:
+                clues.kinds.append("record")
+            case ast.Subscript(value, ast.Tuple() | ast.Compare()) if value is use:
+                clues.kinds.append("tensor")
+            case ast.Subscript(value) | ast.For(iter=value) | ast.comprehension(iter=value) | ast.Starred(value):
+                return ["items"] * (value is use)
+            case ast.Assign([ast.Tuple(targets) | ast.List(targets)]):
+                clues.kinds.append("items")
+                clues.length = len(targets)
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.In() | ast.NotIn()], [right]):
+                with suppress(ValueError, TypeError):
+                    other = ast.literal_eval(right if left is use else left)
+                    members = sorted(other, key=repr) if isinstance(other, set | dict) else other
+                    texts = [e for e in (members if isinstance(members, list | tuple) else [members]) if type(e) is str]
+                    clues.choices += texts
+                    clues.kinds += ["str"] * bool(texts)
+            case ast.If(test) | ast.IfExp(test) | ast.UnaryOp(ast.Not(), test) if test is use:
+                return ["bool"]
+        return []
+
+    def _note_attribute(self, node: ast.Attribute, name: str, clues: Clues) -> None:
+        above = self._parents[node]
+        call = above if isinstance(above, ast.Call) and above.func is node else None
+        if name == "shape" or (name == "size" and call and not call.args):
+            match self._parents[call or node]:
+                case ast.Assign([ast.Tuple(targets) | ast.List(targets)]):
+                    if not any(isinstance(each, ast.Starred) for each in targets):
+                        clues.rank(len(targets))
+        elif name == "permute" and call and len(call.args) > 1:
+            clues.rank(len(call.args))
+        for kind, names in (("str", _OF_TEXT), ("items", _OF_LIST), ("layer", _OF_MODULE), ("tensor", _OF_TENSOR)):
+            if name in names:
+                clues.kinds.append(kind)
+                return
+        if name not in ("device", "dtype") and not (call and name in ("dim", "type")):
+            clues.kinds.insert(0, "record")
+
+
+def _receiver(node: ast.expr) -> str:
+    return node.value.id if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) else ""
+
+
+def add_prose(clues: Clues, prose: str, name: str) -> None:
+    """From lines such as "x (LongTensor): of shape [batch, 3, height, width]"."""
+    head = rf"^[\s*`-]*(?::param\s+|:type\s+|@param\s+)?{re.escape(name)}[*`]*\s*(?=[-:(\[=]|shape|size)"
+    for line in re.findall(rf"{head}(.*)", prose, re.MULTILINE):
+        start = re.match(r"[\s:(`~]*(?:obj:`)?(?:optional\[)?(?:torch\.)?([\w.]+)", line.lower())
+        clues.kinds += [kind for kind, words in _KINDS.items() if start and re.fullmatch(words, start[1])]
+        if re.search(r"LongTensor|IntTensor|torch\.long|int64", line):
+            clues.dtype = "int64"
+        elif re.search(r"BoolTensor|torch\.bool", line):
+            clues.dtype = "bool"
+        size = r"[\w*/+' -]+"
+        listed = re.findall(rf"[(\[]({size}(?:,{size})+),?[)\]]", line) or re.findall(r"(\w+(?: [x*] \w+)+)", line)
+        for text in listed:
+            sizes = [each.strip() for each in re.split(r"," if "," in text else r" [x*] ", text)]
+            if not re.search(r"(?i)optional|tensor|default|\b(int|float|str|bool)\b", text) and len(sizes) <= 6:
+                shape = tuple(min(int(each), 1024) or 1 if each.isdecimal() else SIZE for each in sizes)
+                clues.shape = shape if clues.shape is None or len(clues.shape) == len(shape) else clues.shape
+                break

@@ -1,0 +1,147 @@
+"""A best-first search: each failure suggests changes, and those that follow the furthest attempt go first."""
+
+import ast
+import heapq
+import inspect
+import itertools
+import re
+import traceback
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from devtypes._scenarios.probing import limits, values
+from devtypes._scenarios.probing.meter import Meter
+from devtypes._scenarios.probing.search import demands, repairs, variants
+from devtypes._scenarios.probing.search.attempts import Attempts, Failure, describe, tests_before
+from devtypes._scenarios.probing.search.guesses import Guesses
+from devtypes._scenarios.probing.search.making import Placing
+from devtypes._scenarios.probing.values import INIT, Path, Plan
+
+
+class _Budget(NamedTuple):
+    attempts: int
+    work: float
+    """In the meter's seconds."""
+
+
+_WHOLE, _IDLE = _Budget(250, 5.0), _Budget(70, 1.5)
+"""In all, and since the last attempt that got further."""
+_VARIANT, _VARIANTS = _Budget(25, 0.3), 1.0
+_FALLING_BEHIND = 2.5
+"""What a change costs more for each time that another attempt has got further than the one which it changes."""
+
+
+@dataclass(frozen=True)
+class NotFound:
+    """The attempt that got furthest."""
+
+    plan: Plan
+    is_built: bool
+    reason: str
+    is_out_of_memory: bool = False
+
+
+class _Entry(NamedTuple):
+    priority: float
+    order: int
+    spent: float
+    """The cost of the changes since the last that got further."""
+    parent: Plan
+    changes: Plan
+
+
+class Finder:
+    def __init__(self, guesses: Guesses, meter: Meter, gpu: torch.device) -> None:
+        self._guesses, self._meter, self._gpu = guesses, meter, gpu
+        self._attempts = Attempts(guesses, meter)
+        self._placing = Placing()
+
+    def find(self, given: Plan, fixed: Collection[Path]) -> list[Plan] | NotFound:
+        """Arguments that work, and then others that reach more. Nothing under the paths in `fixed` is changed."""
+        examples = (values.changed(each, given) for each in self._guesses.examples)
+        found = self._search([given, *examples], fixed, _WHOLE)
+        if not isinstance(found, NotFound):
+            return [found, *self._variants(found, fixed)]
+        if found.is_built:  # Training may need what evaluation does without, such as targets.
+            plan, failure = self._attempts.run(found.plan, self._placing, is_training=False)
+            return found if failure else [plan]
+        return found
+
+    def _variants(self, plan: Plan, fixed: Collection[Path]) -> Iterator[Plan]:
+        kind, limit = self._guesses.kind, self._attempts.work + _VARIANTS
+        file = getattr(inspect.getmodule(kind), "__file__", None)
+
+        def reached() -> set[int]:
+            return {line for where, line in self._attempts.lines if where == file}
+
+        wanted = variants.unreached(kind, seen := reached())
+        built = {path: value for path, value in plan.items() if path[:1] == INIT or _is_fixed({path: value}, fixed)}
+        for changes in variants.changes(self._guesses, plan) if wanted else ():
+            if not wanted or self._attempts.work > limit or _is_fixed(changes, fixed):
+                continue
+            held = [path for path, value in changes.items() if not isinstance(value, values.Tensor)]
+            other = self._search([values.changed(each, changes) for each in (plan, built)], (*fixed, *held), _VARIANT)
+            if not isinstance(other, NotFound) and wanted & reached():
+                wanted = variants.unreached(kind, seen := seen | reached())
+                yield other
+
+    def _search(self, starts: Sequence[Plan], fixed: Collection[Path], budget: _Budget) -> Plan | NotFound:
+        order = itertools.count()
+        frontier = [_Entry(n - _FALLING_BEHIND - 0.1, next(order), 0, {}, each) for n, each in enumerate(starts)]
+        tried, met = set[Hashable](), set[Hashable]()
+        best, furthest, advances = NotFound({}, False, ""), tuple[int, ...](), 0
+        start = advanced = self._spent()
+        while frontier and self._is_within(start, budget) and self._is_within(advanced, _IDLE):
+            _, _, spent, parent, changes = heapq.heappop(frontier)
+            if (key := frozenset((plan := values.changed(parent, changes)).items())) in tried:
+                continue
+            plan, failure = self._attempt(plan)
+            if failure is None:
+                return plan
+            tried |= {key, frozenset(plan.items())}
+            if failure.progress > furthest:
+                furthest, advances, spent, advanced = failure.progress, advances + 1, 0, self._spent()
+                best = NotFound(plan, failure.is_built, describe(failure.error), limits.is_out_of_memory(failure.error))
+            elif (failure.progress, failure.text) in met and not demands.is_too_small(failure):
+                continue
+            else:
+                spent += 1 if failure.progress == furthest else 2
+            met.add((failure.progress, failure.text))
+            for cost, changes in repairs.moves(plan, failure, self._guesses):
+                if changes and not _is_fixed(changes, fixed):
+                    priority = spent + cost - advances * _FALLING_BEHIND
+                    heapq.heappush(frontier, _Entry(priority, next(order), spent + cost / 2, plan, changes))
+            traceback.clear_frames(failure.error.__traceback__)  # They hold the attempt's tensors, in a cycle.
+        return best
+
+    def _attempt(self, plan: Plan) -> tuple[Plan, Failure | None]:
+        plan, failure = self._attempts.run(plan, self._placing, is_training=True)
+        if failure is not None and not self._attempts.needs_gradients and "grad" in failure.text:
+            self._attempts.needs_gradients = True
+            return self._attempt(plan)
+        if failure is not None and self._placing.device is not self._gpu and _wants_gpu(failure):
+            self._attempts.forget()
+            self._placing = Placing(self._gpu)
+            return self._attempt(plan)
+        return plan, failure
+
+    def _spent(self) -> _Budget:
+        return _Budget(self._attempts.count, self._attempts.work)
+
+    def _is_within(self, since: _Budget, budget: _Budget) -> bool:
+        return all(now - then < most for now, then, most in zip(self._spent(), since, budget, strict=True))
+
+
+def _is_fixed(changes: Plan, fixed: Collection[Path]) -> bool:
+    return any(path[: len(each)] == each for path in changes for each in fixed)
+
+
+def _wants_gpu(failure: Failure) -> bool:
+    """As `assert x.is_cuda` does."""
+    if not isinstance(failure.error, AssertionError | NotImplementedError | ValueError):
+        return False
+    tests = (ast.unparse(test) for _, site in failure.stack[:1] for test in tests_before(site))
+    return bool(re.search(r"(?i)cuda|gpu", " ".join([str(failure.error), *tests])))

@@ -1,0 +1,100 @@
+"""The values that an annotation allows."""
+
+import collections.abc
+import enum
+import re
+import types
+import typing
+from typing import Any
+
+import torch
+from torch import nn
+
+from devtypes._scenarios.probing import values
+from devtypes._scenarios.probing.values import SIZE, Device, Instance, Items, Layer, Record, Tensor, Value
+
+GENERIC: dict[str, list[object]] = {
+    "int": [SIZE, 1, 2, 3, 16, 64],
+    "float": [0.5, 1.0],
+    "bool": [False, True],
+    "str": ["default"],
+    "tensor": [Tensor(), Tensor((SIZE,) * 2), Tensor((SIZE,), "int64")],
+    "items": [[SIZE] * SIZE, (SIZE, SIZE), [SIZE] * 3, [Layer()] * 2],
+    "layer": [Layer()],
+    "record": [Record()],
+}
+_DTYPES = {"Long": "int64", "Int": "int64", "Bool": "bool", "Byte": "uint8", "Complex": "complex64"}
+_SEQUENCES = (list, tuple, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection, torch.Size)
+
+
+def kind_of(value: Value) -> str:
+    match value:
+        case values.Constant(value=None):
+            return "none"
+        case values.Constant(value=held):
+            return "layer" if callable(held) else "record" if isinstance(held, dict) else type(held).__name__
+        case Instance(kind):
+            return "layer" if issubclass(kind, nn.Module) else "record"
+    return type(value).__name__.lower()
+
+
+def is_closed(hint: Any) -> bool:
+    """Whether `allowed` lists every value."""
+    return typing.get_origin(hint) is typing.Literal or isinstance(hint, enum.EnumMeta)
+
+
+def allowed(hint: Any, is_input: bool) -> list[Value]:
+    """Empty if it says nothing."""
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        arms = sorted(arguments, key=lambda each: each is types.NoneType)
+        return [value for arm in arms for value in allowed(arm, is_input)]
+    if origin is typing.Annotated:
+        return allowed(arguments[0], is_input)
+    if origin is typing.Literal:
+        return list(map(values.of, arguments))
+    if any(origin is each for each in _SEQUENCES):
+        return _sequences(tuple if origin is tuple else list, arguments, is_input)
+    if (tensors := _tensors(hint)) or not isinstance(origin, type) or origin in (object, Any):
+        return tensors
+    return list(map(values.of, _of_class(origin, arguments)))
+
+
+def _of_class(kind: type, arguments: tuple[Any, ...]) -> list[Any]:
+    if kind in (int, float, bool, str):
+        return GENERIC[kind.__name__]
+    if isinstance(kind, enum.EnumMeta):
+        return list(kind)
+    known: dict[object, list[Any]] = {
+        types.NoneType: [None],
+        torch.device: [Device("device")],
+        torch.dtype: [torch.float32],
+        type: [Layer(), *(each for each in arguments if isinstance(each, type) and each is not nn.Module)],
+        **dict.fromkeys((nn.Module, collections.abc.Callable), [Layer()]),  # noqa: RUF024
+    }
+    if kind in known:
+        return known[kind]
+    if kind.__module__ in ("builtins", "collections", "collections.abc", "argparse", "types"):
+        return [Record()]
+    return [Instance(kind), Layer() if issubclass(kind, nn.Module) else Record()]
+
+
+def _sequences(kind: type, arguments: tuple[Any, ...], is_input: bool) -> list[Value]:
+    default: Value = Tensor() if is_input else values.of(SIZE)
+    items = [next(iter(allowed(each, is_input)), default) for each in arguments if each is not ...]
+    if kind is tuple and items and ... not in arguments:
+        return [Items(tuple(items), tuple)]
+    return [Items((items[0] if items else default,) * length, kind) for length in (SIZE, 2, 3, 1)]
+
+
+def _tensors(hint: Any) -> list[Value]:
+    """By its text, which also serves for jaxtyping's `Int[Tensor, "batch 3"]` and for a name that is not defined."""
+    text = hint if isinstance(hint, str) else str(getattr(hint, "__name__", ""))
+    if not re.match(r"(\w+\.)*(\w+\[(\w+\.)*)?(\w*Tensor|ndarray|NDArray|Parameter|Variable)\b", text):
+        return []
+    dtype = next((dtype for word, dtype in _DTYPES.items() if word in text), "float32")
+    is_numpy = "ndarray" in text.lower()
+    if axes := re.search(r"""["']([^"']*)["']\]$""", text):
+        sizes = [each.rpartition("=")[2] for each in axes[1].split()]
+        return [Tensor(tuple(int(each) if each.isdecimal() else SIZE for each in sizes), dtype, None, is_numpy)]
+    return [Tensor((SIZE,) * rank, dtype, None, is_numpy) for rank in ((4, 2) if dtype == "float32" else (2, 1))]
