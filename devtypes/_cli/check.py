@@ -119,7 +119,7 @@ def _check(options: argparse.Namespace, paths: list[Path]) -> tuple[int, Project
     print(summary, file=output if form == "text" else sys.stderr)
     if failed or any(outcome.error for outcome in outcomes):
         return 2, project
-    return 1 if any(outcome.findings for outcome in outcomes) else 0, project
+    return 1 if any(outcome.failing for outcome in outcomes) else 0, project
 
 
 def _standard_input(name: Path) -> bytes:

@@ -98,6 +98,7 @@ def _request(options: argparse.Namespace, settings: Settings) -> tuple[Request, 
         only=options.only,
         stubs=settings.stubs,
         packages=settings.packages,
+        disabled_guesses=settings.disabled_guesses,
         accelerator=options.accelerator or settings.accelerator or "cuda",
     )
     return request, [Result(path, failure=cause) for path, cause in found.unreadable.items()]

@@ -83,6 +83,7 @@ def _facts(options: argparse.Namespace, settings: Settings) -> dict[str, Any]:
     facts |= {
         "checked": settings.packages,
         "only": settings.only,
+        "disabled_guesses": settings.disabled_guesses,
         "keep_going": options.keep_going or settings.keep_going,
     }
     for name in settings.packages:

@@ -6,7 +6,7 @@ import sys
 
 from devtypes._cli.check_options import codes_in, path_in
 from devtypes._core.errors import DevtypesError
-from devtypes._core.settings import FORMATS, Settings
+from devtypes._core.settings import CONFIDENCES, FORMATS, Settings
 from devtypes._diagnostics.formats.text import wants_color
 from devtypes._diagnostics.journal import Seen
 from devtypes._project.runs import Conclusion, ReportOptions, RunReport
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="report this code, though a setting disables it",
     )
     add("--disable", action="extend", type=codes_in, metavar="CODE", help="do not report this code")
+    add("--min-confidence", choices=CONFIDENCES, help="report no finding that is less sure (default: likely)")
     add("--baseline", type=path_in, metavar="FILE", help="accept the findings in FILE; create it if absent")
     add("--update-baseline", action="store_true", help="add this run's findings to the baseline")
     add("--fix", action="store_true", help="afterwards, make the repairs that cannot change a run that works")
@@ -37,6 +38,7 @@ def prepare(options: argparse.Namespace, settings: Settings) -> RunReport:
     disable = (*settings.disable, *(options.disable or ()))
     enable = (*(code for code in settings.enable if code not in (options.disable or ())), *(options.enable or ()))
     asked = ReportOptions(**{field.name: getattr(options, field.name) for field in dataclasses.fields(ReportOptions)})
+    settings = dataclasses.replace(settings, min_confidence=options.min_confidence or settings.min_confidence)
     return RunReport(dataclasses.replace(settings, enable=enable, disable=disable), asked)
 
 

@@ -13,7 +13,7 @@ from devtypes._core.hardware import ACCELERATORS, Accelerator, parse_size
 
 FORMATS = ("text", "json", "github", "sarif")
 COLORS = ("auto", "always", "never")
-CONFIDENCES = ("likely", "certain", "seen")
+CONFIDENCES = ("possible", "likely", "certain", "seen")
 """From least to most."""
 LEVELS = ("allow", "log", "raise")
 
@@ -39,6 +39,7 @@ class Settings:
     python: Path | None = None
     baseline: Path | None = None
     min_confidence: str = "likely"
+    disabled_guesses: tuple[str, ...] = ()
     unsafe_fixes: bool = False
     format: str = "text"
     color: str = "auto"
@@ -54,6 +55,7 @@ class Settings:
     report: bool = False
     keep_going: bool = False
     max_batches: int | None = None
+    allow_writes: bool = False
     default_gpu: int | None = None
     packages: tuple[str, ...] = ()
     only: Literal["devices"] | None = None
@@ -118,7 +120,9 @@ def _from_table(table: dict[str, Any], file: Path) -> Settings:
         if key not in _READERS:
             raise SettingsError(f'{file}: [tool.devtypes] has no setting "{key}"; {nearest_hint(key, _READERS)}')
         try:
-            values[key.replace("-", "_")] = _READERS[key](value, file.parent)
+            values["disabled_guesses" if key == "disable-guesses" else key.replace("-", "_")] = _READERS[key](
+                value, file.parent
+            )
         except ValueError as error:
             raise SettingsError(f'{file}: [tool.devtypes] "{key}" {error}') from None
     return Settings(root=file.parent, **values)
@@ -189,6 +193,8 @@ _READERS: dict[str, _Reader] = {
     "python": _path,
     "baseline": _path,
     "min-confidence": _one_of(CONFIDENCES),
+    "disable-guesses": _list_of(_text),
+    "allow-writes": _switch,
     "unsafe-fixes": _switch,
     "format": _one_of(FORMATS),
     "color": _one_of(COLORS),

@@ -4,8 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-Confidence = Literal["likely", "certain", "seen"]
-"""From least to most: it rests on a guess; it was inferred with none; a run met it."""
+Confidence = Literal["possible", "likely", "certain", "seen"]
+"""How sure a finding is, from least to most.
+
+`possible` rests on a weak guess, or a guess excuses a failure that was seen; it never fails a command. `likely` rests
+on a guess that is usually right. `certain` follows from the code with no guess. `seen` failed in a run.
+"""
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -65,6 +69,8 @@ class Finding:
     """Another file whose own report has this cause. A front end that reports on that file drops this finding."""
     confidence: Confidence = "certain"
     cause: Cause | None = field(default=None, compare=False)
+    guesses: tuple[str, ...] = ()
+    """The ids of the guesses that it rests on."""
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
@@ -72,7 +78,7 @@ class Finding:
         related = tuple(Related(**each) for each in fields["related"])
         fix = fields["fix"] and Fix(tuple(Edit(**each) for each in fields["fix"]["edits"]), fields["fix"]["safe"])
         cause = fields.get("cause") and Cause(**fields["cause"])
-        return cls(**{**fields, "related": related, "fix": fix, "cause": cause})
+        return cls(**{**fields, "related": related, "fix": fix, "cause": cause, "guesses": tuple(fields["guesses"])})
 
 
 @dataclass(frozen=True, slots=True, order=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from devtypes._core import codes
+from devtypes._core.settings import CONFIDENCES
 from devtypes._diagnostics.finding import Finding, Fix, Note
 
 Where = Literal["cpu", "gpu"]
@@ -120,6 +121,8 @@ def cause_of(finding: Finding) -> Cause:
 
 def _joined(known: Finding, new: Finding) -> Finding:
     """One line may need two edits, as `torch.zeros(n), torch.zeros(n)` does."""
+    if new.confidence != known.confidence:
+        return max(known, new, key=lambda finding: CONFIDENCES.index(finding.confidence))
     if new.fix is None or known.fix is None:
         return known if new.fix is None else new
     is_apart = (new.column, new.end_column) != (known.column, known.end_column)

@@ -34,6 +34,11 @@ class Outcome:
     error: SourceError | None = None
     """Why the file was not checked at all."""
 
+    @property
+    def failing(self) -> list[Finding]:
+        """The shown findings that make a command fail: all but the `possible` ones."""
+        return [finding for finding in self.findings if finding.confidence != "possible"]
+
     def sift(self, findings: Iterable[Finding], baseline: Baseline | None, min_confidence: str = "likely") -> None:
         """Sort the file's findings into the ignored, the accepted, and those to show. `source` must be set."""
         findings = sorted(findings)

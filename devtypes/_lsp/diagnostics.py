@@ -38,7 +38,7 @@ def of_finding(
             where = module.whole_line(Source(module.parts[0].text, "utf-8"), each.line)
         related.append(types.DiagnosticRelatedInformation(where, each.message))
     location = document.location(outcome.source, finding.line, finding.column, finding.end_line, finding.end_column)
-    severity = _Severity.Warning if finding.confidence == "likely" else _Severity.Error
+    severity = _Severity.Warning if finding.confidence in ("possible", "likely") else _Severity.Error
     return location.uri, types.Diagnostic(
         location.range, finding.message, severity, finding.code, source="devtypes", related_information=related
     )

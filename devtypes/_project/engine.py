@@ -31,6 +31,7 @@ class Setup:
 
     search_paths: tuple[Path, ...]
     stubs: tuple[Path, ...]
+    disabled_guesses: tuple[str, ...] = ()
 
 
 class Result(NamedTuple):

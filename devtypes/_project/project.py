@@ -34,7 +34,8 @@ class Project:
         installed = package_folders(settings.python) if settings.python else []
         search_paths = list(dict.fromkeys([*settings.search_path, settings.root, settings.root / "src", *installed]))
         cache = (settings.cache_dir or settings.root / ".devtypes_cache") if settings.cache else None
-        self.reports = Reports(Setup(tuple(search_paths), settings.stubs), cache, overlay)
+        setup = Setup(tuple(search_paths), settings.stubs, tuple(sorted(set(settings.disabled_guesses))))
+        self.reports = Reports(setup, cache, overlay)
         self._codes, self._min_confidence = codes, settings.min_confidence
         self._baseline = baseline
         self._is_reported = is_reported

@@ -88,7 +88,7 @@ class RunReport:
         page = io.StringIO()
         if not for_programs:
             text.write(outcomes, page, color)
-        findings = [finding for outcome in outcomes for finding in outcome.findings]
+        findings = [finding for outcome in outcomes for finding in outcome.failing]
         lines = [*page.getvalue().splitlines(), *remarks, *self._problems, *self._summary(outcomes, suggest)]
         return Conclusion(len(findings), "".join(f"{line}\n" for line in lines), for_programs, bool(self._problems))
 
@@ -118,7 +118,9 @@ class RunReport:
         for file, found in sorted(by_file.items()):
             if not excluded.verdict(path := Path(file)):
                 outcome = Outcome(path, _source(path))
-                outcome.sift([_in_source(each, outcome.source) for each in found], self._baseline)
+                outcome.sift(
+                    [_in_source(each, outcome.source) for each in found], self._baseline, settings.min_confidence
+                )
                 outcomes.append(outcome)
         return outcomes
 
@@ -160,6 +162,8 @@ class RunReport:
         accepted = sum(len(outcome.accepted) for outcome in outcomes)
         lines = [f"Found {count(len(findings), 'device error')} in {files}"] * bool(findings)
         lines += [f"{count(accepted, 'finding')} in the baseline"] * bool(accepted)
+        if hidden := sum(len(outcome.doubtful) for outcome in outcomes):
+            lines.append(f"{count(hidden, 'finding')} below the least confidence")
         safety = [finding.fix.safe for finding in findings if finding.fix and not self._options.fix]
         lines += [f"{safety.count(True)} can be repaired with {flag}"] * (True in safety)
         unsafe = f"{flag} {flag.removesuffix('fix')}unsafe-fixes"

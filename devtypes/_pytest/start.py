@@ -73,6 +73,7 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
         return own.has(module, path) and not holds_tests(path, config)
 
     facts = {"stubs": list(map(str, settings.stubs)), "packages": own.packages}
+    facts["disabled_guesses"] = settings.disabled_guesses
     lifter = stack.enter_context(lifting(accelerator, index, is_projects, findings.journal, **facts))
     config.pluginmanager.register(Lift(lifter, f"{accelerator}:{index}"), "devtypes-lift")
     findings.is_binding, findings.remarks, findings.roots = True, describe_gaps, own.places
@@ -86,6 +87,7 @@ def _start_strict(config: pytest.Config, stack: ExitStack, settings: Settings, p
     accelerator = options.devtypes_accelerator or settings.accelerator or "cuda"
     memory = size_in("--devtypes-gpu-memory", options.devtypes_gpu_memory) or settings.gpu_memory
     own_code = {"stubs": list(map(str, settings.stubs)), "packages": packages}
+    own_code["disabled_guesses"] = settings.disabled_guesses
     stack.enter_context(environment.inheriting(coverage=str(findings.journal.folder), tests=True, **own_code))
     import torch
 

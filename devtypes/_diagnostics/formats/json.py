@@ -24,6 +24,7 @@ def write(outcomes: Sequence[Outcome], stream: TextIO) -> None:
                     for related in finding.related
                 ],
                 "confidence": finding.confidence,
+                "guesses": finding.guesses,
                 "fix": finding.fix
                 and {"safe": finding.fix.safe, "edits": [_edit(outcome, e) for e in finding.fix.edits]},
             }

@@ -32,6 +32,7 @@ class Request:
     stubs: Sequence[Path] = ()
     packages: Sequence[str] = ()
     accelerator: Accelerator = "cuda"
+    disabled_guesses: Sequence[str] = ()
 
 
 @dataclass
