@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
+from devtypes._core.imports import when_imported
 from devtypes._runtime.base import internals
-from devtypes._runtime.base.imports import when_imported
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from types import TracebackType
 
 from devtypes._core.errors import DevtypesError
+from devtypes._core.imports import when_imported
 from devtypes._diagnostics.journal import Journal
 from devtypes._runtime import contexts
 from devtypes._runtime.base import environment
-from devtypes._runtime.base.imports import when_imported
 from devtypes._runtime.events import policy
 from devtypes._runtime.events.tally import Tally
 from devtypes._runtime.tracking import frames
