@@ -1,4 +1,4 @@
-"""`simulate` and `strict`, the two ways into a watched run."""
+"""Defines `simulate` and `strict`, the two public context managers that watch a program's torch operations."""
 
 import functools
 import inspect
@@ -107,7 +107,7 @@ def simulate(
 
 @contextmanager
 def recording(journal: Journal, keep_going: bool) -> Iterator["Recorder"]:
-    """Write the faults of this process and its children into `journal`."""
+    """Record the faults of this process and its children in `journal` during the block, and yield the recorder."""
     from devtypes._runtime import session
     from devtypes._runtime.events.recorder import Recorder
 
@@ -124,7 +124,7 @@ def strict(transfers: Level = "log", syncs: Level = "allow", frameworks: Level =
 
     Args:
         transfers: Copies between devices hidden in indexing or assignment.
-        syncs: Everything that makes the host wait for a GPU.
+        syncs: Everything that makes the CPU wait for a GPU.
         frameworks: A NumPy or other foreign array as an operand of a torch operation.
     """
     if callable(transfers):

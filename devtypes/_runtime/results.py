@@ -1,4 +1,4 @@
-"""What `with simulate(keep_going=True) as run` gives."""
+"""Defines `Run`, the object that `with simulate(keep_going=True) as run` binds."""
 
 import linecache
 import os
@@ -14,17 +14,21 @@ from devtypes._diagnostics.journal import Journal
 
 
 class Run:
+    """Gives access to the findings of a `simulate()` block, during it and after it."""
+
     def __init__(self) -> None:
         self._journal: Journal | None = None
         self._findings: list[Finding] = []
 
     @property
     def findings(self) -> list[Finding]:
-        """One for each cause that any thread or process has met so far, less those that a comment ignores."""
+        """Return one finding for each cause that any thread or process has met so far, except those that a comment
+        ignores.
+        """
         if self._journal is not None:
             found = self._journal.read().findings
-            ignores = {each.file: Ignores("".join(linecache.getlines(each.file))) for each in found}
-            self._findings = [each for each in found if not ignores[each.file].covering(each)]
+            ignores = {finding.file: Ignores("".join(linecache.getlines(finding.file))) for finding in found}
+            self._findings = [finding for finding in found if not ignores[finding.file].covering(finding)]
         return self._findings
 
     @contextmanager

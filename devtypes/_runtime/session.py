@@ -1,4 +1,4 @@
-"""Starts and stops the two layers of a run: the watch, and the simulation on top of it."""
+"""Starts and stops the two layers of a run: the watcher, and the GPU simulation on top of it."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -54,7 +54,7 @@ _Started = TypeVar("_Started")
 
 
 class _Layer(Generic[_Started]):
-    """Patches that are applied for the first context to enter and undone for the last to leave."""
+    """Applies a set of patches when the first context enters, and undoes them when the last one leaves."""
 
     def __init__(self) -> None:
         self._users = 0
@@ -87,25 +87,27 @@ class _Threads(threading.local):
 
 
 class _Session:
-    """Owns the state of a run. Each floor is lent its own part, and gets an idle one back when the run ends."""
+    """Owns the state of a run. It installs each lower layer's part of that state, and resets it when the run ends."""
 
     def __init__(self, patches: Patches) -> None:
         internals.check_version()
-        facts = environment.inherited()
-        coverage = Coverage(Journal(Path(facts["coverage"]))) if "coverage" in facts else None
+        config = environment.inherited()
+        coverage = Coverage(Journal(Path(config["coverage"]))) if "coverage" in config else None
         self.threads = _Threads()
         self._tracker = placement.Tracker()
-        self._lend(patches, frames.use, frames.Owners(facts.get("packages", ())), frames.Owners())
-        self._lend(patches, placement.use, self._tracker, placement.Tracker())
-        self._lend(patches, mode.watcher.use, routing.Router(RuleBook(facts.get("stubs", ())), coverage), None)
-        self._lend(patches, origins.provide, placement.describe, None)
-        patches.put(policy, "current", policy.Policy(facts.get("default_gpu", 0)))
+        self._install_state(patches, frames.use, frames.Owners(config.get("packages", ())), frames.Owners())
+        self._install_state(patches, placement.use, self._tracker, placement.Tracker())
+        self._install_state(
+            patches, mode.watcher.use, routing.Router(RuleBook(config.get("stubs", ())), coverage), None
+        )
+        self._install_state(patches, origins.provide, placement.describe, None)
+        patches.put(policy, "current", policy.Policy(config.get("default_gpu", 0)))
         self.recorders: list[Recorder] = []
         patches.set(emit, "listener", lambda event: bool(self.recorders) and self.recorders[-1].hear(event))
         for part in (threads, constructors, autograd, compiled, scripted, fast_paths, syncs, loaders):
             part.install(patches)
-        if "max_batches" in facts:
-            loaders.limit(patches, facts["max_batches"])
+        if "max_batches" in config:
+            loaders.limit(patches, config["max_batches"])
 
     def gather_evidence(self, patches: Patches) -> None:
         evidence = Evidence(Scopes(), Builds(patches))
@@ -135,7 +137,7 @@ class _Session:
         return simulated
 
     @staticmethod
-    def _lend(patches: Patches, use: Callable[[Any], None], part: object, idle: object) -> None:
+    def _install_state(patches: Patches, use: Callable[[Any], None], part: object, idle: object) -> None:
         use(part)
         patches.callback(use, idle)
 
@@ -147,6 +149,7 @@ _evidence: _Layer[None] = _Layer()
 
 @contextmanager
 def watching() -> Iterator[_Session]:
+    """Watch this thread's torch calls during the block, and yield the session."""
     with (
         _watch.held(_Session) as session,
         session.threads.mode.held(lambda patches: patches.enter_context(mode.switched_on())),
@@ -156,7 +159,9 @@ def watching() -> Iterator[_Session]:
 
 @contextmanager
 def simulating(count: int, accelerator: Accelerator = "cuda", limit: int | None = None) -> Iterator[int | None]:
-    """Gives the limit on memory that holds, which may be that of an enclosing simulation."""
+    """Simulate `count` GPUs during the block, and yield the memory limit in force, which may be an enclosing
+    simulation's.
+    """
     kind = _KINDS[accelerator][0]
     count = min(count, kind.most)
     if gpus.simulated is not None:
@@ -180,7 +185,7 @@ def _check_nesting(outer: Gpus, count: int, kind: Kind, limit: int | None) -> No
 
 @contextmanager
 def recording(recorder: Recorder) -> Iterator[None]:
-    """The innermost recorder hears the faults."""
+    """Send faults to `recorder` during the block. Where blocks are nested, the innermost recorder gets them."""
     with watching() as session, _evidence.held(session.gather_evidence):
         session.recorders.append(recorder)
         try:

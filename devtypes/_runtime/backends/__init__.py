@@ -1,1 +1,1 @@
-"""Stand-ins for the parts of torch that no function mode sees."""
+"""Replaces the parts of torch that bypass function modes, such as `torch.cuda`, with simulated versions."""

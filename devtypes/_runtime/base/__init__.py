@@ -1,1 +1,1 @@
-"""What the watcher stands on: the function mode, patches, and the private names of torch that it calls."""
+"""Provides the simulator's low-level parts: the torch function mode, reversible patches and torch's private names."""

@@ -1,4 +1,7 @@
-"""What a simulated NVIDIA GPU says of itself. torch and nvidia-smi must agree, and the latter imports no torch."""
+"""Defines the name, memory size and compute capability that a simulated NVIDIA GPU reports.
+
+torch and the fake nvidia-smi must agree on these, and the latter imports no torch.
+"""
 
 import uuid
 

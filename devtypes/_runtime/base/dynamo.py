@@ -1,4 +1,7 @@
-"""The private names of Dynamo that the watcher uses. Nothing here may be called before the program has imported it."""
+"""Wraps the private names of Dynamo, the tracer behind `torch.compile`, that the simulator uses.
+
+Nothing here may be called before the program has imported it.
+"""
 
 import threading
 from collections.abc import Iterator
@@ -11,19 +14,19 @@ from devtypes._runtime.base.patches import Patches
 _FRAMES = "torch._dynamo.eval_frame"
 COMPILE = f"{_FRAMES}.OptimizeContext.__call__"
 _FOR_INSPECTION = ("torch._dynamo.testing", _FRAMES)
-"""The backends of `CompileCounter` and `explain`."""
+"""The modules that define the backends of `CompileCounter` and `explain`."""
 
 
 _thread = threading.local()
 
 
-def is_lifted() -> bool:
-    """Whether this thread is in a call that Dynamo has been left to run by itself."""
-    return getattr(_thread, "is_lifted", False)
+def is_compiling_allowed() -> bool:
+    """Return whether this thread is in a call that Dynamo is allowed to compile."""
+    return getattr(_thread, "is_compiling_allowed", False)
 
 
 class EagerByDefault:
-    """Runs compiled functions eagerly, even those from before the run, unless the program takes a stance itself."""
+    """Makes compiled functions run eagerly, even those from before the run, unless the program sets a stance itself."""
 
     def __init__(self, patches: Patches) -> None:
         self._frames = internals.need(_FRAMES)
@@ -31,17 +34,18 @@ class EagerByDefault:
         patches.push(internals.need("torch._dynamo.set_stance")("force_eager"))
         self._eager = self._frames._stance
         self._calls, self._lock = 0, threading.Lock()
-        _forget_functions()
-        patches.callback(_forget_functions)
+        _clear_function_caches()
+        patches.callback(_clear_function_caches)
 
     @contextmanager
-    def lifted(self) -> Iterator[None]:
+    def allow_compiling(self) -> Iterator[None]:
+        """Let Dynamo compile as usual inside this block."""
         self._count(1)
-        before, _thread.is_lifted = is_lifted(), True
+        before, _thread.is_compiling_allowed = is_compiling_allowed(), True
         try:
             yield
         finally:
-            _thread.is_lifted = before
+            _thread.is_compiling_allowed = before
             self._count(-1)
 
     def _count(self, change: int) -> None:
@@ -51,24 +55,25 @@ class EagerByDefault:
                 self._frames._stance = self._usual if self._calls else self._eager
 
 
-def _forget_functions() -> None:
-    """Dynamo knows torch's functions by their identity, and a run replaces some."""
+def _clear_function_caches() -> None:
+    """Clear Dynamo's caches of torch functions. It knows them by their identity, and a run replaces some."""
     internals.need("torch._dynamo.trace_rules.clear_lru_cache")()
     with suppress(AttributeError):
         internals.need("torch._dynamo.variables.TorchInGraphFunctionVariable")._get_handlers.cache_clear()
 
 
 def uncompiled(compiled: Any) -> Any:
+    """Return the original function behind a compiled one."""
     return compiled._torchdynamo_orig_callable
 
 
-def pass_off(wrapper: Any) -> None:
-    """Have Dynamo see through a wrapper of a compiled function as it does through its own."""
+def mark_as_dynamo_wrapper(wrapper: Any) -> None:
+    """Mark a wrapper of a compiled function so that Dynamo unwraps it as it does its own wrappers."""
     wrapper._torchdynamo_wrapper_id = id(wrapper)
 
 
 def has_own_backend(context: Any) -> bool:
-    """Whether the graphs go to something that the user wrote or means to look at."""
+    """Return whether a `torch.compile` call uses a backend that the user wrote, or one for inspecting graphs."""
     backend = context.callback
     for name in ("_torchdynamo_orig_backend", "_torchdynamo_orig_callable", "compiler_fn") * 8:
         backend = getattr(backend, name, backend)

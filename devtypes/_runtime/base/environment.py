@@ -1,4 +1,4 @@
-"""What a run hands down to its child processes.
+"""Passes a run's configuration to its child processes through environment variables.
 
 A forked child has it already. Any other Python child finds boot/sitecustomize.py on its PYTHONPATH, which is
 there only while the run lasts.
@@ -20,22 +20,26 @@ _PROGRAMS = os.path.join(_BOOT, "bin")
 
 
 def _layers() -> dict[str, dict[str, Any]]:
-    """One layer of facts for each open block, the innermost last. Blocks in coroutines may close in any order."""
+    """Return the configuration of each open `inheriting` block, the innermost last.
+
+    Blocks in coroutines may close in any order.
+    """
     layers: dict[str, dict[str, Any]] = json.loads(os.environ.get(VARIABLE) or "{}")
     return layers
 
 
 def inherited() -> dict[str, Any]:
+    """Return the run configuration in force, merged from all the open `inheriting` blocks."""
     return {name: value for layer in _layers().values() for name, value in layer.items()}
 
 
 @contextmanager
-def inheriting(**facts: object) -> Iterator[None]:
-    """Children started in this block inherit `facts`, beside those of the enclosing blocks."""
-    if "gpus" in facts:
-        facts["visible"] = os.environ.get("CUDA_VISIBLE_DEVICES")
+def inheriting(**config: object) -> Iterator[None]:
+    """Add settings to the run configuration that child processes inherit, for the length of the block."""
+    if "gpus" in config:
+        config["visible"] = os.environ.get("CUDA_VISIBLE_DEVICES")
     name = os.urandom(8).hex()
-    _store(_layers() | {name: facts})
+    _store(_layers() | {name: config})
     try:
         yield
     finally:
@@ -43,38 +47,43 @@ def inheriting(**facts: object) -> Iterator[None]:
 
 
 def disinherit() -> None:
+    """Remove the run configuration from the environment, so that child processes run unwatched."""
     _store({})
 
 
-def has_cuda(facts: dict[str, Any]) -> bool:
-    return "gpus" in facts and facts.get("accelerator", "cuda") == "cuda"
+def has_cuda(config: dict[str, Any]) -> bool:
+    return "gpus" in config and config.get("accelerator", "cuda") == "cuda"
 
 
-def visible_gpus(facts: dict[str, Any]) -> int:
-    """How many GPUs are left if the program has narrowed CUDA_VISIBLE_DEVICES since the run began."""
-    count: int = facts["gpus"]
+def visible_gpus(config: dict[str, Any]) -> int:
+    """Return how many simulated GPUs remain visible, given that the program may have narrowed CUDA_VISIBLE_DEVICES."""
+    count: int = config["gpus"]
     choice = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if choice is None or choice == facts["visible"] or not has_cuda(facts):
+    if choice is None or choice == config["visible"] or not has_cuda(config):
         return count
     return min(count, sum(entry.strip().isdecimal() or entry.startswith("GPU-") for entry in choice.split(",")))
 
 
 def _store(layers: dict[str, dict[str, Any]]) -> None:
-    _put(VARIABLE, json.dumps(layers) if layers else "")
-    has_driver = has_cuda(facts := inherited()) and facts["gpus"] > 0
-    _put("DEVTYPES_PYTHON", sys.executable * has_driver)
-    _lead_with("PYTHONPATH", _BOOT, bool(layers))
+    _set_variable(VARIABLE, json.dumps(layers) if layers else "")
+    has_driver = has_cuda(config := inherited()) and config["gpus"] > 0
+    _set_variable("DEVTYPES_PYTHON", sys.executable if has_driver else "")
+    _set_first_path_entry("PYTHONPATH", _BOOT, bool(layers))
     if "PATH" in os.environ:
-        _lead_with("PATH", _PROGRAMS, has_driver)
+        _set_first_path_entry("PATH", _PROGRAMS, has_driver)
 
 
-def _lead_with(variable: str, entry: str, is_wanted: bool) -> None:
-    """The program may have extended the path meanwhile, so touch our entry only."""
+def _set_first_path_entry(variable: str, entry: str, is_wanted: bool) -> None:
+    """Put `entry` at the front of a path variable, or remove it.
+
+    The program may have extended the path meanwhile, so the other entries stay.
+    """
     path = os.environ[variable].split(os.pathsep) if os.environ.get(variable) else []
-    _put(variable, os.pathsep.join([entry] * is_wanted + [each for each in path if each != entry]))
+    others = [other for other in path if other != entry]
+    _set_variable(variable, os.pathsep.join([entry, *others] if is_wanted else others))
 
 
-def _put(variable: str, value: str) -> None:
+def _set_variable(variable: str, value: str) -> None:
     if value:
         os.environ[variable] = value
     else:

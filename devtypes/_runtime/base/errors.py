@@ -1,4 +1,4 @@
-"""What the watcher raises and says about itself."""
+"""Defines the exceptions and warnings that the simulator raises about its own limits and misuse."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -9,22 +9,24 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 class SimulationError(DevtypesError, RuntimeError):
-    """The program did something that cannot be simulated, or this torch cannot be watched."""
+    """Raised when the program does something that cannot be simulated, or this torch cannot be watched."""
 
 
 class RaceError(DevtypesError, RuntimeError):
-    """The program read values that a real GPU might not have delivered yet."""
+    """Raised when the program reads values that a real GPU might not have delivered yet."""
 
 
 class UsageError(DevtypesError, ValueError):
-    """`simulate` or `strict` was given a bad argument."""
+    """Raised when `simulate` or `strict` is given a bad argument."""
 
 
 class SimulationWarning(UserWarning):
-    """Part of the program runs unchecked."""
+    """Warns that part of the program runs unchecked."""
 
 
 def refusal(what: str) -> Callable[..., NoReturn]:
+    """Return a function that raises `SimulationError`, saying that `what` cannot run on simulated GPUs."""
+
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise SimulationError(f"{what} cannot run on simulated GPUs; take another path here, or use a real GPU")
 

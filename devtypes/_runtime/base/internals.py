@@ -1,4 +1,4 @@
-"""The private torch names that the watcher calls, and the torch versions that it is tested on.
+"""Wraps the private torch names that the simulator calls, and lists the torch versions that it is tested on.
 
 The names that it replaces go through `Patches`, which fails in the same way when one is gone.
 """
@@ -26,7 +26,7 @@ def missing(path: str) -> Exception:
 
 
 def need(path: str) -> Any:
-    """The object at a dotted path."""
+    """Import and return the object at a dotted path, or raise `SimulationError` if this torch lacks it."""
     parts = path.split(".")
     found = importlib.import_module(parts[0])
     for position, part in enumerate(parts[1:], start=2):
@@ -86,7 +86,7 @@ def is_in_backward() -> bool:
 
 
 def is_tracing() -> bool:
-    """Whether torch.fx or TorchScript records what runs."""
+    """Return whether torch.fx or TorchScript is recording the operations that run."""
     is_jit = getattr(native, "_is_tracing", None)
     return bool(
         getattr(sys.modules.get("torch.fx._symbolic_trace"), "_is_fx_tracing_flag", False) or (is_jit and is_jit())
@@ -94,18 +94,18 @@ def is_tracing() -> bool:
 
 
 def operator_name(operator: Any) -> str:
-    """As in "aten::add", for both `torch.ops.aten.add` and its overloads."""
+    """Return an operator's qualified name: both `torch.ops.aten.add` and its overloads give "aten::add"."""
     return str(getattr(operator, "overloadpacket", operator)._qualified_op_name)
 
 
 def aten_operator(name: str) -> Any:
-    """The overload called "add.Tensor" or "mm". None if this torch has none."""
+    """Return the ATen overload with a name such as "add.Tensor" or "mm", or None if this torch lacks it."""
     packet, _, overload = name.partition(".")
     return getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
 
 
 def teach_torchscript(function: object, operator: str) -> None:
-    """Have TorchScript compile a call of `function` as that operator, if this torch still has TorchScript."""
+    """Make TorchScript compile a call of `function` as `operator`, if this torch still has TorchScript."""
     with suppress(AttributeError):
         torch.jit._builtins._register_builtin(function, operator)
 
@@ -115,23 +115,23 @@ def unregister(library: Any) -> None:
 
 
 def parameter_names(operator: Any) -> list[str]:
-    return [each.name for each in operator._schema.arguments]
+    return [argument.name for argument in operator._schema.arguments]
 
 
 def is_held_elsewhere(tensor: Any) -> bool:
-    """Whether C++ code, such as a graph that awaits backward, holds the tensor too."""
+    """Return whether C++ code, such as a graph that awaits backward, also holds a reference to the tensor."""
     return bool(tensor._use_count() > 1)
 
 
-def plainly_saved(node: Any) -> list[torch.Tensor]:
-    """What a node of the graph has saved for backward, but for that which only a hook could unpack."""
+def saved_tensors(node: Any) -> list[torch.Tensor]:
+    """Return the tensors that an autograd node has saved for backward, except those that only a hook could unpack."""
     found = []
     for name in dir(node):
         if name.startswith("_raw_saved_"):
             with suppress(RuntimeError):  # An earlier backward has freed it.
                 saved = getattr(node, name)
-                found += [each.data for each in (saved if isinstance(saved, tuple) else [saved]) if each is not None]
-    return [each for each in found if isinstance(each, torch.Tensor)]
+                found += [slot.data for slot in (saved if isinstance(saved, tuple) else [saved]) if slot is not None]
+    return [value for value in found if isinstance(value, torch.Tensor)]
 
 
 def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
@@ -139,5 +139,5 @@ def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def function_of(context: Any) -> Any:
-    """The custom autograd Function that a `ctx` belongs to."""
+    """Return the custom autograd Function that a `ctx` belongs to."""
     return context._forward_cls

@@ -1,4 +1,4 @@
-"""The function mode through which the watcher sees every torch call."""
+"""Defines the watcher: the `TorchFunctionMode` that intercepts every torch call and passes it to a handler."""
 
 import functools
 import sys
@@ -18,19 +18,21 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 Handler = Callable[[Any, Args, Kwargs], Any]
-"""Runs one call of a torch function, with the mode off."""
+"""A function that runs one call of a torch function, with the mode off."""
 HANDLER_DEPTH = 2
-"""The frames from a handler's own up to its torch call's author: the handler and `__torch_function__`."""
+"""The number of frames between a handler and the code that called torch: the handler and `__torch_function__`."""
 
 _PLAIN = (Tensor,)
 _DISPATCH_TESTS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
 
 
 class Routing(Protocol):
+    """The interface through which the watcher finds the handler for each torch function."""
+
     def handler_for(self, function: Any) -> Handler: ...
 
     def offer(self, function: Any, types: tuple[type, ...], args: Args, kwargs: Kwargs) -> Any:
-        """Let the arguments' classes run the call. NotImplemented if none does."""
+        """Run the call through an argument's own `__torch_function__`, or return NotImplemented if none takes it."""
 
 
 def run_plainly(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -42,7 +44,10 @@ class _Watcher(TorchFunctionMode):
         self.use(None)
 
     def use(self, router: Routing | None) -> None:
-        """Let `router` deal with calls. With None, a thread that still has the mode runs as usual."""
+        """Send torch calls to the handlers that `router` chooses.
+
+        With None, a thread that still has the mode runs as usual.
+        """
         self._choose = router.handler_for if router else lambda function: run_plainly
         self._offer = router.offer if router else lambda *call: NotImplemented
         self.is_in_use = router is not None
@@ -50,15 +55,18 @@ class _Watcher(TorchFunctionMode):
         self.forget()
 
     def forget(self) -> None:
-        """Have the router choose each handler anew."""
+        """Drop the cached handlers, so that the router chooses each one again."""
         self._unwrapped: dict[Any, Handler] = {}
         self.wrap(self._wrap)
 
     def wrap(self, wrap: Callable[[Any, Handler], Handler] | None) -> None:
-        """Put each function's handler through `wrap` for a while. At other times no call pays for that."""
+        """Wrap each function's handler with `wrap`, until this is called with None.
+
+        At other times no call pays for that.
+        """
         self._wrap, self._handlers = wrap, self._unwrapped if wrap is None else {}
 
-    def _learn(self, function: Any) -> Handler:
+    def _cache_handler(self, function: Any) -> Handler:
         handlers, wrap = self._handlers, self._wrap
         handler = self._unwrapped.get(function) or self._unwrapped.setdefault(function, self._choose(function))
         if wrap is not None and handlers is not self._unwrapped:
@@ -71,7 +79,7 @@ class _Watcher(TorchFunctionMode):
         try:
             handler = self._handlers[func]
         except KeyError:
-            handler = self._learn(func)
+            handler = self._cache_handler(func)
         return handler(func, args, kwargs or {})
 
 
@@ -79,17 +87,18 @@ watcher = _Watcher()
 
 
 def is_on() -> bool:
-    """Whether the watcher sees the calls that this thread makes now."""
+    """Return whether the watcher sees the torch calls that this thread makes now."""
     return bool(internals.is_mode_enabled()) and is_stacked()
 
 
 def is_stacked() -> bool:
+    """Return whether the watcher is on this thread's stack of function modes."""
     return any(internals.mode_at(position) is watcher for position in range(internals.mode_count()))
 
 
 @contextmanager
 def switched_on() -> Iterator[None]:
-    """Have the watcher see this thread's calls, also from inside a handler."""
+    """Make the watcher see this thread's torch calls during the block, even from inside a handler."""
     if is_stacked():
         yield
         return
@@ -100,8 +109,8 @@ def switched_on() -> Iterator[None]:
         _remove()
 
 
-class _Leaving:
-    """Takes the watcher off its thread's stack as Python frees that thread's locals.
+class _ThreadCleanup:
+    """Removes the watcher from its thread's mode stack when Python frees that thread's locals.
 
     torch would drop it a moment later and need the GIL, which aborts the process if Python is shutting down by then.
     """
@@ -118,14 +127,14 @@ _this_thread = threading.local()
 
 
 def switch_on_for_good() -> None:
-    """Have the watcher see this thread's calls until it ends."""
+    """Make the watcher see this thread's torch calls until the thread ends."""
     if not is_stacked():
-        _this_thread.leaving = _Leaving()
+        _this_thread.leaving = _ThreadCleanup()
         internals.push_mode(watcher)
 
 
 def _remove() -> None:
-    """There may be other modes above ours."""
+    """Remove the watcher from this thread's mode stack, and keep any other modes in their order."""
     modes = [internals.pop_mode() for _ in range(internals.mode_count())]
     for mode in reversed(modes):
         if mode is not watcher:
@@ -134,7 +143,10 @@ def _remove() -> None:
 
 @contextmanager
 def switched_off() -> Iterator[None]:
-    """Take the watcher off this thread's stack, so that torch cannot tell that it is there. Other modes stay."""
+    """Take the watcher off this thread's mode stack during the block, so that torch cannot tell that it is there.
+
+    Other modes stay.
+    """
     modes = [internals.pop_mode() for _ in range(internals.mode_count())][::-1]
     for mode in modes:
         if mode is not watcher:
@@ -149,7 +161,10 @@ def switched_off() -> Iterator[None]:
 
 
 def running_arguments() -> list[Any]:
-    """The arguments of the call that a handler is running. The stack holds them, so that no call pays to note them."""
+    """Return the `args` and `kwargs` of the torch call that a handler is running now.
+
+    They are read from the stack, so that no call pays to record them.
+    """
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code is not _Watcher.__torch_function__.__code__:
         frame = frame.f_back
@@ -157,7 +172,7 @@ def running_arguments() -> list[Any]:
 
 
 def can_look_inside(function: Any) -> bool:
-    """Whether this is a Python function that hands itself to the modes, which hides the calls in its body."""
+    """Return whether this is a Python function that dispatches itself to the modes, which hides its inner calls."""
     return isinstance(function, FunctionType) and any(
         name in function.__code__.co_names and name in function.__globals__ for name in _DISPATCH_TESTS
     )
@@ -172,6 +187,9 @@ def _without_dispatch(function: FunctionType) -> FunctionType:
 
 
 def look_inside(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Run such a function with the watcher on, through a copy of it that does not hand itself over again."""
+    """Run a Python torch function so that the watcher sees the calls in its body.
+
+    It runs through a copy that does not dispatch to the modes again.
+    """
     with switched_on():
         return _without_dispatch(function)(*args, **kwargs)

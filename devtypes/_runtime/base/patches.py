@@ -15,11 +15,11 @@ _ABSENT = object()
 
 
 def nothing(*args: Any, **kwargs: Any) -> None:
-    """Stands in for a function whose work does not apply on the CPU."""
+    """Do nothing. This replaces a torch function whose work does not apply on the CPU."""
 
 
 class Patches(ExitStack):
-    """Replacements that are all undone, last first, when the stack closes."""
+    """Records replacements of attributes, and undoes them all, last first, when it closes."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class Patches(ExitStack):
         self.callback(setattr, self, "live", False)
 
     def put(self, owner: Any, name: str, value: object) -> None:
-        """Set an attribute, which need not exist."""
+        """Set an attribute until the patches close. The attribute need not exist."""
         before = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
         if before is _ABSENT:
@@ -36,31 +36,31 @@ class Patches(ExitStack):
             self.callback(setattr, owner, name, before)
 
     def set(self, owner: Any, name: str, value: object) -> None:
-        """Change an attribute of one of the watcher's own objects."""
+        """Change an existing attribute of one of the simulator's own objects until the patches close."""
         self.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
 
     def replace(self, path: str, value: object) -> None:
-        """Set an attribute that the watcher cannot do without."""
+        """Replace the attribute at a dotted path, or raise `SimulationError` if this torch lacks it."""
         internals.need(path)
         owner, _, name = path.rpartition(".")
         self.put(internals.need(owner), name, value)
 
-    def around(self, path: str, advice: Callable[..., Any]) -> None:
-        """Have a function or method call `advice(original, *args, **kwargs)`."""
+    def around(self, path: str, wrapper: Callable[..., Any]) -> None:
+        """Replace the function or method at a dotted path with one that calls `wrapper(original, *args, **kwargs)`."""
         original = internals.need(path)
 
         @functools.wraps(original)
-        def advised(*args: Any, **kwargs: Any) -> Any:
+        def patched(*args: Any, **kwargs: Any) -> Any:
             # A module imported during the run may keep this function after it.
-            return advice(original, *args, **kwargs) if self.live else original(*args, **kwargs)
+            return wrapper(original, *args, **kwargs) if self.live else original(*args, **kwargs)
 
         owner, _, name = path.rpartition(".")
-        _name_as(advised, internals.need(owner), name)
-        self.replace(path, staticmethod(advised) if path.endswith(".__new__") else advised)
+        _name_as(patched, internals.need(owner), name)
+        self.replace(path, staticmethod(patched) if path.endswith(".__new__") else patched)
 
     def provide(self, owner: Any, functions: dict[str, Callable[..., Any]]) -> None:
-        """Stand in for functions that only some builds or versions of torch have."""
+        """Install `functions` on `owner` by name, whether or not this build or version of torch has them."""
         for name, function in functions.items():
             stand_in = self._while_live(function, getattr(owner, name, function))
             _name_as(stand_in, owner, name)
@@ -73,16 +73,19 @@ class Patches(ExitStack):
         return stand_in
 
     def rewrite(self, function: Any, model: Callable[..., Any]) -> None:
-        """Give a function the body of `model`, also for those who imported it earlier. Its globals stay its own."""
+        """Replace a function's code with that of `model`, which also affects modules that imported it earlier.
+
+        Its globals stay its own.
+        """
         self.callback(setattr, function, "__code__", function.__code__)
         function.__code__ = model.__code__
 
     def on_import(self, module: str, patch: Callable[[ModuleType], object]) -> None:
-        """Patch a module when, and if, the program imports it."""
+        """Call `patch` with a module when, and if, the program imports it."""
         self.callback(when_imported(module, patch))
 
 
 def _name_as(function: Any, owner: object, name: str) -> None:
-    """Let pickle find a stand-in under the name at which the original will be after the run."""
+    """Give a replacement function the original's module and name, so that its pickles still load after the run."""
     if isinstance(owner, ModuleType):
         function.__module__, function.__qualname__ = owner.__name__, name

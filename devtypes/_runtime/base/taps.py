@@ -1,4 +1,4 @@
-"""Shows chosen ATen operators to Python, also those that a composite operator calls in C++.
+"""Lets Python code intercept chosen ATen operators, including those that a composite operator calls in C++.
 
 The kernels are registered under the autocast key of a device that is absent. No tensor has that key, so they run
 only while a thread asks for it, and they run before autograd, as autocast does.
@@ -19,11 +19,13 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 _Library: Any = torch.library.Library
 
-Advice = Callable[[str, Any, Args, Kwargs], Any]
-"""Runs one call, given the operator's name and the operator. What it calls is not tapped."""
+Hook = Callable[[str, Any, Args, Kwargs], Any]
+"""A function that runs one intercepted call, given the operator's name and the operator. Its own calls run as usual."""
 
 
-class Taps:
+class KernelHooks:
+    """Intercepts ATen operators by registering Python kernels under one dispatch key."""
+
     def __init__(self, key: str) -> None:
         self._key_name, self._key = key, getattr(internals.DispatchKey, key)
         self._names: frozenset[str] = frozenset()
@@ -32,18 +34,18 @@ class Taps:
         self._thread = threading.local()
 
     @contextmanager
-    def on(self, names: frozenset[str], advice: Advice) -> Iterator[None]:
-        """Send this thread's calls of the operators with these `names` to `advice`."""
+    def on(self, names: frozenset[str], hook: Hook) -> Iterator[None]:
+        """Send this thread's calls of the operators with these `names` to `hook` during the block."""
         if names is not self._names:
             self._register(names)
-        outer, was_off = getattr(self._thread, "advice", None), internals.is_key_excluded(self._key)
-        self._thread.advice = advice
+        outer, was_off = getattr(self._thread, "hook", None), internals.is_key_excluded(self._key)
+        self._thread.hook = hook
         internals.include_key(self._key, True)
         internals.exclude_key(self._key, False)
         try:
             yield
         finally:
-            self._thread.advice = outer
+            self._thread.hook = outer
             internals.exclude_key(self._key, was_off)
             internals.include_key(self._key, outer is not None)
 
@@ -66,16 +68,16 @@ class Taps:
             self._fallback.fallback(torch.library.fallthrough_kernel, self._key_name)
 
     def _call(self, name: str, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
-        # A thread of torch's own inherits the key, but not the advice.
-        advice: Advice | None = getattr(self._thread, "advice", None)
+        # A thread of torch's own inherits the key, but not the hook.
+        hook: Hook | None = getattr(self._thread, "hook", None)
         internals.exclude_key(self._key, True)
         try:
             with internals.unwatched():
-                return operator(*args, **kwargs) if advice is None else advice(name, operator, args, kwargs)
+                return operator(*args, **kwargs) if hook is None else hook(name, operator, args, kwargs)
         finally:
             internals.exclude_key(self._key, False)
 
 
-autocast = Taps("AutocastHPU")
-kernels = Taps("AutocastIPU")
+autocast = KernelHooks("AutocastHPU")
+kernels = KernelHooks("AutocastIPU")
 """This key comes after the other, so it sees the dtypes that autocast has chosen."""

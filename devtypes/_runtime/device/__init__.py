@@ -1,1 +1,1 @@
-"""What a simulated device accepts, and how it computes."""
+"""Models the simulated GPUs: which operations and dtypes they accept, and how they compute."""

@@ -1,4 +1,4 @@
-"""A GPU's autocast, by its own lists and at the operators where it acts (autocast_mode.h)."""
+"""Simulates a GPU's autocast, with that GPU's own lists of operators (autocast_mode.h)."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,7 +25,10 @@ _BANNED = (
 
 
 def switch_of(kind: Kind | None) -> Callable[[], bool]:
-    """The quickest way to ask whether the CPU's autocast or that kind's is on. torch's own question leaves out MPS."""
+    """Return the fastest function that tells whether autocast is on for the CPU or for this kind of GPU.
+
+    torch's own check leaves out MPS.
+    """
     is_any: Callable[[], bool] = internals.is_any_autocast_enabled
     if kind is None or kind.type == "cuda":
         return is_any
@@ -34,7 +37,7 @@ def switch_of(kind: Kind | None) -> Callable[[], bool]:
 
 @contextmanager
 def applied(kind: Kind) -> Iterator[None]:
-    """For one operation on a GPU, switch the CPU's autocast off and follow that GPU's."""
+    """Switch the CPU's autocast off and apply the GPU's instead, for the length of one GPU operation."""
     with ExitStack() as stack:
         if torch.is_autocast_enabled("cpu"):
             torch.set_autocast_enabled("cpu", False)
@@ -54,8 +57,13 @@ def _run(kind: Kind, name: str, operator: Any, args: Args, kwargs: Kwargs) -> An
         if _is_eligible(args[0]) and len(args) <= position and kwargs.get("dtype") is None:
             kwargs = kwargs | {"dtype": torch.float32}
         return operator(*args, **kwargs)
-    dtype = low if policy == "low" else _widest(low, args, kwargs) if policy == "widest" else torch.float32
-    args, kwargs = widening.mapped(lambda each: each.to(dtype) if _is_eligible(each) else each, (args, kwargs))
+    if policy == "low":
+        dtype = low
+    elif policy == "widest":
+        dtype = _widest(low, args, kwargs)
+    else:
+        dtype = torch.float32
+    args, kwargs = widening.mapped(lambda tensor: tensor.to(dtype) if _is_eligible(tensor) else tensor, (args, kwargs))
     if policy == "low" and widening.sole_half(args, kwargs):
         return widening.run(operator, args, kwargs, dtype)
     return operator(*args, **kwargs)
@@ -68,11 +76,11 @@ def _is_eligible(tensor: Tensor) -> bool:
 
 
 def _widest(low: torch.dtype, args: Args, kwargs: Kwargs) -> torch.dtype:
-    for each in filter(_is_eligible, tensors_in([args, kwargs])):
-        if each.dtype is not low:
-            if each.dtype is not torch.float32:
+    for tensor in filter(_is_eligible, tensors_in([args, kwargs])):
+        if tensor.dtype is not low:
+            if tensor.dtype is not torch.float32:
                 error = RuntimeError("Unexpected floating ScalarType in at::autocast::prioritize")
-                advice = f"an operand is {each.dtype} under autocast to {low}; pass it through .float()"
+                advice = f"an operand is {tensor.dtype} under autocast to {low}; pass it through .float()"
                 faults.fail(error, (), advice, codes.UNSUPPORTED)
             return torch.float32
     return low

@@ -1,4 +1,4 @@
-"""CPU versions of the operators that torch implements for CUDA alone and that `nn.SyncBatchNorm` calls."""
+"""Implements on the CPU the CUDA-only operators that `nn.SyncBatchNorm` calls."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ def _widened(tensor: Tensor) -> Tensor:
 
 
 def _spread(values: Tensor, like: Tensor) -> Tensor:
-    """One value for each channel, shaped to broadcast over `like`."""
+    """Reshape a vector with one value for each channel so that it broadcasts over `like`."""
     return values.reshape(1, -1, *[1] * (like.dim() - 2))
 
 
@@ -35,7 +35,7 @@ def _gather_stats(
     eps: float,
     counts: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """Join the statistics of the ranks, which are the rows of `mean` and `invstd`."""
+    """Combine the ranks' statistics, which are the rows of `mean` and `invstd`, into one mean and inverse deviation."""
     sizes = _widened(counts).reshape(-1, 1)
     total = sizes.sum()
     joint_mean = (sizes * mean).sum(0) / total

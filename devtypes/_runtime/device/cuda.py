@@ -1,4 +1,7 @@
-"""NVIDIA's GPUs. What torch's tests and headers tell is in tables/cuda.json; this is the rest."""
+"""Describes NVIDIA GPUs to the simulator: their errors, limits and nondeterministic kernels.
+
+The part that is generated from torch's tests and headers is in tables/cuda.json.
+"""
 
 from typing import Any
 
@@ -13,7 +16,10 @@ _CUDNN_DTYPES = (torch.float16, torch.float32, torch.float64)
 
 
 def _rnn_in_eval_mode(arguments: dict[str, Any]) -> Refusal | None:
-    """cudnn/RNN.cpp keeps nothing for backward unless it trains."""
+    """Return the error that backward raises for a cuDNN recurrent layer in eval mode, or None.
+
+    cudnn/RNN.cpp keeps nothing for backward unless it trains.
+    """
     given: Tensor = arguments["input" if "input" in arguments else "data"]
     if arguments["train"] or not torch.backends.cudnn.enabled or given.dtype not in _CUDNN_DTYPES or not given.numel():
         return None
@@ -29,7 +35,10 @@ def _lstsq_driver(arguments: dict[str, Any]) -> Refusal | None:
 
 
 def _samples_without_cudnn(arguments: dict[str, Any]) -> bool:
-    """GridSampler.cpp gives cuDNN the bilinear case with zero padding and aligned corners, and cuDNN never objects."""
+    """Return whether `grid_sample` uses torch's own nondeterministic kernel, not cuDNN's.
+
+    GridSampler.cpp gives cuDNN the bilinear case with zero padding and aligned corners, and cuDNN never objects.
+    """
     is_usual = (arguments["interpolation_mode"], arguments["padding_mode"], arguments["align_corners"]) == (0, 0, True)
     return not (is_usual and torch.backends.cudnn.enabled)
 
@@ -59,8 +68,10 @@ _ALERTS = {
     "put_": Alert("put_", False, lambda given: bool(given.get("accumulate"))),
     "scatter_reduce.two": Alert("scatter_reduce_cuda_prod_", False, lambda given: given["reduce"] == "prod"),
 }
-"""The docstring of use_deterministic_algorithms, less what has since been given a deterministic form. The names are
-those in libtorch_cuda.so."""
+"""The kernels that have no deterministic form, under their names in libtorch_cuda.so.
+
+The list is that in the docstring of use_deterministic_algorithms, less what has since been given a deterministic form.
+"""
 
 _NO_DTYPE = {
     "addmv": "addmv_impl_cuda",

@@ -1,4 +1,4 @@
-"""The simulated GPUs, and which of them is current."""
+"""Holds the state of the simulated GPUs, such as how many there are and which one is current."""
 
 import os
 import threading
@@ -28,6 +28,8 @@ class _Thread(threading.local):
 
 
 class Gpus:
+    """The state of all the simulated GPUs of one simulation."""
+
     def __init__(self, count: int, kind: Kind, memory: int | None = None) -> None:
         self.count = count
         """How many the program sees now. It may be set to 0 and back, so nothing may keep a copy."""
@@ -36,18 +38,18 @@ class Gpus:
             self.devices = [torch.device(kind.type, index) for index in range(count)]
         self.memory = Memory(kind, self.devices, memory)
         self.generators: tuple[Any, ...] = ()
-        """The one that each GPU uses when it is given none."""
+        """The default random generator of each GPU."""
         self.displaced: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
         """By id, the tensors that changed their device while a graph that awaits backward may have held them."""
         self.under_way: object | None = None
-        """Stands for the non-blocking copies to the host that have begun since it last waited."""
+        """A token shared by the non-blocking copies to the CPU that have begun since the CPU last waited."""
         self.may_compile = True
         """Whether `torch.compile` may take code out of the watcher's sight."""
         self.sync_debug_mode = 0
         self.is_default_type = False
         """Whether `set_default_tensor_type` chose a CUDA type."""
         self.reasons: set[object] = set()
-        """What this simulation has added to the policy's reasons for care."""
+        """The reasons for the slow path that this simulation has added to the policy."""
         self._thread = _Thread(min(policy.current.default_gpu, max(count - 1, 0)))
         self.in_use: dict[torch.device, torch.device] = {}
         """The GPUs that the program has named, and that are known to be usable."""
@@ -62,14 +64,17 @@ class Gpus:
         return self._thread.current
 
     def show(self, is_shown: bool) -> None:
-        """Hidden GPUs leave the program a machine that has none."""
-        self.count = len(self.devices) * is_shown
+        """Show or hide the GPUs. While they are hidden, the program sees a machine that has none."""
+        self.count = len(self.devices) if is_shown else 0
 
     def resolve(self, index: int | None) -> torch.device:
-        """The device that an index names. None names the current one."""
+        """Return the simulated device with this index, or the current one for None.
+
+        A bad index is reported as a fault.
+        """
         self.check_usable()
         # A checkpoint that was taken while the GPUs showed restores their random state during backward.
-        count = self.count or len(self.devices) * internals.is_in_backward()
+        count = self.count or (len(self.devices) if internals.is_in_backward() else 0)
         if not count:
             raise RuntimeError(f"No {self.kind.type.upper()} GPUs are available")
         index = self._thread.current if index is None or index < 0 or self.kind.most == 1 else index
@@ -88,6 +93,7 @@ class Gpus:
         return before
 
     def be_careful(self, reason: object, needed: bool = True) -> None:
+        """Add or remove a reason for every operation to take the slow, fully checked path."""
         self.reasons.add(reason)
         (policy.current.careful.add if needed else policy.current.careful.discard)(reason)
 
@@ -101,7 +107,10 @@ class Gpus:
             self.is_in_bad_fork = False
 
     def after_fork(self) -> None:
-        """A CUDA context does not survive a fork."""
+        """Mark the GPUs as unusable in a forked child if the parent had used them.
+
+        A CUDA context does not survive a fork.
+        """
         if self.kind.breaks_on_fork and (self.in_use or self.has_driver_started):
             self.in_use.clear()
             self.is_in_bad_fork = True
@@ -109,7 +118,7 @@ class Gpus:
 
 
 simulated: Gpus | None = None
-"""Those of the running simulation."""
+"""The GPUs of the running simulation, or None outside one."""
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: None if simulated is None else simulated.after_fork())

@@ -1,4 +1,7 @@
-"""A kind of device, as data. `cuda` and `mps` each fill this in, and a backend stands in for the driver."""
+"""Defines the data that describes one kind of GPU.
+
+`cuda` and `mps` each fill it in, and a backend replaces the driver.
+"""
 
 import json
 import re
@@ -16,17 +19,20 @@ TABLES = Path(__file__).parent / "tables"
 Refusal = tuple[Exception, str]
 """The device's error, and what to do about it."""
 Check = Callable[[dict[str, Any]], Refusal | None]
-"""Is given a kernel's arguments by name. Those that have their default values may be absent."""
+"""A function that takes a kernel's arguments by name and returns the device's error, if any. Defaults may be absent."""
 
 
 def caller_name(name: str) -> str:
-    """The name under which a table knows a function, its method, its operator and its in-place form."""
+    """Return the kernel table's key for a function: `torch.add`, `Tensor.add_` and `__add__` all give "add"."""
     return name.rpartition(".")[2].strip("_").removeprefix("linalg_").removeprefix("special_")
 
 
 @dataclass(frozen=True)
 class Kernels:
-    """What tools/generate_kernel_tables.py has found. A kernel is named as an ATen overload is."""
+    """The table of which kernels and dtypes a kind of GPU has, as written by tools/generate_kernel_tables.py.
+
+    Kernels are named as ATen overloads are.
+    """
 
     autocast: Mapping[str, str]
     missing: frozenset[str]
@@ -39,12 +45,12 @@ class Kernels:
     extra: Mapping[str, frozenset[torch.dtype]]
     """By caller, the dtypes that the device has and the CPU has not."""
     callers: Mapping[str, frozenset[str]]
-    """The notable kernels that each function reaches. Any other that it reaches is the CPU's own affair."""
+    """By function, the kernels with special rules that it reaches. All other kernels behave as on the CPU."""
 
 
 @dataclass(frozen=True)
 class Alert:
-    """A kernel with no deterministic form."""
+    """Describes a kernel with no deterministic form, which fails under `torch.use_deterministic_algorithms`."""
 
     name: str
     in_backward: bool = True
@@ -53,7 +59,7 @@ class Alert:
 
 @dataclass(frozen=True)
 class Wording:
-    """The device's own errors, as templates."""
+    """The templates of the error messages that a kind of GPU raises."""
 
     no_kernel: str
     no_dtype: Mapping[str, tuple[type[Exception], str]]
@@ -65,6 +71,8 @@ class Wording:
 
 @dataclass(frozen=True, eq=False)
 class Kind:
+    """Describes one kind of GPU, such as CUDA or MPS: its limits, its error messages and its kernels."""
+
     type: str
     code: int
     """c10's number for the device type."""
@@ -75,11 +83,11 @@ class Kind:
     """The bytes in a generator's state."""
     wording: Wording
     lacked_dtypes: Mapping[torch.dtype, str] = field(default_factory=dict)
-    """Those that no tensor may have, with the error."""
+    """The dtypes that no tensor on this device may have, each with its error message."""
     checks: Mapping[str, Check] = field(default_factory=dict)
     """By kernel, the limits that depend on more than a dtype."""
     backward_checks: Mapping[str, Check] = field(default_factory=dict)
-    """Likewise, but the error waits for the gradient."""
+    """By kernel, the limits whose error is raised only in the backward pass."""
     alerts: Mapping[str, Alert] = field(default_factory=dict)
     substitutes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """By function, where the CPU cannot do what the device does. Each is given the function, then its arguments."""
@@ -90,7 +98,7 @@ class Kind:
     checks_scalars: bool = True
     """Whether it is known to refuse a CPU scalar wherever the stubs do."""
     is_still_growing: bool = False
-    """Whether each torch gives it more kernels, so that a newer one cannot be judged by the table alone."""
+    """Whether each torch release adds kernels for it, so that the table alone is not reliable for a newer torch."""
     breaks_on_fork: bool = False
 
     @cached_property
@@ -99,7 +107,7 @@ class Kind:
         if self.is_still_growing and torch.__version__ >= f"{table['torch']}.99":
             _drop_the_outdated(table, self.type.upper())
         dtypes = {
-            title: {name: frozenset(getattr(torch, each) for each in row) for name, row in table[title].items()}
+            title: {name: frozenset(getattr(torch, dtype) for dtype in row) for name, row in table[title].items()}
             for title in ("refused", "extra")
         }
         return Kernels(
@@ -118,7 +126,10 @@ class Kind:
 
     @cached_property
     def products(self) -> frozenset[str]:
-        """The functions that autocast lowers. A GPU is fast at them in half precision, and most CPUs very slow."""
+        """Return the names of the functions, such as matrix products, that autocast runs in half precision.
+
+        A GPU is fast at them in half precision, and most CPUs very slow.
+        """
         low = (name for name, policy in self.kernels.autocast.items() if policy == "low")
         return frozenset(caller_name(name.partition(".")[0]) for name in low) | {"multi_head_attention_forward"}
 
@@ -128,16 +139,18 @@ class Kind:
 
 
 def _drop_the_outdated(table: dict[str, Any], key: str) -> None:
-    """Keep only what the installed torch's own list of kernels bears out."""
+    """Remove from a kernel table the limits that the installed, newer torch's list of kernels does not confirm."""
     listing = (files("torchgen") / "packaged/ATen/native/native_functions.yaml").read_text()
-    entries = (re.sub("#.*", "", each).partition("(") for each in listing.split("\n- func: ")[1:])
+    entries = (re.sub("#.*", "", entry).partition("(") for entry in listing.split("\n- func: ")[1:])
     present = {caller_name(name.partition(".")[0]) for name, _, body in entries if re.search(rf"\b{key}\b", body)}
 
     def is_missing(kernel: str) -> bool:
         return caller_name(kernel.partition(".")[0]) not in present
 
     table["missing"], table["falls_back"] = (
-        list(filter(is_missing, table[each])) for each in ("missing", "falls_back")
+        list(filter(is_missing, table[title])) for title in ("missing", "falls_back")
     )
-    table["missing_backward"] = {name: each for name, each in table["missing_backward"].items() if is_missing(each)}
+    table["missing_backward"] = {
+        name: needed for name, needed in table["missing_backward"].items() if is_missing(needed)
+    }
     table["refused"] = {}

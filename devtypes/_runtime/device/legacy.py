@@ -1,4 +1,4 @@
-"""The legacy types, such as `torch.cuda.FloatTensor`, which name a dtype and a kind of device at once."""
+"""Names the legacy tensor types, such as `torch.cuda.FloatTensor`, which give a dtype and a kind of device at once."""
 
 from typing import Any
 
@@ -23,12 +23,12 @@ LEGACY_DTYPES = {
 
 
 def type_name(kind: Any) -> str:
-    """As in "torch.cuda.FloatTensor", for a legacy type or its name."""
+    """Return the full name, such as "torch.cuda.FloatTensor", of a legacy type that is given as a class or a string."""
     return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
 
 
 def legacy_name(tensor: Tensor) -> str:
-    """What `tensor.type()` says."""
+    """Return what `tensor.type()` would return on the tensor's simulated device."""
     with internals.unwatched():
         name: str = tensor.type()
     place = placement_of(tensor)

@@ -1,4 +1,4 @@
-"""Refuses the dtypes, kernels and modes that a device refuses. A run that keeps going gets the CPU's values."""
+"""Rejects the dtypes, kernels and modes that a real GPU rejects. A run that keeps going gets the CPU's values."""
 
 import os
 import warnings
@@ -28,32 +28,32 @@ _C10_NAMES |= {torch.complex32: "ComplexHalf", torch.complex64: "ComplexFloat"}
 
 
 class Limits:
-    """Those that one function may meet on one kind of device."""
+    """Checks calls of one torch function against the missing kernels and dtypes of one kind of GPU."""
 
     def __init__(self, kind: Kind, name: str) -> None:
         self._kind, kernels, caller = kind, kind.kernels, caller_name(name)
         is_aten = not name.startswith("torch.ops.") or name.startswith("torch.ops.aten.")
         self._reached = kernels.callers.get(caller, frozenset()) if is_aten else frozenset()
         self.extra_dtypes = kernels.extra.get(caller, frozenset())
-        """Those that the device has and the CPU has not."""
-        self.always = any(self._is_notable(each) for each in self._reached)
+        """The dtypes that the GPU supports for this function and the CPU does not."""
+        self.always = any(self._is_notable(kernel) for kernel in self._reached)
         """Whether some limit holds whatever the dtype."""
-        self._refused = frozenset().union(*(kernels.refused.get(each, ()) for each in self._reached))
+        self._refused = frozenset().union(*(kernels.refused.get(kernel, ()) for kernel in self._reached))
         is_in_place = name.endswith("_") and not name.endswith("__")
         is_product = is_aten and not is_in_place and caller in kind.products
         self.is_slow_in_half = is_product and self._refused.isdisjoint(widening.HALVES)
-        self.dtypes = self._refused | frozenset(widening.HALVES * self.is_slow_in_half)
-        """Those for which a call needs a closer look."""
+        self.dtypes = self._refused.union(widening.HALVES) if self.is_slow_in_half else self._refused
+        """The dtypes for which a call must take the slow path."""
 
     def _is_notable(self, kernel: str) -> bool:
         kind, kernels = self._kind, self._kind.kernels
         tables = (kernels.missing, kernels.missing_backward, kernels.falls_back, kind.checks, kind.backward_checks)
-        return any(kernel in each for each in tables)
+        return any(kernel in table for table in tables)
 
     def may_apply(self, args: Args, kwargs: Kwargs) -> bool:
         if self.always or torch.are_deterministic_algorithms_enabled():
             return True
-        return bool(self._refused) and any(each.dtype in self._refused for each in tensors_in([args, kwargs]))
+        return bool(self._refused) and any(tensor.dtype in self._refused for tensor in tensors_in([args, kwargs]))
 
     def enforced(self, place: Placement) -> AbstractContextManager[None]:
         return taps.kernels.on(self._kind.notable_kernels, partial(self._run, place))
@@ -61,22 +61,22 @@ class Limits:
     def _run(self, place: Placement, name: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
         arguments = dict(zip(internals.parameter_names(operator), args, strict=False)) | kwargs
         operands = list(tensors_in(arguments))
-        if any(each.layout is not torch.strided or each.is_nested for each in operands):
+        if any(operand.layout is not torch.strided or operand.is_nested for operand in operands):
             return operator(*args, **kwargs)  # These have kernels of their own, of which the tables say nothing.
-        later: list[Callable[[], None]] = []
+        backward_checks: list[Callable[[], None]] = []
         if name in self._reached:
             if (refusal := self._refusal(name, arguments)) is not None:
                 refuse(refusal, place)
             if (refusal := self._refusal_in_backward(name, arguments)) is not None:
-                later.append(partial(_refuse_gradient, refusal, place, frames.user_lines()[0]))
+                backward_checks.append(partial(_refuse_gradient, refusal, place, frames.user_lines()[0]))
         if (alert := self._kind.alerts.get(name)) is not None and alert.applies(arguments):
             if alert.in_backward:
-                later.append(partial(_alert, alert, place, frames.user_lines()[0]))
+                backward_checks.append(partial(_alert, alert, place, frames.user_lines()[0]))
             else:
                 _alert(alert, place, None)
         result = operator(*args, **kwargs)
-        for node in {each.grad_fn for each in tensors_in(result) if each.grad_fn is not None}:
-            for check in later:
+        for node in {output.grad_fn for output in tensors_in(result) if output.grad_fn is not None}:
+            for check in backward_checks:
                 node.register_prehook(partial(_before_gradient, check))
         return result
 
@@ -86,7 +86,7 @@ class Limits:
             return self._without_kernel(name)
         dtype = _sole_dtype(arguments) if name in kind.kernels.refused else None
         if dtype is not None and dtype in kind.kernels.refused[name]:
-            error, text = next(each for start, each in kind.wording.no_dtype.items() if name.startswith(start))
+            error, text = next(wording for start, wording in kind.wording.no_dtype.items() if name.startswith(start))
             advice = f"{kind.type.upper()} cannot do this in {dtype}; convert the operands, or do it on the CPU"
             return error(text.format(kernel=name.partition(".")[0].rstrip("_"), dtype=_C10_NAMES[dtype])), advice
         return kind.checks[name](arguments) if name in kind.checks else None
@@ -116,12 +116,15 @@ def no_kernel(kind: Kind, operator: str) -> Refusal:
 
 
 def _sole_dtype(arguments: dict[str, Any]) -> torch.dtype | None:
-    """The dtype in which a kernel is sure to compute. An empty operand may spare it the kernel."""
+    """Return the dtype in which a kernel is sure to compute, or None if that is uncertain.
+
+    With an empty operand, the kernel may not run at all.
+    """
     first, *others = tensors_in(arguments)
-    if arguments.get("dtype") is not None or not all(each.numel() for each in (first, *others)):
+    if arguments.get("dtype") is not None or not all(tensor.numel() for tensor in (first, *others)):
         return None
     is_promoted = any(
-        each.dtype is not first.dtype and (each.is_floating_point() or each.is_complex()) for each in others
+        other.dtype is not first.dtype and (other.is_floating_point() or other.is_complex()) for other in others
     )
     return None if is_promoted else first.dtype
 
@@ -142,7 +145,7 @@ def _refuse_gradient(refusal: Refusal, place: Placement, line: frames.Line | Non
 
 
 def _alert(alert: Alert, place: Placement, forward: frames.Line | None) -> None:
-    """Context.cpp alertNotDeterministic."""
+    """Raise or warn about a nondeterministic kernel if deterministic mode is on (Context.cpp alertNotDeterministic)."""
     if not torch.are_deterministic_algorithms_enabled():
         return
     text = f"{alert.name} does not have a deterministic implementation, but you set 'torch.use_deterministic_algorithms"
@@ -154,7 +157,10 @@ def _alert(alert: Alert, place: Placement, forward: frames.Line | None) -> None:
 
 
 def refusing_dtypes(kind: Kind, handler: Handler) -> Handler:
-    """Refuse a new tensor whose dtype the device lacks. One made from such a tensor has had its finding."""
+    """Wrap a handler so that it reports a result whose dtype the GPU lacks.
+
+    A result made from such a tensor is not reported again.
+    """
     lacked = kind.lacked_dtypes
 
     def is_impossible(tensor: Tensor) -> bool:
@@ -163,8 +169,8 @@ def refusing_dtypes(kind: Kind, handler: Handler) -> Handler:
 
     def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
         result = handler(function, args, kwargs)
-        is_suspect = result.dtype in lacked if type(result) is Tensor else isinstance(result, Tensor)
-        if is_suspect and is_impossible(result) and not any(map(is_impossible, tensors_in([args, kwargs]))):
+        may_be_impossible = result.dtype in lacked if type(result) is Tensor else isinstance(result, Tensor)
+        if may_be_impossible and is_impossible(result) and not any(map(is_impossible, tensors_in([args, kwargs]))):
             advice = (
                 f"{kind.type.upper()} has no {result.dtype}; ask for torch.float32, or call .float() before the move"
             )

@@ -1,4 +1,4 @@
-"""CPU versions of the options that torch's linear algebra has on CUDA alone."""
+"""Implements on the CPU the options of torch's linear algebra that only CUDA has."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,10 @@ from torch import Tensor
 
 
 def _least_squares(original: Callable[..., Any], *args: Any, driver: str | None = None, **kwargs: Any) -> Any:
-    """CUDA's one driver finds no rank, and does not notice a matrix that lacks it."""
+    """Run `torch.linalg.lstsq` as CUDA does.
+
+    Its one driver finds no rank, and does not notice a rank-deficient matrix.
+    """
     if driver is not None:
         return original(*args, driver=driver, **kwargs)
     try:
@@ -20,7 +23,7 @@ def _least_squares(original: Callable[..., Any], *args: Any, driver: str | None 
 
 
 def _eliminated(matrix: Tensor) -> Tensor:
-    """L below the diagonal and U on and above it, with no exchange of rows."""
+    """Return the LU factorisation of a matrix without pivoting: L below the diagonal, and U on and above it."""
     rows, columns = (torch.arange(size) for size in matrix.shape[-2:])
     packed = matrix.clone()
     for step in range(min(matrix.shape[-2:])):
@@ -49,15 +52,18 @@ def _lu(original: Callable[..., Any], A: Tensor, *, pivot: bool = True, **kwargs
 
 
 def _product(original: Callable[..., Any], *args: Any, out_dtype: torch.dtype | None = None, **kwargs: Any) -> Any:
-    """cuBLAS can give a product of half-precision matrices in float32."""
+    """Run a matrix product that may have an `out_dtype`.
+
+    cuBLAS can give a product of half-precision matrices in float32.
+    """
     if out_dtype is None and args and isinstance(args[-1], torch.dtype):
         args, out_dtype = args[:-1], args[-1]
     if out_dtype is None:
         return original(*args, **kwargs)
     wide = torch.promote_types(out_dtype, torch.float32)
     out = kwargs.pop("out", None)
-    named = {name: each.to(wide) if isinstance(each, Tensor) else each for name, each in kwargs.items()}
-    result = original(*(each.to(wide) for each in args), **named).to(out_dtype)
+    named = {name: value.to(wide) if isinstance(value, Tensor) else value for name, value in kwargs.items()}
+    result = original(*(matrix.to(wide) for matrix in args), **named).to(out_dtype)
     return result if out is None else out.resize_as_(result).copy_(result)
 
 

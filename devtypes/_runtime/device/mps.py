@@ -1,4 +1,4 @@
-"""Apple's GPU. What torch's tests and lists of kernels tell is in tables/mps.json; this is the rest.
+"""Describes Apple's GPU to the simulator. The part generated from torch's tests and kernels is in tables/mps.json.
 
 The errors are those in the macOS build of torch.
 """
@@ -16,10 +16,13 @@ _NO_FLOAT64 = (
 
 
 def _pool_sizes(arguments: dict[str, Any]) -> Refusal | None:
-    """AdaptivePooling.mm turns the call into an ordinary pooling, whose windows are all alike."""
+    """Return MPS's error for an adaptive pooling whose sizes do not divide, or None.
+
+    AdaptivePooling.mm turns the call into an ordinary pooling, whose windows are all alike.
+    """
     pairs = list(zip(arguments["self"].shape[-2:], arguments["output_size"], strict=False))
     shrinks, grows = all(old >= new for old, new in pairs), all(old <= new for old, new in pairs)
-    if not all(map(min, pairs)) or ((shrinks or grows) and not any(max(each) % min(each) for each in pairs)):
+    if not all(map(min, pairs)) or ((shrinks or grows) and not any(max(pair) % min(pair) for pair in pairs)):
         return None
     if shrinks or grows:
         sizes = "input sizes must be divisible by output" if shrinks else "output sizes must be divisible by input"

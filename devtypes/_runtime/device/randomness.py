@@ -1,4 +1,4 @@
-"""Which generator a random operation may use, and which stream it draws from."""
+"""Checks that a random operation's generator matches its device, and selects the random stream that it draws from."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ _ADVICE = "make the generator where it is used, with torch.Generator(device=devi
 
 @contextmanager
 def drawing_from(generator: Any) -> Iterator[None]:
-    """Have the CPU's kernels draw from a GPU's own stream, if it has one."""
+    """Make the CPU's kernels draw from a GPU generator's own random stream during the block, if it has one."""
     if not generator.is_own:
         yield
         return
@@ -43,11 +43,15 @@ def place_of(generator: Any) -> Placement:
 
 
 def among(args: Args, kwargs: Kwargs) -> Any:
-    return next((each for each in (*args, *kwargs.values()) if isinstance(each, _Real)), None)
+    """Return the random generator among a call's arguments, or None."""
+    return next((arg for arg in (*args, *kwargs.values()) if isinstance(arg, _Real)), None)
 
 
 def check(generator: Any, party: Party) -> None:
-    """A generator must match the device's type; its index is not compared (Generator.h check_generator)."""
+    """Report a fault if a generator's device type differs from the operand's.
+
+    The index is not compared (Generator.h check_generator).
+    """
     if gpus.simulated is not None and isinstance(generator, _Real):
         wanted, found = party.place.device.type, place_of(generator).device.type
         if wanted not in (found, "meta"):

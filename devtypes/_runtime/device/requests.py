@@ -1,4 +1,4 @@
-"""Reads the ways in which a program asks for a device, and gives the placement that each means."""
+"""Turns a `device` argument (a device, a string or an index) into the placement that it means."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ _parsed: dict[object, torch.device] = {}
 
 
 def parse(request: Any) -> torch.device:
-    """`torch.device(request)`, for which a bare index means a simulated GPU if there are any."""
+    """Return `torch.device(request)`, except that a bare index means a simulated GPU if there are any."""
     if type(request) is torch.device:
         return request
     if type(request) is int:
@@ -41,7 +41,7 @@ def is_simulated(device: torch.device) -> bool:
 
 
 def names_gpu(request: Any) -> bool:
-    """Whether a simulation must answer for this device, which would otherwise reach a driver."""
+    """Return whether a device argument names a GPU that the simulation must handle, to keep it from a real driver."""
     return gpus.simulated is not None and parse(request).type in ("cuda", gpus.simulated.kind.type)
 
 
@@ -55,7 +55,7 @@ def _refuse_cuda(simulated: gpus.Gpus) -> None:
 
 
 def destination(request: Any, skipped: int = 0) -> Placement:
-    """The placement that the running line asks for with a device, a device string or an index."""
+    """Return the placement that a device, a device string or an index asks for, with the running line as its origin."""
     if (leader := owner_of_handle(request)) is not None:
         return _led_by(leader, skipped + 1)
     if (asked := last_asked(request)) is not None and frames.is_author_a_library(skipped + 1):
@@ -88,7 +88,7 @@ def has_no_default() -> bool:
 
 
 def default_place(takes_default: bool = True) -> Placement:
-    """Where a tensor goes when no device is given."""
+    """Return the placement of a new tensor for which no device is given."""
     if takes_default:
         # A default device whose mode is above the watcher's has been passed in already.
         for position in reversed(range(internals.mode_count())):

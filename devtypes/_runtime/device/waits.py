@@ -1,4 +1,4 @@
-"""Tells `strict()` and CUDA's sync debug mode that the host waits for a GPU."""
+"""Reports to `strict()` and to CUDA's sync debug mode each time that the CPU waits for a GPU."""
 
 import threading
 import warnings
@@ -17,7 +17,7 @@ from devtypes._runtime.tracking.placement import placement_of
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 _DEBUG_MESSAGE = "called a synchronizing CUDA operation"
-_ADVICE = "the host waits for the GPU here"
+_ADVICE = "the CPU waits for the GPU here"
 _WARN, _ERROR = 1, 2
 
 
@@ -43,7 +43,7 @@ def report(event: str, size: int = 0, *, seen_by_debug_mode: bool = True) -> Non
 
 @contextmanager
 def already_counted() -> Iterator[None]:
-    """Leave out the steps of an operation that was reported as a whole."""
+    """Suppress reports of waits during the block, for the steps of an operation that was reported as a whole."""
     _quiet.depth += 1
     try:
         yield
@@ -57,13 +57,13 @@ def size_of(tensor: Tensor) -> int:
 
 
 def read(tensor: Tensor, event: str) -> None:
-    """The host reads a tensor's values."""
+    """Report a wait if `tensor`, whose values the CPU is reading, is on a GPU."""
     if policy.current.careful and placement_of(tensor).on_gpu and (size := size_of(tensor)):
         report(event, size)
 
 
 def copied(source: torch.device, target: torch.device, tensor: Tensor) -> None:
-    """A blocking copy. One between two GPUs does not involve the host (cuda/Copy.cu)."""
+    """Report a wait for a blocking copy between the CPU and a GPU. One between two GPUs needs none (cuda/Copy.cu)."""
     kinds = {source.type, target.type} if policy.current.careful else set()
     if len(kinds) == 2 and "cpu" in kinds and "meta" not in kinds and (size := size_of(tensor)):
         report(f"a blocking copy goes from {source} to {target}", size)

@@ -1,4 +1,4 @@
-"""Computes in a wider dtype what the CPU cannot compute, or only slowly, in the one that a GPU would use."""
+"""Runs an operation in a wider dtype when the CPU lacks, or is slow in, the dtype that a GPU would use."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,37 +24,51 @@ WIDER = {
 
 
 def mapped(change: Callable[[Tensor], Tensor], value: Any) -> Any:
-    """`value` with each tensor in it changed. torch's named tuples take their members as plain ones do."""
+    """Return a copy of the nested `value` with `change` applied to each tensor in it.
+
+    torch's named tuples take their members as plain tuples do.
+    """
     if isinstance(value, Tensor):
         return change(value)
     if isinstance(value, dict):
-        return {name: mapped(change, each) for name, each in value.items()}
+        return {name: mapped(change, item) for name, item in value.items()}
     if type(value) in (tuple, list) or type(value).__module__ == "torch.return_types":
-        return type(value)([mapped(change, each) for each in value])
+        return type(value)([mapped(change, item) for item in value])
     return value
 
 
 def run(function: Any, args: Args, kwargs: Kwargs, dtype: torch.dtype) -> Any:
-    """Widen the operands that have `dtype`, and narrow the results. Tensor cores too add up in float32."""
+    """Call `function` with its `dtype` operands widened, and narrow the results back.
+
+    Tensor cores too add up in float32.
+    """
     wide = WIDER[dtype]
-    narrower = {wide: dtype} | {torch.float16: {torch.complex64: torch.complex32}}.get(dtype, {})
-    narrower |= {torch.float32: torch.float16} if dtype is torch.complex32 else {}
-    args, kwargs = mapped(lambda each: each.to(wide) if each.dtype is dtype else each, (args, kwargs))
+    narrower = {wide: dtype}
+    if dtype is torch.float16:
+        narrower[torch.complex64] = torch.complex32
+    elif dtype is torch.complex32:
+        narrower[torch.float32] = torch.float16
+    args, kwargs = mapped(lambda operand: operand.to(wide) if operand.dtype is dtype else operand, (args, kwargs))
     result = function(*args, **kwargs)
-    return mapped(lambda each: each.to(narrower.get(each.dtype, each.dtype)), result)
+    return mapped(lambda output: output.to(narrower.get(output.dtype, output.dtype)), result)
 
 
 def sole_half(args: Args, kwargs: Kwargs) -> torch.dtype | None:
-    """The half precision of a call on dense tensors that has no other floats and chooses no output."""
+    """Return float16 or bfloat16 if all of a call's floating operands have that dtype, and otherwise None.
+
+    The operands must be dense, and the call must choose no output or dtype.
+    """
     operands = list(tensors_in([args, kwargs]))
-    dtypes = {each.dtype for each in operands if each.is_floating_point() or each.is_complex()}
-    is_plain = all(each.layout is torch.strided and type(each) in (Tensor, torch.nn.Parameter) for each in operands)
-    chooses = any(isinstance(each, torch.dtype) for each in (*args, *kwargs.values())) or kwargs.get("out") is not None
-    return next((each for each in HALVES if dtypes == {each}), None) if is_plain and not chooses else None
+    dtypes = {operand.dtype for operand in operands if operand.is_floating_point() or operand.is_complex()}
+    is_plain = all(
+        operand.layout is torch.strided and type(operand) in (Tensor, torch.nn.Parameter) for operand in operands
+    )
+    chooses = any(isinstance(arg, torch.dtype) for arg in (*args, *kwargs.values())) or kwargs.get("out") is not None
+    return next((half for half in HALVES if dtypes == {half}), None) if is_plain and not chooses else None
 
 
 def check_half_transform(name: str, args: Args, kwargs: Kwargs, result: Tensor) -> None:
-    """In half precision cuFFT takes only signals whose sizes are powers of two (CuFFTPlanCache.h)."""
+    """Report a fault if a half-precision FFT has a size that is not a power of two (cuFFT's CuFFTPlanCache.h)."""
     given = dict(zip(("input", "n", "dim"), args, strict=False)) | kwargs
     asked, dims = given.get("n", given.get("s")), given.get("dim")
     asked = [asked] if isinstance(asked, int) else asked
@@ -62,8 +76,8 @@ def check_half_transform(name: str, args: Args, kwargs: Kwargs, result: Tensor) 
         count = len(asked or given["input"].shape) if name.endswith("n") else 2 if name.endswith("2") else 1
         dims = range(-count, 0)
     signal = given["input"] if name.startswith(("rfft", "ihfft")) else result
-    sizes = [signal.size(each) for each in ([dims] if isinstance(dims, int) else dims)]
-    sizes = [own if each == -1 else each for each, own in zip(asked or sizes, sizes, strict=False)]
+    sizes = [signal.size(dim) for dim in ([dims] if isinstance(dims, int) else dims)]
+    sizes = [own if wanted == -1 else wanted for wanted, own in zip(asked or sizes, sizes, strict=False)]
     if any(size.bit_count() != 1 for size in sizes):
         error = RuntimeError(
             "cuFFT only supports dimensions whose sizes are powers of two when computing in half precision, "

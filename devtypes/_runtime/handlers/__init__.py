@@ -1,1 +1,1 @@
-"""The handlers that run each torch call on the watcher's behalf."""
+"""Holds the handlers that run each intercepted torch call, check its operands' devices and place its results."""

@@ -1,4 +1,4 @@
-"""Matches a call to one of its function's rules, and finds the operand that breaks it."""
+"""Matches a call's arguments to one of its function's device rules, and finds the operand that breaks the rule."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,20 +12,22 @@ from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import CPU, UNSEEN, Placement, placement_of, tensors_in
 
 _OPERANDS = {"self": "the first operand", "other": "the second operand"}
-"""In a method of a module, "self" would read as the module."""
+"""Labels for parameters in messages. In a method of a module, "self" would read as the module."""
 
 
 @dataclass(frozen=True, slots=True)
 class Operand:
+    """One tensor argument of a call, with its parameter and its placement."""
+
     parameter: Parameter
     tensor: Tensor
     place: Placement
     position: int | None
-    """Its place in the list that the parameter was given, if it was given one."""
+    """Its index in the list that the parameter was given, if it was given one."""
 
     @property
     def is_excused(self) -> bool:
-        """Whether it may be on another device than the rest."""
+        """Return whether this operand may be on another device than the rest, as a CPU scalar often may."""
         excuse, on_cpu = self.parameter.excuse, self.place.device is CPU
         if self.place is UNSEEN or (on_cpu and Excuse.CPU in excuse):
             return True
@@ -40,6 +42,8 @@ class Operand:
 
 @dataclass(frozen=True, slots=True)
 class Breach:
+    """An operand that is on the wrong device for its rule."""
+
     offender: Operand
     anchor: Operand | None
     """The operand that it should be with, or None if its parameter demands a fixed device."""
@@ -47,6 +51,8 @@ class Breach:
 
 @dataclass(slots=True)
 class Call:
+    """A call of a torch function, with its arguments bound to the parameters of one rule."""
+
     rule: Rule
     values: dict[str, Any]
     operands: list[Operand] = field(default_factory=list)
@@ -54,38 +60,37 @@ class Call:
     """The tensors that are read as numbers."""
 
     def anchor(self, variable: str | None, operands: list[Operand] | None = None) -> Operand | None:
-        """The operand whose device a variable takes."""
-        members = [each for each in operands or self.operands if each.parameter.device == variable]
-        on_gpu = [each for each in members if each.place.on_gpu]
+        """Return the operand that decides the device of a device variable in the rule, or None if there is none."""
+        members = [operand for operand in operands or self.operands if operand.parameter.device == variable]
+        on_gpu = [operand for operand in members if operand.place.on_gpu]
         if on_gpu and "first_gpu" in self.rule.traits:
             return on_gpu[0]
-        return next(iter([each for each in members if not each.is_excused] or on_gpu or members), None)
+        return next(iter([operand for operand in members if not operand.is_excused] or on_gpu or members), None)
 
     def groups(self) -> list[list[Operand]]:
-        """The sets of operands that meet: all of them, or for a foreach operator those at each position."""
+        """Return the groups of operands that must agree: all of them, or for a foreach operator one per position."""
         if "foreach" not in self.rule.traits:
             return [self.operands]
-        shared = [each for each in self.operands if each.position is None]
+        shared = [operand for operand in self.operands if operand.position is None]
         columns: dict[int, list[Operand]] = {}
-        for each in self.operands:
-            if each.position is not None:
-                columns.setdefault(each.position, []).append(each)
+        for operand in self.operands:
+            if operand.position is not None:
+                columns.setdefault(operand.position, []).append(operand)
         return [column + shared for column in columns.values()]
 
     def excuse(self, operand: Operand) -> None:
-        """Go on as if the operand had been moved to where it is needed."""
-        self.operands = [replace(each, place=UNSEEN) if each is operand else each for each in self.operands]
+        """Exempt an operand from further checks, as if it had been moved to where it is needed."""
+        self.operands = [replace(other, place=UNSEEN) if other is operand else other for other in self.operands]
 
     def breach(self) -> Breach | None:
+        """Return the first operand that is on the wrong device, or None if the call obeys its rule."""
         for group in self.groups():
             anchors: dict[str, Operand | None] = {}
             for operand in group:
                 if (demand := operand.parameter.device) is None or operand.is_excused:
                     continue
                 if is_fixed(demand):
-                    if not f"{operand.place.device}:".startswith(
-                        demand.replace("gpu", "cuda").removesuffix(":*") + ":"
-                    ):
+                    if not _is_on(operand, demand):
                         return Breach(operand, None)
                     continue
                 if demand not in anchors:
@@ -96,15 +101,22 @@ class Call:
 
 
 def is_fixed(demand: str) -> bool:
+    """Return whether a rule's device is a concrete one, such as "cpu", and not a variable."""
     return demand in BARE_TYPES or ":" in demand
 
 
+def _is_on(operand: Operand, device: str) -> bool:
+    """Return whether an operand is on a rule's concrete device, such as "cpu", "gpu" or "cuda:*"."""
+    prefix = device.replace("gpu", "cuda").removesuffix(":*")
+    return f"{operand.place.device}:".startswith(f"{prefix}:")
+
+
 def bind(rules: tuple[Rule, ...], args: Args, kwargs: Kwargs) -> Call | None:
-    """The first rule that the arguments fit, as torch's own parser would choose it."""
+    """Bind the arguments to the first rule that they fit, as torch's own parser would. Return None if none fits."""
     candidates = [(rule, values) for rule in rules if (values := _by_name(rule, args, kwargs)) is not None]
     if not candidates:
         return None
-    call = Call(*next((each for each in candidates if _fits_exactly(*each)), candidates[0]))
+    call = Call(*next((candidate for candidate in candidates if _fits_exactly(*candidate)), candidates[0]))
     for parameter in call.rule.parameters:
         value = call.values.get(parameter.name)
         if parameter.role is not Role.ARRAY:
@@ -129,7 +141,7 @@ def _by_name(rule: Rule, args: Args, kwargs: Kwargs) -> dict[str, Any] | None:
             values[parameter.name] = named.pop("self")
         elif parameter.default is None and not (parameter.name == "dim" and "axis" in named):
             return None
-    return None if left or any(isinstance(each, Tensor) for each in named.values()) else values
+    return None if left or any(isinstance(value, Tensor) for value in named.values()) else values
 
 
 def _fits_exactly(rule: Rule, values: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Operations that take a `device`: the factories, and those that make a tensor like another."""
+"""Handles the operations that take a `device` argument, such as `torch.zeros` and `torch.zeros_like`."""
 
 from typing import Any
 
@@ -37,17 +37,22 @@ def takes_device(rule: Rule) -> bool:
 
 
 def create_plain(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Call a factory that copies its data. Without a device, it follows the first tensor among them."""
+    """Call a factory that copies its data, and place the result.
+
+    Without a device, it goes where the first tensor argument is.
+    """
     if kwargs.get("device") is not None:
         place = requests.destination(kwargs["device"])
     else:
-        place = next((placement_of(each).followed() for each in tensors_in(args)), None) or requests.default_place()
+        place = next((placement_of(tensor).followed() for tensor in tensors_in(args)), None) or requests.default_place()
     result = function(*args, **kwargs | {"device": CPU if place.simulated else place.device})
     inherit(result, place)
     return result
 
 
 class Factory:
+    """Runs calls of one torch function that creates a tensor, and places the result on the requested device."""
+
     def __init__(self, operation: Operation, takes_default: bool = False) -> None:
         self.operation = operation
         self._takes_default = takes_default
@@ -62,10 +67,10 @@ class Factory:
         self._followed: tuple[int, str] | None = None if operation.rules else (0, "input")
         """The position and name of the tensor whose device is the default."""
         for rule in operation.rules:
-            names = [each.name for each in rule.parameters]
-            for each in rule.parameters:
-                if each.role is Role.DEVICE and each.default in names:
-                    self._followed = names.index(each.default), each.default
+            names = [parameter.name for parameter in rule.parameters]
+            for parameter in rule.parameters:
+                if parameter.role is Role.DEVICE and parameter.default in names:
+                    self._followed = names.index(parameter.default), parameter.default
         self.follows = self._followed is not None
         self.is_like = self._followed is not None and self._followed[0] == 0 and not takes_default
 
@@ -97,21 +102,17 @@ class Factory:
         request = kwargs.get("device")
         if request is not None and not isinstance(request, requests.DEVICE_TYPES):
             return function(*args, **kwargs)  # A tracer's proxy, or a mistake for torch to name.
-        place = self._place(request, args, kwargs)
 
-        pinned = False
+        place = self._place(request, args, kwargs)
+        pinned = self._should_pin(args, kwargs)
         if kwargs:
-            pinned = gpus.simulated is not None and bool(kwargs.get("pin_memory"))
-            if pinned and self._data is not None and hasattr(self._data_in(args, kwargs), "__array__"):
-                pinned = False  # torch refuses to pin an array or a tensor, with or without a GPU.
             kwargs = self._check_keywords(kwargs, place, pinned)
         if gpus.simulated is not None and (place.simulated or request is not None):
             kwargs = kwargs | {"device": CPU if place.simulated else place.device}
         if self._data is not None or self._is_sparse:
             args, kwargs = self._bring_data(args, kwargs, place)
         elif policy.current.careful:
-            for each in tensors_in(args[self._followed is not None :]):
-                waits.read(each, f"{operation.short_name}() reads a number")
+            self._report_numbers_read(args)
 
         try:
             result = operation.compute(function, args, kwargs, place)
@@ -120,12 +121,29 @@ class Factory:
                 randomness.explain(error, generator, Party("the new tensor", place))
             raise
         if self._data is not None and place.on_gpu and not isinstance(self._data_in(args, kwargs), Tensor):
-            if place.simulated and operation.short_name in _SHARE_DATA:
-                result = result.detach().clone().requires_grad_(result.requires_grad)
-            waits.copied(CPU, place.device, result)
+            result = self._copied_to_gpu(result, place)
         inherit(result, place)
         if pinned:
             host.pin(result)
+        return result
+
+    def _should_pin(self, args: Args, kwargs: Kwargs) -> bool:
+        """Return whether the simulation must mark the result as pinned, in place of torch pinning it."""
+        if gpus.simulated is None or not kwargs.get("pin_memory"):
+            return False
+        # torch refuses to pin an array or a tensor, with or without a GPU.
+        return self._data is None or not hasattr(self._data_in(args, kwargs), "__array__")
+
+    def _report_numbers_read(self, args: Args) -> None:
+        """Report a wait for each GPU tensor that is passed as a number, such as a size."""
+        for number in tensors_in(args[1:] if self.follows else args):
+            waits.read(number, f"{self.operation.short_name}() reads a number")
+
+    def _copied_to_gpu(self, result: Tensor, place: Placement) -> Tensor:
+        """Report the copy of a list or array to a GPU, and return a result that shares no memory with it."""
+        if place.simulated and self.operation.short_name in _SHARE_DATA:
+            result = result.detach().clone().requires_grad_(result.requires_grad)
+        waits.copied(CPU, place.device, result)
         return result
 
     def _place(self, request: Any, args: Args, kwargs: Kwargs) -> Placement:
@@ -160,14 +178,17 @@ class Factory:
         return args[position] if position < len(args) else kwargs.get("data", kwargs.get("obj"))
 
     def _bring_data(self, args: Args, kwargs: Kwargs, place: Placement) -> tuple[Args, Kwargs]:
-        """Move the tensors that give the contents, since on the CPU the result might share their memory."""
+        """Return the arguments with the tensors that give the contents moved to `place`.
+
+        Without that move, the result on the CPU might share their memory.
+        """
 
         def brought(value: Any) -> Any:
             if isinstance(value, Tensor):
-                return moves.move(value, place, lambda each: each.to(CPU if place.simulated else place.device))
+                return moves.move(value, place, lambda tensor: tensor.to(CPU if place.simulated else place.device))
             if policy.current.careful and isinstance(value, (list, tuple)):
-                for each in tensors_in(value):
-                    waits.read(each, "a list of GPU tensors is read element by element")
+                for element in tensors_in(value):
+                    waits.read(element, "a list of GPU tensors is read element by element")
             return value
 
         first = self._data or 0
@@ -175,14 +196,14 @@ class Factory:
 
 
 def check_legacy_device(expected: str, request: Any) -> None:
-    """tensor_new.cpp check_legacy_ctor_device."""
+    """Report a fault if a legacy constructor gets another type of device (tensor_new.cpp check_legacy_ctor_device)."""
     if request is not None and (given := requests.parse(request).type) != expected:
         error = RuntimeError(f"legacy constructor expects device type: {expected} but device type: {given} was passed")
         faults.fail(error, (), "use torch.tensor() or new_tensor(), which take any device")
 
 
 def _new(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """`x.new()` makes a tensor of the type of `x`, which a `device` cannot change."""
+    """Handle `x.new()`, whose result has the device type of `x` whatever its `device` argument says."""
     place = quick_placement(args[0])
     request = kwargs.get("device")
     if gpus.simulated is not None and isinstance(request, requests.DEVICE_TYPES):

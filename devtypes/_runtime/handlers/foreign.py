@@ -1,4 +1,4 @@
-"""Notices an array of another framework as the operand of a torch operator."""
+"""Detects an array of another framework, such as NumPy, that is used as an operand of a torch operator."""
 
 import dis
 import sys
@@ -24,7 +24,7 @@ _ADVICE = "convert it first, with torch.as_tensor(array, dtype=x.dtype, device=x
 
 
 def is_array(value: object) -> bool:
-    """Whether this is an array of another framework. NumPy's scalars are numbers."""
+    """Return whether this is an array of another framework. NumPy's scalars are numbers."""
     kind = type(value)
     if isinstance(value, Tensor) or not hasattr(kind, "__array__") or not hasattr(value, "shape"):
         return False
@@ -43,7 +43,7 @@ def checking_operands(handler: Handler) -> Handler:
 
 
 def check_conversion() -> None:
-    """Blame `tensor + array`, of which the watcher sees only that the array's library converts the tensor.
+    """Report `tensor + array` to strict mode if that is why the array's library is converting a tensor now.
 
     The instruction that the user's frame is at tells that from an explicit `np.asarray(tensor)`.
     """
@@ -54,7 +54,9 @@ def check_conversion() -> None:
         frame = frame.f_back
     if frame is None or frames.owner_of(frame) is not frames.Owner.USER:
         return
-    current = next((each for each in dis.get_instructions(frame.f_code) if each.offset == frame.f_lasti), None)
+    current = next(
+        (instruction for instruction in dis.get_instructions(frame.f_code) if instruction.offset == frame.f_lasti), None
+    )
     if current is not None and current.opname in ("BINARY_OP", "COMPARE_OP") and current.argrepr != "[]":
         event = f'"{current.argrepr}" joins a torch tensor and a NumPy or other foreign array'
         levels.offend("frameworks", event, _ADVICE, frame=frame)

@@ -1,4 +1,4 @@
-"""Runs an operation by its rules: checks where its operands are, and places its results."""
+"""Runs a torch operation by its rules: checks the devices of its operands, and gives its results their device."""
 
 import re
 from collections.abc import Callable
@@ -37,6 +37,8 @@ _NO_DTYPE = re.compile(r"not implemented for '|Unsupported dtype|doesn't support
 
 
 class Operation:
+    """Runs and checks the calls of one torch function that has no special handler."""
+
     def __init__(self, name: str, rules: tuple[Rule, ...], create: "Callable[[Operation], Handler]") -> None:
         self._create = create
         """Gives the handler for a call with a `device`, of which the rules know nothing."""
@@ -45,14 +47,15 @@ class Operation:
         self.rules = rules
         self.is_random = any("random" in rule.traits for rule in rules)
         self.reduces = any(
-            "reduction" in rule.traits or any(each.name == "reduction" for each in rule.parameters) for rule in rules
+            "reduction" in rule.traits or any(parameter.name == "reduction" for parameter in rule.parameters)
+            for rule in rules
         )
         """Whether it is a reduction or a loss."""
         self._is_custom = name.startswith("torch.ops.") and not name.startswith(
             ("torch.ops.aten.", "torch.ops.profiler.")
         )
-        demands = [each.device for rule in rules for each in rule.parameters]
-        demands += [each.device for rule in rules for each in rule.results]
+        demands = [parameter.device for rule in rules for parameter in rule.parameters]
+        demands += [result.device for rule in rules for result in rule.results]
         self.is_plain = not self._is_custom and not any(map(is_fixed, filter(None, demands)))
         """Whether operands that are all on one device, whichever it is, are right and give results there."""
         self._gpus = simulated = gpus.simulated
@@ -85,34 +88,27 @@ class Operation:
         return result
 
     def run_checked(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
-        """The slow path, for mixed devices and whatever else needs the arguments matched to a rule."""
-        places = [placement_of(each) for each in tensors_in([args, kwargs])]
+        """Match a call to its rule, report operands on the wrong device, and run it. This is the slow path."""
+        places = [placement_of(tensor) for tensor in tensors_in([args, kwargs])]
         if not places:
             return function(*args, **kwargs)
-        if any(each.device.type == "meta" for each in places) and any(each.simulated for each in places):
+        simulated = next((place for place in places if place.simulated), None)
+        if simulated is not None and any(place.device.type == "meta" for place in places):
             result = function(*args, **kwargs)  # The meta kernel runs, not CUDA's.
-            computed = [each for each in tensors_in(result) if not each.is_meta]
-            inherit(computed, next(each for each in places if each.simulated))
+            inherit([output for output in tensors_in(result) if not output.is_meta], simulated)
             return result
+
         call = bind(self.rules, args, kwargs)
         breach = call and call.breach()
-        if call and breach and any(each.simulated for each in places):
+        if call and breach and simulated is not None:
             if mode.can_look_inside(function):
                 return mode.look_inside(function, args, kwargs)  # The operators that it calls have the last word.
-            while breach:
-                if (scalar := self._doubtful_scalar(call, breach)) is not None:
-                    call.excuse(scalar)
-                    breach = call.breach()
-                    continue
-                suspect = faults.fail(wording.error_for(self.short_name, call, breach), *_grounds(breach))
-                is_anchor = breach.anchor is not None and suspect is not None and suspect.place is breach.anchor.place
-                call.excuse(breach.anchor if breach.anchor and is_anchor else breach.offender)
-                breach = call.breach()
+            self._report_wrong_operands(call)
+            breach = None
 
-        anchor = call and call.anchor(call.rule.results[0].device)
-        place = anchor.place if anchor else next((each for each in places if each.on_gpu), places[0])
+        place, operand = _result_place(call, places)
         generator = randomness.among(args, kwargs)
-        randomness.check(generator, anchor.party if anchor else Party("the result", place))
+        randomness.check(generator, operand)
         if call and not breach:
             syncs.check_call(self.short_name, call)
         try:
@@ -120,25 +116,42 @@ class Operation:
         except Exception as error:
             # On real devices torch itself objects, and the watcher only says why.
             if breach:
-                faults.explain(error, *_grounds(breach))
+                faults.explain(error, *_fault_details(breach))
             elif generator is not None:
                 randomness.explain(error, generator, Party("the result", place))
             raise
         _place_results(result, call, place)
         return result
 
+    def _report_wrong_operands(self, call: Call) -> None:
+        """Report each operand that is on the wrong simulated device, and exempt it if the run keeps going."""
+        while breach := call.breach():
+            if (scalar := self._doubtful_scalar(call, breach)) is not None:
+                call.excuse(scalar)
+                continue
+            blamed = faults.fail(wording.error_for(self.short_name, call, breach), *_fault_details(breach))
+            if breach.anchor is not None and blamed is not None and blamed.place is breach.anchor.place:
+                call.excuse(breach.anchor)
+            else:
+                call.excuse(breach.offender)
+
     def _doubtful_scalar(self, call: Call, breach: Breach) -> Operand | None:
-        """A CPU scalar that CUDA refuses, on a device that may read it."""
+        """Return the CPU scalar behind a mismatch if this kind of GPU, unlike CUDA, may accept it.
+
+        Otherwise return None.
+        """
         if self._gpus is None or self._gpus.kind.checks_scalars or breach.anchor is None:
             return None
         written = call.operands[0] if "inplace" in call.rule.traits else None
         inputs = (
-            each for each in (breach.offender, breach.anchor) if each is not written and each.parameter.name != "out"
+            operand
+            for operand in (breach.offender, breach.anchor)
+            if operand is not written and operand.parameter.name != "out"
         )
-        return next((each for each in inputs if each.place.device is CPU and each.tensor.dim() == 0), None)
+        return next((operand for operand in inputs if operand.place.device is CPU and operand.tensor.dim() == 0), None)
 
     def compute(self, function: Any, args: Args, kwargs: Kwargs, place: Placement) -> Any:
-        """Do the work on the CPU as a GPU would: under its autocast, within its limits, and from its random stream."""
+        """Run the call on the CPU as a GPU would: under its autocast, within its limits, and from its random stream."""
         simulated, limits = self._gpus, self._limits
         if not place.simulated or simulated is None or limits is None:
             return self._call(function, args, kwargs)
@@ -172,7 +185,10 @@ class Operation:
             return internals.call_past_modes(function, (), args, kwargs)
 
     def recover(self, error: RuntimeError, function: Any, args: Args, kwargs: Kwargs, place: Placement) -> Any:
-        """Give what the GPU would where only the CPU's kernel fails. Otherwise raise."""
+        """Return the GPU's result for a call that failed only because the CPU lacks a kernel for its dtype.
+
+        Otherwise raise.
+        """
         if not place.simulated or self._gpus is None or self._limits is None or hasattr(error, "__notes__"):
             raise error
         self._gpus.memory.explain(error, place.device)
@@ -183,7 +199,7 @@ class Operation:
         if not _NO_DTYPE.search(str(error)):
             raise error
         dtype = next(
-            (each.dtype for each in tensors_in([args, kwargs]) if each.dtype in self._limits.extra_dtypes), None
+            (tensor.dtype for tensor in tensors_in([args, kwargs]) if tensor.dtype in self._limits.extra_dtypes), None
         )
         if dtype is None or kwargs.get("out") is not None or any("inplace" in rule.traits for rule in self.rules):
             error.add_note(
@@ -196,7 +212,16 @@ class Operation:
         return result
 
 
-def _grounds(breach: Breach) -> tuple[list[Party], str | None, Code]:
+def _result_place(call: Call | None, places: list[Placement]) -> tuple[Placement, Party]:
+    """Return where a call computes, and the operand that decides it. Without a rule, the first GPU is taken."""
+    if call is not None and (anchor := call.anchor(call.rule.results[0].device)) is not None:
+        return anchor.place, anchor.party
+    place = next((candidate for candidate in places if candidate.on_gpu), places[0])
+    return place, Party("the result", place)
+
+
+def _fault_details(breach: Breach) -> tuple[list[Party], str | None, Code]:
+    """Return the operands, the advice and the code with which to report a broken rule."""
     party, demand = breach.offender.party, breach.offender.parameter.device
     if breach.anchor is not None:
         return [party, breach.anchor.party], None, codes.MISMATCH
@@ -208,11 +233,11 @@ def _grounds(breach: Breach) -> tuple[list[Party], str | None, Code]:
 def _place_results(result: Any, call: Call | None, place: Placement) -> None:
     if call is not None and isinstance(result, (tuple, list)):
         if "foreach" in call.rule.traits:
-            for each, group in zip(result, call.groups(), strict=False):
-                inherit(each, (call.anchor("same", group) or group[0]).place)
+            for output, group in zip(result, call.groups(), strict=False):
+                inherit(output, (call.anchor("same", group) or group[0]).place)
         elif len(call.rule.results) == len(result):
-            for each, promised in zip(result, call.rule.results, strict=True):
-                inherit(each, _promised_place(call, promised.device, place))
+            for output, promised in zip(result, call.rule.results, strict=True):
+                inherit(output, _promised_place(call, promised.device, place))
     elif call is not None and call.rule.results[0].role is Role.ARRAY:
         place = _promised_place(call, call.rule.results[0].device, place)
     inherit(result, place)

@@ -1,4 +1,4 @@
-"""Gives gradients their device wherever Python sees them."""
+"""Gives each gradient the simulated device of its tensor whenever Python code can see the gradient."""
 
 import functools
 import weakref
@@ -21,7 +21,7 @@ _GRADIENT_FIX = "give the gradient the device of the tensor that it belongs to"
 
 
 def placed(gradient: Any, place: Placement | None) -> Any:
-    """A gradient on its way to Python, put where its tensor is."""
+    """Return the gradient marked as being on the device of `place`, cloned if it was marked with another."""
     if not isinstance(gradient, Tensor) or place is None or place is UNSEEN:
         return gradient
     if recorded(gradient) is None:
@@ -35,7 +35,10 @@ def placed(gradient: Any, place: Placement | None) -> Any:
 
 
 def validated(gradient: Any, place: Placement | None, prefix: str, index: int) -> Any:
-    """engine.cpp validate_outputs moves a 0-dim gradient to its tensor's device, and refuses any other."""
+    """Return a gradient after checking that it is on its tensor's device.
+
+    As in engine.cpp validate_outputs, a 0-dim gradient is moved there, and any other is a fault.
+    """
     if place is None or not is_misplaced(gradient, place):
         return gradient
     if gradient.dim() == 0:
@@ -48,8 +51,14 @@ def validated(gradient: Any, place: Placement | None, prefix: str, index: int) -
 
 @contextmanager
 def current_gpu(places: Sequence[Placement | None]) -> Iterator[None]:
-    """The engine runs each GPU's share of backward in a thread for which that GPU is current."""
-    simulated, place = gpus.simulated, next((each for each in places if each is not None and each.simulated), None)
+    """Make the first simulated GPU among `places` current during the block.
+
+    The engine runs each GPU's share of backward in a thread for which that GPU is current.
+    """
+    simulated, place = (
+        gpus.simulated,
+        next((candidate for candidate in places if candidate is not None and candidate.simulated), None),
+    )
     before = -1 if simulated is None or place is None else simulated.exchange(place.device.index)
     try:
         yield
@@ -59,7 +68,7 @@ def current_gpu(places: Sequence[Placement | None]) -> Iterator[None]:
 
 
 def places_of(values: Sequence[Any]) -> list[Placement | None]:
-    return [placement_of(each) if isinstance(each, Tensor) else None for each in values]
+    return [placement_of(value) if isinstance(value, Tensor) else None for value in values]
 
 
 def _backward(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -110,7 +119,7 @@ def _set_data(function: Any, args: Args, kwargs: Kwargs) -> Any:
     tensor = args[0]
     with internals.unwatched():
         if tensor.is_leaf and tensor.grad is not None:
-            _get_grad(lambda each: each.grad, (tensor,), {})  # It stays where the tensor has been until now.
+            _get_grad(lambda leaf: leaf.grad, (tensor,), {})  # It stays where the tensor has been until now.
         if (
             gpus.simulated is not None
             and internals.is_held_elsewhere(tensor)
@@ -135,7 +144,7 @@ def _register_hook(function: Any, args: Args, kwargs: Kwargs) -> Any:
             result = hook(placed(gradient, now))
         if is_misplaced(result, now):
             party = Party.of("the hook's result", result)
-            was, got = ("CUDA" if each.simulated else "CPU" for each in (now, party.place))
+            was, got = ("CUDA" if side.simulated else "CPU" for side in (now, party.place))
             change = f"type of value (was {was} tensor got {got} tensor)"
             change = change if was != got else "device of value"
             error = RuntimeError(f"hook '{getattr(hook, '__name__', hook)}' has changed the {change}")

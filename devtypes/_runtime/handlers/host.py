@@ -1,4 +1,4 @@
-"""What the host may ask of a tensor: where it is, its text, and its memory."""
+"""Handles the calls that inspect a tensor from the CPU: `.device`, printing, conversion to NumPy and pinning."""
 
 from collections.abc import Callable
 from typing import Any
@@ -134,7 +134,7 @@ def _text(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _seen_inside(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Run a method whose body asks the tensor for its device."""
+    """Run a tensor method with the watcher on inside it, because its body asks the tensor for its device."""
     with waits.already_counted():
         is_needed = gpus.simulated is not None and mode.can_look_inside(function)
         return mode.look_inside(function, args, kwargs) if is_needed else function(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""`x[i]` and `x[i] = v`, after TensorIndexing.h and TensorAdvancedIndexing.cpp."""
+"""Handles `x[i]` and `x[i] = v` with the device rules of TensorIndexing.h and TensorAdvancedIndexing.cpp."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,9 +32,11 @@ _INDEX_FIX = "move the index with .to(x.device) or .cpu(), or create the indexed
 
 @dataclass
 class _Index:
+    """The parts of an index that have a device or must be copied to one."""
+
     tensors: list[Tensor] = field(default_factory=list)
     numbers: list[Tensor] = field(default_factory=list)
-    """0-dim tensors and slice bounds, which are read on the host."""
+    """0-dim tensors and slice bounds, which are read on the CPU."""
     sequences: list[Any] = field(default_factory=list)
     """Lists and NumPy arrays, which become tensors on the indexed tensor's device."""
 
@@ -61,6 +63,12 @@ class _Index:
     def is_advanced(self) -> bool:
         return bool(self.tensors or self.sequences)
 
+    def is_one_mask_on(self, place: Placement) -> bool:
+        """Return whether the only advanced index is a boolean mask that is on the device of `place`."""
+        if self.sequences or len(self.tensors) != 1:
+            return False
+        return self.tensors[0].dtype in _MASKS and not _is_elsewhere(self.tensors[0], place)
+
 
 def _is_basic(index: Any) -> bool:
     return type(index) in _BASIC or (type(index) is tuple and _BASIC.issuperset(map(type, index)))
@@ -71,30 +79,28 @@ def _is_elsewhere(tensor: Tensor, place: Placement) -> bool:
     return other.device is not place.device and UNSEEN not in (other, place)
 
 
-def _transfer(what: str, tensor: Tensor, target: torch.device, advice: str) -> None:
+def _report_transfer(what: str, tensor: Tensor, target: torch.device, advice: str) -> None:
     if levels.is_watched("transfers"):
         party = Party.of(what, tensor)
         event = f"{what} is copied from {party.place.device} to {target}"
         levels.offend("transfers", event, advice, waits.size_of(tensor), notes=(party.origin(),))
 
 
-def _bring_index(index: _Index, place: Placement, fills_by_mask: bool = False) -> None:
-    """Report what it takes to get the index to the indexed tensor."""
+def _report_index_copies(index: _Index, place: Placement, fills_by_mask: bool = False) -> None:
+    """Report the hidden copies and waits needed to get an index to the indexed tensor's device."""
     stalls = []
     for tensor in index.tensors:
         own, is_mask = placement_of(tensor), tensor.dtype in _MASKS
         if _is_elsewhere(tensor, place):
-            _transfer("the index", tensor, place.device, "keep the index on that device")
+            _report_transfer("the index", tensor, place.device, "keep the index on that device")
             # A CPU mask's positions go up through pinned memory, without a wait.
             if CPU in (own.device, place.device) and not (is_mask and own.device is CPU):
                 stalls.append((f"the index is copied from {own.device} to {place.device}", waits.size_of(tensor)))
         if is_mask and own.on_gpu and not fills_by_mask:
             stalls.append(("indexing with a mask needs the count of its true elements", 0))
     for sequence in index.sequences if place.on_gpu else ():
-        event, size = (
-            f"the index is copied from the host to {place.device}",
-            getattr(sequence, "nbytes", 8 * len(sequence)),
-        )
+        event = f"the index is copied from the CPU to {place.device}"
+        size = getattr(sequence, "nbytes", 8 * len(sequence))
         if foreign.is_array(sequence):
             levels.offend("transfers", event, "keep the index in a tensor on that device", size)
         stalls.append((event, size))
@@ -113,19 +119,19 @@ def _read(function: Any, args: Args, kwargs: Kwargs) -> Any:
         gpus.simulated.check_usable()
     if policy.current.careful or not _is_basic(key):
         index = _Index.of(key)
-        for each in index.tensors:
-            if _is_elsewhere(each, place) and (own := placement_of(each)).device is not CPU:
-                parties = [Party.of("the index", each), Party.of("the indexed tensor", tensor)]
+        for indexer in index.tensors:
+            if _is_elsewhere(indexer, place) and (own := placement_of(indexer)).device is not CPU:
+                parties = [Party.of("the index", indexer), Party.of("the indexed tensor", tensor)]
                 if not (own.simulated or (place.simulated and own.on_gpu)):
                     return _explaining(function, args, parties, _INDEX_FIX)
                 # What the program itself has put on the CPU is meant to be there, and the index must come to it.
                 is_meant = place.device is CPU and place.root.cause in (Cause.HOST, Cause.CHOSEN)
                 code = codes.HOST_ONLY if is_meant else codes.MISMATCH
-                suspect = faults.fail(wording.misplaced_index(place.device), parties, _INDEX_FIX, code)
-                place = own if suspect is parties[1] else place
+                wrong_operand = faults.fail(wording.misplaced_index(place.device), parties, _INDEX_FIX, code)
+                place = own if wrong_operand is parties[1] else place
                 break
         else:
-            _bring_index(index, place)
+            _report_index_copies(index, place)
     result = function(tensor, key)
     inherit(result, place)
     return result
@@ -136,41 +142,51 @@ def _write(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if not isinstance(tensor, Tensor):
         return function(*args)
     place = quick_placement(tensor)
-    is_foreign = isinstance(value, Tensor) and _is_elsewhere(value, place)
-    if not is_foreign and not policy.current.careful and _is_basic(key):
+    is_elsewhere = isinstance(value, Tensor) and _is_elsewhere(value, place)
+    if not is_elsewhere and not policy.current.careful and _is_basic(key):
         return function(*args)
 
     index = _Index.of(key)
-    source = placement_of(value) if is_foreign else None
+    source = placement_of(value) if is_elsewhere else None
     if source is not None and index.is_advanced and value.numel() != 1:
-        parties = [Party.of("the value", value), Party.of("the indexed tensor", tensor)]
-        if (source.simulated or place.simulated) and "meta" not in (source.device.type, place.device.type):
-            faults.fail(wording.different_devices(place.device, source.device), parties)
-            return function(*args)
-        return _explaining(function, args, parties, None)
-
-    # A Python number becomes a CPU scalar first.
-    is_host_scalar = not isinstance(value, Tensor) or (placement_of(value).device is CPU and value.dim() == 0)
-    masks = [each for each in index.tensors if each.dtype in _MASKS and not _is_elsewhere(each, place)]
-    has_one_mask = len(masks) == len(index.tensors) == 1 and not index.sequences
-    fills_by_mask = has_one_mask and (is_host_scalar or (source is not None and source.device is CPU))
-    _bring_index(index, place, fills_by_mask)
-    if source is not None and not is_host_scalar:
-        _transfer("the assigned value", value, place.device, "create it on that device, or move it with .to()")
-        if not fills_by_mask:
-            waits.copied(source.device, place.device, value)
-    elif is_host_scalar and place.on_gpu and policy.current.careful and not fills_by_mask:
-        # copy_to fills a slice with a kernel, but copies into a single element.
-        is_copied = index.is_advanced or tensor.detach()[key].dim() == 0
-        if is_copied:
-            waits.report(f"a number is copied from the host to {place.device}", tensor.element_size())
+        return _write_across_devices(function, args, source, place)
+    _report_write_copies(args, index, source, place)
     if source is not None and (source.simulated or place.simulated):
         value = moves.with_own_gradient(value)
     return function(tensor, key, value)
 
 
+def _write_across_devices(function: Any, args: Args, source: Placement, place: Placement) -> Any:
+    """Report `x[indices] = values` with the values on another device, which torch refuses."""
+    tensor, _, value = args
+    parties = [Party.of("the value", value), Party.of("the indexed tensor", tensor)]
+    if (source.simulated or place.simulated) and "meta" not in (source.device.type, place.device.type):
+        faults.fail(wording.different_devices(place.device, source.device), parties)
+        return function(*args)
+    return _explaining(function, args, parties, None)
+
+
+def _report_write_copies(args: Args, index: _Index, source: Placement | None, place: Placement) -> None:
+    """Report the hidden copies and waits of `x[i] = v`. `source` is where `v` is, if that is another device."""
+    tensor, key, value = args
+    # A Python number becomes a CPU scalar first.
+    is_cpu_scalar = not isinstance(value, Tensor) or (placement_of(value).device is CPU and value.dim() == 0)
+    is_from_cpu = is_cpu_scalar or (source is not None and source.device is CPU)
+    fills_by_mask = is_from_cpu and index.is_one_mask_on(place)
+    _report_index_copies(index, place, fills_by_mask)
+    if source is not None and not is_cpu_scalar:
+        _report_transfer("the assigned value", value, place.device, "create it on that device, or move it with .to()")
+        if not fills_by_mask:
+            waits.copied(source.device, place.device, value)
+    elif is_cpu_scalar and place.on_gpu and policy.current.careful and not fills_by_mask:
+        # copy_to fills a slice with a kernel, but copies into a single element.
+        is_copied = index.is_advanced or tensor.detach()[key].dim() == 0
+        if is_copied:
+            waits.report(f"a number is copied from the CPU to {place.device}", tensor.element_size())
+
+
 def _explaining(function: Any, args: Args, parties: list[Party], fix: str | None) -> Any:
-    """Let real devices raise their own error."""
+    """Run a call on real devices, and add the tensors' origins to the error that torch raises."""
     try:
         return function(*args)
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""Operations that take a tensor to another device: `to`, `cuda`, `cpu`, `type`, `type_as` and `copy_`."""
+"""Handles the operations that take a tensor to another device: `to`, `cuda`, `cpu`, `type`, `type_as` and `copy_`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +34,10 @@ _JAGGED_SIZES = "torch.nested._internal.nested_tensor._tensor_symint_registry"
 
 
 def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor], blocking: bool = True) -> Tensor:
-    """Take `tensor` to `target`. `convert` is the real operation, aimed at the CPU if the target is simulated."""
+    """Return `tensor` moved to `target`.
+
+    `convert` is the real operation, aimed at the CPU if the target is simulated.
+    """
     source = quick_placement(tensor)
     if source.device is target.device:
         if source.cause is _DEFAULT and target.cause in (_CHOSEN, _GIVEN):
@@ -61,7 +64,11 @@ def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor],
 
 
 def _move_parts(wrapper: Tensor, moved: Tensor, target: Placement) -> None:
-    """The two may share a part, because no real copy was needed. One that cannot be copied now is on both devices."""
+    """Place the inner tensors of a moved wrapper subclass on `target`.
+
+    The original and the copy may share one, because no real copy was needed. One that cannot be copied now counts as
+    being on both devices.
+    """
     earlier = {id(holder(part)) for part in parts_of(wrapper)}
     for name, part in vars(moved).items() if earlier else ():
         if isinstance(part, Tensor) and id(holder(part)) in earlier:
@@ -74,7 +81,7 @@ def _move_parts(wrapper: Tensor, moved: Tensor, target: Placement) -> None:
 
 
 def with_own_gradient(tensor: Tensor) -> Tensor:
-    """The same values, through a step whose backward makes a new tensor, as a real transfer's does.
+    """Return the same values through a step whose backward makes a new tensor, as a real transfer's does.
 
     Otherwise one gradient would serve both devices. Two negations are exact for every value.
     """
@@ -84,7 +91,10 @@ def with_own_gradient(tensor: Tensor) -> Tensor:
 
 
 def noting_copies(clone: Handler) -> Handler:
-    """A copy stays where it is if its original's module is moved later, and the line that made it is then to blame."""
+    """Wrap the handler of `clone` so that it records the line that cloned a CPU tensor.
+
+    The copy stays behind if its original's module is moved later, and that line is then to blame.
+    """
 
     def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
         result = clone(function, args, kwargs)
@@ -104,7 +114,7 @@ def _real_device(target: Placement) -> torch.device:
 
 
 def _is_blocking(rest: Args, kwargs: Kwargs) -> bool:
-    return not kwargs.get("non_blocking", next((each for each in rest if isinstance(each, bool)), False))
+    return not kwargs.get("non_blocking", next((arg for arg in rest if isinstance(arg, bool)), False))
 
 
 def _to(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -128,14 +138,14 @@ def _to(function: Any, args: Args, kwargs: Kwargs) -> Any:
             inherit(result, quick_placement(tensor))
         return result
     device = _real_device(target)
-    return move(tensor, target, lambda each: function(each, device, *rest, **options), _is_blocking(rest, options))
+    return move(tensor, target, lambda staged: function(staged, device, *rest, **options), _is_blocking(rest, options))
 
 
 def _cuda(function: Any, args: Args, kwargs: Kwargs) -> Any:
     request = args[1] if len(args) > 1 else kwargs.get("device")
     target = destination("cuda" if request is None else request)
     if target.device is CPU and type(request) is int:
-        return move(args[0], target, lambda each: each)  # The run has gone on past an index of -1.
+        return move(args[0], target, lambda tensor: tensor)  # The run has gone on past an index of -1.
     if not target.on_gpu or (target.device.type != "cuda" and not target.simulated):
         raise RuntimeError("Invalid device, must be cuda device")
     layout = kwargs.get("memory_format") or torch.preserve_format
@@ -147,14 +157,14 @@ def _cuda(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _cpu(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    return move(args[0], Placement(CPU, False, Cause.HOST), lambda each: function(each, *args[1:], **kwargs))
+    return move(args[0], Placement(CPU, False, Cause.HOST), lambda tensor: function(tensor, *args[1:], **kwargs))
 
 
 def _type_as(function: Any, args: Args, kwargs: Kwargs) -> Any:
     other = args[1] if len(args) > 1 else kwargs["other"]
     if not isinstance(other, Tensor) or not isinstance(args[0], Tensor):
         return function(*args, **kwargs)
-    return move(args[0], placement_of(other).followed(), lambda each: function(each, other))
+    return move(args[0], placement_of(other).followed(), lambda tensor: function(tensor, other))
 
 
 def _type(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -174,7 +184,7 @@ def _type(function: Any, args: Args, kwargs: Kwargs) -> Any:
             target = destination("cuda")
         kind = kind.replace(".cuda.", ".") if target.simulated else kind
     return move(
-        tensor, target, lambda each: function(each, kind, *args[2:], **options), _is_blocking(args[2:], options)
+        tensor, target, lambda staged: function(staged, kind, *args[2:], **options), _is_blocking(args[2:], options)
     )
 
 
@@ -186,14 +196,17 @@ def _copy(function: Any, args: Args, kwargs: Kwargs) -> Any:
                 waits.copied(source.device, target.device, args[1])
             elif source.simulated and target.device is CPU:
                 # CUDA returns from a copy into pageable memory only when it is done.
-                races.start(args[0]) if host.is_pinned(args[0]) else races.settle()
+                if host.is_pinned(args[0]):
+                    races.start(args[0])
+                else:
+                    races.settle()
             if source.simulated or target.simulated:
                 args = (args[0], with_own_gradient(args[1]), *args[2:])
     return function(*args, **kwargs)
 
 
 def _parse_to(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """`Module.to` reads its arguments with this."""
+    """Handle the function with which `Module.to` parses its arguments, so that it gives simulated devices."""
     if args and type(args[0]) is int:
         args = (parse(args[0]), *args[1:])
     if type(kwargs.get("device")) is int:

@@ -1,4 +1,4 @@
-"""Lets a class's own `__torch_function__` run in the watcher's sight.
+"""Runs a class's own `__torch_function__` with the watcher on, so that the operations inside it are checked.
 
 torch asks modes before classes, and switches a mode off while it runs. Left alone, the override would run unwatched.
 """
@@ -18,7 +18,7 @@ _INHERITED = Tensor.__torch_function__.__func__  # type: ignore[attr-defined]
 
 
 def offer(function: Any, types: tuple[type, ...], args: Args, kwargs: Kwargs, places: Callable[[Any], bool]) -> Any:
-    """Give the result of the first override that takes the call, or NotImplemented.
+    """Return the result of the first `__torch_function__` override that takes the call, or NotImplemented.
 
     A call that `places` tensors is kept from subclasses of Tensor, whose overrides may run it past every mode.
     """
@@ -29,7 +29,7 @@ def offer(function: Any, types: tuple[type, ...], args: Args, kwargs: Kwargs, pl
             continue
         if issubclass(kind, Tensor) and ("device" in kwargs or places(function)):
             continue
-        owner: Any = next((each for each in _leaves((*args, *kwargs.values())) if type(each) is kind), kind)
+        owner: Any = next((arg for arg in _leaves((*args, *kwargs.values())) if type(arg) is kind), kind)
         with mode.switched_on():
             result = owner.__torch_function__(function, types, args, kwargs)
         if result is not NotImplemented:

@@ -1,4 +1,4 @@
-"""Finds the name of a torch function, and from that its rules and its handler."""
+"""Chooses the handler for each torch function, from the function's name and its device rules."""
 
 from types import MethodWrapperType
 from typing import Any
@@ -39,7 +39,7 @@ _METADATA = frozenset(
 
 
 def name_of(function: Any) -> str:
-    """The dotted name under which the stubs know a function. That of a property's setter ends in "="."""
+    """Return the dotted name under which the stubs list a function. That of a property's setter ends in "="."""
     if isinstance(function, internals.OPERATOR_TYPES):
         return "torch.ops." + internals.operator_name(function).replace("::", ".")
     name = getattr(function, "__name__", "")
@@ -61,8 +61,10 @@ def _concerns_placement(function: Any) -> bool:
 
 
 def _run_traced(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Run an operator that takes functions and traces them, such as `flex_attention`."""
-    place = next((each for each in map(placement_of, tensors_in([args, kwargs])) if each.on_gpu), None)
+    """Run, unchecked, an operator that traces its function arguments, such as `flex_attention`,
+    and place its result.
+    """
+    place = next((candidate for candidate in map(placement_of, tensors_in([args, kwargs])) if candidate.on_gpu), None)
     result = function(*args, **kwargs)
     races.settle()
     if place is not None:
@@ -72,6 +74,8 @@ def _run_traced(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 class Router:
+    """Chooses the handler for each torch function that the watcher intercepts."""
+
     def __init__(self, book: RuleBook, coverage: Coverage | None = None) -> None:
         self._book = book
         self._coverage = coverage

@@ -1,4 +1,4 @@
-"""The commonest calls, settled with as little Python as possible. Anything else goes to the full handler.
+"""Provides fast handlers for the commonest calls, which fall back to the full handler for anything unusual.
 
 A call of a Python function costs a tenth of what a tiny operation may, so these repeat a few lines of `placement`.
 """
@@ -22,72 +22,81 @@ from devtypes._runtime.tracking.placement import CPU, INERT, Cause, Placement, i
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
-_MOST_SITES = 4096
+_MAX_CACHED_LINES = 4096
 
 
 def _are_possible() -> bool:
-    """When one of these changes, the watcher is told to choose its handlers anew."""
+    """Return whether the fast handlers may be used.
+
+    When the answer changes, the watcher is told to choose its handlers again.
+    """
     return gpus.simulated is None or not (gpus.simulated.memory.is_open or internals.is_deterministic())
 
 
-class _Sites(dict[int, tuple[Any, ...]]):
-    """For each line that calls one function, the placement that it gave last, and what that was made from."""
+class _PlacementCache(dict[int, tuple[Any, ...]]):
+    """Caches, for each line that calls one function, the last placement that it gave and what that was derived from."""
 
     def learn(self, basis: object, place: Placement) -> Placement:
-        """Called from a handler. A placement is reused only where making it again would give the same."""
+        """Cache `place` for the line that called the running handler, and return it.
+
+        A placement is reused only where making it again would give the same.
+        """
         frame = _getframe(1 + HANDLER_DEPTH)
         above = frame.f_back
         if frames.owner_of(frame) is frames.Owner.USER and above is not None:
-            if len(self) > _MOST_SITES:
+            if len(self) > _MAX_CACHED_LINES:
                 self.clear()
             self[id(frame.f_code) + frame.f_lasti] = frame.f_code, basis, place, above.f_code, above.f_lasti
         return place
 
 
 def for_operation(operation: Operation) -> Handler:
+    """Return a fast handler for an operation, which covers calls whose tensors are all on one device."""
     if not operation.is_plain or operation.is_special or not _are_possible():
         return operation.run
-    in_full, tracker, careful, sites = operation.run, placement.tracker(), policy.current.careful, _Sites()
+    in_full, tracker, careful, cache = operation.run, placement.tracker(), policy.current.careful, _PlacementCache()
     is_casting, special_dtypes, reduces = operation.is_casting, operation.special_dtypes, operation.reduces
     joins = operation.short_name in ("cat", "stack")
 
     def run(function: Any, args: Args, kwargs: Kwargs) -> Any:
+        # Find the placement that all the operands share. None sends the call to the full handler.
         key, place = tracker.key, None
         try:
             operands = args
             if joins and type(args[0]) in (list, tuple):
                 operands = args[0] if len(args) == 1 else (*args[0], *args[1:])
-            for each in (*operands, *kwargs.values()) if kwargs else operands:
-                if type(each) is Tensor or type(each) is Parameter:
-                    own = getattr(each.untyped_storage(), key)
+            for arg in (*operands, *kwargs.values()) if kwargs else operands:
+                if type(arg) is Tensor or type(arg) is Parameter:
+                    own = getattr(arg.untyped_storage(), key)
                     if place is None:
                         place = own
-                        if special_dtypes and each.dtype in special_dtypes:
+                        if special_dtypes and arg.dtype in special_dtypes:
                             place = None
                             break
                     elif own.device is not place.device:
                         place = None
                         break
-                elif type(each) not in INERT and not (
-                    type(each) in (tuple, list) and INERT.issuperset(map(type, each))
-                ):
+                elif type(arg) not in INERT and not (type(arg) in (tuple, list) and INERT.issuperset(map(type, arg))):
                     place = None
                     break
         except (AttributeError, IndexError, RuntimeError, TypeError):
             place = None
         if place is None or careful or is_casting() or (kwargs and "device" in kwargs):
             return in_full(function, args, kwargs)
+
         try:
             result = function(*args, **kwargs) if kwargs else function(*args)
         except RuntimeError as error:
             result = operation.recover(error, function, args, kwargs, place)
+
+        # Give the result that placement. A reduction on a GPU also records its own line.
         if reduces and (place.simulated or place.on_gpu):
             frame = _getframe(HANDLER_DEPTH)
-            known = sites.get(id(code := frame.f_code) + frame.f_lasti)
+            known = cache.get(id(code := frame.f_code) + frame.f_lasti)
             if known is not None and known[0] is code and known[1] is place:
                 place = known[2]
             else:
-                place = sites.learn(place, place.after_reduction(HANDLER_DEPTH))
+                place = cache.learn(place, place.after_reduction(HANDLER_DEPTH))
         if type(result) is Tensor:
             if not args or result is not args[0]:
                 try:
@@ -102,15 +111,18 @@ def for_operation(operation: Operation) -> Handler:
 
 
 def for_factory(factory: Factory) -> Handler:
+    """Return a fast handler for a factory such as `torch.zeros`, which reuses the placement of the line's last call."""
     if not factory.is_simple or not _are_possible():
         return factory.run
-    in_full, tracker, careful, sites = factory.run, placement.tracker(), policy.current.careful, _Sites()
+    in_full, tracker, careful, cache = factory.run, placement.tracker(), policy.current.careful, _PlacementCache()
     is_like, follows, simulated = factory.is_like, factory.follows, gpus.simulated
     mode_count: Callable[[], int] = internals.mode_count
 
     def run(function: Any, args: Args, kwargs: Kwargs) -> Any:
         if careful or (kwargs and not SIMPLE_KEYWORDS.issuperset(kwargs)):
             return in_full(function, args, kwargs)
+
+        # Find what decides the device: the argument, the placement of the tensor to imitate, or nothing.
         basis = request = kwargs.get("device") if kwargs else None
         if request is None:
             if is_like and args and type(args[0]) is Tensor:
@@ -121,8 +133,9 @@ def for_factory(factory: Factory) -> Handler:
             elif follows or mode_count() or (simulated is not None and simulated.is_default_type):
                 return in_full(function, args, kwargs)
 
+        # Reuse this line's last placement if it had the same basis and the same caller.
         frame: Any = _getframe(HANDLER_DEPTH)
-        known, above = sites.get(id(code := frame.f_code) + frame.f_lasti), frame.f_back
+        known, above = cache.get(id(code := frame.f_code) + frame.f_lasti), frame.f_back
         if (
             known
             and known[0] is code
@@ -136,11 +149,13 @@ def for_factory(factory: Factory) -> Handler:
                 tracker.survey(place)  # A later visit may be the first with a GPU in scope.
         elif request is None:
             made = basis.followed(HANDLER_DEPTH) if basis else Placement(CPU, False, Cause.DEFAULT, HANDLER_DEPTH)
-            place = sites.learn(basis, made)
+            place = cache.learn(basis, made)
         elif simulated is not None and type(request) is device_type and simulated.in_use.get(request) is request:
-            place = sites.learn(basis, requests.destination(request, HANDLER_DEPTH))
+            place = cache.learn(basis, requests.destination(request, HANDLER_DEPTH))
         else:  # Which GPU a bare "cuda" means may change, and any other request has more to it.
             return in_full(function, args, kwargs)
+
+        # Create the tensor on the CPU, and give it the placement.
         if request is not None:
             kwargs = {**kwargs, "device": CPU}
         try:

@@ -1,4 +1,4 @@
-"""The errors that a real GPU raises for a broken rule, in its own words."""
+"""Builds the exceptions that a real GPU raises for operands on the wrong device, with PyTorch's own messages."""
 
 import torch
 
@@ -28,7 +28,7 @@ _DELEGATED_ARGUMENTS = {
 
 
 def different_devices(first: torch.device, second: torch.device) -> RuntimeError:
-    """TensorIterator's error, which names a GPU first."""
+    """Return TensorIterator's "Expected all tensors to be on the same device" error, which names a GPU first."""
     first, second = (second, first) if first.type == "cpu" else (first, second)
     return RuntimeError(
         f"Expected all tensors to be on the same device, but found at least two devices, {first} and {second}!"
@@ -40,52 +40,63 @@ def misplaced_index(indexed: torch.device) -> RuntimeError:
 
 
 def error_for(name: str, call: Call, breach: Breach) -> Exception:
-    """The error for `breach` in the operator whose name, without its module, is `name`."""
+    """Return the exception that a real GPU raises for `breach`. `name` is the operator's name without its module."""
     name = name if name.endswith("__") else name.removesuffix("_")
     offender, anchor = breach.offender, breach.anchor
     if anchor is None:
-        return (TypeError if name in ("map", "map2") else RuntimeError)(_host_only(name, offender))
+        return (TypeError if name in ("map", "map2") else RuntimeError)(_fixed_device_message(name, offender))
     theirs, ours = offender.place.device, anchor.place.device
     if name == "index":
         return misplaced_index(ours)
+
     templates = (gpus.simulated.kind if gpus.simulated else CUDA).wording.misplaced
     words: dict[str, object] = {"argument": offender.parameter.name, "theirs": theirs, "ours": ours}
     words["on_host"] = (offender if theirs.type == "cpu" else anchor).parameter.name
     for start, template in templates.items():
         if start and name.startswith(start):
             return RuntimeError(template.format(**words))
-    if name.startswith("conv") and theirs.type != ours.type:
-        role = "bias" if offender.parameter.name == "bias" else "weight"
-        tail = " or input should be a MKLDNN tensor and weight is a dense tensor" * (ours.type == "cpu")
-        return RuntimeError(
-            f"Input type ({legacy_name(anchor.tensor)}) and {role} type ({legacy_name(offender.tensor)}) "
-            f"should be the same{tail}"
-        )
-    if name in _RECURRENT:
-        role = "hidden" if offender.parameter.name == "hx" else "parameter"
-        return RuntimeError(
-            f"Input and {role} tensors are not at the same device, "
-            f"found input tensor at {ours} and {role} tensor at {theirs}"
-        )
-    if name == "masked_fill":
-        own, mask = (each.place.device for each in call.operands[:2])
-        if own is mask:
-            return RuntimeError("masked_fill_: Expected inputs to be on same device")
-        return RuntimeError(
-            f"expected self and mask to be on the same device, but got mask on {mask} and self on {own}"
-        )
-    if name in ("stft", "istft"):
-        return RuntimeError(
-            f"{name} input and window must be on the same device but got self on {ours} and window on {theirs}"
-        )
-    traits, excuses = call.rule.traits, any(each.excuse for each in call.rule.parameters)
-    if (("pointwise" in traits or excuses) and not name.startswith(_CHECKED_POINTWISE)) or name in _ITERATED:
+    if (message := _operator_message(name, call, offender, anchor)) is not None:
+        return RuntimeError(message)
+    if _uses_tensor_iterator(name, call):
         return different_devices(ours, theirs)
     words["argument"] = _DELEGATED_ARGUMENTS.get((name, offender.parameter.name), offender.parameter.name)
     return RuntimeError(templates[""].format(operator=_DELEGATES.get(name, name), **words))
 
 
-def _host_only(name: str, operand: Operand) -> str:
+def _operator_message(name: str, call: Call, offender: Operand, anchor: Operand) -> str | None:
+    """Return the message of an operator that checks its operands' devices itself, or None for any other."""
+    theirs, ours = offender.place.device, anchor.place.device
+    if name.startswith("conv") and theirs.type != ours.type:
+        role = "bias" if offender.parameter.name == "bias" else "weight"
+        types = f"Input type ({legacy_name(anchor.tensor)}) and {role} type ({legacy_name(offender.tensor)})"
+        if ours.type == "cpu":
+            return f"{types} should be the same or input should be a MKLDNN tensor and weight is a dense tensor"
+        return f"{types} should be the same"
+    if name in _RECURRENT:
+        role = "hidden" if offender.parameter.name == "hx" else "parameter"
+        return (
+            f"Input and {role} tensors are not at the same device, "
+            f"found input tensor at {ours} and {role} tensor at {theirs}"
+        )
+    if name == "masked_fill":
+        own, mask = (operand.place.device for operand in call.operands[:2])
+        if own is mask:
+            return "masked_fill_: Expected inputs to be on same device"
+        return f"expected self and mask to be on the same device, but got mask on {mask} and self on {own}"
+    if name in ("stft", "istft"):
+        return f"{name} input and window must be on the same device but got self on {ours} and window on {theirs}"
+    return None
+
+
+def _uses_tensor_iterator(name: str, call: Call) -> bool:
+    """Return whether TensorIterator is what notices the mismatch, as for most pointwise operators."""
+    if name in _ITERATED:
+        return True
+    is_pointwise = "pointwise" in call.rule.traits or any(parameter.excuse for parameter in call.rule.parameters)
+    return is_pointwise and not name.startswith(_CHECKED_POINTWISE)
+
+
+def _fixed_device_message(name: str, operand: Operand) -> str:
     parameter, device = operand.parameter, operand.place.device
     if parameter.name in ("lengths", "batch_sizes") and parameter.device == "cpu":
         kind = legacy_name(operand.tensor).rpartition(".")[2].removesuffix("Tensor")

@@ -1,1 +1,1 @@
-"""The stand-ins that every kind of device needs."""
+"""Holds the replacements for parts of torch that every kind of simulated GPU needs."""

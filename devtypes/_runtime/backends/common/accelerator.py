@@ -1,4 +1,4 @@
-"""`torch.accelerator`, the default device, and what else is the same for every kind of GPU."""
+"""Simulates `torch.accelerator`, the default device, and other APIs that are the same for every kind of GPU."""
 
 from collections.abc import Callable
 from functools import partial
@@ -54,7 +54,10 @@ def _set_deterministic(original: Callable[..., None], *args: Any, **kwargs: Any)
 def _apply_default_device(
     original: Callable[..., Any], context: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """The factories apply it themselves. Beneath the watcher, the device would reach torch itself."""
+    """Replace `DeviceContext.__torch_function__`, so that a simulated default device never reaches torch itself.
+
+    The factory handlers apply that device themselves.
+    """
     if not requests.names_gpu(context.device) or mode.is_stacked():
         return original(context, function, types, args, kwargs)
     return function(*args, **(kwargs or {}))

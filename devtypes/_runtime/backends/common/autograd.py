@@ -1,4 +1,4 @@
-"""Keeps the watcher on during backward, in hooks and in custom Functions."""
+"""Keeps operations checked during the backward pass, in autograd hooks and in custom autograd Functions."""
 
 import functools
 import threading
@@ -29,7 +29,9 @@ def install(patches: Patches) -> None:
 
 
 def install_simulated(patches: Patches) -> None:
-    patches.put(internals.need("torch.autograd.function.BackwardCFunction"), "__init__", _Functions(patches).on_apply())
+    patches.put(
+        internals.need("torch.autograd.function.BackwardCFunction"), "__init__", _CustomFunctions(patches).on_apply()
+    )
     patches.around("torch._C._autograd._push_saved_tensors_default_hooks", _push_hooks)
     # Checkpointing compares what it saw of a tensor inside an operation with what it sees outside one.
     checks = internals.need("torch.utils.checkpoint._allowed_determinism_checks_to_fns")
@@ -43,7 +45,10 @@ class _Packed(NamedTuple):
 
 
 def _push_hooks(original: Callable[..., Any], pack: Callable[[Tensor], Any], unpack: Any) -> Any:
-    """A pack hook runs inside an operation, with the watcher off, and may be given a result that has no device yet."""
+    """Install saved-tensor hooks, wrapped so that packing is watched and the unpacked tensor's device is checked.
+
+    A pack hook runs inside an operation, with the watcher off, and may be given a result that has no device yet.
+    """
 
     def packing(tensor: Tensor) -> _Packed:
         if gpus.simulated is not None and not mode.is_stacked():
@@ -71,7 +76,7 @@ def _run_engine(original: Callable[..., Any], outputs: Any, gradients: Any, *arg
     places = places_of(outputs)
     # The first gradient is usually made by torch.autograd with the watcher off, so it has no placement yet.
     pairs = enumerate(zip(gradients, places, strict=False))
-    gradients = tuple(placed(validated(each, place, "", index), place) for index, (each, place) in pairs)
+    gradients = tuple(placed(validated(gradient, place, "", index), place) for index, (gradient, place) in pairs)
     with mode.switched_on(), _graph_watched(outputs):
         results = original(outputs, gradients, *args, **kwargs)
     inputs = kwargs.get("inputs", args[2] if len(args) > 2 else ())
@@ -82,7 +87,10 @@ def _run_engine(original: Callable[..., Any], outputs: Any, gradients: Any, *arg
 
 @contextmanager
 def _graph_watched(outputs: Sequence[Any]) -> Iterator[None]:
-    """Walk the graph only if a tensor has been moved from under it, or memory is being counted."""
+    """Check the autograd graph's saved tensors, and count its gradients' memory, around a backward pass.
+
+    The graph is walked only if a saved tensor has changed device, or memory is being counted.
+    """
     simulated = gpus.simulated
     races.settle()  # Some of the engine's kernels wait for the GPU, out of sight.
     if simulated is None or not (simulated.displaced or simulated.memory.is_open):
@@ -105,13 +113,16 @@ def _graph_watched(outputs: Sequence[Any]) -> Iterator[None]:
 
 
 def _input_places(inputs: Sequence[Any], outputs: list[Placement | None]) -> list[Placement | None]:
-    """A GradientEdge names its tensor only if that is a leaf. Any other is taken to be with the outputs."""
-    tensors = [getattr(getattr(each, "node", None), "variable", each) for each in inputs]
+    """Return the placement of each input that a gradient was requested for.
+
+    A GradientEdge names its tensor only if that is a leaf. Any other is taken to be with the outputs.
+    """
+    tensors = [getattr(getattr(edge, "node", None), "variable", edge) for edge in inputs]
     return [place or next(iter(outputs), None) for place in places_of(tensors)]
 
 
-class _Functions:
-    """Watches custom autograd Functions.
+class _CustomFunctions:
+    """Wraps the methods of custom autograd Functions, so that their gradients get devices and are checked.
 
     `apply` may be bound before the run, and is written in C++ in some versions of torch. But it always makes a
     `ctx` just before it looks up `forward`, so that is when the Function's methods get their wrappers.
@@ -134,10 +145,10 @@ class _Functions:
 
         return initialize
 
-    def _wrap(self, function: type, name: str, advice: Callable[..., Any]) -> None:
+    def _wrap(self, function: type, name: str, run_method: Callable[..., Any]) -> None:
         method = getattr(function, name)
         if method is not getattr(torch.autograd.Function, name):
-            wrapper = functools.wraps(method)(lambda *args, **kwargs: advice(method, *args, **kwargs))
+            wrapper = functools.wraps(method)(lambda *args, **kwargs: run_method(method, *args, **kwargs))
             self._patches.put(function, name, staticmethod(wrapper))
 
     def _forward(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

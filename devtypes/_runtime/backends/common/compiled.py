@@ -1,6 +1,7 @@
-"""torch.compile. Compiled code hides its operations, and Dynamo would trace the watcher along with the program.
+"""Decides whether a function under `torch.compile` runs eagerly or compiled.
 
-So a call that may involve a GPU runs eagerly, and is checked. Any other goes to Dynamo, with the watcher off.
+Compiled code hides its operations, and Dynamo would trace the watcher along with the program. So a call that may
+involve a GPU runs eagerly, and is checked. Any other goes to Dynamo, with the watcher off.
 """
 
 import functools
@@ -18,7 +19,7 @@ from devtypes._runtime.tracking.reach import Reach, names_a_device
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
-_FOR_WANT_OF_A_DRIVER = re.compile(r"simulat|not (linked|compiled) with|driver|from the .(CUDA|MPS). backend")
+_MISSING_DRIVER_ERROR = re.compile(r"simulat|not (linked|compiled) with|driver|from the .(CUDA|MPS). backend")
 
 
 def install(patches: Patches) -> None:
@@ -32,7 +33,7 @@ def _install(patches: Patches) -> None:
         compiled = original(context, function)
         if not isinstance(compiled, FunctionType):
             return compiled  # A module or a class, whose method has been here already.
-        eager, is_own = dynamo.uncompiled(compiled), dynamo.has_own_backend(context)
+        eager, has_user_backend = dynamo.uncompiled(compiled), dynamo.has_own_backend(context)
 
         @functools.wraps(compiled)
         def choose(*args: Any, **kwargs: Any) -> Any:
@@ -40,17 +41,19 @@ def _install(patches: Patches) -> None:
                 return eager(*args, **kwargs)
             if not patches.live or not mode.is_on():
                 return compiled(*args, **kwargs)
-            return _run(compiled, eager, is_own, stances, args, kwargs)
+            return _run(compiled, eager, has_user_backend, stances, args, kwargs)
 
-        dynamo.pass_off(choose)
+        dynamo.mark_as_dynamo_wrapper(choose)
         return choose
 
     patches.around(dynamo.COMPILE, compile_)
 
 
-def _run(compiled: Any, eager: Any, is_own: bool, stances: dynamo.EagerByDefault, args: Any, kwargs: Any) -> Any:
+def _run(
+    compiled: Any, eager: Any, has_user_backend: bool, stances: dynamo.EagerByDefault, args: Any, kwargs: Any
+) -> Any:
     reach = Reach([eager, args, kwargs])
-    if not is_own and (reach.names_gpu or reach.place is not None):
+    if not has_user_backend and (reach.names_gpu or reach.place is not None):
         return eager(*args, **kwargs)
     # A backend of the user's is there to see the graph. Dynamo takes simulated tensors for the CPU's, so that
     # cannot be for code which moves them.
@@ -58,7 +61,7 @@ def _run(compiled: Any, eager: Any, is_own: bool, stances: dynamo.EagerByDefault
         try:
             return _run_compiled(compiled, stances, reach.place, args, kwargs)
         except Exception as error:
-            if not reach.names_gpu or not _FOR_WANT_OF_A_DRIVER.search(str(error)):
+            if not reach.names_gpu or not _MISSING_DRIVER_ERROR.search(str(error)):
                 raise
     policy.current.say_once("torch.compile runs code that names a device eagerly, and does not call its backend")
     return eager(*args, **kwargs)
@@ -68,7 +71,7 @@ def _run_compiled(
     compiled: Any, stances: dynamo.EagerByDefault, place: Placement | None, args: Any, kwargs: Any
 ) -> Any:
     races.settle()
-    with mode.switched_off(), stances.lifted():
+    with mode.switched_off(), stances.allow_compiling():
         result = compiled(*args, **kwargs)
     if place is not None:
         policy.current.say_once("code that a backend of your own compiles runs unchecked")

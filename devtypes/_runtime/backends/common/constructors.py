@@ -1,4 +1,4 @@
-"""The ways to make a tensor that no function mode sees: `torch.Tensor`, the legacy types, NumPy and loading."""
+"""Tracks tensors that are made without passing a function mode: `torch.Tensor()`, legacy types, NumPy and loading."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -52,7 +52,10 @@ def install_simulated(patches: Patches) -> None:
 
 
 def _make_wrapper(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    """A wrapper is given the device of what it wraps, and torch would take that for a real one."""
+    """Create a wrapper subclass tensor on the CPU, and record the simulated GPU that was asked for.
+
+    A wrapper is given the device of what it wraps, and torch would take that for a real one.
+    """
     is_positional = len(args) > _WRAPPER_DEVICE
     device = args[_WRAPPER_DEVICE] if is_positional else kwargs.get("device")
     if device is None or not requests.names_gpu(device):
@@ -67,18 +70,18 @@ def _make_wrapper(original: Callable[..., Tensor], *args: Any, **kwargs: Any) ->
     return wrapper
 
 
-def _sparse_on_gpu(kind: Any, *args: Any) -> Tensor:
-    place = next((placement_of(each) for each in tensors_in(args)), None) or requests.destination("cuda")
+def _sparse_on_gpu(legacy_type: Any, *args: Any) -> Tensor:
+    place = next((placement_of(source) for source in tensors_in(args)), None) or requests.destination("cuda")
     with internals.unwatched():
-        tensor: Tensor = kind(*args).clone()
+        tensor: Tensor = legacy_type(*args).clone()
     mark(holder(tensor), place)
     return tensor
 
 
 def _note_origin(tensor: Tensor, cause: Cause) -> None:
-    if mode.is_on() and on_record(keeper := holder(tensor)) is None:
+    if mode.is_on() and on_record(storage := holder(tensor)) is None:
         with internals.unwatched():
-            mark(keeper, Placement(real(tensor.device), False, cause))
+            mark(storage, Placement(real(tensor.device), False, cause))
 
 
 def _tensor_made(tensor: Tensor, *args: Any, **kwargs: Any) -> None:
@@ -87,7 +90,7 @@ def _tensor_made(tensor: Tensor, *args: Any, **kwargs: Any) -> None:
         if (
             gpus.simulated is not None
             and gpus.simulated.is_default_type
-            and not any(isinstance(each, Tensor) for each in args)
+            and not any(isinstance(arg, Tensor) for arg in args)
         ):
             factories.check_legacy_device("cuda", kwargs.get("device"))
             mark(holder(tensor), Placement(gpus.simulated.resolve(None), True, Cause.CURRENT_GPU))
@@ -117,21 +120,26 @@ def _restore(original: Callable[..., Any], storage: Any, location: str) -> Any:
 
 
 class _LegacyType(type):
-    """The class of the stand-ins for `torch.FloatTensor` and its kin, which act as the real ones after the run."""
+    """The metaclass of the replacements for legacy types such as `torch.FloatTensor`.
+
+    After the run, they act as the real ones.
+    """
 
     real_type: Any
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        kind = cls.real_type
+        legacy_type = cls.real_type
         if not mode.watcher.is_in_use or not mode.is_on():
-            return kind(*args, **kwargs)
+            return legacy_type(*args, **kwargs)
         if args and isinstance(args[0], Tensor) and gpus.simulated is not None:
-            _check_source(kind, args[0])
-            return Tensor.view_as(args[0], args[0]) if args[0].dtype is kind.dtype else kind(*args, **kwargs)
-        if kind.is_cuda and gpus.simulated is not None:
-            return _on_simulated_gpu(kind, args, kwargs.pop("device", None), kwargs)
-        tensor = kind(*args, **kwargs)
-        _note_origin(tensor, Cause.CURRENT_GPU if kind.is_cuda else Cause.DEFAULT)
+            _check_source(legacy_type, args[0])
+            return (
+                Tensor.view_as(args[0], args[0]) if args[0].dtype is legacy_type.dtype else legacy_type(*args, **kwargs)
+            )
+        if legacy_type.is_cuda and gpus.simulated is not None:
+            return _on_simulated_gpu(legacy_type, args, kwargs.pop("device", None), kwargs)
+        tensor = legacy_type(*args, **kwargs)
+        _note_origin(tensor, Cause.CURRENT_GPU if legacy_type.is_cuda else Cause.DEFAULT)
         return tensor
 
     def __instancecheck__(cls, value: object) -> bool:
@@ -160,29 +168,32 @@ class _LegacyType(type):
 
 
 @cache
-def _stand_in(kind: Any) -> type:
+def _stand_in(legacy_type: Any) -> type:
     # `Tensor.type` reads the name that a class was created with, so that is the full one.
-    namespace = {"real_type": kind, "__module__": kind.__module__, "__qualname__": kind.__name__}
-    return _LegacyType(legacy.type_name(kind), (), namespace)
+    namespace = {"real_type": legacy_type, "__module__": legacy_type.__module__, "__qualname__": legacy_type.__name__}
+    return _LegacyType(legacy.type_name(legacy_type), (), namespace)
 
 
-def _check_source(kind: Any, source: Tensor) -> None:
-    """A legacy constructor takes a tensor of its own type only (tensor_new.cpp legacy_tensor_generic_ctor_new)."""
+def _check_source(legacy_type: Any, source: Tensor) -> None:
+    """Report a fault if a legacy constructor is given a tensor from another type of device.
+
+    It takes a tensor of its own type only (tensor_new.cpp legacy_tensor_generic_ctor_new).
+    """
     place = placement_of(source)
-    if place.simulated != kind.is_cuda:
+    if place.simulated != legacy_type.is_cuda:
         error = TypeError(
-            f"expected TensorOptions(dtype={kind.dtype}, device={'cuda' if kind.is_cuda else 'cpu'}) "
+            f"expected TensorOptions(dtype={legacy_type.dtype}, device={'cuda' if legacy_type.is_cuda else 'cpu'}) "
             f"(got TensorOptions(dtype={source.dtype}, device={place.device}))"
         )
         faults.fail(error, [Party.of("the argument", source)], "convert with .to(), not with a legacy constructor")
 
 
-def _on_simulated_gpu(kind: Any, args: tuple[Any, ...], device: Any, kwargs: dict[str, Any]) -> Tensor:
+def _on_simulated_gpu(legacy_type: Any, args: tuple[Any, ...], device: Any, kwargs: dict[str, Any]) -> Tensor:
     factories.check_legacy_device("cuda", device)
     place = requests.destination("cuda" if device is None else device)
     with internals.unwatched():
         # The copy keeps the tensor from sharing memory with a NumPy array.
-        tensor: Tensor = getattr(torch, kind.__name__)(*args, **kwargs).clone()
+        tensor: Tensor = getattr(torch, legacy_type.__name__)(*args, **kwargs).clone()
         if args and not isinstance(args[0], (int, torch.Size)):
             waits.copied(CPU, place.device, tensor)
     mark(holder(tensor), place)

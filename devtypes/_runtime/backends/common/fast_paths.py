@@ -1,4 +1,4 @@
-"""Keeps torch on the paths that it takes when nothing watches.
+"""Keeps torch's layers on the fast paths that they take when no function mode is active.
 
 The transformer layers leave their fused kernels if anything overrides torch functions, and a mode counts. The fused
 path gives zeros at padded positions, so the two differ.
@@ -18,7 +18,10 @@ _is_overridden = torch.overrides.has_torch_function
 
 
 def has_torch_function(values: Iterable[Any]) -> bool:
-    """Only torch's layers are misled. Other callers, such as `flex_attention`, ask so as to hand a call to the mode."""
+    """Replace `torch.overrides.has_torch_function`, and hide the watcher when one of torch's layers asks.
+
+    Other callers, such as `flex_attention`, ask so as to hand a call to the mode, and get the true answer.
+    """
     if torch.compiler.is_compiling() or not sys._getframe(1).f_globals.get("__name__", "").startswith(_LAYERS):
         return bool(_is_overridden(values))
     with mode.switched_off():

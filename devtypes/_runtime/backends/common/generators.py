@@ -1,4 +1,4 @@
-"""Random generators on simulated GPUs.
+"""Simulates the random number generators of GPUs.
 
 A GPU draws from the CPU's stream for as long as the two are seeded together, so that a program computes the same
 numbers on either. Once the program seeds or restores a GPU by itself, that GPU has a stream of its own.
@@ -27,32 +27,38 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 _Real: Any = internals.Generator
 _refuse_offset = refusal("code that uses the offset of a Philox generator")
-_ON_THE_WAY = ("torch.cuda", "torch.mps", "devtypes.")
+_FORWARDING_MODULES = ("torch.cuda", "torch.mps", "devtypes.")
 _WORD = 8
-_MOST_STATES = 256
+_MAX_STATES = 256
 _states: OrderedDict[bytes, Tensor] = OrderedDict()
-"""The CPU states behind the latest short ones, for a program that copies a state and so sheds its attribute."""
+"""The full CPU states of the latest shortened states, for a program that copies one and so loses its attribute."""
 
 
 def _digest(state: Tensor) -> bytes:
     return hashlib.blake2b(bytes(state.tolist()), digest_size=_WORD).digest()
 
 
-def _shortened(state: Tensor, seed: int, size: int) -> Tensor:
-    """A GPU's state has a few bytes and the CPU's has thousands, so give a digest that carries the whole."""
+def _to_gpu_state(state: Tensor, seed: int, size: int) -> Tensor:
+    """Convert a CPU generator state to a `size`-byte GPU state that can be converted back.
+
+    A GPU's state has a few bytes and the CPU's has thousands, so the result is a digest that carries the whole.
+    """
     with internals.unwatched():
         key = (seed.to_bytes(_WORD, "little") + _digest(state)).ljust(size, b"\0")
         short = torch.tensor(list(key), dtype=torch.uint8, device=CPU)
     mark(holder(short), Placement(CPU, False, Cause.HOST))
     vars(short)["host_state"] = _states[key] = state
     _states.move_to_end(key)
-    if len(_states) > _MOST_STATES:
+    if len(_states) > _MAX_STATES:
         _states.popitem(last=False)
     return short
 
 
-def _lengthened(short: Tensor) -> Tensor:
-    """One that a real GPU saved gets a stream that depends on all of it."""
+def _to_cpu_state(short: Tensor) -> Tensor:
+    """Convert a GPU generator state back to a full CPU state.
+
+    A state that a real GPU saved gives a stream that depends on all of its bytes.
+    """
     with internals.unwatched():
         key = bytes(short.tolist())
         state: Tensor | None = vars(short).get("host_state", _states.get(key))
@@ -72,7 +78,7 @@ class _Meta(type(_Real)):  # type: ignore[misc]
 
 
 class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
-    """`torch.Generator` during a simulation: a CPU generator that knows the device that it stands for."""
+    """Replaces `torch.Generator` during a simulation: a CPU generator that reports the device it was created for."""
 
     __module__ = "torch"
 
@@ -97,19 +103,19 @@ class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
     def _state_size(self) -> int | None:
         return gpus.simulated.kind.generator_state if gpus.simulated and place_of(self).simulated else None
 
-    def _host_state(self) -> Tensor:
+    def _cpu_state(self) -> Tensor:
         state: Tensor = super().get_state()
         return state
 
     def get_state(self) -> Tensor:
         size = self._state_size()
-        return self._host_state() if size is None else _shortened(self._host_state(), self.initial_seed(), size)
+        return self._cpu_state() if size is None else _to_gpu_state(self._cpu_state(), self.initial_seed(), size)
 
     def set_state(self, state: Tensor) -> Any:
-        size, state = self._state_size(), _on_host(state)
+        size, state = self._state_size(), _require_cpu_state(state)
         if size is not None and isinstance(state, Tensor) and state.dtype is torch.uint8:
             if state.numel() in (size, size // 2):  # CUDA takes a seed without an offset too.
-                state = _lengthened(state)
+                state = _to_cpu_state(state)
             else:
                 advice = "give a GPU's generator the state of a GPU's generator; the CPU's is of another kind"
                 faults.fail(RuntimeError("RNG state is wrong size"), (), advice)
@@ -122,10 +128,10 @@ class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
         return _refuse_offset() if place_of(self).simulated else super().set_offset(offset)
 
     def clone_state(self) -> Any:
-        return _Real.set_state(Generator(self.device), self._host_state())
+        return _Real.set_state(Generator(self.device), self._cpu_state())
 
     def __reduce__(self) -> Any:
-        """Names torch alone, so that a checkpoint loads without devtypes."""
+        """Return pickle data that names only torch's classes, so that a checkpoint loads without devtypes."""
         if self._state_size() is None:
             return _Real, *_Real.__reduce__(self)[1:]
         return Generator, (self.device,), (self.initial_seed(), None, self.get_state())
@@ -134,7 +140,7 @@ class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
         self.set_state(state[-1])
 
 
-def _on_host(state: Any) -> Any:
+def _require_cpu_state(state: Any) -> Any:
     if isinstance(state, Tensor) and placement_of(state).simulated:
         error = TypeError("RNG state must be a torch.ByteTensor")
         faults.fail(
@@ -144,10 +150,10 @@ def _on_host(state: Any) -> Any:
 
 
 class _DefaultGenerator(Generator):
-    """The generator that a GPU uses when it is given none."""
+    """The random generator that a simulated GPU uses when an operation is given none."""
 
     is_own = False
-    """Whether it has parted from the CPU's stream."""
+    """Whether it has its own random stream, and no longer follows the CPU's."""
 
     def _compare_with_cpu(self, together: bool = False) -> Any:
         with internals.unwatched():
@@ -160,7 +166,7 @@ class _DefaultGenerator(Generator):
         super().manual_seed(seed)
         # torch.manual_seed seeds the GPUs first, so the CPU's state cannot tell yet.
         frame: Any = sys._getframe(1)
-        while frame is not None and str(frame.f_globals.get("__name__")).startswith(_ON_THE_WAY):
+        while frame is not None and str(frame.f_globals.get("__name__")).startswith(_FORWARDING_MODULES):
             frame = frame.f_back
         together = frame is not None and frame.f_globals.get("__name__") == "torch.random"
         if together and gpus.simulated is not None:
@@ -176,8 +182,8 @@ class _DefaultGenerator(Generator):
         super().set_state(state)
         return self._compare_with_cpu()
 
-    def _host_state(self) -> Tensor:
-        return super()._host_state() if self.is_own else torch.default_generator.get_state()
+    def _cpu_state(self) -> Tensor:
+        return super()._cpu_state() if self.is_own else torch.default_generator.get_state()
 
     def initial_seed(self) -> int:
         seed: int = super().initial_seed() if self.is_own else torch.default_generator.initial_seed()
@@ -187,5 +193,5 @@ class _DefaultGenerator(Generator):
 def install(patches: Patches, simulated: Gpus) -> None:
     patches.replace("torch.Generator", Generator)
     for name in ("torch.set_rng_state", "torch.random.set_rng_state"):
-        patches.around(name, lambda original, new_state: original(_on_host(new_state)))
+        patches.around(name, lambda original, new_state: original(_require_cpu_state(new_state)))
     simulated.generators = tuple(map(_DefaultGenerator, simulated.devices))

@@ -1,4 +1,4 @@
-"""What the built-in steps of a backward pass would meet on a GPU: saved tensors that have left it, and memory."""
+"""Checks that the tensors saved in an autograd graph are still on the right device when backward uses them."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -18,37 +18,43 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 def nodes_of(outputs: Iterable[Any]) -> Iterator[Any]:
+    """Yield every node of the autograd graph behind `outputs`, once."""
     with internals.unwatched():
-        waiting = [each.grad_fn if isinstance(each, Tensor) else getattr(each, "node", None) for each in outputs]
+        waiting = [
+            output.grad_fn if isinstance(output, Tensor) else getattr(output, "node", None) for output in outputs
+        ]
     seen = set()
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:
             seen.add(node)
-            waiting += [each for each, _ in node.next_functions]
+            waiting += [parent for parent, _ in node.next_functions]
             yield node
 
 
 def watch_displaced(gpus: Gpus, nodes: Iterable[Any]) -> list[Any]:
-    """Check each step that saved a parameter which has moved since. A hook may yet bring it back, so check late."""
+    """Add a device check to each autograd node whose saved parameter has moved, and return the hooks' handles.
+
+    Another hook may yet move it back, so the check runs just before the node.
+    """
     displaced, handles = set(gpus.displaced), []
     for node in nodes:
         if not isinstance(node, BackwardCFunction) and any(
-            id(each) in displaced for each in internals.plainly_saved(node)
+            id(tensor) in displaced for tensor in internals.saved_tensors(node)
         ):
             handles.append(node.register_prehook(partial(_compare_saved, displaced)))
     return handles
 
 
 def _compare_saved(displaced: set[int], gradients: object) -> None:
-    saved = list(filter(_must_be_with_the_gradient, internals.plainly_saved(internals.running_node())))
-    for moved in (each for each in saved if id(each) in displaced):
-        for other in (each for each in saved if id(each) not in displaced):
+    saved = list(filter(_must_be_with_the_gradient, internals.saved_tensors(internals.running_node())))
+    for moved in (tensor for tensor in saved if id(tensor) in displaced):
+        for other in (tensor for tensor in saved if id(tensor) not in displaced):
             if (place := recorded(other)) is not None and is_misplaced(moved, place):
                 return _refuse(moved, place, "move the module after backward, not between forward and backward")
 
 
 def check_unpacked(tensor: Any, place: Placement | None) -> None:
-    """An unpack hook must give the tensor back on the device that it had."""
+    """Report a fault if an unpack hook returned a tensor on another device than the one that it was packed from."""
     node = internals.running_node()
     if node is None or isinstance(node, BackwardCFunction) or place is None or not is_misplaced(tensor, place):
         return
@@ -57,7 +63,10 @@ def check_unpacked(tensor: Any, place: Placement | None) -> None:
 
 
 def _must_be_with_the_gradient(tensor: Tensor) -> bool:
-    """Indices, lengths and scalars may stay on the CPU."""
+    """Return whether a saved tensor must be on the gradient's device.
+
+    Indices, lengths and scalars may stay on the CPU.
+    """
     with internals.unwatched():
         return tensor.is_floating_point() and tensor.dim() > 0 and tensor.numel() > 0
 

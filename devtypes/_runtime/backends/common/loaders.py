@@ -1,4 +1,4 @@
-"""DataLoaders: the line that takes each batch, and a limit on their number."""
+"""Patches DataLoaders to record the line that takes each batch, and to limit the number of batches."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,7 @@ def install(patches: Patches) -> None:
 
 
 def limit(patches: Patches, batches: int) -> None:
-    """End every loader early, with a length to match."""
+    """Make every DataLoader stop after `batches` batches, and report a length to match."""
 
     def take(original: Callable[..., Any], iterator: Any) -> Any:
         if iterator._num_yielded >= batches:

@@ -1,4 +1,4 @@
-"""The memory statistics of `torch.accelerator`, on which those of each kind of device rest."""
+"""Simulates the memory statistics of `torch.accelerator`, on which `torch.cuda` and `torch.mps` build theirs."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Makes torch's optimizers meet simulated devices as they would real ones."""
+"""Makes torch's optimizers treat simulated devices as they would real ones."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,27 +21,33 @@ def install_simulated(patches: Patches) -> None:
 
 
 def _add_parameters(original: Callable[..., Any], optimizer: Any, group: Any) -> Any:
-    """Explain a parameter that stopped being a leaf when it was moved, which happens on a GPU only."""
+    """Add a parameter group, and report any parameter that stopped being a leaf when it was moved to a GPU."""
     given = group.get("params") if isinstance(group, dict) else None
     if isinstance(given, Iterator):
         given = group["params"] = list(given)
-    for each in tensors_in(given) if mode.is_on() else ():
-        if not each.retains_grad and moves.is_moved_copy(each) and not optimizer.defaults.get("differentiable"):
+    for parameter in tensors_in(given) if mode.is_on() else ():
+        if (
+            not parameter.retains_grad
+            and moves.is_moved_copy(parameter)
+            and not optimizer.defaults.get("differentiable")
+        ):
             fix = "create it on the device, or move the data first: nn.Parameter(data.to(device))"
-            faults.fail(ValueError("can't optimize a non-leaf Tensor"), [Party.of("the parameter's copy", each)], fix)
-            each.detach_().requires_grad_()
+            faults.fail(
+                ValueError("can't optimize a non-leaf Tensor"), [Party.of("the parameter's copy", parameter)], fix
+            )
+            parameter.detach_().requires_grad_()
     return original(optimizer, group)
 
 
 def _group_by_device(original: Callable[..., Any], lists: list[list[Any]], with_indices: bool = False) -> Any:
-    """Redo by simulated device the grouping that the optimizers ask of ForeachUtils.h."""
+    """Group an optimizer's tensors by simulated device and dtype, as ForeachUtils.h does for real devices."""
     if not lists or not lists[0] or not mode.is_on():
         return original(lists, with_indices)
     positions: dict[torch.device, list[int]] = {}
     for position, first in enumerate(lists[0]):
         place = placement_of(first)
         positions.setdefault(place.device, []).append(position)
-        for other in (each[position] for each in lists[1:] if each):
+        for other in (tensors[position] for tensors in lists[1:] if tensors):
             if is_misplaced(other, place) and (placement_of(other).simulated or other.numel() != 1):
                 error = RuntimeError(
                     "Tensors of the same index must be on the same device and the same dtype except `step` tensors "
@@ -51,7 +57,7 @@ def _group_by_device(original: Callable[..., Any], lists: list[list[Any]], with_
                 faults.fail(error, [Party.of("the parameter", first), Party.of("its state or gradient", other)], fix)
     groups = {}
     for device, chosen in positions.items():
-        subsets = [[each[position] for position in chosen] if each else [] for each in lists]
+        subsets = [[tensors[position] for position in chosen] if tensors else [] for tensors in lists]
         for (_, dtype), (grouped, indices) in original(subsets, with_indices).items():
             groups[device, dtype] = grouped, [chosen[index] for index in indices]
     return groups

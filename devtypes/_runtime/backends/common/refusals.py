@@ -1,4 +1,4 @@
-"""What a simulation cannot run, refused with an error that says so."""
+"""Makes features that cannot be simulated, such as Triton kernels and DLPack, raise an error that says so."""
 
 import os
 from collections.abc import Callable
@@ -35,8 +35,11 @@ def _export_memory(original: Callable[..., Any], data: Any, *args: Any, **kwargs
 
 
 def _make_fake(original: Callable[..., Any], converter: Any, fake_mode: Any, t: Any, *args: Any, **kwargs: Any) -> Any:
-    """Autograd on a fake CUDA tensor would abort the process for want of a driver."""
-    if (place := recorded(t)) is not None and place.simulated and not dynamo.is_lifted():
+    """Convert a real tensor to a fake one, but refuse a tensor on a simulated GPU.
+
+    Autograd on a fake CUDA tensor would abort the process, since there is no driver.
+    """
+    if (place := recorded(t)) is not None and place.simulated and not dynamo.is_compiling_allowed():
         refusal("tracing with fake tensors, as in torch.export,")()
     return original(converter, fake_mode, t, *args, **kwargs)
 
@@ -44,6 +47,6 @@ def _make_fake(original: Callable[..., Any], converter: Any, fake_mode: Any, t: 
 def _new_fake(
     original: Callable[..., Any], kind: type, fake_mode: Any, elem: Any, device: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if dynamo.is_lifted() and requests.names_gpu(device):
+    if dynamo.is_compiling_allowed() and requests.names_gpu(device):
         refusal("compiled code that names a GPU")()
     return original(kind, fake_mode, elem, device, *args, **kwargs)

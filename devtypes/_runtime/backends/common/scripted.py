@@ -1,4 +1,4 @@
-"""TorchScript, whose operations do not run through Python."""
+"""Keeps track of simulated devices across TorchScript calls, whose operations do not run through Python."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +27,7 @@ def install_simulated(patches: Patches) -> None:
 
 def _copy_script(original: Callable[..., Any], module: Any, *args: Any) -> Any:
     copy = original(module, *args)
-    for theirs, ours in zip(*([*each.parameters(), *each.buffers()] for each in (module, copy)), strict=False):
+    for theirs, ours in zip(*([*script.parameters(), *script.buffers()] for script in (module, copy)), strict=False):
         inherit(ours, placement_of(theirs))
     return copy
 
@@ -41,15 +41,15 @@ def _load_script(original: Callable[..., Any], f: Any, map_location: Any = None,
 
 
 def _run_script(original: Callable[..., Any], script: Any, *args: Any, **kwargs: Any) -> Any:
-    """Run TorchScript unchecked, and put its results where its inputs are."""
+    """Run a TorchScript function unchecked, and place its results on the device of its inputs."""
     if not mode.is_on():
         return original(script, *args, **kwargs)
-    places = [placement_of(each) for each in tensors_in([args, kwargs])]
+    places = [placement_of(tensor) for tensor in tensors_in([args, kwargs])]
     if gpus.simulated is not None:
-        places += [requests.destination(each) for each in (*args, *kwargs.values()) if isinstance(each, torch.device)]
+        places += [requests.destination(arg) for arg in (*args, *kwargs.values()) if isinstance(arg, torch.device)]
         args = tuple(map(_without_gpu, args))
         kwargs = {name: _without_gpu(value) for name, value in kwargs.items()}
-    place = next((each for each in places if each.on_gpu), None)
+    place = next((candidate for candidate in places if candidate.on_gpu), None)
     if place is not None:
         policy.current.say_once("TorchScript runs unchecked: devtypes sees no operation inside it")
     with internals.unwatched():

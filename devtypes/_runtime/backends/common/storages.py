@@ -1,4 +1,4 @@
-"""Storages on simulated GPUs. Saving, loading, pickling and deep copies all work through these."""
+"""Simulates tensor storages on GPUs. Saving, loading, pickling and deep copies all work through these."""
 
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
@@ -54,7 +54,10 @@ def install(patches: Patches, gpus: Gpus) -> None:
 
 
 def _set(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """`set_` cannot change a tensor's device, not even when it is given no storage and makes an empty one."""
+    """Run `Tensor.set_`, and report a fault if the new storage is on another device.
+
+    `set_` cannot change a tensor's device, not even when it is given no storage and makes an empty one.
+    """
     if mode.is_on() and (theirs := _source(args[0] if args else kwargs.get("source"))) is not None:
         ours = Party.of("the tensor", tensor)
         if ours.place.device is not theirs.place.device and UNSEEN not in (ours.place, theirs.place):
@@ -78,7 +81,10 @@ def _source(given: Any) -> Party | None:
 
 
 def _sharing(reduce: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
-    """Send a GPU tensor to another process through shared memory, where CUDA would use an IPC handle."""
+    """Wrap a pickling reducer so that a tensor keeps its simulated GPU when it is sent to another process.
+
+    It travels through shared memory, where CUDA would use an IPC handle.
+    """
 
     def reduce_with_device(tensor: Any) -> Any:
         place = recorded(tensor) if isinstance(tensor, Tensor) else None

@@ -1,4 +1,4 @@
-"""Streams and events. All work is done by the time a call returns, so they only keep the books."""
+"""Simulates GPU streams and events. All work is done by the time a call returns, so they only record their state."""
 
 import itertools
 import threading
@@ -20,7 +20,7 @@ _numbers = itertools.count(1)
 
 
 class Streams(threading.local):
-    """The current stream of each GPU, in each thread."""
+    """Creates simulated streams, and tracks the current stream of each GPU in each thread."""
 
     def __init__(self, gpus: Gpus) -> None:
         self.gpus = gpus
@@ -51,7 +51,10 @@ class Stream:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Passes `isinstance(stream, torch.cuda.Stream)`; a real subclass would need the driver."""
+        """Return torch's stream class, so that `isinstance(stream, torch.cuda.Stream)` holds.
+
+        A real subclass would need the driver.
+        """
         return _CLASSES[self.device.type][0]
 
     def __enter__(self) -> "Stream":
@@ -144,7 +147,7 @@ class Event:
 
 
 def _device_generic(real: type, simulated: type, make: Callable[..., Any]) -> type:
-    """A stand-in for `torch.Stream` or `torch.Event`, which cannot be patched in place."""
+    """Build a replacement class for `torch.Stream` or `torch.Event`, which cannot be patched in place."""
 
     class Meta(type(real)):  # type: ignore[misc]
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:

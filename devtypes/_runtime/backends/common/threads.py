@@ -1,4 +1,7 @@
-"""Brings other threads into the run. torch keeps its modes, and Python its context variables, thread by thread."""
+"""Extends the watcher and the strict-mode levels to other threads.
+
+torch keeps its modes, and Python its context variables, separately for each thread.
+"""
 
 import threading
 from collections.abc import Callable
@@ -40,7 +43,10 @@ def install(patches: Patches) -> None:
 
 
 def _join_thread_pools(patches: Patches, adopt: Callable[[], None]) -> None:
-    """The workers of a ThreadPool wait in C, so they can join only as part of a task."""
+    """Patch `ThreadPool` so that its existing workers become watched when they start a task.
+
+    They wait in C, so there is no earlier moment.
+    """
 
     def joining(work: Callable[..., Any]) -> Callable[..., Any]:
         levels = strictness.get()
@@ -60,7 +66,7 @@ def _join_thread_pools(patches: Patches, adopt: Callable[[], None]) -> None:
     )
     patches.around(
         f"{pool}._guarded_task_generation",
-        lambda original, self, job, work, each: original(self, job, joining(work), each),
+        lambda original, self, job, work, iterable: original(self, job, joining(work), iterable),
     )
 
 

@@ -1,1 +1,1 @@
-"""Stand-ins for the parts of torch that need a CUDA driver."""
+"""Replaces the parts of torch that need a CUDA driver with simulated versions."""

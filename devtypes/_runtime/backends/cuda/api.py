@@ -1,4 +1,4 @@
-"""`torch.cuda`: which GPUs there are, and which is current.
+"""Simulates the functions of `torch.cuda` that list GPUs, describe them and select the current one.
 
 The replaced functions are the native ones underneath, so that `from torch.cuda import is_available` works even
 if it ran before the simulation began.
@@ -27,7 +27,10 @@ _CUDNN_VERSION = 91002
 
 @dataclass(frozen=True)
 class DeviceProperties:
-    """Those of an Ampere card: bfloat16 and TF32, but none of the features that need kernels of their own."""
+    """The result of `torch.cuda.get_device_properties` for a simulated GPU.
+
+    It describes an Ampere card: bfloat16 and TF32, but none of the features that need kernels of their own.
+    """
 
     uuid: uuid.UUID
     pci_bus_id: int
@@ -60,7 +63,10 @@ def install(patches: Patches, gpus: Gpus) -> None:
         return gpus.count
 
     def queue(original: Callable[..., None], work: Callable[[], None], **kwargs: Any) -> None:
-        """Before CUDA has started, torch only notes a seed for later, which spoils no fork."""
+        """Run work that torch defers until CUDA starts, such as seeding, without marking the GPUs as used.
+
+        Real torch only stores that work for later, so a later fork is still safe.
+        """
         was_unused = not gpus.in_use
         if gpus.count and not gpus.is_in_bad_fork:
             work()
@@ -128,7 +134,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
 
 
 def _count_afresh() -> int:
-    """The body of `torch.cuda.device_count`, which would keep its first answer."""
+    """Return the number of GPUs. This replaces the body of `torch.cuda.device_count`, which caches its first answer."""
     return _device_count_nvml()  # type: ignore[name-defined, no-any-return]
 
 
@@ -153,7 +159,10 @@ def _profile_cpu_only(original: Callable[..., None], *args: Any, **kwargs: Any) 
 
 
 def _lazy_init(original: Callable[[], None]) -> None:
-    """torch's Python code calls this by name. A call from anywhere else comes from C++ that wants the driver."""
+    """Replace `torch.cuda._lazy_init`, and raise `SimulationError` if the caller needs the real driver.
+
+    torch's Python code calls this by name. A call from anywhere else comes from C++ that wants the driver.
+    """
     caller = sys._getframe(2)
     if "_lazy_init" not in caller.f_code.co_names:
         raise SimulationError(
@@ -164,7 +173,10 @@ def _lazy_init(original: Callable[[], None]) -> None:
 
 
 def _set_default_type(gpus: Gpus, original: Callable[..., Any], kind: Any) -> None:
-    """The factories apply the default type themselves."""
+    """Replace `torch.set_default_tensor_type`: set the dtype, and record whether the type is a CUDA one.
+
+    The factory handlers apply the device themselves.
+    """
     name = legacy.type_name(kind)
     if (dtype := legacy.LEGACY_DTYPES.get(short_name := name.rpartition(".")[2])) is None:
         return original(kind)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""NCCL process groups, run on gloo, that refuse what NCCL refuses."""
+"""Simulates NCCL process groups on top of gloo, and rejects the calls that NCCL rejects."""
 
 import os
 import socket
@@ -111,23 +111,21 @@ class _Nccl:
 
 
 def _check_layout(party: Party) -> None:
-    """ProcessGroupNCCL.cpp check_gpu_single_tensor."""
+    """Report a fault if a collective's GPU tensor is not contiguous (ProcessGroupNCCL.cpp check_gpu_single_tensor)."""
     tensor = party.tensor
     if tensor is None or not party.place.simulated or tensor.layout is not torch.strided:
         return
     formats = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
-    if not any(tensor.is_contiguous(memory_format=each) for each in formats):
+    if not any(tensor.is_contiguous(memory_format=layout) for layout in formats):
         advice = "give the collective a .contiguous() copy, and copy the result back"
         faults.fail(ValueError("Tensors must be contiguous"), [party], advice, codes.UNSUPPORTED)
 
 
 def _on_gloo(collective: Callable[..., Any], group: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run a collective in the forms that NCCL takes and gloo does not."""
+    """Run a collective on gloo, adapting the shapes and the averaging that only NCCL accepts."""
     if collective.__name__ in _SHAPELESS:
-        args = tuple(
-            each.view(-1) if isinstance(each, torch.Tensor) and each.is_contiguous() else each for each in args
-        )
-    options = next((each for each in (*args, *kwargs.values()) if hasattr(each, "reduceOp")), None)
+        args = tuple(arg.view(-1) if isinstance(arg, torch.Tensor) and arg.is_contiguous() else arg for arg in args)
+    options = next((arg for arg in (*args, *kwargs.values()) if hasattr(arg, "reduceOp")), None)
     if options is None or options.reduceOp != dist.ReduceOp.AVG:
         return collective(group, *args, **kwargs)
     options.reduceOp = dist.ReduceOp.SUM

@@ -1,4 +1,4 @@
-"""Puts the whole of CUDA in place, or takes it away."""
+"""Installs all the parts of simulated CUDA, or hides a real CUDA installation."""
 
 from typing import NoReturn
 
@@ -21,7 +21,7 @@ def install(patches: Patches, gpus: Gpus, queues: Streams, statistics: Statistic
 
 
 def hide(patches: Patches) -> None:
-    """Make a CUDA build of torch answer as one without CUDA does."""
+    """Make a CUDA build of torch behave like a build without CUDA."""
 
     def refuse() -> NoReturn:
         raise AssertionError(NO_CUDA)

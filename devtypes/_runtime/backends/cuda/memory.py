@@ -1,4 +1,4 @@
-"""`torch.cuda`'s memory statistics and its limit for the process."""
+"""Simulates `torch.cuda`'s memory statistics and its per-process memory limit."""
 
 from collections.abc import Callable
 from typing import Any

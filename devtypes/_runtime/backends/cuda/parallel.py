@@ -1,4 +1,4 @@
-"""The copies between GPUs on which `nn.DataParallel` and `torch.cuda.comm` rest (torch/csrc/cuda/comm.cpp)."""
+"""Simulates the copies between GPUs behind `nn.DataParallel` and `torch.cuda.comm` (torch/csrc/cuda/comm.cpp)."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from devtypes._runtime.tracking.parties import Party
 def install(patches: Patches, gpus: Gpus) -> None:
     native: dict[str, Callable[..., Any]] = {
         "_broadcast": _broadcast,
-        "_broadcast_out": lambda tensor, out: [each.copy_(tensor) for each in out],
+        "_broadcast_out": lambda tensor, out: [target.copy_(tensor) for target in out],
         "_broadcast_coalesced": _broadcast_coalesced,
         "_scatter": _scatter,
         "_scatter_out": _scatter_out,
@@ -48,15 +48,15 @@ def _scatter(
 
 
 def _scatter_out(tensor: Tensor, out: Sequence[Tensor], dim: int, streams: Any) -> list[Tensor]:
-    for position, each in enumerate(out):
-        if not each.is_cuda:
+    for position, target in enumerate(out):
+        if not target.is_cuda:
             error = RuntimeError(
                 f"Expected all output tensors to be CUDA tensors, but output tensor at index {position} has device "
-                f"'{each.device}'"
+                f"'{target.device}'"
             )
-            faults.fail(error, [Party.of("that tensor", each)], "create it on a GPU")
-    chunks = tensor.split_with_sizes([each.size(dim) for each in out], dim)
-    return [each.copy_(chunk, non_blocking=True) for each, chunk in zip(out, chunks, strict=True)]
+            faults.fail(error, [Party.of("that tensor", target)], "create it on a GPU")
+    chunks = tensor.split_with_sizes([target.size(dim) for target in out], dim)
+    return [target.copy_(chunk, non_blocking=True) for target, chunk in zip(out, chunks, strict=True)]
 
 
 def _gather(tensors: Sequence[Tensor], dim: int, destination: int | None) -> Tensor:

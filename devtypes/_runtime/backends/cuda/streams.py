@@ -1,4 +1,4 @@
-"""`torch.cuda`'s own streams and events."""
+"""Connects `torch.cuda.Stream` and `torch.cuda.Event` to the simulated streams and events."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,1 +1,1 @@
-"""Stand-ins for the parts of torch that need Metal."""
+"""Replaces the parts of torch that need Apple's Metal with simulated versions."""

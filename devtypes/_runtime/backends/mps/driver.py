@@ -1,4 +1,4 @@
-"""`torch.mps` and `torch.backends.mps`, as on a Mac with Apple silicon."""
+"""Simulates `torch.mps` and `torch.backends.mps` as they behave on a Mac with Apple silicon."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -54,7 +54,10 @@ def install(patches: Patches, gpus: Gpus, streams: Streams, statistics: Statisti
 
 
 class _EventNumber(int):
-    """`torch.mps.Event` knows its event by a number. It never releases a zero, so it may outlive the simulation."""
+    """The integer id by which `torch.mps.Event` knows its event, with the simulated event attached.
+
+    Its value is zero, which torch never releases, so the event may outlive the simulation.
+    """
 
     event: Event
 
