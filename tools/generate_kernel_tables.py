@@ -25,9 +25,9 @@ from oracles.natives import Natives
 from oracles.samples import tensors
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from devtypes._runtime.base import mode, taps
+from devtypes._runtime.base import kernel_hooks, mode
 from devtypes._runtime.device import cuda, mps
-from devtypes._runtime.device.kinds import TABLES, Kind, caller_name
+from devtypes._runtime.device.kinds import TABLES, GpuKind, caller_name
 from devtypes._runtime.device.widening import WIDER
 from devtypes._runtime.handlers.routing import name_of
 
@@ -88,9 +88,9 @@ class Trace(TorchFunctionMode):
         return result
 
 
-def traced(call: Callable[[], object], tapped: frozenset[str]) -> Trace | None:
+def traced(call: Callable[[], object], hooked: frozenset[str]) -> Trace | None:
     trace = Trace()
-    with taps.kernels.on(tapped, trace.hear):
+    with kernel_hooks.kernels.on(hooked, trace.hear):
         try:
             with trace:
                 result = call()
@@ -102,7 +102,7 @@ def traced(call: Callable[[], object], tapped: frozenset[str]) -> Trace | None:
     return trace
 
 
-def sweep(claims: dict[str, Claims], tapped: frozenset[str]) -> dict[tuple[str, torch.dtype], list[Trace]]:
+def sweep(claims: dict[str, Claims], hooked: frozenset[str]) -> dict[tuple[str, torch.dtype], list[Trace]]:
     """Trace float32 at length, and briefly each dtype that some device refuses somewhere."""
     doubtful = {dtype for claim in claims.values() for each in claim.refused.values() for dtype in each}
     traces = {}
@@ -116,13 +116,15 @@ def sweep(claims: dict[str, Claims], tapped: frozenset[str]) -> dict[tuple[str, 
             dense = (
                 each for each in samples if all(t.layout is torch.strided for t in tensors([each.input, each.args]))
             )
-            found = (traced(lambda s=s, op=info.op: op(s.input, *s.args, **s.kwargs), tapped) for s in dense)
+            found = (traced(lambda s=s, op=info.op: op(s.input, *s.args, **s.kwargs), hooked) for s in dense)
             traces[entry, dtype] = [each for each in found if each is not None]
     return traces
 
 
 class Table:
-    def __init__(self, kind: Kind, natives: Natives, claims: dict[str, Claims], traces: dict[Any, list[Trace]]) -> None:
+    def __init__(
+        self, kind: GpuKind, natives: Natives, claims: dict[str, Claims], traces: dict[Any, list[Trace]]
+    ) -> None:
         self.kind, self.natives, self.claims, self.traces = kind, natives, claims, traces
         self.proven: set[tuple[str, torch.dtype | None]] = set()
         """What the samples that pass on this device reach."""
@@ -212,7 +214,7 @@ _UNLISTED = {
 _RECURRENT = [f"{name}.{form}" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")]
 
 
-def autocast_policies(kind: Kind) -> Iterator[tuple[str, str]]:
+def autocast_policies(kind: GpuKind) -> Iterator[tuple[str, str]]:
     """The dispatcher says which operators have an autocast kernel, and the header what each does."""
     header = (Path(torch.__file__).parent / "include/ATen/autocast_mode.h").read_text().replace("\\\n", "")
     policies = dict(_UNLISTED)
@@ -242,9 +244,9 @@ def as_json(table: dict[str, Any]) -> str:
 def main() -> None:
     warnings.simplefilter("ignore")
     natives, claims = Natives(), load_claims()
-    tapped = frozenset(natives.kernels | {*OPAQUE, *FALL_BACK})
-    traces = sweep(claims, tapped)
-    more = [trace for call in MORE_CALLS if (trace := traced(call, tapped))]
+    hooked = frozenset(natives.kernels | {*OPAQUE, *FALL_BACK})
+    traces = sweep(claims, hooked)
+    more = [trace for call in MORE_CALLS if (trace := traced(call, hooked))]
     for kind in (cuda.CUDA, mps.MPS):
         path, text = TABLES / f"{kind.type}.json", as_json(Table(kind, natives, claims, traces).written(more))
         if "--check" not in sys.argv:

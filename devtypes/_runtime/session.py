@@ -36,7 +36,7 @@ from devtypes._runtime.blame.scene import Evidence
 from devtypes._runtime.device import gpus, races
 from devtypes._runtime.device.cuda import CUDA
 from devtypes._runtime.device.gpus import Gpus
-from devtypes._runtime.device.kinds import Kind
+from devtypes._runtime.device.kinds import GpuKind
 from devtypes._runtime.device.mps import MPS
 from devtypes._runtime.events import policy
 from devtypes._runtime.events.recorder import Recorder
@@ -173,7 +173,7 @@ def simulating(count: int, accelerator: Accelerator = "cuda", limit: int | None 
         yield simulated.memory.limit
 
 
-def _check_nesting(outer: Gpus, count: int, kind: Kind, limit: int | None) -> None:
+def _check_nesting(outer: Gpus, count: int, kind: GpuKind, limit: int | None) -> None:
     if outer.kind is not kind:
         raise SimulationError(f"cannot simulate {kind.type} inside a simulation of {outer.kind.type}")
     if outer.count != count:

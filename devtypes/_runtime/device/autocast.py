@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from devtypes._core import codes
-from devtypes._runtime.base import internals, taps
+from devtypes._runtime.base import internals, kernel_hooks
 from devtypes._runtime.base.mode import Args, Kwargs
 from devtypes._runtime.device import widening
-from devtypes._runtime.device.kinds import Kind
+from devtypes._runtime.device.kinds import GpuKind
 from devtypes._runtime.events import faults
 from devtypes._runtime.tracking.placement import CPU, recorded, tensors_in
 
@@ -24,7 +24,7 @@ _BANNED = (
 )
 
 
-def switch_of(kind: Kind | None) -> Callable[[], bool]:
+def switch_of(kind: GpuKind | None) -> Callable[[], bool]:
     """Return the fastest function that tells whether autocast is on for the CPU or for this kind of GPU.
 
     torch's own check leaves out MPS.
@@ -36,18 +36,18 @@ def switch_of(kind: Kind | None) -> Callable[[], bool]:
 
 
 @contextmanager
-def applied(kind: Kind) -> Iterator[None]:
+def applied(kind: GpuKind) -> Iterator[None]:
     """Switch the CPU's autocast off and apply the GPU's instead, for the length of one GPU operation."""
     with ExitStack() as stack:
         if torch.is_autocast_enabled("cpu"):
             torch.set_autocast_enabled("cpu", False)
             stack.callback(torch.set_autocast_enabled, "cpu", True)
         if torch.is_autocast_enabled(kind.type):
-            stack.enter_context(taps.autocast.on(kind.autocast_operators, partial(_run, kind)))
+            stack.enter_context(kernel_hooks.autocast.on(kind.autocast_operators, partial(_run, kind)))
         yield
 
 
-def _run(kind: Kind, name: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
+def _run(kind: GpuKind, name: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
     policy, low = kind.kernels.autocast[name], torch.get_autocast_dtype(kind.type)
     if policy == "banned":
         advice = "pass the logits to binary_cross_entropy_with_logits, or compute the loss outside autocast"

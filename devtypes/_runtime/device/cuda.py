@@ -10,7 +10,7 @@ from torch import Tensor
 
 from devtypes._runtime.base import card
 from devtypes._runtime.device import batch_norm, linear_algebra
-from devtypes._runtime.device.kinds import Alert, Kind, Refusal, Wording
+from devtypes._runtime.device.kinds import Alert, GpuKind, Refusal, Wording
 
 _CUDNN_DTYPES = (torch.float16, torch.float32, torch.float64)
 
@@ -91,7 +91,7 @@ _NO_DTYPE = {
     "": "{kernel}_cuda",
 }
 
-CUDA = Kind(
+CUDA = GpuKind(
     type="cuda",
     code=1,
     most=64,

@@ -9,7 +9,7 @@ import torch
 
 from devtypes._core import codes
 from devtypes._runtime.base import internals
-from devtypes._runtime.device.kinds import Kind
+from devtypes._runtime.device.kinds import GpuKind
 from devtypes._runtime.device.memory import Memory
 from devtypes._runtime.events import policy
 from devtypes._runtime.events.faults import bad_index, fail
@@ -30,7 +30,7 @@ class _Thread(threading.local):
 class Gpus:
     """The state of all the simulated GPUs of one simulation."""
 
-    def __init__(self, count: int, kind: Kind, memory: int | None = None) -> None:
+    def __init__(self, count: int, kind: GpuKind, memory: int | None = None) -> None:
         self.count = count
         """How many the program sees now. It may be set to 0 and back, so nothing may keep a copy."""
         self.kind = kind

@@ -70,7 +70,7 @@ class Wording:
 
 
 @dataclass(frozen=True, eq=False)
-class Kind:
+class GpuKind:
     """Describes one kind of GPU, such as CUDA or MPS: its limits, its error messages and its kernels."""
 
     type: str

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from devtypes._core import codes
-from devtypes._runtime.base import internals, taps
+from devtypes._runtime.base import internals, kernel_hooks
 from devtypes._runtime.base.mode import Args, Handler, Kwargs
 from devtypes._runtime.device import widening
-from devtypes._runtime.device.kinds import Alert, Kind, Refusal, caller_name
+from devtypes._runtime.device.kinds import Alert, GpuKind, Refusal, caller_name
 from devtypes._runtime.device.legacy import LEGACY_DTYPES
 from devtypes._runtime.events import faults, policy
 from devtypes._runtime.tracking import frames
@@ -30,7 +30,7 @@ _C10_NAMES |= {torch.complex32: "ComplexHalf", torch.complex64: "ComplexFloat"}
 class Limits:
     """Checks calls of one torch function against the missing kernels and dtypes of one kind of GPU."""
 
-    def __init__(self, kind: Kind, name: str) -> None:
+    def __init__(self, kind: GpuKind, name: str) -> None:
         self._kind, kernels, caller = kind, kind.kernels, caller_name(name)
         is_aten = not name.startswith("torch.ops.") or name.startswith("torch.ops.aten.")
         self._reached = kernels.callers.get(caller, frozenset()) if is_aten else frozenset()
@@ -56,7 +56,7 @@ class Limits:
         return bool(self._refused) and any(tensor.dtype in self._refused for tensor in tensors_in([args, kwargs]))
 
     def enforced(self, place: Placement) -> AbstractContextManager[None]:
-        return taps.kernels.on(self._kind.notable_kernels, partial(self._run, place))
+        return kernel_hooks.kernels.on(self._kind.notable_kernels, partial(self._run, place))
 
     def _run(self, place: Placement, name: str, operator: Any, args: Args, kwargs: Kwargs) -> Any:
         arguments = dict(zip(internals.parameter_names(operator), args, strict=False)) | kwargs
@@ -110,7 +110,7 @@ class Limits:
         return no_kernel(kind, f"aten::{name}")
 
 
-def no_kernel(kind: Kind, operator: str) -> Refusal:
+def no_kernel(kind: GpuKind, operator: str) -> Refusal:
     error = NotImplementedError(kind.wording.no_kernel.format(operator=operator))
     return error, f"{kind.type.upper()} has no such kernel; move the operands with .cpu(), and the result back"
 
@@ -156,7 +156,7 @@ def _alert(alert: Alert, place: Placement, forward: frames.Line | None) -> None:
         _refuse_gradient((RuntimeError(f"{text}(True)'."), advice), place, forward)
 
 
-def refusing_dtypes(kind: Kind, handler: Handler) -> Handler:
+def refusing_dtypes(kind: GpuKind, handler: Handler) -> Handler:
     """Wrap a handler so that it reports a result whose dtype the GPU lacks.
 
     A result made from such a tensor is not reported again.

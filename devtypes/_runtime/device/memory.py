@@ -15,7 +15,7 @@ import torch
 from devtypes._core.hardware import format_size
 from devtypes._diagnostics.journal import Journal, Peak
 from devtypes._runtime.base import mode
-from devtypes._runtime.device.kinds import Kind
+from devtypes._runtime.device.kinds import GpuKind
 from devtypes._runtime.events.report import holder_lines
 from devtypes._runtime.events.tally import current_rank
 from devtypes._runtime.tracking import frames
@@ -90,7 +90,7 @@ class Memory:
     Counting starts with a limit or with the first query, so that a program that has neither pays nothing.
     """
 
-    def __init__(self, kind: Kind, devices: Sequence[torch.device], limit: int | None) -> None:
+    def __init__(self, kind: GpuKind, devices: Sequence[torch.device], limit: int | None) -> None:
         self._kind = kind
         self.limit = limit
         self.total = limit or kind.memory

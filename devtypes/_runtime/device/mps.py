@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from devtypes._runtime.device.kinds import Kind, Refusal, Wording
+from devtypes._runtime.device.kinds import GpuKind, Refusal, Wording
 
 _NO_FLOAT64 = (
     "Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64. "
@@ -32,7 +32,7 @@ def _pool_sizes(arguments: dict[str, Any]) -> Refusal | None:
     return RuntimeError(f"Adaptive pool MPS: {reason}"), "choose sizes that divide, or pool on the CPU"
 
 
-MPS = Kind(
+MPS = GpuKind(
     type="mps",
     code=13,
     most=1,

@@ -26,7 +26,7 @@ class Operand:
     """Its index in the list that the parameter was given, if it was given one."""
 
     @property
-    def is_excused(self) -> bool:
+    def is_exempt(self) -> bool:
         """Return whether this operand may be on another device than the rest, as a CPU scalar often may."""
         excuse, on_cpu = self.parameter.excuse, self.place.device is CPU
         if self.place is UNSEEN or (on_cpu and Excuse.CPU in excuse):
@@ -41,16 +41,16 @@ class Operand:
 
 
 @dataclass(frozen=True, slots=True)
-class Breach:
+class Mismatch:
     """An operand that is on the wrong device for its rule."""
 
-    offender: Operand
-    anchor: Operand | None
+    wrong: Operand
+    reference: Operand | None
     """The operand that it should be with, or None if its parameter demands a fixed device."""
 
 
 @dataclass(slots=True)
-class Call:
+class BoundCall:
     """A call of a torch function, with its arguments bound to the parameters of one rule."""
 
     rule: Rule
@@ -59,13 +59,13 @@ class Call:
     numbers: list[Tensor] = field(default_factory=list)
     """The tensors that are read as numbers."""
 
-    def anchor(self, variable: str | None, operands: list[Operand] | None = None) -> Operand | None:
+    def reference(self, variable: str | None, operands: list[Operand] | None = None) -> Operand | None:
         """Return the operand that decides the device of a device variable in the rule, or None if there is none."""
         members = [operand for operand in operands or self.operands if operand.parameter.device == variable]
         on_gpu = [operand for operand in members if operand.place.on_gpu]
         if on_gpu and "first_gpu" in self.rule.traits:
             return on_gpu[0]
-        return next(iter([operand for operand in members if not operand.is_excused] or on_gpu or members), None)
+        return next(iter([operand for operand in members if not operand.is_exempt] or on_gpu or members), None)
 
     def groups(self) -> list[list[Operand]]:
         """Return the groups of operands that must agree: all of them, or for a foreach operator one per position."""
@@ -78,25 +78,25 @@ class Call:
                 columns.setdefault(operand.position, []).append(operand)
         return [column + shared for column in columns.values()]
 
-    def excuse(self, operand: Operand) -> None:
+    def exempt(self, operand: Operand) -> None:
         """Exempt an operand from further checks, as if it had been moved to where it is needed."""
         self.operands = [replace(other, place=UNSEEN) if other is operand else other for other in self.operands]
 
-    def breach(self) -> Breach | None:
+    def mismatch(self) -> Mismatch | None:
         """Return the first operand that is on the wrong device, or None if the call obeys its rule."""
         for group in self.groups():
-            anchors: dict[str, Operand | None] = {}
+            references: dict[str, Operand | None] = {}
             for operand in group:
-                if (demand := operand.parameter.device) is None or operand.is_excused:
+                if (demand := operand.parameter.device) is None or operand.is_exempt:
                     continue
                 if is_fixed(demand):
                     if not _is_on(operand, demand):
-                        return Breach(operand, None)
+                        return Mismatch(operand, None)
                     continue
-                if demand not in anchors:
-                    anchors[demand] = self.anchor(demand, group)
-                if (anchor := anchors[demand]) is not None and anchor.place.device is not operand.place.device:
-                    return Breach(operand, anchor)
+                if demand not in references:
+                    references[demand] = self.reference(demand, group)
+                if (reference := references[demand]) is not None and reference.place.device is not operand.place.device:
+                    return Mismatch(operand, reference)
         return None
 
 
@@ -111,12 +111,12 @@ def _is_on(operand: Operand, device: str) -> bool:
     return f"{operand.place.device}:".startswith(f"{prefix}:")
 
 
-def bind(rules: tuple[Rule, ...], args: Args, kwargs: Kwargs) -> Call | None:
+def bind(rules: tuple[Rule, ...], args: Args, kwargs: Kwargs) -> BoundCall | None:
     """Bind the arguments to the first rule that they fit, as torch's own parser would. Return None if none fits."""
     candidates = [(rule, values) for rule in rules if (values := _by_name(rule, args, kwargs)) is not None]
     if not candidates:
         return None
-    call = Call(*next((candidate for candidate in candidates if _fits_exactly(*candidate)), candidates[0]))
+    call = BoundCall(*next((candidate for candidate in candidates if _fits_exactly(*candidate)), candidates[0]))
     for parameter in call.rule.parameters:
         value = call.values.get(parameter.name)
         if parameter.role is not Role.ARRAY:

@@ -14,11 +14,11 @@ from devtypes._runtime.base.errors import SimulationError
 from devtypes._runtime.base.internals import is_deterministic
 from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
 from devtypes._runtime.device import autocast, gpus, randomness, widening
-from devtypes._runtime.device.kinds import Kind
+from devtypes._runtime.device.kinds import GpuKind
 from devtypes._runtime.device.limits import Limits, no_kernel, refuse
 from devtypes._runtime.events import faults, policy
 from devtypes._runtime.handlers import syncs, wording
-from devtypes._runtime.handlers.calls import Breach, Call, Operand, bind, is_fixed
+from devtypes._runtime.handlers.calls import BoundCall, Mismatch, Operand, bind, is_fixed
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import (
     CPU,
@@ -99,53 +99,53 @@ class Operation:
             return result
 
         call = bind(self.rules, args, kwargs)
-        breach = call and call.breach()
-        if call and breach and simulated is not None:
+        mismatch = call and call.mismatch()
+        if call and mismatch and simulated is not None:
             if mode.can_look_inside(function):
                 return mode.look_inside(function, args, kwargs)  # The operators that it calls have the last word.
             self._report_wrong_operands(call)
-            breach = None
+            mismatch = None
 
         place, operand = _result_place(call, places)
         generator = randomness.among(args, kwargs)
         randomness.check(generator, operand)
-        if call and not breach:
+        if call and not mismatch:
             syncs.check_call(self.short_name, call)
         try:
             result = self.compute(function, args, kwargs, place)
         except Exception as error:
             # On real devices torch itself objects, and the watcher only says why.
-            if breach:
-                faults.explain(error, *_fault_details(breach))
+            if mismatch:
+                faults.explain(error, *_fault_details(mismatch))
             elif generator is not None:
                 randomness.explain(error, generator, Party("the result", place))
             raise
         _place_results(result, call, place)
         return result
 
-    def _report_wrong_operands(self, call: Call) -> None:
+    def _report_wrong_operands(self, call: BoundCall) -> None:
         """Report each operand that is on the wrong simulated device, and exempt it if the run keeps going."""
-        while breach := call.breach():
-            if (scalar := self._doubtful_scalar(call, breach)) is not None:
-                call.excuse(scalar)
+        while mismatch := call.mismatch():
+            if (scalar := self._doubtful_scalar(call, mismatch)) is not None:
+                call.exempt(scalar)
                 continue
-            blamed = faults.fail(wording.error_for(self.short_name, call, breach), *_fault_details(breach))
-            if breach.anchor is not None and blamed is not None and blamed.place is breach.anchor.place:
-                call.excuse(breach.anchor)
+            blamed = faults.fail(wording.error_for(self.short_name, call, mismatch), *_fault_details(mismatch))
+            if mismatch.reference is not None and blamed is not None and blamed.place is mismatch.reference.place:
+                call.exempt(mismatch.reference)
             else:
-                call.excuse(breach.offender)
+                call.exempt(mismatch.wrong)
 
-    def _doubtful_scalar(self, call: Call, breach: Breach) -> Operand | None:
+    def _doubtful_scalar(self, call: BoundCall, mismatch: Mismatch) -> Operand | None:
         """Return the CPU scalar behind a mismatch if this kind of GPU, unlike CUDA, may accept it.
 
         Otherwise return None.
         """
-        if self._gpus is None or self._gpus.kind.checks_scalars or breach.anchor is None:
+        if self._gpus is None or self._gpus.kind.checks_scalars or mismatch.reference is None:
             return None
         written = call.operands[0] if "inplace" in call.rule.traits else None
         inputs = (
             operand
-            for operand in (breach.offender, breach.anchor)
+            for operand in (mismatch.wrong, mismatch.reference)
             if operand is not written and operand.parameter.name != "out"
         )
         return next((operand for operand in inputs if operand.place.device is CPU and operand.tensor.dim() == 0), None)
@@ -174,7 +174,7 @@ class Operation:
             except RuntimeError as error:
                 return self.recover(error, function, args, kwargs, place)
 
-    def _check_custom(self, kind: Kind, place: Placement) -> None:
+    def _check_custom(self, kind: GpuKind, place: Placement) -> None:
         if re.fullmatch(kind.host_only, operator := self.name.removeprefix("torch.ops.").replace(".", "::")):
             refuse(no_kernel(kind, operator), place)
 
@@ -212,29 +212,29 @@ class Operation:
         return result
 
 
-def _result_place(call: Call | None, places: list[Placement]) -> tuple[Placement, Party]:
+def _result_place(call: BoundCall | None, places: list[Placement]) -> tuple[Placement, Party]:
     """Return where a call computes, and the operand that decides it. Without a rule, the first GPU is taken."""
-    if call is not None and (anchor := call.anchor(call.rule.results[0].device)) is not None:
-        return anchor.place, anchor.party
+    if call is not None and (reference := call.reference(call.rule.results[0].device)) is not None:
+        return reference.place, reference.party
     place = next((candidate for candidate in places if candidate.on_gpu), places[0])
     return place, Party("the result", place)
 
 
-def _fault_details(breach: Breach) -> tuple[list[Party], str | None, Code]:
+def _fault_details(mismatch: Mismatch) -> tuple[list[Party], str | None, Code]:
     """Return the operands, the advice and the code with which to report a broken rule."""
-    party, demand = breach.offender.party, breach.offender.parameter.device
-    if breach.anchor is not None:
-        return [party, breach.anchor.party], None, codes.MISMATCH
+    party, demand = mismatch.wrong.party, mismatch.wrong.parameter.device
+    if mismatch.reference is not None:
+        return [party, mismatch.reference.party], None, codes.MISMATCH
     if demand == "cpu":
         return [party], f"pass {party.label} through .cpu()", codes.HOST_ONLY
     return [party], f'pass {party.label} through .to("{demand}")', codes.MISMATCH
 
 
-def _place_results(result: Any, call: Call | None, place: Placement) -> None:
+def _place_results(result: Any, call: BoundCall | None, place: Placement) -> None:
     if call is not None and isinstance(result, (tuple, list)):
         if "foreach" in call.rule.traits:
             for output, group in zip(result, call.groups(), strict=False):
-                inherit(output, (call.anchor("same", group) or group[0]).place)
+                inherit(output, (call.reference("same", group) or group[0]).place)
         elif len(call.rule.results) == len(result):
             for output, promised in zip(result, call.rule.results, strict=True):
                 inherit(output, _promised_place(call, promised.device, place))
@@ -243,8 +243,8 @@ def _place_results(result: Any, call: Call | None, place: Placement) -> None:
     inherit(result, place)
 
 
-def _promised_place(call: Call, demand: str | None, otherwise: Placement) -> Placement:
+def _promised_place(call: BoundCall, demand: str | None, otherwise: Placement) -> Placement:
     if demand == "cpu":
         return Placement(CPU, False, Cause.HOST)
-    anchor = None if demand is None else call.anchor(demand)
-    return anchor.place if anchor else otherwise
+    reference = None if demand is None else call.reference(demand)
+    return reference.place if reference else otherwise

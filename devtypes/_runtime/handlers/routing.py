@@ -61,9 +61,7 @@ def _concerns_placement(function: Any) -> bool:
 
 
 def _run_traced(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Run, unchecked, an operator that traces its function arguments, such as `flex_attention`,
-    and place its result.
-    """
+    """Run an operator that traces its function arguments, such as `flex_attention`, unchecked, and place its result."""
     place = next((candidate for candidate in map(placement_of, tensors_in([args, kwargs])) if candidate.on_gpu), None)
     result = function(*args, **kwargs)
     races.settle()

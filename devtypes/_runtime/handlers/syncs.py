@@ -9,7 +9,7 @@ from devtypes._ops import Condition, Question
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device import gpus, waits
 from devtypes._runtime.events import policy
-from devtypes._runtime.handlers.calls import Call
+from devtypes._runtime.handlers.calls import BoundCall, Operand
 from devtypes._runtime.tracking.placement import CPU
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -30,7 +30,7 @@ def install(patches: Patches) -> None:
         patches.around(f"torch.{name}", waiting(f"torch.{name}() is called"))
 
 
-def _holds(condition: Condition, call: Call) -> bool:
+def _holds(condition: Condition, call: BoundCall) -> bool:
     """Return whether a call meets one condition of a stub's `@syncs_if`."""
     values = [call.values.get(name) for name in condition.parameters]
     operands = [operand for name in condition.parameters for operand in call.operands if operand.parameter.name == name]
@@ -71,7 +71,7 @@ def _makes_index_put_wait(operand: Operand) -> bool:
     return operand.place.device is CPU
 
 
-def check_call(name: str, call: Call) -> None:
+def check_call(name: str, call: BoundCall) -> None:
     if not policy.current.careful:
         return
     for number in call.numbers:

@@ -5,7 +5,7 @@ import torch
 from devtypes._runtime.device import gpus
 from devtypes._runtime.device.cuda import CUDA
 from devtypes._runtime.device.legacy import legacy_name
-from devtypes._runtime.handlers.calls import Breach, Call, Operand
+from devtypes._runtime.handlers.calls import BoundCall, Mismatch, Operand
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _ITERATED = ("mse_loss", "smooth_l1_loss", "l1_loss", "binary_cross_entropy", "index_fill", "index_put")
@@ -39,41 +39,41 @@ def misplaced_index(indexed: torch.device) -> RuntimeError:
     return RuntimeError(f"indices should be either on cpu or on the same device as the indexed tensor ({indexed})")
 
 
-def error_for(name: str, call: Call, breach: Breach) -> Exception:
-    """Return the exception that a real GPU raises for `breach`. `name` is the operator's name without its module."""
+def error_for(name: str, call: BoundCall, mismatch: Mismatch) -> Exception:
+    """Return the exception that a real GPU raises for `mismatch`. `name` is the operator's name without its module."""
     name = name if name.endswith("__") else name.removesuffix("_")
-    offender, anchor = breach.offender, breach.anchor
-    if anchor is None:
-        return (TypeError if name in ("map", "map2") else RuntimeError)(_fixed_device_message(name, offender))
-    theirs, ours = offender.place.device, anchor.place.device
+    wrong, reference = mismatch.wrong, mismatch.reference
+    if reference is None:
+        return (TypeError if name in ("map", "map2") else RuntimeError)(_fixed_device_message(name, wrong))
+    theirs, ours = wrong.place.device, reference.place.device
     if name == "index":
         return misplaced_index(ours)
 
     templates = (gpus.simulated.kind if gpus.simulated else CUDA).wording.misplaced
-    words: dict[str, object] = {"argument": offender.parameter.name, "theirs": theirs, "ours": ours}
-    words["on_host"] = (offender if theirs.type == "cpu" else anchor).parameter.name
+    words: dict[str, object] = {"argument": wrong.parameter.name, "theirs": theirs, "ours": ours}
+    words["on_host"] = (wrong if theirs.type == "cpu" else reference).parameter.name
     for start, template in templates.items():
         if start and name.startswith(start):
             return RuntimeError(template.format(**words))
-    if (message := _operator_message(name, call, offender, anchor)) is not None:
+    if (message := _operator_message(name, call, wrong, reference)) is not None:
         return RuntimeError(message)
     if _uses_tensor_iterator(name, call):
         return different_devices(ours, theirs)
-    words["argument"] = _DELEGATED_ARGUMENTS.get((name, offender.parameter.name), offender.parameter.name)
+    words["argument"] = _DELEGATED_ARGUMENTS.get((name, wrong.parameter.name), wrong.parameter.name)
     return RuntimeError(templates[""].format(operator=_DELEGATES.get(name, name), **words))
 
 
-def _operator_message(name: str, call: Call, offender: Operand, anchor: Operand) -> str | None:
+def _operator_message(name: str, call: BoundCall, wrong: Operand, reference: Operand) -> str | None:
     """Return the message of an operator that checks its operands' devices itself, or None for any other."""
-    theirs, ours = offender.place.device, anchor.place.device
+    theirs, ours = wrong.place.device, reference.place.device
     if name.startswith("conv") and theirs.type != ours.type:
-        role = "bias" if offender.parameter.name == "bias" else "weight"
-        types = f"Input type ({legacy_name(anchor.tensor)}) and {role} type ({legacy_name(offender.tensor)})"
+        role = "bias" if wrong.parameter.name == "bias" else "weight"
+        types = f"Input type ({legacy_name(reference.tensor)}) and {role} type ({legacy_name(wrong.tensor)})"
         if ours.type == "cpu":
             return f"{types} should be the same or input should be a MKLDNN tensor and weight is a dense tensor"
         return f"{types} should be the same"
     if name in _RECURRENT:
-        role = "hidden" if offender.parameter.name == "hx" else "parameter"
+        role = "hidden" if wrong.parameter.name == "hx" else "parameter"
         return (
             f"Input and {role} tensors are not at the same device, "
             f"found input tensor at {ours} and {role} tensor at {theirs}"
@@ -88,7 +88,7 @@ def _operator_message(name: str, call: Call, offender: Operand, anchor: Operand)
     return None
 
 
-def _uses_tensor_iterator(name: str, call: Call) -> bool:
+def _uses_tensor_iterator(name: str, call: BoundCall) -> bool:
     """Return whether TensorIterator is what notices the mismatch, as for most pointwise operators."""
     if name in _ITERATED:
         return True
