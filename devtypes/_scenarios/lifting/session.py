@@ -17,7 +17,7 @@ from devtypes._runtime.tracking import frames
 from devtypes._scenarios.lifting.calls import Lifter
 from devtypes._scenarios.lifting.gate import gate
 from devtypes._scenarios.lifting.importing import Finder
-from devtypes._scenarios.lifting.judging import Judge
+from devtypes._scenarios.lifting.triage import Judge
 
 
 @contextmanager

@@ -24,15 +24,15 @@ from devtypes._runtime.device import gpus
 from devtypes._runtime.events.recorder import Recorder
 from devtypes._runtime.handlers.routing import Router
 from devtypes._runtime.tracking import frames
-from devtypes._scenarios.probing import children, files, limits, subjects, thrift
+from devtypes._scenarios.probing import children, files, limits, modules, shrink_layers
 from devtypes._scenarios.probing.children import Child, Lost
 from devtypes._scenarios.probing.files import Target
-from devtypes._scenarios.probing.meter import Meter
+from devtypes._scenarios.probing.modules import ModuleClass
+from devtypes._scenarios.probing.operations import OperationCounter
 from devtypes._scenarios.probing.requests import Request, Result
 from devtypes._scenarios.probing.search import code
 from devtypes._scenarios.probing.search.attempts import describe
 from devtypes._scenarios.probing.search.call_sites import CallSites
-from devtypes._scenarios.probing.subjects import Subject
 
 _Message = Result | Path | int | None
 """A result, the file whose import begins, the number of modules once all are imported, or None at the end."""
@@ -60,7 +60,7 @@ def run(request: Request, expect: Callable[[int], object]) -> Generator[Result, 
     with contexts.simulate(accelerator=request.accelerator), Patches() as patches:
         assert gpus.simulated is not None
         gpus.simulated.may_compile = False
-        thrift.install(patches)
+        shrink_layers.install(patches)
         scheduler = _Scheduler(request, trees)
         for targets in groups.values():
             for message in scheduler.apart(targets) if request.jobs else scheduler.here(targets):
@@ -74,14 +74,14 @@ class _Scheduler:
     def __init__(self, request: Request, trees: dict[Path, ast.Module]) -> None:
         self._request, self._trees = request, trees
         self._journal = MemoryJournal()
-        self._meter = Meter(self._journal)
+        self._counter = OperationCounter(self._journal)
         classes = {node.name for tree in trees.values() for _, node in files.classes_in(tree)}
         self._call_sites = CallSites(dict.fromkeys((*trees, *request.callers)), classes)
         owners = frames.Owners(request.packages)
         owners |= {frame.f_code.co_filename: frames.Owner.LIBRARY for frame in frames.stack()}
         owners |= {str(file): frames.Owner.USER for file in request.files}  # Even if they are installed.
         frames.use(owners)
-        mode.watcher.use(Router(RuleBook(request.stubs), self._meter))
+        mode.watcher.use(Router(RuleBook(request.stubs), self._counter))
         torch.set_num_threads(1)  # A pool of threads does not survive a fork.
         if request.jobs:
             _warm_up()
@@ -112,7 +112,7 @@ class _Scheduler:
                 child.end()
 
     def here(self, targets: Sequence[Target]) -> Iterator[_Message]:
-        request, found = self._request, list[Subject]()
+        request, found = self._request, list[ModuleClass]()
         with _importing_from(targets[0].path):
             for target in targets:
                 yield target.file
@@ -121,8 +121,8 @@ class _Scheduler:
                 each for each in found if not request.only or {each.name, each.name.split(".")[-1]} & {*request.only}
             ]
             yield len(found)
-            yield from (each.result(reason) for each in found if (reason := subjects.obstacle(each)))
-            found = [each for each in found if not subjects.obstacle(each)]
+            yield from (each.result(reason) for each in found if (reason := modules.obstacle(each)))
+            found = [each for each in found if not modules.obstacle(each)]
             if not request.jobs:
                 yield from map(self._probe, found, range(len(found), 0, -1))
             else:
@@ -133,16 +133,16 @@ class _Scheduler:
                     yield subject.result(str(answer)) if isinstance(answer, Lost) else answer
         yield None
 
-    def _import(self, target: Target, found: list[Subject]) -> Result:
+    def _import(self, target: Target, found: list[ModuleClass]) -> Result:
         with session.recording(Recorder(self._journal, keep_going=True)):
             module = files.load(target)
-        found += subjects.subjects_in(target.file, self._trees[target.file], module)
+        found += modules.classes_in(target.file, self._trees[target.file], module)
         return Result(target.file)
 
-    def _probe(self, subject: Subject, left: int = 1) -> Result:
-        arguments = subject, self._request, self._call_sites, self._meter, self._journal
+    def _probe(self, subject: ModuleClass, left: int = 1) -> Result:
+        arguments = subject, self._request, self._call_sites, self._counter, self._journal
         with _torch_restored():
-            return self._guarded(subject.result(), lambda: subjects.probe(*arguments), left)
+            return self._guarded(subject.result(), lambda: modules.probe(*arguments), left)
 
     def _guarded(self, result: Result, work: Callable[[], Result], left: int = 1) -> Result:
         """`result` serves if the work fails."""

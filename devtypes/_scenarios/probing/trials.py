@@ -19,10 +19,10 @@ from devtypes._runtime import session
 from devtypes._runtime.events.faults import Fault
 from devtypes._runtime.events.recorder import Recorder
 from devtypes._runtime.tracking.placement import first_gpu
-from devtypes._scenarios.probing import limits, thrift
+from devtypes._scenarios.probing import limits, shrink_layers
 from devtypes._scenarios.probing.search import code, names
 from devtypes._scenarios.probing.search.attempts import describe, seed
-from devtypes._scenarios.probing.search.guesses import Guesses
+from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import MadeUp, Maker, Placing
 from devtypes._scenarios.probing.values import Plan
 
@@ -95,8 +95,8 @@ class _Listener(Recorder):
                 self._trial.of_inputs.add(cause)
 
 
-def run(guesses: Guesses, setup: Setup) -> Trial:
-    trial, maker = Trial(), Maker(guesses, setup.plan, setup.placing)
+def run(candidates: Candidates, setup: Setup) -> Trial:
+    trial, maker = Trial(), Maker(candidates, setup.plan, setup.placing)
     listener = _Listener(trial, maker)
 
     def attempt(step: str, action: Any, *args: Any) -> Any:
@@ -156,7 +156,7 @@ def _build(maker: Maker, setup: Setup, trial: Trial) -> nn.Module:
                 setattr(part, name, maker.device(wanted))
         with suppress(RuntimeError):  # A scripted module takes no hook.
             part.register_forward_hook(lambda part, *_: trial.inside.add(type(part)))
-    thrift.freeze_large_weights(module)
+    shrink_layers.freeze_large_weights(module)
     kind = type(module)
     # A class that has taught only `cuda` to move its own tensors is moved with that.
     if kind.cuda is not nn.Module.cuda and kind.to is nn.Module.to and device.type == "cuda":

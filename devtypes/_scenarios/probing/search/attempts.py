@@ -14,13 +14,13 @@ from devtypes._runtime.base import internals
 from devtypes._runtime.blame.syntax import Site
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import holder, mark
-from devtypes._scenarios.probing.meter import Meter, TooCostly
-from devtypes._scenarios.probing.search.guesses import Guesses
+from devtypes._scenarios.probing.operations import OperationCounter, TooCostly
+from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import MadeUp, Maker, Placing
 from devtypes._scenarios.probing.values import INIT, Path, Plan
 
 _MOST_WORK = 12.0
-"""For one attempt, in the meter's seconds."""
+"""For one attempt, in the counter's seconds."""
 _OVERHEAD = 3e-3
 _LONGEST_REASON = 160
 
@@ -85,8 +85,8 @@ def seed() -> None:
 
 
 class Attempts:
-    def __init__(self, guesses: Guesses, meter: Meter) -> None:
-        self._guesses, self._meter = guesses, meter
+    def __init__(self, candidates: Candidates, counter: OperationCounter) -> None:
+        self._candidates, self._counter = candidates, counter
         self._built: tuple[Plan, Maker, nn.Module] | None = None
         self._lines_of_build: set[tuple[str, int]] = set()
         self.lines: set[tuple[str, int]] = set()
@@ -96,9 +96,9 @@ class Attempts:
 
     def run(self, plan: Plan, placing: Placing, is_training: bool) -> tuple[Plan, Failure | None]:
         """Also gives the plan with all that was filled in."""
-        maker, builder, module = Maker(self._guesses, plan, placing), None, None
-        self._meter.reset(_MOST_WORK)
-        self._meter.is_measuring = True
+        maker, builder, module = Maker(self._candidates, plan, placing), None, None
+        self._counter.reset(_MOST_WORK)
+        self._counter.is_measuring = True
         failure = None
         try:
             seed()
@@ -106,21 +106,21 @@ class Attempts:
             if self._built is not None and self._built[0] == wanted and self._built[1].used == wanted:
                 _, builder, module = self._built
             else:
-                self._built, builder = None, Maker(self._guesses, plan, placing)
+                self._built, builder = None, Maker(self._candidates, plan, placing)
                 module = self._build(builder, placing)
-                self._built, self._lines_of_build = (dict(builder.used), builder, module), set(self._meter.lines)
-            self._meter.steps.clear()
+                self._built, self._lines_of_build = (dict(builder.used), builder, module), set(self._counter.lines)
+            self._counter.steps.clear()
             module.train(is_training)
             args, kwargs = maker.inputs()
             with torch.set_grad_enabled(self.needs_gradients):
                 module(*args, **kwargs)
         except (Exception, SystemExit, TooCostly) as error:
-            self._meter.is_measuring = False
+            self._counter.is_measuring = False
             failure = self._failure(error, module is not None)
         finally:
-            self._meter.is_measuring = False
-            self.count, self.work = self.count + 1, self.work + self._meter.work + _OVERHEAD
-            self.lines = self._meter.lines | self._lines_of_build
+            self._counter.is_measuring = False
+            self.count, self.work = self.count + 1, self.work + self._counter.work + _OVERHEAD
+            self.lines = self._counter.lines | self._lines_of_build
         used = {**(builder.used if builder else {}), **maker.used}
         return used | {path: value for path, value in plan.items() if path not in used}, failure
 
@@ -145,10 +145,10 @@ class Attempts:
             entries += [entry] * _is_projects(entry.tb_frame)
             entry = entry.tb_next
         ours = entries[:12]
-        progress = (is_built, len(self._meter.steps), *(each.tb_lineno for each in ours))
+        progress = (is_built, len(self._counter.steps), *(each.tb_lineno for each in ours))
         failure = Failure(error, is_built, progress, [*map(_at, ours)][::-1])
-        if self._meter.failed is not None and self._meter.failed[0] is error:
-            _, failure.operation, operands = self._meter.failed
+        if self._counter.failed is not None and self._counter.failed[0] is error:
+            _, failure.operation, operands = self._counter.failed
             failure.shapes = [each.shape for each in operands]
             roots = [each.place.root for each in operands if each.place is not None]
             failure.sources = list(dict.fromkeys(each.path for each in roots if isinstance(each, MadeUp) and each.path))

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import torch
 
 from devtypes._scenarios.probing import limits, values
-from devtypes._scenarios.probing.meter import Meter
-from devtypes._scenarios.probing.search import demands, repairs, variants
+from devtypes._scenarios.probing.operations import OperationCounter
+from devtypes._scenarios.probing.search import changes, demands, variants
 from devtypes._scenarios.probing.search.attempts import Attempts, Failure, describe, tests_before
-from devtypes._scenarios.probing.search.guesses import Guesses
+from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import Placing
 from devtypes._scenarios.probing.values import INIT, Path, Plan
 
@@ -24,7 +24,7 @@ from devtypes._scenarios.probing.values import INIT, Path, Plan
 class _Budget(NamedTuple):
     attempts: int
     work: float
-    """In the meter's seconds."""
+    """In the counter's seconds."""
 
 
 _WHOLE, _IDLE = _Budget(250, 5.0), _Budget(70, 1.5)
@@ -50,18 +50,18 @@ class _Entry(NamedTuple):
     spent: float
     """The cost of the changes since the last that got further."""
     parent: Plan
-    changes: Plan
+    change: Plan
 
 
 class Finder:
-    def __init__(self, guesses: Guesses, meter: Meter, gpu: torch.device) -> None:
-        self._guesses, self._meter, self._gpu = guesses, meter, gpu
-        self._attempts = Attempts(guesses, meter)
+    def __init__(self, candidates: Candidates, counter: OperationCounter, gpu: torch.device) -> None:
+        self._candidates, self._counter, self._gpu = candidates, counter, gpu
+        self._attempts = Attempts(candidates, counter)
         self._placing = Placing()
 
     def find(self, given: Plan, fixed: Collection[Path]) -> list[Plan] | NotFound:
         """Arguments that work, and then others that reach more. Nothing under the paths in `fixed` is changed."""
-        examples = (values.changed(each, given) for each in self._guesses.examples)
+        examples = (values.changed(each, given) for each in self._candidates.examples)
         found = self._search([given, *examples], fixed, _WHOLE)
         if not isinstance(found, NotFound):
             return [found, *self._variants(found, fixed)]
@@ -71,7 +71,7 @@ class Finder:
         return found
 
     def _variants(self, plan: Plan, fixed: Collection[Path]) -> Iterator[Plan]:
-        kind, limit = self._guesses.kind, self._attempts.work + _VARIANTS
+        kind, limit = self._candidates.kind, self._attempts.work + _VARIANTS
         file = getattr(inspect.getmodule(kind), "__file__", None)
 
         def reached() -> set[int]:
@@ -79,11 +79,11 @@ class Finder:
 
         wanted = variants.unreached(kind, seen := reached())
         built = {path: value for path, value in plan.items() if path[:1] == INIT or _is_fixed({path: value}, fixed)}
-        for changes in variants.changes(self._guesses, plan) if wanted else ():
-            if not wanted or self._attempts.work > limit or _is_fixed(changes, fixed):
+        for change in variants.changes(self._candidates, plan) if wanted else ():
+            if not wanted or self._attempts.work > limit or _is_fixed(change, fixed):
                 continue
-            held = [path for path, value in changes.items() if not isinstance(value, values.Tensor)]
-            other = self._search([values.changed(each, changes) for each in (plan, built)], (*fixed, *held), _VARIANT)
+            held = [path for path, value in change.items() if not isinstance(value, values.Tensor)]
+            other = self._search([values.changed(each, change) for each in (plan, built)], (*fixed, *held), _VARIANT)
             if not isinstance(other, NotFound) and wanted & reached():
                 wanted = variants.unreached(kind, seen := seen | reached())
                 yield other
@@ -95,8 +95,8 @@ class Finder:
         best, furthest, advances = NotFound({}, False, ""), tuple[int, ...](), 0
         start = advanced = self._spent()
         while frontier and self._is_within(start, budget) and self._is_within(advanced, _IDLE):
-            _, _, spent, parent, changes = heapq.heappop(frontier)
-            if (key := frozenset((plan := values.changed(parent, changes)).items())) in tried:
+            _, _, spent, parent, change = heapq.heappop(frontier)
+            if (key := frozenset((plan := values.changed(parent, change)).items())) in tried:
                 continue
             plan, failure = self._attempt(plan)
             if failure is None:
@@ -110,10 +110,10 @@ class Finder:
             else:
                 spent += 1 if failure.progress == furthest else 2
             met.add((failure.progress, failure.text))
-            for cost, changes in repairs.moves(plan, failure, self._guesses):
-                if changes and not _is_fixed(changes, fixed):
+            for cost, change in changes.after_failure(plan, failure, self._candidates):
+                if change and not _is_fixed(change, fixed):
                     priority = spent + cost - advances * _FALLING_BEHIND
-                    heapq.heappush(frontier, _Entry(priority, next(order), spent + cost / 2, plan, changes))
+                    heapq.heappush(frontier, _Entry(priority, next(order), spent + cost / 2, plan, change))
             traceback.clear_frames(failure.error.__traceback__)  # They hold the attempt's tensors, in a cycle.
         return best
 
@@ -135,8 +135,8 @@ class Finder:
         return all(now - then < most for now, then, most in zip(self._spent(), since, budget, strict=True))
 
 
-def _is_fixed(changes: Plan, fixed: Collection[Path]) -> bool:
-    return any(path[: len(each)] == each for path in changes for each in fixed)
+def _is_fixed(change: Plan, fixed: Collection[Path]) -> bool:
+    return any(path[: len(each)] == each for path in change for each in fixed)
 
 
 def _wants_gpu(failure: Failure) -> bool:

@@ -12,7 +12,7 @@ from devtypes._runtime.base import internals
 from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark
 from devtypes._scenarios.probing import values
 from devtypes._scenarios.probing.search import names
-from devtypes._scenarios.probing.search.guesses import Guesses
+from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.values import CALL, INIT, Path, Plan, Value
 
 _DEEPEST = 7
@@ -40,25 +40,25 @@ class Placing:
 
 
 class Maker:
-    def __init__(self, guesses: Guesses, plan: Plan, placing: Placing) -> None:
-        self._guesses, self._plan, self._placing = guesses, plan, placing
+    def __init__(self, candidates: Candidates, plan: Plan, placing: Placing) -> None:
+        self._candidates, self._plan, self._placing = candidates, plan, placing
         self.used: dict[Path, Value] = {}
-        """The whole plan, with the guesses that it left open."""
+        """The whole plan, with the candidates that it left open."""
         self.tensors: list[torch.Tensor] = []
         self.wants_gradients = False
         """Whether inputs are made as an earlier layer would give them."""
 
     def build(self) -> nn.Module:
-        module: nn.Module = self._construct(self._guesses.kind, INIT)
+        module: nn.Module = self._construct(self._candidates.kind, INIT)
         return module
 
     def inputs(self) -> tuple[list[Any], dict[str, Any]]:
-        return self._arguments(CALL, self._guesses.kind, self._guesses.method)
+        return self._arguments(CALL, self._candidates.kind, self._candidates.method)
 
     def field(self, path: Path) -> Any:
         if len(path) > _DEEPEST:
             raise AttributeError(path[-1])
-        return self._make(path, self._plan.get(path) or self._guesses.options(path)[0])
+        return self._make(path, self._plan.get(path) or self._candidates.options(path)[0])
 
     def is_unusual(self, path: Path) -> bool:
         """Whether an argument's dtype is a guess that a device might refuse."""
@@ -70,16 +70,16 @@ class Maker:
 
     def _arguments(self, path: Path, kind: type, method: str) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs = list[Any](), dict[str, Any]()
-        slots = self._guesses.signature(path, kind, method)
+        slots = self._candidates.signature(path, kind, method)
         for slot in slots:
-            if slot.is_required or (*path, slot.name) in self._plan or self._guesses.forced((*path, slot.name)):
+            if slot.is_required or (*path, slot.name) in self._plan or self._candidates.forced((*path, slot.name)):
                 value = self.field((*path, slot.name))
                 if slot.is_positional:
                     args += value if slot.name.startswith("*") else [value]
                 else:
                     kwargs[slot.name] = value
         # The user's own keywords, for a `**kwargs`.
-        extra = [each for each in values.parts(self._plan, path) if each not in self._guesses.slots]
+        extra = [each for each in values.parts(self._plan, path) if each not in self._candidates.slots]
         return args, kwargs | {each[-1]: self.field(each) for each in extra}
 
     def _make(self, path: Path, value: Value) -> Any:

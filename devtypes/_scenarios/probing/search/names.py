@@ -72,7 +72,7 @@ _CALL: list[tuple[str, list[object]]] = [
 ]
 
 
-def guesses(name: str, is_input: bool) -> list[Value]:
+def values_for(name: str, is_input: bool) -> list[Value]:
     name = _plain(name)
     for pattern, found in (*_EITHER, *(_CALL if is_input else _CONSTRUCTOR)):
         if re.fullmatch(pattern, name):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from devtypes._runtime.blame.syntax import last_name
 from devtypes._scenarios.probing import values
 from devtypes._scenarios.probing.search import code, names
-from devtypes._scenarios.probing.search.guesses import Guesses
+from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.values import CALL, Plan
 
 _PLACING = re.compile(
@@ -46,15 +46,15 @@ def _is_used(name: str, kind: type) -> bool:
     return any(last_name(each.func) == name for each in calls)
 
 
-def changes(guesses: Guesses, plan: Plan) -> list[Plan]:
+def changes(candidates: Candidates, plan: Plan) -> list[Plan]:
     """One argument at a time: a flag turned, another of the modes that it is compared with, an optional input given."""
-    return list(_changes(guesses, plan))[:_MOST]
+    return list(_changes(candidates, plan))[:_MOST]
 
 
-def _changes(guesses: Guesses, plan: Plan) -> Iterator[Plan]:
-    for path in dict.fromkeys((*guesses.slots, *plan)):
-        slot = guesses.slots.get(path)
-        if guesses.forced(path) is not None or path[-1].isdecimal() or (path not in plan and len(path) > 2):
+def _changes(candidates: Candidates, plan: Plan) -> Iterator[Plan]:
+    for path in dict.fromkeys((*candidates.slots, *plan)):
+        slot = candidates.slots.get(path)
+        if candidates.forced(path) is not None or path[-1].isdecimal() or (path not in plan and len(path) > 2):
             continue
         held = plan.get(path) or values.of(slot.default if slot else None)
         if not isinstance(held, values.Constant):
@@ -62,6 +62,8 @@ def _changes(guesses: Guesses, plan: Plan) -> Iterator[Plan]:
         if isinstance(held.value, bool) and not names.asks_for_download(path[-1]):
             yield {path: values.of(not held.value)}
         elif isinstance(held.value, str):
-            yield from ({path: values.of(each)} for each in guesses.choices(path)[:4] if each != held.value)
-        elif held.value is None and path[:1] == CALL and isinstance(first := guesses.options(path)[0], values.Tensor):
+            yield from ({path: values.of(each)} for each in candidates.choices(path)[:4] if each != held.value)
+        elif (
+            held.value is None and path[:1] == CALL and isinstance(first := candidates.options(path)[0], values.Tensor)
+        ):
             yield {path: first}

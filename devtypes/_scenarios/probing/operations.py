@@ -13,7 +13,7 @@ from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
 from devtypes._runtime.tracking.coverage import Coverage
 from devtypes._runtime.tracking.frames import user_frame
 from devtypes._runtime.tracking.placement import Placement, recorded, tensors_in
-from devtypes._scenarios.probing import thrift
+from devtypes._scenarios.probing import shrink_layers
 
 # What things take, roughly, in seconds. A search that went by the clock would end differently each time.
 _CALL, _ELEMENT, _PRODUCT = 5e-5, 3e-9, 4e-11
@@ -30,7 +30,7 @@ class Operand:
     is_weight: bool
 
 
-class Meter(Coverage):
+class OperationCounter(Coverage):
     """Counts lines as covered only while it is not measuring."""
 
     def __init__(self, journal: Journal) -> None:
@@ -49,7 +49,7 @@ class Meter(Coverage):
         covered = super().around(handler)
 
         def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
-            cheaper = function if kwargs else thrift.thinned(function, args)
+            cheaper = function if kwargs else shrink_layers.thinned(function, args)
             if not self.is_measuring:
                 return covered(cheaper, args, kwargs)
             name = getattr(function, "__name__", "")

@@ -19,7 +19,7 @@ _FOR_CONSTRUCTORS = ("int", "float", "items", "layer", "record", "bool", "str", 
 _FOR_CALLS = ("tensor", "int", "items", "float", "record", "bool", "layer")
 
 
-class Guesses:
+class Candidates:
     def __init__(self, kind: type, method: str, call_sites: CallSites) -> None:
         self.kind = kind
         self._usage = Usage(code.methods_of(kind))
@@ -64,7 +64,7 @@ class Guesses:
         return self._options[path]
 
     def named(self, path: Path) -> list[Value]:
-        return names.guesses(path[-1], path[:1] == CALL)
+        return names.values_for(path[-1], path[:1] == CALL)
 
     def choices(self, path: Path) -> list[object]:
         """The modes that the code or the annotation names."""

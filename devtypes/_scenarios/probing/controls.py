@@ -14,7 +14,7 @@ from devtypes._core import codes
 from devtypes._runtime.device import gpus
 from devtypes._scenarios.probing import trials, values
 from devtypes._scenarios.probing.search import code, names
-from devtypes._scenarios.probing.search.guesses import Guesses
+from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import Placing
 from devtypes._scenarios.probing.trials import Setup, Trial
 from devtypes._scenarios.probing.values import CALL, INIT, Device, Path, Plan, Tensor
@@ -28,26 +28,26 @@ def spare_gpu() -> torch.device:
     return gpus.simulated.devices[(gpus.simulated.current + 1) % gpus.simulated.count]
 
 
-def judge(guesses: Guesses, plan: Plan) -> tuple[Trial, Setup]:
+def judge(candidates: Candidates, plan: Plan) -> tuple[Trial, Setup]:
     """The trial whose findings are the project's own, and how it was set up."""
     setup = _first_setup(plan)
-    trial = trials.run(guesses, setup)
+    trial = trials.run(candidates, setup)
     if not trial.calls and not trial.findings and setup.placing.device.index != setup.current:
         # DataParallel, for one, wants its module on the first GPU.
-        trial = trials.run(guesses, setup := _on_current(setup))
+        trial = trials.run(candidates, setup := _on_current(setup))
     if not trial.findings:
         return trial, setup
-    for change, is_free in _other_inputs(guesses, plan, trial):
+    for change, is_free in _other_inputs(candidates, plan, trial):
         if not trial.findings:
             break
-        other = trials.run(guesses, other_setup := _merged(setup, change))
+        other = trials.run(candidates, other_setup := _merged(setup, change))
         gone = trial.findings.keys() - other.findings.keys()
         # With everything on the CPU, any module is right.
         is_fair = is_free or other.ends_on_gpu or gone <= trial.of_inputs
         if other.findings.keys() < trial.findings.keys() and other.calls >= trial.calls and is_fair:
             trial, setup = other, other_setup
-    for other_setup, spared in _other_constructions(guesses, setup, trial):
-        if trial.findings and (other := trials.run(guesses, other_setup)).calls >= trial.calls:
+    for other_setup, spared in _other_constructions(candidates, setup, trial):
+        if trial.findings and (other := trials.run(candidates, other_setup)).calls >= trial.calls:
             trial.findings = {
                 cause: found
                 for cause, found in trial.findings.items()
@@ -79,7 +79,7 @@ def _merged(setup: Setup, change: Plan | list[Path]) -> Setup:
     return replace(setup, plan=values.changed(setup.plan, change))
 
 
-def _other_inputs(guesses: Guesses, plan: Plan, trial: Trial) -> Iterator[tuple[Plan | list[Path], bool]]:
+def _other_inputs(candidates: Candidates, plan: Plan, trial: Trial) -> Iterator[tuple[Plan | list[Path], bool]]:
     """Inputs to leave on the host, or to replace, and whether their names say that the result may be there too."""
     tensors = {path: each for path, each in plan.items() if path[:1] == CALL and isinstance(each, Tensor)}
     lengths = [path for path in tensors if any(map(names.may_be_on_host, path[1:]))]
@@ -91,11 +91,11 @@ def _other_inputs(guesses: Guesses, plan: Plan, trial: Trial) -> Iterator[tuple[
         if is_wanted_on_host or not any(names.goes_with_the_batch(path[-1]) for path in group):
             yield list(group), set(group) <= set(lengths)
     for path in list(tensors)[1:] or [each for each in tensors if not tensors[each].dtype.startswith("float")]:
-        if not guesses.is_surely_a_tensor(path) and not names.goes_with_the_batch(path[-1]):
+        if not candidates.is_surely_a_tensor(path) and not names.goes_with_the_batch(path[-1]):
             yield {path: values.of(2 if path in integers else 0.5)}, False
 
 
-def _other_constructions(guesses: Guesses, setup: Setup, trial: Trial) -> Iterator[tuple[Setup, str | None]]:
+def _other_constructions(candidates: Candidates, setup: Setup, trial: Trial) -> Iterator[tuple[Setup, str | None]]:
     """Each is as good as the first, so a finding must show in all, but for those with the code that is given."""
     made = [p for p, each in setup.plan.items() if p[:1] == INIT and isinstance(each, Tensor | values.DefaultTensor)]
     for group in dict.fromkeys(map(tuple, filter(None, [made, *([each] for each in made[:4])]))):
@@ -104,9 +104,9 @@ def _other_constructions(guesses: Guesses, setup: Setup, trial: Trial) -> Iterat
     if any(isinstance(each, Device) and each.form in ("name", "device") for each in setup.plan.values()):
         # The code may test `device == "cuda"`.
         yield replace(on_current, placing=replace(on_current.placing, is_bare=True)), codes.HARDCODED.name
-    if switches := tuple(dict.fromkeys(name for kind in (guesses.kind, *trial.inside) for name in _settable(kind))):
+    if switches := tuple(dict.fromkeys(name for kind in (candidates.kind, *trial.inside) for name in _settable(kind))):
         yield replace(on_current, switches=switches), codes.HARDCODED.name
-    if not any(isinstance(each, Device) for each in setup.plan.values()) and guesses.takes_any_keyword:
+    if not any(isinstance(each, Device) for each in setup.plan.values()) and candidates.takes_any_keyword:
         yield _merged(setup, {(*INIT, "device"): Device("device")}), None
 
 

@@ -9,8 +9,8 @@ import torch
 from devtypes._scenarios.probing import values
 from devtypes._scenarios.probing.search import demands, hints, reshaping
 from devtypes._scenarios.probing.search.attempts import Failure
+from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.demands import Demands
-from devtypes._scenarios.probing.search.guesses import Guesses
 from devtypes._scenarios.probing.search.hints import kind_of
 from devtypes._scenarios.probing.search.reshaping import Move
 from devtypes._scenarios.probing.values import CALL, INIT, SIZE, Items, Path, Plan, Tensor, Value
@@ -39,23 +39,23 @@ _WANTED_KINDS = (
 )
 
 
-def moves(plan: Plan, failure: Failure, guesses: Guesses) -> Iterator[Move]:
+def after_failure(plan: Plan, failure: Failure, candidates: Candidates) -> Iterator[Move]:
     wanted = demands.read(failure)
-    known = [*plan, *(path for path in guesses.slots if path not in plan and len(path) == 2)]
+    known = [*plan, *(path for path in candidates.slots if path not in plan and len(path) == 2)]
     known = [path for path in known if failure.is_built or path[:1] == INIT]
     if failure.is_beyond_arguments:
         for path in (each for each in known if each in plan):
-            others = [each for each in guesses.options(path)[:4] if kind_of(each) in ("bool", "str", "none")]
+            others = [each for each in candidates.options(path)[:4] if kind_of(each) in ("bool", "str", "none")]
             yield from ((1, {path: each}) for each in others[:2] if kind_of(plan[path]) != "int")
         return
     suspects = _suspects(known, failure)
     yield from reshaping.moves(plan, failure, wanted, suspects)
     yield from _demanded(plan, failure, wanted, suspects, known)
-    yield from _replacements(plan, failure, guesses, known, suspects)
+    yield from _replacements(plan, failure, candidates, known, suspects)
 
 
 def _replacements(
-    plan: Plan, failure: Failure, guesses: Guesses, known: list[Path], suspects: list[Path]
+    plan: Plan, failure: Failure, candidates: Candidates, known: list[Path], suspects: list[Path]
 ) -> Iterator[Move]:
     """Nonsense often gets further than a value that is nearly right, so only a complaint changes a value's kind."""
     kinds = next((kinds for pattern, kinds in _WANTED_KINDS if re.search(pattern, failure.text)), [])
@@ -65,10 +65,10 @@ def _replacements(
     together: dict[Path, Value] = {}
     for path in known:
         is_suspect, held = path in suspects, plan.get(path)
-        now = kind_of(held or values.of(guesses.slots[path].default))
+        now = kind_of(held or values.of(candidates.slots[path].default))
         is_named = bool(re.search(rf"\b({_TYPE_NAMES.get(now, now)})\b", failure.text))
         cost = min(suspects.index(path), 4) * 0.5 if is_suspect else 3.5
-        options = _options(path, held, guesses)
+        options = _options(path, held, candidates)
         if held is None and now == "none":
             is_first = path[:1] == CALL and not values.parts(plan, CALL)
             cost += -2.5 if is_first else 0.5 if is_named or is_suspect else 2
@@ -78,13 +78,13 @@ def _replacements(
             cost += 3 if held is None else 0 if is_named else 1 if is_likely or not failure.operation else 3
             if held is None or not is_likely or (now == "str" and not is_about_kinds):
                 alike = ("int", "float") if now in ("int", "float") else (now,)
-                guessed = guesses.named(path) if held is not None else []
+                guessed = candidates.named(path) if held is not None else []
                 options = [each for each in options if kind_of(each) in alike or each in guessed]
                 options = options if held is not None or is_suspect else options[: now == "bool"]
         options.sort(key=lambda each: kinds.index(kind_of(each)) if kind_of(each) in kinds else len(kinds))
         if kinds and is_named:
             options = [
-                each for each in options if kind_of(each) in (*kinds, now, "none") or each in guesses.named(path)
+                each for each in options if kind_of(each) in (*kinds, now, "none") or each in candidates.named(path)
             ]
         for position, each in enumerate(options[: 12 if is_suspect else 4]):
             yield cost + position * 0.6 + (bool(kinds) and kind_of(each) not in kinds), {path: each}
@@ -96,13 +96,13 @@ def _replacements(
     yield 1, together
 
 
-def _options(path: Path, held: Value | None, guesses: Guesses) -> list[Value]:
+def _options(path: Path, held: Value | None, candidates: Candidates) -> list[Value]:
     if path[-1].isdecimal():
         item = Tensor() if path[:1] == CALL else values.of(SIZE)
         options = [Items((held or item,) * 2), item, *map(values.of, (1, 2, SIZE, values.Layer(), values.Record()))]
-        options += guesses.named(path[:-1])
+        options += candidates.named(path[:-1])
     else:
-        options = guesses.options(path)
+        options = candidates.options(path)
     if held is not None and path[:1] == CALL and any(isinstance(each, Items) for each in options):
         options = [*options[:3], *[Items((held,) * 2, tuple)] * isinstance(held, Tensor), *options[3:]]
     return [each for each in options if each != held and (held is not None or kind_of(each) != "none")]

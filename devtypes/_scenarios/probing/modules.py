@@ -14,20 +14,20 @@ from devtypes._diagnostics.journal import Journal
 from devtypes._runtime import session
 from devtypes._runtime.blame.syntax import last_name
 from devtypes._runtime.tracking import frames
-from devtypes._scenarios.probing import excuses, files, inputs, limits, values
+from devtypes._scenarios.probing import controls, files, inputs, limits, values
 from devtypes._scenarios.probing.inputs import Arguments, Input
-from devtypes._scenarios.probing.meter import Meter
+from devtypes._scenarios.probing.operations import OperationCounter
 from devtypes._scenarios.probing.requests import Request, Result
 from devtypes._scenarios.probing.search import names, signatures
 from devtypes._scenarios.probing.search.call_sites import CallSites
+from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.finder import Finder, NotFound
-from devtypes._scenarios.probing.search.guesses import Guesses
 from devtypes._scenarios.probing.trials import Deaf
 from devtypes._scenarios.probing.values import CALL, INIT, Plan, Value
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModuleClass:
     file: Path
     line: int
     name: str
@@ -38,19 +38,19 @@ class Subject:
         return Result(self.file, self.line, self.name, failure)
 
 
-def subjects_in(file: Path, tree: ast.Module, module: ModuleType) -> Iterator[Subject]:
+def classes_in(file: Path, tree: ast.Module, module: ModuleType) -> Iterator[ModuleClass]:
     for name, node in (defined := list(files.classes_in(tree))):
         found: object = module
         for part in name.split("."):
             found = getattr(found, "__dict__", {}).get(part)
         if isinstance(found, type) and issubclass(found, nn.Module) and found.__module__ == module.__name__:
             if node is _definition(found, [each for other, each in defined if other == name]):
-                yield Subject(file, node.lineno, name, found)
+                yield ModuleClass(file, node.lineno, name, found)
                 continue
         elif isinstance(found, type):
             continue
         if any(last_name(base) == "Module" for base in node.bases):
-            yield Subject(file, node.lineno, name, None)
+            yield ModuleClass(file, node.lineno, name, None)
 
 
 def _definition(kind: type, nodes: list[ast.ClassDef]) -> ast.ClassDef:
@@ -59,7 +59,7 @@ def _definition(kind: type, nodes: list[ast.ClassDef]) -> ast.ClassDef:
     return next((each for each in nodes if lines and each.lineno <= lines[0] <= (each.end_lineno or 0)), nodes[-1])
 
 
-def obstacle(subject: Subject) -> str | None:
+def obstacle(subject: ModuleClass) -> str | None:
     """Why it is no use trying."""
     if subject.kind is None:
         return "it is defined in a function or in a branch that did not run, or its name is given to something else"
@@ -68,18 +68,20 @@ def obstacle(subject: Subject) -> str | None:
     return "it has no forward method" if signatures.call_method(subject.kind) is None else None
 
 
-def probe(subject: Subject, request: Request, call_sites: CallSites, meter: Meter, journal: Journal) -> Result:
+def probe(
+    subject: ModuleClass, request: Request, call_sites: CallSites, counter: OperationCounter, journal: Journal
+) -> Result:
     assert subject.kind is not None
-    guesses = Guesses(subject.kind, signatures.call_method(subject.kind) or "", call_sites)
+    candidates = Candidates(subject.kind, signatures.call_method(subject.kind) or "", call_sites)
     own = [each for each in request.inputs if each.name in (subject.name, subject.kind.__name__)]
-    found = [_find(guesses, meter, each) for each in own or [e for e in request.inputs if e.name is None]]
+    found = [_find(candidates, counter, each) for each in own or [e for e in request.inputs if e.name is None]]
     result = subject.result()
     result.took_input = any(not isinstance(each, NotFound) for each in found)
     if not own:
-        found = [each for each in found if not isinstance(each, NotFound)] or [_find(guesses, meter, None)]
+        found = [each for each in found if not isinstance(each, NotFound)] or [_find(candidates, counter, None)]
     failures = [_reason(subject, each, request) for each in found if isinstance(each, NotFound)]
     for plan in (plan for each in found if not isinstance(each, NotFound) for plan in each):
-        trial, setup = excuses.judge(guesses, plan)
+        trial, setup = controls.judge(candidates, plan)
         call = inputs.spell(subject.name, setup.plan)
         problems = {reason: f"it fails {step}: {reason}" for step, reason in reversed(trial.errors.items())}
         if not trial.calls and not trial.findings:
@@ -103,18 +105,18 @@ def _has_file(kind: type) -> bool:
     return getattr(inspect.getmodule(kind), "__file__", None) is not None
 
 
-def _find(guesses: Guesses, meter: Meter, given: Input | None) -> list[Plan] | NotFound:
+def _find(candidates: Candidates, counter: OperationCounter, given: Input | None) -> list[Plan] | NotFound:
     plan, fixed = dict[values.Path, Value](), list[values.Path]()
     for root, arguments in ((INIT, given.init), (CALL, given.call)) if given else ():
         if arguments is not None:
             try:
-                bound = _bound(root, arguments, [each for each in guesses.slots if each[:-1] == root])
+                bound = _bound(root, arguments, [each for each in candidates.slots if each[:-1] == root])
             except TypeError as error:
                 return NotFound({}, root == CALL, str(error))
             plan |= bound
             fixed += [root] if root == CALL else bound
     with session.recording(Deaf()):
-        return Finder(guesses, meter, excuses.spare_gpu()).find(plan, fixed)
+        return Finder(candidates, counter, controls.spare_gpu()).find(plan, fixed)
 
 
 def _bound(root: values.Path, arguments: Arguments, slots: Sequence[values.Path]) -> dict[values.Path, Value]:
@@ -132,7 +134,7 @@ def _bound(root: values.Path, arguments: Arguments, slots: Sequence[values.Path]
     return plan
 
 
-def _reason(subject: Subject, missed: NotFound, request: Request) -> str:
+def _reason(subject: ModuleClass, missed: NotFound, request: Request) -> str:
     reason = limits.too_large(request.limits) if missed.is_out_of_memory else missed.reason
     tried = inputs.spell(subject.name, missed.plan)
     tried = tried if missed.is_built else tried.rpartition("):")[0] + ")"
