@@ -18,10 +18,10 @@ from devtypes._core.settings import Settings
 from devtypes._core.sources import MEBIBYTE, SourceError, size_limit
 from devtypes._diagnostics import statistics
 from devtypes._diagnostics.baseline import Baseline, BaselineError, entry_for
+from devtypes._diagnostics.display import count, printable, shown
 from devtypes._diagnostics.formats import text
-from devtypes._diagnostics.formats.places import printable, shown
 from devtypes._diagnostics.outcome import Outcome, enabled_codes
-from devtypes._diagnostics.summary import count, summarize
+from devtypes._diagnostics.summary import summarize
 from devtypes._project.discovery import discover
 from devtypes._project.engine import tune_process
 from devtypes._project.project import Project

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from devtypes._core.errors import DevtypesError
 from devtypes._core.settings import Settings
-from devtypes._diagnostics.formats.places import printable
+from devtypes._diagnostics.display import printable
 from devtypes._project.discovery import discover
 from devtypes._project.stamps import Stamps, inputs_of, stamps
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from devtypes._core.sources import SourceError
-from devtypes._diagnostics.formats.places import label, printable, shown
+from devtypes._diagnostics.display import count, printable, shown
+from devtypes._diagnostics.formats.places import label
 from devtypes._diagnostics.outcome import Outcome
-from devtypes._diagnostics.summary import count
 from devtypes._project.patches import patch
 from devtypes._project.project import Project
 from devtypes._project.repairing import Repairs

@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = options.main(options)
     except DevtypesError as error:
-        from devtypes._diagnostics.formats.places import printable
+        from devtypes._diagnostics.display import printable
 
         print(f"devtypes: {printable(str(error))}", file=sys.stderr)
         return 2

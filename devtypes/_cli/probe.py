@@ -17,7 +17,7 @@ from devtypes._core.errors import DevtypesError
 from devtypes._core.hardware import ACCELERATORS, parse_size
 from devtypes._core.settings import Settings, load_settings
 from devtypes._core.sources import is_notebook
-from devtypes._diagnostics.formats.places import printable, shown
+from devtypes._diagnostics.display import printable, shown
 from devtypes._project.discovery import discover
 from devtypes._project.layout import is_test_file
 from devtypes._project.pool import cores

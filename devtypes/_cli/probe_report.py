@@ -5,10 +5,9 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from devtypes._core.settings import Settings
-from devtypes._diagnostics.formats.places import printable, shown
+from devtypes._diagnostics.display import count, printable, shown
 from devtypes._diagnostics.formats.text import wants_color
 from devtypes._diagnostics.journal import MemoryJournal
-from devtypes._diagnostics.summary import count
 from devtypes._project.runs import RunReport
 from devtypes._scenarios.probing.requests import Request, Result
 

@@ -11,8 +11,8 @@ from devtypes._cli import run_report
 from devtypes._core.errors import DevtypesError
 from devtypes._core.hardware import ACCELERATORS, size_in
 from devtypes._core.settings import LEVELS, Settings, load_settings
+from devtypes._diagnostics.display import count
 from devtypes._diagnostics.journal import Journal
-from devtypes._diagnostics.summary import count
 from devtypes._project.layout import is_test_file
 from devtypes._project.runs import RunReport
 from devtypes._runtime import simulate

@@ -71,6 +71,8 @@ class Finding:
     cause: Cause | None = field(default=None, compare=False)
     guesses: tuple[str, ...] = ()
     """The ids of the guesses that it rests on."""
+    engines: tuple[str, ...] = field(default=(), compare=False)
+    """The engines that found it, out of `check`, `tests`, `probe` and `run`. The report fills this in."""
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
@@ -78,7 +80,8 @@ class Finding:
         related = tuple(Related(**each) for each in fields["related"])
         fix = fields["fix"] and Fix(tuple(Edit(**each) for each in fields["fix"]["edits"]), fields["fix"]["safe"])
         cause = fields.get("cause") and Cause(**fields["cause"])
-        return cls(**{**fields, "related": related, "fix": fix, "cause": cause, "guesses": tuple(fields["guesses"])})
+        names = {key: tuple(fields[key]) for key in ("guesses", "engines")}
+        return cls(**{**fields, **names, "related": related, "fix": fix, "cause": cause})
 
 
 @dataclass(frozen=True, slots=True, order=True)

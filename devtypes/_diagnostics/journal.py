@@ -1,25 +1,28 @@
-"""What the processes of one run have seen. Each appends to a file of its own at once, so a crash loses nothing."""
+"""The record of a run. Each process appends to a file of its own at once, so a crash loses nothing."""
 
 import json
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from devtypes._core import codes
-from devtypes._core.settings import CONFIDENCES
-from devtypes._diagnostics.finding import Finding, Fix, Note
+from devtypes._diagnostics.display import printable
+from devtypes._diagnostics.finding import Finding, Note
+from devtypes._diagnostics.identity import merge
 
 Where = Literal["cpu", "gpu"]
+Change = Literal["changed", "added", "deleted"]
 Row = tuple[Any, Any]
-"""A kind and a value."""
-Cause = tuple[str, int, str]
+"""One record of a journal: its kind, and its value as JSON data."""
 
-_PLACEMENT_CODES = {code.name for code in (codes.MISMATCH, codes.HARDCODED, codes.UNREGISTERED, codes.DISCARDED_MOVE)}
-"""These are names for one thing: a line that leaves a tensor on the wrong device."""
+_SPARE_FILES = 4
+_SPARE_BYTES = 2**17
+_INTACT, _DAMAGED = "intact", "damaged"
+"""The two names of an empty file that says whether every row was written. Renaming it needs no room on the disk."""
 
 
 @dataclass(frozen=True)
@@ -34,99 +37,180 @@ class Peak:
     """The files and lines that had made most of it, each with its bytes."""
 
 
+@dataclass(frozen=True, order=True)
+class Protected:
+    """A file that the code tried to change, add or delete. The write went to a scratch folder."""
+
+    path: str
+    change: Change
+
+
+@dataclass(frozen=True, order=True)
+class NotChecked:
+    """Something that a run could not check through no fault of the project's, such as a gap in the simulator."""
+
+    subject: str
+    """A test, a module or a place, as the user would name it."""
+    reason: str
+
+
 @dataclass
 class Seen:
+    """All that the processes of one run have recorded."""
+
     findings: list[Finding] = field(default_factory=list)
     lines: dict[Where, dict[str, set[int]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(set)))
     """By file, the user's lines that worked on GPU tensors, and those that worked on others."""
     gaps: set[Note] = field(default_factory=set)
-    """What was not checked, and why."""
+    """The places that ran on the CPU only, each with the reason."""
     peaks: dict[tuple[int, str], Peak] = field(default_factory=dict)
-    """By process and device."""
+    """The peaks of memory, by process and device."""
     unfinished: list[str] = field(default_factory=list)
     """The reasons for which the run did not do all that it was asked to."""
+    protected: set[Protected] = field(default_factory=set)
+    refused: set[str] = field(default_factory=set)
+    """The side effects that were refused, each as a phrase."""
+    not_checked: set[NotChecked] = field(default_factory=set)
 
 
 class Journal:
+    """A folder in which the processes of a run record what they see."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._spare_used: dict[int, int] = {}
+        """By process, how many bytes of its spare file it has filled."""
+
+    def reserve_space(self) -> None:
+        """Set room aside for findings, in case the program fills the disk. The process that reports calls this."""
+        with suppress(OSError):
+            (self.folder / _INTACT).touch()
+            for number in range(_SPARE_FILES):
+                (self.folder / f"{number}.spare").write_bytes(b"\n" * _SPARE_BYTES)
 
     def add_finding(self, finding: Finding) -> None:
-        self._append("finding", asdict(finding))
+        """Record a finding. If there is no room for it anywhere, print it."""
+        row = asdict(finding)
+        if not self._append("finding", row) and not self._write_to_spare(_encoded("finding", row)):
+            with suppress(OSError):
+                line = f"{finding.file}:{finding.line}: error: {finding.message}  [{finding.code}]"
+                print(printable(line), file=sys.__stderr__)
 
     def add_line(self, where: Where, file: str, line: int) -> None:
+        """Record that a line worked on tensors that were on a GPU, or on the CPU."""
         self._append(where, [file, line])
 
     def add_gap(self, gap: Note) -> None:
+        """Record a place that ran on the CPU only."""
         self._append("gap", asdict(gap))
 
     def add_unfinished(self, reason: str) -> None:
+        """Record why the run did not do all that it was asked to. The command then fails."""
         self._append("unfinished", reason)
 
+    def add_protected(self, path: str, change: Change) -> None:
+        """Record a file whose change went to a scratch folder."""
+        self._append("protected", [path, change])
+
+    def add_refused(self, side_effect: str) -> None:
+        """Record a side effect that was refused."""
+        self._append("refused", side_effect)
+
+    def add_not_checked(self, subject: str, reason: str) -> None:
+        """Record something that could not be checked. The summary lists it, and the exit status stays as it is."""
+        self._append("not checked", [subject, reason])
+
     def add_peak(self, peak: Peak) -> None:
-        """It takes the place of the process's earlier ones on that device."""
+        """Record a peak of memory, in place of the process's earlier ones on that device."""
         self._append("peak", asdict(peak))
 
     def read(self) -> Seen:
-        """All that is in the folder and below it, with one finding for each cause."""
+        """Return all that is recorded in the folder and below it, with one finding for each cause."""
         seen = Seen()
-        causes: dict[Cause, Finding] = {}
         for kind, value in self._rows():
             if kind == "finding":
-                new = Finding.from_dict(value)
-                cause = cause_of(new)
-                causes[cause] = _joined(causes[cause], new) if cause in causes else new
+                seen.findings.append(Finding.from_dict(value))
             elif kind == "peak":
                 seen.peaks[value["process"], value["device"]] = Peak(**value)
             elif kind == "unfinished":
                 seen.unfinished.append(value)
             elif kind == "gap":
                 seen.gaps.add(Note(**value))
+            elif kind == "protected":
+                seen.protected.add(Protected(*value))
+            elif kind == "refused":
+                seen.refused.add(value)
+            elif kind == "not checked":
+                seen.not_checked.add(NotChecked(*value))
             else:
                 seen.lines[kind][value[0]].add(value[1])
-        seen.findings = sorted(causes.values())
+        seen.findings = merge(seen.findings)
         return seen
 
     def _rows(self) -> Iterator[Row]:
         for path in sorted(self.folder.rglob("*.jsonl")):
-            yield from map(json.loads, path.read_text().split("\n")[:-1])  # A killed process may have left half a row.
+            for line in path.read_bytes().splitlines():
+                try:
+                    row = json.loads(line) if line else None
+                except ValueError:  # A killed process, or a full disk, leaves half a row.
+                    continue
+                if row is not None:
+                    yield row
+        if any(self.folder.rglob(_DAMAGED)):
+            yield "unfinished", f"part of its record could not be written in {self.folder.parent}; is the disk full?"
 
-    def _append(self, kind: str, value: object) -> None:
-        # A child may outlive the run and its folder.
-        with suppress(FileNotFoundError), open(self.folder / f"{os.getpid()}.jsonl", "ab", buffering=0) as file:
-            file.write(json.dumps([kind, value]).encode() + b"\n")
+    def _append(self, kind: str, value: object) -> bool:
+        """Write one row, and return False if there was no room for it. The program is never told."""
+        data = _encoded(kind, value)
+        try:
+            with open(self.folder / f"{os.getpid()}.jsonl", "ab", buffering=0) as file:
+                if file.write(data) == len(data):
+                    return True
+        except FileNotFoundError:
+            return True  # A child may outlive the run and its folder.
+        except OSError:
+            pass
+        with suppress(OSError):
+            os.rename(self.folder / _INTACT, self.folder / _DAMAGED)
+        return False
+
+    def _write_to_spare(self, data: bytes) -> bool:
+        """Write a row over the padding of a spare file, which the process claims by renaming it."""
+        process = os.getpid()
+        own = self.folder / f"{process}-spare.jsonl"
+        for number in range(_SPARE_FILES):
+            if process not in self._spare_used:
+                with suppress(OSError):
+                    os.rename(self.folder / f"{number}.spare", own)
+                    self._spare_used[process] = 0
+        try:
+            with open(own, "r+b", buffering=0) as file:
+                file.seek(self._spare_used[process])
+                self._spare_used[process] += len(data)
+                return file.write(data) == len(data)
+        except (OSError, KeyError):
+            return False
 
 
 class MemoryJournal(Journal):
-    """For processes that hand their rows on themselves."""
+    """A journal that is kept in memory, for processes that hand their rows on themselves."""
 
     def __init__(self) -> None:
         self.rows: list[Row] = []
 
     def take(self) -> list[Row]:
+        """Return the rows so far, and forget them."""
         rows, self.rows = self.rows, []
         return rows
 
     def _rows(self) -> Iterator[Row]:
         return iter(self.rows)
 
-    def _append(self, kind: str, value: object) -> None:
+    def _append(self, kind: str, value: object) -> bool:
         self.rows.append((kind, value))
+        return True
 
 
-def cause_of(finding: Finding) -> Cause:
-    """Equal for the findings that are reported as one."""
-    return finding.file, finding.line, "" if finding.code in _PLACEMENT_CODES else finding.code
-
-
-def _joined(known: Finding, new: Finding) -> Finding:
-    """One line may need two edits, as `torch.zeros(n), torch.zeros(n)` does."""
-    if new.confidence != known.confidence:
-        return max(known, new, key=lambda finding: CONFIDENCES.index(finding.confidence))
-    if new.fix is None or known.fix is None:
-        return known if new.fix is None else new
-    is_apart = (new.column, new.end_column) != (known.column, known.end_column)
-    if not is_apart or set(new.fix.edits) <= set(known.fix.edits):
-        return known
-    edits = tuple(sorted({*known.fix.edits, *new.fix.edits}))
-    return replace(min(known, new), fix=Fix(edits, known.fix.safe and new.fix.safe))
+def _encoded(kind: str, value: object) -> bytes:
+    """Return a row as a line of its own, even if the row before it was cut short."""
+    return b"\n" + json.dumps([kind, value]).encode() + b"\n"

@@ -3,11 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from devtypes._diagnostics.baseline import Baseline
+from devtypes._diagnostics.display import count
 from devtypes._diagnostics.outcome import Outcome
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def summarize(

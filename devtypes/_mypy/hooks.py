@@ -11,7 +11,7 @@ from mypy.plugin import AnalyzeTypeContext, Plugin, ReportConfigContext
 from mypy.types import Type
 
 from devtypes._core.errors import DevtypesError
-from devtypes._diagnostics.formats.places import printable
+from devtypes._diagnostics.display import printable
 from devtypes._mypy.build import Build
 from devtypes._mypy.messages import register_codes
 from devtypes._mypy.session import Session

@@ -8,8 +8,8 @@ from mypy.errors import ErrorInfo, Errors
 from mypy.nodes import MypyFile
 
 from devtypes._core.codes import CODES
+from devtypes._diagnostics.display import printable
 from devtypes._diagnostics.finding import Finding, Note
-from devtypes._diagnostics.formats.places import printable
 from devtypes._diagnostics.outcome import Outcome
 
 _CATEGORY = "Devices"

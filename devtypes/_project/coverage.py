@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devtypes._core.sources import Source
-from devtypes._diagnostics.formats.places import printable, shown
-from devtypes._diagnostics.summary import count
+from devtypes._diagnostics.display import count, printable, shown
 from devtypes._ops import Role, RuleBook
 
 _SHOWN = 10

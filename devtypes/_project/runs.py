@@ -13,12 +13,11 @@ from devtypes._core.errors import DevtypesError
 from devtypes._core.settings import Settings
 from devtypes._core.sources import Source, SourceError, decode_python, is_notebook, read_bytes, split_cell_name
 from devtypes._diagnostics.baseline import Baseline, BaselineError, entry_for
+from devtypes._diagnostics.display import count, shown
 from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.formats import text
-from devtypes._diagnostics.formats.places import shown
 from devtypes._diagnostics.journal import Seen
 from devtypes._diagnostics.outcome import Outcome
-from devtypes._diagnostics.summary import count
 from devtypes._ops import RuleBook
 from devtypes._project import fixes
 from devtypes._project.coverage import Coverage

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from devtypes._diagnostics.formats.places import printable, shown
+from devtypes._diagnostics.display import count, printable, shown
 from devtypes._diagnostics.journal import Seen
-from devtypes._diagnostics.summary import count
 from devtypes._pytest.internals import run_quietly, tear_down_all
 
 if TYPE_CHECKING:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from devtypes._diagnostics.formats.places import Region, label, region_of, relative, repository
+from devtypes._diagnostics.display import relative
+from devtypes._diagnostics.formats.places import Region, label, region_of, repository
 from devtypes._diagnostics.outcome import Outcome
 
 _MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})

@@ -2,16 +2,13 @@
 
 import json
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from devtypes._core.sources import Place
+from devtypes._diagnostics.display import LOG_COMMAND, shown
 from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.outcome import Outcome
-
-_LOG_COMMAND = re.compile(r"##(?=(?:vso|teamcity)?\[)")
-"""GitHub, Azure and TeamCity obey these anywhere in a line."""
 
 
 @dataclass(frozen=True)
@@ -23,28 +20,9 @@ class Region:
     columns: tuple[int, int] | None = None
 
 
-def relative(path: Path | str, base: Path | None = None) -> str:
-    """The path from `base` (the working directory) if it lies within, else the whole path."""
-    path, base = Path(path), base or Path.cwd()
-    return (path.relative_to(base) if path.is_relative_to(base) else path).as_posix()
-
-
-def printable(text: str) -> str:
-    """Escape what would break a line, drive the terminal, or be a command to a CI runner."""
-    if not text.isprintable():
-        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-    return _LOG_COMMAND.sub(r"#\\x23", text)
-
-
 def json_text(value: object, indent: int | None = None) -> str:
     """JSON that no CI runner takes for a command."""
-    return _LOG_COMMAND.sub(r"#\\u0023", json.dumps(value, indent=indent))
-
-
-def shown(path: Path | str) -> str:
-    """A path for the start of a line of text. To a GitHub runner, a line that starts with "::" is a command."""
-    name = printable(relative(path))
-    return f"./{name}" if name.lstrip().startswith("::") else name
+    return LOG_COMMAND.sub(r"#\\u0023", json.dumps(value, indent=indent))
 
 
 def place_of(outcome: Outcome, file: str, line: int) -> Place:

@@ -12,9 +12,10 @@ from typing import Any, TextIO
 from urllib.parse import quote
 
 from devtypes._core.codes import CODES, Code
+from devtypes._diagnostics.display import relative
 from devtypes._diagnostics.excerpts import canonical, excerpt
 from devtypes._diagnostics.finding import Finding, Fix
-from devtypes._diagnostics.formats.places import Region, json_text, place_of, region_of, relative, repository
+from devtypes._diagnostics.formats.places import Region, json_text, place_of, region_of, repository
 from devtypes._diagnostics.outcome import Outcome
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

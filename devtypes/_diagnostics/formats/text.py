@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
+from devtypes._diagnostics.display import printable, shown
 from devtypes._diagnostics.finding import Finding, Note
-from devtypes._diagnostics.formats.places import label, printable, shown
+from devtypes._diagnostics.formats.places import label
 from devtypes._diagnostics.outcome import Outcome
 
 _BOLD, _DIM, _RED, _YELLOW, _BLUE = "1", "2", "1;31", "33", "34"

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from devtypes._core import codes
 from devtypes._diagnostics.emit import Event
 from devtypes._diagnostics.finding import Finding
-from devtypes._diagnostics.journal import Cause, MemoryJournal, cause_of
+from devtypes._diagnostics.identity import CauseKey, cause_of
+from devtypes._diagnostics.journal import MemoryJournal
 from devtypes._runtime import session
 from devtypes._runtime.events.faults import Fault
 from devtypes._runtime.events.recorder import Recorder
@@ -43,10 +44,10 @@ class Setup:
 
 @dataclass
 class Trial:
-    findings: dict[Cause, list[Finding]] = field(default_factory=dict)
-    steps: dict[Cause, str] = field(default_factory=dict)
+    findings: dict[CauseKey, list[Finding]] = field(default_factory=dict)
+    steps: dict[CauseKey, str] = field(default_factory=dict)
     """When each cause was first met."""
-    of_inputs: set[Cause] = field(default_factory=set)
+    of_inputs: set[CauseKey] = field(default_factory=set)
     """The causes in which an input itself, untouched, is wanted on the host."""
     errors: dict[str, str] = field(default_factory=dict)
     """By step, what was raised that is no device fault."""
