@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from devtypes._source.edits import Edit
+
 Confidence = Literal["possible", "likely", "certain", "seen"]
 """How sure a finding is, from least to most.
 
@@ -28,17 +30,6 @@ class Cause:
     file: str
     line: int
     end_line: int
-
-
-@dataclass(frozen=True, slots=True, order=True)
-class Edit:
-    """A replacement in the finding's file. Lines count from 1; offsets are `ast`'s: UTF-8 bytes from 0."""
-
-    line: int
-    offset: int
-    end_line: int
-    end_offset: int
-    text: str
 
 
 @dataclass(frozen=True, slots=True)

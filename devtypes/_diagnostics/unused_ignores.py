@@ -6,8 +6,9 @@ from pathlib import Path
 from devtypes._core import codes
 from devtypes._core.settings import nearest_hint
 from devtypes._core.sources import Source
-from devtypes._diagnostics.finding import Edit, Finding, Fix, Note
+from devtypes._diagnostics.finding import Finding, Fix, Note
 from devtypes._diagnostics.ignores import Ignore, Ignores
+from devtypes._source.edits import Edit
 
 
 def unknown_codes(path: Path, ignores: Ignores) -> Iterator[Note]:

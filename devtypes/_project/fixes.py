@@ -6,8 +6,9 @@ from pathlib import Path
 
 from devtypes._core.atomic import write_atomically
 from devtypes._core.sources import Source, SourceError, decode_python, parse, read_bytes
-from devtypes._diagnostics.finding import Edit, Finding
+from devtypes._diagnostics.finding import Finding
 from devtypes._project.notebooks import Notebook
+from devtypes._source.edits import Edit
 
 _Splice = tuple[int, int, str]
 

@@ -6,6 +6,8 @@ from functools import cached_property, partial
 
 from devtypes._core.errors import AnnotationError
 from devtypes._diagnostics.finding import Note
+from devtypes._source.sites import Site
+from devtypes._source.syntax import Definition, last_name, top_level, without_docstring
 from devtypes._static.checks import mismatch
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CALLER, CHOSEN, OWN, Device
@@ -29,7 +31,6 @@ from devtypes._static.models import autograd
 from devtypes._static.resolve import annotations, classes, names
 from devtypes._static.semantics import contracts, module_moves
 from devtypes._static.source import attribute_writes, heuristics, host_code
-from devtypes._static.source.index import Definition, Site, last_name, top_level, without_docstring
 
 _FEWEST_STEPS = 300
 

@@ -4,11 +4,12 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from devtypes._source.sites import Site
 from devtypes._static.checks.phrases import excerpt
 from devtypes._static.domain.queries import array_of
 from devtypes._static.domain.values import Place
 from devtypes._static.eval.tracer import Seen
-from devtypes._static.source.index import Site, Source
+from devtypes._static.source.index import Source
 
 
 class Span(NamedTuple):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from devtypes._diagnostics.display import relative
-from devtypes._diagnostics.finding import Edit
 from devtypes._diagnostics.formats.places import json_text, place_of
 from devtypes._diagnostics.outcome import Outcome
+from devtypes._source.edits import Edit
 
 
 def write(outcomes: Sequence[Outcome], stream: TextIO) -> None:

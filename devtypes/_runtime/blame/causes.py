@@ -8,7 +8,7 @@ from torch import Tensor
 
 from devtypes._core import codes
 from devtypes._core.codes import Code
-from devtypes._diagnostics.finding import Edit, Finding
+from devtypes._diagnostics.finding import Finding
 from devtypes._runtime.blame.modules import in_module
 from devtypes._runtime.blame.origins import at_origin, expression, missing
 from devtypes._runtime.blame.scene import Blame, Scene, value_of
@@ -16,6 +16,7 @@ from devtypes._runtime.blame.syntax import Site, after, before
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import Cause, recorded, tensors_in
 from devtypes._runtime.tracking.scopes import is_a
+from devtypes._source.edits import Edit
 
 _NOT_CHOSEN = (Cause.DEFAULT, Cause.UNKNOWN, Cause.LOADED)
 """No line asked for the CPU. A module that is saved whole brings back its plain attributes as they were."""

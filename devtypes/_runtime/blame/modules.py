@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from devtypes._core import codes
 from devtypes._diagnostics import safety
-from devtypes._diagnostics.finding import Edit
 from devtypes._runtime.blame import holders
 from devtypes._runtime.blame.holders import Attribute
 from devtypes._runtime.blame.origins import expression, missing
@@ -17,6 +16,7 @@ from devtypes._runtime.blame.syntax import Site, after, before
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import Cause, Placement
+from devtypes._source.edits import Edit
 
 _DISPLAYS = (ast.List, ast.ListComp, ast.Dict, ast.DictComp)
 

@@ -11,13 +11,14 @@ from typing import Any
 import torch
 
 from devtypes._core.codes import Code
-from devtypes._diagnostics.finding import Edit, Finding, Fix, Related
+from devtypes._diagnostics.finding import Finding, Fix, Related
 from devtypes._runtime.blame.syntax import Site
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.builds import Builds
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import Cause
 from devtypes._runtime.tracking.scopes import Choice, Scopes, choices_in, stored
+from devtypes._source.edits import Edit
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import CodeType
 
-from devtypes._diagnostics.finding import Edit, Related
+from devtypes._diagnostics.finding import Related
 from devtypes._runtime.tracking import frames
+from devtypes._source.edits import Edit
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _LONGEST_QUOTE = 60

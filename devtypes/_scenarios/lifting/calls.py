@@ -19,7 +19,6 @@ from torch.utils.weak import WeakIdKeyDictionary
 from devtypes._diagnostics.finding import Note
 from devtypes._diagnostics.journal import Journal
 from devtypes._runtime.base import internals, mode
-from devtypes._runtime.blame.syntax import Site
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.events import policy
 from devtypes._runtime.tracking import frames, placement
@@ -28,6 +27,7 @@ from devtypes._scenarios.lifting import intent
 from devtypes._scenarios.lifting.arguments import Arguments, is_movable, moves_itself
 from devtypes._scenarios.lifting.gate import gate
 from devtypes._scenarios.lifting.sampling import Sampler
+from devtypes._source.instructions import site_at
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -244,7 +244,7 @@ def _is_asked_for(frame: FrameType) -> bool:
         ),
         frame,
     )
-    return intent.names_device(Site.at((caller.f_code, caller.f_lasti)))
+    return intent.names_device(site_at((caller.f_code, caller.f_lasti)))
 
 
 def _is_cpu(value: object) -> bool:

@@ -7,7 +7,8 @@ from types import FrameType, FunctionType
 
 from torch.utils.data import DataLoader, Dataset, Sampler
 
-from devtypes._runtime.blame.syntax import Function, Site, last_name, parameters
+from devtypes._source.sites import Site
+from devtypes._source.syntax import Definition, last_name, parameters
 
 HOST_TYPES = (Dataset, DataLoader, Sampler)
 """Data is loaded on the CPU, often in a forked worker."""
@@ -52,7 +53,7 @@ def names_device(call: Site) -> bool:
 
 def expects_results(site: Site) -> bool:
     """Code that detaches a tensor before NumPy gets it is written for a model's output, wherever that is."""
-    return any(isinstance(each, ast.Attribute) and each.attr == "detach" for each in ast.walk(site.node or ast.Pass()))
+    return any(isinstance(each, ast.Attribute) and each.attr == "detach" for each in ast.walk(site.node))
 
 
 def is_host_function(frame: FrameType) -> bool:
@@ -67,13 +68,13 @@ def is_switched_off(name: str, value: object) -> bool:
 
 def draws(site: Site) -> bool:
     """Whether the function hands its arrays to a plotting or imaging library."""
-    names = {name for module, name in _imports(site.file.tree) if module.partition(".")[0] in _PLOTTERS}
+    names = {name for module, name in _imports(site.source.tree) if module.partition(".")[0] in _PLOTTERS}
     return any(isinstance(each, ast.Name) and each.id in names for each in ast.walk(site.function or ast.Pass()))
 
 
 def is_moved_on_request(site: Site) -> bool:
     """Whether the function places the tensor under a switch that was read while the tests had no GPU."""
-    top = [each for each in site.file.tree.body if not isinstance(each, Function | ast.ClassDef)]
+    top = [each for each in site.source.tree.body if not isinstance(each, Definition | ast.ClassDef)]
     scope = site.function or ast.Module(top, [])
     branches = [each for each in ast.walk(scope) if isinstance(each, ast.If | ast.IfExp)]
     for branch in (each for each in branches if _DEVICE_TALK.search(ast.unparse(each.test)) and _is_setting(each.test)):
@@ -82,7 +83,7 @@ def is_moved_on_request(site: Site) -> bool:
     # `FloatTensor = torch.cuda.FloatTensor if cuda else torch.FloatTensor`
     is_alias = site.call is not None and not site.text(site.call.func).startswith("torch.")
     kinds = (
-        each for each in ast.walk(site.file.tree) if isinstance(each, ast.Attribute) and each.attr.endswith("Tensor")
+        each for each in ast.walk(site.source.tree) if isinstance(each, ast.Attribute) and each.attr.endswith("Tensor")
     )
     return is_alias and any(last_name(each.value) == "cuda" for each in kinds)
 

@@ -10,7 +10,6 @@ from devtypes._diagnostics.journal import Journal
 from devtypes._runtime.base import internals
 from devtypes._runtime.blame.catching import is_handled
 from devtypes._runtime.blame.holders import running_modules
-from devtypes._runtime.blame.syntax import Site, parameters
 from devtypes._runtime.events.faults import Fault
 from devtypes._runtime.events.recorder import Recorder
 from devtypes._runtime.tracking import frames
@@ -20,6 +19,9 @@ from devtypes._runtime.tracking.scopes import is_a
 from devtypes._scenarios.lifting import intent
 from devtypes._scenarios.lifting.calls import Call, Lifter
 from devtypes._scenarios.lifting.gate import gate
+from devtypes._source.instructions import site_at
+from devtypes._source.sites import Site
+from devtypes._source.syntax import parameters
 
 _UNREACHED = "met a tensor that the test left on the CPU"
 _ON_HOST = "meant for the host"
@@ -62,7 +64,7 @@ class Judge(Recorder):
         if suspect is None:
             return None
         if other is None:
-            here = Site.at((frame.f_code, frame.f_lasti))
+            here = site_at((frame.f_code, frame.f_lasti))
             return _ON_HOST if fault.code is codes.HOST_ONLY and _takes_host_data(suspect, here, call) else None
         if suspect.place.root.cause is Cause.GIVEN:
             return ""  # It was lifted earlier, and kept out of reach, as autograd keeps what it saves.
@@ -76,15 +78,15 @@ class Judge(Recorder):
         """Whether a GPU user, whatever they passed, would have this tensor where it is."""
         if place.line is None or place.line[0].co_filename not in self._lifter.files or place.batch is not None:
             return False
-        site = Site.at(place.line)
+        site = site_at(place.line)
         if place.cause is Cause.CHOSEN:
-            return any(_is_device_literal(each) for each in ast.walk(site.node or ast.Pass()))
+            return any(_is_device_literal(each) for each in ast.walk(site.node))
         if place.cause is not Cause.DEFAULT:
             return place.cause in (Cause.HOST, Cause.CURRENT_GPU)
         if (given := site.keyword("device") or site.keyword(None)) is not None:
             # It was None. That is a fault only if a caller in the project could have passed one on.
             is_ours = place.caller is not None and place.caller[0].co_filename in self._lifter.files
-            caller = Site.at(place.caller) if is_ours and place.caller else None
+            caller = site_at(place.caller) if is_ours and place.caller else None
             is_parameter = site.text(given) in parameters(site.function)
             return caller is not None and is_parameter and not intent.names_device(caller)
         return not (intent.is_moved_on_request(site) or intent.converts_argument(site))

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from devtypes._core.sources import decode_python, read_bytes
-from devtypes._runtime.blame.syntax import last_name
+from devtypes._source.syntax import last_name
 
 _NO_MODULES = frozenset(
     {*vars(builtins), "ABC", "Generic", "Protocol", "NamedTuple", "TypedDict", "Enum", "IntEnum", "StrEnum", "Flag"}

@@ -12,7 +12,6 @@ from torch import nn
 from devtypes._diagnostics.finding import Related
 from devtypes._diagnostics.journal import Journal
 from devtypes._runtime import session
-from devtypes._runtime.blame.syntax import last_name
 from devtypes._runtime.tracking import frames
 from devtypes._scenarios.probing import controls, files, inputs, limits, values
 from devtypes._scenarios.probing.inputs import Arguments, Input
@@ -24,6 +23,7 @@ from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.finder import Finder, NotFound
 from devtypes._scenarios.probing.trials import Deaf
 from devtypes._scenarios.probing.values import CALL, INIT, Plan, Value
+from devtypes._source.syntax import last_name
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 import ast
 
 from devtypes._diagnostics.safety import may_take_device
+from devtypes._source.sites import Site
+from devtypes._source.syntax import keyword
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.phrases import excerpt, text
 from devtypes._static.domain.values import Operand, Place
 from devtypes._static.fixes import flow, origins, uses
-from devtypes._static.fixes.edits import Repair, keyword
+from devtypes._static.fixes.repair import Repair
 from devtypes._static.fixes.targets import Search
-from devtypes._static.source.index import Site
 
 _LONGEST_QUOTE = 40
 _ADVICE = {

@@ -3,11 +3,12 @@
 import ast
 
 from devtypes._core import codes
+from devtypes._source.sites import Site
+from devtypes._source.syntax import last_name
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, subject
 from devtypes._static.domain.values import Place, Scope
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import Site, last_name
 
 
 def elsewhere(fault: Place, home: Place, use: Remark) -> Candidate | None:

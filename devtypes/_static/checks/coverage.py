@@ -4,11 +4,11 @@ import ast
 import builtins
 from collections.abc import Sequence
 
+from devtypes._source import imports
+from devtypes._source.syntax import last_name
 from devtypes._static.checks.checker import Checker
 from devtypes._static.domain.values import NOT_TORCH, Operand, Symbolic
-from devtypes._static.fixes import imports
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import last_name
 
 _OPERATIONS = (ast.BinOp, ast.AugAssign, ast.Compare, ast.Subscript, ast.Call, ast.Assign, ast.Expr)
 

@@ -3,6 +3,8 @@
 import ast
 
 from devtypes._core import codes
+from devtypes._source.edits import Edits, between
+from devtypes._source.syntax import last_name, start
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, text
@@ -12,9 +14,8 @@ from devtypes._static.domain.queries import array_of, place_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import ARRAY_LIKE, TENSOR, Array, Class, Param, Symbolic
-from devtypes._static.fixes.edits import Edits, Repair, between, start
 from devtypes._static.fixes.flow import peek
-from devtypes._static.source.index import last_name
+from devtypes._static.fixes.repair import Repair
 
 
 def check(checker: Checker, statement: ast.Expr, written: ast.expr, receiver: Value, moved: Value) -> bool:

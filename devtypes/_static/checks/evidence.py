@@ -4,12 +4,12 @@ import ast
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from devtypes._source.sites import Site
 from devtypes._static.checks.callers import Calls
 from devtypes._static.domain.devices import Device
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import ARRAY_LIKE, Function, Operand, Place, Symbolic
-from devtypes._static.fixes.edits import Repair
-from devtypes._static.source.index import Site
+from devtypes._static.fixes.repair import Repair
 
 
 class Remark(NamedTuple):

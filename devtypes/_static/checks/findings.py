@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Cause, Finding, Related
+from devtypes._source.sites import Site
+from devtypes._source.syntax import Definition
 from devtypes._static.checks import confidence, intent
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.context import Context
 from devtypes._static.domain.devices import CPU
-from devtypes._static.fixes.edits import Repair
+from devtypes._static.fixes.repair import Repair
 from devtypes._static.source import attribute_writes
-from devtypes._static.source.index import Definition, Site
 from devtypes._static.source.parameters import Parameter
 
 

@@ -3,6 +3,9 @@
 import ast
 
 from devtypes._core import codes
+from devtypes._source import edits
+from devtypes._source.sites import Site
+from devtypes._source.syntax import last_name
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, subject
@@ -10,8 +13,7 @@ from devtypes._static.domain.devices import parse_literal
 from devtypes._static.domain.queries import place_of
 from devtypes._static.domain.structures import Call
 from devtypes._static.domain.values import Array, Function, Place
-from devtypes._static.fixes import edits
-from devtypes._static.source.index import Site, last_name
+from devtypes._static.fixes.repair import Repair
 
 
 def forced(fault: Place, remarks: list[Remark]) -> Candidate:
@@ -26,7 +28,7 @@ def report_gpu_index(checker: Checker, place: Place, tensor: ast.expr, node: ast
     advice = Remark(site, f'write ".to({other}.device)"')
     candidate = Candidate(codes.HARDCODED.name, site, message, [advice], places=(place,))
     if site.source is checker.ctx.source and isinstance(node, ast.Call) and len(node.args) + len(node.keywords) == 1:
-        candidate.repair = edits.Repair(edits.replace_method(site.source, node, f".to({ast.unparse(tensor)}.device)"))
+        candidate.repair = Repair(edits.replace_method(site.source, node, f".to({ast.unparse(tensor)}.device)"))
     checker.propose(candidate, node)
 
 

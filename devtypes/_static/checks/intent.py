@@ -3,12 +3,13 @@
 import ast
 
 from devtypes._core import codes
+from devtypes._source.syntax import last_name
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.domain.devices import CPU, CUDA
 from devtypes._static.domain.values import Function, Place
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import Source, last_name
+from devtypes._static.source.index import Source
 
 _HABIT = 3
 """How often a file converts with a bare `.numpy()` before that is its way, and no slip."""

@@ -12,7 +12,7 @@ from devtypes._static.domain.queries import place_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.values import Const, Operand, Place
 from devtypes._static.fixes import registration, uses
-from devtypes._static.fixes.edits import Repair
+from devtypes._static.fixes.repair import Repair
 
 
 def _guilt(place: Place) -> int:

@@ -2,6 +2,7 @@
 
 import ast
 
+from devtypes._source.sites import Site
 from devtypes._static.checks.evidence import Remark
 from devtypes._static.context import Context
 from devtypes._static.domain.queries import alternatives, array_of
@@ -9,7 +10,6 @@ from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import Array, DeviceValue, Operand, Place
 from devtypes._static.fixes.flow import peek
-from devtypes._static.source.index import Site
 
 _LONGEST = 60
 _FRAMEWORK_NAMES = {"torch": "torch", "numpy": "NumPy", "jax": "JAX", "tensorflow": "TensorFlow"}

@@ -4,6 +4,7 @@ import ast
 
 from devtypes._core import codes
 from devtypes._ops import Condition, Parameter, Question, Rule
+from devtypes._source.sites import Site
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.checks.phrases import excerpt
@@ -12,7 +13,6 @@ from devtypes._static.domain.queries import array_of, integer, is_none, is_numbe
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
 from devtypes._static.domain.values import ARRAY_LIKE, Array, Const, Place, Symbolic
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import Site
 
 
 def check(checker: Checker, value: Value, node: ast.AST, doing: str = "") -> None:

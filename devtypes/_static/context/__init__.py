@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from devtypes._source.sites import Site
 from devtypes._static.domain.devices import CPU, Device
 from devtypes._static.domain.state import Exit, Mark, State
 from devtypes._static.domain.structures import UNKNOWN, Choice, Store, Test, Value
 from devtypes._static.domain.values import DeviceValue, Function, How, Place, Scope
-from devtypes._static.source.index import Site, Source
+from devtypes._static.source.index import Source
 
 _MOST_SPREADS = 4
 

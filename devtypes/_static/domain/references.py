@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
+from devtypes._source.sites import Site
 from devtypes._static.domain.structures import Call, Store, Value
 from devtypes._static.domain.values import TRUE, Class, Scope
-from devtypes._static.source.index import Site
 
 OPEN: Final = ("open",)
 """The slot that marks a `Dict` or an `Instance` as having further entries, which are not known."""

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple
 
 from devtypes._ops import Excuse
+from devtypes._source.sites import Site
+from devtypes._source.syntax import Definition
 from devtypes._static.domain.devices import Device
 from devtypes._static.domain.structures import Store, Value
-from devtypes._static.source.index import Definition, Site, Source
+from devtypes._static.source.index import Source
 
 How = Literal["default", "literal", "given", "move", "layer", "load", "batch", "state", "parameter", "contract"]
 

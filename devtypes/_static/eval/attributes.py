@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Hashable
 
+from devtypes._source.syntax import last_name
 from devtypes._static.checks import unregistered
 from devtypes._static.context import Context, placement
 from devtypes._static.context.escapes import escape
@@ -27,7 +28,6 @@ from devtypes._static.models import layers, modules, tensors
 from devtypes._static.resolve import classes, names
 from devtypes._static.semantics import contracts, symbols
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import last_name
 
 _CONSTANTS = frozenset({"pi", "e", "inf", "nan"})
 _CONTAINER_METHODS = frozenset(

@@ -3,6 +3,8 @@
 import ast
 from collections.abc import Hashable
 
+from devtypes._source.sites import Site
+from devtypes._source.syntax import last_name, without_docstring
 from devtypes._static.checks import hardcoded
 from devtypes._static.context import Block, Frame
 from devtypes._static.context.escapes import unfollowed
@@ -15,7 +17,6 @@ from devtypes._static.eval.interpreter import MOST_FRAMES, Interpreter
 from devtypes._static.semantics import contracts, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import Site, last_name, without_docstring
 
 _KINDS = {
     "staticmethod": "static",

@@ -8,6 +8,7 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
+from devtypes._source.syntax import last_name
 from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import contents, place_of
@@ -18,7 +19,6 @@ from devtypes._static.domain.values import Class, Function
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import classes, names
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import last_name
 
 # Statements run inside one function, or outside the checked file for one entry point. Past these, only calls that
 # pass a tensor on some other device are followed.

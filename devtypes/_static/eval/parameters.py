@@ -4,6 +4,7 @@ import ast
 from collections.abc import Hashable, Iterator
 
 from devtypes._core.tags import DeviceTag
+from devtypes._source.sites import Site
 from devtypes._static.domain.devices import CHOSEN, Device
 from devtypes._static.domain.references import OPEN, Dict
 from devtypes._static.domain.structures import DTYPE, NUMBER, Choice, Seq, Test, Value, tick
@@ -25,7 +26,6 @@ from devtypes._static.resolve.annotations import Hint
 from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.semantics import contracts
 from devtypes._static.source import heuristics, host_code
-from devtypes._static.source.index import Site
 
 
 def made_up(

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from devtypes._source.syntax import Definition, last_name
 from devtypes._static.checks import discarded_move
 from devtypes._static.context import Context
 from devtypes._static.domain.references import Alias, Instance
@@ -14,7 +15,6 @@ from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import names
 from devtypes._static.semantics import contracts, operators, subscripts, transfers
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import Definition, last_name
 
 _DEVICE_ERRORS = frozenset({"RuntimeError", "TypeError", "DeviceMismatchError", "FrameworkMismatchError"})
 _DEVICE_ERRORS |= {"DevtypesError", "StrictError"}

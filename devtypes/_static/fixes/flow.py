@@ -5,12 +5,12 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
 
+from devtypes._source.sites import Site
+from devtypes._source.syntax import end, last_name, start
 from devtypes._static.context import Context
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import Scope
-from devtypes._static.fixes.edits import end, start
-from devtypes._static.source.index import Site, last_name
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.Module)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -97,7 +97,7 @@ def is_bound_at(name: str, site: Site) -> bool:
 
 def _is_bound_within(name: str, site: Site, path: list[ast.AST]) -> bool:
     stores = site.source.bindings(name, getattr(path[0], "lineno", 1), getattr(path[-1], "end_lineno", 0))
-    if any(isinstance(store.ctx, ast.Del) for store in stores):
+    if any(isinstance(getattr(store, "ctx", None), ast.Del) for store in stores):
         return False
     for outer, inner in pairwise(path):
         if isinstance(outer, _COMPREHENSIONS) and not isinstance(inner, ast.comprehension):

@@ -3,10 +3,12 @@
 import ast
 
 from devtypes._ops import Role, RuleBook
+from devtypes._source import edits, imports, syntax
+from devtypes._source.edits import Edits
+from devtypes._source.sites import Site
+from devtypes._source.syntax import last_name
 from devtypes._static.domain.values import Place
-from devtypes._static.fixes import edits, flow, imports
-from devtypes._static.fixes.edits import Edits
-from devtypes._static.source.index import Site, last_name
+from devtypes._static.fixes import flow
 
 _DTYPES = {
     "FloatTensor": "float32",
@@ -40,18 +42,18 @@ def place_on(rules: RuleBook, fault: Place, device: str) -> Edits:
         return _redirect(fault, call, device)
     if fault.how not in ("default", "literal", "given"):
         return ()
-    if (given := edits.keyword(call, "device")) is not None:
+    if (given := syntax.keyword(call, "device")) is not None:
         return edits.replace(given, device)
     if fault.device.kind != "cpu":
         return _modernize(fault, call, device)
     name = imports.meaning(source, call.func)
     if not name.startswith("torch."):
         return ()
-    is_tied = any(edits.keyword(call, each) for each in (None, "generator", "out", "pin_memory"))
+    is_tied = any(syntax.keyword(call, each) for each in (None, "generator", "out", "pin_memory"))
     if takes_device(rules, call) and not is_tied and (added := edits.add_keywords(source, call, f"device={device}")):
         return added
     # A moved copy of a leaf is no leaf, and a generator cannot move.
-    cannot_move = edits.keyword(call, "requires_grad") or edits.keyword(call, "out") or name == "torch.Generator"
+    cannot_move = syntax.keyword(call, "requires_grad") or syntax.keyword(call, "out") or name == "torch.Generator"
     return () if cannot_move else edits.append(call, f".to({device})")
 
 
@@ -82,21 +84,21 @@ def remove_move(site: Site) -> Edits:
     statement = flow.statement_of(site)
     is_whole = isinstance(statement, ast.Assign) and statement.value is call
     if statement and is_whole and ast.unparse(statement).rpartition(" = ")[0] == ast.unparse(call.func.value):
-        return edits.between(edits.start(statement), edits.end(statement), "pass")
+        return edits.between(syntax.start(statement), syntax.end(statement), "pass")
     return edits.replace_method(site.source, call, "")
 
 
 def _redirect(fault: Place, call: ast.Call, device: str) -> Edits:
     source, method = fault.site.source, last_name(call.func)
-    if any(isinstance(each, ast.Starred) for each in call.args) or edits.keyword(call, None):
+    if any(isinstance(each, ast.Starred) for each in call.args) or syntax.keyword(call, None):
         return ()
     options = [ast.unparse(each) for each in call.keywords if each.arg not in ("device", "dtype")]
     options += [f"non_blocking={ast.unparse(each)}" for each in call.args[1:2]]
     if method == "cuda":
         return edits.replace_method(source, call, f".to({', '.join([device, *options])})")
-    if method == "type" and (dtype := _dtype(fault, edits.keyword(call, "dtype") or call.args[0])):
+    if method == "type" and (dtype := _dtype(fault, syntax.keyword(call, "dtype") or call.args[0])):
         return edits.replace_method(source, call, f".to({', '.join([device, dtype, *options])})")
-    given = edits.keyword(call, "device") or next(iter(call.args), None)
+    given = syntax.keyword(call, "device") or next(iter(call.args), None)
     # `.to(other)` takes the other's dtype too, and a move to the CPU is made for a reason.
     if method == "to" and given is not None and fault.device.kind != "cpu" and _names_no_tensor(fault, given):
         return edits.replace(given, device)

@@ -4,15 +4,19 @@ import ast
 from collections.abc import Iterator
 
 from devtypes._diagnostics import safety
+from devtypes._source import edits, imports, syntax
+from devtypes._source.edits import Edits
+from devtypes._source.parsed import ParsedFile
+from devtypes._source.sites import Site
+from devtypes._source.syntax import last_name
 from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import alternatives, contents, is_none
 from devtypes._static.domain.references import Dict, Instance
 from devtypes._static.domain.structures import Seq, Value
 from devtypes._static.domain.values import Array, Place, Stuck
-from devtypes._static.fixes import edits, flow, imports, origins
-from devtypes._static.fixes.edits import Edits, Repair
-from devtypes._static.source.index import Site, Source, last_name
+from devtypes._static.fixes import flow, origins
+from devtypes._static.fixes.repair import Repair
 
 _NO_TENSORS = (ast.List, ast.Tuple, ast.Dict, ast.ListComp, ast.DictComp, ast.JoinedStr)
 
@@ -48,7 +52,7 @@ def move_data_first(site: Site) -> Repair:
     if not isinstance(move, ast.Call) or not isinstance(made := getattr(move.func, "value", None), ast.Call):
         return Repair()
     text = f".{last_name(move.func)}({', '.join(map(ast.unparse, [*move.args, *move.keywords]))})"
-    data = next(iter(made.args), None) or edits.keyword(made, "data")
+    data = next(iter(made.args), None) or syntax.keyword(made, "data")
     removed = edits.replace_method(site.source, move, "")
     return Repair(removed + edits.append(data, text) if removed and data and not isinstance(data, ast.Starred) else ())
 
@@ -65,13 +69,13 @@ def _is_plain_tensor(value: Value, stuck: Stuck) -> bool:
     return is_plain and not stuck.name.startswith("__")
 
 
-def _assignments(source: Source, uses: list[ast.Attribute]) -> Iterator[tuple[ast.Attribute, list[ast.AST]]]:
-    for use in sorted(uses, key=edits.start):
+def _assignments(source: ParsedFile, uses: list[ast.Attribute]) -> Iterator[tuple[ast.Attribute, list[ast.AST]]]:
+    for use in sorted(uses, key=syntax.start):
         if not isinstance(use.ctx, ast.Load):
             yield use, flow.path_to(Site(source, use))
 
 
-def _as_buffer(source: Source, cls: ast.ClassDef, stuck: Stuck, uses: list[ast.Attribute]) -> Edits:
+def _as_buffer(source: ParsedFile, cls: ast.ClassDef, stuck: Stuck, uses: list[ast.Attribute]) -> Edits:
     """A buffer that is not persistent leaves the keys of `state_dict` as they are."""
     stores = list(_assignments(source, uses))
     members = {getattr(each, "name", "") for each in cls.body}
@@ -97,13 +101,13 @@ def _as_buffer(source: Source, cls: ast.ClassDef, stuck: Stuck, uses: list[ast.A
             return ()
         head = f'{target.value.id}.register_buffer("{stuck.name}", '
         line = source.lines[statement.lineno - 1].encode()
-        written = line[edits.end(getattr(statement, "annotation", target))[1] :]
+        written = line[syntax.end(getattr(statement, "annotation", target))[1] :]
         # Parentheses around the value are no part of its node, so the edit ends after the "=".
         offset = len(line) - len(written.partition(b"=")[2].lstrip())
         if b"=" not in written or not _has_initialized(source, path[0], statement):
             return ()
-        made += edits.between(edits.start(statement), (statement.lineno, offset), head)
-        made += edits.between(edits.end(statement), edits.end(statement), ", persistent=False)")
+        made += edits.between(syntax.start(statement), (statement.lineno, offset), head)
+        made += edits.between(syntax.end(statement), syntax.end(statement), ", persistent=False)")
         registered.append(path)
     return made
 
@@ -125,12 +129,12 @@ def _is_no_tensor(value: ast.expr, function: ast.AST) -> bool:
     )
 
 
-def _has_initialized(source: Source, constructor: ast.AST, statement: ast.stmt) -> bool:
+def _has_initialized(source: ParsedFile, constructor: ast.AST, statement: ast.stmt) -> bool:
     """Nothing can be registered before `Module.__init__` has run."""
     return all(node.lineno < statement.lineno for node in source.attributes("__init__", constructor))
 
 
-def _as_container(source: Source, stuck: Stuck, value: Value, uses: list[ast.Attribute]) -> Edits:
+def _as_container(source: ParsedFile, stuck: Stuck, value: Value, uses: list[ast.Attribute]) -> Edits:
     """Registered layers add keys to `state_dict`, which the checkpoints that a file loads would lack."""
     layers = list(contents(value, 1))
     if (

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from devtypes._source.sites import Site
+from devtypes._source.syntax import keyword, last_name
 from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import is_tensor, place_of
@@ -12,9 +14,7 @@ from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import Array, Const, DeviceValue, Operand, Param, Place, Scope, Symbolic
 from devtypes._static.fixes import flow
-from devtypes._static.fixes.edits import keyword
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import Site, last_name
 
 _HAS_WEIGHT = re.compile(r"torch\.nn\.(Linear|Embedding|Conv(Transpose)?[123]d)")
 _MOST_VARIABLES = 40

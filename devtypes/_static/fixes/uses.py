@@ -3,13 +3,16 @@
 import ast
 from collections.abc import Iterator
 
+from devtypes._source import edits
+from devtypes._source.edits import Edits
+from devtypes._source.sites import Site
+from devtypes._source.syntax import last_name
 from devtypes._static.context import Context
 from devtypes._static.domain.queries import contents, is_tensor, place_of
 from devtypes._static.domain.values import Operand, Place, Scope
-from devtypes._static.fixes import edits, flow
-from devtypes._static.fixes.edits import Edits, Repair
+from devtypes._static.fixes import flow
+from devtypes._static.fixes.repair import Repair
 from devtypes._static.fixes.targets import Search
-from devtypes._static.source.index import Site, last_name
 
 
 def move_operand(ctx: Context, culprit: Operand, victim: Operand, node: ast.AST) -> Edits:

@@ -8,13 +8,13 @@ from typing import Literal
 
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, FrameworkTag, parse_device, parse_framework
+from devtypes._source.syntax import last_name
 from devtypes._static.domain.queries import string
 from devtypes._static.domain.references import Alias, External
 from devtypes._static.domain.structures import UNKNOWN, Value
 from devtypes._static.domain.values import Class, DeviceValue, Scope
 from devtypes._static.resolve import classes
 from devtypes._static.resolve.resolver import Resolver
-from devtypes._static.source.index import last_name
 
 Kind = Literal[
     "any", "parameter", "none", "array", "scalar", "device", "number", "plain", "sequence", "tuple", "mapping", "record"

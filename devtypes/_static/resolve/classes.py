@@ -4,12 +4,12 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
+from devtypes._source.syntax import Definition, last_name, top_level
 from devtypes._static.domain.references import Dict, External, Instance
 from devtypes._static.domain.structures import UNKNOWN, Seq, Value
 from devtypes._static.domain.values import Class, Function
 from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import Definition, last_name, top_level
 
 _HARMLESS_BASES = ("builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol")
 _MOST_BASES = 40

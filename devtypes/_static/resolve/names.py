@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+from devtypes._source.syntax import Definition
 from devtypes._static.context import Context
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain.joins import blend
@@ -13,7 +14,6 @@ from devtypes._static.domain.references import OPEN, Alias, Dict, External, Inst
 from devtypes._static.domain.structures import UNKNOWN, Seq, Value
 from devtypes._static.domain.values import TRUE, Class, Const, Function, Scope, Symbolic
 from devtypes._static.resolve.resolver import Resolver
-from devtypes._static.source.index import Definition
 
 # Modelled rather than read, as is every package that has stubs.
 _LIBRARIES = frozenset({"devtypes", "jaxtyping", "beartype", "typing_extensions", "tqdm", *sys.stdlib_module_names})

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from devtypes._ops import RuleBook
+from devtypes._source.sites import Site
 from devtypes._static.context import Context
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import Scope
-from devtypes._static.source.index import Site
 from devtypes._static.source.sources import Sources
 
 

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Sequence
 
 from devtypes._ops import Excuse
+from devtypes._source.syntax import last_name
 from devtypes._static.checks import coverage, framework_mismatch, mismatch
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, guards
@@ -13,7 +14,6 @@ from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import NOT_TORCH, NOWHERE, Array, Operand, Param, Place, Symbolic
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import last_name
 
 _SCALARS = Excuse.CPU_SCALAR | Excuse.ANY_SCALAR
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from devtypes._core.spec import DeviceSpec
 from devtypes._core.tags import DeviceTag, FrameworkTag
+from devtypes._source.syntax import Definition
 from devtypes._static.checks import framework_mismatch, mismatch, phrases
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.phrases import excerpt
@@ -22,7 +23,6 @@ from devtypes._static.resolve.annotations import Hint
 from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.semantics import constraints, symbols
 from devtypes._static.semantics.evaluator import Evaluator
-from devtypes._static.source.index import Definition
 
 Bindings = dict[str, Operand]
 """The first value seen for each variable, under the `repr` of its tag."""

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Hashable
 
 from devtypes._ops import Excuse
+from devtypes._source.syntax import last_name
 from devtypes._static.checks import host_only, sync
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, guards
@@ -27,7 +28,6 @@ from devtypes._static.domain.values import ARRAY_LIKE, NONE, TRUE, Array, Class,
 from devtypes._static.semantics import constraints, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import last_name
 
 _INDEX = Excuse.CPU | Excuse.ANY_SCALAR
 _MOST_REPLACED = 64

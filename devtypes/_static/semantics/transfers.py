@@ -3,6 +3,7 @@
 import ast
 
 from devtypes._ops import RuleBook
+from devtypes._source.syntax import last_name
 from devtypes._static.checks import hardcoded, sync
 from devtypes._static.context import guards, placement
 from devtypes._static.context.escapes import escape
@@ -14,7 +15,6 @@ from devtypes._static.domain.values import FALSE, TENSOR, Array, Const, DeviceVa
 from devtypes._static.semantics import operations
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import last_name
 
 _MODELLED = ("to", "cuda", "cpu", "type", "type_as")
 """The moves whose arguments say more than a signature can, since each may be a device, a tensor or a dtype."""

@@ -4,13 +4,15 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from devtypes._source.parsed import ParsedFile
+from devtypes._source.sites import Site
+from devtypes._source.syntax import last_name
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import Site, Source, last_name
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
 
-def is_moved(stored: Site, name: str, sources: Iterable[Source], or_replaced: bool = False) -> bool:
+def is_moved(stored: Site, name: str, sources: Iterable[ParsedFile], or_replaced: bool = False) -> bool:
     """Whether a line other than `stored` puts the attribute `name` on some device, or else gives it a new value."""
     for source in dict.fromkeys((stored.source, *sources)):
         calls = (node for node in source.around("setattr") if type(node) is ast.Call)
@@ -43,7 +45,7 @@ def is_replaced_elsewhere(stored: Site, name: str, method: Site) -> bool:
     )
 
 
-def _stores(source: Source, stored: Site, name: str) -> Iterator[ast.Assign]:
+def _stores(source: ParsedFile, stored: Site, name: str) -> Iterator[ast.Assign]:
     for node in source.around(name):
         is_another = not stored.shares_line(Site(source, node))
         if type(node) is ast.Assign and is_another:
@@ -80,7 +82,7 @@ def _are_strangers(one: Site, other: Site) -> bool:
     return len(theirs) > 1 and first.name not in theirs and second.name not in _ancestry(one.source, first.name)
 
 
-def _ancestry(source: Source, cls: str) -> list[str]:
+def _ancestry(source: ParsedFile, cls: str) -> list[str]:
     """The names of a class and of its bases, as far as its own file tells."""
     names = [cls]
     for name in names:

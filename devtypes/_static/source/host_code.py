@@ -4,8 +4,10 @@ import ast
 from collections.abc import Sequence
 from pathlib import Path
 
+from devtypes._source.sites import Site
+from devtypes._source.syntax import last_name
 from devtypes._static.source import heuristics
-from devtypes._static.source.index import Site, Source, last_name
+from devtypes._static.source.index import Source
 
 
 def selects_numpy(function: Site, flag: str) -> bool:

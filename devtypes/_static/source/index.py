@@ -1,39 +1,24 @@
 """A parsed file, and what is looked up in it. Every answer comes from the tree, so comments have no say."""
 
 import ast
-import sys
-from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from bisect import bisect_left
+from collections import defaultdict
 from operator import attrgetter
-from typing import NamedTuple
 
+from devtypes._source.parsed import ParsedFile
+from devtypes._source.recording import index, local, question
+from devtypes._source.syntax import last_name, top_level
 from devtypes._static.source import heuristics, registries
-from devtypes._static.source.definitions import Definitions
-from devtypes._static.source.tracking import index, local, question
-from devtypes._static.source.tree import Definition, last_name, top_level, without_docstring
-
-__all__ = ["Definition", "Site", "Source", "last_name", "top_level", "without_docstring"]
 
 _LINE = attrgetter("lineno")
 
 
-class Source(Definitions):
-    """One parsed file. Whatever it tells of the code is an `index`, a `question` or `local`; see `tracking`."""
+class Source(ParsedFile):
+    """A parsed file, with the further indexes that the analysis needs. `_source/recording` explains the marks."""
 
     @property
     def mentions_devtypes(self) -> bool:
         return self.mentions("devtypes")
-
-    @index
-    def names(self) -> frozenset[str]:
-        """Every identifier, with the parts of imported names."""
-        nodes = self.nodes
-        dotted = [node.name for node in nodes[ast.alias]] + [node.module or "" for node in nodes[ast.ImportFrom]]
-        return frozenset(".".join(dotted).split(".")).union(
-            [node.id for node in nodes[ast.Name]],
-            [node.attr for node in nodes[ast.Attribute]],
-            [node.arg or "" for node in nodes[ast.arg] + nodes[ast.keyword]],
-        )
 
     @index
     def knows_of_devices(self) -> bool:
@@ -45,41 +30,9 @@ class Source(Definitions):
         calls = (call.func for call in self.nodes[ast.Call] if last_name(call.func) == "numpy")
         return sum(all(last_name(node) != "cpu" for node in ast.walk(callee)) for callee in calls)
 
-    @question
-    def mentions(self, *names: str) -> bool:
-        """Whether the code has one of these identifiers. The text is searched first only to spare the index."""
-        return any(name in self.text and name in self.names for name in names)
-
-    @question
-    def assigns(self, name: str) -> bool:
-        return any(type(node.ctx) is ast.Store for node in self.bindings(name))
-
-    @local
-    def bindings(self, name: str, first: int = 1, last: int = sys.maxsize) -> list[ast.Name]:
-        """The nodes that assign to a variable or delete it, on these lines of code that the caller has read."""
-        nodes = self._bindings.get(name, [])
-        return nodes[bisect_left(nodes, first, key=_LINE) : bisect_right(nodes, last, key=_LINE)]
-
-    @index
-    def _bindings(self) -> dict[str, list[ast.Name]]:
-        found: dict[str, list[ast.Name]] = {}
-        for node in sorted((node for node in self.nodes[ast.Name] if type(node.ctx) is not ast.Load), key=_LINE):
-            found.setdefault(node.id, []).append(node)
-        return found
-
     @index
     def strings(self) -> list[ast.Constant]:
         return [node for node in self.nodes[ast.Constant] if type(node.value) is str]
-
-    @index
-    def _calls(self) -> list[ast.Call]:
-        return sorted(self.nodes[ast.Call], key=_LINE)
-
-    @local
-    def calls_in(self, node: ast.stmt | ast.expr) -> list[ast.Call]:
-        """The calls that begin on the lines of `node`."""
-        start = bisect_left(self._calls, node.lineno, key=_LINE)
-        return self._calls[start : bisect_right(self._calls, node.end_lineno or 0, start, key=_LINE)]
 
     @local
     def is_called(self, node: ast.AST) -> bool:
@@ -111,15 +64,6 @@ class Source(Definitions):
             elif heuristics.names_registration(name):
                 settled.update(inner for call in calls for inner in self.calls_in(call))
         return sorted(map(_LINE, deciding - settled))
-
-    @question
-    def stores(self, attribute: str) -> int:
-        return self.attribute_stores[attribute]
-
-    @index
-    def attribute_stores(self) -> Counter[str]:
-        """How often each attribute name is assigned to, on any object."""
-        return Counter(node.attr for node in self.nodes[ast.Attribute] if type(node.ctx) is ast.Store)
 
     @question
     def collates(self, method: str) -> bool:
@@ -175,17 +119,3 @@ class Source(Definitions):
             for some in callees
         ]
         return [*map(self.decides_within, nodes)], named
-
-
-class Site(NamedTuple):
-    """A node in a file."""
-
-    source: Source
-    node: ast.AST
-
-    @property
-    def line(self) -> int:
-        return int(getattr(self.node, "lineno", 1))
-
-    def shares_line(self, other: "Site") -> bool:
-        return self.source is other.source and self.line == other.line

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from devtypes._core.sources import SourceError, parse
+from devtypes._source.recording import WHOLE
 from devtypes._static.source.index import Source
 from devtypes._static.source.reads import Reads, kind_of
-from devtypes._static.source.tracking import WHOLE
 
 # Enough for the modules that a package's files share, and a bound on memory in a large one.
 _KEPT_CHARACTERS = 8_000_000

@@ -11,13 +11,14 @@ import torch
 from torch import nn
 
 from devtypes._runtime.base import internals
-from devtypes._runtime.blame.syntax import Site
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import holder, mark
 from devtypes._scenarios.probing.operations import OperationCounter, TooCostly
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import MadeUp, Maker, Placing
 from devtypes._scenarios.probing.values import INIT, Path, Plan
+from devtypes._source.instructions import site_at
+from devtypes._source.sites import Site
 
 _MOST_WORK = 12.0
 """For one attempt, in the counter's seconds."""
@@ -160,4 +161,4 @@ def _is_projects(frame: FrameType) -> bool:
 
 
 def _at(entry: TracebackType) -> tuple[FrameType, Site]:
-    return entry.tb_frame, Site.at((entry.tb_frame.f_code, entry.tb_lasti))
+    return entry.tb_frame, site_at((entry.tb_frame.f_code, entry.tb_lasti))

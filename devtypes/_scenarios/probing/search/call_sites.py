@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from devtypes._core.sources import SourceError, decode_python, read_bytes
-from devtypes._runtime.blame.syntax import Function, last_name
 from devtypes._scenarios.probing import files, values
 from devtypes._scenarios.probing.search import names
 from devtypes._scenarios.probing.search.signatures import Slot
 from devtypes._scenarios.probing.values import Value
+from devtypes._source.syntax import Definition, last_name
 
 _MOST = 8
 """Calls of one class."""
@@ -28,10 +28,10 @@ class CallSites:
                 if not self._calls.keys().isdisjoint(re.findall(r"\b(\w+)\(", decode_python(read_bytes(path)).text)):
                     self._collect(files.parse(path), {})
 
-    def _collect(self, scope: ast.Module | Function, outer: _Known) -> None:
+    def _collect(self, scope: ast.Module | Definition, outer: _Known) -> None:
         """A variable stands for its default, or for the first thing that is assigned to it."""
         known, pending = dict[str, ast.expr](), list[ast.AST](scope.body[::-1])
-        if isinstance(scope, Function):
+        if isinstance(scope, Definition):
             outer = {name: each for name, each in outer.items() if name not in {arg.arg for arg in scope.args.args}}
             known = {arg.arg: each for arg, each in zip(scope.args.args[::-1], scope.args.defaults[::-1], strict=False)}
         while pending:

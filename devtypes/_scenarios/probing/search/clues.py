@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from devtypes._runtime.blame.syntax import Function, last_name
 from devtypes._scenarios.probing.values import SIZE
+from devtypes._source.syntax import Definition, last_name
 
 _OF_TEXT = frozenset({"lower", "upper", "startswith", "endswith", "strip"})
 _OF_LIST = frozenset({"append", "insert", "extend", "pop", "copy"})
@@ -46,9 +46,9 @@ class Clues:
 class Usage:
     """The uses of each variable and attribute in some functions."""
 
-    def __init__(self, functions: Iterable[Function]) -> None:
+    def __init__(self, functions: Iterable[Definition]) -> None:
         self._parents: dict[ast.AST, ast.AST] = {}
-        self._variables: dict[tuple[Function, str], list[ast.Name]] = {}
+        self._variables: dict[tuple[Definition, str], list[ast.Name]] = {}
         self._fields: dict[str, list[ast.expr]] = {}
         for function in functions:
             for node in ast.walk(function):
@@ -59,7 +59,7 @@ class Usage:
                     case ast.Attribute(_, name, ast.Load()) | ast.Subscript(_, ast.Constant(str(name)), ast.Load()):
                         self._fields.setdefault(name, []).append(node)
 
-    def of_parameter(self, function: Function | None, name: str) -> Clues:
+    def of_parameter(self, function: Definition | None, name: str) -> Clues:
         found = self._variables.get((function, name), []) if function else []
         rebound = [each for each in found if isinstance(each.ctx, ast.Store)]
         last = min((getattr(self._parents[each], "end_lineno", None) or each.lineno for each in rebound), default=None)

@@ -4,16 +4,17 @@ import inspect
 import linecache
 from types import CodeType, FunctionType
 
-from devtypes._runtime.blame.syntax import Function, Site
+from devtypes._source.instructions import file_of, functions_in
+from devtypes._source.syntax import Definition
 
-_indexes: dict[str, dict[int, Function]] = {}
+_indexes: dict[str, dict[int, Definition]] = {}
 
 
 def is_projects(kind: type) -> bool:
     return kind is not object and kind.__module__.partition(".")[0] != "torch"
 
 
-def node_of(function: object) -> Function | None:
+def node_of(function: object) -> Definition | None:
     function = inspect.unwrap(function) if isinstance(function, FunctionType) else None
     if not isinstance(function, FunctionType):
         return None
@@ -21,15 +22,15 @@ def node_of(function: object) -> Function | None:
     return _functions(code).get(code.co_firstlineno)
 
 
-def _functions(code: CodeType) -> dict[int, Function]:
+def _functions(code: CodeType) -> dict[int, Definition]:
     """By their first lines."""
     if (file := code.co_filename) not in _indexes:
-        found = Site.at((code, 0)).file.functions
+        found = functions_in(file_of(code))
         _indexes[file] = {min(each.lineno for each in (node, *node.decorator_list)): node for node in found}
     return _indexes[file]
 
 
-def methods_of(kind: type) -> list[Function]:
+def methods_of(kind: type) -> list[Definition]:
     members = (member for each in kind.__mro__ if is_projects(each) for member in vars(each).values())
     return [node for member in members if (node := node_of(getattr(member, "fget", member))) is not None]
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-from devtypes._runtime.blame.syntax import last_name
 from devtypes._scenarios.probing.search.attempts import Failure, tests_before
+from devtypes._source.syntax import last_name
 
 _SIZES = (
     (r"to have (?P<want>\d+) channels, but got (?P<got>\d+)", 1),

@@ -10,8 +10,8 @@ from typing import Any
 
 from torch import nn
 
-from devtypes._runtime.blame.syntax import Function, last_name
 from devtypes._scenarios.probing.search import code
+from devtypes._source.syntax import Definition, last_name
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -86,7 +86,7 @@ def _slot(parameter: Parameter, function: Any, owner: type) -> Slot:
     return Slot(parameter.name, is_required, is_positional, default, hint, function, owner)
 
 
-def _keys(function: Function, keywords: str) -> Iterator[tuple[str, bool]]:
+def _keys(function: Definition, keywords: str) -> Iterator[tuple[str, bool]]:
     """The keys that it reads from `**keywords`, and whether each must be there."""
     for node in ast.walk(function):
         match node:
@@ -97,7 +97,7 @@ def _keys(function: Function, keywords: str) -> Iterator[tuple[str, bool]]:
                     yield key, how == "pop" and not rest
 
 
-def _passed_up(function: Function | None, method: str) -> tuple[int, set[str]] | None:
+def _passed_up(function: Definition | None, method: str) -> tuple[int, set[str]] | None:
     """If it hands its spare arguments to its base class: how many others it passes by position, and which by name."""
     for call in ast.walk(function) if function else ():
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.func.attr == method:

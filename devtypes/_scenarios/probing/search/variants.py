@@ -4,11 +4,11 @@ import ast
 import re
 from collections.abc import Iterator
 
-from devtypes._runtime.blame.syntax import last_name
 from devtypes._scenarios.probing import values
 from devtypes._scenarios.probing.search import code, names
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.values import CALL, Plan
+from devtypes._source.syntax import last_name
 
 _PLACING = re.compile(
     r"zeros|ones|empty|full|eye|arange|range|linspace|rand[a-z]*|normal|[a-z]*_window|(as_)?tensor|[A-Za-z]*Tensor"

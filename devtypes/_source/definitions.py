@@ -3,9 +3,10 @@
 import ast
 from functools import cached_property
 
-from devtypes._static.source.shapes import shape
-from devtypes._static.source.tracking import index, local, question
-from devtypes._static.source.tree import Definition, Tree, last_name, top_level
+from devtypes._source.recording import index, local, question
+from devtypes._source.shapes import shape
+from devtypes._source.syntax import Definition, last_name, top_level
+from devtypes._source.tree import Tree
 
 
 class Definitions(Tree):

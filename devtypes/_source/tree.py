@@ -4,21 +4,19 @@ import ast
 import warnings
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from devtypes._static.source.tracking import Tracked, index
+from devtypes._source.recording import Tracked, index
 
 _END_LINE = attrgetter("end_lineno")
 _IN_ORDER = frozenset({"body", "orelse", "elts"})
 _LEAVES = frozenset({"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment"})
 _CHILDREN: dict[type, tuple[str, ...]] = {ast.Constant: (), ast.Name: ()}
 """The fields of each type of node that can hold further nodes."""
-
-Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Tree(Tracked):
@@ -80,20 +78,6 @@ def _first_line(node: ast.AST, default: int) -> int:
     return int(getattr(decorators[0] if decorators else node, "lineno", default))
 
 
-def top_level(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements of `body`, looking inside `if`, `try` and `with`."""
-    for statement in body:
-        if isinstance(statement, ast.If):
-            yield from top_level(statement.body + statement.orelse)
-        elif isinstance(statement, ast.Try):
-            handled = [inner for handler in statement.handlers for inner in handler.body]
-            yield from top_level(statement.body + statement.orelse + handled + statement.finalbody)
-        elif isinstance(statement, ast.With):
-            yield from top_level(statement.body)
-        else:
-            yield statement
-
-
 def _nodes_by_type(tree: ast.AST) -> dict[type, list[Any]]:
     """Docstrings are left out. This takes a third of the time of `ast.walk`."""
     found: dict[type, list[Any]] = defaultdict(list)
@@ -111,12 +95,3 @@ def _nodes_by_type(tree: ast.AST) -> dict[type, list[Any]]:
             elif child is not None:
                 pending.append(child)
     return found
-
-
-def last_name(node: ast.AST | None) -> str:
-    """`c` for both `c` and `a.b.c`; empty for any other expression."""
-    return node.attr if type(node) is ast.Attribute else node.id if type(node) is ast.Name else ""
-
-
-def without_docstring(body: list[ast.stmt]) -> list[ast.stmt]:
-    return body[1:] if body and type(body[0]) is ast.Expr and type(body[0].value) is ast.Constant else body
