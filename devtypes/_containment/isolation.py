@@ -3,13 +3,13 @@
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from devtypes._containment import linux, refusals
 
 
-def isolated(record: Callable[[str], object], for_good: bool) -> AbstractContextManager[None]:
+def isolated(record: Callable[[str], object], for_good: bool) -> ExitStack:
     """Return a context in which Python refuses both. `record` is told what was refused.
 
     With `for_good`, Linux also refuses them to C code, from now until the process ends.
@@ -23,7 +23,7 @@ def isolated(record: Callable[[str], object], for_good: bool) -> AbstractContext
         rules[f"socket.{name}"] = lambda connection, address: _opening_socket(connection, connection.family)
     for name in ("getaddrinfo", "gethostbyname", "gethostbyaddr", "getnameinfo"):
         rules[f"socket.{name}"] = lambda host, *_: f"looking up {host} on the network"
-    return refusals.refusing(rules, record)
+    return refusals.refuse(rules, record)
 
 
 def _opening_socket(connection: object, family: int, *_: Any) -> str | None:

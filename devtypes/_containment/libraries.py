@@ -4,7 +4,6 @@ A library that is not in the table still reads the user's files. It does not see
 """
 
 import os
-import stat
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, reduce
@@ -105,14 +104,11 @@ def _stored_path(union: Union, path: str, flags: int) -> str:
         return path
     try:
         entry = union.find(path)
-    except OSError as error:
-        if flags != _READ:
-            raise type(error)(error.errno, error.strerror, path) from None
-        # The library should say in its own way that there is no such file.
+        if flags == _READ and entry.is_original and union.is_as_it_was(path, entry):
+            return path  # Libraries choose a format by the file's ending, which the target of a link may lack.
+        return path_for_opening(union, entry, flags)
+    except OSError:  # The library should say in its own way that it cannot open the file.
         return os.path.join(union.written, os.urandom(8).hex(), os.path.basename(path))
-    if flags == _READ and entry.is_original and union.is_as_it_was(path, entry):
-        return path  # Libraries choose a format by the file's ending, which the target of a link may lack.
-    return path_for_opening(union, entry, flags)
 
 
 def _connect(union: Union, original: Callable[..., Any], /, database: Any, *args: Any, **options: Any) -> Any:
@@ -128,6 +124,6 @@ def _connect(union: Union, original: Callable[..., Any], /, database: Any, *args
         return original(database, *args, **options)
     stored = _stored_path(union, name, _READ if mode == "ro" else _UPDATE)
     for journal in (f"{name}-wal", f"{name}-journal"):  # These may hold the latest changes.
-        if mode != "ro" and stat.S_ISREG((entry := union.find(journal)).mode):
-            union.for_changing(entry)
+        if mode != "ro" and os.path.isfile(journal):
+            union.for_changing(union.find(journal))
     return original(stored if query is None else f"{Path(stored).absolute().as_uri()}?{query}", *args, **options)

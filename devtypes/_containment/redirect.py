@@ -65,6 +65,8 @@ def path_for_opening(union: Union, entry: Entry, flags: int) -> str:
         return union.for_changing(entry, keeps_content=not flags & os.O_TRUNC)
     if _NAMELESS and flags & _NAMELESS == _NAMELESS:
         return union.for_changing(entry)
+    if stat.S_ISDIR(entry.mode):
+        raise failure(errno.EISDIR)
     return entry.stored  # A pipe or a device stores nothing, and anything else gives the system's own error.
 
 
@@ -219,7 +221,8 @@ class _Calls:
         return self._find(os.curdir if path is None else path)
 
     def _path_of_open_folder(self, descriptor: int) -> str:
-        status = os.fstat(descriptor)
+        if not stat.S_ISDIR((status := os.fstat(descriptor)).st_mode):
+            raise failure(errno.ENOTDIR)
         if (path := self._open_folders.get((status.st_dev, status.st_ino))) is None:
             raise PermissionError(errno.EPERM, "devtypes refused to use a folder that Python did not open")
         return path

@@ -3,8 +3,8 @@
 import errno
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -20,17 +20,14 @@ class RefusedError(PermissionError):
     """Contained code asked for something that devtypes does not let it do."""
 
 
-@contextmanager
-def refusing(rules: Mapping[str, Rule], record: Callable[[str], object]) -> Iterator[None]:
-    """Apply a rule to each of some audit events inside this block. `record` is told what was refused."""
+def refuse(rules: Mapping[str, Rule], record: Callable[[str], object]) -> ExitStack:
+    """Apply a rule to each of some audit events, until the returned stack closes. `record` is told what is refused."""
     _add_hook()
+    undo = ExitStack()
     for event, rule in rules.items():
         _active.setdefault(event, []).append((rule, record))
-    try:
-        yield
-    finally:
-        for event, rule in rules.items():
-            _active[event].remove((rule, record))
+        undo.callback(_active[event].remove, (rule, record))
+    return undo
 
 
 @cache

@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from devtypes._containment import backstop, changes, guard, libraries, redirect, refusals, renames
+from devtypes._containment import backstop, guard, libraries, redirect, refusals, renames
+from devtypes._containment.changes import Change, in_layer
 from devtypes._containment.stand_ins import StandIns
 from devtypes._containment.union import Union
 from devtypes._core.errors import DevtypesError
@@ -72,7 +73,7 @@ class Scratch:
         stand_ins.replace_references()
         if self.method == "guard":
             rules = guard.rules(union, {SCRATCH_VARIABLE: json.dumps(asdict(self))})
-            stand_ins.enter_context(refusals.refusing(rules, self.record_refusal))
+            stand_ins.enter_context(refusals.refuse(rules, self.record_refusal))
         return stand_ins
 
     @contextmanager
@@ -103,7 +104,7 @@ class Scratch:
             return sorted(set(map(json.loads, Path(self.folder, "refused").read_text("utf-8").split("\n")[:-1])))
         return []
 
-    def changes(self) -> list[changes.Change]:
+    def changes(self) -> list[Change]:
         """Return what would have happened to the user's files. New temporary files are left out."""
         found = dict(self._overlay_changes() if self.method == "overlay" else self._union_changes())
         temporary, current = Path(tempfile.gettempdir()).resolve(), Path.cwd()
@@ -117,18 +118,18 @@ class Scratch:
     def _temporary_folder(self) -> str:
         return os.path.join(self.folder, "t")  # The path of a socket in it must fit in 104 bytes on a Mac.
 
-    def _overlay_changes(self) -> Iterator[changes.Change]:
+    def _overlay_changes(self) -> Iterator[Change]:
         from devtypes._containment import overlay
 
         for written, original in overlay.layers_in(Path(self.folder, "layers")):
-            yield from changes.in_layer(written, original)
+            yield from in_layer(written, original)
 
-    def _union_changes(self) -> Iterator[changes.Change]:
+    def _union_changes(self) -> Iterator[Change]:
         union = Union(self.folder, self.passed)
         for path, is_replaced in union.hidden_paths():
             yield path, "changed" if is_replaced else "deleted"
         for written, original in union.roots():
-            yield from changes.in_layer(written, original)
+            yield from in_layer(written, original)
 
 
 @contextmanager
@@ -155,10 +156,9 @@ def scratch_folder(passed: Sequence[Path] = (), may_fork: bool = True) -> Iterat
         yield scratch
 
 
-def inherited() -> Scratch | None:
-    """Return the scratch folder of the process that started this one, if that was contained."""
-    description = os.environ.get(SCRATCH_VARIABLE)
-    return Scratch(**json.loads(description)) if description else None
+def join_inherited() -> None:
+    """Do Python's part of the containment that this process has inherited, until it ends."""
+    Scratch(**json.loads(os.environ[SCRATCH_VARIABLE])).join()
 
 
 def _works_in_a_child(attempt: Callable[[], object]) -> bool:

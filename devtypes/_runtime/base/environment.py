@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from devtypes._core.locations import PACKAGE
+from devtypes._core.locations import BOOT, SCRATCH_VARIABLE
 
 VARIABLE = "DEVTYPES_WATCH"
-_BOOT = str(PACKAGE / "_runtime" / "boot")
-_PROGRAMS = os.path.join(_BOOT, "bin")
+_PROGRAMS = str(BOOT / "bin")
 """Stand-ins for the programs that come with NVIDIA's driver."""
 
 
@@ -68,7 +67,7 @@ def _store(layers: dict[str, dict[str, Any]]) -> None:
     _set_variable(VARIABLE, json.dumps(layers) if layers else "")
     has_driver = has_cuda(config := inherited()) and config["gpus"] > 0
     _set_variable("DEVTYPES_PYTHON", sys.executable if has_driver else "")
-    _set_first_path_entry("PYTHONPATH", _BOOT, bool(layers))
+    _set_first_path_entry("PYTHONPATH", str(BOOT), bool(layers) or SCRATCH_VARIABLE in os.environ)
     if "PATH" in os.environ:
         _set_first_path_entry("PATH", _PROGRAMS, has_driver)
 

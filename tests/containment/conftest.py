@@ -1,0 +1,78 @@
+"""Runs programs on machines that allow each method of containment."""
+
+import hashlib
+import os
+import sys
+
+import pytest
+
+LANDLOCK = 444
+ONLY_ALLOWING = """
+import os, sys
+from devtypes._containment import linux
+denied = {{"overlay": [], "backstop": linux.call_numbers("unshare"), "guard": [*linux.call_numbers("unshare"), {landlock}]}}
+linux.deny_calls(denied[sys.argv[1]])
+os.execvp(sys.argv[2], sys.argv[2:])
+""".format(landlock=LANDLOCK)  # noqa: UP032
+CONTAINED = """
+import json, subprocess, sys
+from devtypes._containment.scratch import scratch_folder
+with scratch_folder() as scratch:
+    done = subprocess.run(sys.argv[1:], preexec_fn=scratch.confine, capture_output=True, text=True)
+    said = {"status": done.returncode, "out": done.stdout, "err": done.stderr}
+    print(json.dumps({"method": scratch.method, "changes": scratch.changes(), "refused": scratch.refusals(), **said}))
+"""
+
+
+class Machine:
+    """Refuses the system calls of the stronger methods, as Docker or an old kernel does."""
+
+    def __init__(self, workspace, method):
+        self.workspace, self.method = workspace, method
+
+    def run(self, *command, **options):
+        prefix = (sys.executable, "-c", ONLY_ALLOWING, self.method) if sys.platform == "linux" else ()
+        return self.workspace.run(*prefix, *command, **options)
+
+    def contain(self, *command, **options):
+        """Run a command in a scratch folder. Give its output, and what the folder says of it."""
+        import json
+
+        done = self.run(sys.executable, "-c", CONTAINED, *command, **options)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+
+_methods_here = {}
+
+
+@pytest.fixture(params=["overlay", "backstop", "guard"])
+def machine(request, workspace):
+    machine = Machine(workspace, request.param)
+    if request.param not in _methods_here:
+        _methods_here[request.param] = machine.contain(sys.executable, "-c", "")["method"]
+    if _methods_here[request.param] != request.param:
+        pytest.skip(f"this machine does not allow the method {request.param}")
+    return machine
+
+
+@pytest.fixture
+def tree_hash():
+    """Give a function that digests a folder's names, contents, permissions, times and links."""
+
+    def digest(root):
+        rows = []
+        for folder, folders, files in os.walk(root):
+            folders[:] = [name for name in folders if name not in ("__pycache__", ".pytest_cache", ".devtypes_cache")]
+            for path in (os.path.join(folder, name) for name in (*folders, *files)):
+                status = os.lstat(path)
+                if os.path.islink(path):
+                    rows.append((path, os.readlink(path)))
+                elif os.path.isfile(path):
+                    with open(path, "rb") as file:
+                        rows.append((path, status.st_mode, status.st_mtime_ns, file.read()))
+                else:
+                    rows.append((path, status.st_mode))
+        return hashlib.sha256(repr(sorted(rows)).encode()).hexdigest()
+
+    return digest
