@@ -99,6 +99,7 @@ def _request(options: argparse.Namespace, settings: Settings) -> tuple[Request, 
         stubs=settings.stubs,
         packages=settings.packages,
         disabled_guesses=settings.disabled_guesses,
+        allow_writes=settings.allow_writes,
         accelerator=options.accelerator or settings.accelerator or "cuda",
     )
     return request, [Result(path, failure=cause) for path, cause in found.unreadable.items()]

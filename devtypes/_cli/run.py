@@ -55,7 +55,7 @@ def main(options: argparse.Namespace) -> int:
         facts |= dict.fromkeys(places, folder)
         try:
             with environment.inheriting(**facts):
-                status = supervision.supervise(command, Path(folder))
+                status = supervision.run(command, Path(folder), "max_batches" in facts and not settings.allow_writes)
         except OSError as error:
             raise DevtypesError(f"cannot run {command[0]}: {error.strerror}") from None
         with suppress(BrokenPipeError, KeyboardInterrupt):

@@ -43,7 +43,7 @@ class Listing:
         places = [folder.path] if stat.S_ISDIR(folder.original_mode) and not folder.is_original else []
         stored = {item.name: item for place in (*places, folder.stored) for item in scandir(place)}
         prefix = "" if isinstance(given, int) else os.curdir if given is None else os.fspath(given)
-        encode = os.fsencode if isinstance(prefix, bytes) else str
+        encode: Callable[[str], Any] = os.fsencode if isinstance(prefix, bytes) else str
         names = stored.keys() & union.names_in(folder) if places else stored.keys()
         self._items = (
             _Item(encode(name), os.path.join(prefix, encode(name)), os.path.join(folder.path, name), item)

@@ -5,13 +5,12 @@ The kernel then redirects the writes of C code and of child processes too. It ne
 
 import errno
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from devtypes._containment import linux
 
@@ -81,10 +80,10 @@ def _enter_namespace() -> bool:
 
 def _folders_to_cover(important: Sequence[str]) -> list[str]:
     """Return the largest folders with no mount inside. The kernel refuses a layer over one that has any."""
-    mounts = {partition.mountpoint: partition for partition in psutil.disk_partitions(all=True)}
+    mounts = _mounts()
     with_mounts = {str(parent) for point in mounts for parent in Path(point).parents} | {"/"}
     # Only a path that is in use is followed into a mount, since touching a lost network share would hang.
-    remote = {point for point, partition in mounts.items() if _may_hang(partition.fstype)}
+    remote = {point for point, kind in mounts.items() if kind.startswith(("autofs", "fuse."))}
     remote = {point for point in remote if not any(_is_under(path, [point]) for path in important)}
     found, waiting = [_SHARED_MEMORY], ["/"]
     while waiting:
@@ -96,8 +95,11 @@ def _folders_to_cover(important: Sequence[str]) -> list[str]:
     return found[:_MOST_LAYERS]
 
 
-def _may_hang(file_system: str) -> bool:
-    return file_system.startswith(("autofs", "fuse."))
+def _mounts() -> dict[str, str]:
+    """Return the kind of file system at each mount point."""
+    rows = [line.split(b" ") for line in Path("/proc/self/mounts").read_bytes().splitlines()]
+    escape = re.compile(rb"\\([0-7]{3})")
+    return {os.fsdecode(escape.sub(lambda match: bytes([int(match[1], 8)]), row[1])): row[2].decode() for row in rows}
 
 
 def _prepare_layer(folder: str, layers: Path, important: Sequence[str]) -> list[int]:

@@ -160,7 +160,7 @@ class _Calls:
         # The real name is left out of the call, or an audit hook would take it for a write to the user's file.
         with _naming(name):
             stream = original(os.devnull, mode, *args, opener=lambda _, flags: opener(name, flags), **options)
-        buffer = getattr(stream, "buffer", stream)
+        buffer: Any = getattr(stream, "buffer", stream)
         getattr(buffer, "raw", buffer).name = name
         return stream
 

@@ -2,20 +2,24 @@
 
 import json
 import os
+import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from devtypes._containment import backstop, guard, libraries, redirect, refusals, renames
+from devtypes._containment import backstop, guard, libraries, overlay, redirect, refusals, renames
 from devtypes._containment.changes import Change, in_layer
 from devtypes._containment.stand_ins import StandIns
 from devtypes._containment.union import Union
 from devtypes._core.errors import DevtypesError
 from devtypes._core.locations import BOOT, SCRATCH_VARIABLE
+
+if TYPE_CHECKING:
+    from devtypes._diagnostics.journal import Journal
 
 Method = Literal["overlay", "backstop", "guard"]
 """How writes are kept from the user's files.
@@ -23,6 +27,8 @@ Method = Literal["overlay", "backstop", "guard"]
 With "overlay" the kernel redirects them all. With the others, Python's are redirected, and the rest are refused: by the
 kernel with "backstop", and by an audit hook with "guard".
 """
+
+_LAUNCHER = str(Path(__file__).with_name("launch.py"))
 
 
 @dataclass(frozen=True)
@@ -34,31 +40,31 @@ class Scratch:
     passed: Sequence[str] = ()
     """The folders of devtypes' own, such as the journal's, in which writes really happen."""
 
+    @classmethod
+    def from_json(cls, description: str) -> Self:
+        """Return the scratch folder that another process has described."""
+        return cls(**json.loads(description))
+
+    def start(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+        """Start a command in this scratch folder. The options are those of `subprocess.Popen`."""
+        if self.method == "guard":
+            environment = options.pop("env", os.environ)
+            return subprocess.Popen(command, env={**environment, **self._variables(environment, True)}, **options)
+        return subprocess.Popen([sys.executable, "-I", "-S", _LAUNCHER, self._as_json(), *command], **options)
+
     def confine(self) -> None:
-        """Have the kernel contain this process and its children for good. Call it right after a fork.
+        """Have the kernel contain this process and its children for good. The process must have one thread.
 
         Python's part of the work is `join`, which a Python that is started afterwards does by itself.
         """
         needs_own_temporary_folder = True
         if self.method == "overlay":
-            from devtypes._containment import overlay
-
             needs_own_temporary_folder = not overlay.enter(Path(self.folder, "layers"), [self.folder, *self.passed])
         elif self.method == "backstop":
             backstop.enter([self.folder, *self.passed])
-        os.environ.update(self.variables(needs_own_temporary_folder))
+        os.environ.update(self._variables(os.environ, needs_own_temporary_folder))
         if needs_own_temporary_folder:
             tempfile.tempdir = self._temporary_folder
-
-    def variables(self, with_temporary_folder: bool = True) -> dict[str, str]:
-        """Return the environment variables that make a Python that starts with them call `join`."""
-        paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path and path != str(BOOT)]
-        variables = {SCRATCH_VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": os.pathsep.join([str(BOOT), *paths])}
-        if with_temporary_folder:  # C code and sockets need one that they can really write to.
-            variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._temporary_folder)
-        if self.method != "overlay":
-            variables["PYTHONDONTWRITEBYTECODE"] = "1"
-        return variables
 
     def join(self) -> ExitStack:
         """Do Python's part of the containment in this process, until the returned stack is closed."""
@@ -72,14 +78,14 @@ class Scratch:
         libraries.install(union, stand_ins)
         stand_ins.replace_references()
         if self.method == "guard":
-            rules = guard.rules(union, {SCRATCH_VARIABLE: json.dumps(asdict(self))})
-            stand_ins.enter_context(refusals.refuse(rules, self.record_refusal))
+            rules = guard.rules(union, {SCRATCH_VARIABLE: self._as_json()})
+            stand_ins.enter_context(refusals.refuse(rules, self._record_refusal))
         return stand_ins
 
     @contextmanager
     def in_this_process(self) -> Iterator[None]:
-        """Contain this process until the block ends. Only the method "guard" can be undone."""
-        before = {name: os.environ.get(name) for name in self.variables()}
+        """Contain this process until the block ends. Only the method "guard" can be undone like this."""
+        before = {name: os.environ.get(name) for name in self._variables(os.environ, True)}
         temporary_folder = tempfile.tempdir
         self.confine()
         try:
@@ -93,34 +99,49 @@ class Scratch:
                 else:
                     os.environ[name] = value
 
-    def record_refusal(self, action: str) -> None:
-        """Note something that a contained process was not allowed to do."""
-        with suppress(OSError), open(Path(self.folder, "refused"), "a", encoding="utf-8") as file:
-            file.write(json.dumps(action) + "\n")
+    def changes(self) -> list[Change]:
+        """Return what would have happened to the user's files. New temporary files are left out."""
+        found = dict(self._overlay_changes() if self.method == "overlay" else self._union_changes())
+        temporary = {Path(tempfile.gettempdir()).resolve(), Path("/dev/shm")} - {Path.cwd()}
+        return sorted(
+            change for change in found.items() if change[1] != "added" or Path(change[0]).parent not in temporary
+        )
 
     def refusals(self) -> list[str]:
         """Return what the contained processes were not allowed to do, as in "starting git"."""
         with suppress(FileNotFoundError):
-            return sorted(set(map(json.loads, Path(self.folder, "refused").read_text("utf-8").split("\n")[:-1])))
+            return sorted(set(map(json.loads, Path(self.folder, "refused").read_text("ascii").split("\n")[:-1])))
         return []
 
-    def changes(self) -> list[Change]:
-        """Return what would have happened to the user's files. New temporary files are left out."""
-        found = dict(self._overlay_changes() if self.method == "overlay" else self._union_changes())
-        temporary, current = Path(tempfile.gettempdir()).resolve(), Path.cwd()
-        return sorted(
-            (path, kind)
-            for path, kind in found.items()
-            if kind != "added" or Path(path).parent not in {temporary, Path("/dev/shm")} - {current}
-        )
+    def write_to(self, journal: "Journal") -> None:
+        """Record the files that were protected, and what was refused."""
+        for path, change in self.changes():
+            journal.add_protected(path, change)
+        for action in self.refusals():
+            journal.add_refused(action)
 
     @property
     def _temporary_folder(self) -> str:
         return os.path.join(self.folder, "t")  # The path of a socket in it must fit in 104 bytes on a Mac.
 
-    def _overlay_changes(self) -> Iterator[Change]:
-        from devtypes._containment import overlay
+    def _as_json(self) -> str:
+        return json.dumps(asdict(self))
 
+    def _variables(self, environment: Mapping[str, str], with_temporary_folder: bool) -> dict[str, str]:
+        """Return the variables to add to an environment, so that a Python that starts with it calls `join`."""
+        paths = [path for path in environment.get("PYTHONPATH", "").split(os.pathsep) if path and path != str(BOOT)]
+        variables = {SCRATCH_VARIABLE: self._as_json(), "PYTHONPATH": os.pathsep.join([str(BOOT), *paths])}
+        if with_temporary_folder:  # C code and sockets need one that they can really write to.
+            variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._temporary_folder)
+        if self.method != "overlay":
+            variables["PYTHONDONTWRITEBYTECODE"] = "1"
+        return variables
+
+    def _record_refusal(self, action: str) -> None:
+        with suppress(OSError), open(Path(self.folder, "refused"), "a", encoding="ascii") as file:
+            file.write(json.dumps(action) + "\n")
+
+    def _overlay_changes(self) -> Iterator[Change]:
         for written, original in overlay.layers_in(Path(self.folder, "layers")):
             yield from in_layer(written, original)
 
@@ -133,10 +154,11 @@ class Scratch:
 
 
 @contextmanager
-def scratch_folder(passed: Sequence[Path] = (), may_fork: bool = True) -> Iterator[Scratch]:
-    """Make a scratch folder for this block, with the strongest method that works here.
+def scratch_folder(passed: Sequence[Path] = (), in_this_process: bool = False) -> Iterator[Scratch]:
+    """Make a scratch folder for this block, with the strongest method that works on this machine.
 
-    `passed` are folders of devtypes' own that contained processes must really write to. Trying a method takes a fork.
+    `passed` are folders of devtypes' own that contained processes must really write to. With `in_this_process`, no child
+    is started, and the method is one that can be undone.
     """
     with ExitStack() as stack:
         try:
@@ -144,30 +166,24 @@ def scratch_folder(passed: Sequence[Path] = (), may_fork: bool = True) -> Iterat
             for name in ("layers", "t"):
                 os.mkdir(os.path.join(folder, name))
         except OSError as error:
-            if may_fork:
-                raise DevtypesError(f"cannot make a scratch folder in {tempfile.gettempdir()}: {error}") from None
-            folder = os.path.join(tempfile.gettempdir(), f"devtypes-{os.urandom(4).hex()}")  # Writes are refused.
+            if not in_this_process:
+                raise DevtypesError(f"cannot make a scratch folder: {error}") from None
+            # The caller runs in a sandbox of its own. With a folder that does not exist, every write is refused.
+            folder = os.path.join(tempfile.gettempdir(), f"devtypes-{os.urandom(4).hex()}")
         scratch = Scratch(os.path.realpath(folder), "guard", [os.path.realpath(path) for path in passed])
-        methods: list[Method] = ["overlay", "backstop"] if sys.platform == "linux" else ["backstop"]
-        for method in methods if may_fork and hasattr(os, "fork") else []:
-            if _works_in_a_child(replace(scratch, method=method).confine):
-                scratch = replace(scratch, method=method)
-                break
-        yield scratch
+        yield scratch if in_this_process else _strongest(scratch)
 
 
 def join_inherited() -> None:
     """Do Python's part of the containment that this process has inherited, until it ends."""
-    Scratch(**json.loads(os.environ[SCRATCH_VARIABLE])).join()
+    Scratch.from_json(os.environ[SCRATCH_VARIABLE]).join()
 
 
-def _works_in_a_child(attempt: Callable[[], object]) -> bool:
-    """Try something that cannot be undone in a forked child, and return whether it succeeded."""
-    if not (pid := os.fork()):
-        status = 1
-        try:
-            attempt()
-            status = 0
-        finally:
-            os._exit(status)
-    return os.waitpid(pid, 0)[1] == 0
+def _strongest(scratch: Scratch) -> Scratch:
+    """Try each method in a child, since a failed attempt cannot be undone."""
+    methods: dict[str, list[Method]] = {"linux": ["overlay", "backstop"], "darwin": ["backstop"]}
+    for method in methods.get(sys.platform, []):
+        attempt = replace(scratch, method=method)
+        if attempt.start([], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait() == 0:
+            return attempt
+    return scratch

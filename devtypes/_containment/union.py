@@ -163,6 +163,8 @@ class Union:
             return
         if _is_under(target.path, (source.path,)):
             raise failure(errno.EINVAL)
+        if _is_under(source.path, (target.path,)):
+            raise failure(errno.ENOTEMPTY)
         if target.mode and stat.S_ISDIR(target.mode) != stat.S_ISDIR(source.mode):
             raise failure(errno.EISDIR if stat.S_ISDIR(target.mode) else errno.ENOTDIR)
         if stat.S_ISDIR(target.mode) and self.names_in(target):

@@ -1,6 +1,7 @@
 """Runs programs on machines that allow each method of containment."""
 
 import hashlib
+import json
 import os
 import sys
 
@@ -18,8 +19,8 @@ CONTAINED = """
 import json, subprocess, sys
 from devtypes._containment.scratch import scratch_folder
 with scratch_folder() as scratch:
-    done = subprocess.run(sys.argv[1:], preexec_fn=scratch.confine, capture_output=True, text=True)
-    said = {"status": done.returncode, "out": done.stdout, "err": done.stderr}
+    child = scratch.start(sys.argv[1:], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    said = dict(zip(("out", "err"), child.communicate()), status=child.returncode)
     print(json.dumps({"method": scratch.method, "changes": scratch.changes(), "refused": scratch.refusals(), **said}))
 """
 
@@ -36,8 +37,6 @@ class Machine:
 
     def contain(self, *command, **options):
         """Run a command in a scratch folder. Give its output, and what the folder says of it."""
-        import json
-
         done = self.run(sys.executable, "-c", CONTAINED, *command, **options)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)

@@ -22,7 +22,15 @@ from os import remove as remove_by_name
 from pathlib import Path
 
 NAMES = ["best.pt", "log.txt", "new", "runs", "runs/last.pt", "runs/deep", "runs/deep/x.bin", "runs/new", "empty"]
-NAMES += ["empty/x", "to_file", "to_folder/last.pt", "new/x", "../outside/cache.bin", "../outside/new", "runs/../log.txt"]
+NAMES += [
+    "empty/x",
+    "to_file",
+    "to_folder/last.pt",
+    "new/x",
+    "../outside/cache.bin",
+    "../outside/new",
+    "runs/../log.txt",
+]
 
 
 def make_tree(root):
@@ -121,6 +129,8 @@ def by_child_python(path, other, text):
 
 def by_shell(path, other, text):
     line = random.choice(["echo $2 >> $0", "rm -r $0", "mv $0 $1", "cp -r $0 $1", "chmod 700 $0", "truncate -s 2 $0"])
+    if os.path.realpath(other).startswith(os.path.realpath(path)):
+        return None  # How far cp gets with a copy into itself depends on the order of the names.
     return subprocess.run(["sh", "-c", line, path, other, text], capture_output=True).returncode
 
 

@@ -30,4 +30,4 @@ def test_nothing_changes_and_all_is_read_back(machine, tree_hash, seeds, kinds):
     assert tree_hash(plain) != plain_before
     assert tree_hash(contained) == before
     assert result["out"].splitlines() == expected.stdout.splitlines(), result["err"]
-    assert result["refused"] == []
+    assert set(result["refused"]) <= {"starting uname"}  # h5py asks for the processor, and does without.

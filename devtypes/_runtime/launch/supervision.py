@@ -14,6 +14,8 @@ from typing import NoReturn
 
 import psutil
 
+from devtypes._containment.scratch import Scratch, scratch_folder
+from devtypes._diagnostics.journal import Journal
 from devtypes._runtime.base import environment
 
 _GRACE = 3.0
@@ -22,10 +24,23 @@ _ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 _PASSED_ON = (*_ENDING, "SIGUSR1", "SIGUSR2")
 
 
-def supervise(command: Sequence[str], folder: Path) -> int:
-    """Give the command's status, which is negative for a signal. `folder` is the run's, and marks its processes."""
+def run(command: Sequence[str], folder: Path, is_contained: bool) -> int:
+    """Run a command, and return its status, which is negative for a signal.
+
+    `folder` holds the run's journal, and marks its processes. A contained command writes to a scratch folder.
+    """
+    if not is_contained:
+        return _supervise(command, folder, None)
+    with scratch_folder([folder]) as scratch:
+        status = _supervise(command, folder, scratch)
+        scratch.write_to(Journal(folder))
+    return status
+
+
+def _supervise(command: Sequence[str], folder: Path, scratch: Scratch | None) -> int:
+    start = scratch.start if scratch else subprocess.Popen
     if os.name != "posix":
-        return subprocess.call(command)
+        return start(command).wait()
     numbers = [each for name in _PASSED_ON if signal.getsignal(each := signal.Signals[name]) is not signal.SIG_IGN]
     doomed: set[psutil.Process] = set()
     children: list[subprocess.Popen[bytes]] = []
@@ -39,12 +54,12 @@ def supervise(command: Sequence[str], folder: Path) -> int:
             for child in children:
                 child.send_signal(number)
 
-    with _witness(numbers, folder) as (witness, line):
+    with _witness(numbers, folder, scratch) as (witness, line):
         handlers = {number: signal.signal(number, pass_on) for number in numbers}
         try:
-            children.append(subprocess.Popen(command, close_fds=False))
+            children.append(start(command, close_fds=False))
             status = children[0].wait()
-            if doomed:
+            if doomed or scratch:  # A contained process must not outlive its scratch folder.
                 _end(doomed | _members(folder, but=witness))
         finally:
             for number, handler in handlers.items():
@@ -64,7 +79,7 @@ def die_of(number: int) -> NoReturn:
 
 
 @contextmanager
-def _witness(numbers: Sequence[int], folder: Path) -> Iterator[tuple[int, Connection]]:
+def _witness(numbers: Sequence[int], folder: Path, scratch: Scratch | None) -> Iterator[tuple[int, Connection]]:
     """A process in our group that blocks the signals.
 
     It says whether one was sent to the whole group, as Ctrl-C is, and so has reached the program already. If we are
@@ -80,6 +95,8 @@ def _witness(numbers: Sequence[int], folder: Path) -> Iterator[tuple[int, Connec
         except (EOFError, OSError):
             _end(_members(folder, but=os.getpid()))
             shutil.rmtree(folder, ignore_errors=True)
+            if scratch:
+                shutil.rmtree(scratch.folder, ignore_errors=True)
         finally:
             os._exit(0)
     signal.pthread_sigmask(signal.SIG_SETMASK, before)

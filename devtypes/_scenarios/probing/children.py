@@ -1,4 +1,4 @@
-"""Runs work in forked children, and ends those that overstay their limits where they cannot end themselves."""
+"""Runs work in forked children, and kills a child that exceeds its time or memory limit."""
 
 import os
 import signal
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import psutil
 
+from devtypes._containment.scratch import Scratch
 from devtypes._runtime.device import gpus
 from devtypes._scenarios.probing.limits import too_large, too_slow
 from devtypes._scenarios.probing.requests import Limits
@@ -25,13 +26,13 @@ _Answer = TypeVar("_Answer")
 
 
 class Lost(Exception):
-    """A child has ended, or been ended, with its work undone. The text says why."""
+    """A child exited or was killed before it finished its work. The message says why."""
 
 
 class Child:
-    """Sends back each thing that `work` yields."""
+    """A forked process that sends back each thing that `work` yields. With `scratch`, its writes go there."""
 
-    def __init__(self, work: Callable[[], Iterable[object]], limits: Limits) -> None:
+    def __init__(self, work: Callable[[], Iterable[object]], limits: Limits, scratch: Scratch | None = None) -> None:
         self.line, theirs = Pipe()
         self._limits = limits
         if gpus.simulated is not None:
@@ -42,7 +43,7 @@ class Child:
         if not (pid := os.fork()):
             try:
                 self.line.close()
-                _serve(work, theirs, parent)
+                _serve(work, theirs, parent, scratch)
             finally:
                 os._exit(0)
         theirs.close()
@@ -58,7 +59,7 @@ class Child:
         self._deadline = None
 
     def is_ready(self) -> bool:
-        """Whether `receive` would return or raise at once."""
+        """Return whether `receive` would return or raise at once."""
         return self.line.poll() or self._excess() is not None or self._has_ended()
 
     def receive(self) -> Any:
@@ -76,12 +77,12 @@ class Child:
         raise Lost(f"its process exited with status {status}")
 
     def end(self) -> int:
-        """With whatever it has started."""
+        """Kill the child and all that it has started, and return its exit status."""
         if self._status is None:
             with suppress(psutil.Error):
-                for each in self._process.children(recursive=True):
+                for descendant in self._process.children(recursive=True):
                     with suppress(psutil.Error):
-                        each.kill()
+                        descendant.kill()
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             with suppress(psutil.Error):
@@ -106,15 +107,20 @@ class Child:
         return too_large(self._limits) if self._memory() > self._most_memory else None
 
 
-def _serve(work: Callable[[], Iterable[object]], line: Connection, parent: int) -> None:
+def _serve(work: Callable[[], Iterable[object]], line: Connection, parent: int, scratch: Scratch | None) -> None:
+    """Do the work in the child, and end the child's process group if the parent dies."""
+
     def follow_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
         os.killpg(0, signal.SIGKILL)
 
     os.setsid()
-    threading.Thread(target=follow_parent, daemon=True).start()
     try:
+        if scratch is not None:
+            scratch.confine()
+            scratch.join()
+        threading.Thread(target=follow_parent, daemon=True).start()
         for answer in work():
             line.send(answer)
     except Exception:
@@ -122,10 +128,10 @@ def _serve(work: Callable[[], Iterable[object]], line: Connection, parent: int) 
         os._exit(1)
 
 
-def each_apart(
+def map_in_children(
     tasks: Iterable[_Task], work: Callable[[_Task], _Answer], jobs: int, limits: Limits
 ) -> Iterator[tuple[_Task, _Answer | Lost]]:
-    """Give each task's answer as it comes, from a child of its own."""
+    """Do each task in a child of its own, `jobs` at once, and yield it with its answer as soon as that comes."""
     waiting, running = deque(tasks), dict[Child, _Task]()
     try:
         while waiting or running:
@@ -133,7 +139,7 @@ def each_apart(
                 task = waiting.popleft()
                 running[Child(lambda: [work(task)], limits)] = task  # noqa: B023  # It is called at once.
             wait([child.line for child in running], _POLL)
-            for child in [each for each in running if each.is_ready()]:
+            for child in list(filter(Child.is_ready, running)):
                 try:
                     answer = child.receive()
                 except Lost as lost:

@@ -1,4 +1,4 @@
-"""Holds other people's code to its limits, and keeps it off the terminal, from inside its own process."""
+"""Limits the time and memory of probed code, and silences its output, from inside its own process."""
 
 import os
 import signal
@@ -15,11 +15,11 @@ from devtypes._core.hardware import format_size
 from devtypes._scenarios.probing.requests import Limits
 
 _FOR_THE_REPORT = 2.0
-"""Seconds of CPU time."""
+"""The seconds of CPU time that are kept for writing the report."""
 
 
 class OutOfTime(BaseException):
-    """No `except Exception` of the project's swallows it. The text says which time is up."""
+    """Probed code ran past a time limit. This is no `Exception`, so that the code does not catch it."""
 
 
 def too_slow(limits: Limits) -> str:
@@ -36,7 +36,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 @contextmanager
 def enforced(limits: Limits, left: int) -> Iterator[None]:
-    """`left` counts the pieces of work that this process has yet to do, with this one."""
+    """Apply the limits inside this block. `left` counts this process's remaining pieces of work, with this one."""
     with ExitStack() as stack:
         stack.enter_context(_silenced())
         if os.name == "posix":
@@ -82,7 +82,7 @@ def _memory(allowance: int) -> Iterator[None]:
 
 
 def _share_of_cpu(left: int) -> float | None:
-    """A process that reaches its limit is killed, with all that it has found."""
+    """Return the CPU seconds that one piece of work may take under `ulimit -t`, which would kill the process."""
     import resource
 
     if (limit := resource.getrlimit(resource.RLIMIT_CPU)[0]) == resource.RLIM_INFINITY:

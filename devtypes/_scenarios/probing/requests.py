@@ -33,6 +33,8 @@ class Request:
     packages: Sequence[str] = ()
     accelerator: Accelerator = "cuda"
     disabled_guesses: Sequence[str] = ()
+    allow_writes: bool = False
+    """Whether the probed code may really change files."""
 
 
 @dataclass

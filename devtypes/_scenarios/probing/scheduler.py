@@ -9,11 +9,14 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import torch
 
+from devtypes._containment.isolation import isolated
+from devtypes._containment.scratch import Scratch, scratch_folder
 from devtypes._core.sources import SourceError
 from devtypes._diagnostics.journal import MemoryJournal
 from devtypes._ops import RuleBook
@@ -39,7 +42,7 @@ _Message = Result | Path | int | None
 
 
 def run(request: Request, expect: Callable[[int], object]) -> Generator[Result, None, None]:
-    """`expect` is told of each batch of modules before their results come."""
+    """Yield the result of each import and each module. `expect` is told how many more modules are coming."""
     trees: dict[Path, ast.Module] = {}
     for file in request.files:
         try:
@@ -57,22 +60,31 @@ def run(request: Request, expect: Callable[[int], object]) -> Generator[Result, 
     groups: dict[tuple[Path, ...], list[Target]] = {}
     for target in files.targets(trees, request.roots):
         groups.setdefault(target.path, []).append(target)
-    with contexts.simulate(accelerator=request.accelerator), Patches() as patches:
+    with ExitStack() as stack:
+        scratch = (
+            None if request.allow_writes else stack.enter_context(scratch_folder(in_this_process=not request.jobs))
+        )
+        stack.enter_context(contexts.simulate(accelerator=request.accelerator))
         assert gpus.simulated is not None
         gpus.simulated.may_compile = False
-        shrink_layers.install(patches)
-        scheduler = _Scheduler(request, trees)
+        shrink_layers.install(stack.enter_context(Patches()))
+        scheduler = _Scheduler(request, trees, scratch)
         for targets in groups.values():
-            for message in scheduler.apart(targets) if request.jobs else scheduler.here(targets):
+            for message in scheduler.in_children(targets) if request.jobs else scheduler.in_this_process(targets):
                 if isinstance(message, Result):
                     yield message
                 elif isinstance(message, int):
                     expect(message)
+        if scratch is not None and trees:
+            scratch.write_to(journal := MemoryJournal())
+            yield Result(next(iter(trees)), rows=journal.take())
 
 
 class _Scheduler:
-    def __init__(self, request: Request, trees: dict[Path, ast.Module]) -> None:
-        self._request, self._trees = request, trees
+    """Imports files and probes their modules, each within the limits."""
+
+    def __init__(self, request: Request, trees: dict[Path, ast.Module], scratch: Scratch | None) -> None:
+        self._request, self._trees, self._scratch = request, trees, scratch
         self._journal = MemoryJournal()
         self._counter = OperationCounter(self._journal)
         classes = {node.name for tree in trees.values() for _, node in files.classes_in(tree)}
@@ -86,10 +98,16 @@ class _Scheduler:
         if request.jobs:
             _warm_up()
 
-    def apart(self, targets: list[Target]) -> Iterator[_Message]:
+    def in_this_process(self, targets: list[Target]) -> Iterator[_Message]:
+        """Probe files that share a search path without starting a child."""
+        with self._scratch.in_this_process() if self._scratch else nullcontext():
+            yield from self._import_and_probe(targets)
+
+    def in_children(self, targets: list[Target]) -> Iterator[_Message]:
+        """Probe files that share a search path in a child, and start another if an import ends that one."""
         imported: dict[Path, Result] = {}
         while targets:
-            child = Child(lambda: self.here(targets), self._request.limits)  # noqa: B023  # It is called at once.
+            child = Child(partial(self._import_and_probe, targets), self._request.limits, self._scratch)
             importing: Path | None = targets[0].file
             try:
                 while (message := child.receive()) is not None:
@@ -104,32 +122,31 @@ class _Scheduler:
                     yield message
                 return
             except Lost as lost:
-                failed = [each.file for each in targets if importing in (each.file, None)]
+                failed = [target.file for target in targets if importing in (target.file, None)]
                 yield from (Result(file, failure=str(lost)) for file in failed)
                 failed += [file for file, result in imported.items() if result.failure]
-                targets = [each for each in targets if each.file not in failed]
+                targets = [target for target in targets if target.file not in failed]
             finally:
                 child.end()
 
-    def here(self, targets: Sequence[Target]) -> Iterator[_Message]:
+    def _import_and_probe(self, targets: Sequence[Target]) -> Iterator[_Message]:
         request, found = self._request, list[ModuleClass]()
         with _importing_from(targets[0].path):
             for target in targets:
                 yield target.file
                 yield self._guarded(Result(target.file), lambda: self._import(target, found))  # noqa: B023
-            found = [
-                each for each in found if not request.only or {each.name, each.name.split(".")[-1]} & {*request.only}
-            ]
+            if request.only:
+                found = [module for module in found if {module.name, module.name.split(".")[-1]} & {*request.only}]
             yield len(found)
-            yield from (each.result(reason) for each in found if (reason := modules.obstacle(each)))
-            found = [each for each in found if not modules.obstacle(each)]
+            yield from (module.result(reason) for module in found if (reason := modules.obstacle(module)))
+            found = [module for module in found if not modules.obstacle(module)]
             if not request.jobs:
                 yield from map(self._probe, found, range(len(found), 0, -1))
             else:
-                for kind in (each.kind for each in found if each.kind):
+                for kind in (module.kind for module in found if module.kind):
                     code.methods_of(kind)  # Parsed once, and not in each child.
                 gc.freeze()  # Or each child would copy every page that it collects.
-                for subject, answer in children.each_apart(found, self._probe, request.jobs, request.limits):
+                for subject, answer in children.map_in_children(found, self._probe, request.jobs, request.limits):
                     yield subject.result(str(answer)) if isinstance(answer, Lost) else answer
         yield None
 
@@ -141,11 +158,16 @@ class _Scheduler:
 
     def _probe(self, subject: ModuleClass, left: int = 1) -> Result:
         arguments = subject, self._request, self._call_sites, self._counter, self._journal
-        with _torch_restored():
-            return self._guarded(subject.result(), lambda: modules.probe(*arguments), left)
+        refused: list[str] = []
+        with _torch_restored(), isolated(refused.append, for_good=bool(self._request.jobs)):
+            result = self._guarded(subject.result(), lambda: modules.probe(*arguments), left)
+        for action in dict.fromkeys(refused):
+            self._journal.add_refused(f"{action}, in {subject.name}")
+        result.rows += self._journal.take()
+        return result
 
     def _guarded(self, result: Result, work: Callable[[], Result], left: int = 1) -> Result:
-        """`result` serves if the work fails."""
+        """Do some work within the limits and return its result. If it fails, return `result` with the reason."""
         folder = os.getcwd()
         try:
             with limits.enforced(self._request.limits, left):
@@ -171,26 +193,26 @@ def _warm_up() -> None:
 
 @contextmanager
 def _importing_from(folders: Sequence[Path]) -> Iterator[None]:
-    """Afterwards another folder's `model` can be imported."""
+    """Put folders first on `sys.path`, and forget their modules on exit, as another folder may use the same names."""
     path, argv, known = sys.path[:], sys.argv, set(sys.modules)
     sys.path[:0] = map(str, folders)
     try:
         yield
     finally:
-        folders = [*folders, *(Path(each) for each in sys.path if each not in path)]
+        folders = [*folders, *(Path(entry) for entry in sys.path if entry not in path)]
         tops = {name for name in sys.modules.keys() - known if "." not in name and _is_from(name, folders)}
         sys.path[:], sys.argv = path, argv
-        for name in [each for each in sys.modules if each.partition(".")[0] in tops]:
+        for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
             del sys.modules[name]
 
 
 def _is_from(name: str, folders: Sequence[Path]) -> bool:
-    return any(os.path.exists(folder / each) for folder in folders for each in (name, f"{name}.py"))
+    return any(os.path.exists(folder / file) for folder in folders for file in (name, f"{name}.py"))
 
 
 @contextmanager
 def _torch_restored() -> Iterator[None]:
-    """For the next module in this process."""
+    """Restore the default dtype and the current GPU on exit, so that one module cannot affect the next."""
     with ExitStack() as stack:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         stack.enter_context(torch.accelerator.device_index(torch.accelerator.current_device_index()))
