@@ -1,4 +1,4 @@
-"""Has the operating system refuse the writes that were not redirected: by Landlock on Linux, by the sandbox on macOS."""
+"""Has the operating system refuse the writes that were not redirected: Landlock on Linux, the sandbox on macOS."""
 
 import ctypes
 import errno

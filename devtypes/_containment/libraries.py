@@ -1,6 +1,6 @@
 """Sends the functions of libraries that open files from C through a `Union`.
 
-A library that is not in the table still reads the user's files. It does not see the changes, and its writes are refused.
+A library that is not in the table still reads the user's files. It sees no changes, and its writes are refused.
 """
 
 import os

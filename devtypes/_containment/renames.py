@@ -1,7 +1,7 @@
 """Makes the renames work that containment would otherwise break.
 
-An overlay cannot rename a folder that was there before it, or move a file to another overlay. The kernel then answers as
-it does for two disks, and expects a copy. `mv` and `shutil.move` make one. `os.rename` is taught to here.
+An overlay cannot rename a folder that was there before it, or move a file to another overlay. The kernel then answers
+as it does for two disks, and expects a copy. `mv` and `shutil.move` make one. `os.rename` is taught to here.
 """
 
 import errno

@@ -157,8 +157,8 @@ class Scratch:
 def scratch_folder(passed: Sequence[Path] = (), in_this_process: bool = False) -> Iterator[Scratch]:
     """Make a scratch folder for this block, with the strongest method that works on this machine.
 
-    `passed` are folders of devtypes' own that contained processes must really write to. With `in_this_process`, no child
-    is started, and the method is one that can be undone.
+    `passed` are folders of devtypes' own that contained processes must really write to. With `in_this_process`, no
+    child is started, and the method is one that can be undone.
     """
     with ExitStack() as stack:
         try:

@@ -7,14 +7,13 @@ import sys
 
 import pytest
 
-LANDLOCK = 444
 ONLY_ALLOWING = """
 import os, sys
 from devtypes._containment import linux
-denied = {{"overlay": [], "backstop": linux.call_numbers("unshare"), "guard": [*linux.call_numbers("unshare"), {landlock}]}}
-linux.deny_calls(denied[sys.argv[1]])
+unshare, landlock = *linux.call_numbers("unshare"), 444
+linux.deny_calls({"overlay": [], "backstop": [unshare], "guard": [unshare, landlock]}[sys.argv[1]])
 os.execvp(sys.argv[2], sys.argv[2:])
-""".format(landlock=LANDLOCK)  # noqa: UP032
+"""
 CONTAINED = """
 import json, subprocess, sys
 from devtypes._containment.scratch import scratch_folder
