@@ -7,6 +7,7 @@ import threading
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from devtypes._core.private_names import MODULES
 from devtypes._core.spec import DeviceSpec
 from devtypes._frameworks import array_api
 from devtypes._frameworks.jax_adapter import JaxAdapter
@@ -15,7 +16,7 @@ from devtypes._frameworks.numpy_adapter import NumpyAdapter
 from devtypes._frameworks.place import Place, Where, agree, as_place
 from devtypes._frameworks.tensorflow_adapter import TensorflowAdapter
 from devtypes._frameworks.torch_adapter import TorchAdapter
-from devtypes._frameworks.torch_internals import MODULES, run_while_compiling
+from devtypes._frameworks.torch_internals import run_while_compiling
 from devtypes._frameworks.tracing import is_compiling
 
 TORCH = TorchAdapter()

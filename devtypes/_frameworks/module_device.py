@@ -5,7 +5,7 @@ import sys
 import weakref
 from typing import Any
 
-from devtypes._frameworks.torch_internals import BUFFERS, MODULES, PARAMETERS
+from devtypes._core.private_names import BUFFERS, MODULES, PARAMETERS
 from devtypes._frameworks.tracing import is_compiling
 
 _Route = tuple[tuple[str, ...], str, str]

@@ -6,9 +6,6 @@ from typing import Any, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-# The dicts of an `nn.Module`. Its public iterators take many times as long as a whole check.
-PARAMETERS, BUFFERS, MODULES = "_parameters", "_buffers", "_modules"
-
 SCRIPT_NAME = "_jit_override_qualname"
 """The attribute of a class that TorchScript takes for its name."""
 

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from devtypes._core import origins as _origins
 from devtypes._core.errors import DeviceMismatchError, DevtypesError, FrameworkMismatchError, TypeMismatchError
+from devtypes._core.private_names import MODULES
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._frameworks.place import Where
-from devtypes._frameworks.torch_internals import MODULES
 from devtypes._frameworks.tracing import is_compiling
 
 RESULT = "the return value"

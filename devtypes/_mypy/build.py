@@ -8,6 +8,7 @@ from pathlib import Path
 from mypy.build import BuildManager, is_silent_import_module
 from mypy.errors import CompileError
 from mypy.find_sources import InvalidSourceList, SourceFinder
+from mypy.nodes import Var
 from mypy.options import Options
 from mypy.plugin import ChainedPlugin, Plugin
 from mypy.semanal import SemanticAnalyzer
@@ -15,6 +16,11 @@ from mypy.semanal import SemanticAnalyzer
 
 def absolute(path: str) -> Path:
     return Path(os.path.abspath(path))
+
+
+def set_full_name(symbol: Var, name: str) -> None:
+    """Set the dotted name of a variable, for which mypy has no public setter."""
+    symbol._fullname = name
 
 
 class Build:

@@ -11,12 +11,14 @@ from mypy.semanal import SemanticAnalyzer
 from mypy.server.trigger import make_trigger
 from mypy.types import LiteralType
 
+from devtypes._mypy.build import set_full_name
+
 _SYMBOL = "__devtypes_source__"
 
 
 def mark_source(analyzer: SemanticAnalyzer, digest: str) -> None:
     symbol = Var(_SYMBOL, LiteralType(digest, analyzer.named_type("builtins.str")))
-    symbol._fullname = analyzer.qualified_name(_SYMBOL)
+    set_full_name(symbol, analyzer.qualified_name(_SYMBOL))
     analyzer.cur_mod_node.names[_SYMBOL] = SymbolTableNode(GDEF, symbol, module_public=False, module_hidden=True)
 
 

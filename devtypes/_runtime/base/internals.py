@@ -8,6 +8,7 @@ import importlib
 import sys
 import warnings
 from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -80,6 +81,25 @@ is_key_excluded = need("torch._C._dispatch_tls_is_dispatch_key_excluded")
 has_fallback = need("torch._C._dispatch_has_backend_fallback")
 _graph_task = need("torch._C._current_graph_task_id")
 
+NATIVE_NN = "torch._C._nn"
+"""The module of the C++ functions behind `torch.nn.functional`."""
+PARSE_TO = f"{NATIVE_NN}._parse_to"
+CUDA_START = "_lazy_init"
+"""The function of `torch.cuda` that starts the driver at first use."""
+LOADER_ITERATOR = "torch.utils.data.dataloader._BaseDataLoaderIter"
+PUBLIC_MODULES = {
+    "torch._lowrank": "torch",
+    "torch._C._linalg": "torch.linalg",
+    "torch._C._fft": "torch.fft",
+    "torch._C._special": "torch.special",
+    "torch._C._sparse": "torch.sparse",
+}
+"""For each private module that defines torch functions, the public module that exports them."""
+METADATA_FUNCTIONS = frozenset({"torch._C._set_grad_enabled", "torch._has_compatible_shallow_copy_type"})
+"""The private functions that torch calls often, and that have nothing to do with devices."""
+FLAT_COLLECTIVES = ("_allgather_base", "_reduce_scatter_base")
+"""The older names of `ProcessGroup.all_gather_single` and `reduce_scatter_single`."""
+
 
 def is_in_backward() -> bool:
     return bool(_graph_task() != -1)
@@ -132,6 +152,31 @@ def saved_tensors(node: Any) -> list[torch.Tensor]:
                 saved = getattr(node, name)
                 found += [slot.data for slot in (saved if isinstance(saved, tuple) else [saved]) if slot is not None]
     return [value for value in found if isinstance(value, torch.Tensor)]
+
+
+def untyped_storage(storage: Any) -> Any:
+    """Return the untyped storage inside a typed one, without torch's deprecation warning, or else the argument."""
+    return getattr(storage, "_untyped_storage", storage)
+
+
+def batches_taken(iterator: Any) -> int:
+    """Return how many batches a DataLoader's iterator has yielded."""
+    return int(iterator._num_yielded)
+
+
+def jagged_sizes() -> Any:
+    """Return the table that gives a jagged tensor's symbolic size, keyed by the tensor that holds its offsets."""
+    return need("torch.nested._internal.nested_tensor._tensor_symint_registry")
+
+
+def process_group_backends() -> Any:
+    """Return the table that gives each process group's backend name and store."""
+    return need("torch.distributed.distributed_c10d._world").pg_map
+
+
+def process_reducers() -> Any:
+    """Return the table, by class, of the functions that pickle objects for another process. torch adds its own."""
+    return ForkingPickler._extra_reducers  # type: ignore[attr-defined]
 
 
 def sparse_values(tensor: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
+from devtypes._core import private_names
 from devtypes._runtime.blame.scene import value_of
 from devtypes._runtime.blame.syntax import Function, Site, last_name
 from devtypes._runtime.tracking import frames
@@ -49,7 +50,7 @@ def _converted(guard: ast.AST, frame: FrameType, error: Exception) -> Exception:
 def _is_run_as_test(frame: FrameType) -> bool:
     """In a training script, `test` is the evaluation loop."""
     modules = (str(each.f_globals.get("__name__")) for each, _ in traceback.walk_stack(frame))
-    return any(name.startswith(("_pytest.", "unittest.")) for name in modules)
+    return any(name.startswith((f"{private_names.PYTEST_PACKAGE}.", "unittest.")) for name in modules)
 
 
 def is_handled(error: Exception, up_to: FrameType) -> bool:

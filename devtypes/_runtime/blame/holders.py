@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from devtypes._core.private_names import MODULES, RNN_FLAT_WEIGHTS
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.builds import Builds
 from devtypes._runtime.tracking.placement import Placement, recorded
@@ -28,9 +29,7 @@ class Attribute:
 def running_modules() -> list[nn.Module]:
     """From the inside out."""
     selves = [frame.f_locals.get("self") for frame in frames.stack() if "self" in frame.f_code.co_varnames[:1]]
-    return list(
-        {id(each): each for each in selves if isinstance(each, nn.Module) and "_modules" in vars(each)}.values()
-    )
+    return list({id(each): each for each in selves if isinstance(each, nn.Module) and MODULES in vars(each)}.values())
 
 
 def plain_attribute(place: Placement, modules: list[nn.Module]) -> Attribute | None:
@@ -39,7 +38,7 @@ def plain_attribute(place: Placement, modules: list[nn.Module]) -> Attribute | N
     for module in (each for outer in modules for each in outer.modules()):
         for name, value in vars(module).items():
             for found in (
-                () if name in MODULE_MACHINERY or name.startswith("_flat_weight") else _contents(value, _DEPTH)
+                () if name in MODULE_MACHINERY or name.startswith(RNN_FLAT_WEIGHTS) else _contents(value, _DEPTH)
             ):
                 is_layer = is_a(found, nn.Module)
                 if _path(found, place) is not None if is_layer else recorded(found) is place:

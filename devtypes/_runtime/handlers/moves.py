@@ -30,7 +30,6 @@ from devtypes._runtime.tracking.placement import (
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 _CHOSEN, _DEFAULT, _GIVEN = Cause.CHOSEN, Cause.DEFAULT, Cause.GIVEN
-_JAGGED_SIZES = "torch.nested._internal.nested_tensor._tensor_symint_registry"
 
 
 def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor], blocking: bool = True) -> Tensor:
@@ -74,7 +73,7 @@ def _move_parts(wrapper: Tensor, moved: Tensor, target: Placement) -> None:
         if isinstance(part, Tensor) and id(holder(part)) in earlier:
             setattr(moved, name, copy := part.clone())
             # A jagged tensor's size is looked up by the object that holds its offsets.
-            if moved.is_nested and part in (sizes := internals.need(_JAGGED_SIZES)):
+            if moved.is_nested and part in (sizes := internals.jagged_sizes()):
                 sizes[copy] = sizes[part]
     for part in parts_of(moved):
         mark(holder(part), UNSEEN if id(holder(part)) in earlier else target)
@@ -228,6 +227,6 @@ HANDLERS: dict[str, Handler] = {
     "torch.Tensor.type": _type,
     "torch.Tensor.type_as": _type_as,
     "torch.Tensor.copy_": _copy,
-    "torch._C._nn._parse_to": _parse_to,
+    internals.PARSE_TO: _parse_to,
     "torch.device": _device,
 }

@@ -17,24 +17,14 @@ from devtypes._runtime.tracking.placement import inherit, placement_of, tensors_
 
 _HANDLERS = moves.HANDLERS | host.HANDLERS | indexing.HANDLERS | gradients.HANDLERS | factories.HANDLERS
 
-_PUBLIC_MODULES = {
-    "torch.functional": "torch",
-    "torch._lowrank": "torch",
-    "torch._C._linalg": "torch.linalg",
-    "torch._C._fft": "torch.fft",
-    "torch._C._special": "torch.special",
-    "torch._C._sparse": "torch.sparse",
+_PUBLIC_MODULES = {"torch.functional": "torch"} | internals.PUBLIC_MODULES
+_METADATA = internals.METADATA_FUNCTIONS | {
+    f"torch.Tensor.{name}"
+    for name in (
+        *("size", "dim", "numel", "stride", "__len__", "ndimension", "nelement", "element_size", "data_ptr"),
+        *("is_contiguous", "is_floating_point", "is_complex", "requires_grad_", "untyped_storage"),
+    )
 }
-_METADATA = frozenset(
-    {"torch._C._set_grad_enabled", "torch._has_compatible_shallow_copy_type"}
-    | {
-        f"torch.Tensor.{name}"
-        for name in (
-            *("size", "dim", "numel", "stride", "__len__", "ndimension", "nelement", "element_size", "data_ptr"),
-            *("is_contiguous", "is_floating_point", "is_complex", "requires_grad_", "untyped_storage"),
-        )
-    }
-)
 """Frequent calls that have nothing to do with devices."""
 
 
@@ -114,5 +104,5 @@ class Router:
         names = [f"torch.{family}.{rest}"] if family in ("linalg", "fft", "special") else []
         # The Python functions of the same name take their arguments in another order.
         if not isinstance(getattr(torch, operator, None), type(name_of)):
-            names += [f"torch.{operator}", f"torch._C._nn.{operator}", f"torch.Tensor.{operator}"]
+            names += [f"torch.{operator}", f"{internals.NATIVE_NN}.{operator}", f"torch.Tensor.{operator}"]
         return next((name for name in names if self._book.lookup(name)), f"torch.ops.aten.{operator}")

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 
+from devtypes._core import private_names
 from devtypes._core.locations import PACKAGE
 
 
@@ -24,8 +25,9 @@ _DEVTYPES = str(PACKAGE) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _DOORWAYS = (
-    *("torch.overrides", "torch._tensor", "torch.functional", "torch.nn.functional", "torch._jit_internal"),
-    *("torch._ops", "torch.utils._device", "torch.cuda", "torch.cuda.streams", "torch.accelerator"),
+    *("torch.overrides", "torch.functional", "torch.nn.functional"),
+    *private_names.TORCH_FORWARDING_MODULES,
+    *("torch.cuda", "torch.cuda.streams", "torch.accelerator"),
 )
 _GENERATED = ("<frozen ", "<@beartype", "<devchecked", "<devtypes", "<eval_with_key>")
 

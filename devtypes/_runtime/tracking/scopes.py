@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from devtypes._core.private_names import BUFFERS, MODULES, PARAMETERS
 from devtypes._runtime.base import internals
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import Placement, recorded
@@ -74,7 +75,7 @@ def stored(value: object) -> dict[str, Any]:
         found = dict(object.__getattribute__(value, "__dict__"))
     except AttributeError:
         return {}
-    return {**found.get("_parameters", {}), **found.get("_buffers", {})} | found if is_a(value, nn.Module) else found
+    return {**found.get(PARAMETERS, {}), **found.get(BUFFERS, {})} | found if is_a(value, nn.Module) else found
 
 
 def is_a(value: object, kind: type | tuple[type, ...]) -> bool:
@@ -100,7 +101,7 @@ def _tensors(variables: Mapping[str, Any]) -> Iterator[tuple[str, torch.device]]
 
 def _modules(variables: Mapping[str, Any]) -> Iterator[tuple[str, torch.device]]:
     for name, value in variables.items():
-        if is_a(value, nn.Module) and "_modules" in stored(value):
+        if is_a(value, nn.Module) and MODULES in stored(value):
             first = next(nn.Module.parameters(value), None)
             if first is not None and (place := recorded(first)) is not None:
                 yield f"next({name}.parameters()).device", place.device

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from devtypes._core import private_names
 from devtypes._runtime.tracking.scopes import MODULE_MACHINERY, is_a
 from devtypes._scenarios.lifting import intent
 
@@ -19,7 +20,7 @@ _BUDGET = 20_000
 """Objects looked at for one call. A tensor beyond them stays on the CPU, and is never blamed."""
 _NAMESPACES = ("types", "argparse", "collections")
 """The standard library's holders of a program's own data."""
-_HARNESSES = ("_pytest", "pluggy", "hypothesis", "numpy", "scipy", "pandas", "matplotlib")
+_HARNESSES = (private_names.PYTEST_PACKAGE, "pluggy", "hypothesis", "numpy", "scipy", "pandas", "matplotlib")
 
 Visit = Callable[["Arguments", Any, bool], None]
 _Answer = TypeVar("_Answer")
@@ -85,13 +86,13 @@ class Arguments:
 
     def _module(self, module: nn.Module, is_free: bool) -> None:
         attributes = vars(module)
-        if "_modules" not in attributes:
+        if private_names.MODULES not in attributes:
             self.is_building = True
             return
         self.has_modules = True
         self.owners.append(module)
         (self.held_modules.discard if is_free else self.held_modules.add)(id(module))
-        for name in ("_parameters", "_buffers", "_modules"):
+        for name in (private_names.PARAMETERS, private_names.BUFFERS, private_names.MODULES):
             # Those of a scripted module are no dicts.
             self._queue(attributes[name].values(), is_free)
         self._named(module, attributes, is_free and moves_itself(type(module)), MODULE_MACHINERY)

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Protocol
 
+from devtypes._core.private_names import PYTEST_PACKAGE
 from devtypes._scenarios.lifting.rewriting import rewrite
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -47,7 +48,7 @@ class Finder:
             self._searching.discard(name)
         if spec is not None and spec.origin and spec.has_location and self._is_projects(name, Path(spec.origin)):
             # pytest loads any file that is named on its command line, as for doctests, to reword its assertions.
-            if type(spec.loader) is SourceFileLoader or type(spec.loader).__module__.startswith("_pytest."):
+            if type(spec.loader) is SourceFileLoader or type(spec.loader).__module__.startswith(f"{PYTEST_PACKAGE}."):
                 spec.loader = _Loader(name, spec.origin, self._host)
             else:
                 self._host.leave(spec.origin, "loaded by another import hook")

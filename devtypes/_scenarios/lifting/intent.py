@@ -7,12 +7,13 @@ from types import FrameType, FunctionType
 
 from torch.utils.data import DataLoader, Dataset, Sampler
 
+from devtypes._core import private_names
 from devtypes._source.sites import Site
 from devtypes._source.syntax import Definition, last_name, parameters
 
 HOST_TYPES = (Dataset, DataLoader, Sampler)
 """Data is loaded on the CPU, often in a forked worker."""
-MOVERS = ("to", "cuda", "_apply")
+MOVERS = ("to", "cuda", private_names.MODULE_APPLY)
 """A class with such a method of its own takes its tensors along by means that only it knows."""
 DEVICE_ATTRIBUTES = ("device", "_device")
 """Where an object keeps the device that it computes on. Others, such as `storage_device`, may be the CPU on purpose."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import torch
 
-from devtypes._core import codes
+from devtypes._core import codes, private_names
 from devtypes._runtime.device import gpus
 from devtypes._scenarios.probing import trials, values
 from devtypes._scenarios.probing.search import code, names
@@ -19,7 +19,7 @@ from devtypes._scenarios.probing.search.making import Placing
 from devtypes._scenarios.probing.trials import Setup, Trial
 from devtypes._scenarios.probing.values import CALL, INIT, Device, Path, Plan, Tensor
 
-_MOVERS = ("__init__", "to", "cuda", "cpu", "_apply", "forward")
+_MOVERS = ("__init__", "to", "cuda", "cpu", private_names.MODULE_APPLY, "forward")
 
 
 def spare_gpu() -> torch.device:

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable
 
+from devtypes._core import private_names
 from devtypes._ops import Excuse
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.phrases import excerpt
@@ -222,5 +223,5 @@ _METHODS: dict[str, _Handler] = {
     "state_dict": lambda ev, instance, call: Dict({("key", ""): Array(objects.parameters(instance).array.place, 1)}),
     "load_state_dict": _load_state,
     "zero_grad": lambda ev, instance, call: UNKNOWN,
-    "_apply": _apply,
+    private_names.MODULE_APPLY: _apply,
 }

@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+from devtypes._core import private_names
 from devtypes._source.syntax import Definition
 from devtypes._static.context import Context
 from devtypes._static.context.escapes import escape
@@ -22,7 +23,7 @@ _MOST_STARS = 12
 _DEFINING_MODULE = re.compile(r"(torch\.(?:nn|optim|distributions|autograd|utils\.data))(?:\.\w+)+(\.[A-Z]\w+)")
 _SYNONYMS = {
     "torch.functional.F": "torch.nn.functional",
-    "torch._tensor.Tensor": "torch.Tensor",
+    private_names.TENSOR_CLASS: "torch.Tensor",
     "typing_extensions": "typing",
     "tensorflow.compat.v2": "tensorflow",
 }

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable, Hashable
 
+from devtypes._core.private_names import MODULE_APPLY
 from devtypes._static.context import Context
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain import objects
@@ -53,9 +54,9 @@ def move(ev: Evaluator, module: Instance, place: Place | None, node: ast.AST, ch
     seen: set[Value] = {value for _, _, value in objects.registered(module)} | {module}
     for each in reached:
         ev.state.write(each, HOME, DeviceValue(place))
-        if each.is_built and each.cls is not None and each.cls.defines("_apply") and not _is_applying(ev.ctx, each):
+        if each.is_built and each.cls is not None and each.cls.defines(MODULE_APPLY) and not _is_applying(ev.ctx, each):
             mover = Method(DeviceValue(place, "mover"), "__call__")
-            ev.call(ev.attribute(each, "_apply", node), Call(node, [mover]))
+            ev.call(ev.attribute(each, MODULE_APPLY, node), Call(node, [mover]))
         if place is not None:
             _mark_left_behind(ev.state, each, place, seen)
 
@@ -68,7 +69,7 @@ def files_of(instance: Instance) -> tuple[Source, ...]:
 
 def _is_applying(ctx: Context, module: Instance) -> bool:
     scopes = (frame.scope for frame in ctx.frames)
-    return any(s.function and s.function.name == "_apply" and module in s.arguments.values() for s in scopes)
+    return any(s.function and s.function.name == MODULE_APPLY and module in s.arguments.values() for s in scopes)
 
 
 def _mark_left_behind(state: State, module: Instance, destination: Place, seen: set[Value]) -> None:

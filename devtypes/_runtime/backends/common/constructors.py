@@ -110,7 +110,7 @@ def _create(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
 
 def _restore(original: Callable[..., Any], storage: Any, location: str) -> Any:
     restored = original(storage, location)
-    untyped = getattr(restored, "_untyped_storage", restored)
+    untyped = internals.untyped_storage(restored)
     known: Placement | None = on_record(untyped)
     if known is not None and known.simulated:
         mark(untyped, Placement(known.device, True, Cause.LOADED))

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from devtypes._runtime.base import mode
+from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark, placement_of, tensors_in
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
-_NEXT = "torch.utils.data.dataloader._BaseDataLoaderIter.__next__"
+_NEXT = f"{internals.LOADER_ITERATOR}.__next__"
 
 
 def install(patches: Patches) -> None:
@@ -21,12 +21,12 @@ def limit(patches: Patches, batches: int) -> None:
     """Make every DataLoader stop after `batches` batches, and report a length to match."""
 
     def take(original: Callable[..., Any], iterator: Any) -> Any:
-        if iterator._num_yielded >= batches:
+        if internals.batches_taken(iterator) >= batches:
             raise StopIteration
         return original(iterator)
 
     patches.around(_NEXT, take)
-    for path in ("torch.utils.data.DataLoader.__len__", _NEXT.replace("__next__", "__len__")):
+    for path in ("torch.utils.data.DataLoader.__len__", f"{internals.LOADER_ITERATOR}.__len__"):
         patches.around(path, lambda original, loader: min(original(loader), batches))
 
 

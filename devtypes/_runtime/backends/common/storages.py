@@ -1,7 +1,6 @@
 """Simulates tensor storages on GPUs. Saving, loading, pickling and deep copies all work through these."""
 
 from collections.abc import Callable
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -47,7 +46,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
     patches.put(storage_type, "device", property(device))
     patches.put(storage_type, "__new__", staticmethod(new))
 
-    reducers = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+    reducers = internals.process_reducers()
     for kind in (Tensor, torch.nn.Parameter, storage_type):
         patches.callback(reducers.__setitem__, kind, reducers[kind])
         reducers[kind] = _sharing(reducers[kind])
@@ -76,7 +75,7 @@ def _set(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: 
 def _source(given: Any) -> Party | None:
     if isinstance(given, Tensor):
         return Party.of("the source", given)
-    place: Placement | None = on_record(getattr(given, "_untyped_storage", given))
+    place: Placement | None = on_record(internals.untyped_storage(given))
     return None if place is None else Party("the storage", place)
 
 

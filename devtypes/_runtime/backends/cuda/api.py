@@ -115,7 +115,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
     for module in ("torch.cuda", "torch.cuda.random"):
         patches.around(f"{module}._lazy_call", queue)
     patches.put(torch.cuda.CUDAGraph, "__new__", staticmethod(refusal("a CUDA graph")))
-    patches.around("torch.cuda._lazy_init", _lazy_init)
+    patches.around(f"torch.cuda.{internals.CUDA_START}", _lazy_init)
     patches.provide(internals.need("torch.cuda.graphs"), {"_cuda_isCurrentStreamCapturing": lambda: False})
     patches.provide(torch, dict.fromkeys(("_cufft_clear_plan_cache", "_cufft_set_plan_cache_max_size"), nothing))
     patches.provide(torch.autograd.profiler.emit_nvtx, dict.fromkeys(("__enter__", "__exit__"), nothing))
@@ -164,7 +164,7 @@ def _lazy_init(original: Callable[[], None]) -> None:
     torch's Python code calls this by name. A call from anywhere else comes from C++ that wants the driver.
     """
     caller = sys._getframe(2)
-    if "_lazy_init" not in caller.f_code.co_names:
+    if internals.CUDA_START not in caller.f_code.co_names:
         raise SimulationError(
             "this call went to the real CUDA driver, out of the simulation's sight. That happens in TorchScript, "
             "in compiled extensions, in code that an operator calls back, such as a dispatch mode, and in a thread "

@@ -24,13 +24,14 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 _C10D = "torch.distributed.distributed_c10d"
 _COLLECTIVES = (
     *("allreduce", "allreduce_coalesced", "broadcast", "reduce", "gather", "scatter", "send", "recv", "recv_anysource"),
-    *("allgather", "_allgather_base", "allgather_coalesced", "allgather_into_tensor_coalesced", "alltoall"),
-    *("alltoall_base", "reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"),
+    *("allgather", "allgather_coalesced", "allgather_into_tensor_coalesced", "alltoall"),
+    *("alltoall_base", "reduce_scatter", "reduce_scatter_tensor_coalesced"),
     *("all_gather_single", "all_gather_single_coalesced", "reduce_scatter_single", "reduce_scatter_single_coalesced"),
     "all_to_all_single",
+    *internals.FLAT_COLLECTIVES,
 )
 """The methods of ProcessGroup, under the names that they have in any version."""
-_SHAPELESS = ("_allgather_base", "all_gather_single", "_reduce_scatter_base", "reduce_scatter_single")
+_SHAPELESS = ("all_gather_single", "reduce_scatter_single", *internals.FLAT_COLLECTIVES)
 """NCCL counts the elements of these tensors, whatever their shapes."""
 _IN_PLACE = ("allreduce", "broadcast", "reduce")
 _RANK_FIX = "use this rank's own GPU: call torch.cuda.set_device(local_rank) and move to that device, not to cuda:0"
@@ -68,7 +69,7 @@ class _Nccl:
                 del os.environ["GLOO_SOCKET_IFNAME"]
         if store is not None:
             self._groups[group.group_name] = _Group(store, takes_cpu="cpu:" in backend)
-            internals.need(f"{_C10D}._world").pg_map[group] = (backend, store)
+            internals.process_group_backends()[group] = (backend, store)
         return group, store
 
     def run(self, original: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:

@@ -42,7 +42,8 @@ def install(patches: Patches, gpus: Gpus, streams: Streams, statistics: Statisti
             ("_mps_compileShader", "_mps_loadMetalllib", "_mps_loadMetallibFromPath"), refusal("a Metal kernel")
         ),
     }
-    patches.provide(internals.native, native | _events(streams))
+    patches.provide(internals.native, native)
+    _install_events(patches, streams)
     patches.replace("torch._C._has_mps", bool(gpus.generators))
     patches.replace("torch.mps._default_mps_generator", next(iter(gpus.generators), None))
     for cached in filter(None, (getattr(torch.backends.mps, name, None) for name in _CACHED)):
@@ -62,13 +63,13 @@ class _EventNumber(int):
     event: Event
 
 
-def _events(streams: Streams) -> dict[str, Callable[..., Any]]:
+def _install_events(patches: Patches, streams: Streams) -> None:
     def acquire(enable_timing: bool) -> int:
         number = _EventNumber()
         number.event = Event(streams, enable_timing)
         return number
 
-    return {
+    native: dict[str, Callable[..., Any]] = {
         "_mps_acquireEvent": acquire,
         "_mps_recordEvent": lambda number: number.event.record(),
         "_mps_waitForEvent": nothing,
@@ -76,3 +77,4 @@ def _events(streams: Streams) -> dict[str, Callable[..., Any]]:
         "_mps_synchronizeEvent": lambda number: number.event.synchronize(),
         "_mps_elapsedTimeOfEvents": lambda start, end: start.event.elapsed_time(end.event),
     }
+    patches.provide(internals.native, native)

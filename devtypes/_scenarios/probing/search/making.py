@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from devtypes._core.private_names import BUFFERS, MODULES, PARAMETERS
 from devtypes._runtime.base import internals
 from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark
 from devtypes._scenarios.probing import values
@@ -184,7 +185,7 @@ class Layer(nn.Module):
         return Layer(self._guess) if tensor is None else tensor
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in self._parameters or name in self._buffers or name in self._modules:
+        if name.startswith("_") or any(name in vars(self)[store] for store in (PARAMETERS, BUFFERS, MODULES)):
             return super().__getattr__(name)
         if name in ("weight", "bias", "reset_parameters"):
             raise AttributeError(name)
