@@ -1,26 +1,19 @@
 """The private names of pytest that the plugin needs."""
 
-from collections.abc import Callable
-
 import pytest
 from _pytest.runner import runtestprotocol
 from _pytest.skipping import evaluate_xfail_marks
 
 
-def run_quietly(
-    item: pytest.Item, nextitem: pytest.Item | None, runs_again: Callable[[], bool]
-) -> list[pytest.TestReport]:
-    """Run a test and publish nothing. If by its teardown it is known to run again, its wider fixtures stay."""
-    state = item.session._setupstate
-    tear_down = state.teardown_exact
-    with pytest.MonkeyPatch.context() as patch:
-        # pytest keeps what the next item has above it, and asks that item for nothing else.
-        patch.setattr(state, "teardown_exact", lambda after: tear_down(item.parent if runs_again() else after))  # type: ignore[arg-type]
-        return runtestprotocol(item, log=False, nextitem=nextitem)
+def run_quietly(item: pytest.Item) -> None:
+    """Run a test and publish no report. Its wider fixtures stay, so that it can run again."""
+    # pytest keeps what the next item has above it, and asks that item for nothing else.
+    runtestprotocol(item, log=False, nextitem=item.parent)  # type: ignore[arg-type]
 
 
-def tear_down_all(session: pytest.Session) -> None:
-    session._setupstate.teardown_exact(None)
+def tear_down_for(session: pytest.Session, nextitem: pytest.Item | None) -> None:
+    """Tear down the fixtures that the next test does not share, or all of them."""
+    session._setupstate.teardown_exact(nextitem)
 
 
 def is_meant_to_fail(item: pytest.Item) -> bool:

@@ -1,5 +1,6 @@
 """Starts what the flags ask for, before any of the project is imported."""
 
+import importlib.util
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,7 +13,8 @@ from devtypes._core.hardware import Accelerator, size_in
 from devtypes._core.settings import Settings, load_settings
 from devtypes._project.layout import OwnCode
 from devtypes._pytest.findings import Findings
-from devtypes._pytest.lift import Lift, describe_gaps, holds_tests
+from devtypes._pytest.lift import describe_gaps, holds_tests
+from devtypes._pytest.replay.recording import Recording
 from devtypes._pytest.strict import Strict
 from devtypes._runtime import contexts
 from devtypes._runtime.base import environment
@@ -53,7 +55,6 @@ def _start_findings(config: pytest.Config, stack: ExitStack, settings: Settings)
     findings = Findings(config, settings, stack)
     config.pluginmanager.register(findings, "devtypes-findings")
     children.start_afresh()  # An xdist worker sets itself up as its controller did.
-    contexts.require_torch()
     return findings
 
 
@@ -64,18 +65,25 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
     # Bare "cuda" is a GPU that is not current, so that `.cuda()` shows too.
     accelerator: Accelerator = "mps" if asked == "mps" else "cuda"
     index = int(match[1] or accelerator == "cuda")
-    findings = _start_findings(config, stack, settings)
-    from devtypes._scenarios.lifting.session import lifting
-
     own = OwnCode([config.rootpath, settings.root], packages)
+    if (replay := config.pluginmanager.get_plugin("devtypes-replay")) is not None:
+        from devtypes._pytest.replay.lifted import Lifted
+        from devtypes._scenarios.lifting.session import lifting
 
-    def is_projects(module: str, path: Path) -> bool:
-        return own.has(module, path) and not holds_tests(path, config)
+        def is_projects(module: str, path: Path) -> bool:
+            return own.has(module, path) and not holds_tests(path, config)
 
-    facts = {"stubs": list(map(str, settings.stubs)), "packages": own.packages}
-    facts["disabled_guesses"] = settings.disabled_guesses
-    lifter = stack.enter_context(lifting(accelerator, index, is_projects, findings.journal, **facts))
-    config.pluginmanager.register(Lift(lifter, f"{accelerator}:{index}"), "devtypes-lift")
+        facts = {"stubs": list(map(str, settings.stubs)), "packages": own.packages}
+        facts["disabled_guesses"] = settings.disabled_guesses
+        lifter = stack.enter_context(lifting(accelerator, index, is_projects, replay.journal, **facts))
+        config.pluginmanager.register(Lifted(replay, lifter), "devtypes-lifted")
+        return
+    findings = _start_findings(config, stack, settings)
+    if importlib.util.find_spec("torch") is None:  # Importing it now could change what the tests see.
+        contexts.require_torch()
+    recording = Recording(config, f"{accelerator}:{index}", findings.journal, settings.allow_writes)
+    config.pluginmanager.register(recording, "devtypes-recording")
+    findings.before_report = recording.replay
     findings.is_binding, findings.remarks, findings.roots = True, describe_gaps, own.places
     findings.advice = f"No test passed a tensor or a module to {', '.join(own.packages) or 'the project'}. "
     findings.advice += 'If that is not all of your code, name its packages in the setting "packages".'
@@ -84,6 +92,7 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
 def _start_strict(config: pytest.Config, stack: ExitStack, settings: Settings, packages: tuple[str, ...]) -> list[str]:
     options = config.known_args_namespace
     findings = _start_findings(config, stack, settings)
+    contexts.require_torch()
     accelerator = options.devtypes_accelerator or settings.accelerator or "cuda"
     memory = size_in("--devtypes-gpu-memory", options.devtypes_gpu_memory) or settings.gpu_memory
     own_code = {"stubs": list(map(str, settings.stubs)), "packages": packages}

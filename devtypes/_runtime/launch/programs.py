@@ -22,11 +22,11 @@ def for_module(name: str, arguments: Sequence[str]) -> list[str]:
         del sys.path[0]
     if spec is None:
         raise DevtypesError(f"cannot run it: No module named {name}")
-    return [*_interpreter(), "-m", name.removesuffix(".__main__"), *arguments]
+    return [*interpreter(), "-m", name.removesuffix(".__main__"), *arguments]
 
 
 def for_program(name: str, arguments: Sequence[str], may_search: bool) -> list[str]:
-    """A Python script, a notebook, or another program. Only after `--` is a name looked for on the PATH."""
+    """Return the command for a script, a notebook or another program. With `may_search`, look on the PATH too."""
     found = shutil.which(name)
     if may_search and found is not None and (not os.path.isfile(name) or not _is_python(name)):
         return [found, *arguments]
@@ -40,7 +40,7 @@ def for_program(name: str, arguments: Sequence[str], may_search: bool) -> list[s
     if name.lower().endswith(".ipynb"):
         return _for_notebook(name, arguments)
     if os.path.isdir(name) or _is_python(name):
-        return [*_interpreter(), "--", name, *arguments]
+        return [*interpreter(), "--", name, *arguments]
     if not os.access(name, os.X_OK):
         raise DevtypesError(f"cannot run {name}: it is not executable; name its interpreter, as in `-- sh {name}`")
     return [os.path.abspath(name), *arguments]
@@ -53,7 +53,7 @@ def _for_notebook(name: str, arguments: Sequence[str]) -> list[str]:
         raise DevtypesError(
             'running a notebook needs nbclient and ipykernel: install devtypes with its "notebook" extra'
         )
-    return [*_interpreter(), "-P", "-m", "devtypes._runtime.launch.notebook", name]
+    return [*interpreter(), "-P", "-m", "devtypes._runtime.launch.notebook", name]
 
 
 def _is_python(name: str) -> bool:
@@ -64,14 +64,14 @@ def _is_python(name: str) -> bool:
     return b"python" in head if head.startswith(b"#!") else not (name.endswith(".sh") or b"\0" in head)
 
 
-def _interpreter() -> list[str]:
-    """With the options that this one was given, less those that would keep a child out of the run."""
+def interpreter() -> list[str]:
+    """Return the command for this Python with its options, less those that would keep a child out of the run."""
     options = sys.orig_argv[1 : -len(sys.argv)]
-    return [sys.executable, *(each for each in options if each not in ("-m", "-c", "-I", "-E"))]
+    return [sys.executable, *(option for option in options if option not in ("-m", "-c", "-I", "-E"))]
 
 
 def _find(name: str) -> ModuleSpec | None:
-    """Look on disk first, since asking Python would import the packages above the module."""
+    """Return a module's spec. The disk is searched first, since Python would import the packages above the module."""
     first, *rest = name.split(".")
     try:
         spec = importlib.util.find_spec(first) if first else None

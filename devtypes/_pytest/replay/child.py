@@ -1,0 +1,124 @@
+"""The second pytest, which runs the tests of a plan with the project's code on a simulated GPU.
+
+Usage: python -m devtypes._pytest.replay.child PLAN
+"""
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Generator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from devtypes._diagnostics.journal import Journal
+from devtypes._pytest.replay.plan import Plan, RecordedTest
+
+_OPTIONS_OFF: dict[str, Any] = {
+    # The plan chooses the tests and the processes.
+    "lf": False,
+    "failedfirst": False,
+    "stepwise": False,
+    "stepwise_skip": False,
+    "stepwise_reset": False,
+    "maxfail": 0,
+    "numprocesses": None,
+    "dist": "no",
+    "distload": False,
+    "tx": [],
+    "looponfail": False,
+    # Nobody is at the terminal, and the parent keeps the time.
+    "usepdb": False,
+    "trace": False,
+    "timeout": 0,
+    # These belong to the user's own run, also when writes are allowed.
+    "xmlpath": None,
+    "htmlpath": None,
+    "report_log": None,
+    "json_report": False,
+    "allure_report_dir": None,
+    "cov_source": [],
+    "cacheclear": False,
+    "basetemp": None,
+    "pastebin": None,
+    "log_file": os.devnull,
+}
+
+
+class Replay:
+    """The plugin that makes a pytest a replay. `start` finds it by its name."""
+
+    __name__ = "devtypes-replay"
+
+    def __init__(self, plan: Plan) -> None:
+        self.journal = Journal(Path(plan.journal))
+        self.current: RecordedTest | None = None
+        """The test that is being replayed."""
+        self._plan, self._parent = plan, os.getppid()
+        self._import_errors: dict[str, str] = {}
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, None, None]:
+        _turn_options_off(early_config.known_args_namespace)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
+        _turn_options_off(config.option)
+        return (yield)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            last_line = report.longreprtext.strip().rpartition("\n")[2]
+            self._import_errors[report.nodeid] = last_line.removeprefix("E").strip()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        items = _items_for(self._plan.tests, session.items)
+        found = [item for item in items if item is not None]
+        following = dict(pairwise(found))
+        self._plan.add_step()
+        for self.current, item in zip(self._plan.tests, items, strict=True):  # noqa: B020
+            if os.getppid() != self._parent:  # The parent was killed.
+                break
+            if item is None:
+                cause = self._import_errors.get(self.current.nodeid.partition("::")[0])
+                reason = "the replay could not collect it"
+                self.journal.add_not_checked(self.current.nodeid, f"{reason}: {cause}" if cause else reason)
+            else:
+                item.ihook.pytest_runtest_protocol(item=item, nextitem=following.get(item))
+            self._plan.add_step()
+        return True
+
+
+def _turn_options_off(options: object) -> None:
+    vars(options).update((name, value) for name, value in _OPTIONS_OFF.items() if hasattr(options, name))
+
+
+def _items_for(tests: list[RecordedTest], collected: list[pytest.Item]) -> list[pytest.Item | None]:
+    """Return the collected item for each test, or None if it has none.
+
+    A test whose parameters' ids change from run to run, as random ones do, gets another item of its function.
+    """
+    by_id, wanted = {item.nodeid: item for item in collected}, {test.nodeid for test in tests}
+    spare: dict[str, list[pytest.Item]] = defaultdict(list)
+    for item in reversed(collected):
+        if item.nodeid not in wanted:
+            spare[item.nodeid.partition("[")[0]].append(item)
+    items: list[pytest.Item | None] = []
+    for test in tests:
+        others = spare[test.nodeid.partition("[")[0]]
+        items.append(by_id.get(test.nodeid) or (others.pop() if others else None))
+    return items
+
+
+def main(path: str) -> int:
+    plan = Plan.load(Path(path))
+    sys.argv[:], sys.path[:] = plan.invocation.argv, plan.invocation.search_path
+    return pytest.main(plan.invocation.arguments, [*plan.invocation.plugins, Replay(plan)])
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(sys.argv[1]))

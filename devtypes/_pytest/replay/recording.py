@@ -1,0 +1,64 @@
+"""The plugin in the user's own pytest: it notes which tests ran and how they ended, and changes nothing."""
+
+import os
+import sys
+import time
+from collections import defaultdict
+
+import pytest
+
+from devtypes._diagnostics.display import count
+from devtypes._diagnostics.journal import Journal
+from devtypes._pytest.replay.driver import Driver
+from devtypes._pytest.replay.plan import Invocation, RecordedTest
+
+_SECONDS_WHEN_TERMINATED = 20.0
+"""How long the replay may take after SIGTERM. A CI system kills a job some seconds later."""
+
+
+class Recording:
+    """Records the tests of a session, and replays them when asked to."""
+
+    def __init__(self, config: pytest.Config, device: str, journal: Journal, allow_writes: bool) -> None:
+        given = config.invocation_params
+        plugins = [plugin for plugin in given.plugins or () if isinstance(plugin, str)]
+        # These are taken now, before a conftest or a test changes them.
+        invocation = Invocation(list(map(os.fspath, given.args)), plugins, str(given.dir), sys.argv[:], sys.path[:])
+        self._driver = Driver(invocation, dict(os.environ), journal, allow_writes)
+        self._config, self._device = config, device
+        self._started = time.monotonic()
+        self._seconds_to_collect: float | None = None
+        self._running: dict[str, RecordedTest] = {}
+        self._skipped: set[str] = set()
+        self._by_worker: dict[str, dict[str, RecordedTest]] = defaultdict(dict)
+
+    def pytest_report_header(self) -> str:
+        return f"devtypes: afterwards the tests are replayed, with the project's code on a simulated {self._device}"
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._seconds_to_collect = self._seconds_to_collect or time.monotonic() - self._started
+        nodeid = report.nodeid
+        if self._config.getoption("dist", None) == "loadgroup" and nodeid.rfind("@") > nodeid.rfind("]"):
+            nodeid = nodeid.rpartition("@")[0]  # xdist has added the group's name.
+        test = self._running.setdefault(nodeid, RecordedTest(nodeid))
+        test.seconds += report.duration
+        test.has_passed &= report.passed and not hasattr(report, "wasxfail")
+        if report.skipped and report.when == "setup":
+            self._skipped.add(nodeid)
+        # A test that crashed its worker, or never ended, has no teardown. It would do the same in the replay.
+        if report.when == "teardown" and nodeid not in self._skipped:
+            self._by_worker[getattr(report, "worker_id", "")][nodeid] = self._running.pop(nodeid)
+
+    def replay(self, session: pytest.Session, is_terminating: bool) -> None:
+        """Replay the recorded tests, with one child for each xdist worker."""
+        shares = [list(tests.values()) for tests in self._by_worker.values()]
+        self._by_worker.clear()
+        if not shares or session.config.getoption("setuponly", False):
+            return
+        reporter = self._config.pluginmanager.get_plugin("terminalreporter")
+        if reporter is not None and self._config.get_verbosity() >= 0:
+            reporter.ensure_newline()
+            reporter.write_line(f"\ndevtypes: replaying {count(sum(map(len, shares)), 'test')} on {self._device}")
+            reporter.flush()
+        seconds = _SECONDS_WHEN_TERMINATED if is_terminating else None
+        self._driver.replay(shares, self._seconds_to_collect or 0.0, seconds)

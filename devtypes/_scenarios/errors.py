@@ -1,0 +1,176 @@
+"""Decides whether an exception that only the simulated GPU raises is the project's fault.
+
+The caller has seen the same use pass on the CPU. What is left is to rule out the other causes: the test, a deliberate
+refusal, and everything in which this machine is not a GPU machine.
+"""
+
+import ast
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType, ModuleType
+
+import torch
+
+from devtypes._core.errors import DevtypesError
+from devtypes._runtime.tracking import frames
+from devtypes._source import imports, instructions
+from devtypes._source.sites import Site
+
+_OF_THE_MACHINE = (DevtypesError, ImportError, OSError, MemoryError, RecursionError, Warning)
+"""Errors that tell of what is installed or allowed here. The simulator's frames also make the stack deeper."""
+_ACCELERATOR_MODULES = tuple(
+    f"torch.{name}."
+    for name in "cuda mps accelerator backends version distributed ops library utils.cpp_extension".split()  # noqa: SIM905
+)
+_CPU_BUILD = re.compile(
+    r"not implemented for|Could not run|not compiled|not linked|NVIDIA|cudnn|cublas|\bCUDA\b|\bCPU\b|allocate memory",
+    re.I,
+)
+"""What torch says when its CPU kernels, which do the simulator's arithmetic, cannot stand in for a GPU's."""
+_ABOUT_DEVICES = re.compile(r"cuda|gpu|cpu|mps|device", re.I)
+_PASSED_THROUGH = ("function", "original")
+"""The names by which the simulator calls the torch function that the program asked for."""
+
+
+@dataclass(frozen=True)
+class GpuError:
+    """An exception, with either the project's line that is at fault or the reason why none is."""
+
+    description: str
+    """Its type and the first line of its message."""
+    kind: str
+    site: Site | None
+    """The innermost line of the project's that it passed."""
+    doubt: str
+    """Why the project is not blamed. It is empty if the project is."""
+
+    def is_like(self, other: "GpuError") -> bool:
+        """Return whether both are one kind of exception from one line."""
+        places = [error.site and (error.site.path, error.site.line) for error in (self, other)]
+        return self.kind == other.kind and places[0] == places[1]
+
+
+def describe(error: BaseException) -> str:
+    """Return an exception's type and the start of its message."""
+    line = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
+    return re.sub(r"^[\w.<>]+\.(?=\w+(:|$))", "", line)[:200]
+
+
+def examine(error: BaseException, is_projects: Callable[[str], bool]) -> GpuError:
+    """Find where an exception came from, and any reason not to blame that line. `is_projects` takes a file's name."""
+    steps = list(_steps(error))
+    own = [(frame, site) for frame, site in steps if is_projects(frame.f_code.co_filename)]
+    if not own:
+        return GpuError(describe(error), type(error).__name__, None, "the project's code did not raise it")
+    frame, site = own[-1]
+    beyond = steps[[step[0] for step in steps].index(frame) + 1 :]
+    doubt = (
+        _doubt_from_type(error)
+        or _doubt_from_callee(error, beyond)
+        or _doubt_from_line(error, frame, site())
+        or _doubt_from_intent([site() for _, site in own])
+    )
+    return GpuError(describe(error), type(error).__name__, site(), doubt)
+
+
+_Step = tuple[FrameType, Callable[[], Site]]
+
+
+def _steps(error: BaseException) -> Iterator[_Step]:
+    """Yield each frame of a traceback, outermost first, with a function that finds its line's syntax."""
+    trace = error.__traceback__
+    while trace is not None:
+        instruction = trace.tb_frame.f_code, trace.tb_lasti
+        yield trace.tb_frame, lambda instruction=instruction: instructions.site_at(instruction)  # type: ignore[misc]
+        trace = trace.tb_next
+
+
+def _doubt_from_type(error: BaseException) -> str:
+    """Look at the exception, and at those that were being handled when it was raised."""
+    if not isinstance(error, Exception):
+        return "the code stopped on purpose"
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in seen:
+        if isinstance(cause, _OF_THE_MACHINE):
+            return "it may come from this machine or from the simulation"
+        seen.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    return ""
+
+
+def _doubt_from_callee(error: BaseException, beyond: list[_Step]) -> str:
+    """Look at the code that the project's line called, in which the exception began."""
+    for frame, _ in beyond:
+        module = f"{frame.f_globals.get('__name__')}."
+        package = module.partition(".")[0]
+        if frames.is_ours(frame):
+            continue
+        if frames.owner_of(frame) is frames.Owner.USER:
+            return "code that was passed to the project raised it"
+        if module.startswith(_ACCELERATOR_MODULES) or re.match(r"torch\._(dynamo|inductor)", module):
+            return "the simulation does not cover this part of torch"
+        if package not in ("torch", "numpy", *sys.stdlib_module_names):
+            return f"{package} raised it, and may need a real GPU"
+    if beyond and frames.is_ours(beyond[-1][0]) and beyond[-1][1]().callee not in _PASSED_THROUGH:
+        return "the simulation raised it"
+    if beyond and _CPU_BUILD.search(str(error)) and isinstance(error, RuntimeError | AssertionError):
+        return "the simulation does not cover this operation"
+    return ""
+
+
+def _doubt_from_line(error: BaseException, frame: FrameType, site: Site) -> str:
+    """Look for a line that asks torch for what only a build for GPUs has."""
+    attributes = [node for node in ast.walk(site.statement or site.node) if isinstance(node, ast.Attribute)]
+    names = [f"{imports.meaning(site.source, node)}." for node in attributes]
+    if any(name.startswith((*_ACCELERATOR_MODULES, "torch._")) for name in names) and not isinstance(error, KeyError):
+        return "the simulation does not cover this part of torch"
+    if isinstance(error, AttributeError) and _is_simulated(error.obj):
+        return "the simulation does not cover this attribute"
+    if isinstance(error, TypeError) and "<locals>" in str(error):  # The signature of one of the simulator's functions.
+        return "the simulation does not cover these arguments"
+    is_missing = isinstance(error, NameError | AttributeError) or "'NoneType'" in str(error)
+    if is_missing and _uses_optional_import(frame, site):
+        return "it may need a package that this machine lacks"
+    return ""
+
+
+def _is_simulated(value: object) -> bool:
+    """Return whether an object is a part of torch that differs between builds, or the simulator's stand-in for one."""
+    if isinstance(value, ModuleType):
+        return f"{value.__name__}.".startswith((*_ACCELERATOR_MODULES, "torch._"))
+    kind = value if isinstance(value, type) else type(value)
+    is_handle = issubclass(kind, torch.Stream | torch.Event)
+    return is_handle or any(
+        f"{base.__module__}.".startswith(("devtypes.", *_ACCELERATOR_MODULES)) for base in kind.mro()
+    )
+
+
+def _uses_optional_import(frame: FrameType, site: Site) -> bool:
+    """Return whether a line reads a name that is imported under a condition, or that an import has left None."""
+    read = {node.id for node in ast.walk(site.statement or site.node) if isinstance(node, ast.Name)}
+    for node in site.source.nodes[ast.Import] + site.source.nodes[ast.ImportFrom]:
+        is_conditional = any(isinstance(around, ast.Try | ast.If) for around in site.source.ancestors(node))
+        for name in read & {alias.asname or alias.name.partition(".")[0] for alias in node.names}:
+            if is_conditional or frame.f_globals.get(name, name) is None:
+                return True
+    return False
+
+
+def _doubt_from_intent(sites: list[Site]) -> str:
+    """Look for a `raise` or an `assert` that the project aims at a device, also from a caller's branch."""
+    if not isinstance(sites[-1].statement, ast.Raise | ast.Assert):
+        return ""
+    for site in sites:
+        branches = [node for node in site.nesting() if isinstance(node, ast.If | ast.IfExp | ast.Match)]
+        conditions = [node.subject if isinstance(node, ast.Match) else node.test for node in branches]
+        if site is sites[-1]:  # An earlier `return` may have let the CPU leave.
+            earlier = ast.walk(site.function) if site.function else ()
+            conditions += [node.test for node in earlier if isinstance(node, ast.If) and node.lineno < site.line]
+        parts = [*conditions, *([site.statement] if site is sites[-1] and site.statement else [])]
+        if any(_ABOUT_DEVICES.search(ast.unparse(part)) for part in parts):
+            return "the project refuses this device on purpose"
+    return ""
