@@ -1,1 +1,1 @@
-"""The checks that run at a call."""
+"""Checks the arguments and results of annotated functions as they are called, for `@devchecked` and the import hook."""

@@ -1,4 +1,4 @@
-"""The checks around the calls of one function. Its generated wrapper hands over whatever is not the common case."""
+"""Runs the full checks around a function's calls, whenever its generated wrapper cannot settle a call inline."""
 
 import inspect
 import types
@@ -16,29 +16,35 @@ from devtypes._frameworks import lookup
 from devtypes._frameworks.torch_internals import run_while_compiling
 from devtypes._frameworks.tracing import is_compiling, not_for_autograph
 from devtypes._hints.bindings import Bindings
-from devtypes._hints.breach import Breach
 from devtypes._hints.contract import Contract, Definition
 from devtypes._hints.nodes import Node
 from devtypes._hints.reader import NotYet
 from devtypes._hints.shapes import Axes, has_known_shape, remember
+from devtypes._hints.violation_event import ViolationEvent
 from devtypes._hints.violations import Use, Violation
 
-_SHAPES_A_FUNCTION = 512
+_MAX_CACHED_SHAPES = 512
 
 _by_id: weakref.WeakValueDictionary[int, "CallCheck"] = weakref.WeakValueDictionary()
 
 
 class CallCheck:
-    """One function's contract, which is read at the first call if it holds strings."""
+    """Checks the calls of one function against its contract.
+
+    Annotations that hold strings are read at the first call.
+    """
 
     contract: Contract
     binder: Callable[..., tuple[Any, ...]]
-    """Has the function's parameters and returns their values. Only a function beneath another decorator has one."""
+    """A function with the same parameters that returns their values.
+
+    Only a function beneath another decorator has one.
+    """
 
     def __init__(self, definition: Definition, guard: DeviceTag | None, demand_guard: bool, enforce: bool) -> None:
         self.guard, self.enforce, self._demand_guard = guard, enforce, demand_guard
         self.signature = definition.signature
-        self.shape_verdicts: dict[tuple[Any, ...], Axes] = {}
+        self.passed_shapes: dict[tuple[Any, ...], Axes] = {}
         """The shapes and dtypes that have passed, under the keys that the wrapper makes."""
         self.on_ready: Callable[[], None] | None = None
         self._definition: Definition | None = definition
@@ -51,7 +57,10 @@ class CallCheck:
             definition.scope.capture(definition.name, f"{definition.signature} {fields}")
 
     def __getstate__(self) -> dict[str, Any]:
-        """cloudpickle copies a local function with its closure. The scope of the annotations cannot go with it."""
+        """Return the state to pickle, after reading the annotations, since their scope cannot be pickled.
+
+        cloudpickle gets here when it copies a local function with its closure.
+        """
         self._read()
         return vars(self) | {"on_ready": None}
 
@@ -80,7 +89,10 @@ class CallCheck:
 
     @not_for_autograph
     def enter(self, values: tuple[Any, ...] | None) -> Bindings | None:
-        """Check the arguments, given in the order of the signature. None stands for a call that does not fit it."""
+        """Check the arguments, given in the signature's order, and return the call's bindings.
+
+        None, in or out, stands for a call that does not fit the signature.
+        """
         __tracebackhide__ = True
         compiling = is_compiling()
         if compiling:
@@ -100,7 +112,7 @@ class CallCheck:
 
     @not_for_autograph
     def leave(self, call: Bindings | None, result: Any) -> Any:
-        """Check the result and hand it back."""
+        """Check the call's result, and return it."""
         __tracebackhide__ = True
         if call is None:
             message = f"{self.contract.name}() is not checked: a decorator beneath @devchecked changes its parameters"
@@ -113,7 +125,7 @@ class CallCheck:
 
     @not_for_autograph
     def current(self, call: Bindings | None) -> AbstractContextManager[Any]:
-        """Give the context that makes the guard's device current."""
+        """Return a context manager that makes the guard's device the current one."""
         if self.guard is None or call is None:
             return nullcontext()
         if self.guard.variable is None:
@@ -130,17 +142,20 @@ class CallCheck:
             self.report(violation, call)
 
     def report(self, violation: Violation, call: Bindings) -> None:
-        """Raises, unless a run that records findings lets the call go on."""
+        """Raise the error for a violation, unless a run that records findings lets the call go on."""
         __tracebackhide__ = True
-        breach = Breach(self.contract.name, violation)
-        if is_compiling():  # A listener cannot be traced. It hears of this when Dynamo falls back to running the code.
-            raise breach.exception()
-        emit(breach)
-        call.was_spared = True
+        event = ViolationEvent(self.contract.name, violation)
+        if is_compiling():  # A listener cannot be traced. It gets the event when Dynamo falls back to running the code.
+            raise event.exception()
+        emit(event)
+        call.has_reported = True
 
     @not_for_autograph
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
-        """Sort the arguments for a function that is hidden beneath another decorator."""
+        """Return the arguments in the signature's order, or None if they do not fit it.
+
+        This is for a function that is hidden beneath another decorator.
+        """
         try:
             return self.binder(*args, **kwargs)
         except TypeError:
@@ -150,7 +165,7 @@ class CallCheck:
 
     @not_for_autograph
     def learn_shapes(self, key: tuple[Any, ...], values: tuple[Any, ...], tensors: tuple[Any, ...]) -> Axes:
-        """Check arguments whose shapes have not been seen before."""
+        """Check arguments whose shapes have not been seen before, cache the outcome, and return the axis sizes."""
         __tracebackhide__ = True
         call = self.enter(values)
         assert call is not None
@@ -161,7 +176,10 @@ class CallCheck:
     def finish(
         self, result: Any, values: tuple[Any, ...], bound: tuple[tuple[str, int, Any], ...], axes: Axes | None
     ) -> Any:
-        """Check a result. `bound` has each variable, the position of a parameter that bound it, and its device."""
+        """Check and return a result that the inline checks could not settle.
+
+        `bound` has each variable, the position of a parameter that bound it, and its device.
+        """
         __tracebackhide__ = True
         call = self.contract.start(values, not is_compiling())
         for variable, position, device in bound:
@@ -177,19 +195,19 @@ class CallCheck:
 
     @not_for_autograph
     def refuse(self, position: int, value: object) -> bool:
-        """Report an argument that beartype has refused, unless it is excused."""
+        """Report an argument that beartype has rejected, unless it is the parameter's default. Always return True."""
         __tracebackhide__ = True
         node: Any = self.contract.nodes[position]
         if value is not self.contract.defaults[position] and (
             violation := node.refuse(value, self.contract.names[position])
         ):
-            emit(Breach(self.contract.name, violation))
+            emit(ViolationEvent(self.contract.name, violation))
         return True
 
     def _remember(self, key: tuple[Any, ...], tensors: tuple[Any, ...], call: Bindings, axes: Axes) -> None:
-        # The shape of a tensor on a wrong device has not been judged.
-        if key and not call.was_spared and all(tensor is None or has_known_shape(tensor) for tensor in tensors):
-            remember(self.shape_verdicts, key, axes, _SHAPES_A_FUNCTION)
+        # The shape of a tensor on a wrong device has not been checked.
+        if key and not call.has_reported and all(tensor is None or has_known_shape(tensor) for tensor in tensors):
+            remember(self.passed_shapes, key, axes, _MAX_CACHED_SHAPES)
 
     # A decorator beneath @devchecked may make a plain function of an asynchronous one.
 
@@ -203,5 +221,8 @@ class CallCheck:
 
 @run_while_compiling
 def _read_for_dynamo(key: int) -> None:
-    """Read the annotations outside the trace. The wrapper keeps its code, as a change would make Dynamo recompile."""
+    """Read a function's annotations outside Dynamo's trace.
+
+    The wrapper keeps its code, as a change would make Dynamo recompile.
+    """
     _by_id[key]._read()

@@ -1,4 +1,4 @@
-"""Applying the checks to a class: its methods, and the constructor that its fields give it."""
+"""Adds call checks to a class: to its methods, and to the constructor that is generated from its fields."""
 
 import dataclasses
 import functools
@@ -20,7 +20,10 @@ DESCRIPTORS = (staticmethod, classmethod, property, functools.cached_property)
 
 
 def check_class(cls: type, options: Options) -> None:
-    """Check what is defined in the body of `cls`, in place. Inherited methods are left as they are."""
+    """Add checks, in place, to the methods and nested classes that are defined in the body of `cls`.
+
+    Inherited methods are left as they are.
+    """
     if getattr(cls, "__no_type_check__", False):
         return
     check_constructor(cls, options)
@@ -43,7 +46,7 @@ def check_class(cls: type, options: Options) -> None:
 
 
 def check_descriptor(member: Any, check: Callable[[Any], Any]) -> Any:
-    """Give a static method, class method or property whose functions have been through `check`."""
+    """Return a static method, class method or property with `check` applied to each of its functions."""
     if isinstance(member, (staticmethod, classmethod)):
         return type(member)(check(member.__func__))
     if isinstance(member, functools.cached_property):
@@ -56,7 +59,7 @@ def check_descriptor(member: Any, check: Callable[[Any], Any]) -> Any:
 
 
 def check_constructor(cls: Any, options: Options) -> None:
-    """Check the fields of a dataclass, a NamedTuple or a TypedDict when one is built."""
+    """Make a dataclass, a NamedTuple or a TypedDict check its fields whenever one is built."""
     if is_disabled():
         return
     options = Options(lenient=options.lenient, devices_only=options.devices_only)
@@ -77,7 +80,10 @@ def check_constructor(cls: Any, options: Options) -> None:
 
 
 def _is_generated(function: types.FunctionType) -> bool:
-    """Whether `dataclasses` or `collections` wrote this. A user's `exec` gives the same file name."""
+    """Return whether `dataclasses` or `collections` generated this function.
+
+    The file name is not enough: a user's `exec` gives the same one.
+    """
     code = function.__code__
     return code.co_filename == "<string>" and code.co_qualname.startswith(("__create_fn__", "<lambda>"))
 
@@ -94,7 +100,7 @@ def _definition(cls: type, function: Any, late: tuple[str, ...]) -> Definition:
 
 
 def _caller_globals(cls: type) -> dict[str, Any]:
-    """Find the globals of a module that was run without being registered, as `runpy` and `exec` do."""
+    """Return the globals of the class's module when that was run without being registered, as by `runpy` or `exec`."""
     frame: types.FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__") != cls.__module__:
         frame = frame.f_back
@@ -106,7 +112,7 @@ def _check_generated(cls: type, function: Any, options: Options, late: tuple[str
 
 
 def _check_if_made_a_dataclass(cls: Any, options: Options) -> None:
-    """`@dataclass` may stand above `@devchecked` and so be yet to come. Its constructor will call `__post_init__`."""
+    """Give a class a `__post_init__` that checks its fields, in case `@dataclass` is applied after `@devchecked`."""
     existing = getattr(cls, "__post_init__", None)
 
     def __post_init__(self: object, *init_vars: object) -> None:
@@ -117,7 +123,7 @@ def _check_if_made_a_dataclass(cls: Any, options: Options) -> None:
 
 
 def _check_typeddict(cls: Any, options: Options) -> None:
-    """Calling a TypedDict calls its metaclass, so the class is given a metaclass of its own."""
+    """Make a TypedDict check its items when it is called, by giving it a metaclass of its own."""
     standard = type(cls)
     if standard.__module__ == __name__:
         return

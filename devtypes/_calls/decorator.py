@@ -1,4 +1,4 @@
-"""`@devchecked`."""
+"""Defines `@devchecked`, the decorator that checks a function's arguments and result at each call."""
 
 import inspect
 import types
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeVar, overload
 
 from devtypes._calls.classes import DESCRIPTORS, check_class, check_descriptor
-from devtypes._calls.functions import Options, check_function, read_only
+from devtypes._calls.functions import Options, check_function, wants_devices_only
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, parse_device
 from devtypes._frameworks.tracing import is_compiling
@@ -33,7 +33,7 @@ def devchecked(target: Any = None, /, *, guard: str | None = None, only: Literal
         return lambda target: devchecked(target, guard=guard, only=only)
     if is_compiling():
         return target  # A function that is defined inside compiled code.
-    options = Options(_read_guard(guard), devices_only=read_only(only))
+    options = Options(_read_guard(guard), devices_only=wants_devices_only(only))
     if isinstance(target, type):
         check_class(target, options)
         return target

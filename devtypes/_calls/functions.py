@@ -1,4 +1,4 @@
-"""Applying the checks to one function."""
+"""Wraps one function so that each of its calls is checked."""
 
 import inspect
 import os
@@ -21,6 +21,8 @@ _MARK = "__devtypes_wrapper__"
 
 @dataclass(frozen=True)
 class Options:
+    """Says how a function is to be checked."""
+
     guard: DeviceTag | None = None
     demand_guard: bool = True
     """Whether a guard whose variable the function lacks is an error. A class's is for the methods that have it."""
@@ -33,8 +35,8 @@ class Options:
     devices_only: bool = False
 
 
-def read_only(only: object) -> bool:
-    """Whether the argument `only` asks for devices alone."""
+def wants_devices_only(only: object) -> bool:
+    """Validate the `only` argument, and return whether it asks for devices alone to be checked."""
     if only not in (None, "devices"):
         raise AnnotationError(f'only takes "devices" or None, not {only!r}')
     return only is not None
@@ -45,18 +47,11 @@ def is_disabled() -> bool:
 
 
 def check_function(function: Any, options: Options, definition: Definition | None = None) -> Any:
-    """Give the checked form of a function, or the function itself if there is nothing to do."""
+    """Return a wrapper that checks each call of a function, or the function itself if there is nothing to do."""
     if is_wrapper(function):
-        earlier: Options = vars(function)[_MARK][1]
-        # A function's own decorator overrules its class's, and either overrules the import hook.
-        overrules = not options.lenient and (earlier.lenient or options.owner is None)
-        devices_only = (options if overrules else earlier).devices_only
-        if options.guard is None or (not options.demand_guard and earlier.guard):
-            if devices_only == earlier.devices_only:
-                return function
-            options = replace(options, guard=earlier.guard, demand_guard=earlier.demand_guard)
-        options = replace(options, has_locals=earlier.has_locals, devices_only=devices_only)
-        function = function.__wrapped__
+        if (merged := _merge_options(vars(function)[_MARK][1], options)) is None:
+            return function
+        function, options = function.__wrapped__, merged
     enforce = not is_disabled() and not getattr(function, "__no_type_check__", False)
     annotations = annotations_of(inspect.unwrap(function))
     if options.guard is None and not (enforce and (annotations or options.has_locals or definition)):
@@ -71,14 +66,30 @@ def check_function(function: Any, options: Options, definition: Definition | Non
     wrapper = make_wrapper(function, check, inline=not options.has_locals)
     vars(wrapper)[_MARK] = (wrapper, options)
     if not isinstance(function, types.FunctionType):
-        # Such as `cache_clear` of `functools.cache`, or `lower` of `jax.jit`.
-        for name in dir(type(function)):
-            if not name.startswith("_") and callable(getattr(type(function), name, None)):
-                vars(wrapper)[name] = getattr(function, name)
+        _copy_methods(function, wrapper)
     for hint in annotations.values():
         if shapes.is_array_hint(hint) and isinstance(hint.array_type, ArrayKind) and hint.array_type.torch_only:
             declare_tensor_hint(hint)
     return wrapper
+
+
+def _merge_options(earlier: Options, options: Options) -> Options | None:
+    """Return the options for wrapping an already checked function again, or None if its wrapper will do."""
+    # A function's own decorator overrules its class's, and either overrules the import hook.
+    overrules = not options.lenient and (earlier.lenient or options.owner is None)
+    devices_only = (options if overrules else earlier).devices_only
+    if options.guard is None or (not options.demand_guard and earlier.guard):
+        if devices_only == earlier.devices_only:
+            return None
+        options = replace(options, guard=earlier.guard, demand_guard=earlier.demand_guard)
+    return replace(options, has_locals=earlier.has_locals, devices_only=devices_only)
+
+
+def _copy_methods(function: Any, wrapper: types.FunctionType) -> None:
+    """Copy a callable object's public methods, such as `cache_clear` of `functools.cache` or `lower` of `jax.jit`."""
+    for name in dir(type(function)):
+        if not name.startswith("_") and callable(getattr(type(function), name, None)):
+            vars(wrapper)[name] = getattr(function, name)
 
 
 def is_wrapper(function: object) -> bool:

@@ -1,4 +1,4 @@
-"""`install_import_hook`."""
+"""Defines `install_import_hook`, which adds call checks to every annotated function of a package as it is imported."""
 
 import ast
 import sys
@@ -8,12 +8,15 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Literal, Self
 
-from devtypes._calls.functions import is_disabled, read_only
+from devtypes._calls.functions import is_disabled, wants_devices_only
 from devtypes._calls.rewrite import rewrite
 
 
 class ImportHook:
-    """An installed hook. As a context manager it uninstalls itself; modules that it has loaded stay checked."""
+    """An import hook that adds call checks to the modules of some packages.
+
+    As a context manager it uninstalls itself; modules that it has loaded stay checked.
+    """
 
     def __init__(self, packages: tuple[str, ...], devices_only: bool) -> None:
         self._packages, self._devices_only = packages, devices_only
@@ -50,7 +53,10 @@ class _CheckingLoader(SourceFileLoader):
         self._devices_only = devices_only
 
     def get_code(self, fullname: str) -> CodeType:
-        """Compile from source every time. No bytecode is read or written, so none can reach a run without the hook."""
+        """Compile the module from source, with checks added.
+
+        No bytecode is read or written, so none can reach a run without the hook.
+        """
         tree = ast.parse(self.get_data(self.path), self.path)
         return compile(rewrite(tree, self._devices_only), self.path, "exec", dont_inherit=True)
 
@@ -72,7 +78,7 @@ def install_import_hook(packages: str | Iterable[str], *, only: Literal["devices
             RuntimeWarning,
             stacklevel=2,
         )
-    hook = ImportHook(names, read_only(only))
+    hook = ImportHook(names, wants_devices_only(only))
     sys.meta_path.insert(0, hook)
     return hook
 

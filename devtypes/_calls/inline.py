@@ -1,4 +1,4 @@
-"""Source code that settles the common case in the wrapper itself: torch tensors and plain types, all as promised.
+"""Generates the source code with which a wrapper checks the common case inline: torch tensors and plain types.
 
 It only ever proves a call right. Whatever it cannot prove goes to the contract, which has the last word.
 """
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from devtypes._core.spec import DeviceSpec
-from devtypes._core.tags import DeviceTag
+from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._hints import nodes
 from devtypes._hints.contract import Contract
@@ -18,15 +18,24 @@ from devtypes._hints.shapes import ShapeRule
 
 @dataclass(frozen=True)
 class _Tensor:
-    """A parameter or result that is one torch tensor."""
+    """Describes what an annotation asks of a parameter or result that is a single torch tensor."""
 
     tags: tuple[DeviceTag, ...] = ()
     shape: ShapeRule | None = None
     optional: bool = False
 
 
+def _with_tags(tensor: _Tensor, tags: tuple[DeviceTag | FrameworkTag, ...]) -> _Tensor | None:
+    """Return `tensor` with more device tags, or None if a tag names a framework, which is not checked inline."""
+    devices = tuple(tag for tag in tags if isinstance(tag, DeviceTag))
+    return replace(tensor, tags=tensor.tags + devices) if len(devices) == len(tags) else None
+
+
 class Inliner:
-    """Writes a wrapper's body. `constants` is the list that the body knows as `_dt`; its first item is the check."""
+    """Writes the source lines of a wrapper's body, with inline checks.
+
+    `constants` is the list that the body knows as `_dt`; its first item is the check.
+    """
 
     def __init__(self, contract: Contract, constants: list[Any]) -> None:
         self._contract, self._constants = contract, constants
@@ -39,7 +48,10 @@ class Inliner:
         """The variables that are never unbound."""
 
     def body(self, call: str, values: str, fallback: list[str]) -> list[str] | None:
-        """Give the lines, or None if a parameter is beyond inline checks. `fallback` does it all the slow way."""
+        """Return the source lines of the body, or None if a parameter cannot be checked inline.
+
+        `fallback` holds the lines that check everything the slow way.
+        """
         contract = self._contract
         if contract.late_fields or contract.own_framework:
             return None
@@ -74,27 +86,31 @@ class Inliner:
         return [*lines, *test, *(f"    {line}" for line in inner), *fallback]
 
     def _as_tensor(self, node: Node) -> _Tensor | None:
+        """Return what a node asks of a single torch tensor, or None if it cannot be checked inline as one."""
         if self._torch is None:
             return None
         if isinstance(node, nodes.DevicesOnly):
             return self._as_tensor(node.inner)
         if isinstance(node, Plain):
             return _Tensor() if node.exact and node.classes == (self._torch.Tensor,) else None
-        if isinstance(node, nodes.OneOf) and len(node.arms) == 2:
-            others = [arm for arm in node.arms if not (isinstance(arm, Plain) and arm.classes == (type(None),))]
-            inner = self._as_tensor(others[0]) if len(others) == 1 else None
-            return inner and replace(inner, optional=True)
+        if isinstance(node, nodes.OneOf):
+            return self._as_optional_tensor(node)
         if isinstance(node, nodes.Shaped):
             inner = self._as_tensor(node.inner)
             return replace(inner, shape=node.rule) if inner and not node.rule.reads_arguments else None
         if isinstance(node, nodes.ArrayNode):
-            inner = _Tensor() if node.torch_only and not node.scalar else None
-        elif isinstance(node, nodes.Tagged):
+            return _with_tags(_Tensor(), node.tags) if node.torch_only and not node.scalar else None
+        if isinstance(node, nodes.Tagged):
             inner = self._as_tensor(node.inner)
-        else:
+            return inner and _with_tags(inner, node.tags)
+        return None
+
+    def _as_optional_tensor(self, union: nodes.OneOf) -> _Tensor | None:
+        others = [arm for arm in union.arms if not (isinstance(arm, Plain) and arm.classes == (type(None),))]
+        if len(union.arms) != 2 or len(others) != 1:
             return None
-        tags = tuple(tag for tag in node.tags if isinstance(tag, DeviceTag))
-        return replace(inner, tags=inner.tags + tags) if inner and len(tags) == len(node.tags) else None
+        inner = self._as_tensor(others[0])
+        return inner and replace(inner, optional=True)
 
     def _plain_argument(self, node: Plain, position: int) -> str:
         name = self._contract.names[position]
@@ -153,7 +169,7 @@ class Inliner:
             "    _dt_key = ()",
             "    try:",
             f"        _dt_key = ({', '.join(parts) or 'None'},)",
-            "        _dt_axes = _dt[0].shape_verdicts[_dt_key]",
+            "        _dt_axes = _dt[0].passed_shapes[_dt_key]",
             f"    except {self._constant(Exception)}:  # Not seen before, or a symbolic shape, which has no hash.",
             "        pass",
             "    if _dt_axes is None:",
@@ -178,14 +194,14 @@ class Inliner:
             "    if _dt_axes is None:",
             "        return _dt_result",
             "    try:",
-            "        _dt[0].shape_verdicts[_dt_axes, _dt_result.shape, _dt_result.dtype]",
+            "        _dt[0].passed_shapes[_dt_axes, _dt_result.shape, _dt_result.dtype]",
             "        return _dt_result",
             f"    except {self._constant(Exception)}:",
             "        pass",
         ]
 
     def _bound(self) -> str:
-        """Give the expression that tells the contract how the variables were bound."""
+        """Return the source of the tuple that tells the contract which parameter bound each variable, and to what."""
         entries = []
         for variable, positions in self._binders.items():
             if variable == "self" and self._contract.own_device:

@@ -1,4 +1,4 @@
-"""What rewritten code calls."""
+"""Provides the decorators and the check of locals that are called by code which the import hook has rewritten."""
 
 import contextlib
 import sys
@@ -21,7 +21,7 @@ from devtypes._hints.shapes import remember
 
 _T = TypeVar("_T")
 
-_sites: dict[tuple[Any, ...], tuple[Node, bool, object]] = {}
+_local_checks: dict[tuple[Any, ...], tuple[Node, bool, object]] = {}
 """For each local annotation: its node, whether it says "self", and the objects whose ids are in its key."""
 
 
@@ -50,7 +50,7 @@ EVERYTHING, DEVICES = _Decorators(devices_only=False), _Decorators(devices_only=
 
 @not_for_autograph
 def local(name: str, text: str, closure: object, value: _T) -> _T:
-    """Check the value of an annotated local against the call's bindings, and hand it back."""
+    """Check the value of an annotated local against the call's bindings, and return it."""
     __tracebackhide__ = True
     if is_compiling() or value is None:
         return value
@@ -68,7 +68,10 @@ def local(name: str, text: str, closure: object, value: _T) -> _T:
 
 
 def _current_call(body: FrameType) -> tuple[CallCheck, Bindings] | None:
-    """Find the bindings in the wrapper, a few frames up. A local of the body's own would show in its `locals()`."""
+    """Return the check and the bindings of the running call, from its wrapper's frame a few frames up.
+
+    They are not kept in a local of the body, which would show in its `locals()`.
+    """
     frame = body.f_back
     for _ in range(8):
         if frame is None:
@@ -86,7 +89,7 @@ def _read(text: str, closure: Any, name: str, function_name: str, devices_only: 
         with contextlib.suppress(ValueError):  # A local that has no value yet.
             names[word] = cell.cell_contents
     key = (id(code), text, devices_only, *map(id, names.values()))
-    if known := _sites.get(key):
+    if known := _local_checks.get(key):
         return known[0], known[1]
 
     reader, scope = Reader(devices_only=devices_only), Scope(closure.__globals__, code.co_filename)
@@ -100,5 +103,5 @@ def _read(text: str, closure: Any, name: str, function_name: str, devices_only: 
     except AnnotationError as error:
         raise AnnotationError(f'{function_name}(), "{name}": {error}') from None
     says_self = DeviceTag("self") in reader.tags
-    remember(_sites, key, (node, says_self, (code, names)))
+    remember(_local_checks, key, (node, says_self, (code, names)))
     return node, says_self

@@ -1,4 +1,4 @@
-"""`%load_ext devtypes`."""
+"""Implements `%load_ext devtypes`, which adds call checks to the functions that later IPython cells define."""
 
 import ast
 from typing import Any
@@ -19,4 +19,6 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 def unload_ipython_extension(shell: Any) -> None:
-    shell.ast_transformers[:] = [each for each in shell.ast_transformers if not isinstance(each, _CellRewriter)]
+    shell.ast_transformers[:] = [
+        transformer for transformer in shell.ast_transformers if not isinstance(transformer, _CellRewriter)
+    ]

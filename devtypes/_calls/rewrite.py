@@ -1,4 +1,4 @@
-"""Rewriting a module's syntax tree so that it checks itself: decorators on definitions, and checks on locals."""
+"""Rewrites a module's syntax tree so that it checks itself, with decorators on definitions and checks on locals."""
 
 import ast
 import re
@@ -18,7 +18,7 @@ _MARKERS = ("overload", "no_type_check")
 
 
 def rewrite(tree: ast.Module, devices_only: bool = False) -> ast.Module:
-    """Instrument `tree` in place. Every line keeps its number."""
+    """Add call checks to a module's tree in place, and return it. Every line keeps its number."""
     rewriter = _Definitions(_imported_names(tree), devices_only)
     rewriter.visit(tree)
     if rewriter.changed:
@@ -131,7 +131,7 @@ def _support(name: str) -> ast.expr:
 
 
 def _placed(new: _N, old: ast.stmt | ast.expr) -> _N:
-    """Put all of `new` at the start of `old`."""
+    """Return `new` with all its nodes given the first line of `old` as their position."""
     for node in ast.walk(new):
         vars(node).update(lineno=old.lineno, end_lineno=old.lineno, col_offset=0, end_col_offset=0)
     return new

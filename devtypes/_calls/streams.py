@@ -1,4 +1,4 @@
-"""Generators and coroutines: checking what passes through them, and guarding only while they run."""
+"""Checks the values that pass through generators and coroutines, and applies the device guard only while they run."""
 
 import types
 from collections.abc import AsyncGenerator, Awaitable, Generator
@@ -34,7 +34,10 @@ async def watch_coroutine(check: _Check, call: Bindings | None, inner: Awaitable
 
 
 def guarded(check: _Check, call: Bindings | None, inner: Awaitable[Any]) -> Awaitable[Any]:
-    """Hold the guard for each step of `inner`. Other tasks run between the steps, and must not inherit it."""
+    """Return an awaitable that runs each step of `inner` with the guard's device current.
+
+    Other tasks run between the steps, and must not inherit it.
+    """
     return inner if check.guard is None or call is None else _steps(check, call, inner)
 
 
@@ -46,7 +49,7 @@ def _steps(check: _Check, call: Bindings, inner: Awaitable[Any]) -> Generator[An
 def _drive(
     check: _Check, call: Bindings, inner: Generator[Any, Any, Any], stream: tuple[Node, Node, Node]
 ) -> Generator[Any, Any, Any]:
-    """Do what `yield from inner` does, with checks between the steps."""
+    """Run a generator as `yield from inner` does, and check each value that it yields, is sent or returns."""
     __tracebackhide__ = True
     yielded, sent, returned = stream
     message, error = None, None
@@ -75,7 +78,10 @@ def _drive(
 
 
 class AsyncSteps:
-    """The steps of an asynchronous generator. There is no `yield from` for one, so its wrapper holds the loop."""
+    """Advances an asynchronous generator one step at a time, and checks the values that it yields and is sent.
+
+    There is no `yield from` for one, so its wrapper holds the loop.
+    """
 
     def __init__(self, check: _Check, call: Bindings | None, inner: AsyncGenerator[Any, Any]) -> None:
         self._check, self._call, self._inner = check, call, inner if call else check.leave(None, inner)

@@ -1,4 +1,4 @@
-"""Generating the wrapper of one function, with that function's own parameters."""
+"""Generates the source of the wrapper that checks one function's calls, with that function's own parameters."""
 
 import functools
 import inspect
@@ -38,7 +38,7 @@ finally:
 
 
 def make_wrapper(function: Any, check: CallCheck, inline: bool) -> types.FunctionType:
-    """Give a function of the same kind and signature that checks each call of `function`."""
+    """Return a function of the same kind and signature that checks each call of `function`."""
     inner = inspect.unwrap(function)
     parameters, arguments, values = _spell(check.signature)
     is_hidden = inner is not function or "__signature__" in vars(function)
@@ -90,20 +90,30 @@ def _general_body(function: Any, inner: Any, check: CallCheck, call: str) -> lis
 
 
 def _spell(signature: inspect.Signature) -> tuple[str, str, str]:
-    """Give the source of the parameter list, of the arguments that pass all on, and of a tuple of their values."""
-    bare = [each.replace(annotation=each.empty, default=each.empty) for each in signature.parameters.values()]
-    arguments = [f"{each.name}={each.name}" if each.kind is each.KEYWORD_ONLY else str(each) for each in bare]
-    values = "".join(f"{each.name}, " for each in bare)
+    """Return the source text of the parameter list, of the arguments that forward it, and of a tuple of its values."""
+    bare = [
+        parameter.replace(annotation=parameter.empty, default=parameter.empty)
+        for parameter in signature.parameters.values()
+    ]
+    arguments = [
+        f"{parameter.name}={parameter.name}" if parameter.kind is parameter.KEYWORD_ONLY else str(parameter)
+        for parameter in bare
+    ]
+    values = "".join(f"{parameter.name}, " for parameter in bare)
     return str(inspect.Signature(bare))[1:-1], ", ".join(arguments), f"({values.rstrip()})"
 
 
 def _binder(inner: Any, signature: inspect.Signature, parameters: str, values: str) -> Callable[..., tuple[Any, ...]]:
-    """Make what `Signature.bind` does, at the speed of a call."""
+    """Return a function that sorts arguments into the signature's order, as `Signature.bind` does, but faster."""
     code = _compile(f"def wrapper({parameters}):", [f"return {values}"], inner)
     binder = types.FunctionType(code, inner.__globals__, closure=tuple(types.CellType(None) for _ in _CLOSURE))
-    given = [each for each in signature.parameters.values() if each.default is not each.empty]
-    binder.__defaults__ = tuple(each.default for each in given if each.kind is not each.KEYWORD_ONLY)
-    binder.__kwdefaults__ = {each.name: each.default for each in given if each.kind is each.KEYWORD_ONLY}
+    given = [parameter for parameter in signature.parameters.values() if parameter.default is not parameter.empty]
+    binder.__defaults__ = tuple(
+        parameter.default for parameter in given if parameter.kind is not parameter.KEYWORD_ONLY
+    )
+    binder.__kwdefaults__ = {
+        parameter.name: parameter.default for parameter in given if parameter.kind is parameter.KEYWORD_ONLY
+    }
     return binder
 
 

@@ -1,4 +1,4 @@
-"""The device and the framework of any value, found by asking each adapter."""
+"""Finds the device and the framework of any value, by asking each framework's adapter."""
 
 import dataclasses
 import functools
@@ -11,9 +11,9 @@ from devtypes._core.private_names import MODULES
 from devtypes._core.spec import DeviceSpec
 from devtypes._frameworks import array_api
 from devtypes._frameworks.jax_adapter import JaxAdapter
+from devtypes._frameworks.location import ArrayLocation, Where, agree, as_location
 from devtypes._frameworks.module_device import module_device
 from devtypes._frameworks.numpy_adapter import NumpyAdapter
-from devtypes._frameworks.place import Place, Where, agree, as_place
 from devtypes._frameworks.tensorflow_adapter import TensorflowAdapter
 from devtypes._frameworks.torch_adapter import TorchAdapter
 from devtypes._frameworks.torch_internals import run_while_compiling
@@ -30,7 +30,7 @@ def is_tensor(value: object) -> bool:
 
 
 def array_framework(value: object) -> str | None:
-    """Give the framework of an array, and None for anything else."""
+    """Return the name of an array's framework, and None for anything else."""
     for adapter in _ADAPTERS:
         if (lib := adapter.loaded()) is not None and adapter.is_array(lib, value):
             return adapter.name
@@ -38,7 +38,7 @@ def array_framework(value: object) -> str | None:
 
 
 def locate(value: Any) -> Where | None:
-    """Say where an array, a device or an object is; None if that is not known.
+    """Return the device of an array, a device object or any other object, or None if it is not known.
 
     Raises ValueError for a string that names no device.
     """
@@ -58,7 +58,7 @@ def locate(value: Any) -> Where | None:
 
 
 def own_device(owner: Any) -> Where | None:
-    """Give what `Device["self"]` means in a method of `owner`: its `.device`, else its first parameter's."""
+    """Return the device that `Device["self"]` means for `owner`: its `.device`, else its first parameter's."""
     torch = TORCH.loaded()
     is_module = torch is not None and isinstance(owner, torch.nn.Module)
     # A miss in `Module.__getattr__` takes longer than all the rest of a check.
@@ -77,7 +77,7 @@ def own_device(owner: Any) -> Where | None:
 
 
 def framework(value: object) -> str | None:
-    """Give the framework of an array, a device or an object; None if that is not known."""
+    """Return the framework of an array, a device or an object, or None if it is not known."""
     if name := array_framework(value) or _device_framework(value) or own_framework(value):
         return name
     names = {array_framework(array) for array in _arrays_of(value)}
@@ -85,7 +85,7 @@ def framework(value: object) -> str | None:
 
 
 def own_framework(owner: object) -> str | None:
-    """Give what `Framework["self"]` means in a method of `owner`: its `.framework`, else its class's."""
+    """Return the framework that `Framework["self"]` means for `owner`: its `.framework`, else its class's."""
     if isinstance(name := _attribute(owner, "framework"), str):
         return name.lower()
     for adapter in _ADAPTERS:
@@ -95,7 +95,7 @@ def own_framework(owner: object) -> str | None:
 
 
 def can_have_device(value: object) -> bool:
-    """Whether `value` is the kind of thing that has a device, even if it has none at present."""
+    """Return whether `value` is the kind of thing that has a device, even if it has none at present."""
     return (
         isinstance(value, (str, DeviceSpec))
         or hasattr(type(value), "device")
@@ -105,9 +105,9 @@ def can_have_device(value: object) -> bool:
 
 
 def make_current(where: Where | None) -> AbstractContextManager[Any]:
-    """Give a context in which `where` is the current device of the framework that it came from."""
+    """Return a context manager in which `where` is the current device of the framework that it came from."""
     if where is not None:
-        name = (where.framework or "torch") if isinstance(where, Place) else "torch"
+        name = (where.framework or "torch") if isinstance(where, ArrayLocation) else "torch"
         for adapter in _ADAPTERS:
             if adapter.name == name and (lib := adapter.loaded()) is not None:
                 return adapter.make_current(lib, where)
@@ -115,12 +115,12 @@ def make_current(where: Where | None) -> AbstractContextManager[Any]:
 
 
 def as_spec(device: object) -> DeviceSpec | None:
-    """Describe a torch, JAX or TensorFlow device as it is written, with no regard to the current one."""
+    """Convert a torch, JAX or TensorFlow device to a `DeviceSpec`, without filling in the current device's index."""
     name = _device_framework(device)
     if name == "torch":
         return DeviceSpec.from_torch(device)
     where = None if name is None else _named_place(device)
-    return None if where is None or len(as_place(where).devices) > 1 else as_place(where).devices[0]
+    return None if where is None or len(as_location(where).devices) > 1 else as_location(where).devices[0]
 
 
 def _device_framework(value: object) -> str | None:
@@ -131,7 +131,7 @@ def _device_framework(value: object) -> str | None:
 
 
 def _named_place(device: object) -> Where | None:
-    """Give the place that a device, a spec or a device string names, and None for anything else."""
+    """Return the location that a device, a spec or a device string names, and None for anything else."""
     if isinstance(device, str):
         torch = TORCH.loaded()
         if torch is None or not _is_torch_spelling(device):
@@ -146,8 +146,8 @@ def _named_place(device: object) -> Where | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _spec_place(spec: DeviceSpec) -> Place | None:
-    return None if spec == DeviceSpec() else Place((spec,))
+def _spec_place(spec: DeviceSpec) -> ArrayLocation | None:
+    return None if spec == DeviceSpec() else ArrayLocation((spec,))
 
 
 @run_while_compiling
@@ -161,7 +161,10 @@ def _is_torch_spelling(text: str) -> bool:
 
 
 def _attribute(owner: object, name: str) -> object:
-    """Read `.device` or `.framework`. It may be a property that fails, or that calls a checked method."""
+    """Return an object's `.device` or `.framework`, or None if reading it fails or recurses.
+
+    It may be a property that raises, or that calls a checked method.
+    """
     if is_compiling():
         return getattr(owner, name, None)
     active = _reading.__dict__
@@ -178,7 +181,7 @@ def _attribute(owner: object, name: str) -> object:
 
 
 def _arrays_of(value: Any) -> list[object]:
-    """Give the arrays among an object's attributes, for an object that does not say where it is."""
+    """Return the arrays among an object's attributes, for an object that does not say where it is."""
     if dataclasses.is_dataclass(value):
         members = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     else:

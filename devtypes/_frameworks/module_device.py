@@ -1,4 +1,4 @@
-"""The device of a torch module, at a cost that does not grow with the module."""
+"""Finds the device of a torch module, at a cost that does not grow with the module."""
 
 import functools
 import sys
@@ -18,7 +18,7 @@ _stateless: dict[int, weakref.ref[Any]] = {}
 
 
 def module_device(module: Any) -> Any:
-    """Give the device of the first parameter, else of the first buffer, else None."""
+    """Return the device of a module's first parameter, else of its first buffer, else None."""
     for parameter in getattr(module, PARAMETERS).values():
         if parameter is not None:
             return parameter.device
@@ -66,7 +66,9 @@ def _follow(module: Any, route: _Route) -> Any:
 
 @functools.cache
 def _forget_stateless_on_registration() -> None:
-    """A stateless module stops being so when anything inside it gains a parameter, a buffer or a submodule."""
+    """Register hooks that clear the cache of stateless modules when any module gains a
+    parameter, buffer or submodule.
+    """
     registry = sys.modules["torch.nn.modules.module"]
     registry.register_module_parameter_registration_hook(lambda *_: _stateless.clear())
     registry.register_module_buffer_registration_hook(lambda *_: _stateless.clear())

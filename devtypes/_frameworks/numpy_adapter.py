@@ -1,12 +1,12 @@
-"""NumPy: arrays and scalars, always on the host."""
+"""Recognises NumPy arrays and scalars, which are always on the CPU."""
 
 from typing import Any
 
 from devtypes._core.spec import DeviceSpec
 from devtypes._frameworks.adapter import Adapter
-from devtypes._frameworks.place import Place
+from devtypes._frameworks.location import ArrayLocation
 
-_HOST = Place((DeviceSpec(device_type="CPU"),), "numpy")
+_CPU = ArrayLocation((DeviceSpec(device_type="CPU"),), "numpy")
 
 
 class NumpyAdapter(Adapter):
@@ -16,5 +16,5 @@ class NumpyAdapter(Adapter):
         # NumPy returns a scalar where the other frameworks return a 0-dim array.
         return isinstance(value, (lib.ndarray, lib.number, lib.bool_))
 
-    def locate(self, lib: Any, value: Any) -> Place:
-        return _HOST
+    def locate(self, lib: Any, value: Any) -> ArrayLocation:
+        return _CPU

@@ -1,11 +1,11 @@
-"""PyTorch: tensors, modules, optimizers, generators and devices."""
+"""Finds the devices of PyTorch tensors, modules, optimizers, generators and device objects."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from devtypes._frameworks.adapter import Adapter
+from devtypes._frameworks.location import ArrayLocation, Where
 from devtypes._frameworks.module_device import module_device
-from devtypes._frameworks.place import Place, Where
 from devtypes._frameworks.tracing import is_compiling
 
 
@@ -37,7 +37,7 @@ class TorchAdapter(Adapter):
         return value
 
     def make_current(self, lib: Any, where: Where) -> AbstractContextManager[Any]:
-        device = where.devices[0].to_torch() if isinstance(where, Place) else where
+        device = where.devices[0].to_torch() if isinstance(where, ArrayLocation) else where
         if device.index is not None and device.type != "cpu":
             backend = getattr(lib, device.type, None)
             if hasattr(backend, "device"):

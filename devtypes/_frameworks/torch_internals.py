@@ -1,4 +1,4 @@
-"""Every private name of torch that the annotations and the call checks use. None of this imports torch."""
+"""Wraps the private names of torch that the annotations and the call checks use. None of this imports torch."""
 
 import sys
 from collections.abc import Callable
@@ -11,12 +11,14 @@ SCRIPT_NAME = "_jit_override_qualname"
 
 
 def is_legacy_tensor_type(hint: object) -> bool:
-    """Whether `hint` is `torch.FloatTensor` or one of its like."""
+    """Return whether `hint` is a legacy tensor type, such as `torch.FloatTensor`."""
     return type(hint).__name__ == "tensortype"
 
 
 def run_while_compiling(function: _F) -> _F:
-    """Have Dynamo call `function` on constants instead of tracing it, as `torch.compiler.assume_constant_result`."""
+    """Mark `function` so that Dynamo calls it instead of tracing it, as
+    `torch.compiler.assume_constant_result` does.
+    """
     vars(function)["_dynamo_marked_constant"] = True
     return function
 

@@ -1,4 +1,4 @@
-"""Staying out of the way of tracers: Dynamo, `torch.fx`, `torch.export` and TensorFlow's AutoGraph."""
+"""Detects tracers (Dynamo, `torch.fx`, `torch.export`, TensorFlow's AutoGraph), so that checks do not disturb them."""
 
 import sys
 from collections.abc import Callable
@@ -8,13 +8,13 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def is_compiling() -> bool:
-    """Whether Dynamo is reading this code instead of Python running it."""
+    """Return whether Dynamo is tracing this code, instead of Python running it."""
     compiler = sys.modules.get("torch.compiler")
     return compiler is not None and bool(compiler.is_dynamo_compiling())
 
 
-def is_stand_in(value: object) -> bool:
-    """Whether a tracer passed `value` in place of a real one, so that its type says nothing."""
+def is_tracer_placeholder(value: object) -> bool:
+    """Return whether a tracer passed `value` in place of a real one, so that its type says nothing."""
     torch = sys.modules.get("torch")
     if torch is None:
         return False
@@ -25,6 +25,6 @@ def is_stand_in(value: object) -> bool:
 
 
 def not_for_autograph(function: _F) -> _F:
-    """Keep `tf.function` from rewriting `function` and what it calls. They have no tensor control flow."""
+    """Mark `function` so that `tf.function` does not rewrite it or what it calls. They have no tensor control flow."""
     vars(function)["autograph_info__"] = None
     return function

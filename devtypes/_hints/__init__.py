@@ -1,1 +1,1 @@
-"""The annotations: `Tensor`, `Array`, `Device` and `Framework`."""
+"""Implements the annotations `Tensor`, `Array`, `Device` and `Framework`, and checks values against them."""

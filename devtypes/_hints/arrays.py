@@ -1,4 +1,4 @@
-"""`Tensor[...]` and `Array[...]` at run time."""
+"""Implements the annotations `Tensor[...]` and `Array[...]` at run time."""
 
 import copyreg
 import functools
@@ -9,11 +9,11 @@ from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._frameworks.torch_internals import SCRIPT_NAME, declare_tensor_hint
 from devtypes._hints.kinds import ArrayKind, Tag, is_bare_tag
-from devtypes._hints.tags import CPU, complaint
+from devtypes._hints.tags import CPU, problem_with
 
 
 class ArrayHint(ArrayKind):
-    """What an array annotation does when it is subscripted, or asked about a value."""
+    """The metaclass of `Tensor` and `Array`, which implements their subscripting and their `isinstance` checks."""
 
     def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> "ArrayHint":
         if any(isinstance(base, ArrayHint) for base in bases):
@@ -30,7 +30,7 @@ class ArrayHint(ArrayKind):
         return _subscripted(cls.torch_only, _tensor_tags(items) if cls.torch_only else _array_tags(items))
 
     def fits(cls, value: Any) -> bool:
-        """Whether `value` is this kind of array, wherever it is."""
+        """Return whether `value` is this kind of array, whatever its device."""
         if cls.torch_only:
             return lookup.is_tensor(value) and not (cls.scalar and value.dim() != 0)
         return lookup.array_framework(value) is not None
@@ -39,10 +39,10 @@ class ArrayHint(ArrayKind):
         return not cls.__instancecheck_str__(value)
 
     def __instancecheck_str__(cls, value: object) -> str:
-        """Say what is wrong with `value`. beartype puts this into its message."""
+        """Return what is wrong with `value`, or an empty string if nothing is. beartype puts this into its message."""
         if not cls.fits(value):
             return f"{type(value).__name__} is not {cls.noun()}"
-        return complaint(value, cls.tags) if cls.tags else ""
+        return problem_with(value, cls.tags) if cls.tags else ""
 
     def __subclasscheck__(cls, other: type) -> bool:
         # Dynamo turns `isinstance` into `issubclass`.

@@ -1,4 +1,4 @@
-"""Every private name of beartype that devtypes uses: its class of validators, and the code that it generates."""
+"""Holds every private name of beartype that devtypes uses: its validator class, and names in the code it generates."""
 
 from types import CodeType
 

@@ -1,18 +1,21 @@
-"""What the variables of one call have been bound to so far."""
+"""Records the devices, frameworks and axis sizes that the variables of one checked call are bound to."""
 
 from typing import Any
 
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
-from devtypes._frameworks.place import Place, Where, agree, as_place, is_on
+from devtypes._frameworks.location import ArrayLocation, Where, agree, as_location, is_on
 from devtypes._hints.shapes import NO_AXES, Axes
 from devtypes._hints.violations import NotADevice, Use, Violation, WrongDevice, WrongFramework
 
 
 class Bindings:
-    """The state of one call. Dynamo traces this class, so it keeps to plain containers."""
+    """Holds the values of the device, framework and axis variables during one checked call.
 
-    was_spared = False
+    Dynamo traces this class, so it keeps to plain containers.
+    """
+
+    has_reported = False
     """Whether a violation has been reported, and the call goes on all the same."""
 
     def __init__(self, thorough: bool = True) -> None:
@@ -25,11 +28,14 @@ class Bindings:
         self.names: tuple[str, ...] = ()
         self.values: tuple[Any, ...] = ()
         """With `names`, the arguments, to which a jaxtyping axis such as "{size}" may refer."""
-        self.descent: Any = None
-        """The `depth.Descent` into nested data that is under way."""
+        self.walk: Any = None
+        """The `depth.NestedWalk` into nested data that is under way."""
 
     def apply(self, tag: DeviceTag | FrameworkTag, value: object, path: str) -> Violation | None:
-        """Hold `value` to `tag`. A device or framework that is not known binds nothing and breaks nothing."""
+        """Check `value` against `tag`, bind the tag's variable, and return the violation, if any.
+
+        A device or framework that is not known binds nothing and breaks nothing.
+        """
         if isinstance(tag, FrameworkTag):
             name = lookup.framework(value)
             return None if name is None else self._apply_framework(tag, Use(path, value, name))
@@ -58,17 +64,20 @@ class Bindings:
         return None if first.found == use.found else WrongFramework(use, tag, first)
 
     def place_of(self, variable: str) -> Where | None:
-        """Give the place that `variable` stands for, going by the values that will not be moved for the call."""
+        """Return the device that `variable` is bound to, or None.
+
+        Values that their framework moves by itself count last.
+        """
         places = [use.found for use in self.devices.get(variable, ())]
-        if not places or not isinstance(places[0], Place):
+        if not places or not isinstance(places[0], ArrayLocation):
             return places[0] if places else None
-        chosen = next((place for place in map(as_place, places) if not place.follows), places[0])
+        chosen = next((place for place in map(as_location, places) if not place.follows), places[0])
         # A device string names no framework, but an array beside it does.
-        framework = next((place.framework for place in map(as_place, places) if place.framework), None)
-        return Place(chosen.devices, chosen.framework or framework)
+        framework = next((place.framework for place in map(as_location, places) if place.framework), None)
+        return ArrayLocation(chosen.devices, chosen.framework or framework)
 
     def forget(self, name: str) -> None:
-        """Drop what the local variable `name` bound, before it is given a new value."""
+        """Drop the bindings that came from the local variable `name`, before it is given a new value."""
 
         def is_its(use: Use) -> bool:
             return use.path.partition("[")[0] == name and name not in self.names

@@ -1,4 +1,4 @@
-"""The nodes for containers. They look at every element, where beartype would look at one."""
+"""Checks containers against their annotations. Every element is checked, where beartype would look at one."""
 
 from collections import abc, deque
 from typing import Any
@@ -11,7 +11,7 @@ from devtypes._hints.violations import Violation, WrongContent
 
 
 class Elements(Node):
-    """`list[T]`, `Sequence[T]`, `tuple[T, ...]` and the like."""
+    """Checks every element of a collection annotated as `list[T]`, `Sequence[T]`, `tuple[T, ...]` or the like."""
 
     def __init__(self, kind: type, element: Node) -> None:
         self.kind, self.element, self.binds = kind, element, element.binds
@@ -35,7 +35,10 @@ class Elements(Node):
 
 
 class Members(Node):
-    """`tuple[A, B]`. At most one member is variadic, as in `tuple[A, *tuple[B, ...]]`."""
+    """Checks each member of a fixed-length tuple such as `tuple[A, B]`.
+
+    At most one member is variadic, as in `tuple[A, *tuple[B, ...]]`.
+    """
 
     def __init__(self, members: list[Node], variadic: int | None, kinds: tuple[type, ...]) -> None:
         self.members, self.variadic, self.kinds = tuple(members), variadic, kinds
@@ -49,7 +52,7 @@ class Members(Node):
         if at is not None:
             members = members[:at] + members[at : at + 1] * max(len(value) - len(members) + 1, 0) + members[at + 1 :]
         if len(value) != len(members):
-            return WrongContent(path, f"must have {len(members)} members, not {len(value)}", misfit=True)
+            return WrongContent(path, f"must have {len(members)} members, not {len(value)}", is_wrong_type=True)
         for position, member in enumerate(members):
             if (violation := member.check(value[position], f"{path}[{position}]", call)) is not None:
                 return violation
@@ -57,7 +60,7 @@ class Members(Node):
 
 
 class Entries(Node):
-    """`dict[K, V]`, `Mapping[K, V]` and the like."""
+    """Checks every key and value of a mapping annotated as `dict[K, V]`, `Mapping[K, V]` or the like."""
 
     def __init__(self, kind: type, key: Node, item: Node) -> None:
         self.kind, self.key, self.item, self.binds = kind, key, item, key.binds or item.binds
@@ -75,7 +78,7 @@ class Entries(Node):
 
 
 class Keys(Node):
-    """A TypedDict."""
+    """Checks that a dict has the required keys of a TypedDict, and that each value fits its annotation."""
 
     def __init__(self, name: str, keys: dict[str, Node], required: tuple[str, ...]) -> None:
         self.name, self.keys, self.required = name, keys, required
@@ -86,7 +89,7 @@ class Keys(Node):
             return wrong_type(path, value, f"a dict ({self.name})")
         for key in self.required:
             if key not in value:
-                return WrongContent(path, f"lacks the key '{key}' of {self.name}", misfit=True)
+                return WrongContent(path, f"lacks the key '{key}' of {self.name}", is_wrong_type=True)
         for key, node in self.keys.items():
             if key in value and (violation := node.check(value[key], index(path, key), call)) is not None:
                 return violation
@@ -94,7 +97,7 @@ class Keys(Node):
 
 
 class Fields(Node):
-    """A dataclass or a NamedTuple.
+    """Checks each annotated field of a dataclass or a NamedTuple.
 
     Its device variables are the call's. Its axis names are its own, as they are to jaxtyping, so two batches may
     differ in size.
@@ -114,7 +117,10 @@ class Fields(Node):
 
 
 def check_fields(fields: dict[str, Node], owner: object, prefix: str, call: Bindings) -> Violation | None:
-    """Check attributes of `owner`. One that is None or not set yet is passed over."""
+    """Check the attributes of `owner` against `fields`, and return the first violation.
+
+    None and unset ones are skipped.
+    """
     for name, node in fields.items():
         item = getattr(owner, name, None)
         if item is not None and (violation := node.check(item, prefix + name, call)) is not None:

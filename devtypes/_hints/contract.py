@@ -1,4 +1,4 @@
-"""What one function's annotations demand of a call."""
+"""Reads a function's annotations into a contract, and checks a call's arguments and result against it."""
 
 import inspect
 import typing
@@ -26,7 +26,7 @@ _STREAMS = (abc.Generator, abc.Iterator, abc.Iterable, abc.AsyncGenerator, abc.A
 
 @dataclass
 class Definition:
-    """A function as it is written."""
+    """Describes a function to be checked: its name, its signature and the scope in which its annotations are read."""
 
     name: str
     signature: inspect.Signature
@@ -59,7 +59,7 @@ class Definition:
 
 
 class Contract:
-    """The nodes for a function's parameters and result."""
+    """Holds the checks for a function's parameters and result, and runs them on a call."""
 
     def __init__(self, definition: Definition, evaluate_strings: bool = True) -> None:
         self.name, self.devices_only = definition.name, definition.devices_only
@@ -95,11 +95,13 @@ class Contract:
             value = call.values[position]
             violation = node.check(value, self.names[position], call)
             # A default of another type, such as None or a sentinel, stands for "not given".
-            if violation is not None and not (violation.misfit and value is self.defaults[position]):
+            if violation is not None and not (violation.is_wrong_type and value is self.defaults[position]):
                 report(violation, call)
 
     def bind_arguments(self, call: Bindings) -> None:
-        """Bind the variables and judge nothing, which is all that a guard needs when the checks are off."""
+        """Bind the call's variables without reporting violations, which is all that a guard
+        needs when checks are off.
+        """
         for node, value, name in zip(self.nodes, call.values, self.names, strict=True):
             if node.binds:
                 node.check(value, name, call)
@@ -114,7 +116,9 @@ class Contract:
         return self.check_later(self.result, result, RESULT, call)
 
     def check_later(self, node: Node, value: object, path: str, call: Bindings) -> Violation | None:
-        """Check a value that the function's body has made. The body may have moved `self`."""
+        """Check a value that the function's body has made, allowing for the body having moved
+        `self` to another device.
+        """
         violation = node.check(value, path, call)
         if violation is not None and (self.own_device or self.own_framework):
             self.bind_owner(call)
@@ -122,7 +126,10 @@ class Contract:
         return violation
 
     def bind_owner(self, call: Bindings, device: bool = False) -> None:
-        """Bind "self" to what the method's object has now. `device` asks for that though the signature does not."""
+        """Bind the variable "self" to the current device and framework of the method's object.
+
+        `device` binds the device even if the signature does not mention it.
+        """
         if (device or self.own_device) and (where := lookup.own_device(call.values[0])) is not None:
             call.devices["self"] = (Use(self.names[0], call.values[0], where),)
         if self.own_framework and (name := lookup.own_framework(call.values[0])) is not None:

@@ -1,4 +1,4 @@
-"""The annotations as type checkers see them. Nothing imports this at run time."""
+"""Defines the annotations as type checkers such as mypy see them. Nothing imports this at run time."""
 
 from typing import Any, Literal, TypeAlias
 

@@ -1,18 +1,24 @@
-"""How the checks recognise devtypes' annotations, which stand above them because `isinstance` on one runs a check."""
+"""Defines the base classes by which the checks recognise devtypes' annotations.
+
+The annotations themselves are in a higher layer, because `isinstance` on one runs a check.
+"""
 
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._hints.beartype_internals import BeartypeValidator
 
 
 class Tag(BeartypeValidator):
-    """A subscripted `Device` or `Framework`. Plain `@beartype` ignores all but validators in `Annotated`."""
+    """The class of a subscripted `Device[...]` or `Framework[...]`.
+
+    It is a beartype validator, because plain `@beartype` ignores everything else in `Annotated`.
+    """
 
     __slots__ = ("meaning",)
     meaning: DeviceTag | FrameworkTag
 
 
 class BareTag:
-    """The base of `Device` and `Framework`."""
+    """The base class of `Device` and `Framework` before they are subscripted."""
 
 
 def is_bare_tag(hint: object) -> bool:
@@ -20,7 +26,10 @@ def is_bare_tag(hint: object) -> bool:
 
 
 class ArrayKind(type):
-    """The class of `Tensor`, `Array` and their subscriptions. They are real classes because jaxtyping needs that."""
+    """The base metaclass of `Tensor`, `Array` and their subscriptions.
+
+    They are real classes because jaxtyping needs that.
+    """
 
     torch_only: bool
     scalar: bool

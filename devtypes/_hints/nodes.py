@@ -1,4 +1,4 @@
-"""The checks that an annotation stands for, as a tree with one kind of node for each kind of annotation."""
+"""Defines the tree of checks that an annotation is read into, with one class of node for each kind of annotation."""
 
 import sys
 import warnings
@@ -8,7 +8,7 @@ from typing import Any
 from devtypes._core.errors import DeviceMismatchError
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
-from devtypes._frameworks.tracing import is_stand_in
+from devtypes._frameworks.tracing import is_tracer_placeholder
 from devtypes._hints import shapes
 from devtypes._hints.bindings import Bindings
 from devtypes._hints.depth import descend
@@ -19,7 +19,7 @@ _TORCH = FrameworkTag(names=("torch",))
 
 
 class Node:
-    """An annotation. This base accepts anything."""
+    """Checks values against one annotation. This base class accepts anything."""
 
     binds = False
     """Whether a check may bind a device or framework variable."""
@@ -32,11 +32,11 @@ ANYTHING = Node()
 
 
 def wrong_type(path: str, value: object, expected: str) -> Violation | None:
-    return None if is_stand_in(value) else WrongType(path, value, expected)
+    return None if is_tracer_placeholder(value) else WrongType(path, value, expected)
 
 
 class ArrayNode(Node):
-    """`Tensor[...]` or `Array[...]`."""
+    """Checks that a value is the array that `Tensor[...]` or `Array[...]` asks for, on the right device."""
 
     def __init__(self, hint: ArrayKind, tags: tuple[DeviceTag | FrameworkTag, ...]) -> None:
         self.torch_only, self.scalar, self.noun = hint.torch_only, hint.scalar, hint.noun()
@@ -52,9 +52,9 @@ class ArrayNode(Node):
         if framework is None:
             return wrong_type(path, value, self.noun)
         if self.torch_only and framework != "torch":
-            return WrongFramework(Use(path, value, framework), _TORCH, misfit=True)
+            return WrongFramework(Use(path, value, framework), _TORCH, is_wrong_type=True)
         if self.scalar and value.dim() != 0:
-            return WrongContent(path, f"must be {self.noun}", misfit=True)
+            return WrongContent(path, f"must be {self.noun}", is_wrong_type=True)
         for tag in self.tags:
             if (violation := call.apply(tag, value, path)) is not None:
                 return violation
@@ -62,7 +62,10 @@ class ArrayNode(Node):
 
 
 class Tagged(Node):
-    """`Annotated[T, Device[...], Framework[...]]`. On a container, the tags hold for everything in it."""
+    """Checks a value against `Annotated[T, Device[...], Framework[...]]`.
+
+    On a container, the tags hold for everything in it.
+    """
 
     def __init__(self, inner: Node, tags: tuple[DeviceTag | FrameworkTag, ...]) -> None:
         self.inner, self.tags = inner, frameworks_first(tags)
@@ -74,7 +77,7 @@ class Tagged(Node):
         return self._apply(value, path, call, is_inner=False)
 
     def _apply(self, value: Any, path: str, call: Bindings, is_inner: bool) -> Violation | None:
-        if value is None or isinstance(value, (int, float, complex)) or is_stand_in(value):
+        if value is None or isinstance(value, (int, float, complex)) or is_tracer_placeholder(value):
             return None
         if isinstance(value, (str, bytes)) and is_inner:
             return None  # A label in a batch, not a device.
@@ -103,7 +106,7 @@ class Tagged(Node):
 
 
 class Shaped(Node):
-    """`Float[T, "b c"]`."""
+    """Checks an array's shape and dtype against a jaxtyping annotation such as `Float[T, "b c"]`."""
 
     def __init__(self, inner: Node, hint: Any) -> None:
         self.inner, self.rule, self.binds = inner, shapes.ShapeRule(hint), inner.binds
@@ -112,7 +115,7 @@ class Shaped(Node):
     def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
         if (violation := self.inner.check(value, path, call)) is not None:
             return violation
-        if not call.thorough or is_stand_in(value):
+        if not call.thorough or is_tracer_placeholder(value):
             return None
         if getattr(value, "is_nested", False) is True:
             return None  # A nested tensor has no one shape.
@@ -120,18 +123,18 @@ class Shaped(Node):
             return WrongType(path, value, "an array")
         if not shapes.has_known_shape(value):
             return None
-        verdict = self.rule.judge(call.axes, value, call.names, call.values)
-        if isinstance(verdict, str):
-            return WrongContent(path, f"has shape {tuple(value.shape)} and is not {self.wanted}: {verdict}")
-        call.axes = verdict
+        outcome = self.rule.check(call.axes, value, call.names, call.values)
+        if isinstance(outcome, str):
+            return WrongContent(path, f"has shape {tuple(value.shape)} and is not {self.wanted}: {outcome}")
+        call.axes = outcome
         return None
 
 
 class PyTree(Node):
-    """jaxtyping's `PyTree[T]`. jaxtyping judges its structure and shapes, but knows nothing of the call's devices."""
+    """Checks the devices of the leaves of a jaxtyping `PyTree[T]`, and has jaxtyping check its structure and shapes."""
 
     def __init__(self, hint: Any, leaf: Node, devices_only: bool) -> None:
-        self._judge = DevicesOnly(leaf) if devices_only else leaf
+        self._leaf_check = DevicesOnly(leaf) if devices_only else leaf
         self.hint, self.leaf, self.binds = hint, leaf, leaf.binds
 
     def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
@@ -141,21 +144,21 @@ class PyTree(Node):
 
         def is_leaf(item: object) -> bool:
             violation = self.leaf.check(item, path, Bindings(thorough=False))
-            return violation is None or not violation.misfit
+            return violation is None or not violation.is_wrong_type
 
         call.thorough = False
         try:
             for keys, item in trees.tree_leaves_with_path(value, is_leaf=is_leaf):
-                if (violation := self._judge.check(item, path + trees.keystr(keys), call)) is not None:
+                if (violation := self._leaf_check.check(item, path + trees.keystr(keys), call)) is not None:
                     return violation
         finally:
             call.thorough = True
-        if self._judge is not self.leaf:
+        if self._leaf_check is not self.leaf:
             return None
-        verdict = shapes.ask_jaxtyping(self.hint, call.axes, value, dict(zip(call.names, call.values, strict=True)))
-        if isinstance(verdict, str):
-            return WrongContent(path, f"is not {self.hint.__name__}: {verdict}")
-        call.axes = verdict
+        outcome = shapes.ask_jaxtyping(self.hint, call.axes, value, dict(zip(call.names, call.values, strict=True)))
+        if isinstance(outcome, str):
+            return WrongContent(path, f"is not {self.hint.__name__}: {outcome}")
+        call.axes = outcome
         return None
 
 
@@ -171,47 +174,49 @@ class AllOf(Node):
 
 
 class OneOf(Node):
-    """A union."""
+    """Checks that a value fits at least one arm of a union."""
 
     def __init__(self, arms: list[Node], name: str) -> None:
-        # A value that an arm excuses, as in `Tensor[Same] | CpuScalar`, must not bind the other arm's variable.
+        # A value that an arm exempts, as in `Tensor[Same] | CpuScalar`, must not bind the other arm's variable.
         self.arms = tuple(sorted(arms, key=lambda arm: arm.binds))
         self.name, self.binds = name, any(arm.binds for arm in arms)
 
     def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
         nearest: Violation | None = None
         devices, frameworks, axes = call.devices, call.frameworks, call.axes
-        descent = call.descent
-        mark = None if descent is None else descent.mark()
+        walk = call.walk
+        mark = None if walk is None else walk.mark()
         for position, arm in enumerate(self.arms):
             call.devices, call.frameworks, call.axes = dict(devices), dict(frameworks), axes
             violation = arm.check(value, path, call)
-            if descent is not None and violation is None:
-                descent.commit(mark, [rival.check for rival in self.arms[position + 1 :]], value, path, call)
-            elif descent is not None:
-                descent.take_back(mark)
+            if walk is not None and violation is None:
+                walk.commit(mark, [rival.check for rival in self.arms[position + 1 :]], value, path, call)
+            elif walk is not None:
+                walk.roll_back(mark)
             if violation is None:
                 return None
             says_more = violation.path != path or not isinstance(violation, WrongType)
-            if not violation.misfit or (says_more and (nearest is None or nearest.misfit)):
+            if not violation.is_wrong_type or (says_more and (nearest is None or nearest.is_wrong_type)):
                 nearest = violation
         call.devices, call.frameworks, call.axes = devices, frameworks, axes
         return WrongType(path, value, self.name) if nearest is None else nearest
 
 
 class Otherwise(Node):
-    """A value that fits no arm of a union is held to `fallback`."""
+    """Checks a value against a union, or against `fallback` if its type fits no arm of the union."""
 
     def __init__(self, union: Node, fallback: Node) -> None:
         self.union, self.fallback, self.binds = union, fallback, union.binds
 
     def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
         violation = self.union.check(value, path, call)
-        return self.fallback.check(value, path, call) if violation is not None and violation.misfit else violation
+        return (
+            self.fallback.check(value, path, call) if violation is not None and violation.is_wrong_type else violation
+        )
 
 
 class Recursion(Node):
-    """An annotation inside its own definition."""
+    """Checks a value against an annotation that appears inside its own definition."""
 
     binds = True
     target = ANYTHING
@@ -221,7 +226,7 @@ class Recursion(Node):
 
 
 class DevicesOnly(Node):
-    """Lets a value pass unless it is on a wrong device. Its siblings are then still checked."""
+    """Wraps a check so that it reports only wrong devices. Its siblings are then still checked."""
 
     def __init__(self, inner: Node) -> None:
         self.inner, self.binds = inner, inner.binds
@@ -238,5 +243,8 @@ def index(path: str, key: object) -> str:
 
 
 def frameworks_first(tags: tuple[DeviceTag | FrameworkTag, ...]) -> tuple[DeviceTag | FrameworkTag, ...]:
-    """Where both differ, the framework is the cause: no move would mend it."""
+    """Return the tags with the framework tags first.
+
+    Where both differ, the framework is the cause: no move would fix it.
+    """
     return tuple(sorted(tags, key=lambda tag: isinstance(tag, DeviceTag)))

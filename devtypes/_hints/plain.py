@@ -1,4 +1,4 @@
-"""The node for an annotation that says nothing of devices or shapes, which beartype judges."""
+"""Checks annotations that say nothing of devices or shapes, by `isinstance` or through beartype."""
 
 import threading
 import types
@@ -24,6 +24,8 @@ _asking = threading.local()
 
 
 class Plain(Node):
+    """Checks a value against an ordinary type hint, such as `int` or `list[str]`."""
+
     def __init__(self, hint: Any, classes: tuple[type, ...], exact: bool) -> None:
         self.hint, self.classes, self.name = hint, classes, spell(hint)
         self.exact = exact
@@ -43,14 +45,17 @@ class Plain(Node):
             return True
 
     def refuse(self, value: object, path: str) -> Violation | None:
-        """Describe a failure of `accepts`. Asking again might pass, as beartype picks an element at random."""
+        """Return the violation for a value that `accepts` has rejected.
+
+        Asking beartype again might pass, as it picks an element at random.
+        """
         if self.classes == (object,) or not isinstance(value, self.classes):
             return wrong_type(path, value, self.name)
         return WrongContent(path, f"must be {self.name}, and what this {type(value).__name__} holds is not", True)
 
 
 def plain(hint: Any) -> Node:
-    """Make the node for a hint that holds no strings."""
+    """Return the node that checks an ordinary type hint. The hint must hold no strings."""
     classes, exact = _classes(hint)
     if not exact and not _beartype_reads(hint):
         exact = True  # Such as `Self`, or a protocol that is not for use at run time. The outer class is all we know.
@@ -68,7 +73,7 @@ def spell(hint: object) -> str:
 
 
 def _classes(hint: Any) -> tuple[tuple[type, ...], bool]:
-    """Give the classes of which a value must be an instance, and whether that is all that `hint` asks."""
+    """Return the classes of which a value must be an instance, and whether that is all that `hint` asks."""
     origin = typing.get_origin(hint)
     if origin in UNIONS:
         arms = [_classes(arm) for arm in typing.get_args(hint)]
@@ -85,9 +90,10 @@ def _classes(hint: Any) -> tuple[tuple[type, ...], bool]:
 
 
 def _ask_beartype(value: object, hint: Any) -> bool:
-    """beartype calls users' code, such as a metaclass's `__repr__`, while it holds a lock.
+    """Return whether beartype accepts `value` for `hint`, or True if this thread is inside beartype already.
 
-    That code may be checked itself, and asking beartype again would wait for the lock for ever.
+    beartype calls users' code, such as a metaclass's `__repr__`, while it holds a lock. That code may be checked
+    itself, and asking beartype again would wait for the lock for ever.
     """
     state = _asking.__dict__
     if state:

@@ -1,4 +1,4 @@
-"""Turning an annotation into nodes."""
+"""Turns an annotation into the tree of nodes that checks values against it."""
 
 import dataclasses
 import re
@@ -27,11 +27,13 @@ _NAMES_A_TAG = re.compile(r"\b(Device\[|Framework\[|Same\b|CPU\b|CUDA\b|Own\b)")
 
 
 class NotYet(Exception):
-    """An annotation holds a string, whose names may be bound later, so it must be read at the first call."""
+    """Raised when an annotation holds a string, whose names may be bound later, so it must be
+    read at the first call.
+    """
 
 
 class Reader:
-    """Reads the annotations of one definition, and notes the tags that they use."""
+    """Reads the annotations of one definition into nodes, and collects the tags that they use."""
 
     def __init__(self, evaluate_strings: bool = True, devices_only: bool = False) -> None:
         self._devices_only = devices_only
@@ -46,7 +48,10 @@ class Reader:
         return nodes.ANYTHING if node is nodes.ANYTHING or isinstance(node, Plain) else nodes.DevicesOnly(node)
 
     def _read_exactly(self, hint: Any, scope: Scope, is_arm: bool = True) -> Node:
-        """Even where only devices count, the type of a value picks its arm of a union."""
+        """Return the node for `hint` with its type checks kept, even when only devices are checked.
+
+        The type of a value is what picks its arm of a union.
+        """
         hint = self.resolve(hint, scope)
         if isinstance(hint, Tag) or is_bare_tag(hint):
             tag = repr(hint) if isinstance(hint, Tag) else f"{hint.__name__}[...]"
@@ -63,7 +68,7 @@ class Reader:
         return recursion.target
 
     def resolve(self, hint: Any, scope: Scope) -> Any:
-        """Remove the outer strings, aliases and qualifiers from `hint`."""
+        """Return `hint` with its outer strings, aliases and qualifiers resolved."""
         for _ in range(64):
             origin = typing.get_origin(hint)
             if isinstance(hint, (str, typing.ForwardRef)) or _is_alias(origin or hint):
@@ -86,7 +91,7 @@ class Reader:
         raise UnresolvedAnnotationError(f"the annotation {hint!r} is defined as itself")
 
     def is_tagged(self, hint: Any, scope: Scope, seen: dict[int, Any] | None = None) -> bool:
-        """Whether `hint` speaks of a device, a framework or a shape anywhere that a check can reach."""
+        """Return whether `hint` mentions a device, a framework or a shape anywhere that a check can reach."""
         seen = {} if seen is None else seen
         if id(hint) in seen:
             return False
@@ -109,7 +114,7 @@ class Reader:
         return any(self.is_tagged(arg, scope, seen) for arg in args)
 
     def fields(self, cls: type, scope: Scope) -> Iterator[tuple[str, Any, Scope]]:
-        """Give the name, annotation and scope of each field of a TypedDict, a NamedTuple or a dataclass."""
+        """Yield the name, annotation and scope of each field of a TypedDict, a NamedTuple or a dataclass."""
         for name, (hint, inner) in declared_fields(cls, scope).items():
             try:
                 self._without_strings(hint, inner, ())
@@ -121,39 +126,51 @@ class Reader:
             yield name, hint, inner
 
     def _read_tagged(self, hint: Any, scope: Scope, is_loose: bool) -> Node:
-        """`is_loose` also looks into a container of a kindred type, such as a tuple where a list is written."""
+        """Return the node for a hint that mentions a device, a framework or a shape.
+
+        With `is_loose`, it also looks into a container of a similar type, such as a tuple where a list is written.
+        """
         origin, args = typing.get_origin(hint), typing.get_args(hint)
         if isinstance(hint, ArrayKind):
             return nodes.ArrayNode(hint, self._use(hint.tags))
         if shapes.is_array_hint(hint):
-            if hint.array_type is Annotated:
-                raise AnnotationError(
-                    "jaxtyping drops the tags of an Annotated[...] inside it; "
-                    f'write Annotated[{hint.dtype.__name__}[T, "{hint.dim_str}"], Device[...]]'
-                )
-            array = self._read_exactly(hint.array_type, scope)
-            return array if self._devices_only else nodes.Shaped(array, hint)
+            return self._read_shaped(hint, scope)
         if shapes.is_pytree_hint(hint):
             return nodes.PyTree(hint, self._read_exactly(hint.leaftype, scope), self._devices_only)
         if origin is Annotated:
             return self._read_annotated(args[0], args[1:], scope, is_loose)
         if origin in UNIONS:
-            union = nodes.OneOf([self._read_exactly(arm, scope) for arm in args], spell(hint))
-            tagged = [arm for arm in args if self.is_tagged(arm, scope)] if is_loose else []
-            return nodes.Otherwise(union, self.read(tagged[0], scope)) if len(tagged) == 1 else union
+            return self._read_union(hint, scope, is_loose)
         if origin in _UNPACKS:
             return self.read(args[0], scope)
-        if extensions.is_typeddict(origin or hint):
-            return self.read_typeddict(origin or hint, scope, is_loose)
-        if _has_fields(origin or hint):
-            return containers.Fields(origin or hint, self.tagged_fields(origin or hint, scope))
-        assert origin is not None
+        cls = origin or hint
+        if extensions.is_typeddict(cls):
+            return self.read_typeddict(cls, scope, is_loose)
+        if _has_fields(cls):
+            return containers.Fields(cls, self.tagged_fields(cls, scope))
+        return self._read_container(cls, args, scope, is_loose)
+
+    def _read_shaped(self, hint: Any, scope: Scope) -> Node:
+        if hint.array_type is Annotated:
+            raise AnnotationError(
+                "jaxtyping drops the tags of an Annotated[...] inside it; "
+                f'write Annotated[{hint.dtype.__name__}[T, "{hint.dim_str}"], Device[...]]'
+            )
+        array = self._read_exactly(hint.array_type, scope)
+        return array if self._devices_only else nodes.Shaped(array, hint)
+
+    def _read_union(self, hint: Any, scope: Scope, is_loose: bool) -> Node:
+        arms = typing.get_args(hint)
+        union = nodes.OneOf([self._read_exactly(arm, scope) for arm in arms], spell(hint))
+        tagged = [arm for arm in arms if self.is_tagged(arm, scope)] if is_loose else []
+        return nodes.Otherwise(union, self.read(tagged[0], scope)) if len(tagged) == 1 else union
+
+    def _read_container(self, origin: type, args: tuple[Any, ...], scope: Scope, is_loose: bool) -> Node:
         if origin is tuple and args[-1] is not ...:
             return self._read_tuple(args, scope, (tuple, list) if is_loose else (tuple,))
         if issubclass(origin, abc.Mapping) and len(args) == 2:
-            return containers.Entries(
-                abc.Mapping if is_loose else origin, self.read(args[0], scope), self.read(args[1], scope)
-            )
+            key, value = self.read(args[0], scope), self.read(args[1], scope)
+            return containers.Entries(abc.Mapping if is_loose else origin, key, value)
         if origin is abc.ItemsView:
             return containers.Elements(origin, self._read_tuple(args, scope))
         return containers.Elements(abc.Iterable if is_loose else origin, self.read(args[0], scope))
@@ -202,7 +219,10 @@ class Reader:
         return containers.Members(members, variadic, kinds)
 
     def _without_strings(self, hint: Any, scope: Scope, enclosing: tuple[Any, ...]) -> Any:
-        """Give `hint` in a form that beartype can read with no scope. A recursive use becomes Any."""
+        """Return `hint` with its strings evaluated, so that beartype can read it with no scope.
+
+        A recursive use becomes Any.
+        """
         if any(hint is outer for outer in enclosing) or len(enclosing) > 32:
             return Any
         enclosing = (*enclosing, hint)
@@ -224,7 +244,7 @@ class Reader:
 
 
 def declared_fields(cls: type, scope: Scope) -> dict[str, tuple[Any, Scope]]:
-    """Give each field's annotation as it is written, with the scope of the class that declares it."""
+    """Return each field's annotation as it is written, with the scope of the class that declares it."""
     declared = {}
     for base in reversed(cls.__mro__[:-1]):
         scopes: dict[str | None, Scope] = {}
@@ -259,7 +279,10 @@ def _has_fields(hint: object) -> bool:
 
 
 def _is_container(origin: object) -> bool:
-    """Whether `origin` is a standard container. A user's generic class may mean anything by its arguments."""
+    """Return whether `origin` is a standard container class.
+
+    A user's generic class may mean anything by its arguments.
+    """
     return (
         isinstance(origin, type)
         and origin.__module__ in ("builtins", "collections", "collections.abc")

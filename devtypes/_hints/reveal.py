@@ -1,4 +1,4 @@
-"""`reveal_device`, which only the static checker acts on."""
+"""Defines `reveal_device`, which does nothing at run time and makes the static checker show an inferred device."""
 
 from typing import TypeVar
 

@@ -1,4 +1,4 @@
-"""The names that a string annotation may use."""
+"""Evaluates string annotations with the names that are visible where they were written."""
 
 import ast
 import builtins
@@ -18,11 +18,11 @@ _WORD = re.compile(r"[^\W\d]\w*")
 
 
 class UnresolvedAnnotationError(AnnotationError):
-    """A string annotation could not be evaluated."""
+    """Raised when a string annotation cannot be evaluated."""
 
 
 class Scope(dict[str, Any]):
-    """A definition's surroundings, as the mapping of locals for `eval`."""
+    """Looks up the names that are visible to a definition's annotations, as the mapping of locals for `eval`."""
 
     def __init__(self, module: dict[str, Any], filename: str | None = None) -> None:
         self.module = module
@@ -35,7 +35,9 @@ class Scope(dict[str, Any]):
         self._importing: set[str] = set()
 
     def capture(self, qualname: str, annotations: str) -> None:
-        """Take from the stack the locals around the definition of `qualname`, which is being made now."""
+        """Save the locals of the functions and classes that enclose `qualname`, from the stack, while it is being
+        defined.
+        """
         wanted = set(_WORD.findall(annotations))
         seen = set()
         frame: types.FrameType | None = sys._getframe(1)
@@ -55,7 +57,7 @@ class Scope(dict[str, Any]):
             frame = frame.f_back
 
     def of_class(self, cls: type, module: str | None = None) -> "Scope":
-        """Give the scope of the annotations in the body of `cls`."""
+        """Return the scope of the annotations in the body of `cls`."""
         name = module or cls.__module__
         if self.module.get("__name__") == name or name not in sys.modules:
             scope = Scope(self.module, self.filename)
@@ -90,7 +92,10 @@ class Scope(dict[str, Any]):
         return self._bind_for_type_checking(name)
 
     def _bind_for_type_checking(self, name: str) -> Any:
-        """Run the one statement under `if TYPE_CHECKING:` that binds `name`. The module does not gain the name."""
+        """Return the value of `name` by running the one statement under `if TYPE_CHECKING:` that binds it.
+
+        The module does not gain the name.
+        """
         if name not in self._importing:
             for statement in _type_checking_statements(self.filename, self.module):
                 if (binding := _binding_of(name, statement)) is not None:
@@ -125,7 +130,7 @@ def _type_checking_statements(filename: str | None, module: dict[str, Any]) -> I
 
 
 def _binding_of(name: str, statement: ast.stmt) -> ast.stmt | None:
-    """Give the part of an import or an assignment that binds `name`."""
+    """Return the part of an import or an assignment that binds `name`, or None if it does not bind it."""
     if isinstance(statement, (ast.Import, ast.ImportFrom)):
         statement.names = [a for a in statement.names if (a.asname or a.name.partition(".")[0]) == name]
         return statement if statement.names else None

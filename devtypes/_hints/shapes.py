@@ -1,4 +1,4 @@
-"""Shapes and dtypes. jaxtyping is the judge, and its verdicts are remembered. Its private names stay in here."""
+"""Checks shapes and dtypes by calling jaxtyping, and caches the results. jaxtyping's private names stay in here."""
 
 import sys
 from typing import Any
@@ -7,11 +7,14 @@ from devtypes._core.errors import AnnotationError
 
 CACHE_SIZE = 4096
 
-_verdicts: dict[tuple[Any, ...], "Axes | str"] = {}
+_outcomes: dict[tuple[Any, ...], "Axes | str"] = {}
 
 
 class Axes:
-    """The sizes that a call's axis names have so far. It never changes, so its identity can be part of a key."""
+    """Holds the sizes that a call's axis names are bound to so far.
+
+    It never changes, so its identity can be part of a cache key.
+    """
 
     __slots__ = ("memos",)
 
@@ -23,7 +26,7 @@ NO_AXES = Axes(({}, {}, {}))
 
 
 def is_array_hint(hint: object) -> bool:
-    """Whether `hint` is something like `Float[T, "b c"]`. If jaxtyping has not been imported, nothing is."""
+    """Return whether `hint` is a jaxtyping annotation such as `Float[T, "b c"]`. This never imports jaxtyping."""
     jaxtyping = sys.modules.get("jaxtyping")
     return (
         jaxtyping is not None
@@ -38,7 +41,10 @@ def is_pytree_hint(hint: object) -> bool:
 
 
 def has_known_shape(value: Any) -> bool:
-    """Whether all sizes are numbers. A tracer's are None or symbolic, and comparing those would specialise them."""
+    """Return whether all the sizes of an array are plain integers.
+
+    A tracer's are None or symbolic, and comparing those would specialise them.
+    """
     try:
         return all(type(size) is int for size in value.shape)
     except ValueError:  # A TensorFlow shape of unknown rank.
@@ -46,44 +52,47 @@ def has_known_shape(value: Any) -> bool:
 
 
 class ShapeRule:
-    """The shape and dtype of a jaxtyping annotation, apart from its array type."""
+    """Checks the shape and dtype that a jaxtyping annotation asks for, apart from its array type."""
 
     def __init__(self, hint: Any) -> None:
         fields = {name: value for name, value in vars(hint).items() if not name.startswith("__")}
         self._hint = type(hint)(hint.__name__, hint.__bases__, fields | {"array_type": Any})
         self.reads_arguments = "{" in hint.dim_str
-        """Whether a verdict depends on more than shape and dtype, so that it cannot be remembered."""
+        """Whether the outcome depends on more than shape and dtype, so that it cannot be cached."""
 
-    def judge(self, axes: Axes, value: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Axes | str:
-        """Give the axes after `value`, or jaxtyping's complaint."""
+    def check(self, axes: Axes, value: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Axes | str:
+        """Check `value`, and return the axis sizes that are bound afterwards, or jaxtyping's error message."""
         if self.reads_arguments:
             return ask_jaxtyping(self._hint, axes, value, dict(zip(names, values, strict=True)))
         dtype = value.dtype
         key = (self, axes, tuple(value.shape), type(dtype), dtype)
-        verdict = _verdicts.get(key)
-        if verdict is None:
-            verdict = ask_jaxtyping(self._hint, axes, value, {})
-            remember(_verdicts, key, verdict)
-        return verdict
+        outcome = _outcomes.get(key)
+        if outcome is None:
+            outcome = ask_jaxtyping(self._hint, axes, value, {})
+            remember(_outcomes, key, outcome)
+        return outcome
 
 
-def remember(cache: dict[Any, Any], key: object, verdict: object, size: int = CACHE_SIZE) -> None:
-    """Add to a bounded cache. Emptying a full one keeps a hit as cheap as a dict lookup, and safe in threads."""
+def remember(cache: dict[Any, Any], key: object, outcome: object, size: int = CACHE_SIZE) -> None:
+    """Add an entry to a cache of bounded size.
+
+    Emptying a full one keeps a hit as cheap as a dict lookup, and safe in threads.
+    """
     if len(cache) >= size:
         cache.clear()
-    cache[key] = verdict
+    cache[key] = outcome
 
 
 def ask_jaxtyping(hint: Any, axes: Axes, value: object, arguments: dict[str, Any]) -> Axes | str:
-    """Run jaxtyping's own check in a context of its own that starts from `axes`."""
+    """Run jaxtyping's own check, starting from `axes`. Return the axis sizes afterwards, or its error message."""
     storage = sys.modules["jaxtyping._storage"]
     storage.push_shape_memo({})
     try:
         storage.set_shape_memo(*(memo.copy() for memo in axes.memos), arguments)
         if is_pytree_hint(hint):
-            complaint = "" if isinstance(value, hint) else "its structure or one of its leaves does not fit"
+            problem = "" if isinstance(value, hint) else "its structure or one of its leaves does not fit"
         else:
-            complaint = str(hint.__instancecheck_str__(value))
+            problem = str(hint.__instancecheck_str__(value))
         memos = storage.get_shape_memo()[:3]
     except sys.modules["jaxtyping"].AnnotationError as error:
         raise AnnotationError(
@@ -92,4 +101,4 @@ def ask_jaxtyping(hint: Any, axes: Axes, value: object, arguments: dict[str, Any
         ) from error
     finally:
         storage.pop_shape_memo()
-    return complaint or (axes if memos == axes.memos else Axes(memos))
+    return problem or (axes if memos == axes.memos else Axes(memos))

@@ -1,4 +1,4 @@
-"""`Device[...]` and `Framework[...]` at run time."""
+"""Implements the tags `Device[...]` and `Framework[...]` at run time."""
 
 import functools
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from devtypes._hints.kinds import BareTag, Tag
 
 
 class _CheckingTag(Tag):
-    """A tag that answers beartype."""
+    """A device or framework tag that beartype can run as a validator."""
 
     __slots__ = ()
 
@@ -21,7 +21,7 @@ class _CheckingTag(Tag):
         self.meaning = meaning
 
         def accepts(value: object) -> bool:
-            return not complaint(value, (meaning,))
+            return not problem_with(value, (meaning,))
 
         name = f"__devtypes_tag_{id(self)}"
         super().__init__(
@@ -32,7 +32,7 @@ class _CheckingTag(Tag):
         )
 
     def get_diagnosis(self, *, obj: object, **_: Any) -> str:
-        return complaint(obj, (self.meaning,))
+        return problem_with(obj, (self.meaning,))
 
     def __or__(self, other: object) -> NoReturn:
         raise AnnotationError(
@@ -46,8 +46,8 @@ class _CheckingTag(Tag):
         return tag, (self.meaning,)
 
 
-def complaint(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
-    """Answer beartype, or a plain `isinstance`: what is wrong with `value`, or else an empty string."""
+def problem_with(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
+    """Return what is wrong with `value` for these tags, or an empty string. beartype and `isinstance` call this."""
     return "" if is_compiling() else _under_beartype()(value, tags)
 
 
@@ -55,17 +55,17 @@ def complaint(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
 def _under_beartype() -> Callable[[object, tuple[DeviceTag | FrameworkTag, ...]], str]:
     from devtypes._hints import under_beartype  # Not at the top: a program that only annotates needs no checks.
 
-    return under_beartype.complaint
+    return under_beartype.problem_with
 
 
 @functools.cache
 def tag(meaning: DeviceTag | FrameworkTag) -> Tag:
-    """Give the one tag that has this meaning, so that equal annotations compare equal."""
+    """Return the one tag object that has this meaning, so that equal annotations compare equal."""
     return _CheckingTag(meaning)
 
 
 class Device(BareTag):
-    """`Device["cuda:1"]` is a fixed device, and `Device["same"]` a variable that each call binds."""
+    """Tags a value with its device: `Device["cuda:1"]` is fixed, and `Device["same"]` is bound by each call."""
 
     __module__ = "devtypes"
 
@@ -77,7 +77,7 @@ class Device(BareTag):
 
 
 class Framework(BareTag):
-    """`Framework["jax"]` is a fixed framework, and `Framework["f"]` a variable that each call binds."""
+    """Tags a value with its framework: `Framework["jax"]` is fixed, and `Framework["f"]` is bound by each call."""
 
     __module__ = "devtypes"
 

@@ -1,4 +1,4 @@
-"""Enforcing tags under plain `@beartype`.
+"""Enforces device and framework tags in functions that have plain `@beartype` instead of `@devchecked`.
 
 beartype asks about one value at a time, and about only one element of a container. So the first question of a call
 is answered by checking the whole call, whose arguments are read from the frame of beartype's wrapper.
@@ -19,9 +19,9 @@ from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._diagnostics.emit import emit
 from devtypes._hints.beartype_internals import ARGS, CONF, FUNCTION, KWARGS, VALUE, is_generated
 from devtypes._hints.bindings import Bindings
-from devtypes._hints.breach import Breach
 from devtypes._hints.contract import Contract, Definition
 from devtypes._hints.nodes import ANYTHING, Tagged
+from devtypes._hints.violation_event import ViolationEvent
 from devtypes._hints.violations import Violation
 
 _STATE = "__devtypes_call"
@@ -30,7 +30,7 @@ _PASSED_THROUGH = ("beartype", "jaxtyping", "devtypes._hints", "typing", "abc")
 
 @dataclass
 class _Wrapper:
-    """What is known of one of beartype's wrappers."""
+    """Holds the signature and contract of a function that beartype has wrapped."""
 
     signature: inspect.Signature
     contract: Contract
@@ -58,20 +58,23 @@ class _State:
     returned: bool = False
 
     def report(self, violation: Violation, call: Bindings) -> None:
-        """Raise or warn as beartype is set to. Left to itself, it would blame the value in hand, without the reason."""
-        if not violation.misfit:  # A value of the wrong type is for beartype to describe.
+        """Raise or warn about a violation, as beartype is configured to.
+
+        Left to itself, beartype would blame the value in hand, without the reason.
+        """
+        if not violation.is_wrong_type:  # A value of the wrong type is for beartype to describe.
             kind = self.conf.violation_return_type if self.returned else self.conf.violation_param_type
-            culprits = [(violation.path,)] if issubclass(kind, BeartypeCallHintViolation) else []
-            emit(Breach(self.wrapper.contract.name, violation, kind, *culprits), _warned)
-            call.was_spared = True
+            arguments = [(violation.path,)] if issubclass(kind, BeartypeCallHintViolation) else []
+            emit(ViolationEvent(self.wrapper.contract.name, violation, kind, *arguments), _warned)
+            call.has_reported = True
 
 
 _wrappers: weakref.WeakKeyDictionary[Any, _Wrapper] = weakref.WeakKeyDictionary()
 _warned: dict[Any, Any] = {}
 
 
-def complaint(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
-    """Say what is wrong with `value`; an empty string means nothing. If it is part of a call, check that first."""
+def problem_with(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
+    """Return what is wrong with `value`, or an empty string. If it is part of a call, check the whole call first."""
     frame = _checking_frame()
     call = None
     if frame is not None:
@@ -85,7 +88,7 @@ def complaint(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
 
 
 def _checking_frame() -> FrameType | None:
-    """Find beartype's generated function, if it is that which asks, and not a user's own `isinstance`."""
+    """Return the frame of beartype's generated wrapper, or None if the check comes from a user's own `isinstance`."""
     frame: FrameType | None = sys._getframe(2)
     while frame is not None:
         if is_generated(frame.f_code):
@@ -97,7 +100,10 @@ def _checking_frame() -> FrameType | None:
 
 
 def _check_call(frame: FrameType, names: dict[str, Any]) -> bool:
-    """Check the arguments at the first question, and the result at the first after it. Say if either was reported."""
+    """Check the wrapped call's arguments, or its result once there is one, and return whether a violation was reported.
+
+    Each is checked once, when beartype first asks about it.
+    """
     state: _State | None = names.get(_STATE)
     if state is None:
         wrapper = _wrapper(names[FUNCTION], frame.f_code)
@@ -110,7 +116,7 @@ def _check_call(frame: FrameType, names: dict[str, Any]) -> bool:
         state.returned = True
         if (violation := state.wrapper.contract.check_result(state.call, names[VALUE])) is not None:
             state.report(violation, state.call)
-    return state.call.was_spared
+    return state.call.has_reported
 
 
 def _wrapper(function: Any, code: CodeType) -> _Wrapper:
@@ -121,6 +127,8 @@ def _wrapper(function: Any, code: CodeType) -> _Wrapper:
         calls = [step.offset for step in dis.get_instructions(code) if step.argval == FUNCTION]
         offset = calls[-1] if calls else len(code.co_code)
         parameters = definition.signature.parameters.values()
-        positional = len(parameters) if all(each.kind < each.VAR_POSITIONAL for each in parameters) else None
+        positional = (
+            len(parameters) if all(parameter.kind < parameter.VAR_POSITIONAL for parameter in parameters) else None
+        )
         _wrappers[function] = _Wrapper(definition.signature, Contract(definition), offset, positional)
     return _wrappers[function]

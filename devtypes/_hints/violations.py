@@ -1,4 +1,4 @@
-"""A broken contract, and its message."""
+"""Defines the ways in which a value can violate its annotation, and writes the error message for each."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,7 @@ from devtypes._core.errors import DeviceMismatchError, DevtypesError, FrameworkM
 from devtypes._core.private_names import MODULES
 from devtypes._core.tags import DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
-from devtypes._frameworks.place import Where
+from devtypes._frameworks.location import Where
 from devtypes._frameworks.tracing import is_compiling
 
 RESULT = "the return value"
@@ -23,7 +23,7 @@ _CONVERSIONS = {
 
 
 class Use(NamedTuple):
-    """A value that a tag was applied to."""
+    """Records a value that a tag was checked against, with its name and the device or framework that it had."""
 
     path: str
     """How the function's author would write it, such as `feats[1]`."""
@@ -33,10 +33,13 @@ class Use(NamedTuple):
 
 
 class Violation:
-    """One broken promise. Trying the arms of a union makes many, so the message is written only when it is shown."""
+    """Describes one way in which a value violates its annotation.
+
+    Trying the arms of a union makes many, so the message is written only when it is shown.
+    """
 
     error: type[DevtypesError] = TypeMismatchError
-    misfit = False
+    is_wrong_type = False
     """Whether the value is of another type altogether, as against the right type in the wrong place or shape."""
     path: str
 
@@ -45,7 +48,7 @@ class Violation:
 
 
 class WrongType(Violation):
-    misfit = True
+    is_wrong_type = True
 
     def __init__(self, path: str, value: object, expected: str) -> None:
         self.path, self.value, self.expected = path, value, expected
@@ -60,13 +63,13 @@ class WrongType(Violation):
 
 
 class WrongContent(Violation):
-    """A wrong shape, dtype, length or key."""
+    """A violation by a value of the right type that has a wrong shape, dtype, length or key."""
 
-    def __init__(self, path: str, complaint: str, misfit: bool = False) -> None:
-        self.path, self.complaint, self.misfit = path, complaint, misfit
+    def __init__(self, path: str, problem: str, is_wrong_type: bool = False) -> None:
+        self.path, self.problem, self.is_wrong_type = path, problem, is_wrong_type
 
     def message(self) -> str:
-        return f"{quoted(self.path)} {self.complaint}"
+        return f"{quoted(self.path)} {self.problem}"
 
 
 class NotADevice(WrongContent):
@@ -74,7 +77,7 @@ class NotADevice(WrongContent):
 
 
 class WrongDevice(Violation):
-    """`use` is not on a fixed device, or not where the `first` use of its variable was."""
+    """A violation by a value that is not on the tag's fixed device, or on the device of its variable's `first` use."""
 
     error = DeviceMismatchError
 
@@ -109,12 +112,12 @@ class WrongDevice(Violation):
 
 
 class WrongFramework(Violation):
-    """`use` is not of a fixed framework, or not of the one that the `first` use of its variable was."""
+    """A violation by a value that is not from the tag's fixed framework, or from that of its variable's `first` use."""
 
     error = FrameworkMismatchError
 
-    def __init__(self, use: Use, tag: FrameworkTag, first: Use | None = None, misfit: bool = False) -> None:
-        self.path, self.use, self.tag, self.first, self.misfit = use.path, use, tag, first, misfit
+    def __init__(self, use: Use, tag: FrameworkTag, first: Use | None = None, is_wrong_type: bool = False) -> None:
+        self.path, self.use, self.tag, self.first, self.is_wrong_type = use.path, use, tag, first, is_wrong_type
 
     def message(self) -> str:
         use, first = self.use, self.first
@@ -140,7 +143,7 @@ def quoted(path: str) -> str:
 
 
 def origin_of(value: Any) -> str | None:
-    """Give the line that decided the device of a tensor, or of a module's first parameter or buffer."""
+    """Return the "file:line" that decided the device of a tensor, a module or an optimizer, if a watched run saw it."""
     torch = lookup.TORCH.loaded()
     if torch is None or is_compiling():
         return None

@@ -1,4 +1,4 @@
-"""Annotations as they were written. From Python 3.14 they are lazy, and may name what does not exist yet.
+"""Reads the annotations of functions and classes. From Python 3.14 they are lazy, and may name what does not exist yet.
 
 Those that cannot be evaluated come as strings, which are resolved at the first call like any others.
 """
@@ -15,7 +15,7 @@ if sys.version_info >= (3, 14):
     from annotationlib import Format, get_annotations
 
     def annotations_of(owner: Any) -> dict[str, Any]:
-        """Those of a function, or of a class without its bases."""
+        """Return the annotations of a function, or of a class without its bases."""
         try:
             return get_annotations(owner)
         except AnnotationError:
@@ -41,7 +41,7 @@ else:
 
 
 class LazyLocals(Mapping[str, Any]):
-    """The locals of enclosing functions that lazy annotations name, with the values that they have now."""
+    """Maps the enclosing functions' locals that lazy annotations mention to their current values."""
 
     def __init__(self, owner: object) -> None:
         annotate = getattr(owner, "__annotate__", None)

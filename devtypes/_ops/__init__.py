@@ -1,6 +1,6 @@
-"""The operation rules: what each operation demands of its operands and where its result lives."""
+"""Reads from stub files the device rules of operations: where their operands must be, and where their results are."""
 
 from devtypes._ops.book import RuleBook
-from devtypes._ops.model import Condition, Excuse, Parameter, Question, Result, Role, Rule
+from devtypes._ops.model import Condition, Exemption, Parameter, Question, Result, Role, Rule
 
-__all__ = ["Condition", "Excuse", "Parameter", "Question", "Result", "Role", "Rule", "RuleBook"]
+__all__ = ["Condition", "Exemption", "Parameter", "Question", "Result", "Role", "Rule", "RuleBook"]

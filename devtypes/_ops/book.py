@@ -1,4 +1,4 @@
-"""Finds the rules for a dotted name in directories of stubs."""
+"""Finds the device rules for a dotted name, such as "torch.cat", in directories of stubs."""
 
 import ast
 import functools
@@ -21,7 +21,9 @@ _read_built_in = functools.cache(functools.partial(Outline.read, trusted=True))
 
 
 class RuleBook:
-    """The stubs that ship with devtypes, under those in the directories `extra`."""
+    """Looks up the device rules of operations in the user's stub directories `extra`, and then
+    in the built-in stubs.
+    """
 
     def __init__(self, extra: Sequence[Path] = ()) -> None:
         self._directories = (*map(Path, extra), BUILT_IN_STUBS)
@@ -30,7 +32,10 @@ class RuleBook:
         self._covered: dict[str, bool] = {}
 
     def lookup(self, name: str) -> tuple[Rule, ...]:
-        """The overloads of a function, method or property such as "torch.Tensor.add"; none if it is unknown."""
+        """Return one rule for each overload of a function, method or property such as "torch.Tensor.add".
+
+        An unknown name has none.
+        """
         if (rules := self._rules.get(name)) is None:
             rules = self._rules[name] = tuple(self._read(name))
         return rules
@@ -40,7 +45,7 @@ class RuleBook:
         return found is not None and isinstance(found[1][-1], Class)
 
     def covers(self, package: str) -> bool:
-        """Whether there is any stub for this top-level package."""
+        """Return whether there is any stub for this top-level package."""
         if package not in self._covered:
             self._covered[package] = package.isidentifier() and any(
                 (directory / package).is_dir() or (directory / f"{package}.pyi").is_file()
@@ -83,7 +88,7 @@ class RuleBook:
         return self._modules[module]
 
     def _in_module(self, module: Outline, home: list[str], path: list[str], hops: int) -> _Found | None:
-        """Look up `path` in the module whose dotted name is `home`."""
+        """Return the statements that define the dotted `path` in a stub module whose own dotted name is `home`."""
         if not hops:
             return None
         first, rest = path[0], path[1:]
@@ -120,7 +125,7 @@ class RuleBook:
         return None
 
     def _referred(self, module: Outline, home: list[str], path: list[str], hops: int) -> _Found | None:
-        """Resolve a name written in a stub: one of that module's own, or else a full dotted name."""
+        """Return the definition of a name written in a stub: one of that module's own, or else a full dotted name."""
         if path[0] in module.named or path[0] in module.imports:
             return self._in_module(module, home, path, hops)
         return self._find(".".join(path), hops)

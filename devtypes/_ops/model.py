@@ -1,11 +1,11 @@
-"""What a stub says about one operation, in the form that both engines read."""
+"""Defines the data classes that hold an operation's device rule, for both the static analysis and the simulator."""
 
 import enum
 from dataclasses import dataclass
 
 
 class Role(enum.Enum):
-    """What a parameter is for."""
+    """Says what kind of value a parameter or result is: a tensor, a device, a random generator or something else."""
 
     ARRAY = enum.auto()
     """A tensor, or an optional or a sequence of them."""
@@ -17,8 +17,8 @@ class Role(enum.Enum):
     """Anything else. A tensor given here is read as a number, from any device."""
 
 
-class Excuse(enum.Flag):
-    """The tensors that a parameter accepts although they are on another device."""
+class Exemption(enum.Flag):
+    """Flags the kinds of tensor that a parameter accepts even when they are on another device."""
 
     NONE = 0
     CPU_SCALAR = enum.auto()
@@ -31,11 +31,13 @@ class Excuse(enum.Flag):
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
+    """Describes one parameter of an operation, and the device that its argument must be on."""
+
     name: str
     role: Role
     device: str | None = None
     """The text of its `Device` tag: a variable ("same", "self") or a fixed device ("cpu"). None is anywhere."""
-    excuse: Excuse = Excuse.NONE
+    exemption: Exemption = Exemption.NONE
     framework: str | None = None
     """The text of its `Framework` tag; "torch" for a `Tensor`."""
     default: str | None = None
@@ -49,7 +51,7 @@ class Parameter:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """One returned value."""
+    """Describes one value that an operation returns, and the device that it is on."""
 
     role: Role
     device: str | None = None
@@ -59,7 +61,7 @@ class Result:
 
 
 class Question(enum.Enum):
-    """What `@syncs_if` can ask about the arguments that it names."""
+    """Lists the tests that a stub's `@syncs_if` can apply to the arguments that it names."""
 
     ON_GPU = "on_gpu"
     """One of them is a GPU tensor."""
@@ -79,13 +81,15 @@ class Question(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class Condition:
+    """One test of a `@syncs_if` decorator, with the parameters that it applies to."""
+
     question: Question
     parameters: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """One signature of an operation."""
+    """The device rule of one signature of an operation: its parameters, its results and its traits."""
 
     name: str
     """The dotted name, such as "torch.cat" or "torch.Tensor.add"."""
@@ -96,9 +100,12 @@ class Rule:
     traits: frozenset[str] = frozenset()
     """The names of its decorators, such as "pointwise", "reduction", "syncs" or "property"."""
     syncs_if: tuple[Condition, ...] = ()
-    """The host waits for the GPU when all of these hold, if there are any."""
+    """The CPU waits for the GPU when all of these hold, if there are any."""
 
     @property
     def is_in_place(self) -> bool:
-        """Whether it changes and returns its first argument. A stub may leave that to torch's naming: `add_`."""
+        """Return whether the operation changes and returns its first argument.
+
+        A stub may leave that to torch's naming: `add_`.
+        """
         return "inplace" in self.traits or (self.name.endswith("_") and not self.name.endswith("__"))

@@ -1,4 +1,4 @@
-"""The statements of a stub, by the name that each defines."""
+"""Indexes the statements of a stub file by the name that each defines."""
 
 import ast
 import gc
@@ -15,7 +15,10 @@ def malformed(path: Path, line: int, problem: str) -> AnnotationError:
 
 
 class Function(NamedTuple):
-    """A `def`, kept as text. A run needs few, and the trees of torch's would slow its every garbage collection."""
+    """A `def` in a stub, kept as text until it is needed.
+
+    A run needs few, and the trees of all torch's would slow every garbage collection.
+    """
 
     decorators: list[ast.expr]
     line: int
@@ -23,7 +26,7 @@ class Function(NamedTuple):
 
     def parse(self) -> ast.FunctionDef | ast.AsyncFunctionDef:
         tree = ast.parse(f"if 1:\n{self.text}" if self.text[0].isspace() else f"\n{self.text}")
-        node = next(each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef))
+        node = next(child for child in ast.walk(tree) if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef))
         ast.increment_lineno(node, self.line - 2).decorator_list = self.decorators
         return node
 
@@ -37,7 +40,10 @@ Statement = Function | Class | ast.Assign | ast.AnnAssign
 
 
 class Outline:
-    """A module or a class body. What stands under an `if` or a `try` is not read."""
+    """An index, by name, of the definitions in a stub module or class body.
+
+    What is under an `if` or a `try` is not read.
+    """
 
     def __init__(self, path: Path, lines: list[str], body: list[ast.stmt]) -> None:
         self.path = path
@@ -60,7 +66,7 @@ class Outline:
 
     @classmethod
     def read(cls, path: Path, *, trusted: bool = False) -> "Outline":
-        """Index a file. Unless it is `trusted`, a syntax error anywhere in it is reported now."""
+        """Read and index a stub file. Unless it is `trusted`, a syntax error anywhere in it is reported now."""
         was_collecting = gc.isenabled()
         gc.disable()  # Collecting while the tree grows takes several times as long as parsing.
         try:
@@ -75,7 +81,7 @@ class Outline:
                 gc.enable()
 
     def assigned(self, name: str) -> ast.expr | None:
-        """The right side of `name = ...`, if that is how `name` is defined."""
+        """Return the right side of `name = ...`, or None if `name` is not defined by an assignment."""
         node = self.named[name][-1] if name in self.named else None
         return node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None
 

@@ -1,15 +1,15 @@
-"""Turns the annotations of a stub's `def` into a rule."""
+"""Turns the annotations of a stub's `def` into a device rule."""
 
 import ast
 from dataclasses import dataclass, replace
 
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import parse_device, parse_framework
-from devtypes._ops.model import Condition, Excuse, Parameter, Question, Result, Role, Rule
+from devtypes._ops.model import Condition, Exemption, Parameter, Question, Result, Role, Rule
 from devtypes._ops.outline import Outline, malformed
 
 _DEVICE_ALIASES = {"Same": "same", "CPU": "cpu", "CUDA": "cuda", "Own": "self"}
-_EXCUSES = {"CpuScalar": Excuse.CPU_SCALAR, "AnyScalar": Excuse.ANY_SCALAR}
+_EXEMPTIONS = {"CpuScalar": Exemption.CPU_SCALAR, "AnyScalar": Exemption.ANY_SCALAR}
 _FRAMEWORK_OF = {"Tensor": "torch", "Array": None}
 _CONTAINERS = frozenset(
     {"Sequence", "Iterable", "Iterator", "Collection", "Mapping", "list", "List", "tuple", "Tuple", "dict", "Dict"}
@@ -19,17 +19,17 @@ _MAX_ALIAS_DEPTH = 20
 
 @dataclass(frozen=True, slots=True)
 class _Meaning:
-    """What one annotation says."""
+    """The role, device and framework that one annotation in a stub gives to a parameter or result."""
 
     role: Role = Role.OTHER
     device: str | None = None
     framework: str | None = None
-    excuse: Excuse = Excuse.NONE
+    exemption: Exemption = Exemption.NONE
     many: bool = False
 
 
 def _last_name(node: ast.expr) -> str | None:
-    """`Tensor` for both `Tensor` and `devtypes.Tensor`."""
+    """Return the last part of a dotted name: both `Tensor` and `devtypes.Tensor` give "Tensor"."""
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
 
 
@@ -42,7 +42,7 @@ def _is_ellipsis(node: ast.expr) -> bool:
 
 
 class SignatureReader:
-    """Reads definitions, resolving the type aliases of the module that holds them."""
+    """Turns the definitions in one stub module into rules, resolving that module's type aliases."""
 
     def __init__(self, module: Outline) -> None:
         self._module = module
@@ -57,10 +57,10 @@ class SignatureReader:
             parameters.append(replace(self._parameter(arguments.vararg, None), variadic=True))
         for pair in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
             parameters.append(replace(self._parameter(*pair), keyword_only=True))
-        traits = {_last_name(each) for each in node.decorator_list} - {"overload"}
+        traits = {_last_name(decorator) for decorator in node.decorator_list} - {"overload"}
         marks = [mark for mark in node.decorator_list if isinstance(mark, ast.Call)]
-        written = [each for mark in marks if _last_name(mark.func) == "syncs_if" for each in mark.args]
-        conditions = tuple(self._condition(each, {parameter.name for parameter in parameters}) for each in written)
+        written = [test for mark in marks if _last_name(mark.func) == "syncs_if" for test in mark.args]
+        conditions = tuple(self._condition(test, {parameter.name for parameter in parameters}) for test in written)
         return Rule(name, tuple(parameters), self._results(node.returns), frozenset(filter(None, traits)), conditions)
 
     def _condition(self, node: ast.expr, parameters: set[str]) -> Condition:
@@ -73,14 +73,14 @@ class SignatureReader:
         raise malformed(self._module.path, node.lineno, problem)
 
     def attribute(self, name: str, node: ast.AnnAssign) -> Rule:
-        """`weight: Tensor[Own, ...]` reads as a property."""
+        """Return the rule for an annotated attribute, such as `weight: Tensor[Own, ...]`, as if it were a property."""
         return Rule(name, (Parameter("self", Role.OTHER),), self._results(node.annotation), frozenset({"property"}))
 
     def _parameter(self, node: ast.arg, default: ast.expr | None) -> Parameter:
         meaning = self._meaning(node.annotation)
         text = None if default is None else ast.unparse(default)
         return Parameter(
-            node.arg, meaning.role, meaning.device, meaning.excuse, meaning.framework, text, many=meaning.many
+            node.arg, meaning.role, meaning.device, meaning.exemption, meaning.framework, text, many=meaning.many
         )
 
     def _results(self, node: ast.expr | None) -> tuple[Result, ...]:
@@ -89,7 +89,10 @@ class SignatureReader:
             items = _subscripts(node)
             if items and not _is_ellipsis(items[-1]):
                 members = [*items]
-        return tuple(Result(each.role, each.device, each.framework, each.many) for each in map(self._meaning, members))
+        return tuple(
+            Result(meaning.role, meaning.device, meaning.framework, meaning.many)
+            for meaning in map(self._meaning, members)
+        )
 
     def _meaning(self, node: ast.expr | None) -> _Meaning:
         if node is None:
@@ -107,8 +110,8 @@ class SignatureReader:
             name = _last_name(node)
             if name in _FRAMEWORK_OF:
                 return _Meaning(Role.ARRAY, framework=_FRAMEWORK_OF[name])
-            if name in _EXCUSES:
-                return _Meaning(excuse=_EXCUSES[name])
+            if name in _EXEMPTIONS:
+                return _Meaning(exemption=_EXEMPTIONS[name])
             return self._meaning(self._module.assigned(node.id) if isinstance(node, ast.Name) else None)
         finally:
             self._depth -= 1
@@ -144,7 +147,7 @@ class SignatureReader:
             meaning = self._tagged(meaning, tag) or meaning
         if meaning == untagged or meaning.role is not Role.OTHER:
             return meaning
-        names = {(_last_name(each) or "").lower() for each in ast.walk(base) if isinstance(each, ast.expr)} - {""}
+        names = {(_last_name(part) or "").lower() for part in ast.walk(base) if isinstance(part, ast.expr)} - {""}
         if "generator" in names:
             return replace(meaning, role=Role.GENERATOR)
         if any("device" in name for name in names) or names <= {"str", "int", "optional", "union"}:
@@ -152,24 +155,24 @@ class SignatureReader:
         return replace(meaning, role=Role.ARRAY)
 
     def _union(self, members: list[ast.expr]) -> _Meaning:
-        chosen, excuse = _Meaning(), Excuse.NONE
+        chosen, exemption = _Meaning(), Exemption.NONE
         for meaning in map(self._meaning, members):
-            excuse |= meaning.excuse
+            exemption |= meaning.exemption
             if meaning.role is Role.OTHER:
                 continue
             if chosen.role is Role.OTHER:
                 chosen = meaning
             elif chosen.device != meaning.device and "cpu" in (chosen.device, meaning.device):
-                chosen, excuse = meaning if chosen.device == "cpu" else chosen, excuse | Excuse.CPU
+                chosen, exemption = meaning if chosen.device == "cpu" else chosen, exemption | Exemption.CPU
             else:
                 # Alternatives that disagree demand nothing.
                 device = chosen.device if chosen.device == meaning.device else None
                 framework = chosen.framework if chosen.framework == meaning.framework else None
                 chosen = replace(chosen, device=device, framework=framework)
-        return replace(chosen, excuse=excuse)
+        return replace(chosen, exemption=exemption)
 
     def _tagged(self, meaning: _Meaning, node: ast.expr) -> _Meaning | None:
-        """`meaning` with the tag that `node` spells, or None if it spells none."""
+        """Return `meaning` with the device or framework tag in `node` applied, or None if `node` is not a tag."""
         if (name := _last_name(node)) in _DEVICE_ALIASES:
             return replace(meaning, device=meaning.device or _DEVICE_ALIASES[name])
         if isinstance(node, ast.Name):

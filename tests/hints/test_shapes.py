@@ -78,8 +78,8 @@ def test_the_caches_are_bounded():
     for size in range(shapes.CACHE_SIZE):
         function(torch.empty(size, device="meta"))
     check = function.__closure__[0].cell_contents[0]
-    assert 0 < len(shapes._verdicts) <= shapes.CACHE_SIZE
-    assert 0 < len(check.shape_verdicts) <= 512
+    assert 0 < len(shapes._outcomes) <= shapes.CACHE_SIZE
+    assert 0 < len(check.passed_shapes) <= 512
 
 
 def test_a_check_leaves_an_enclosing_jaxtyping_context_alone():

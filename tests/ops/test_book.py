@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from devtypes import AnnotationError
-from devtypes._ops import Excuse, Result, Role, RuleBook
+from devtypes._ops import Exemption, Result, Role, RuleBook
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,26 +29,26 @@ def book_of(tmp_path):
 @pytest.mark.parametrize(
     ("annotation", "expected"),
     [
-        ("Tensor[Same, ...]", (Role.ARRAY, "same", Excuse.NONE, "torch")),
-        ('Tensor[Device[" CUDA:1 "]]', (Role.ARRAY, "cuda:1", Excuse.NONE, "torch")),
-        ("torch.Tensor", (Role.ARRAY, None, Excuse.NONE, "torch")),
-        ("Optional[Tensor[Own]]", (Role.ARRAY, "self", Excuse.NONE, "torch")),
-        ("'Sequence[Tensor[CPU, ...]] | None'", (Role.ARRAY, "cpu", Excuse.NONE, "torch")),
-        ('Float[Tensor[Same], "b d"]', (Role.ARRAY, "same", Excuse.NONE, "torch")),
-        ("CpuScalar | Tensor[Same] | float", (Role.ARRAY, "same", Excuse.CPU_SCALAR, "torch")),
-        ("Tensor[CPU] | Tensor[Same] | AnyScalar", (Role.ARRAY, "same", Excuse.CPU | Excuse.ANY_SCALAR, "torch")),
-        ('Array[Source, Framework["jax"]]', (Role.ARRAY, "src", Excuse.NONE, "jax")),
-        ("Annotated[torch.device | str | None, Same]", (Role.DEVICE, "same", Excuse.NONE, None)),
-        ("Annotated[torch.Generator, Same]", (Role.GENERATOR, "same", Excuse.NONE, None)),
-        ("Annotated[nn.Module, Same]", (Role.ARRAY, "same", Excuse.NONE, None)),
-        ("Annotated[int, 'doc']", (Role.OTHER, None, Excuse.NONE, None)),
-        ("Callable[[Tensor], Tensor]", (Role.OTHER, None, Excuse.NONE, None)),
+        ("Tensor[Same, ...]", (Role.ARRAY, "same", Exemption.NONE, "torch")),
+        ('Tensor[Device[" CUDA:1 "]]', (Role.ARRAY, "cuda:1", Exemption.NONE, "torch")),
+        ("torch.Tensor", (Role.ARRAY, None, Exemption.NONE, "torch")),
+        ("Optional[Tensor[Own]]", (Role.ARRAY, "self", Exemption.NONE, "torch")),
+        ("'Sequence[Tensor[CPU, ...]] | None'", (Role.ARRAY, "cpu", Exemption.NONE, "torch")),
+        ('Float[Tensor[Same], "b d"]', (Role.ARRAY, "same", Exemption.NONE, "torch")),
+        ("CpuScalar | Tensor[Same] | float", (Role.ARRAY, "same", Exemption.CPU_SCALAR, "torch")),
+        ("Tensor[CPU] | Tensor[Same] | AnyScalar", (Role.ARRAY, "same", Exemption.CPU | Exemption.ANY_SCALAR, "torch")),
+        ('Array[Source, Framework["jax"]]', (Role.ARRAY, "src", Exemption.NONE, "jax")),
+        ("Annotated[torch.device | str | None, Same]", (Role.DEVICE, "same", Exemption.NONE, None)),
+        ("Annotated[torch.Generator, Same]", (Role.GENERATOR, "same", Exemption.NONE, None)),
+        ("Annotated[nn.Module, Same]", (Role.ARRAY, "same", Exemption.NONE, None)),
+        ("Annotated[int, 'doc']", (Role.OTHER, None, Exemption.NONE, None)),
+        ("Callable[[Tensor], Tensor]", (Role.OTHER, None, Exemption.NONE, None)),
     ],
 )
 def test_spellings(annotation, expected, book_of):
     [rule] = book_of(lib=f'Source = Device["src"]\ndef f(x: {annotation}): ...').lookup("lib.f")
     [x] = rule.parameters
-    assert (x.role, x.device, x.excuse, x.framework) == expected
+    assert (x.role, x.device, x.exemption, x.framework) == expected
 
 
 def test_signatures_results_and_traits(book_of):

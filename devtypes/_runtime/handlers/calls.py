@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from devtypes._core.spec import BARE_TYPES
-from devtypes._ops import Excuse, Parameter, Role, Rule
+from devtypes._ops import Exemption, Parameter, Role, Rule
 from devtypes._runtime.base.mode import Args, Kwargs
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import CPU, UNSEEN, Placement, placement_of, tensors_in
@@ -28,10 +28,12 @@ class Operand:
     @property
     def is_exempt(self) -> bool:
         """Return whether this operand may be on another device than the rest, as a CPU scalar often may."""
-        excuse, on_cpu = self.parameter.excuse, self.place.device is CPU
-        if self.place is UNSEEN or (on_cpu and Excuse.CPU in excuse):
+        exemption, on_cpu = self.parameter.exemption, self.place.device is CPU
+        if self.place is UNSEEN or (on_cpu and Exemption.CPU in exemption):
             return True
-        return (Excuse.ANY_SCALAR in excuse or (on_cpu and Excuse.CPU_SCALAR in excuse)) and self.tensor.dim() == 0
+        return (
+            Exemption.ANY_SCALAR in exemption or (on_cpu and Exemption.CPU_SCALAR in exemption)
+        ) and self.tensor.dim() == 0
 
     @property
     def party(self) -> Party:

@@ -92,7 +92,7 @@ def _uses_tensor_iterator(name: str, call: BoundCall) -> bool:
     """Return whether TensorIterator is what notices the mismatch, as for most pointwise operators."""
     if name in _ITERATED:
         return True
-    is_pointwise = "pointwise" in call.rule.traits or any(parameter.excuse for parameter in call.rule.parameters)
+    is_pointwise = "pointwise" in call.rule.traits or any(parameter.exemption for parameter in call.rule.parameters)
     return is_pointwise and not name.startswith(_CHECKED_POINTWISE)
 
 

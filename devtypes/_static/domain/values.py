@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple
 
-from devtypes._ops import Excuse
+from devtypes._ops import Exemption
 from devtypes._source.sites import Site
 from devtypes._source.syntax import Definition
 from devtypes._static.domain.devices import Device
@@ -250,7 +250,7 @@ class Operand:
 
     value: Value
     array: Array
-    excuse: Excuse = Excuse.NONE
+    exemption: Exemption = Exemption.NONE
     label: str = ""
     """What to call it in a message, where the source does not say."""
 

@@ -1,6 +1,6 @@
 """`torch.distributions`: a distribution lives where its parameters do, and no move reaches it."""
 
-from devtypes._ops import Excuse
+from devtypes._ops import Exemption
 from devtypes._static.checks.checker import Checker
 from devtypes._static.domain import ranks
 from devtypes._static.domain.queries import array_of, contents, is_none, is_number
@@ -43,7 +43,9 @@ def _parameters(value: Value) -> list[Value]:
 
 def _home(checker: Checker, values: list[Value], call: Call) -> Array:
     parts = [part for value in values for part in _parameters(checker.state.present(value))]
-    operands = [operand for part in parts if (operand := constraints.operand(checker.state, part, Excuse.CPU_SCALAR))]
+    operands = [
+        operand for part in parts if (operand := constraints.operand(checker.state, part, Exemption.CPU_SCALAR))
+    ]
     anchor: Operand | None = constraints.constrain(checker, operands, call.node) if operands else None
     rank = max(((array := array_of(part)) and array.rank) or 0 for part in parts) if parts else 0
     return Array(None if anchor is None or anchor.doubts else anchor.array.place, rank)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from devtypes._core import private_names
-from devtypes._ops import Excuse
+from devtypes._ops import Exemption
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.phrases import excerpt
 from devtypes._static.context import Context
@@ -148,7 +148,7 @@ def _check_loss_weight(checker: Checker, weight: Value, call: Call) -> Value:
         return checker.ctx.spread(weight, lambda side: _check_loss_weight(checker, side, call))
     scores, held = (
         constraints.operand(checker.state, checker.state.present(call.first("input"))),
-        constraints.operand(checker.state, weight, Excuse.CPU_SCALAR),
+        constraints.operand(checker.state, weight, Exemption.CPU_SCALAR),
     )
     if scores is not None and held is not None and not is_none(weight):
         if type(scores.value) is Symbolic:

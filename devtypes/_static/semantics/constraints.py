@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Sequence
 
-from devtypes._ops import Excuse
+from devtypes._ops import Exemption
 from devtypes._source.syntax import last_name
 from devtypes._static.checks import coverage, framework_mismatch, mismatch
 from devtypes._static.checks.checker import Checker
@@ -15,44 +15,44 @@ from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import NOT_TORCH, NOWHERE, Array, Operand, Param, Place, Symbolic
 from devtypes._static.source import heuristics
 
-_SCALARS = Excuse.CPU_SCALAR | Excuse.ANY_SCALAR
+_SCALARS = Exemption.CPU_SCALAR | Exemption.ANY_SCALAR
 
 
-def operand(state: State, value: Value, excuse: Excuse = Excuse.NONE) -> Operand | None:
+def operand(state: State, value: Value, exemption: Exemption = Exemption.NONE) -> Operand | None:
     """`value` as an operand; None if it is certainly no array."""
     if type(value) is Array:
-        return Operand(value, value, excuse)
+        return Operand(value, value, exemption)
     if type(value) is Symbolic:
         if value.evidence == NOT_TORCH:
-            return Operand(value, NOWHERE, excuse)
+            return Operand(value, NOWHERE, exemption)
         if value.type_tested and (is_one := state.known(("tensor", value))) is not None:
-            return Operand(value.array, value.array, excuse) if is_one else Operand(value, NOWHERE, excuse)
+            return Operand(value.array, value.array, exemption) if is_one else Operand(value, NOWHERE, exemption)
         if value.parents and any(_is_numpy(state, parent) for parent in value.parents):
-            return Operand(value, NOWHERE, excuse)
-        return Operand(value, value.array, excuse)
+            return Operand(value, NOWHERE, exemption)
+        return Operand(value, value.array, exemption)
     if type(value) is Param:
-        return Operand(value, value.array, excuse)
-    return None if is_number(value) else Operand(value, array_of(value) or NOWHERE, excuse)
+        return Operand(value, value.array, exemption)
+    return None if is_number(value) else Operand(value, array_of(value) or NOWHERE, exemption)
 
 
 def _is_numpy(state: State, value: Symbolic) -> bool:
     return value.type_tested and bool(state.known(("isinstance", value, ("numpy.ndarray",), True)))
 
 
-def _is_excused(operand: Operand, place: Place) -> bool:
+def _is_exempt(operand: Operand, place: Place) -> bool:
     """Whether the operand may be elsewhere, for all that is known of it."""
-    excuse = operand.excuse
-    if excuse is Excuse.NONE:
+    exemption = operand.exemption
+    if exemption is Exemption.NONE:
         return False
     if place.device.kind == "cpu":
-        return Excuse.CPU in excuse or (operand.array.rank == 0 and bool(excuse & _SCALARS))
-    return operand.array.rank == 0 and Excuse.ANY_SCALAR in excuse
+        return Exemption.CPU in exemption or (operand.array.rank == 0 and bool(exemption & _SCALARS))
+    return operand.array.rank == 0 and Exemption.ANY_SCALAR in exemption
 
 
 def _may_be_large(operand: Operand, place: Place) -> bool:
     """Whether a CPU tensor is excused only because its dimensions are not known."""
-    is_excused_as_scalar = Excuse.CPU not in operand.excuse and _is_excused(operand, place)
-    return place.device.kind == "cpu" and not operand.array.exact and is_excused_as_scalar
+    is_exempt_as_scalar = Exemption.CPU not in operand.exemption and _is_exempt(operand, place)
+    return place.device.kind == "cpu" and not operand.array.exact and is_exempt_as_scalar
 
 
 def at_odds(ctx: Context, one: Place, other: Place) -> bool:
@@ -75,7 +75,7 @@ def constrain(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> O
         return operands[0]
     coverage.note(checker, operands, node)
     placed = [(each, place) for each in operands if (place := each.array.place) is not None]
-    binding = [(each, place) for each, place in placed if not _is_excused(each, place)]
+    binding = [(each, place) for each, place in placed if not _is_exempt(each, place)]
     if not binding:
         if len(placed) < len(operands) or not placed:
             return None

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from devtypes._ops import Excuse, Parameter, Result, Role, Rule
+from devtypes._ops import Exemption, Parameter, Result, Role, Rule
 from devtypes._static.checks import host_only, mismatch, sync
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, placement
@@ -65,7 +65,7 @@ def apply(checker: Checker, rules: Sequence[Rule], call: Call, own: Operand | No
                 return checker.ctx.spread(item, lambda side: apply(checker, rules, _with(call, item, side), own))  # noqa: B023
             if type(item) is Symbolic and _demands_tensor(rule, rules, parameter, call):
                 item.note(TENSOR)
-            if (operand := constraints.operand(checker.state, item, parameter.excuse)) is not None:
+            if (operand := constraints.operand(checker.state, item, parameter.exemption)) is not None:
                 groups.setdefault(parameter.device, []).append(operand)
     return _outcome(checker, rule, call, arguments, groups)
 
@@ -108,7 +108,7 @@ def _demands_tensor(rule: Rule, rules: Sequence[Rule], parameter: Parameter, cal
     if rule.name.startswith("torch.Tensor.") and not is_tensor(call.first()):
         return False  # it may be the method of the same name of another framework's array
     position = rule.parameters.index(parameter)
-    if position and (parameter.excuse is not Excuse.NONE or "pointwise" in rule.traits):
+    if position and (parameter.exemption is not Exemption.NONE or "pointwise" in rule.traits):
         return False
     return all(len(other.parameters) <= position or other.parameters[position].role is Role.ARRAY for other in rules)
 
@@ -129,7 +129,7 @@ def _outcome(
         if any(operand.array.framework != "torch" for operand in operands):
             operands = _foreign(checker, operands, node)
         elif "first_gpu" in rule.traits or "pointwise" in rule.traits:
-            _adjust_excuses(rule, operands)
+            _adjust_exemptions(rule, operands)
         if (fixed := fixed_place(checker.ctx, variable, node)) is not None:
             operands = [Operand(UNKNOWN, Array(fixed, 1), label=f"what {_short(rule.name)} demands"), *operands]
         anchors[variable] = constraints.constrain(checker, operands, node)
@@ -166,16 +166,16 @@ def _short(name: str) -> str:
     return "NumPy" if name.startswith("numpy.") else f'"{name.rpartition(".")[2]}"'
 
 
-def _adjust_excuses(rule: Rule, operands: list[Operand]) -> None:
+def _adjust_exemptions(rule: Rule, operands: list[Operand]) -> None:
     if "first_gpu" in rule.traits:
         # Such an operation runs on its first GPU operand, so a GPU scalar is not excused among CPU tensors.
         if sum(place.device.kind != "cpu" for each in operands if (place := each.array.place)) == 1:
             for operand in operands:
-                operand.excuse = Excuse.CPU_SCALAR if operand.excuse is not Excuse.NONE else Excuse.NONE
+                operand.exemption = Exemption.CPU_SCALAR if operand.exemption is not Exemption.NONE else Exemption.NONE
     elif any(type(operand.value) not in (Array, Param) for operand in operands[1:]):
         # One of them may be a number, which picks an overload that reads scalar tensors as numbers too.
         for operand in operands[1:]:
-            operand.excuse |= Excuse.CPU_SCALAR
+            operand.exemption |= Exemption.CPU_SCALAR
 
 
 def _foreign(checker: Checker, operands: list[Operand], node: ast.AST) -> list[Operand]:

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Hashable
 
-from devtypes._ops import Excuse
+from devtypes._ops import Exemption
 from devtypes._source.syntax import last_name
 from devtypes._static.checks import host_only, sync
 from devtypes._static.checks.checker import Checker
@@ -29,7 +29,7 @@ from devtypes._static.semantics import constraints, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import heuristics
 
-_INDEX = Excuse.CPU | Excuse.ANY_SCALAR
+_INDEX = Exemption.CPU | Exemption.ANY_SCALAR
 _MOST_REPLACED = 64
 
 
@@ -228,7 +228,7 @@ def _put_entry(state: State, base: Dict, index: Value, value: Value) -> None:
 
 
 def _put_array(checker: Checker, target: Operand, parts: list[Value], value: Value, node: ast.AST) -> None:
-    source = constraints.operand(checker.state, value, Excuse.ANY_SCALAR)
+    source = constraints.operand(checker.state, value, Exemption.ANY_SCALAR)
     home, place = target.array.place, place_of(source)
     if source is None or home is None or place is None or source.array.framework != "torch":
         return

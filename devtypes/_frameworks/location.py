@@ -1,4 +1,4 @@
-"""Where a value is, and when two values are in the same place."""
+"""Represents the devices that hold a value, and decides whether two values are on the same device."""
 
 import functools
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from devtypes._core.spec import DeviceSpec
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class ArrayLocation:
     """The devices that hold a value: one, or several for a sharded array."""
 
     devices: tuple[DeviceSpec, ...]
@@ -20,24 +20,24 @@ class Place:
         return " + ".join(map(str, self.devices))
 
 
-Where: TypeAlias = Place | Any
-"""A `Place`, or a bare `torch.device`. That costs nothing to make, and `torch.compile` can trace its comparisons."""
+Where: TypeAlias = ArrayLocation | Any
+"""An `ArrayLocation`, or a bare `torch.device`, which costs nothing to make and which `torch.compile` can compare."""
 
 
-def as_place(where: Where) -> Place:
-    return where if isinstance(where, Place) else _torch_place(where)
+def as_location(where: Where) -> ArrayLocation:
+    return where if isinstance(where, ArrayLocation) else _torch_place(where)
 
 
 def agree(left: Where, right: Where) -> bool:
-    """Whether two values may be in the same place."""
-    if not isinstance(left, Place) and not isinstance(right, Place):
+    """Return whether two values may be on the same device."""
+    if not isinstance(left, ArrayLocation) and not isinstance(right, ArrayLocation):
         return bool(left == right or (left.type == right.type and (left.index is None or right.index is None)))
-    return left is right or _places_agree(as_place(left), as_place(right))
+    return left is right or _places_agree(as_location(left), as_location(right))
 
 
 def is_on(where: Where, choices: tuple[DeviceSpec, ...]) -> bool:
-    """Whether every part of a value is on one of `choices`."""
-    if isinstance(where, Place):
+    """Return whether every part of a value is on one of the devices in `choices`."""
+    if isinstance(where, ArrayLocation):
         return all(any(choice.matches(_indexed(where, spec)) for choice in choices) for spec in where.devices)
     kind = where.type
     index = 0 if kind == "cpu" else where.index
@@ -48,12 +48,12 @@ def is_on(where: Where, choices: tuple[DeviceSpec, ...]) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _torch_place(device: Any) -> Place:
-    return Place((DeviceSpec.from_torch(device),), "torch")
+def _torch_place(device: Any) -> ArrayLocation:
+    return ArrayLocation((DeviceSpec.from_torch(device),), "torch")
 
 
 @functools.lru_cache(maxsize=1024)
-def _places_agree(left: Place, right: Place) -> bool:
+def _places_agree(left: ArrayLocation, right: ArrayLocation) -> bool:
     if (left.follows or right.follows) and left.framework == right.framework:
         return True
     return len(left.devices) == len(right.devices) and all(
@@ -62,8 +62,11 @@ def _places_agree(left: Place, right: Place) -> bool:
     )
 
 
-def _indexed(place: Place, spec: DeviceSpec) -> DeviceSpec:
-    """torch and NumPy know one CPU, which is the first of the several that JAX and TensorFlow can have."""
+def _indexed(place: ArrayLocation, spec: DeviceSpec) -> DeviceSpec:
+    """Return `spec` with index 0 if it is the CPU of torch or NumPy.
+
+    Those know one CPU, which is the first of the several that JAX and TensorFlow can have.
+    """
     if spec.device_type == "CPU" and spec.device_index is None and place.framework in ("torch", "numpy"):
         return spec.replace(device_index=0)
     return spec

@@ -1,4 +1,4 @@
-"""A violation in a call, as the event that `emit` takes."""
+"""Wraps a call's contract violation as an event for `emit`, which turns it into an exception or a finding."""
 
 import linecache
 import os
@@ -12,11 +12,14 @@ from devtypes._hints.beartype_internals import is_generated
 from devtypes._hints.violations import Violation, WrongDevice, origin_of, quoted
 
 # What may stand between a caller and a check, such as `Module.__call__`.
-_GO_BETWEENS = ("devtypes", "torch", "beartype", "jaxtyping", "typing", "abc", "contextlib", "dataclasses")
+_INTERMEDIATE_PACKAGES = ("devtypes", "torch", "beartype", "jaxtyping", "typing", "abc", "contextlib", "dataclasses")
 
 
-class Breach:
-    """`kind` replaces the violation's own class of exception, and `arguments` follow the message into it."""
+class ViolationEvent:
+    """A contract violation in one function's call, which can be turned into an exception or a finding.
+
+    `kind` replaces the violation's own class of exception, and `arguments` follow the message into it.
+    """
 
     def __init__(self, function: str, violation: Violation, kind: type[Exception] | None = None, *arguments: object):
         self._function, self._violation, self._kind, self._arguments = function, violation, kind, arguments
@@ -26,15 +29,18 @@ class Breach:
         return (self._kind or self._violation.error)(self._text(), *self._arguments)
 
     def finding(self) -> Finding:
-        """It is on the line that chose a wrong device, or else the caller's. Ask while the call is on the stack."""
+        """Return the violation as a finding, on the line that chose the wrong device, or else on the caller's line.
+
+        Call this while the checked call is still on the stack.
+        """
         violation, caller = self._violation, _caller()
         file, line, scope = caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_qualname
         related = []
         if isinstance(violation, WrongDevice):
-            if (origin := _place(violation.use.value)) and origin != (file, line):
+            if (origin := _origin_line(violation.use.value)) and origin != (file, line):
                 related.append(Related(file, line, f"{self._function}() is given it here"))
                 (file, line), scope = origin, ""
-            if violation.first and (origin := _place(violation.first.value)):
+            if violation.first and (origin := _origin_line(violation.first.value)):
                 related.append(Related(*origin, f"{quoted(violation.first.path)} got its device here"))
         message, *notes = self._text().split("\n  ")
         related += [Related(file, line, note.removeprefix("fix: ")) for note in notes if note.startswith("fix: ")]
@@ -49,12 +55,12 @@ class Breach:
 
 
 def _caller() -> FrameType:
-    """The innermost frame of the program above the check. A listener's own frames are below `emit`."""
+    """Return the innermost frame of the user's program above the check. A listener's own frames are below `emit`."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__") != "devtypes._diagnostics.emit":
         frame = frame.f_back
     while frame.f_back and (
-        frame.f_globals.get("__name__", "").partition(".")[0] in _GO_BETWEENS
+        frame.f_globals.get("__name__", "").partition(".")[0] in _INTERMEDIATE_PACKAGES
         or frame.f_code.co_filename.startswith("<devchecked ")
         or is_generated(frame.f_code)
     ):
@@ -62,6 +68,6 @@ def _caller() -> FrameType:
     return frame
 
 
-def _place(value: object) -> tuple[str, int] | None:
+def _origin_line(value: object) -> tuple[str, int] | None:
     file, _, line = (origin_of(value) or "").rpartition(":")
     return (file if file.startswith("<") else os.path.abspath(file), int(line)) if file else None
