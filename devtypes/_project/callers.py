@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from devtypes._diagnostics.finding import Finding
+from devtypes._rules.guesses import is_test
 from devtypes._static.report import Report
-from devtypes._static.source.heuristics import is_test
 
 
 def refuted(reports: Mapping[Path, Report]) -> set[Finding]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from devtypes._core.errors import DevtypesError
 from devtypes._core.sources import Source, SourceError, parse
 from devtypes._project.files import Files
+from devtypes._rules import guesses
 from devtypes._static.report import Report
 
 if TYPE_CHECKING:
@@ -85,7 +86,8 @@ class Engine:
         try:
             text = self._read(path)
             try:
-                return _with_room(analysis, path, text)
+                with guesses.disabled(self._setup.disabled_guesses):
+                    return _with_room(analysis, path, text)
             except DevtypesError:
                 raise  # A wrong stub of the user's spoils every file alike.
             except Exception as error:

@@ -1,7 +1,7 @@
 """What a file calls the things that it imports. An edit may use no name that the file lacks."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from devtypes._source.parsed import ParsedFile
 
@@ -26,6 +26,17 @@ def spelling(source: ParsedFile, dotted: str) -> str | None:
         if f"{dotted}.".startswith(f"{prefix}.") and not source.assigns(name)
     ]
     return min(options, key=len, default=None)
+
+
+def uses_package(source: ParsedFile, is_wanted: Callable[[str], bool], within: ast.AST | None = None) -> bool:
+    """Return whether a file, or a node of it, uses a name that is imported from a package that `is_wanted` accepts."""
+    statements = source.nodes[ast.Import] + source.nodes[ast.ImportFrom]
+    bound = (pair for statement in statements for pair in _imported(statement))
+    names = {name for name, dotted in bound if is_wanted(dotted.partition(".")[0])}
+    if not names:
+        return False
+    nodes = source.nodes[ast.Name] if within is None else ast.walk(within)
+    return any(isinstance(node, ast.Name) and node.id in names for node in nodes)
 
 
 def _imported(statement: ast.stmt) -> Iterator[tuple[str, str]]:

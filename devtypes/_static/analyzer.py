@@ -54,7 +54,9 @@ class Analyzer:
             premises = []
             for ours in analysis.confirmed:
                 finding = ours.finding
-                for file in sorted({ours.cause[0], *(file for file, _ in ours.origins)} - {str(path)}):
+                other_files = {ours.cause[0], *(file for file, _ in ours.origins)} - {str(path)}
+                # A possible finding is not worth the analysis of further files.
+                for file in sorted(other_files) if finding.confidence != "possible" else ():
                     if (other := self._sources.try_load(Path(file))) is not None:
                         elsewhere = self._of_file(other)
                         if file not in consulted:
@@ -110,6 +112,8 @@ def _as_caller(calls: Calls) -> Callers:
 
 
 def _explains(theirs: Confirmed, ours: Confirmed) -> bool:
+    if theirs.finding.confidence == "possible":
+        return False
     file, line, code = theirs.cause
     is_specific = code in (codes.HARDCODED.name, codes.UNREGISTERED.name)
     return theirs.cause == ours.cause or (is_specific and (file, line) in ours.origins)

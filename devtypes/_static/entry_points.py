@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 from devtypes._core.errors import AnnotationError
 from devtypes._diagnostics.finding import Note
+from devtypes._rules import guesses
 from devtypes._source.sites import Site
 from devtypes._source.syntax import Definition, last_name, top_level, without_docstring
 from devtypes._static.checks import mismatch
@@ -30,7 +31,7 @@ from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import autograd
 from devtypes._static.resolve import annotations, classes, names
 from devtypes._static.semantics import contracts, module_moves
-from devtypes._static.source import attribute_writes, heuristics, host_code
+from devtypes._static.source import api_names, attribute_writes, cpu_code
 
 _FEWEST_STEPS = 300
 
@@ -128,10 +129,10 @@ class EntryPoints:
         is_nested = function.owner is None and function.scope.parent is not None
         if (_is_private(function) or is_nested) and function.node in ev.called and hints is None:
             return
-        if heuristics.names_loading(function.name) or (device == CALLER and self._is_host_code(function)):
+        if guesses.names_loading(function.name) or (device == CALLER and self._is_host_code(function)):
             device = None
         arguments, bindings = parameters.made_up(ev.resolver, function, receiver, device)
-        if heuristics.names_forward(function.name) and type(first := [*arguments.values(), None, None][1]) is Symbolic:
+        if api_names.is_forward(function.name) and type(first := [*arguments.values(), None, None][1]) is Symbolic:
             first.evidence = first.evidence or ARRAY_LIKE
         stated = (*hints.parameters.values(), hints.result) if hints else ()
         ev.ctx.own_is_declared = any(map(parameters.mentions_self, stated))
@@ -145,25 +146,23 @@ class EntryPoints:
         if self._is_among_host_code and not self._names_a_device(function.owner or function):
             return True
         site = Site(function.scope.source, function.node)
-        if host_code.draws_what_it_has(site) and not self._names_a_device(function.owner or function):
-            return True
-        return host_code.converts_both_ways(site)
+        return cpu_code.plots_its_arguments(site) and not self._names_a_device(function.owner or function)
 
     def _names_a_device(self, definition: Function | Class) -> bool:
         if definition.node not in self._device_aware:
             is_here = definition.scope.source is self._ev.ctx.source
-            self._device_aware[definition.node] = is_here and host_code.names_a_device(definition.node)
+            self._device_aware[definition.node] = is_here and cpu_code.names_a_device(definition.node)
         return self._device_aware[definition.node]
 
     @cached_property
     def _is_among_host_code(self) -> bool:
         source = self._ev.ctx.source
-        return host_code.lies_among_host_code(source, self._ev.resolver.sources.roots(source.path))
+        return cpu_code.lies_among_cpu_code(source, self._ev.resolver.sources.roots(source.path))
 
     @cached_property
     def _prepares_data(self) -> bool:
         source = self._ev.ctx.source
-        return host_code.prepares_data(source, self._ev.resolver.sources.roots(source.path))
+        return cpu_code.prepares_data(source, self._ev.resolver.sources.roots(source.path))
 
     def _check_buffers(self, result: Value) -> None:
         """A copy between devices is legal, but not one that hands the caller's data back on a fixed GPU."""
@@ -221,8 +220,8 @@ class EntryPoints:
     def _method(self, method: Function, instance: Instance, device: Device | None) -> None:
         kind = functions.kind_of(method)
         receiver: Value | None = None if kind == "static" else instance.cls if kind == "class" else instance
-        is_setup = instance.is_module and kind != "static" and heuristics.names_setup(method.name)
-        if is_setup or (not instance.is_module and heuristics.names_loading(method.name)):
+        is_setup = instance.is_module and kind != "static" and guesses.names_setup(method.name)
+        if is_setup or (not instance.is_module and guesses.names_loading(method.name)):
             receiver, device = receiver and Symbolic(), None
         elif _collates(method):
             device = None
@@ -259,12 +258,10 @@ class EntryPoints:
         return instance, CHOSEN if follows_caller else None
 
     def _is_part_of_a_loader(self, cls: Class, instance: Instance) -> bool:
-        if heuristics.names_dataset(instance.library) or heuristics.names_loading(cls.node.name):
+        if guesses.names_dataset(instance.library) or guesses.names_loading(cls.node.name):
             return True
         call = classes.find(self._ev.resolver, cls, "__call__")
-        return type(call) is Function and host_code.is_transform(
-            self._ev.ctx.source, Site(call.scope.source, call.node)
-        )
+        return type(call) is Function and cpu_code.is_transform(self._ev.ctx.source, Site(call.scope.source, call.node))
 
     def _may_have_changed(self, instance: Instance, name: str, value: Value) -> bool:
         """Whether another method may have set an attribute since the constructor gave it `value`."""
@@ -313,7 +310,7 @@ def _is_placeholder(value: Value) -> bool:
 
 
 def _is_private(value: Value) -> bool:
-    return isinstance(value, (Function, Class)) and heuristics.names_private(getattr(value.node, "name", ""))
+    return isinstance(value, (Function, Class)) and guesses.names_private(getattr(value.node, "name", ""))
 
 
 def _try_out(ev: Interpreter, cls: Class) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from devtypes._diagnostics.emit import Event
 from devtypes._diagnostics.finding import Finding, Related
 from devtypes._diagnostics.journal import Journal
+from devtypes._rules.guesses import Guess, lowered
 from devtypes._runtime.base import environment, internals
 from devtypes._runtime.blame.catching import is_expected
 from devtypes._runtime.events.faults import Fault
@@ -42,21 +43,19 @@ class Recorder:
             self.record(event)
         return self._keep_going
 
-    def knows(self, key: Hashable) -> bool:
-        return key in self._known
-
-    def record(self, event: Event) -> None:
+    def record(self, event: Event, doubts: tuple[Guess, ...] = ()) -> None:
+        """Write an event's finding, unless its cause is known. With `doubts` it is a `possible` one that names them."""
         key = (
             event.key if isinstance(event, Fault) else (event.kind, event.line) if isinstance(event, Offence) else None
         )
-        if key is not None and key in self._known:
+        if key is not None and (key, doubts) in self._known:
             return
         with internals.unwatched():
-            finding = event.finding()
+            finding = lowered(event.finding(), doubts)
         cause = finding.file, finding.line, finding.column, finding.code
-        if cause not in self._known:
+        if (cause, doubts) not in self._known:
             self.journal.add_finding(_with_witness(finding, self._names_tests))
-        self._known |= {key, cause}
+        self._known |= {(key, doubts), (cause, doubts)}
 
 
 def _with_witness(finding: Finding, names_tests: bool) -> Finding:

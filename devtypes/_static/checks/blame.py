@@ -8,7 +8,7 @@ from devtypes._source.syntax import last_name
 from devtypes._static.checks.evidence import Candidate, Remark
 from devtypes._static.checks.phrases import excerpt, subject
 from devtypes._static.domain.values import Place, Scope
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 
 def elsewhere(fault: Place, home: Place, use: Remark) -> Candidate | None:
@@ -46,9 +46,9 @@ def _deciding(scope: Scope, fault: Place, omitted: list[str]) -> str | None:
         return None
     called = last_name(origin.func)
     twins = [call for call in scope.source.calls_in(scope.function.node) if last_name(call.func) == called]
-    for call in twins if heuristics.names_factory(called) else [origin]:
+    for call in twins if api_names.is_factory(called) else [origin]:
         given = [each.value for each in call.keywords if each.arg == "device"]
-        for node in given or (call.args[:1] if heuristics.names_move(last_name(call.func)) else ()):
+        for node in given or (call.args[:1] if api_names.is_move(last_name(call.func)) else ()):
             is_followed = type(node) is ast.Attribute and node.attr == "device"
             name = getattr(node.value if is_followed and type(node) is ast.Attribute else node, "id", "")
             if name in omitted and (call is origin or is_followed):

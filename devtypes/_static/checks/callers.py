@@ -4,13 +4,14 @@ import ast
 from collections.abc import Callable
 from typing import TypeVar
 
+from devtypes._rules import guesses
 from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Call
 from devtypes._static.domain.values import DeviceValue, Function, Place
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 _Key = TypeVar("_Key")
 
@@ -46,7 +47,7 @@ class Calls:
             return
         if ctx.is_running(function):
             return
-        if type(owner) is Instance and owner.is_module and not heuristics.names_forward(function.name):
+        if type(owner) is Instance and owner.is_module and not api_names.is_forward(function.name):
             self._in_setup[function.node] = ctx.constructing > 0 and self._in_setup.get(function.node, True)
         places = {each: [*filter(None, map(place_of, contents(value, 2)))] for each, value in given.items()}
         on_gpu = any(place.device.kind != "cpu" for some in places.values() for place in some)
@@ -73,7 +74,7 @@ class Calls:
         if places := [*filter(None, map(place_of, tensors))]:
             for callback in callbacks:
                 for parameter in callback.node.args.posonlyargs + callback.node.args.args:
-                    if not heuristics.names_device(parameter.arg):
+                    if not guesses.names_device(parameter.arg):
                         self._note_argument(parameter, places)
 
     def _note_argument(self, parameter: ast.arg, places: list[Place]) -> None:

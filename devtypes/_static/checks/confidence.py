@@ -1,43 +1,49 @@
-"""The guess that a finding rests on, if there is one."""
+"""Finds the assumptions on which a static finding rests. With any, it is `likely`, and with none `certain`."""
+
+from collections.abc import Iterator
 
 from devtypes._core import codes
+from devtypes._rules import guesses
+from devtypes._rules.guesses import Assumption
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.domain.values import TENSOR, Place, Symbolic
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 
-def guess(candidate: Candidate) -> str:
-    """Words to follow "this assumes that"; none if the code itself shows all that the finding says."""
+def assumptions(candidate: Candidate) -> list[Assumption]:
+    """Return what a candidate assumes, the most telling first. It is empty if the code itself shows all of it."""
+    return list(_assumptions(candidate))
+
+
+def _assumptions(candidate: Candidate) -> Iterator[Assumption]:
     for place in candidate.places:
-        if place.guess:
-            return place.guess
+        if place.assumption is not None:
+            yield place.assumption
         if place.loader is not None:
-            return "the loader's batches are on the CPU, since a part of them is moved"
+            yield Assumption(guesses.CPU_BATCHES, "the loader's batches are on the CPU, since a part of them is moved")
     for place in candidate.places:
-        if place.root is not None and _is_supposed(candidate, place):
-            return f'a caller can pass "{place.root.arg}" on a GPU'
+        # A `device` argument is the caller's to choose, and so is a module's input. Any other may be for the CPU.
+        root = place.root
+        if root is not None and not guesses.names_device(root.arg) and not _is_module_input(candidate, place):
+            yield Assumption(guesses.GPU_ARGUMENT, f'a caller can pass "{root.arg}" on a GPU')
     for value in candidate.operands:
-        if type(value) is Symbolic and not _is_shown_to_be_array(value, candidate):
-            return f'"{value.name}" is a tensor, as its name suggests'
-    if candidate.code == codes.DISCARDED_MOVE.name and any(each.certainty < TENSOR for each in candidate.doubts):
-        return "this is a tensor, and not an object that moves in place"
-    return "the loop runs more than once" if candidate.repeated else ""
-
-
-def _is_supposed(candidate: Candidate, place: Place) -> bool:
-    """A `device` argument is the caller's to choose, and so is the input of a module. Any other may be for the CPU."""
-    assert place.root is not None
-    return not heuristics.names_device(place.root.arg) and not _is_module_input(candidate, place)
+        if type(value) is Symbolic and _is_tensor_by_name_only(value, candidate):
+            yield Assumption(guesses.names_tensor, f'"{value.name}" is a tensor, as its name suggests')
+    if candidate.code == codes.DISCARDED_MOVE.name and any(doubt.certainty < TENSOR for doubt in candidate.doubts):
+        yield Assumption(guesses.MOVE_RETURNS_COPY, "this is a tensor, and not an object that moves in place")
+    if candidate.repeated:
+        yield Assumption(guesses.LOOP_REPEATS, "the loop runs more than once")
 
 
 def _is_module_input(candidate: Candidate, place: Place | None) -> bool:
+    """Return whether a device is that of the first argument of `forward`."""
     entry = candidate.entry
-    if entry is None or place is None or place.device.kind != "chosen" or not heuristics.names_forward(entry.name):
+    if entry is None or place is None or place.device.kind != "chosen" or not api_names.is_forward(entry.name):
         return False
     return place.root in entry.node.args.args[1:2]
 
 
-def _is_shown_to_be_array(value: Symbolic, candidate: Candidate) -> bool:
+def _is_tensor_by_name_only(value: Symbolic, candidate: Candidate) -> bool:
     if value.is_used or _is_module_input(candidate, value.array.place):
-        return True
-    return any(parent.is_used for parent in value.parents) or not heuristics.names_tensor(value.name)
+        return False
+    return guesses.names_tensor(value.name) and not any(parent.is_used for parent in value.parents)

@@ -8,7 +8,7 @@ from devtypes._source import imports
 from devtypes._source.syntax import last_name
 from devtypes._static.checks.checker import Checker
 from devtypes._static.domain.values import NOT_TORCH, Operand, Symbolic
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 _OPERATIONS = (ast.BinOp, ast.AugAssign, ast.Compare, ast.Subscript, ast.Call, ast.Assign, ast.Expr)
 
@@ -44,11 +44,11 @@ def _is_open(checker: Checker, node: ast.AST) -> bool:
     if isinstance(node, ast.Assign):  # Moving a module may leave it behind.
         return any(type(each) is ast.Attribute for each in node.targets) and type(node.value) is not ast.Constant
     if isinstance(node, ast.Expr):  # It may drop a move.
-        return heuristics.names_move(last_name(getattr(node.value, "func", None)))
+        return api_names.is_move(last_name(getattr(node.value, "func", None)))
     parts = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Call):
         name, is_torch = last_name(node.func), imports.meaning(checker.ctx.source, node.func).startswith("torch.")
-        if (is_torch and heuristics.names_factory(name)) or (type(node.func) is ast.Name and name in vars(builtins)):
+        if (is_torch and api_names.is_factory(name)) or (type(node.func) is ast.Name and name in vars(builtins)):
             return False
         is_method = type(node.func) is ast.Attribute and bool(checker.rules.lookup(f"torch.Tensor.{name}"))
         if not is_method and not (is_torch and checker.rules.lookup(f"torch.{name}")):

@@ -4,6 +4,7 @@ import ast
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from devtypes._rules.guesses import Guess
 from devtypes._source.sites import Site
 from devtypes._static.checks.callers import Calls
 from devtypes._static.domain.devices import Device
@@ -46,6 +47,8 @@ class Candidate:
     forked: bool = False
     """Whether it needs one side of a choice, or of a test in another file, that nothing here decides."""
     operands: tuple[Value, ...] = ()
+    lowered_by: tuple[Guess, ...] = ()
+    """The guesses by which the code is right as it is. They make the finding a `possible` one."""
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Cause, Finding, Related
+from devtypes._rules import guesses
 from devtypes._source.sites import Site
 from devtypes._source.syntax import Definition
 from devtypes._static.checks import confidence, intent
@@ -33,13 +34,24 @@ class Confirmed(NamedTuple):
 
 
 def confirmed(checker: Checker) -> Iterator[Confirmed]:
-    held = _without_sequels(
-        [
-            s
-            for index, s in enumerate(checker.evidence.candidates)
-            if _holds(checker, s) and not _explained(checker, s, index)
-        ]
-    )
+    """Yield one finding for each cause. A cause whose every candidate is in doubt gives a `possible` one."""
+    candidates = [
+        candidate
+        for index, candidate in enumerate(checker.evidence.candidates)
+        if _holds(checker, candidate) and not _explained(checker, candidate, index)
+    ]
+    for candidate in candidates:
+        candidate.lowered_by = intent.reasons_to_doubt(checker, candidate)
+    trusted = list(_by_cause(checker, [candidate for candidate in candidates if not candidate.lowered_by]))
+    yield from trusted
+    reported = {found.cause[:2] for found in trusted}
+    doubted = _by_cause(checker, [candidate for candidate in candidates if candidate.lowered_by])
+    yield from (found for found in doubted if found.cause[:2] not in reported)
+
+
+def _by_cause(checker: Checker, candidates: list[Candidate]) -> Iterator[Confirmed]:
+    """Group candidates by their cause, and yield the finding of each group."""
+    held = _without_sequels(candidates)
     # A tensor that is forced onto a GPU, or left behind by a move, mismatches with much; that is one cause.
     specific = {
         s.places[0].site.node
@@ -63,9 +75,13 @@ def _confirmed(ctx: Context, sightings: list[Candidate]) -> Confirmed | None:
     candidate, finding = next(((each, made) for each in sightings if (made := _finding(ctx, each))), (None, None))
     if candidate is None or finding is None:
         return None
-    if all(map(confidence.guess, sightings)):
-        note = Related(finding.file, finding.line, f"this assumes that {confidence.guess(candidate)}")
-        finding = replace(finding, related=(*finding.related[:-1], note, *finding.related[-1:]), confidence="likely")
+    if all(map(confidence.assumptions, sightings)):
+        assumptions = confidence.assumptions(candidate)
+        note = Related(finding.file, finding.line, f"this assumes that {assumptions[0].text}")
+        related = (*finding.related[:-1], note, *finding.related[-1:])
+        ids = tuple(dict.fromkeys(assumption.guess.id for assumption in assumptions))
+        finding = replace(finding, related=related, confidence="likely", guesses=ids)
+    finding = guesses.lowered(finding, candidate.lowered_by)
     supposed = [_supposed_parameter(ctx, each) for each in sightings]
     return Confirmed(
         finding,
@@ -114,7 +130,7 @@ def _is_far(ctx: Context, candidate: Candidate) -> bool:
 
 def _is_hearsay(ctx: Context, candidate: Candidate) -> bool:
     """Whether a line of another file is blamed on a guess, or on a path that this file may never take."""
-    is_guessed = any(place.guess for place in candidate.places)
+    is_guessed = any(place.assumption for place in candidate.places)
     return candidate.site.source is not ctx.source and (candidate.forked or is_guessed)
 
 
@@ -123,7 +139,7 @@ def _holds(checker: Checker, candidate: Candidate) -> bool:
         return False
     if any(place.loader is not None and not place.loader.moved for place in candidate.places):
         return False
-    if candidate.places and intent.is_meant_as_it_is(checker, candidate):
+    if not all(assumption.guess.is_on for assumption in confidence.assumptions(candidate)):
         return False
     if len(candidate.places) < 2:
         return True

@@ -3,6 +3,8 @@
 import ast
 
 from devtypes._core import codes
+from devtypes._rules import guesses
+from devtypes._rules.guesses import Assumption
 from devtypes._source import edits
 from devtypes._source.sites import Site
 from devtypes._source.syntax import last_name
@@ -53,7 +55,8 @@ def check_passed_on(checker: Checker, callee: Function, call: Call) -> None:
         Remark(Site(callee.scope.source, default), "the default is named here"),
         Remark(site, 'add "device=device"'),
     ]
-    place = given._replace(guess=f'"{callee.name}" is meant to work on the same device')
+    assumption = Assumption(guesses.SAME_DEVICE_CALLEE, f'"{callee.name}" is meant to work on the same device')
+    place = given._replace(assumption=assumption)
     checker.propose(Candidate(codes.HARDCODED.name, site, message, remarks, places=(place,)), call.node)
 
 
@@ -75,6 +78,6 @@ def check_default_query(checker: Checker, array: Array, node: ast.AST) -> None:
     if array.place.is_default and last_name(made.func) == "Tensor" and not made.args and not made.keywords:
         site = checker.ctx.site(node)
         message = f'"{excerpt(site)}" is the CPU, whatever device torch.set_default_device() chose'
-        place = array.place._replace(guess="a caller may set a default device")
+        place = array.place._replace(assumption=Assumption(guesses.DEFAULT_DEVICE, "a caller may set a default device"))
         remarks = [Remark(site, 'write "torch.get_default_device()"')]
         checker.propose(Candidate(codes.HARDCODED.name, site, message, remarks, places=(place,)), node)

@@ -1,86 +1,105 @@
-"""Whether code that would fail on a GPU shows that it is not meant to run there, or not in that way."""
+"""Finds the signs that code which would fail on a GPU is not meant to run there.
+
+Each is a guess, which lowers the finding to `possible`.
+"""
 
 import ast
+from collections.abc import Iterator
 
 from devtypes._core import codes
-from devtypes._source.syntax import last_name
+from devtypes._rules import guesses
+from devtypes._rules.guesses import Guess
+from devtypes._source.syntax import callee_name, last_name
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.domain.devices import CPU, CUDA
 from devtypes._static.domain.values import Function, Place
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 from devtypes._static.source.index import Source
 
 _HABIT = 3
-"""How often a file converts with a bare `.numpy()` before that is its way, and no slip."""
+"""How often a file must call `.numpy()` with no `.cpu()` for that to be its habit, and no slip."""
 
 
 def is_assumed(place: Place) -> bool:
-    """Whether a device is only supposed to be anyone's choice, with no `device` argument to show for it."""
-    return place.device.kind == "own" or (place.root is not None and not heuristics.names_device(place.root.arg))
+    """Return whether a device is only supposed to be the caller's choice, with no `device` argument to show for it."""
+    return place.device.kind == "own" or (place.root is not None and not guesses.names_device(place.root.arg))
 
 
-def is_meant_as_it_is(checker: Checker, candidate: Candidate) -> bool:
-    """`candidate` has at least one place, and its last is the one that can be a GPU."""
+def reasons_to_doubt(checker: Checker, candidate: Candidate) -> tuple[Guess, ...]:
+    """Return the guesses, of those that are on, by which a candidate's code is right as it is."""
+    return tuple(guess for guess in _reasons(checker, candidate) if guess.is_on) if candidate.places else ()
+
+
+def _reasons(checker: Checker, candidate: Candidate) -> Iterator[Guess]:
+    """Yield each guess that applies. The last of the candidate's places is the one that can be a GPU."""
     source = checker.ctx.source
-    if _is_overruled_by_calls(checker, candidate) or _asks_for_no_gpu(source, candidate.places[-1]):
-        return True
+    if _is_only_called_on_cpu(checker, candidate):
+        yield guesses.CALLED_ON_CPU
+    if _asks_for_no_gpu(source, candidate.places[-1]):
+        yield guesses.CPU_ONLY_FILE
     if len(candidate.places) < 2:
-        return candidate.code == codes.HOST_ONLY.name and _fetches_other_tensors(candidate)
-    fault, home = candidate.places
-    if fault.loader is not None and heuristics.is_test(source.path):
-        return True  # a test's dataset is small enough to be kept on the GPU
-    if _are_one_gpu(candidate, fault, home) or _is_a_setting(source, fault):
-        return True
-    return _is_a_librarys_affair(source, candidate, fault, home) or _expects_the_host(checker, candidate, fault, home)
+        if candidate.code == codes.HOST_ONLY.name and _knows_which_arguments_are_on_cpu(candidate):
+            yield guesses.CPU_ARGUMENT
+        return
+    wrong, reference = candidate.places
+    if wrong.loader is not None and guesses.is_test(source.path):
+        yield guesses.TEST_DATA_ON_GPU
+    if _name_the_same_gpu(candidate, wrong, reference):
+        yield guesses.SAME_GPU
+    if _is_setting_of_another_file(source, wrong):
+        yield guesses.DEVICE_SETTING
+    if _device_is_chosen_in_another_file(source, candidate, wrong, reference):
+        yield guesses.LIBRARY_MOVES
+    if _treats_parameter_as_cpu_tensor(checker, candidate, wrong, reference):
+        yield guesses.CPU_ARGUMENT
 
 
-def _fetches_other_tensors(candidate: Candidate) -> bool:
-    """A function that calls `.cpu()` where it must, or never needs to, knows which arguments are on the host."""
+def _knows_which_arguments_are_on_cpu(candidate: Candidate) -> bool:
+    """Return whether a function calls `.cpu()` on other tensors, or its file habitually does without."""
     entry, place = candidate.entry, candidate.places[0]
-    if entry is None or place.root is None or place.how != "parameter" or heuristics.names_forward(entry.name):
+    if entry is None or place.root is None or place.how != "parameter" or api_names.is_forward(entry.name):
         return False
     source = entry.scope.source
     if any(last_name(call.func) == "cpu" for call in source.calls_in(entry.node)):
         return True
-    return last_name(getattr(candidate.site.node, "func", None)) == "numpy" and source.unfetched_conversions >= _HABIT
+    return callee_name(candidate.site.node) == "numpy" and source.unfetched_conversions >= _HABIT
 
 
-def _are_one_gpu(candidate: Candidate, fault: Place, home: Place) -> bool:
-    """Whether two ways of naming a GPU are meant for the same one."""
-    if fault.stuck is not None or fault.device.kind not in ("auto", "fixed"):
+def _name_the_same_gpu(candidate: Candidate, wrong: Place, reference: Place) -> bool:
+    """Return whether two ways of naming a GPU are meant for the same one."""
+    if wrong.stuck is not None or wrong.device.kind not in ("auto", "fixed"):
         return False
-    if fault.device.kind == "fixed":
-        if home.root is None and home.named_at is not None and home.named_at == fault.named_at:
-            return True  # one variable names both
+    if wrong.device.kind == "fixed":
+        if reference.root is None and reference.named_at is not None and reference.named_at == wrong.named_at:
+            return True  # One variable names both.
         # Code that is told its GPU's number has had that GPU made the current one, if only in another file.
-        is_numbered = last_name(getattr(home.site.node, "func", None)) == "cuda" and home.named_at is None
-        return fault.device == CUDA and is_numbered and candidate.assumed
-    if home.device.kind == "chosen":
-        return home.root is None and home.named_at is not None  # the same literal GPU, behind a flag
+        is_numbered = callee_name(reference.site.node) == "cuda" and reference.named_at is None
+        return wrong.device == CUDA and is_numbered and candidate.assumed
+    if reference.device.kind == "chosen":
+        return reference.root is None and reference.named_at is not None  # It is the same literal GPU, behind a flag.
     is_method = candidate.entry is not None and candidate.entry.owner is not None
-    return home.device.kind == "caller" and is_method  # an object with a device of its own is given data there
+    return reference.device.kind == "caller" and is_method  # An object with a device of its own is given data there.
 
 
-def _is_a_setting(source: Source, fault: Place) -> bool:
-    """A device variable that another file sets to the CPU is there to be set to something else."""
-    named = fault.named_at
-    if fault.device != CPU or named is None or named.source is source:
+def _is_setting_of_another_file(source: Source, wrong: Place) -> bool:
+    """Return whether the CPU comes from a device variable in another file, which is there to be changed."""
+    named = wrong.named_at
+    if wrong.device != CPU or named is None or named.source is source:
         return False
-    statement = next(
-        (node for node in reversed(named.source.ancestors(named.node)) if isinstance(node, ast.stmt)), None
-    )
+    statement = next((node for node in named.ancestors() if isinstance(node, ast.stmt)), None)
     targets = getattr(statement, "targets", [getattr(statement, "target", None)])
-    return any(heuristics.names_device(last_name(target)) for target in targets)
+    return any(guesses.names_device(last_name(target)) for target in targets)
 
 
-def _is_a_librarys_affair(source: Source, candidate: Candidate, fault: Place, home: Place) -> bool:
-    """Code that picks a GPU by itself, for a caller who names none, also moves what it is given, if out of sight."""
-    if fault.device.kind == "auto" and _is_picked_elsewhere(source, fault):
+def _device_is_chosen_in_another_file(source: Source, candidate: Candidate, wrong: Place, reference: Place) -> bool:
+    """Return whether another file picks the GPU by itself. Such code also moves what it is given, if out of sight."""
+    if wrong.device.kind == "auto" and _is_picked_elsewhere(source, wrong):
         return True
-    if fault.device.kind == "fixed" and home.device.kind == "auto" and fault.site.source is not source:
-        return True  # the two differ only where there is no GPU, and there nobody asks the library for one
-    return _is_picked_elsewhere(source, home) and (candidate.path[-1].source is not source or fault.device != CPU)
+    if wrong.device.kind == "fixed" and reference.device.kind == "auto" and wrong.site.source is not source:
+        return True  # The two differ only where there is no GPU, and there nobody asks the library for one.
+    fails_elsewhere = bool(candidate.path) and candidate.path[-1].source is not source
+    return _is_picked_elsewhere(source, reference) and (fails_elsewhere or wrong.device != CPU)
 
 
 def _is_picked_elsewhere(source: Source, place: Place) -> bool:
@@ -88,52 +107,52 @@ def _is_picked_elsewhere(source: Source, place: Place) -> bool:
     return place.device.kind in ("auto", "chosen") and place.root is None and not is_named_here
 
 
-def _is_overruled_by_calls(checker: Checker, candidate: Candidate) -> bool:
-    """Whether the file's own calls show that the entry point never runs as it did with made-up arguments."""
-    calls, entry, fault = checker.evidence.calls, candidate.entry, candidate.places[0]
+def _is_only_called_on_cpu(checker: Checker, candidate: Candidate) -> bool:
+    """Return whether the file's own calls show that the entry point never runs as it did with made-up arguments."""
+    calls, entry, wrong = checker.evidence.calls, candidate.entry, candidate.places[0]
     if any(place.root is not None and calls.keep_on_cpu(place.root) for place in candidate.places):
         return True
     if entry is None:
         return False
-    if fault.how == "layer" and fault.stuck is None and candidate.assumed and candidate.code == codes.UNREGISTERED.name:
-        return fault.site.node in checker.evidence.built_early
+    if wrong.how == "layer" and wrong.stuck is None and candidate.assumed and candidate.code == codes.UNREGISTERED.name:
+        return wrong.site.node in checker.evidence.built_early
     return (
         (candidate.repeated and calls.reach(entry.node))
-        or (fault.is_default and calls.set_a_default_for(entry.node))
+        or (wrong.is_default and calls.set_a_default_for(entry.node))
         or (candidate.assumed and calls.keep_on_host(entry.node))
     )
 
 
-def _asks_for_no_gpu(source: Source, home: Place) -> bool:
-    """A test, or a file that knows of no device, leaves the device of the code that it uses to its default."""
-    if not home.device.is_free:
+def _asks_for_no_gpu(source: Source, reference: Place) -> bool:
+    """Return whether the file is a test or knows of no device, and so leaves the code that it uses on the CPU."""
+    if not reference.device.is_free:
         return False
-    is_test = heuristics.is_test(source.path)
-    if home.site.source is not source and home.root is None and home.device.kind == "chosen":
+    is_test = guesses.is_test(source.path)
+    if reference.site.source is not source and reference.root is None and reference.device.kind == "chosen":
         return is_test or not source.knows_of_devices
-    if home.device.kind == "caller" and is_assumed(home) and not source.knows_of_devices:
-        return is_test or any(map(heuristics.names_backward, source.names))  # it trains on the CPU alone
-    return is_test and is_assumed(home)  # its arguments are fixtures, and it moves its own modules
+    if reference.device.kind == "caller" and is_assumed(reference) and not source.knows_of_devices:
+        return is_test or any(map(api_names.is_backward, source.names))  # It trains on the CPU alone.
+    return is_test and is_assumed(reference)  # Its arguments are fixtures, and it moves its own modules.
 
 
-def _expects_the_host(checker: Checker, candidate: Candidate, fault: Place, home: Place) -> bool:
-    """Whether the code treats as a CPU tensor the parameter that was supposed to be on a GPU."""
-    entry = candidate.entry
-    if fault.device != CPU or entry is None or home.root is None or not is_assumed(home):
+def _treats_parameter_as_cpu_tensor(checker: Checker, candidate: Candidate, wrong: Place, reference: Place) -> bool:
+    """Return whether the code treats as a CPU tensor the parameter that the analysis supposed to be on a GPU."""
+    entry, parameter = candidate.entry, reference.root
+    if wrong.device != CPU or entry is None or parameter is None or not is_assumed(reference):
         return False
-    is_modules_input = home.device.kind != "caller" and home.root in ast.walk(entry.node.args)
-    if candidate.code == codes.HARDCODED.name and candidate.assumed and not is_modules_input:
-        return True  # an object that names the CPU may well keep a part of itself there
-    if home.device.kind != "caller":
+    is_module_input = reference.device.kind != "caller" and parameter in ast.walk(entry.node.args)
+    if candidate.code == codes.HARDCODED.name and candidate.assumed and not is_module_input:
+        return True  # An object that names the CPU may well keep a part of itself there.
+    if reference.device.kind != "caller":
         return False
-    if fault.how == "move" and last_name(getattr(fault.site.node, "func", None)) == "cpu":
-        return fault.previous is None or fault.previous.root is not home.root  # it was fetched to meet the parameter
-    if fault.how == "layer" and (candidate.constructing or heuristics.names_builder(entry.name)):
-        return True  # the parameter is a sample, by which the module is sized
-    return home.root in checker.evidence.sent_on or _may_be_left_out(entry, home.root)
+    if wrong.how == "move" and callee_name(wrong.site.node) == "cpu":
+        return wrong.previous is None or wrong.previous.root is not parameter  # It was fetched to meet the parameter.
+    if wrong.how == "layer" and (candidate.constructing or guesses.names_builder(entry.name)):
+        return True  # The parameter is a sample, by which the module is sized.
+    return parameter in checker.evidence.sent_on or _is_optional(entry, parameter)
 
 
-def _may_be_left_out(entry: Function, parameter: ast.arg) -> bool:
-    """An optional argument stands in for something that the function would make, and is kept where that would be."""
+def _is_optional(entry: Function, parameter: ast.arg) -> bool:
+    """Return whether a parameter has a default. Its argument then belongs where the function's own value would."""
     spec = entry.node.args
     return parameter in spec.args[len(spec.args) - len(spec.defaults) :]

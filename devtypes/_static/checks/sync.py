@@ -12,7 +12,7 @@ from devtypes._static.domain.devices import can_differ
 from devtypes._static.domain.queries import array_of, integer, is_none, is_number, is_tensor, place_of
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
 from devtypes._static.domain.values import ARRAY_LIKE, Array, Const, Place, Symbolic
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 
 def check(checker: Checker, value: Value, node: ast.AST, doing: str = "") -> None:
@@ -92,9 +92,7 @@ def _is_on_cpu(value: Value | None) -> bool:
 
 
 def _hot_code(checker: Checker) -> str | None:
-    if any(
-        frame.scope.function and heuristics.names_forward(frame.scope.function.name) for frame in checker.ctx.frames
-    ):
+    if any(frame.scope.function and api_names.is_forward(frame.scope.function.name) for frame in checker.ctx.frames):
         return "forward"
     # Only the innermost loop counts: once an epoch, a sync is harmless.
     return "a training loop" if checker.ctx.loops and _trains(checker, checker.ctx.loops[-1]) else None
@@ -108,4 +106,4 @@ def _trains(checker: Checker, loop: Site) -> bool:
 
 def _calls_backward(node: ast.AST) -> bool:
     inner = (child for child in ast.iter_child_nodes(node) if not isinstance(child, (ast.For, ast.While)))
-    return heuristics.names_backward(getattr(node, "attr", "")) or any(map(_calls_backward, inner))
+    return api_names.is_backward(getattr(node, "attr", "")) or any(map(_calls_backward, inner))

@@ -2,12 +2,13 @@
 
 import ast
 
+from devtypes._rules import guesses
+from devtypes._rules.guesses import Assumption
 from devtypes._static.context import Context, guards
 from devtypes._static.domain.devices import CHOSEN, CPU, CUDA, Device, parse_literal
 from devtypes._static.domain.queries import integer, is_none, place_of
 from devtypes._static.domain.structures import NUMBER, TEXT, Choice, Template, Value
 from devtypes._static.domain.values import Const, DeviceValue, How, Place, Symbolic
-from devtypes._static.source import heuristics
 
 LEGACY_TYPES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Short", "Int", "Long", "Bool")
 
@@ -46,12 +47,12 @@ def device_of_argument(ctx: Context, value: Value, node: ast.AST) -> Place | Non
     """The device that an argument names, given that it names one."""
     value = ctx.state.present(value)
     if type(value) is Symbolic:
-        if not heuristics.names_device(value.name):
+        if not guesses.names_device(value.name):
             return None
         place = place_of(value)
         root = place and place.root
         return ctx.place(CHOSEN, node, "given")._replace(
-            root=root, guess="" if root else f'"{value.name}" can be a GPU'
+            root=root, assumption=None if root else Assumption(guesses.names_device, f'"{value.name}" can be a GPU')
         )
     if integer(value) is not None or value is NUMBER:
         return indexed(ctx, value, node)
@@ -86,7 +87,15 @@ def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> P
     is_followed |= device == CPU and (named.how == "default" or named.leader is not None)
     leader = (named.leader or named) if is_followed else None
     return Place(
-        device, site, how, ctx.scope, written, root=named.root, loader=named.loader, leader=leader, guess=named.guess
+        device,
+        site,
+        how,
+        ctx.scope,
+        written,
+        root=named.root,
+        loader=named.loader,
+        leader=leader,
+        assumption=named.assumption,
     )
 
 

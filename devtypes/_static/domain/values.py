@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple
 
 from devtypes._ops import Exemption
+from devtypes._rules.guesses import Assumption
 from devtypes._source.sites import Site
 from devtypes._source.syntax import Definition
 from devtypes._static.domain.devices import Device
@@ -53,8 +54,8 @@ class Place(NamedTuple):
     """The origin of the tensor whose device was followed, if the program itself chose that device."""
     copied_at: Site | None = None
     """Where the value was computed from a parameter, which a later move takes along without it."""
-    guess: str = ""
-    """What the analysis supposed to arrive at this device, to follow "this assumes that"."""
+    assumption: Assumption | None = None
+    """What the analysis supposed in order to arrive at this device."""
 
 
 @dataclass(slots=True, eq=False)

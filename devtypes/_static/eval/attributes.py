@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Hashable
 
+from devtypes._rules import guesses
 from devtypes._source.syntax import last_name
 from devtypes._static.checks import unregistered
 from devtypes._static.context import Context, placement
@@ -27,7 +28,7 @@ from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import layers, modules, tensors
 from devtypes._static.resolve import classes, names
 from devtypes._static.semantics import contracts, symbols
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 _CONSTANTS = frozenset({"pi", "e", "inf", "nan"})
 _CONTAINER_METHODS = frozenset(
@@ -76,15 +77,15 @@ def load(ev: Interpreter, value: Value, name: str, node: ast.AST) -> Value:
         return value.items.values[0]  # the named results of torch.max and its kin share a device
     if isinstance(value, (Seq, Dict, DeviceValue, Template)) or (type(value) is Const and not is_none(value)):
         return Method(value, name)
-    if heuristics.names_move(name) and not is_none(value):
+    if api_names.is_move(name) and not is_none(value):
         return Method(Symbolic(), name)
-    return Symbolic(name=name) if heuristics.names_device(name) and _names_settings(node) else UNKNOWN
+    return Symbolic(name=name) if guesses.names_device(name) and _names_settings(node) else UNKNOWN
 
 
 def _names_settings(node: ast.AST) -> bool:
     """Whether the attribute is read from something like `args`, rather than from a tensor that is not known."""
     owner = getattr(node, "value", None)
-    return heuristics.names_settings(last_name(owner))
+    return guesses.names_settings(last_name(owner))
 
 
 def _of_symbolic(ev: Interpreter, value: Symbolic, name: str, node: ast.AST) -> Value:
@@ -92,9 +93,9 @@ def _of_symbolic(ev: Interpreter, value: Symbolic, name: str, node: ast.AST) -> 
         return value.slots["field", name]
     if value.type_tested and type(cls := ev.state.facts.slots.get(("class", value))) is Class:
         method = classes.find(ev.resolver, cls, name)
-        if type(method) is Function and functions.kind_of(method) == "plain" and not heuristics.names_move(name):
+        if type(method) is Function and functions.kind_of(method) == "plain" and not api_names.is_move(name):
             return Bound(method, (value,))
-    if heuristics.names_settings(value.name) or _names_settings(node):
+    if guesses.names_settings(value.name) or _names_settings(node):
         return symbols.field(value, name)
     if name in _CONTAINER_METHODS and value.certainty <= 0:
         return Method(value, name)
@@ -138,9 +139,7 @@ def _of_instance(ev: Interpreter, instance: Instance, name: str, node: ast.AST) 
 def _may_be_overridden(ctx: Context, instance: Instance, name: str) -> bool:
     """Whether a class attribute may only be the default for one that was set out of sight."""
     return (
-        OPEN in instance.slots
-        or bool(ctx.scope.source.stores(name))
-        or (ctx.made_up_self and not heuristics.names_constant(name) and not instance.built_with)
+        OPEN in instance.slots or bool(ctx.scope.source.stores(name)) or (ctx.made_up_self and not instance.built_with)
     )
 
 

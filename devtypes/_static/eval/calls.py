@@ -13,7 +13,7 @@ from devtypes._static.models import autograd, constructors, containers, dispatch
 from devtypes._static.resolve import classes
 from devtypes._static.semantics import operations, symbols
 from devtypes._static.semantics.evaluator import Evaluator
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 # These libraries never move what they are given, whichever of their functions is called.
 _HARMLESS = frozenset(
@@ -54,7 +54,7 @@ def call(ev: Interpreter, callee: Value, arguments: Call) -> Value:
 
 
 def _moves_a_module(callee: Value) -> bool:
-    return type(callee) is Method and type(callee.receiver) is Instance and heuristics.names_move(callee.name)
+    return type(callee) is Method and type(callee.receiver) is Instance and api_names.is_move(callee.name)
 
 
 def _on_each(ev: Interpreter, callee: Value, arguments: Call) -> Value:

@@ -16,7 +16,6 @@ from devtypes._static.eval import backends, inlining
 from devtypes._static.eval.interpreter import MOST_FRAMES, Interpreter
 from devtypes._static.semantics import contracts, symbols
 from devtypes._static.semantics.evaluator import Evaluator
-from devtypes._static.source import heuristics
 
 _KINDS = {
     "staticmethod": "static",
@@ -40,8 +39,7 @@ def kind_of(function: Function) -> str:
             called = decorator.func if isinstance(decorator, ast.Call) else decorator
             name = last_name(called)
             owner = getattr(getattr(called, "value", None), "id", "")
-            converts = heuristics.names_converter(name) or owner == "triton"
-            kinds.append(_KINDS.get(name, "unknown" if converts else "plain"))
+            kinds.append(_KINDS.get(name, "unknown" if owner == "triton" else "plain"))
         order = ("static", "class", "property", "unknown", "abstract")
         function.kind = next((kind for kind in order if kind in kinds), "plain")
     return function.kind

@@ -8,6 +8,7 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
+from devtypes._rules import guesses
 from devtypes._source.syntax import last_name
 from devtypes._static.context import Context
 from devtypes._static.domain import objects
@@ -18,7 +19,6 @@ from devtypes._static.domain.structures import Call, Choice, Seq, Value
 from devtypes._static.domain.values import Class, Function
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import classes, names
-from devtypes._static.source import heuristics
 
 # Statements run inside one function, or outside the checked file for one entry point. Past these, only calls that
 # pass a tensor on some other device are followed.
@@ -33,7 +33,7 @@ def is_skipped(ev: Interpreter, function: Function, call: Call) -> bool:
     is_remote = is_foreign and ev.ctx.scope.source is not ev.ctx.source
     spent = max(ev.budget.spent[function.node], ev.budget.foreign_steps if is_foreign else 0)
     is_unused = _is_result_unused(ev.ctx, call.node)
-    is_needed = function.name == "__init__" or heuristics.concerns_device(function.name)
+    is_needed = function.name == "__init__" or guesses.concerns_device(function.name)
     if is_needed or not (is_remote or is_unused or spent > _ALLOWANCE):
         return False
     parts = list(_parts(call))

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Hashable, Iterator
 
 from devtypes._core.tags import DeviceTag
+from devtypes._rules import guesses
 from devtypes._source.sites import Site
 from devtypes._static.domain.devices import CHOSEN, Device
 from devtypes._static.domain.references import OPEN, Dict
@@ -25,7 +26,7 @@ from devtypes._static.resolve import annotations
 from devtypes._static.resolve.annotations import Hint
 from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.semantics import contracts
-from devtypes._static.source import heuristics, host_code
+from devtypes._static.source import cpu_code
 
 
 def made_up(
@@ -50,7 +51,7 @@ def made_up(
     def value_for(parameter: ast.arg, hint: Hint, default: ast.expr | None) -> Value:
         site = Site(scope.source, parameter)
         is_flag = getattr(default, "value", None) is False
-        if is_flag and host_code.selects_numpy(Site(scope.source, function.node), parameter.arg):
+        if is_flag and cpu_code.selects_numpy(Site(scope.source, function.node), parameter.arg):
             return FALSE
         if hint.is_contract:
             _bind_variables(hint, bindings, site, in_earnest)
@@ -58,7 +59,7 @@ def made_up(
                 scope, lambda: contracts.conforming(resolver.ctx, hint, bindings, parameter, rank=1)
             )
         place = device and Place(device, site, "parameter", root=parameter)
-        if heuristics.names_samples(parameter.arg) and not heuristics.names_loader(parameter.arg):
+        if guesses.names_dataset(parameter.arg) and not guesses.names_loader(parameter.arg):
             place = None
         if hint.kind == "mapping" and any(other.kind == "array" for other in hints.values()):
             place = None  # options or random draws that come with the data, which are often kept on the host
@@ -100,8 +101,8 @@ def _bind_variables(hint: Hint, bindings: contracts.Bindings, site: Site, in_ear
 
 def _unannotated(name: str, hint: Hint, default: ast.expr | None, place: Place | None, site: Site) -> Value:
     literal = default.value if isinstance(default, ast.Constant) else ...
-    names_device = heuristics.names_device(name)
-    if hint.kind == "device" or (names_device and heuristics.concerns_device(name) and hint.kind in ("any", "plain")):
+    names_device = guesses.names_device(name)
+    if hint.kind == "device" or (names_device and guesses.concerns_device(name) and hint.kind in ("any", "plain")):
         assert isinstance(site.node, ast.arg)
         chosen = Place(CHOSEN, site, "given", root=site.node)
         value: Value = DeviceValue(chosen if names_device else None)
@@ -119,7 +120,7 @@ def _unannotated(name: str, hint: Hint, default: ast.expr | None, place: Place |
 
 
 def _of_kind(name: str, hint: Hint, place: Place | None) -> Value:
-    if heuristics.names_dtype(name):
+    if guesses.names_dtype(name):
         return DTYPE
     if hint.kind == "array":
         return Array(place if hint.framework == "torch" else None, 1, framework=hint.framework)
@@ -131,6 +132,6 @@ def _of_kind(name: str, hint: Hint, place: Place | None) -> Value:
         value.evidence, value.is_number = NOT_TORCH, hint.kind == "number"
         return value
     value = Symbolic(place and Array(place, 1), name)
-    if hint.kind == "any" and heuristics.names_tensor(name):
+    if hint.kind == "any" and guesses.names_tensor(name):
         value.evidence = ARRAY_LIKE
     return value

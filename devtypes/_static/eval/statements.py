@@ -4,17 +4,18 @@ import ast
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from devtypes._rules import guesses
 from devtypes._source.syntax import Definition, last_name
 from devtypes._static.checks import discarded_move
 from devtypes._static.context import Context
-from devtypes._static.domain.references import Alias, Instance
+from devtypes._static.domain.references import Alias
 from devtypes._static.domain.structures import UNKNOWN, Test, Value, tick
 from devtypes._static.domain.values import NONE, Class, DeviceValue, Function, Scope
 from devtypes._static.eval import expressions, functions, inlining, loops
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import names
 from devtypes._static.semantics import contracts, operators, subscripts, transfers
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 _DEVICE_ERRORS = frozenset({"RuntimeError", "TypeError", "DeviceMismatchError", "FrameworkMismatchError"})
 _DEVICE_ERRORS |= {"DevtypesError", "StrictError"}
@@ -123,12 +124,10 @@ def _with(ev: Interpreter, node: ast.With | ast.AsyncWith) -> Value | None:
         manager, expression = ev.evaluate(item.context_expr), item.context_expr
         called = expression.func if isinstance(expression, ast.Call) else None
         name = last_name(called)
-        expects_error |= heuristics.names_expectation(name)
+        expects_error |= api_names.expects_error(name)
         setting = None
         if type(manager) is DeviceValue:
             setting = {"current": "current", "context": "foreign"}.get(manager.part, "default")
-        elif type(manager) is not Instance and heuristics.names_device_scope(name):
-            setting, manager = "default", DeviceValue(None)
         if setting is not None:
             restore.setdefault(setting, ev.ctx.settings.slots.get(setting))
             ev.state.write(ev.ctx.settings, setting, manager)
@@ -214,7 +213,7 @@ def _match(ev: Interpreter, node: ast.Match, start: int = 0) -> Value | None:
     if isinstance(case.pattern, ast.MatchAs) and case.pattern.pattern is None and case.guard is None:
         return matched()
     # A match on a device type is a guard that the analysis cannot read, so its arms are not judged.
-    on_device = any(heuristics.concerns_device(last_name(inner)) for inner in ast.walk(node.subject))
+    on_device = any(guesses.concerns_device(last_name(inner)) for inner in ast.walk(node.subject))
     ev.ctx.muted += on_device
     ended = ev.state.fork(Test(tick()), matched, lambda: _match(ev, node, start + 1), sure=False)
     ev.ctx.muted -= on_device

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from devtypes._rules import guesses
 from devtypes._source.sites import Site
 from devtypes._source.syntax import keyword, last_name
 from devtypes._static.context import Context
@@ -14,7 +15,6 @@ from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import Array, Const, DeviceValue, Operand, Param, Place, Scope, Symbolic
 from devtypes._static.fixes import flow
-from devtypes._static.source import heuristics
 
 _HAS_WEIGHT = re.compile(r"torch\.nn\.(Linear|Embedding|Conv(Transpose)?[123]d)")
 _MOST_VARIABLES = 40
@@ -74,9 +74,9 @@ class Search:
         if exact:
             return Target(f"{exact[0].name}.device")
         may_guess = home.device.is_free and (avoid is None or not avoid.device.is_free)
-        guesses = [each for each in tensors if may_guess and self._may_agree(each)]
+        probable = [each for each in tensors if may_guess and self._may_agree(each)]
         if home.device.kind == "own" or home.how == "contract":
-            for each in guesses:
+            for each in probable:
                 if [each.name] == self._required[1:2]:
                     return Target(f"{each.name}.device", self._meets_result(each))
         sized = [
@@ -85,7 +85,7 @@ class Search:
         options = (
             self._device_variable(variables, home),
             self._own_tensor(home),
-            *(f"{each.name}.device" for each in sorted(guesses + sized, key=lambda each: not each.is_mentioned)),
+            *(f"{each.name}.device" for each in sorted(probable + sized, key=lambda each: not each.is_mentioned)),
             self._own_parameters(home),
             f'"{home.device}"' if home.device.kind == "fixed" and home.how != "contract" else None,
         )
@@ -149,7 +149,7 @@ class Search:
 
     def _is_proven(self, variable: _Variable) -> bool:
         """Whether, in any call that works, the variable is a tensor where the victim is."""
-        if heuristics.names_criterion(last_name(getattr(self._meeting, "func", None))):
+        if guesses.names_criterion(last_name(getattr(self._meeting, "func", None))):
             return False  # That it combines its arguments is a guess.
         is_victim = variable.value is self._victim.value or self._makes_victim(variable)
         return self._is_always_tensor(variable) and (is_victim or self._is_met(variable))
@@ -209,7 +209,7 @@ class Search:
             is_device = (
                 isinstance(each.value, (DeviceValue, Const)) and getattr(each.value, "part", "device") == "device"
             )
-            if heuristics.names_device(each.name) and is_device and _agree(place_of(each.value), home):
+            if guesses.names_device(each.name) and is_device and _agree(place_of(each.value), home):
                 return each.name
         if "device" in self._parameters and home.device.is_free and flow.is_untouched_at("device", self._site):
             return "device"
@@ -218,7 +218,7 @@ class Search:
         if (
             given is not None
             and re.fullmatch(r"[\w.]+", text := ast.unparse(given))
-            and heuristics.names_device(last_name(given))
+            and guesses.names_device(last_name(given))
         ):
             is_local = home.scope is self._scope and any(each.name == names[0] for each in variables)
             is_self = (

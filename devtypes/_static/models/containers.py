@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
+from devtypes._rules import guesses
 from devtypes._static.context import guards
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.joins import blend, join, samples
@@ -13,7 +14,6 @@ from devtypes._static.domain.values import NONE, TRUE, Array, Const, DeviceValue
 from devtypes._static.models import runtime
 from devtypes._static.semantics import operators, subscripts
 from devtypes._static.semantics.evaluator import Evaluator
-from devtypes._static.source import heuristics
 
 _LONGEST = 64
 
@@ -112,7 +112,7 @@ def _looked_up(state: State, dictionary: Dict, name: str, call: Call) -> Value:
     slot = subscripts.dictionary_key(key)
     found = subscripts.entry(dictionary, key)
     if found is None:
-        is_device = heuristics.names_device(string(key) or "")
+        is_device = guesses.names_device(string(key) or "")
         value = default if OPEN not in dictionary.slots else Symbolic(name=string(key) or "") if is_device else UNKNOWN
     else:
         value = found if slot in dictionary.slots and type(key) is Const else join(Test(tick()), found, default)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable, Hashable
 
+from devtypes._rules import guesses
 from devtypes._static.checks import hardcoded, host_only, sync
 from devtypes._static.context import Context, guards
 from devtypes._static.context.escapes import unfollowed
@@ -25,7 +26,6 @@ from devtypes._static.domain.values import (
 from devtypes._static.models import constructors
 from devtypes._static.semantics import constraints, operations, symbols, transfers
 from devtypes._static.semantics.evaluator import Evaluator
-from devtypes._static.source import heuristics
 
 SHAPE = Seq((NUMBER,), False, "tuple")
 _VIEWS = frozenset({"data", "grad", "T", "mT", "H", "mH", "real", "imag"})
@@ -138,7 +138,7 @@ def _container_method(ctx: Context, receiver: Symbolic, name: str, call: Call) -
         return None
     if name in ("get", "pop"):
         key = string(call.get(0))
-        if key is not None and heuristics.names_device(key):
+        if key is not None and guesses.names_device(key):
             return Symbolic(name=key)
         return symbols.item(receiver, key or "")
     if name == "update":

@@ -1,5 +1,7 @@
 """The layers of libraries that are not read: like any layer, one is built on the CPU and moves with its owner."""
 
+from devtypes._rules import guesses
+from devtypes._rules.guesses import Assumption
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import array_of, place_of
 from devtypes._static.domain.references import OPEN, Instance
@@ -7,29 +9,28 @@ from devtypes._static.domain.structures import UNKNOWN, Call, Value
 from devtypes._static.domain.values import ARRAY_LIKE, TRUE, Array, Operand, Param, Symbolic
 from devtypes._static.semantics import constraints
 from devtypes._static.semantics.evaluator import Evaluator
-from devtypes._static.source import heuristics
 
 
 def construct(ev: Evaluator, name: str, call: Call) -> Value | None:
     """The layer that the library function `name` builds; None if nothing suggests that it builds one."""
-    if not heuristics.names_library_layer(name) or not ev.ctx.scope.source.mentions("torch"):
+    if not guesses.names_library_layer(name) or not ev.ctx.scope.source.mentions("torch"):
         return None
     if any(type(value) is Instance or type(value) is Array for value in call.values()):
         return None  # a wrapper is wherever what it wraps is
-    is_placed = call.more_kwargs or any(map(heuristics.names_placing_option, call.kwargs))
+    is_placed = call.more_kwargs or any(map(guesses.names_placing_option, call.kwargs))
     place = None if is_placed else ev.ctx.default_place(call.node, "layer")
     layer = Instance(None, name, is_module=True)
     layer.slots[OPEN] = TRUE
-    layer.slots["weight"] = Param(Array(place and place._replace(guess=_guess(name)), 1, grad="leaf"))
+    layer.slots["weight"] = Param(Array(place and place._replace(assumption=_assumption(name)), 1, grad="leaf"))
     return layer
 
 
-def _guess(name: str) -> str:
-    return f'"{name}" is a layer with weights, which does not move its input'
+def _assumption(name: str) -> Assumption:
+    return Assumption(guesses.names_library_layer, f'"{name}" is a layer with weights, which does not move its input')
 
 
 def is_layer(instance: Instance) -> bool:
-    return instance.cls is None and heuristics.names_library_layer(instance.library)
+    return instance.cls is None and guesses.names_library_layer(instance.library)
 
 
 def _was_moved(part: Value, depth: int = 4) -> bool:
@@ -46,7 +47,7 @@ def forward(ev: Evaluator, layer: Instance, call: Call) -> Value:
     home = place_of(layer.slots.get("weight"))
     weights = [value.array for _, _, value in objects.registered(layer) if type(value) is Param]
     operands = [
-        Operand(UNKNOWN, each.at(each.place._replace(guess=_guess(layer.library))), label="the layer")
+        Operand(UNKNOWN, each.at(each.place._replace(assumption=_assumption(layer.library))), label="the layer")
         for each in weights
         if each.place is not None
     ]

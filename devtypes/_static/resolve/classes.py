@@ -9,7 +9,7 @@ from devtypes._static.domain.references import Dict, External, Instance
 from devtypes._static.domain.structures import UNKNOWN, Seq, Value
 from devtypes._static.domain.values import Class, Function
 from devtypes._static.resolve.resolver import Resolver
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 _HARMLESS_BASES = ("builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol")
 _MOST_BASES = 40
@@ -94,7 +94,7 @@ def is_module(resolver: Resolver, cls: Class) -> bool:
     base = library_base(resolver, cls)
     if base.startswith("torch."):
         return base.startswith("torch.nn.") and not base.endswith("Parameter")
-    return bool(base) and any(find(resolver, cls, name) is not None for name in heuristics.MODULE_METHODS)
+    return bool(base) and any(find(resolver, cls, name) is not None for name in api_names.MODULE_METHODS)
 
 
 def fields(resolver: Resolver, cls: Class) -> Iterator[tuple[Class, ast.AnnAssign, str]]:
@@ -110,5 +110,5 @@ def is_record(resolver: Resolver, cls: Class) -> bool:
     """Whether its constructor is generated from its fields."""
     called = [getattr(decorator, "func", decorator) for decorator in cls.node.decorator_list]
     decorators = {last_name(node) for node in called}
-    generated = any(map(heuristics.names_record, decorators)) or library_base(resolver, cls) == "typing.NamedTuple"
+    generated = any(map(api_names.makes_constructor, decorators)) or library_base(resolver, cls) == "typing.NamedTuple"
     return generated and "__init__" not in members(cls)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Hashable
 
+from devtypes._rules import guesses
 from devtypes._static.checks import sync
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context.guards import GPU_WANTED, Truth, identity, negate, on_cpu, settled, uses_gpu
@@ -12,7 +13,6 @@ from devtypes._static.domain.references import OPEN, Bound, Dict, External, Inst
 from devtypes._static.domain.state import State, conjunction, negation
 from devtypes._static.domain.structures import NUMBER, Choice, Seq, Template, Test, Value, tick
 from devtypes._static.domain.values import Array, Class, Const, DeviceValue, Function, Param, Symbolic
-from devtypes._static.source import heuristics
 
 _NEVER_NONE = (Array, Param, Seq, Dict, Instance, Function, Class, Bound, Template, External, Test)
 
@@ -26,9 +26,9 @@ def truth(checker: Checker, value: Value, node: ast.AST) -> Truth:
         return _either(
             checker.state, value, truth(checker, value.then, node), truth(checker, value.otherwise, node), "truth"
         )
-    if type(value) is Symbolic and heuristics.names_gpu_flag(value.name):
+    if type(value) is Symbolic and guesses.names_gpu_flag(value.name):
         return settled(checker.state, GPU_WANTED)
-    if type(value) is Symbolic and heuristics.names_cpu_flag(value.name):
+    if type(value) is Symbolic and guesses.names_cpu_flag(value.name):
         return settled(checker.state, negation(GPU_WANTED))
     if type(value) is Seq and value.items.exact:
         return bool(value.items.values)
@@ -70,7 +70,7 @@ def none_test(state: State, value: Value) -> Truth:
     if isinstance(value, _NEVER_NONE) or (type(value) is DeviceValue and value.part != "index"):
         return False
     if type(value) is Symbolic:
-        return settled(state, Test(("none", value), heuristics.names_device(value.name)))
+        return settled(state, Test(("none", value), guesses.names_device(value.name)))
     return Test(tick())
 
 
@@ -83,7 +83,7 @@ def compare(checker: Checker, operator: ast.cmpop, left: Value, right: Value) ->
     if isinstance(operator, (ast.In, ast.NotIn)):
         contained = _contains(checker.state, checker.state.present(right), checker.state.present(left))
         return contained if isinstance(operator, ast.In) else negate(contained)
-    if _is_device(left) or (type(left) is Symbolic and heuristics.names_device(left.name)):
+    if _is_device(left) or (type(left) is Symbolic and guesses.names_device(left.name)):
         return _index_test(checker.state, operator, left, right)
     first, second = integer(left), integer(right)
     if first is not None and second is not None:
@@ -121,7 +121,7 @@ def _equal(checker: Checker, left: Value, right: Value) -> Truth:
     if type(right) is Const and isinstance(right.value, bool) and isinstance(left, (Test, Symbolic)):
         outcome = truth(checker, left, ast.Constant(None))
         return outcome if right.value else negate(outcome)
-    if type(left) is Symbolic and heuristics.names_device(left.name) and (ordinal := integer(right)) is not None:
+    if type(left) is Symbolic and guesses.names_device(left.name) and (ordinal := integer(right)) is not None:
         return settled(checker.state, uses_gpu(ordinal) if ordinal >= 0 else negation(GPU_WANTED))
     return _symbolic(checker.state, "equal", left, right)
 

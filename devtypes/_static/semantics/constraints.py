@@ -13,7 +13,7 @@ from devtypes._static.domain.queries import array_of, is_number
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import NOT_TORCH, NOWHERE, Array, Operand, Param, Place, Symbolic
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 _SCALARS = Exemption.CPU_SCALAR | Exemption.ANY_SCALAR
 
@@ -99,7 +99,7 @@ def _is_host_data(place: Place | None) -> bool:
     """Whether a tensor was fetched to the host or made from data there. NumPy's arrays mix with such a one."""
     if place is None or place.device.kind != "cpu" or place.stuck is not None:
         return False
-    return place.how == "move" or heuristics.names_conversion(last_name(getattr(place.site.node, "func", None)))
+    return place.how == "move" or api_names.is_conversion(last_name(getattr(place.site.node, "func", None)))
 
 
 def same_framework(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 
+from devtypes._rules import guesses
 from devtypes._static.checks import phrases
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, placement
@@ -14,7 +15,6 @@ from devtypes._static.domain.structures import NUMBER, TEXT, UNKNOWN, Call, Choi
 from devtypes._static.domain.values import ARRAY_LIKE, Array, Class, Const, DeviceValue, Operand, Param, Symbolic
 from devtypes._static.semantics import contracts, operations
 from devtypes._static.semantics.evaluator import Evaluator
-from devtypes._static.source import heuristics
 
 _NAMES: dict[type, str] = {
     ast.Add: "add",
@@ -157,7 +157,7 @@ def _check_combination(checker: Checker, result: Value, left: Value, right: Valu
     """An operator that only keeps both objects, as a sum of costs does, will later apply both to one array."""
     if type(left) is not Instance or type(right) is not Instance or type(result) is not Instance:
         return
-    if result.is_module or heuristics.names_dataset(result.library) or not objects.holds(result, left, right):
+    if result.is_module or guesses.names_dataset(result.library) or not objects.holds(result, left, right):
         return
     one, other = objects.stand_in(checker.state, left), objects.stand_in(checker.state, right)
     if one is None or other is None:

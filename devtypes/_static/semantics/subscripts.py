@@ -27,7 +27,7 @@ from devtypes._static.domain.structures import SLICE, UNKNOWN, Call, Choice, Ite
 from devtypes._static.domain.values import ARRAY_LIKE, NONE, TRUE, Array, Class, Const, DeviceValue, Operand, Symbolic
 from devtypes._static.semantics import constraints, symbols
 from devtypes._static.semantics.evaluator import Evaluator
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 _INDEX = Exemption.CPU | Exemption.ANY_SCALAR
 _MOST_REPLACED = 64
@@ -252,7 +252,7 @@ def _has_one_element(origin: ast.AST) -> bool:
     first = origin.args[0]
     while isinstance(first, (ast.List, ast.Tuple)) and len(first.elts) == 1:
         first = first.elts[0]
-    is_data = heuristics.names_data_factory(last_name(origin.func))
+    is_data = api_names.takes_data(last_name(origin.func))
     return isinstance(first, ast.Constant) and (is_data or all(getattr(size, "value", 1) == 1 for size in origin.args))
 
 

@@ -3,6 +3,8 @@
 import ast
 from collections.abc import Hashable
 
+from devtypes._rules import guesses
+from devtypes._rules.guesses import Assumption
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context
 from devtypes._static.context.escapes import unfollowed
@@ -14,9 +16,11 @@ from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import UNKNOWN, Call, Value
 from devtypes._static.domain.values import ARRAY_LIKE, NOT_TORCH, Array, Operand, Place, Symbolic
 from devtypes._static.semantics import constraints
-from devtypes._static.source import heuristics
 
-_FOLLOWS_INPUT = "a call that is not followed gives its result on the device of its input"
+_FOLLOWS_INPUT = Assumption(
+    guesses.MODEL_KEEPS_DEVICE, "a call that is not followed gives its result on the device of its input"
+)
+_KEEPS_INPUT = Assumption(guesses.MODEL_KEEPS_DEVICE, "the model does not move its input")
 
 
 def _part(whole: Symbolic, key: tuple[str, Hashable], name: str, rank: int, is_slice: bool) -> Symbolic:
@@ -41,12 +45,10 @@ def item(whole: Symbolic, key: Hashable, name: str = "") -> Symbolic:
     is_row = not isinstance(key, str)
     name = key if isinstance(key, str) else name
     place = whole.array.place
-    is_batch = (
-        place is not None and (place.how == "batch" or heuristics.names_batch(whole.name)) and not whole.certainty
-    )
+    is_batch = place is not None and (place.how == "batch" or guesses.names_batch(whole.name)) and not whole.certainty
     rank = max(whole.array.rank - 1, 0) if is_row and not is_batch else 1
     part = _part(whole, ("item", key), name, rank, is_slice=is_row)
-    if place is not None and heuristics.names_tensor(name) and (is_batch or not is_row):
+    if place is not None and guesses.names_tensor(name) and (is_batch or not is_row):
         part.note(ARRAY_LIKE)
     return part
 
@@ -65,7 +67,7 @@ def is_coerced(state: State, value: Value) -> bool:
 
 def element(ctx: Context, whole: Symbolic, node: ast.AST) -> Value:
     """What iterating yields."""
-    if whole.array.place is not None and heuristics.names_loader(whole.name):
+    if whole.array.place is not None and guesses.names_loader(whole.name):
         return batch(ctx, node, sure=False)
     return item(whole, None)
 
@@ -96,18 +98,19 @@ def call(checker: Checker, callee: Value, arguments: Call) -> Value:
     """Call something unknown. A model, or a part of one, gives its result on the device of its input."""
     home, operands = place_of(callee), _placed(checker.state, arguments)
     name = callee.name if type(callee) is Symbolic else ""
-    if heuristics.names_criterion(name) and len(arguments.args) == 2:
+    if guesses.names_criterion(name) and len(arguments.args) == 2:
         pair = [operand for operand in operands if operand.value in arguments.args]
         if len(pair) == 2:
+            combines = Assumption(guesses.names_criterion, f'"{name}" combines its arguments')
             for operand in pair:
-                operand.array = operand.array.at(_guessed(operand.array.place, f'"{name}" combines its arguments'))
+                operand.array = operand.array.at(_guessed(operand.array.place, combines))
                 if type(operand.value) is Symbolic:
                     operand.value.note(ARRAY_LIKE)
             constraints.constrain(checker, pair, arguments.node)
     was_moved = home is not None and home.how == "move" and home.device.kind != "cpu"
     is_direct = type(callee) is Symbolic and callee.moved
     if was_moved and is_direct and operands and arguments.args and operands[0].value is arguments.args[0]:
-        model = Operand(UNKNOWN, Array(_guessed(home, "the model does not move its input"), 1), label="the model")
+        model = Operand(UNKNOWN, Array(_guessed(home, _KEEPS_INPUT), 1), label="the model")
         # What is left on the host beside arguments that were moved is more likely no tensor than forgotten.
         is_alone = not any(type(value) is Symbolic and value.moved for value in arguments.values())
         place = operands[0].array.place
@@ -127,28 +130,29 @@ def call(checker: Checker, callee: Value, arguments: Call) -> Value:
     unfollowed(checker.ctx, arguments)
     if home is None and not _inside_module(checker.ctx):
         return UNKNOWN
-    is_model = home is None or home.device.kind != "caller" or heuristics.names_model(name)
+    is_model = home is None or home.device.kind != "caller" or guesses.names_model(name)
     tensors = (each.array.place for each in operands if not each.doubts or (is_model and each.array.place != home))
     place = next((place for place in tensors if place is not None and place.device.kind != "cpu"), None)
     place = home if was_moved and is_direct else place
     if place is None:
         return UNKNOWN
-    if place.device.kind == "caller" and heuristics.names_model(name):
+    if place.device.kind == "caller" and guesses.names_model(name):
         place = place._replace(device=CHOSEN)
     return Symbolic(Array(_guessed(place, _FOLLOWS_INPUT), 0))
 
 
-def _guessed(place: Place | None, guess: str) -> Place | None:
-    return place if place is None or place.guess else place._replace(guess=guess)
+def _guessed(place: Place | None, assumption: Assumption) -> Place | None:
+    return place if place is None or place.assumption else place._replace(assumption=assumption)
 
 
 def _encoded(ctx: Context, name: str, arguments: Call) -> Value:
     """A tokenizer makes its tensors with no device. A processor of images may follow its input."""
     is_torch = string(arguments.kwargs["return_tensors"]) == "pt"
-    if not is_torch or not heuristics.names_tokenizer(name) or "device" in arguments.kwargs:
+    if not is_torch or not guesses.names_tokenizer(name) or "device" in arguments.kwargs:
         return UNKNOWN
     place = ctx.default_place(arguments.node)
-    return Symbolic(Array(_guessed(place, f'"{name}" is a tokenizer, whose tensors are on the CPU'), 1))
+    assumption = Assumption(guesses.names_tokenizer, f'"{name}" is a tokenizer, whose tensors are on the CPU')
+    return Symbolic(Array(_guessed(place, assumption), 1))
 
 
 def _inside_module(ctx: Context) -> bool:

@@ -3,6 +3,7 @@
 import ast
 
 from devtypes._ops import RuleBook
+from devtypes._rules import guesses
 from devtypes._source.syntax import last_name
 from devtypes._static.checks import hardcoded, sync
 from devtypes._static.context import guards, placement
@@ -14,7 +15,6 @@ from devtypes._static.domain.structures import DTYPE, UNKNOWN, Call, Value
 from devtypes._static.domain.values import FALSE, TENSOR, Array, Const, DeviceValue, Param, Place, Symbolic
 from devtypes._static.semantics import operations
 from devtypes._static.semantics.evaluator import Evaluator
-from devtypes._static.source import heuristics
 
 _MODELLED = ("to", "cuda", "cpu", "type", "type_as")
 """The moves whose arguments say more than a signature can, since each may be a device, a tensor or a dtype."""
@@ -69,7 +69,7 @@ def _check_gpu_index(ev: Evaluator, call: Call) -> None:
 
 
 def _is_device_name(value: Value) -> bool:
-    return type(value) is Symbolic and heuristics.names_device(value.name)
+    return type(value) is Symbolic and guesses.names_device(value.name)
 
 
 def _may_be_tensor_type(value: Value, call: Call) -> bool:
@@ -86,7 +86,7 @@ def _is_dtype(value: Value, call: Call) -> bool:
     if not call.args:
         return True
     written = call.node.args[0] if isinstance(call.node, ast.Call) and call.node.args else None
-    return heuristics.names_dtype(last_name(written))
+    return guesses.names_dtype(last_name(written))
 
 
 def move(ev: Evaluator, receiver: Value, array: Array, name: str, call: Call) -> Value:
@@ -121,6 +121,6 @@ def move(ev: Evaluator, receiver: Value, array: Array, name: str, call: Call) ->
             escape(ev.ctx, part)
     result = Symbolic(moved, receiver.name, (receiver,))
     result.evidence, result.moved = max(receiver.certainty, 0), changes
-    if changes and place is not None and heuristics.names_model(receiver.name):
+    if changes and place is not None and guesses.names_model(receiver.name):
         ev.evidence.note_model_on(place)
     return result

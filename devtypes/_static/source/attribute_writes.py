@@ -7,7 +7,7 @@ from typing import TypeVar
 from devtypes._source.parsed import ParsedFile
 from devtypes._source.sites import Site
 from devtypes._source.syntax import last_name
-from devtypes._static.source import heuristics
+from devtypes._static.source import api_names
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
@@ -40,7 +40,7 @@ def is_replaced_elsewhere(stored: Site, name: str, method: Site) -> bool:
         (method.source is not stored.source or method.node not in stored.source.ancestors(node))
         and any(type(target) is ast.Attribute and target.attr == name for target in node.targets)
         and not _mentions(node.value, name)
-        and not heuristics.names_factory(last_name(getattr(node.value, "func", None)))
+        and not api_names.is_factory(last_name(getattr(node.value, "func", None)))
         for node in _stores(stored.source, stored, name)
     )
 
@@ -96,7 +96,7 @@ def _mentions(node: ast.AST, attribute: str) -> bool:
 
 
 def _is_move(node: ast.AST) -> bool:
-    return heuristics.names_move_to_gpu(getattr(node, "attr", ""))
+    return api_names.may_move_to_gpu(getattr(node, "attr", ""))
 
 
 def _moves(node: ast.AST) -> bool:

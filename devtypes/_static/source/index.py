@@ -8,7 +8,7 @@ from operator import attrgetter
 from devtypes._source.parsed import ParsedFile
 from devtypes._source.recording import index, local, question
 from devtypes._source.syntax import last_name, top_level
-from devtypes._static.source import heuristics, registries
+from devtypes._static.source import api_names, registries
 
 _LINE = attrgetter("lineno")
 
@@ -22,7 +22,7 @@ class Source(ParsedFile):
 
     @index
     def knows_of_devices(self) -> bool:
-        return any(map(heuristics.concerns_gpu, (*self.names, *(str(node.value) for node in self.strings))))
+        return any(map(api_names.mentions_gpu, (*self.names, *(str(node.value) for node in self.strings))))
 
     @index
     def unfetched_conversions(self) -> int:
@@ -57,11 +57,11 @@ class Source(ParsedFile):
         for call in self.nodes[ast.Call]:
             by_name[last_name(call.func)].append(call)
         for name, calls in by_name.items():
-            if heuristics.names_placing(name):
+            if api_names.chooses_device(name):
                 deciding.update(calls)
-            elif heuristics.names_factory(name):
+            elif api_names.is_factory(name):
                 deciding.update(call for call in calls if all(k.arg not in (None, "device") for k in call.keywords))
-            elif heuristics.names_registration(name):
+            elif api_names.is_registration(name):
                 settled.update(inner for call in calls for inner in self.calls_in(call))
         return sorted(map(_LINE, deciding - settled))
 

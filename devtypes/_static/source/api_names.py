@@ -1,0 +1,45 @@
+"""Groups of names in the interfaces of torch and other libraries. These are no guesses, and cannot be turned off."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+
+
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    """Return a function that tells whether a whole name matches the pattern."""
+    return cache(lambda name: re.fullmatch(pattern, name) is not None)
+
+
+MODULE_METHODS = ("forward", "training_step")
+"""A class whose base is not read is a module if it has one of these methods."""
+
+is_forward = _matcher(r"forward")
+"""The method of a module that runs at every step, and takes a tensor first."""
+is_backward = _matcher(r"backward")
+"""The call that shows that a loop or a file trains a model."""
+is_move = _matcher(r"to|cuda|cpu")
+"""The methods that move a tensor, a model or a batch."""
+may_move_to_gpu = _matcher(r"to|cuda|type_as")
+"""The methods that may take their receiver to a GPU."""
+is_factory = _matcher(
+    r"zeros|ones|empty|full|eye|rand|randn|randint|randperm|arange|linspace|logspace|\w*[tT]ensor|\w+_window"
+)
+"""The functions that make a tensor, on the CPU unless they are given a device."""
+takes_data = _matcher(r"(?i).*tensor.*")
+"""The factories whose argument is data, and not a size."""
+is_conversion = _matcher(r"from_numpy|(as_)?tensor|\w*Tensor")
+"""The functions that make a tensor from data in CPU memory."""
+chooses_device = _matcher(r"cuda|cpu|numpy|load|sample|from_numpy")
+"""The functions whose result's device is not that of an argument."""
+is_registration = _matcher(r"\w*Parameter|register_buffer")
+"""The calls whose argument will move with the module."""
+handles_cpu_data = _matcher(r"numpy|from_numpy|open|\w*Dataset|DataLoader")
+"""The functions and classes that work on data in CPU memory."""
+is_cpu_data_package = _matcher(r"numpy|scipy|pandas|random")
+"""The packages that work on data in CPU memory."""
+mentions_gpu = _matcher(r"(?is).*(device|cuda|gpu).*|to")
+"""The words of which code needs at least one in order to use a GPU."""
+makes_constructor = _matcher(r"dataclass|define|frozen|s")
+"""The decorators of dataclasses and attrs that make a constructor from a class's fields."""
+expects_error = _matcher(r"raises|assertRaises(Regex)?|suppress")
+"""The context managers whose block is expected to fail."""
