@@ -14,6 +14,8 @@ def meaning(source: ParsedFile, node: ast.expr) -> str:
         return ""
     statements = source.bound(node.id) or source.nodes[ast.Import] + source.nodes[ast.ImportFrom]
     meanings = {dotted for statement in statements for name, dotted in _imported(statement) if name == node.id}
+    if not meanings and node.id == "torch" and not source.bindings("torch"):
+        return "torch"  # A star import, or an earlier cell of a notebook, has brought it.
     return meanings.pop() if len(meanings) == 1 else ""
 
 

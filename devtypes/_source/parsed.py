@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from devtypes._source.definitions import Definitions
 from devtypes._source.recording import index, local, question
+from devtypes._source.syntax import last_name
 
 _LINE = attrgetter("lineno")
 _NAMED_BINDERS = (ast.MatchAs, ast.MatchStar, ast.ExceptHandler, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -54,6 +55,18 @@ class ParsedFile(Definitions):
         found: dict[str, list[ast.AST]] = {}
         for name, node in sorted(pairs, key=lambda pair: (pair[1].lineno, pair[1].col_offset)):
             found.setdefault(name, []).append(node)
+        return found
+
+    @local
+    def mentions_of(self, name: str) -> list[ast.Name | ast.Attribute]:
+        """Return the variables and attributes of this name, in no order."""
+        return self._mentions.get(name, [])
+
+    @index
+    def _mentions(self) -> dict[str, list[ast.Name | ast.Attribute]]:
+        found: dict[str, list[ast.Name | ast.Attribute]] = {}
+        for node in self.nodes[ast.Name] + self.nodes[ast.Attribute]:
+            found.setdefault(last_name(node), []).append(node)
         return found
 
     @index

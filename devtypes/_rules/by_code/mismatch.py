@@ -1,0 +1,60 @@
+"""`device-mismatch`: tensors on different devices meet, and no more specific code fits."""
+
+from devtypes._rules import misplacement, phrases
+from devtypes._rules.diagnoses import CopiedBeforeMove, Meeting, Misplaced, OmittedDevice, ShufflesOnCpu
+from devtypes._rules.fixes import origins, targets, uses
+from devtypes._rules.phrases import excerpt, subject
+from devtypes._rules.rulings import Remark, Repair, Ruling
+
+
+def misplaced(diagnosis: Misplaced) -> Ruling:
+    """Say how a tensor came to be on the CPU, and how to put it on the device on which it is used."""
+    name = subject(diagnosis.site)
+    state = {
+        "batch": f'each batch of "{excerpt(diagnosis.site)}" is on the CPU',
+        "state": "the state of the optimizer is made on the CPU",
+        "load": f'"{name}" is loaded onto the CPU',
+        "layer": f'"{name}" is left on the CPU',
+        "move": f'"{name}" is moved to the CPU',
+    }.get(diagnosis.origin, f'"{name}" is created on the CPU')
+    return misplacement.ruling(diagnosis, f"{state}, but is used on {diagnosis.reference.device}")
+
+
+def meeting(diagnosis: Meeting) -> Ruling:
+    """Name both operands and their origins, and advise a move in the operation itself."""
+    wrong, reference = diagnosis.wrong, diagnosis.reference
+    message = f"{wrong.name}, on {wrong.device}, meets {reference.name}, on {reference.device}"
+    variable = diagnosis.reference_variable
+    advice = "move one of them " + (f"with .to({variable}.device)" if variable else "to the other's device")
+    repairs = [] if diagnosis.contract else uses.move_operand(diagnosis)
+    remarks = phrases.history(wrong) + phrases.history(reference)
+    return Ruling(diagnosis.contract or message, remarks, diagnosis.operator_advice or advice, repairs)
+
+
+def omitted_device(diagnosis: OmittedDevice) -> Ruling:
+    """Blame the call that does not pass the device, since the function that it calls is right."""
+    site, name, device = diagnosis.site, diagnosis.parameter, diagnosis.wrong.device
+    message = f'"{excerpt(site)}" is given no "{name}", so it works on {device}, not on {diagnosis.reference.device}'
+    remarks = [*phrases.what_it_meets(diagnosis), Remark(diagnosis.made_at, f"it is put on {device} here")]
+    target = targets.choose(diagnosis.targets, site, diagnosis.route)
+    if target is None:
+        return Ruling(message, remarks, f'pass "{name}="')
+    repair = Repair(site.source, origins.pass_device(diagnosis, target.expression))
+    return Ruling(message, remarks, f'pass "{name}={target.expression}"', [repair])
+
+
+def copied_before_move(diagnosis: CopiedBeforeMove) -> Ruling:
+    """Blame the line that used a module's tensors too early. Only the user can reorder the lines."""
+    made = f'"{subject(diagnosis.site)}" is made from a parameter on the CPU'
+    if diagnosis.site == diagnosis.moved_at:
+        made = "a tensor is made from a parameter on the CPU"
+    message = f"{made}, before its module is moved to {diagnosis.reference.device}"
+    remarks = [*phrases.what_it_meets(diagnosis), Remark(diagnosis.moved_at, "the module is moved here")]
+    return Ruling(message, remarks, "move the module before anything copies its tensors or builds state from them")
+
+
+def shuffles_on_cpu(diagnosis: ShufflesOnCpu) -> Ruling:
+    """Advise a generator on the default device, which is where `RandomSampler` draws."""
+    message = f"the loader shuffles with a generator on the CPU, but the default device is {diagnosis.device}"
+    remarks = [Remark(diagnosis.default_at, "the default device is set here")]
+    return Ruling(message, remarks, 'add "generator=torch.Generator(torch.get_default_device())"')

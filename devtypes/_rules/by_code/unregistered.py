@@ -1,0 +1,53 @@
+"""`device-unregistered`: a tensor or a layer that moving its module does not reach."""
+
+from devtypes._rules import misplacement, phrases
+from devtypes._rules.diagnoses import LeftBehind, Misplaced, MovedLeaf, MovedParameter
+from devtypes._rules.fixes import registration
+from devtypes._rules.phrases import excerpt, subject
+from devtypes._rules.rulings import Remark, Repair, Ruling
+
+_ADVICE = {
+    "tensor": 'register it with self.register_buffer("{name}", ...), or make it an nn.Parameter',
+    "list": "hold them in an nn.ModuleList or an nn.ParameterList, or register each tensor as a buffer",
+    "tuple": "register each tensor as a buffer, or create them in the call, on the device of its input",
+    "dict": "hold them in an nn.ModuleDict or an nn.ParameterDict, or register each tensor as a buffer",
+    "object": "keep its tensors as buffers, and build it where it is used",
+}
+
+
+def left_behind(diagnosis: LeftBehind) -> Ruling:
+    """Advise the registered counterpart of a plain attribute."""
+    name, device = diagnosis.attribute, diagnosis.wrong.device
+    kind = "attribute" if diagnosis.holder == "tensor" else diagnosis.holder
+    message = f'"{name}" is a plain {kind}, so Module.to() leaves it on {device}'
+    remarks = phrases.what_it_meets(diagnosis)
+    if diagnosis.made_at.line != diagnosis.site.line:
+        remarks.append(Remark(diagnosis.made_at, f"it is put on {device} here"))
+    advice = _ADVICE[diagnosis.holder].format(name=name)
+    if diagnosis.holder == "tensor" and diagnosis.contents == "trained tensors":
+        advice = "make it an nn.Parameter, since it is trained"
+    return Ruling(message, remarks, advice, registration.register(diagnosis))
+
+
+def built_in_call(diagnosis: Misplaced) -> Ruling:
+    """Blame a layer that a module builds in a method other than its constructor."""
+    name = subject(diagnosis.site)
+    message = f'"{name}" is built during the call, so it is on the CPU wherever the module has been moved'
+    return misplacement.ruling(diagnosis, message)
+
+
+def moved_parameter(diagnosis: MovedParameter) -> Ruling:
+    """Advise moving the data before it becomes a parameter."""
+    site, name = diagnosis.site, excerpt(diagnosis.stored_at)
+    message = f'"{name}" is a moved copy of a parameter: a plain tensor, which is not trained, saved or moved'
+    advice = "put the data on the device first, and wrap that in nn.Parameter"
+    return Ruling(message, advice=advice, repairs=[Repair(site.source, registration.move_data_first(site))])
+
+
+def moved_leaf(diagnosis: MovedLeaf) -> Ruling:
+    """Advise making a trainable tensor on the device, since a moved copy is no leaf."""
+    site = diagnosis.site
+    message = f'"{subject(site)}" is a moved copy of a trainable tensor, which an optimizer refuses'
+    remarks = [Remark(diagnosis.use, "it is given to the optimizer here")]
+    advice = "create it on the device, or move it before it requires a gradient"
+    return Ruling(message, remarks, advice, [Repair(site.source, registration.move_data_first(site))])

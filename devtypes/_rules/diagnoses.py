@@ -1,0 +1,292 @@
+"""What an engine has found out about a bug, as data with no wording. `findings.finding_for` turns it into words."""
+
+import ast
+import enum
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from devtypes._core.codes import Code
+from devtypes._source.sites import Site
+
+
+class Device(NamedTuple):
+    """A device as a finding names it, with who decides it."""
+
+    label: str
+    """Such as "the CPU", "cuda:1" or "the caller's device"."""
+    kind: Literal["cpu", "fixed", "auto", "chosen"]
+    """The CPU; a GPU that the code names; a GPU if the machine has one; or whatever the code's caller chooses."""
+
+    def __str__(self) -> str:
+        return self.label
+
+
+CPU = Device("the CPU", "cpu")
+
+
+class Step(NamedTuple):
+    """One line in the history of a tensor."""
+
+    event: Literal["decided", "declared", "named", "computed", "called", "passed on", "collected", "passed in"]
+    site: Site
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor that takes part in a failure."""
+
+    name: str
+    """Its variable in quotes, or a description such as "a tensor"."""
+    device: Device
+    history: tuple[Step, ...] = ()
+
+
+class Basis(enum.IntEnum):
+    """Why an expression gives the right device, from the best reason to the worst."""
+
+    REFERENCE = enum.auto()
+    """It is a tensor variable from which the reference operand has its device."""
+    INPUT = enum.auto()
+    """It is the first input of a module's method, and the reference operand belongs to that module."""
+    DEVICE_VARIABLE = enum.auto()
+    OWN_WEIGHT = enum.auto()
+    OTHER_TENSOR = enum.auto()
+    OWN_PARAMETERS = enum.auto()
+    LITERAL = enum.auto()
+
+
+class Target(NamedTuple):
+    """An expression, such as `x.device`, that gives the right device at some line."""
+
+    expression: str
+    basis: Basis
+    is_proven: bool = False
+    """Whether the engine has shown that it reads a tensor which is on that device in every call."""
+
+
+class MoveAtUse(NamedTuple):
+    """An operand that could be moved where it is used, which leaves the tensor itself as it is."""
+
+    site: Site
+    """The failing operation, or the call that leads to it."""
+    operand: ast.expr
+    targets: tuple[Target, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    """The cause of a failure. Each subclass is one kind of cause."""
+
+    site: Site
+    """The line to change."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clash(Diagnosis):
+    """Two tensors on different devices meet in one operation."""
+
+    wrong: Operand
+    reference: Operand
+    """The operand whose device is taken to be right."""
+    use: Site
+    """The operation that fails."""
+    contract: str = ""
+    """The description of the annotation that this breaks, if there is one."""
+    move_at_use: MoveAtUse | None = None
+    operator_advice: str = ""
+    """What the operator's own rule advises, for when nothing better is known."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Meeting(Clash):
+    """No one line is at fault, so the operation itself is reported."""
+
+    reference_variable: str = ""
+    """The variable that holds the reference operand there."""
+
+
+Origin = Literal["default", "literal", "given", "move", "layer", "layer in call", "load", "batch", "state"]
+"""How a tensor came to its device.
+
+It was made with no device, with a literal one, or with one from a variable; it was moved; it belongs to a layer that
+nobody moved, or to one that a module builds as it runs; it was loaded; it is part of a batch; or it is an
+optimizer's state.
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Misplaced(Clash):
+    """The site put a tensor on the wrong device."""
+
+    origin: Origin
+    targets: tuple[Target, ...] = ()
+    """The ways to name the right device at the site."""
+    route: tuple[Site, ...] = ()
+    """The calls that lead from the site's function to the use, and the use. Empty if that function has returned."""
+    named_at: Site | None = None
+    """Where the literal device or the legacy type was written."""
+    was_right_before: bool = False
+    """Whether it is a move that took the tensor away from the right device."""
+    moves_to_tensor: bool = False
+    """Whether it is `.to(other)` with a tensor, which sets the dtype too."""
+    is_only_source: bool = False
+    """Whether the engine has shown that the operand comes from the site on every path."""
+    is_needed_on_cpu: bool = False
+    """Whether other code relies on the tensor being on the CPU."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OmittedDevice(Clash):
+    """The site calls a function that can be told the device, and does not tell it."""
+
+    parameter: str
+    made_at: Site
+    """Where that function makes the tensor."""
+    targets: tuple[Target, ...] = ()
+    """The ways to name the right device at the call. Empty if the parameter takes a tensor and not a device."""
+    route: tuple[Site, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopiedBeforeMove(Clash):
+    """The site made a tensor from a module's parameter, and the module was moved afterwards."""
+
+    moved_at: Site
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftBehind(Clash):
+    """The site assigns a plain attribute of a module, which `Module.to()` does not move."""
+
+    attribute: str
+    holder: Literal["tensor", "list", "tuple", "dict", "object"]
+    contents: Literal["tensors", "trained tensors", "layers", "parameters", "mixed"]
+    made_at: Site
+    """Where the tensor got its device."""
+    keys: tuple[object, ...] = ()
+    """The keys, if the holder is a dict."""
+    is_set_by_base: bool = False
+    """Whether a base class sets an attribute of the same name."""
+    owner_has_parameters: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexOnGpu(Clash):
+    """A GPU tensor indexes one that the program put on the CPU on purpose. The index is the wrong operand."""
+
+    index: ast.expr | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeedsCpu(Diagnosis):
+    """The site hands a tensor that is not on the CPU to something that reads host memory."""
+
+    wrong: Operand
+    consumer: str
+    """Such as "numpy()", "NumPy" or "pack_padded_sequence"."""
+    operand: ast.expr | None = None
+    """The argument that is the tensor."""
+    collected_at: Site | None = None
+    """The call that added the tensor to a list, if the site gets that list."""
+    is_always_tensor: bool = False
+    """Whether the engine has shown that the operand is a torch tensor in every call."""
+    operator_advice: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DroppedMove(Diagnosis):
+    """The site moves a tensor and throws the result away."""
+
+    receiver: ast.expr
+    holds: Literal["tensor", "parameter", "trained tensor", "frozen field"] = "tensor"
+    can_assign: bool = False
+    """Whether assigning to the receiver is possible, and reaches its later uses."""
+    is_harmful: bool = False
+    """Whether keeping the result would make other code fail."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MovedParameter(Diagnosis):
+    """The site moves a new `nn.Parameter`, and the copy, which is a plain tensor, is stored in a module."""
+
+    stored_at: Site
+
+
+@dataclass(frozen=True, kw_only=True)
+class MovedLeaf(Diagnosis):
+    """The site moves a trainable tensor, and the copy is given to an optimizer."""
+
+    use: Site
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuIndexOfTensor(Diagnosis):
+    """The site takes a GPU's index from a tensor that can be on the CPU, as `.cuda(x.get_device())` does."""
+
+    tensor: ast.expr
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceNotPassedOn(Diagnosis):
+    """The site is in a function that has a `device`, and leaves its callee's `device` to a literal default."""
+
+    callee: str
+    device: Device
+    default_at: Site
+
+
+@dataclass(frozen=True, kw_only=True)
+class LegacyDefaultQuery(Diagnosis):
+    """The site is `torch.Tensor().device`, which ignores `torch.set_default_device`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShufflesOnCpu(Diagnosis):
+    """The site builds a shuffling loader, whose generator is on the CPU, under a default device that is a GPU."""
+
+    device: Device
+    default_at: Site
+
+
+class ForeignArray(NamedTuple):
+    """One side of an operation that mixes frameworks."""
+
+    name: str
+    framework: str | None
+    made_at: Site | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixedFrameworks(Diagnosis):
+    """The site combines arrays of two frameworks."""
+
+    arrays: tuple[ForeignArray, ...]
+    contract: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostWaits(Diagnosis):
+    """The site makes the CPU wait for the GPU, in code that runs at every step."""
+
+    inside: Literal["forward", "a training loop"]
+    action: str = ""
+    """What is done with the site's value, such as "testing", if the site itself does not show it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RaisedOnGpu(Diagnosis):
+    """The site raises an error on a GPU, in a call that works on the CPU."""
+
+    error_type: str
+    error_message: str
+    device: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refused(Diagnosis):
+    """Something refuses the site, and gives its own reason: an operator, `strict()`, or the reader of annotations."""
+
+    code: Code
+    reason: str
+    operator_advice: str = ""
+    wrong: Operand | None = None

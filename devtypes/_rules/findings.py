@@ -1,0 +1,88 @@
+"""The way into the rules: gives a diagnosis its code, and turns it into a finding."""
+
+from collections.abc import Callable
+from typing import Any
+
+from devtypes._core import codes
+from devtypes._core.codes import Code
+from devtypes._diagnostics.finding import Cause, Confidence, Finding, Fix, Related
+from devtypes._rules import diagnoses, phrases
+from devtypes._rules.by_code import (
+    discarded_move,
+    error,
+    framework_mismatch,
+    hardcoded,
+    host_only,
+    mismatch,
+    sync,
+    unregistered,
+)
+from devtypes._rules.diagnoses import Diagnosis, Misplaced, Refused
+from devtypes._rules.rulings import Remark, Ruling
+from devtypes._source.sites import Site
+
+_Rule = Callable[[Any], Ruling]
+_RULES: dict[type[Diagnosis], tuple[Code, _Rule]] = {
+    diagnoses.Meeting: (codes.MISMATCH, mismatch.meeting),
+    diagnoses.OmittedDevice: (codes.MISMATCH, mismatch.omitted_device),
+    diagnoses.CopiedBeforeMove: (codes.MISMATCH, mismatch.copied_before_move),
+    diagnoses.ShufflesOnCpu: (codes.MISMATCH, mismatch.shuffles_on_cpu),
+    diagnoses.GpuIndexOfTensor: (codes.HARDCODED, hardcoded.gpu_index_of_tensor),
+    diagnoses.DeviceNotPassedOn: (codes.HARDCODED, hardcoded.device_not_passed_on),
+    diagnoses.LegacyDefaultQuery: (codes.HARDCODED, hardcoded.legacy_default_query),
+    diagnoses.LeftBehind: (codes.UNREGISTERED, unregistered.left_behind),
+    diagnoses.MovedParameter: (codes.UNREGISTERED, unregistered.moved_parameter),
+    diagnoses.MovedLeaf: (codes.UNREGISTERED, unregistered.moved_leaf),
+    diagnoses.DroppedMove: (codes.DISCARDED_MOVE, discarded_move.dropped_move),
+    diagnoses.NeedsCpu: (codes.HOST_ONLY, host_only.needs_cpu),
+    diagnoses.IndexOnGpu: (codes.HOST_ONLY, host_only.index_on_gpu),
+    diagnoses.MixedFrameworks: (codes.FRAMEWORK_MISMATCH, framework_mismatch.mixed_frameworks),
+    diagnoses.HostWaits: (codes.SYNC, sync.host_waits),
+    diagnoses.RaisedOnGpu: (codes.ERROR, error.raised_on_gpu),
+}
+
+
+def code_of(diagnosis: Diagnosis) -> Code:
+    """Return the code under which a diagnosis is reported. This is cheap, and makes no words or edits."""
+    return _rule_for(diagnosis)[0]
+
+
+def finding_for(diagnosis: Diagnosis, confidence: Confidence, shown_at: Site | None = None) -> Finding:
+    """Return the finding for a diagnosis, with its message, notes, advice and fix.
+
+    It is on the line to change, unless `shown_at` names a line of another file. A fix edits the finding's file only.
+    """
+    code, rule = _rule_for(diagnosis)
+    ruling, site = rule(diagnosis), shown_at or diagnosis.site
+    remarks, cause = list(ruling.remarks), None
+    if ruling.advice:
+        remarks.append(Remark(diagnosis.site, ruling.advice))
+    if site != diagnosis.site:
+        remarks.insert(0, Remark(diagnosis.site, "the line to change is here"))
+        first_line, _, last_line, _ = diagnosis.site.span()
+        cause = Cause(diagnosis.site.path, first_line, last_line)
+    related = tuple(dict.fromkeys(Related(where.path, where.line, message) for where, message in remarks))
+    repair = next((way for way in ruling.repairs if way.edits and way.source.path == site.source.path), None)
+    fix = Fix(repair.edits, repair.is_safe) if repair else None
+    return Finding(
+        site.path, *site.span(), code.name, ruling.message, related, site.scope, fix, confidence=confidence, cause=cause
+    )
+
+
+def _rule_for(diagnosis: Diagnosis) -> tuple[Code, _Rule]:
+    if isinstance(diagnosis, Refused):
+        return diagnosis.code, _repeat_reason
+    if not isinstance(diagnosis, Misplaced):
+        return _RULES[type(diagnosis)]
+    overrides_caller = diagnosis.origin == "literal" and diagnosis.reference.device.kind == "chosen"
+    if diagnosis.wrong.device.kind != "cpu" or overrides_caller:
+        return codes.HARDCODED, hardcoded.forced
+    if diagnosis.origin == "layer in call":
+        return codes.UNREGISTERED, unregistered.built_in_call
+    return codes.MISMATCH, mismatch.misplaced
+
+
+def _repeat_reason(diagnosis: Refused) -> Ruling:
+    """Pass on the words of whatever refused the code. No edit is known for such a finding."""
+    remarks = phrases.history(diagnosis.wrong, skip=diagnosis.site) if diagnosis.wrong else []
+    return Ruling(diagnosis.reason, remarks, diagnosis.operator_advice)

@@ -1,0 +1,114 @@
+"""Chooses, among the expressions that an engine offers for the right device, the one to write at a line."""
+
+import ast
+import sys
+from collections.abc import Sequence
+
+from devtypes._rules.diagnoses import Basis, Target
+from devtypes._rules.fixes import proofs
+from devtypes._rules.fixes.expressions import is_made_of, value_parts
+from devtypes._source import syntax, variables
+from devtypes._source.sites import Site
+
+_OF_TENSOR_VARIABLE = (Basis.REFERENCE, Basis.INPUT, Basis.OTHER_TENSOR)
+_MOST_HOPS = 4
+
+
+def choose(
+    targets: Sequence[Target], site: Site, route: Sequence[Site], preferred: Basis | None = None
+) -> Target | None:
+    """Return the best target that can be evaluated at `site` in every call, or None.
+
+    `route` leads from the site's function to the failing operation. Targets of the `preferred` basis come first.
+    """
+    if not targets or not site.has_syntax:
+        return None
+    use = route[0] if route else None
+    operands = names_in_operands(use.node) if use else []
+    sources = _with_their_sources(operands, use) if use else []
+    order = names_by_nearness(site, use)
+
+    def rank(target: Target) -> tuple[int, ...]:
+        name = _variable(target)
+        first = (target.basis is not preferred, target.basis)
+        if target.basis is Basis.OWN_WEIGHT:
+            return *first, _line_of_attribute(target, site)
+        if target.basis not in _OF_TENSOR_VARIABLE:
+            return first
+        is_proven = target.is_proven or (use is not None and proofs.is_proven_operand(name, site, use))
+        nearness = order.index(name) if name in order else len(order)
+        return *first, not is_proven, name not in operands, name not in sources, nearness
+
+    return next((target for target in sorted(targets, key=rank) if _is_usable(target, site)), None)
+
+
+def names_by_nearness(site: Site, use: Site | None) -> list[str]:
+    """Return the variables that a reader would look at first: the site's own, the parameters, then the use's."""
+    guards = [node.test for node in site.nesting() if isinstance(node, ast.If)]
+    nearest = [guard for guard in guards if syntax.last_name(guard) == "is_cuda"] + [site.node]
+    scope = site.nesting()[0]
+    names = [name for node in nearest for name in syntax.names_read(node)]
+    names += syntax.parameters(scope) if isinstance(scope, syntax.Definition | ast.Lambda) else []
+    names += names_in_statement(site) + (syntax.names_read(use.node) if use else [])
+    return list(dict.fromkeys(names))
+
+
+def names_in_statement(site: Site) -> list[str]:
+    """Return the variables that the site's statement, or an `is_cuda` test around it, reads anyway."""
+    statement = site.statement
+    whole = statement if statement is not None and not hasattr(statement, "body") else site.node
+    guards = [node.test for node in site.nesting() if isinstance(node, ast.If)]
+    nodes = [guard for guard in guards if syntax.last_name(guard) == "is_cuda"] + [whole]
+    return [name for node in nodes for name in syntax.names_read(node)]
+
+
+def names_in_operands(node: ast.AST) -> list[str]:
+    """Return the variables whose values, and not just whose sizes, an operation works on."""
+    return [part.id for part in value_parts(node) if isinstance(part, ast.Name)]
+
+
+def reads_source_of(target: Target, expression: ast.expr) -> bool:
+    """Return whether a target is the device of the tensor variable that `expression` is computed from."""
+    return target.basis in _OF_TENSOR_VARIABLE and is_made_of(expression, _variable(target))
+
+
+def _variable(target: Target) -> str:
+    """Return the variable that a target reads, or "" for a literal."""
+    names = syntax.names_read(ast.parse(target.expression, mode="eval"))
+    return names[-1] if names else ""
+
+
+def _with_their_sources(names: list[str], use: Site) -> list[str]:
+    """Return `names`, and the variables from which those are computed."""
+    found = list(names)
+    for _ in range(_MOST_HOPS):
+        values = [value for name in names for value in variables.assigned_values(name, use) if value is not None]
+        names = list(dict.fromkeys(name for value in values for name in names_in_operands(value) if name not in found))
+        found += names
+    return found
+
+
+def _line_of_attribute(target: Target, site: Site) -> int:
+    """Return the line on which the class first mentions the attribute in `self.attribute.weight.device`."""
+    owner = next((node for node in site.ancestors() if isinstance(node, ast.ClassDef)), None)
+    mentions = site.source.attributes(target.expression.split(".")[1], owner) if owner else []
+    return min((node.lineno for node in mentions), default=sys.maxsize)
+
+
+def _is_usable(target: Target, site: Site) -> bool:
+    """Return whether the target's variable has a value at `site` on every path, and one of the right kind."""
+    name = _variable(target)
+    if not name:
+        return True
+    if not variables.is_readable_at(name, site) and name not in _names_read_unconditionally(site):
+        return False
+    return target.basis not in _OF_TENSOR_VARIABLE or not proofs.may_be_no_tensor(name, site)
+
+
+def _names_read_unconditionally(site: Site) -> list[str]:
+    """Return the variables without which the site's statement fails already."""
+    statement = site.statement or site.node
+    has_choice = not hasattr(statement, "body") and any(
+        isinstance(node, ast.IfExp | ast.BoolOp | ast.NamedExpr) for node in ast.walk(statement)
+    )
+    return syntax.names_read(site.node) if has_choice else names_in_statement(site)
