@@ -15,11 +15,12 @@ linux.deny_calls({"overlay": [], "backstop": [unshare], "guard": [unshare, landl
 os.execvp(sys.argv[2], sys.argv[2:])
 """
 CONTAINED = """
-import json, subprocess, sys
+import json, os, subprocess, sys
 from devtypes._containment.scratch import scratch_folder
 with scratch_folder() as scratch:
     child = scratch.start(sys.argv[1:], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     said = dict(zip(("out", "err"), child.communicate()), status=child.returncode)
+    said["stored"] = [name for _, _, names in os.walk(scratch.folder) for name in names]
     print(json.dumps({"method": scratch.method, "changes": scratch.changes(), "refused": scratch.refusals(), **said}))
 """
 

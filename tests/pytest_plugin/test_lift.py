@@ -290,7 +290,7 @@ def test_it_reports_the_marked_lines_and_changes_no_outcome(workers, workspace, 
     assert all(row["related"][-1]["message"].endswith(" shows it") for row in rows)
     assert outcomes(done) == outcomes(run_pytest())
     assert [name for outcome, name in outcomes(done) if "FAILED" in outcome] == ["tests/test_app.py::test_wrong"]
-    assert re.search(r"Not lifted: 2 tests: .*\n.* test_parts: AssertionError.*\n.* test_last: ", done.stdout)
+    assert re.search(r"test_parts.*AssertionError(.|\n)*test_last.*AssertionError", done.stdout)
     assert re.search(r"never ran on a GPU\n(  .*\n)*  src/app/core.py:\d+: untested\n", done.stdout)
 
 
@@ -324,12 +324,14 @@ def test_apples_gpu_and_a_call_that_repeats(workspace):
             for mode in ["old"] * 50 + ["new"]:
                 app.step(torch.ones(2), mode)
             app.step(torch.ones(2).double(), "new")
-            print(app.devices.count("mps"), *app.devices[-2:])
+            with open("devices.txt", "a") as file:
+                print(app.devices.count("mps"), *app.devices[-2:], file=file)
         """,
     )
-    done = workspace.run(sys.executable, "-m", "pytest", "--devtypes-on=mps", "-s")
+    workspace.write("pyproject.toml", "[tool.devtypes]\nallow-writes = true\n")
+    done = workspace.run(sys.executable, "-m", "pytest", "--devtypes-on=mps")
     assert re.findall(r"(app.py:\d+): error: .*\[(.*)\]", done.stdout) == [("app.py:4", "device-unsupported")]
-    assert "10 mps cpu" in done.stdout
+    assert (workspace.root / "devices.txt").read_text() == "0 cpu cpu\n10 mps cpu\n"
 
 
 def test_an_installed_copy_of_the_project_is_found(workspace):
