@@ -145,7 +145,7 @@ def _is_simulated(value: object) -> bool:
     kind = value if isinstance(value, type) else type(value)
     is_handle = issubclass(kind, torch.Stream | torch.Event)
     return is_handle or any(
-        f"{base.__module__}.".startswith(("devtypes.", *_ACCELERATOR_MODULES)) for base in kind.mro()
+        f"{base.__module__}.".startswith(("devtypes.", *_ACCELERATOR_MODULES)) for base in kind.__mro__
     )
 
 
