@@ -156,7 +156,7 @@ names_gpu_option = NameGuess(
     "gpu-option",
     "chooses",
     'A parameter with "gpu" or "cuda" in its name, or one such as devices or local_rank, says which GPUs to use.',
-    r"(?i)(.*_)?(n?gpus?|numgpus?|cuda)(_.*)?|(gpu|device|cuda)_?(ids?|list|idx|index|num|no)|devices|local_rank",
+    r"(?i)(.*_)?(gpu|cuda)(_.*)?|((n|num)_?)?gpus?|(gpu|device|cuda)_?(ids?|list|idx|index|num|no)|devices|local_rank",
 )
 names_dtype = NameGuess(
     "dtype-name",

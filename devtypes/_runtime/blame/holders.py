@@ -1,8 +1,6 @@
 """Finds what holds a misplaced tensor among the modules whose methods are running."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from torch import Tensor, nn
@@ -10,10 +8,11 @@ from torch import Tensor, nn
 from devtypes._core.private_names import MODULES, RNN_FLAT_WEIGHTS
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.builds import Builds
+from devtypes._runtime.tracking.objects import tensors_and_modules_in
 from devtypes._runtime.tracking.placement import Placement, recorded
-from devtypes._runtime.tracking.scopes import MODULE_MACHINERY, is_a, stored
+from devtypes._runtime.tracking.scopes import MODULE_MACHINERY, is_a
 
-_DEPTH, _WIDTH = 3, 1000
+_DEPTH = 3
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,9 @@ def plain_attribute(place: Placement, modules: list[nn.Module]) -> Attribute | N
     for module in (each for outer in modules for each in outer.modules()):
         for name, value in vars(module).items():
             for found in (
-                () if name in MODULE_MACHINERY or name.startswith(RNN_FLAT_WEIGHTS) else _contents(value, _DEPTH)
+                ()
+                if name in MODULE_MACHINERY or name.startswith(RNN_FLAT_WEIGHTS)
+                else tensors_and_modules_in(value, _DEPTH)
             ):
                 is_layer = is_a(found, nn.Module)
                 if _path(found, place) is not None if is_layer else recorded(found) is place:
@@ -73,12 +74,3 @@ def _path(module: nn.Module, place: Placement) -> list[str] | None:
 
 def _is_on_host(module: nn.Module) -> bool:
     return not any(place and place.on_gpu for place in map(recorded, (*module.parameters(), *module.buffers())))
-
-
-def _contents(value: Any, depth: int) -> Iterator[Any]:
-    if is_a(value, (Tensor, nn.Module)):
-        yield value
-    elif depth and not callable(value):
-        parts = value if is_a(value, (list, tuple)) else (value if is_a(value, dict) else stored(value)).values()
-        for part in islice(parts, _WIDTH):
-            yield from _contents(part, depth - 1)

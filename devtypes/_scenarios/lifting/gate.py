@@ -1,4 +1,4 @@
-"""What a rewritten function calls on its way in and out. Only the outermost call does more than look."""
+"""The gate, which every function of the project passes on its way in and out. It acts on the outermost call only."""
 
 import sys
 from threading import get_ident
@@ -8,74 +8,82 @@ from typing import Any, Protocol
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
-class Keeper(Protocol):
-    thread: int
-    """The one that runs the tests. Another might stay in a call for good, and so keep the gate shut."""
+class CallHandler(Protocol):
+    """The object that the gate tells of each outermost call."""
 
-    def miss(self, frame: FrameType) -> None: ...
+    thread: int
+    """The thread that runs the tests. Another might stay in a call for good, and so keep the gate shut."""
+
+    def skip_other_thread(self, frame: FrameType) -> None:
+        """Hear of a call in another thread, which is left alone."""
 
     def begin(self, frame: FrameType) -> bool:
-        """Whether it has taken the call up, and so must hear of its end."""
+        """Hear that a call begins, and return whether `end` must be called for it."""
 
-    def hand_back(self, result: Any) -> Any: ...
+    def hand_back(self, result: Any) -> Any:
+        """Return the value that the caller gets in place of the call's result."""
 
-    def end(self) -> None: ...
+    def end(self, error: BaseException | None) -> None:
+        """Hear that the call has ended, and with which exception."""
 
 
 class Gate:
-    """The body of each function runs in `with gate:`."""
+    """The context manager around the body of each of the project's functions."""
 
-    __slots__ = ("frame", "keeper")
+    __slots__ = ("frame", "handler")
 
     def __init__(self) -> None:
-        self.keeper: Keeper | None = None
+        self.handler: CallHandler | None = None
         self.frame: FrameType | None = None
-        """That of the outermost call."""
+        """The frame of the outermost call."""
 
     def __enter__(self) -> None:
-        if self.keeper is not None and self.frame is None:
-            self._open(self.keeper, sys._getframe(1))
+        if self.handler is not None and self.frame is None:
+            self._open(self.handler, sys._getframe(1))
 
-    def __exit__(self, kind: object, error: object, trace: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self.frame is not None and self.frame is sys._getframe(1):
-            self._close()
+            self._close(error)
 
     def returned(self, value: Any) -> Any:
-        if self.frame is not None and self.frame is sys._getframe(1) and self.keeper is not None:
-            return self.keeper.hand_back(value)
+        """Return the value of a `return` statement, as the caller is to see it."""
+        if self.frame is not None and self.frame is sys._getframe(1) and self.handler is not None:
+            return self.handler.hand_back(value)
         return value
 
     def yielded(self, value: Any) -> Any:
-        """While a generator is suspended, the test has its turn."""
-        if self.frame is sys._getframe(1) and self.keeper is not None:
-            value = self.keeper.hand_back(value)
-            self._close()
+        """Return the value of a `yield`, and end the call, since the test runs while a generator is suspended."""
+        if self.frame is sys._getframe(1) and self.handler is not None:
+            value = self.handler.hand_back(value)
+            self._close(None)
         return value
 
     def resumed(self, value: Any) -> Any:
-        if self.keeper is not None and self.frame is None:
-            self._open(self.keeper, sys._getframe(1))
+        """Begin a new call as a generator goes on, and return the value that was sent to it."""
+        if self.handler is not None and self.frame is None:
+            self._open(self.handler, sys._getframe(1))
         return value
 
-    def _open(self, keeper: Keeper, frame: FrameType) -> None:
-        if get_ident() != keeper.thread:
-            return keeper.miss(frame)
+    def _open(self, handler: CallHandler, frame: FrameType) -> None:
+        if get_ident() != handler.thread:
+            handler.skip_other_thread(frame)
+            return
         self.frame, is_taken = frame, False
         try:
-            is_taken = keeper.begin(frame)
+            is_taken = handler.begin(frame)
         finally:
             if not is_taken:
                 self.frame = None
 
-    def _close(self) -> None:
+    def _close(self, error: BaseException | None) -> None:
         try:
-            if self.keeper is not None:
-                self.keeper.end()
+            if self.handler is not None:
+                self.handler.end(error)
         finally:
             self.frame = None
 
     def __reduce__(self) -> str:
-        """cloudpickle takes along the globals of a function that it sends by value."""
+        """Pickle the gate by name. cloudpickle takes along the globals of a function that it sends by value."""
         return "gate"
 
 

@@ -1,4 +1,4 @@
-"""Spares a test most of the cost of a call that it repeats, as a gradient check or a training loop does."""
+"""Chooses which of a test's repeated calls to lift, so that a gradient check or a training loop stays quick."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -9,32 +9,34 @@ from torch import Tensor
 
 from devtypes._runtime.tracking.scopes import stored
 
-_ALWAYS, _THEN_EVERY = 8, 37
-"""The period is a prime, so that it keeps out of step with a loop's own."""
-_OPTIONS = frozenset({str, bool, type(None)})
+_ALWAYS_LIFTED = 8
+_THEN_EVERY = 37
+"""A prime, so that the lifted calls keep out of step with a loop's own period."""
+_OPTION_TYPES = frozenset({str, bool, type(None)})
 
 
 class Sampler:
+    """Counts the calls of one test. Two count as the same if nothing but numbers and sizes tells them apart."""
+
     def __init__(self) -> None:
         self._counts: Counter[Hashable] = Counter()
 
     def forget(self) -> None:
+        """Start counting anew, for the next test."""
         self._counts.clear()
 
     def takes(self, code: CodeType, variables: dict[str, Any]) -> bool:
-        """Calls count as the same if nothing but numbers and sizes tells them apart."""
-        options = (
-            [each for each in stored(variables["self"]).values() if type(each) in _OPTIONS]
-            if "self" in variables
-            else ()
-        )
-        key = id(code), *map(_kind, variables.values()), *options
+        """Count a call, and return whether to lift it."""
+        attributes = stored(variables["self"]).values() if "self" in variables else ()
+        options = [value for value in attributes if type(value) in _OPTION_TYPES]
+        key = id(code), *map(_signature, variables.values()), *options
         count = self._counts[key] = self._counts[key] + 1
-        return count <= _ALWAYS or count % _THEN_EVERY == 0
+        return count <= _ALWAYS_LIFTED or count % _THEN_EVERY == 0
 
 
-def _kind(value: Any) -> Hashable:
+def _signature(value: Any) -> Hashable:
+    """Return what tells this argument from others that may take the code another way."""
     kind = type(value)
     if kind is Tensor:
         return value.ndim, value.dtype, value.requires_grad
-    return value if kind in _OPTIONS else id(kind)
+    return value if kind in _OPTION_TYPES else id(kind)

@@ -1,4 +1,4 @@
-"""Sets a process up for lifting: a simulation that nothing sees but the project's own calls."""
+"""Sets a process up for lifting. It starts a simulation that only the project's own calls can see."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -8,6 +8,7 @@ from typing import Any
 
 from devtypes._core.hardware import Accelerator
 from devtypes._diagnostics.journal import Journal
+from devtypes._rules import guesses
 from devtypes._runtime import session
 from devtypes._runtime.base import environment, internals, mode
 from devtypes._runtime.base.patches import Patches
@@ -17,37 +18,43 @@ from devtypes._runtime.tracking import frames
 from devtypes._scenarios.lifting.calls import Lifter
 from devtypes._scenarios.lifting.gate import gate
 from devtypes._scenarios.lifting.importing import Finder
-from devtypes._scenarios.lifting.triage import Judge
+from devtypes._scenarios.lifting.triage import Triage
 
 
 @contextmanager
 def lifting(
-    accelerator: Accelerator, index: int, is_projects: Callable[[str, Path], bool], journal: Journal, **facts: object
+    accelerator: Accelerator, index: int, is_projects: Callable[[str, Path], bool], journal: Journal, **config: Any
 ) -> Iterator[Lifter]:
-    """Onto the GPU of that index, while the first is current. Child processes run as they would without it."""
+    """Lift calls into the project onto the GPU of this index, while the first GPU is the current one.
+
+    `is_projects` is given a module's name and its file. `config` is added to the run configuration. Child processes
+    run as they would without the lift.
+    """
     with ExitStack() as stack:
-        with environment.inheriting(coverage=str(journal.folder), tests=True, **facts):
+        stack.enter_context(guesses.disabled(config.get("disabled_guesses", ())))
+        with environment.inheriting(coverage=str(journal.folder), tests=True, **config):
             stack.enter_context(session.simulating(max(index + 1, 2), accelerator))
             assert gpus.simulated is not None
             lifter = Lifter(gpus.simulated, index, journal)
-            stack.enter_context(session.recording(Judge(journal, lifter)))
+            stack.enter_context(session.recording(Triage(journal, lifter)))
         stack.enter_context(mode.switched_off())
         # What a lifted call saves is loaded by a test, which has no GPU.
         stack.enter_context(Patches()).around("torch.serialization.location_tag", _tag_for_cpu)
 
-        def unchecked(message: str, category: type[Warning]) -> None:
+        def note_unchecked(message: str, category: type[Warning]) -> None:
             if (frame := frames.user_frame()) is not None:
                 lifter.leave(frame.f_code.co_filename, message, frame.f_lineno)
 
-        policy.current.watches_new_threads, policy.current.say = False, unchecked
+        policy.current.watches_new_threads, policy.current.say = False, note_unchecked
         finder = Finder(is_projects, lifter)
         sys.meta_path.insert(0, finder)
         stack.callback(sys.meta_path.remove, finder)
         lifter.start_test(is_lifted=True)  # A test's module may call the project as it is collected.
-        stack.callback(setattr, gate, "keeper", None)
+        stack.callback(setattr, gate, "handler", None)
         yield lifter
 
 
 def _tag_for_cpu(original: Callable[[Any], str], storage: Any) -> str:
+    """Return the device name under which `torch.save` stores a storage, as if there were no simulation."""
     with internals.unwatched():
         return original(storage)

@@ -1,12 +1,15 @@
-"""Records the faults of lifted calls that are the project's own, and none that the test or the lift brought about."""
+"""Sorts the device faults of lifted calls into findings, possible findings, and side effects of the lift."""
 
-import ast
+from collections.abc import Hashable, Iterator
+from types import FrameType
 
 from torch import nn
 
 from devtypes._core import codes
 from devtypes._diagnostics.emit import Event
 from devtypes._diagnostics.journal import Journal
+from devtypes._rules import guesses
+from devtypes._rules.guesses import Guess
 from devtypes._runtime.base import internals
 from devtypes._runtime.blame.catching import is_handled
 from devtypes._runtime.blame.holders import running_modules
@@ -16,97 +19,92 @@ from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import Cause, Placement, holder
 from devtypes._runtime.tracking.scopes import is_a
-from devtypes._scenarios.lifting import intent
-from devtypes._scenarios.lifting.calls import Call, Lifter
+from devtypes._scenarios.lifting import doubts
+from devtypes._scenarios.lifting.calls import Lifter
 from devtypes._scenarios.lifting.gate import gate
+from devtypes._scenarios.lifting.intercepted import InterceptedCall
 from devtypes._source.instructions import site_at
-from devtypes._source.sites import Site
-from devtypes._source.syntax import parameters
-
-_UNREACHED = "met a tensor that the test left on the CPU"
-_ON_HOST = "meant for the host"
 
 
-class Judge(Recorder):
+class Triage(Recorder):
+    """The recorder of lifted tests. It leaves out only the faults for which no line of the project's is to blame."""
+
     def __init__(self, journal: Journal, lifter: Lifter) -> None:
         super().__init__(journal, keep_going=True)
         self._lifter = lifter
-        self._dismissed: set[object] = set()
+        self._sorted: set[Hashable] = set()
+        """The faults that have been dealt with, each with the outermost function under which it was met."""
 
     def hear(self, event: Event) -> bool:
+        """Record a fault of the running lifted call, and return whether the call is to go on past it."""
         call = self._lifter.call
-        if call is None or not call.is_lifted or gate.frame is None:
+        if call is None or not call.is_on_gpu or gate.frame is None:
             return False
         if not isinstance(event, Fault):
             return True  # A contract that asks for the CPU is broken by the lift, not by the project.
+        frame = frames.user_frame()
+        if frame is not None and frame.f_code.co_filename not in self._lifter.files:
+            frame = None  # The fault is in a callback of the test's.
         if is_handled(event.error, up_to=gate.frame):
-            if (frame := frames.user_frame()) is not None and frame.f_code.co_filename in self._lifter.files:
-                self._lifter.leave(
-                    frame.f_code.co_filename, "fails on the GPU, and the error is caught", frame.f_lineno
-                )
+            if frame is not None:
+                self._note_gap(frame, "it fails on the GPU, and the error is caught")
             return False
-        if (key := event.key) not in self._dismissed and not self.knows(key):
+        self._lifter.runner.note_fault(event.error)
+        if frame is not None and (key := (event.key, id(call.code))) not in self._sorted:
+            self._sorted.add(key)
             with internals.unwatched():
-                excuse = self._excuse(event, call)
-            if excuse is None:
-                self.record(event)
-            elif (frame := frames.user_frame()) is not None:
-                self._dismissed.add(key)
-                if excuse and frame.f_code.co_filename in self._lifter.files:
-                    self._lifter.leave(frame.f_code.co_filename, excuse, frame.f_lineno)
+                self._sort(event, call, frame)
         return True
 
-    def _excuse(self, fault: Fault, call: Call) -> str | None:
-        """Why a fault is no finding. It is empty where there is nothing to tell the user."""
-        frame, (suspect, other) = frames.user_frame(), fault.sides
-        if frame is None or frame.f_code.co_filename not in self._lifter.files or _is_building():
-            return ""
-        if suspect is None:
-            return None
-        if other is None:
-            here = site_at((frame.f_code, frame.f_lasti))
-            return _ON_HOST if fault.code is codes.HOST_ONLY and _takes_host_data(suspect, here, call) else None
-        if suspect.place.root.cause is Cause.GIVEN:
-            return ""  # It was lifted earlier, and kept out of reach, as autograd keeps what it saves.
-        if suspect.place.root.cause is Cause.HOST and not call.arguments.held_modules.isdisjoint(
-            map(id, running_modules())
-        ):
-            return _ON_HOST  # The project takes data to a module that it knows to have stayed on the CPU.
-        return None if other.place.on_gpu and self._is_projects_choice(suspect.place.root) else _UNREACHED
+    def _sort(self, fault: Fault, call: InterceptedCall, frame: FrameType) -> None:
+        """Record a fault at a line of the project's as a finding, unless its cause lies outside the project."""
+        wrong, reference = fault.sides
+        if wrong is not None and reference is not None:
+            if wrong.place.root.cause is Cause.GIVEN:
+                return  # It was lifted earlier, and kept out of reach, as autograd keeps what it saves.
+            on_cpu = [] if reference.place.on_gpu else [reference]
+            if not all(self._was_placed_by_project(operand.place.root) for operand in (wrong, *on_cpu)):
+                self._note_gap(frame, "it meets a tensor that the test left on the CPU")
+                return
+        reasons = dict.fromkeys((*call.doubts, *self._doubts(fault, call, frame)))
+        self.record(fault, tuple(guess for guess in reasons if guess.is_on))
 
-    def _is_projects_choice(self, place: Placement) -> bool:
-        """Whether a GPU user, whatever they passed, would have this tensor where it is."""
-        if place.line is None or place.line[0].co_filename not in self._lifter.files or place.batch is not None:
-            return False
-        site = site_at(place.line)
-        if place.cause is Cause.CHOSEN:
-            return any(_is_device_literal(each) for each in ast.walk(site.node))
-        if place.cause is not Cause.DEFAULT:
-            return place.cause in (Cause.HOST, Cause.CURRENT_GPU)
-        if (given := site.keyword("device") or site.keyword(None)) is not None:
-            # It was None. That is a fault only if a caller in the project could have passed one on.
-            is_ours = place.caller is not None and place.caller[0].co_filename in self._lifter.files
-            caller = site_at(place.caller) if is_ours and place.caller else None
-            is_parameter = site.text(given) in parameters(site.function)
-            return caller is not None and is_parameter and not intent.names_device(caller)
-        return not (intent.is_moved_on_request(site) or intent.converts_argument(site))
+    def _was_placed_by_project(self, origin: Placement) -> bool:
+        is_known = origin.cause not in (Cause.UNKNOWN, Cause.GIVEN)
+        return is_known and origin.line is not None and origin.line[0].co_filename in self._lifter.files
+
+    def _doubts(self, fault: Fault, call: InterceptedCall, frame: FrameType) -> Iterator[Guess]:
+        """Yield the guesses by which a GPU user would not meet this fault."""
+        wrong, reference = fault.sides
+        if _is_in_module_constructor():
+            yield guesses.BUILT_ON_CPU
+        if wrong is None:
+            return
+        if reference is None:
+            if fault.code is codes.HOST_ONLY:
+                site = site_at((frame.f_code, frame.f_lasti))
+                yield from doubts.from_libraries(site)
+                if _is_argument(wrong, call) and not doubts.detaches(site):
+                    yield guesses.CPU_ARGUMENT
+            return
+        if wrong.place.root.cause is Cause.HOST and any(map(call.contents.is_left_behind, running_modules())):
+            yield guesses.MODULE_LEFT_ON_CPU
+        yield from doubts.from_origin(wrong.place.root, self._lifter.files)
+        if not reference.place.on_gpu:
+            yield guesses.DEVICE_FROM_CALLER
+
+    def _note_gap(self, frame: FrameType, reason: str) -> None:
+        self._lifter.leave(frame.f_code.co_filename, reason, frame.f_lineno)
 
 
-def _is_building() -> bool:
-    """A module is built on the CPU, even by a function that was given GPU tensors."""
-    constructors = (each for each in frames.stack() if each.f_code.co_name == "__init__")
-    return any(is_a(each.f_locals.get("self"), nn.Module) for each in constructors)
+def _is_in_module_constructor() -> bool:
+    constructors = (frame for frame in frames.stack() if frame.f_code.co_name == "__init__")
+    return any(is_a(frame.f_locals.get("self"), nn.Module) for frame in constructors)
 
 
-def _takes_host_data(suspect: Party, here: Site, call: Call) -> bool:
-    """Whether the function wants on the CPU what the test has passed, as lengths or as data to look at."""
-    if intent.draws(here):
-        return True
-    if suspect.tensor is None or intent.expects_results(here):
+def _is_argument(operand: Party, call: InterceptedCall) -> bool:
+    """Return whether an operand is a tensor that the test passed, or a view of one, and no weight."""
+    if operand.tensor is None:
         return False
-    keeper = holder(suspect.tensor)
-    return any(holder(each) is keeper for each in call.arguments.free if not isinstance(each, nn.Parameter))
-
-
-def _is_device_literal(node: ast.AST) -> bool:
-    return isinstance(node, ast.Constant) and str(node.value).partition(":")[0] in ("cpu", "cuda")
+    storage = holder(operand.tensor)
+    return any(holder(tensor) is storage for tensor in call.contents.free if not isinstance(tensor, nn.Parameter))

@@ -59,6 +59,8 @@ class Device:
 
     form: Literal["device", "name", "index", "indices", "switch"]
     switch: Constant | None = None
+    """For the form "switch", the value that chooses the GPU."""
+    switch_for_cpu: Constant | None = None
 
 
 Value = Constant | Tensor | DefaultTensor | Items | Record | Layer | Instance | Device

@@ -78,13 +78,16 @@ class Candidates:
 
     def _gather(self, path: Path) -> list[Value]:
         slot, is_input = self.slots.get(path) or Slot(path[-1], True, False), path[:1] == CALL
+        # The name of an input may mislead, so a tensor is always among the values to try.
+        tensor: list[Value] = [Tensor()] if is_input and slot.is_required and slot.hint is None else []
         if isinstance(forced := self.forced(path), Device):
             others = [Device("name"), Device("index")] if forced.form == "device" else []
-            return [forced, *others, *[Device("switch", values.constant(True))] * (slot.name == "gpu")]
+            flag = [Device("switch", values.constant(True), values.constant(False))] if slot.name == "gpu" else []
+            return [forced, *others, *flag, *tensor]
         if forced is not None:
             return [forced]
-        if names.is_path(slot.name) and slot.hint not in (int, float, bool) and slot.name != "drop_path":
-            return [_NONE]
+        if names.is_path(slot.name) and slot.hint not in (int, float, bool):
+            return [_NONE, *tensor]
         if names.asks_for_download(slot.name):
             return [values.of(False), _NONE, Tensor((SIZE, SIZE))]
         if slot.name.startswith("*"):

@@ -18,7 +18,7 @@ from devtypes._scenarios.probing.search import changes, demands, variants
 from devtypes._scenarios.probing.search.attempts import Attempts, Failure, describe, tests_before
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import Placing
-from devtypes._scenarios.probing.values import INIT, Path, Plan
+from devtypes._scenarios.probing.values import CALL, INIT, Path, Plan
 
 
 class _Budget(NamedTuple):
@@ -69,6 +69,15 @@ class Finder:
             plan, failure = self._attempts.run(found.plan, self._placing, is_training=False)
             return found if failure else [plan]
         return found
+
+    def find_with_tensor_input(self, plans: Sequence[Plan]) -> Plan | None:
+        """Return arguments that work with a tensor as the first input, if none of these plans passes any tensor."""
+        slots = self._candidates.slots
+        first = next((path for path in slots if path[:-1] == CALL and slots[path].is_required), None)
+        if first is None or slots[first].hint is not None or any(map(_has_tensor_input, plans)):
+            return None
+        found = self._search([values.changed(plans[0], {first: values.Tensor()})], (), _VARIANT)
+        return found if not isinstance(found, NotFound) and _has_tensor_input(found) else None
 
     def _variants(self, plan: Plan, fixed: Collection[Path]) -> Iterator[Plan]:
         kind, limit = self._candidates.kind, self._attempts.work + _VARIANTS
@@ -133,6 +142,10 @@ class Finder:
 
     def _is_within(self, since: _Budget, budget: _Budget) -> bool:
         return all(now - then < most for now, then, most in zip(self._spent(), since, budget, strict=True))
+
+
+def _has_tensor_input(plan: Plan) -> bool:
+    return any(path[:1] == CALL and isinstance(value, values.Tensor) for path, value in plan.items())
 
 
 def _is_fixed(change: Plan, fixed: Collection[Path]) -> bool:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -34,10 +34,12 @@ class MadeUp(Placement):
 @dataclass(frozen=True)
 class Placing:
     device: torch.device = CPU
-    on_host: Collection[Path] = ()
+    on_cpu: Collection[Path] = ()
     """The arguments that stay on the CPU all the same."""
     is_bare: bool = False
     """Whether the device's name is given without its index."""
+    has_no_gpu: bool = False
+    """Whether flags such as `use_cuda` are set as on a machine with no GPU."""
 
 
 class Maker:
@@ -48,6 +50,10 @@ class Maker:
         self.tensors: list[torch.Tensor] = []
         self.wants_gradients = False
         """Whether inputs are made as an earlier layer would give them."""
+
+    def place_on(self, device: torch.device) -> None:
+        """Make all further arguments on this device."""
+        self._placing = replace(self._placing, device=device)
 
     def build(self) -> nn.Module:
         module: nn.Module = self._construct(self._candidates.kind, INIT)
@@ -61,7 +67,7 @@ class Maker:
             raise AttributeError(path[-1])
         return self._make(path, self._plan.get(path) or self._candidates.options(path)[0])
 
-    def is_unusual(self, path: Path) -> bool:
+    def has_unusual_dtype(self, path: Path) -> bool:
         """Whether an argument's dtype is a guess that a device might refuse."""
         return getattr(self.used.get(path), "dtype", "float32") != "float32"
 
@@ -114,14 +120,17 @@ class Maker:
 
     def device(self, value: values.Device) -> Any:
         device = self._placing.device
+        if self._placing.has_no_gpu:
+            for_cpu = {"device": CPU, "name": "cpu", "index": -1, "indices": []}
+            return value.switch_for_cpu.value if value.switch_for_cpu else for_cpu[value.form]
         if value.switch is not None:
             return value.switch.value
         name, index = device.type if self._placing.is_bare else str(device), device.index or 0
         return {"device": torch.device(name), "name": name, "index": index, "indices": [index]}[value.form]
 
     def _placed(self, tensor: torch.Tensor, path: Path) -> torch.Tensor:
-        is_on_host = any(path[: len(each)] == each for each in self._placing.on_host)
-        mark(holder(tensor), MadeUp(CPU if is_on_host else self._placing.device, self, path))
+        is_on_cpu = any(path[: len(each)] == each for each in self._placing.on_cpu)
+        mark(holder(tensor), MadeUp(CPU if is_on_cpu else self._placing.device, self, path))
         self.tensors.append(tensor)
         return tensor
 

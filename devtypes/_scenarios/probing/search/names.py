@@ -1,9 +1,10 @@
-"""Every guess from a name, in one place."""
+"""Guesses from a parameter's name what the probe should pass for it. The guesses have ids in `_rules/guesses.py`."""
 
 import re
 
 import torch
 
+from devtypes._rules import guesses
 from devtypes._runtime.device import gpus
 from devtypes._scenarios.probing import values
 from devtypes._scenarios.probing.values import SIZE, Device, Layer, Record, Tensor, Value
@@ -13,10 +14,6 @@ _LENGTHS = Tensor((SIZE,), "int64", fill=SIZE)
 _MATRIX, _SEQUENCE, _VECTOR = Tensor((SIZE,) * 2), Tensor((SIZE,) * 3), Tensor((SIZE,))
 _MASKS: list[object] = [Tensor((SIZE,) * 2, "bool"), _MATRIX, Tensor(), Tensor(dtype="bool"), None]
 
-_LENGTH_NAMES = r"(.*_)?([a-z]?lens|lengths|seqlens|sizes|shapes|counts|offsets)|.*_(len|length)|length|[ioxy]len"
-_ON_HOST = re.compile(rf"{_LENGTH_NAMES}|.*(size|shape|_cpu|_np)|cpu_.*")
-_PATHS = re.compile(r"(.*_)?(path|dir|directory|folder|root|file|filename|url|ckpt|checkpoint|logdir)s?(_.*)?|.*path")
-_DOWNLOADS = re.compile(r"(.*_)?(pre_?train(ed)?|download)(_.*)?")
 _FLAG = r"(use|is|has|with|do|return|apply|need|enable|share|freeze)_.*|output_(attentions?|hidden_states)|train(ing)?"
 _CONFIG = r"(.*_)?(config|configs|cfg|conf|args|opt|opts|options|hparams|hps|hp|params|settings|flags)"
 
@@ -55,7 +52,7 @@ _CONSTRUCTOR: list[tuple[str, list[object]]] = [
 ]
 _CALL: list[tuple[str, list[object]]] = [
     (r"(.*_)?(seq|max)_?len(gth)?", [SIZE, _LENGTHS]),
-    (rf"{_LENGTH_NAMES}|.*s_per_.*", [_LENGTHS, [SIZE] * SIZE, SIZE]),
+    (rf"{guesses.LENGTH_NAMES}|.*s_per_.*", [_LENGTHS, [SIZE] * SIZE, SIZE]),
     (r".*masks?", _MASKS),
     (r"edge_index", [Tensor((2, SIZE), "int64")]),
     (r"(.*_)?(ids|tokens?|words?|chars?|text|captions?|sentences?)", [_IDS, _SEQUENCE]),
@@ -73,60 +70,78 @@ _CALL: list[tuple[str, list[object]]] = [
 
 
 def values_for(name: str, is_input: bool) -> list[Value]:
-    name = _plain(name)
-    for pattern, found in (*_EITHER, *(_CALL if is_input else _CONSTRUCTOR)):
+    """Return the values that a parameter of this name usually takes, in a call or else in a constructor."""
+    if not guesses.ARGUMENT_NAME.is_on:
+        return []
+    name = _normalised(name)
+    for pattern, usual in (*_EITHER, *(_CALL if is_input else _CONSTRUCTOR)):
         if re.fullmatch(pattern, name):
-            return list(map(values.of, found))
+            return list(map(values.of, usual))
     return []
 
 
-def may_be_on_host(name: str) -> bool:
-    return bool(_ON_HOST.fullmatch(_plain(name)))
+def may_be_on_cpu(name: str) -> bool:
+    """Return whether an input of this name, such as `lengths`, may be passed on the CPU."""
+    return guesses.names_cpu_input(_normalised(name))
 
 
-def goes_with_the_batch(name: str) -> bool:
-    """Whether every training loop moves it, even if the module could do with it on the host."""
-    return bool(re.fullmatch(r"(.*_)?(labels?|targets?|masks?|tokens|ids|y|gt)", _plain(name)))
+def is_moved_with_batch(name: str) -> bool:
+    """Return whether every training loop moves an input of this name, even if the module could take it on the CPU."""
+    return guesses.names_moved_input(_normalised(name))
 
 
 def is_path(name: str) -> bool:
-    """No path is ever made up or borrowed, since the module may write there."""
-    return bool(_PATHS.fullmatch(_plain(name)))
+    """Return whether a parameter names a file. No path is made up or borrowed, since the module may write there."""
+    return guesses.names_path(_normalised(name))
 
 
 def asks_for_download(name: str) -> bool:
-    return bool(_DOWNLOADS.fullmatch(_plain(name)))
+    """Return whether a parameter is a flag such as `pretrained`."""
+    return guesses.names_download(_normalised(name))
 
 
 def device_for(name: str, default: object) -> Device | None:
-    """What a GPU's user would pass for a parameter, if it is about the device."""
-    name, kind = _plain(name), gpus.simulated.kind.type if gpus.simulated else "cuda"
+    """Return what a GPU user would pass for a parameter with this name and default, or None if it is not about that."""
+    name = _normalised(name)
+    accelerator = gpus.simulated.kind.type if gpus.simulated else "cuda"
+    is_tensor_type = type(default) is type(torch.FloatTensor)
     if isinstance(default, torch.device):
         return Device("device")
     if isinstance(default, str) and re.fullmatch(r"cpu|cuda(:\d+)?", default):
-        return _switch(kind) if name.endswith("type") else Device("name")
-    if kind != "cuda" and ("cuda" in name or type(default) is type(torch.FloatTensor)):
-        return _switch("no" in name or "disable" in name) if isinstance(default, bool) else None  # As on a Mac.
-    if type(default) is type(torch.FloatTensor) and not getattr(default, "is_cuda", True):
-        return _switch(getattr(torch.cuda, str(getattr(default, "__name__", "")), default))
-    if re.fullmatch(r"(.*_)?(no_?(cuda|gpu)|disable_(cuda|gpu)|cpu(_only|_mode)?)", name):
-        return _switch(False) if default is None or isinstance(default, bool) else None
-    if re.fullmatch(r"(n|num)_?gpus?", name):
-        return _switch(1)
-    if re.fullmatch(r"(gpu|device|cuda)_?(ids|list)|gpus|devices", name):
-        return Device("indices")
-    if re.fullmatch(r"(gpu|device|cuda)_?(id|idx|index|num|no)|local_rank", name):
-        return Device("index")
-    if re.fullmatch(r"(.*_|use|is)?(cuda|gpu)(_.*)?", name) and (default is None or isinstance(default, int)):
-        return Device("index") if type(default) is int or (name == "gpu" and default is None) else _switch(True)
-    if re.fullmatch(r"(.*_)?(device|dev)|map_location", name) and not isinstance(default, float) and name != "std_dev":
+        return _switch(accelerator, on_cpu="cpu") if name.endswith("type") else Device("name")
+    if accelerator != "cuda" and ("cuda" in name or is_tensor_type):  # A Mac's user turns CUDA off.
+        is_off_switch = guesses.names_cpu_flag(name)
+        return _switch(is_off_switch, on_cpu=is_off_switch) if isinstance(default, bool) else None
+    if is_tensor_type and not getattr(default, "is_cuda", True):
+        return _switch(getattr(torch.cuda, str(getattr(default, "__name__", "")), default), on_cpu=default)
+    if guesses.names_cpu_flag(name):
+        return _switch(False, on_cpu=True) if default is None or isinstance(default, bool) else None
+    if guesses.names_gpu_flag(name) or guesses.names_gpu_option(name):
+        return _gpu_option(name, default)
+    # A layer's `rank` is that of a matrix. A device for storage is no device to compute on, but needs a device too.
+    is_device = guesses.names_device(name) and "rank" not in name
+    if (is_device or (guesses.concerns_device(name) and name.endswith("device"))) and not isinstance(default, float):
         return Device("index" if type(default) is int else "name" if isinstance(default, str) else "device")
     return None
 
 
-def _switch(value: object) -> Device:
-    return Device("switch", values.constant(value))
+def _gpu_option(name: str, default: object) -> Device | None:
+    """Return the value for a parameter that says how many GPUs to use, which ones, or whether to use any."""
+    if re.fullmatch(r"(n|num)_?gpus?", name):
+        return _switch(1, on_cpu=0)
+    if re.fullmatch(r"[a-z]+_?(ids|list)|gpus|devices", name):
+        return Device("indices")
+    if re.fullmatch(r"[a-z]+_?(id|idx|index|num|no)|local_rank", name):
+        return Device("index")
+    if type(default) is int or (name == "gpu" and default is None):
+        return Device("index")
+    return _switch(True, on_cpu=False) if default is None or isinstance(default, bool) else None
 
 
-def _plain(name: str) -> str:
+def _switch(on_gpu: object, on_cpu: object) -> Device:
+    return Device("switch", values.constant(on_gpu), values.constant(on_cpu))
+
+
+def _normalised(name: str) -> str:
+    """Return a name in lower case with underscores, without a leading star or a trailing number."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().strip("_*0123456789")

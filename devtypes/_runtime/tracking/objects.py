@@ -1,0 +1,163 @@
+"""Walks the objects that a value holds, to find its tensors. It reads what is stored, and runs none of their code."""
+
+import functools
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from devtypes._core.private_names import BUFFERS, MODULES, PARAMETERS, PYTEST_PACKAGE
+from devtypes._runtime.tracking.scopes import MODULE_MACHINERY, is_a
+
+_MOST_OBJECTS = 20_000
+"""How many objects one walk looks at."""
+_LONG = 100
+"""A sequence of this length that begins with a number or a string is taken to hold nothing else."""
+_DATA_PACKAGES = ("types", "argparse", "collections", "test")
+"""The packages of the standard library whose classes hold a program's own data."""
+_OPAQUE_PACKAGES = (PYTEST_PACKAGE, "pluggy", "hypothesis", "numpy", "scipy", "pandas", "matplotlib")
+_SEQUENCES = (list, tuple, deque, set, frozenset)
+
+_Answer = TypeVar("_Answer")
+
+
+def cached_per_class(question: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
+    """Return a function that remembers its answers for the most recent classes."""
+    return functools.lru_cache(maxsize=4096)(question)
+
+
+class Parts(NamedTuple):
+    """The values that one object holds directly."""
+
+    by_name: dict[Any, Any]
+    """A dict itself, or an object's own `__dict__`. Assigning to it changes the object."""
+    stored: Iterable[Any]
+    """Its items, or the values of its attributes and slots."""
+    registered: Iterable[Any] = ()
+    """A module's parameters, buffers and submodules, which `Module.to()` moves."""
+    captured: Iterable[Any] = ()
+    """A function's closure and defaults."""
+
+
+class Walk:
+    """A queue that gives each object once, breadth first. Its user adds the parts that it wants to enter.
+
+    Each object is added with a rank, and is given again if it is later added with a higher one.
+    """
+
+    def __init__(self) -> None:
+        self._ranks: dict[int, int] = {}
+        self._pending: deque[tuple[Any, int]] = deque()
+
+    def add(self, values: Iterable[Any], rank: int) -> None:
+        """Queue those of the values that are tensors, or can hold some."""
+        for value in values:
+            if _reader_for(type(value)) is not None and self._ranks.get(id(value), -1) < rank:
+                self._ranks[id(value)] = rank
+                self._pending.append((value, rank))
+
+    def __iter__(self) -> Iterator[tuple[Any, int]]:
+        while self._pending and len(self._ranks) < _MOST_OBJECTS:
+            yield self._pending.popleft()
+
+
+def parts_in(value: Any) -> Parts:
+    """Return what an object that a `Walk` gave holds directly."""
+    read = _reader_for(type(value))
+    assert read is not None
+    return read(value)
+
+
+def tensors_and_modules_in(value: Any, depth: int) -> Iterator[Any]:
+    """Yield the tensors and modules that lie at most `depth` containers deep. Callable objects are not entered."""
+    walk = Walk()
+    walk.add([value], depth)
+    for found, depth_left in walk:
+        if is_a(found, (Tensor, nn.Module)):
+            yield found
+        elif depth_left and not callable(found):
+            walk.add(parts_in(found).stored, depth_left - 1)
+
+
+def _read_tensor(tensor: Tensor) -> Parts:
+    return Parts({}, tuple(vars(tensor).values()))
+
+
+def _read_module(module: nn.Module) -> Parts:
+    attributes = vars(module)
+    plain = [value for name, value in tuple(attributes.items()) if name not in MODULE_MACHINERY]
+    # The tables are missing until `Module.__init__` has run, and those of a scripted module are no dicts.
+    tables = [attributes[name] for name in (PARAMETERS, BUFFERS, MODULES) if name in attributes]
+    return Parts(attributes, plain, registered=[value for table in tables for value in table.values()])
+
+
+def _read_sequence(sequence: Any) -> Parts:
+    base = next(kind for kind in _SEQUENCES if is_a(sequence, kind))
+    items = tuple(base.__iter__(sequence))  # A subclass's own `__iter__` is the program's code.
+    is_plain_data = len(items) >= _LONG and type(items[0]) in (int, float, str)
+    return Parts({}, () if is_plain_data else items)
+
+
+def _read_dict(mapping: dict[Any, Any]) -> Parts:
+    return Parts(mapping, tuple(dict.values(mapping)))
+
+
+def _read_function(function: types.FunctionType) -> Parts:
+    captured = list(function.__defaults__ or ())
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The cell is empty.
+            captured.append(cell.cell_contents)
+    return Parts({}, (), captured=captured)
+
+
+def _read_method(method: types.MethodType) -> Parts:
+    return Parts({}, (method.__self__,))
+
+
+def _read_partial(call: "functools.partial[Any]") -> Parts:
+    return Parts({}, (call.func, call.args, call.keywords))
+
+
+def _read_object(value: Any) -> Parts:
+    attributes = getattr(value, "__dict__", {}) if type(value).__dictoffset__ else {}
+    stored = list(attributes.values())
+    for slot in _slots_of(type(value)):
+        with suppress(AttributeError):
+            stored.append(slot.__get__(value))
+    return Parts(attributes, stored)
+
+
+@cached_per_class
+def _slots_of(kind: type) -> list[Any]:
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    return [member for member in members if type(member) is types.MemberDescriptorType]
+
+
+_Reader = Callable[[Any], Parts]
+_READERS: tuple[tuple[Any, _Reader | None], ...] = (
+    (Tensor, _read_tensor),
+    (nn.Module, _read_module),
+    ((torch.Size, torch.device, torch.dtype, type, types.ModuleType), None),
+    (_SEQUENCES, _read_sequence),
+    (dict, _read_dict),
+    (types.FunctionType, _read_function),
+    (types.MethodType, _read_method),
+    (functools.partial, _read_partial),
+)
+
+
+@cached_per_class
+def _reader_for(kind: type) -> _Reader | None:
+    """Return the function that reads objects of this class, or None if they hold no tensor of the program's."""
+    for kinds, reader in _READERS:
+        if issubclass(kind, kinds):
+            return reader
+    package = str(kind.__module__).partition(".")[0]
+    if package in _OPAQUE_PACKAGES or (package in sys.stdlib_module_names and package not in _DATA_PACKAGES):
+        return None
+    return _read_object

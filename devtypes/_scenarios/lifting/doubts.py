@@ -1,0 +1,137 @@
+"""Finds the guesses by which a failure in a lifted call might not happen to a GPU user.
+
+Each only lowers a finding to `possible`. The guesses themselves are in `_rules/guesses.py`.
+"""
+
+import ast
+import functools
+import re
+from collections.abc import Collection, Iterator
+from types import FrameType
+
+from torch import nn
+
+from devtypes._rules import guesses
+from devtypes._rules.guesses import Guess
+from devtypes._runtime.tracking.placement import Cause, Placement
+from devtypes._source import imports
+from devtypes._source.instructions import site_at
+from devtypes._source.sites import Site
+from devtypes._source.syntax import Definition, last_name, parameters
+
+_WORD = re.compile(r"[A-Z]?[a-z]+")
+_MENTIONS_DEVICE = re.compile(r"cuda|gpu|dev", re.IGNORECASE)
+_CONVERSIONS = ("tensor", "Tensor", "asarray", "from_numpy")
+"""The endings of the names of torch's functions that make a tensor from data."""
+
+
+def from_names(frame: FrameType, owner: object) -> tuple[Guess, ...]:
+    """Return the guesses by which the names of a function, its class or its module say that it is for the CPU."""
+    if frame.f_code.co_name == "forward" and isinstance(owner, nn.Module):
+        return ()  # A layer runs where its input is, whatever it is called.
+    inside_package = str(frame.f_globals.get("__name__", "")).partition(".")[2]
+    names, words = _split(f"{inside_package}.{frame.f_code.co_qualname}")
+    asked = ((guesses.names_dataset, names), (guesses.names_loading, names), (guesses.names_plotting, words))
+    return tuple(guess for guess, parts in asked if any(map(guess, parts)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _split(dotted: str) -> tuple[list[str], list[str]]:
+    """Return the names in a dotted name, and the words in those."""
+    return dotted.split("."), _WORD.findall(dotted)
+
+
+def from_libraries(site: Site) -> Iterator[Guess]:
+    """Yield the guesses by which the libraries that a site's function uses say that it is given CPU tensors."""
+    for guess in (guesses.names_plotting_library, guesses.names_media_library):
+        if site.function is not None and imports.uses_package(site.source, guess, site.function):
+            yield guess
+
+
+def from_origin(origin: Placement, project_files: Collection[str]) -> Iterator[Guess]:
+    """Yield the guesses by which a GPU user would not have a tensor where a line of the project's has put it."""
+    assert origin.line is not None
+    site = site_at(origin.line)
+    if origin.batch is not None or origin.cause is Cause.LOADED:
+        yield guesses.LOADED_DATA
+    elif origin.cause is Cause.CHOSEN and not any(map(_is_device_literal, ast.walk(site.node))):
+        yield guesses.DEVICE_FROM_CALLER
+    elif origin.cause is Cause.DEFAULT:
+        device = site.keyword("device") or site.keyword(None)
+        if device is not None:  # Its value was None.
+            if not _project_left_device_out(origin, site, device, project_files):
+                yield guesses.DEVICE_FROM_CALLER
+            return
+        if _is_moved_under_flag(site) or _calls_tensor_type_alias(site):
+            yield guesses.GPU_BRANCH
+        if _converts_argument(site):
+            yield guesses.TENSOR_ARGUMENT
+
+
+def may_pass_device(site: Site) -> bool:
+    """Return whether the call at a site may pass a device: it mentions one, has a `*` or `**`, or has no source."""
+    call = site.call
+    if call is None or site.keyword(None) is not None or any(isinstance(arg, ast.Starred) for arg in call.args):
+        return True
+    words = [field for node in ast.walk(call) for field in vars(node).values() if isinstance(field, str)]
+    return any(word == "cpu" or "device" in word.lower() for word in words)
+
+
+def detaches(site: Site) -> bool:
+    """Return whether the code at a site detaches a tensor, which shows that it is written for a model's output."""
+    return "detach" in _attribute_names(site.node)
+
+
+def _is_device_literal(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and str(node.value).partition(":")[0] in ("cpu", "cuda")
+
+
+def _project_left_device_out(origin: Placement, site: Site, device: ast.expr, project_files: Collection[str]) -> bool:
+    """Return whether a factory's device is a parameter for which a caller in the project passed nothing."""
+    if origin.caller is None or origin.caller[0].co_filename not in project_files:
+        return False
+    return site.text(device) in parameters(site.function) and not may_pass_device(site_at(origin.caller))
+
+
+def _is_moved_under_flag(site: Site) -> bool:
+    """Return whether the site's function moves something under a flag that was set while the tests had no GPU."""
+    top_level = [node for node in site.source.tree.body if not isinstance(node, Definition | ast.ClassDef)]
+    for node in ast.walk(site.function or ast.Module(top_level, [])):
+        is_under_flag = isinstance(node, ast.If | ast.IfExp) and _is_gpu_flag(node.test)
+        if is_under_flag and not _attribute_names(node).isdisjoint({"cuda", "to"}):
+            return True
+    return False
+
+
+def _is_gpu_flag(test: ast.expr) -> bool:
+    """Return whether a test reads a stored choice of device. A question to a tensor or to torch gets a GPU's answer."""
+    asks_torch = not _attribute_names(test).isdisjoint({"is_cuda", "is_available", "device"})
+    return not asks_torch and _MENTIONS_DEVICE.search(ast.unparse(test)) is not None
+
+
+def _calls_tensor_type_alias(site: Site) -> bool:
+    """Return whether a site may call an alias such as `Tensor = torch.cuda.FloatTensor if cuda else ...`."""
+    if site.call is None or imports.meaning(site.source, site.call.func).startswith("torch."):
+        return False
+    attributes = site.source.nodes[ast.Attribute]
+    return any(node.attr.endswith("Tensor") and last_name(node.value) == "cuda" for node in attributes)
+
+
+def _converts_argument(site: Site) -> bool:
+    """Return whether a site makes a tensor from an argument for which a GPU user could have passed a tensor."""
+    call, function = site.call, site.function
+    if call is None or function is None or not call.args or not site.callee.endswith(_CONVERSIONS):
+        return False
+    if site.callee in ("as_tensor", "asarray") and site.text(call.args[0]) in parameters(function):
+        return True
+    converted = {node.id for node in ast.walk(call.args[0]) if isinstance(node, ast.Name)}
+    type_tested = {
+        site.text(node.args[0])
+        for node in ast.walk(function)
+        if isinstance(node, ast.Call) and node.args and last_name(node.func) in ("isinstance", "is_tensor", "type")
+    }
+    return bool(converted & type_tested & set(parameters(function)))
+
+
+def _attribute_names(tree: ast.AST) -> set[str]:
+    return {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}

@@ -1,0 +1,71 @@
+"""Runs subjects in a scenario, for both tests and the probe, and keeps the exceptions that they raise."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+from devtypes._scenarios.scenario import Scenario
+from devtypes._scenarios.subject import Subject
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class CallError:
+    """An exception that escaped from a subject's call."""
+
+    error: BaseException
+    subject: Subject
+    last_fault: Exception | None
+    """The error of the latest device fault in the same call, if there was one."""
+
+    @property
+    def follows_fault(self) -> bool:
+        """Whether a device fault came first in the same call, of which this may be a mere consequence."""
+        return self.last_fault is not None
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether this is a device fault itself, past which the simulator could not go on."""
+        return self.error is self.last_fault
+
+
+class Runner:
+    """Runs one subject at a time in a scenario. With the CPU as its device, it is the control for a run on a GPU."""
+
+    def __init__(self, scenario: Scenario, device: torch.device) -> None:
+        self.scenario, self.device = scenario, device
+        self.errors: list[CallError] = []
+        self._last_fault: Exception | None = None
+
+    def run(self, subject: Subject, call: Callable[[], _Result]) -> _Result | None:
+        """Arrange a subject, make its call, and return the result. If either raises, keep the error and return None."""
+        escaped = None
+        try:
+            self.begin(subject)
+            return call()
+        except (Exception, SystemExit) as error:
+            escaped = error
+            return None
+        finally:
+            self.end(subject, escaped)
+
+    def begin(self, subject: Subject) -> None:
+        """Arrange a subject whose call someone else is about to make. `end` must follow."""
+        self._last_fault = None
+        self.scenario.arrange(subject, self.device)
+
+    def note_fault(self, error: Exception) -> None:
+        """Remember that the running call has met a device fault."""
+        self._last_fault = error
+
+    def end(self, subject: Subject, error: BaseException | None) -> None:
+        """Undo the subject's arrangements, and keep the exception that ended its call, if one did."""
+        subject.undo.close()
+        if isinstance(error, Exception | SystemExit):
+            self.errors.append(CallError(error, subject, self._last_fault))
+        self._last_fault = None
