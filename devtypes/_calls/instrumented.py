@@ -26,6 +26,8 @@ _local_checks: dict[tuple[Any, ...], tuple[Node, bool, object]] = {}
 
 
 class _Decorators:
+    """Provides the decorators that the import hook adds to functions and classes."""
+
     def __init__(self, devices_only: bool) -> None:
         # Nobody asked for these checks one by one, so an annotation that does not resolve must not stop the program.
         self._options = Options(lenient=True, devices_only=devices_only)

@@ -29,6 +29,8 @@ def rewrite(tree: ast.Module, devices_only: bool = False) -> ast.Module:
 
 
 class _Definitions(ast.NodeTransformer):
+    """Adds a checking decorator to each annotated function and class of a module's tree."""
+
     def __init__(self, imported: dict[str, str], devices_only: bool) -> None:
         self._imported, self._devices_only = imported, devices_only
         self.changed = False

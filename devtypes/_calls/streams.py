@@ -15,6 +15,8 @@ _UNCHECKED = (ANYTHING, ANYTHING, ANYTHING)
 
 
 class _Check(Protocol):
+    """The part of `CallCheck` that generators and coroutines need."""
+
     contract: Contract
     guard: DeviceTag | None
 

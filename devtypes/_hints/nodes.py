@@ -163,6 +163,8 @@ class PyTree(Node):
 
 
 class AllOf(Node):
+    """Checks a value against several nodes, and returns the first violation."""
+
     def __init__(self, *parts: Node) -> None:
         self.parts, self.binds = parts, any(part.binds for part in parts)
 

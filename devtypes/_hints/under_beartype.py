@@ -52,6 +52,8 @@ class _Wrapper:
 
 @dataclass
 class _State:
+    """Holds the bindings of one call of a function that beartype has wrapped, and how far it has been checked."""
+
     wrapper: _Wrapper
     call: Bindings
     conf: BeartypeConf

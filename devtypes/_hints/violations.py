@@ -48,6 +48,8 @@ class Violation:
 
 
 class WrongType(Violation):
+    """A violation by a value whose type is not the annotated one."""
+
     is_wrong_type = True
 
     def __init__(self, path: str, value: object, expected: str) -> None:
@@ -73,6 +75,8 @@ class WrongContent(Violation):
 
 
 class NotADevice(WrongContent):
+    """A violation by a string that is tagged as a device but names none."""
+
     error = DeviceMismatchError
 
 

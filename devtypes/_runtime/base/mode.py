@@ -40,6 +40,8 @@ def run_plainly(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 class _Watcher(TorchFunctionMode):
+    """The function mode that passes each torch call to its handler, and caches the handler of each function."""
+
     def __init__(self) -> None:
         self.use(None)
 

@@ -40,6 +40,8 @@ def install_simulated(patches: Patches) -> None:
 
 
 class _Packed(NamedTuple):
+    """What a user's pack hook returned for a saved tensor, with the placement that the tensor had."""
+
     value: Any
     place: Placement | None
 

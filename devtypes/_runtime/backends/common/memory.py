@@ -15,6 +15,8 @@ _COUNTS = ("inactive_split_bytes", "allocation", "active", "segment", "inactive_
 
 
 class Statistics:
+    """Answers torch's queries about GPU memory from the simulation's own counts."""
+
     def __init__(self, gpus: Gpus) -> None:
         self._gpus = gpus
 

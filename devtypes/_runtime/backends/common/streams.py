@@ -42,6 +42,8 @@ class Streams(threading.local):
 
 
 class Stream:
+    """A simulated GPU stream, with the interface of `torch.cuda.Stream`."""
+
     def __init__(self, streams: Streams, device: torch.device, stream_id: int, priority: int = 0) -> None:
         self._streams = streams
         self._entered: list[tuple[Stream, Stream]] = []
@@ -110,6 +112,8 @@ class Stream:
 
 
 class Event:
+    """A simulated GPU event, with the interface of `torch.cuda.Event`. It measures wall-clock time."""
+
     def __init__(self, streams: Streams, enable_timing: bool = False, *options: bool, **named: bool) -> None:
         self._streams = streams
         self._is_timed = enable_timing

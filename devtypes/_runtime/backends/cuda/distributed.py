@@ -39,6 +39,8 @@ _RANK_FIX = "use this rank's own GPU: call torch.cuda.set_device(local_rank) and
 
 @dataclass
 class _Group:
+    """The state of one process group that the program created with NCCL."""
+
     store: Any
     takes_cpu: bool
     """Whether the program asked for a CPU back end beside NCCL."""
@@ -46,6 +48,8 @@ class _Group:
 
 
 class _Nccl:
+    """Creates gloo process groups in the place of NCCL ones, and checks their collectives by NCCL's rules."""
+
     def __init__(self) -> None:
         self._groups: dict[str, _Group] = {}
 
