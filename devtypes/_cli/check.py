@@ -3,52 +3,51 @@
 import argparse
 import atexit
 import contextlib
+import dataclasses
 import gc
-import importlib
-import io
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from devtypes._cli.check_options import add_arguments, paths_for, settings_for
+from devtypes._cli.flags import absolute_path, add_flags
+from devtypes._cli.printing import show
 from devtypes._core.codes import CODES
 from devtypes._core.errors import DevtypesError
+from devtypes._core.options import SettingsError, read_flags
 from devtypes._core.settings import Settings
 from devtypes._core.sources import MEBIBYTE, SourceError, size_limit
-from devtypes._diagnostics import statistics
-from devtypes._diagnostics.baseline import Baseline, BaselineError, entry_for
-from devtypes._diagnostics.display import count, printable, shown
-from devtypes._diagnostics.formats import text
-from devtypes._diagnostics.outcome import Outcome, enabled_codes
-from devtypes._diagnostics.summary import summarize
+from devtypes._diagnostics.display import shown
+from devtypes._diagnostics.outcome import Outcome
+from devtypes._project.checking import StaticCheck
+from devtypes._project.configuration import configure
 from devtypes._project.discovery import discover
 from devtypes._project.engine import tune_process
-from devtypes._project.project import Project
+from devtypes._report.formats.text import wants_color
+from devtypes._report.pipeline import Pipeline
+from devtypes._report.results import Results
 
-__all__ = ["add_arguments", "main"]
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    help_text = "Files and directories to check. Default: the current directory."
+    parser.add_argument("paths", nargs="*", type=absolute_path, metavar="PATH", help=help_text)
+    add_flags(parser, "check")
 
 
 def main(options: argparse.Namespace) -> int:
-    """Exit 0 if all is clean, 1 on findings, and 2 if something could not be checked."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    """Check the files. Return 0 if all is clean, 1 on findings, and 2 if something could not be checked."""
     tune_process()
-    atexit.register(gc.freeze)  # Or the last collection would free them one by one.
+    atexit.register(gc.freeze)  # Or the last collection would free the syntax trees one by one.
     try:
-        paths = paths_for(options)
+        paths = _paths(options)
         if options.watch:
             from devtypes._cli.check_watch import watch
 
-            watch(paths, lambda: settings_for(options, paths), lambda: _check(options, paths)[1].reports.consulted())
+            watch(
+                paths, lambda: _settings(options, paths), lambda: _check(options, paths)[1].project.reports.consulted()
+            )
         status, _ = _check(options, paths)
-        sys.stdout.flush()
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
     except MemoryError:
         raise DevtypesError("ran out of memory") from None
     except OSError as error:
@@ -56,70 +55,60 @@ def main(options: argparse.Namespace) -> int:
     return status
 
 
-def _check(options: argparse.Namespace, paths: list[Path]) -> tuple[int, Project]:
-    piped = {paths[0]: _standard_input(paths[0])} if options.stdin_filename else {}
-    settings = settings_for(options, paths)
-    if options.statistics and settings.format not in ("text", "json"):
-        raise DevtypesError(f"--statistics has no {settings.format} form; add --format text or --format json")
-    if options.min_confidence == "seen":
-        raise DevtypesError('no finding of "check" is "seen", so --min-confidence seen would pass any code')
-    for code in (each for each in options.enable or () if not CODES[each].static):
-        _say(f'note: "check" does not look for {code}; only a run finds it')
+def _paths(options: argparse.Namespace) -> list[Path]:
+    """Return the paths to check. "-" is standard input, for which this sets `stdin_filename`."""
+    dash = absolute_path("-")
+    if dash in options.paths and options.stdin_filename is None:
+        options.stdin_filename = "-"
+    piped = read_flags("check", vars(options)).get("stdin_filename")
+    if options.watch and (piped or options.update_baseline):
+        raise SettingsError("--watch goes neither with standard input nor with --update-baseline")
+    if options.watch and options.fix:
+        raise SettingsError("--watch does not go with --fix, which would rewrite files that are being edited")
+    if piped is None:
+        return options.paths or [Path.cwd()]
+    if set(options.paths) - {dash, piped} or os.path.isdir(piped):
+        raise SettingsError("standard input is checked by itself, under the name of a file")
+    return [piped]
+
+
+def _settings(options: argparse.Namespace, paths: list[Path]) -> Settings:
+    settings = configure("check", vars(options), Path(os.path.commonpath(paths)))
+    if settings.flags.get("min_confidence") == "seen":
+        raise SettingsError('no finding of "check" is "seen", so --min-confidence seen would pass any code')
+    # Scripts deep in a named directory import the packages at its top.
+    tops = [path for path in paths if os.path.isdir(path) and not os.path.exists(path / "__init__.py")]
+    return dataclasses.replace(settings, search_path=(*settings.search_path, *tops))
+
+
+def _check(options: argparse.Namespace, paths: list[Path]) -> tuple[int, StaticCheck]:
+    """Check the paths once and print the report. Return the exit status, and the check for what it has read."""
+    buffers = {paths[0]: _standard_input(paths[0])} if options.stdin_filename else {}
+    settings = _settings(options, paths)
+    pipeline = Pipeline("check", settings)
+    for code in settings.flags.get("enable", ()):
+        if not CODES[code].static:
+            print(f'note: "check" does not look for {code}; only a run finds it', file=sys.stderr)
     found = discover(paths, settings)
     if not (found.files or found.skipped or found.unreadable):
         raise DevtypesError(f"there are no Python files or notebooks to check in {', '.join(map(shown, paths))}")
-    baseline, recording = _open_baseline(options, settings)
-    codes = enabled_codes(settings)
-    files = set(found.files)
 
-    project = Project(settings, codes, None if recording else baseline, files.__contains__, dict(piped))
-
-    def project_with(overlay: Mapping[Path, bytes]) -> Project:
-        project.reports.refresh({**piped, **overlay})
-        project.reports.prepare(found.files, settings.jobs)
-        project.weigh_callers(found.files)
-        return project
-
+    check = StaticCheck(settings, found.files, pipeline.accepting_baseline, buffers)
+    results = Results("check", buffers=buffers, skipped=found.skipped, left_out=found.left_out)
     with _progress(len(found.files)) as advance:
-        project.reports.prepare(found.files, settings.jobs, advance)
-    project.weigh_callers(found.files)
-    outcomes = [project.check(file) for file in found.files]
-    outcomes += [Outcome(path, error=SourceError(cause)) for path, cause in found.unreadable.items()]
-    skipped = found.skipped | {each.path: str(each.error) for each in outcomes if each.error and each.error.foreign}
-    outcomes = [outcome for outcome in outcomes if outcome.path not in skipped]
-    for path, reason in sorted(skipped.items()):
-        _say(f"{shown(path)}: note: skipped: {printable(reason)}")
+        for outcome in check.examine({}, advance):
+            if outcome.error is not None and outcome.error.foreign:
+                results.skipped[outcome.path] = str(outcome.error)
+            else:
+                results.outcomes.append(outcome)
+    results.outcomes += [Outcome(path, error=SourceError(cause)) for path, cause in found.unreadable.items()]
 
-    failed = False
-    if options.fix or options.diff:
-        from devtypes._cli.fixing import fix
-        from devtypes._project.fixes import save
-
-        store = (lambda path, old, new: piped.update({path: new})) if piped else save
-        outcomes, failed = fix(
-            outcomes, project, project_with, save=store, write=options.fix, unsafe=settings.unsafe_fixes
-        )
-    if options.fix and piped:  # An editor takes this for the file's new content, so it is given even if unchanged.
-        sys.stdout.buffer.write(piped[paths[0]])
-    if baseline is not None and recording:
-        _record(baseline, outcomes, codes)
-
-    # With --diff, standard output is the patch and nothing else.
-    form = "text" if options.diff else settings.format
-    output = sys.stderr if options.diff or (options.fix and piped) else sys.stdout
-    if options.statistics:
-        statistics.write(outcomes, output, as_json=form == "json")
-    elif form == "text":
-        text.write(outcomes, output, text.wants_color(settings.color, output))
-    else:
-        importlib.import_module(f"devtypes._diagnostics.formats.{form}").write(outcomes, output)
-    output.flush()
-    text.write_remarks(outcomes, sys.stderr, with_revealed=options.statistics or form in ("json", "sarif"))
-    summary = summarize(outcomes, baseline, codes, tried=settings.unsafe_fixes if options.fix or options.diff else None)
-    print(summary, file=output if form == "text" else sys.stderr)
-    if failed or any(outcome.error for outcome in outcomes):
-        return 2, project
-    return 1 if any(outcome.failing for outcome in outcomes) else 0, project
+    prints_code = settings.fix and bool(buffers)
+    for_people = sys.stderr if prints_code or pipeline.prints_for_programs else sys.stdout
+    conclusion = pipeline.conclude(results, check.examine, wants_color(settings.color, for_people))
+    if prints_code:  # An editor takes this for the file's new content, so it is given even if unchanged.
+        conclusion.patch = buffers[paths[0]]
+    return show(conclusion, for_people, sys.stderr if prints_code else sys.stdout), check
 
 
 def _standard_input(name: Path) -> bytes:
@@ -129,32 +118,9 @@ def _standard_input(name: Path) -> bytes:
     return data
 
 
-def _open_baseline(options: argparse.Namespace, settings: Settings) -> tuple[Baseline | None, bool]:
-    """Give the baseline, and whether this run is to record it."""
-    if settings.baseline is None:
-        if options.update_baseline:
-            raise BaselineError('--update-baseline needs --baseline FILE, or the setting "baseline"')
-        return None, False
-    # Where only a setting names it, a missing file was more likely left out of a commit.
-    may_create = options.update_baseline or (options.baseline and not (options.fix or options.diff))
-    if may_create and not os.path.lexists(settings.baseline):
-        return Baseline(settings.baseline), True
-    return Baseline.read(settings.baseline), options.update_baseline
-
-
-def _record(baseline: Baseline, outcomes: list[Outcome], codes: frozenset[str]) -> None:
-    checked = [outcome for outcome in outcomes if outcome.error is None]
-    for outcome in checked:
-        outcome.findings, outcome.doubtful = outcome.findings + outcome.doubtful, []
-    entries = {each.path: [entry_for(finding, each.source) for finding in each.findings] for each in checked}
-    baseline.update(entries, codes)
-    for outcome in checked:
-        outcome.findings, outcome.accepted = [], outcome.findings
-    _say(f"Recorded {count(sum(map(len, entries.values())), 'finding')} in {shown(baseline.path)}")
-
-
 @contextlib.contextmanager
 def _progress(total: int) -> Iterator[Callable[[], object]]:
+    """Show a progress bar on a terminal, and give the function that advances it by one file."""
     if total < 2 or not sys.stderr.isatty():
         yield lambda: None
         return
@@ -162,7 +128,3 @@ def _progress(total: int) -> Iterator[Callable[[], object]]:
 
     with tqdm(total=total, desc="Checking", unit="file", leave=False, dynamic_ncols=True) as bar:
         yield bar.update
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)

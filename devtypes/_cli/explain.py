@@ -5,7 +5,7 @@ import textwrap
 
 from devtypes._core.codes import CODES, Code
 from devtypes._core.errors import DevtypesError
-from devtypes._core.settings import nearest_hint
+from devtypes._core.values import nearest_hint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -20,7 +20,7 @@ _COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """One line, which the usage would bury."""
+        """Exit with the error on one line. argparse would bury it under the usage."""
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
 
 
@@ -52,4 +52,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         print(f"devtypes: {printable(str(error))}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
     return status

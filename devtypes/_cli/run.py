@@ -1,69 +1,76 @@
-"""`devtypes run`: an unchanged program on simulated GPUs."""
+"""`devtypes run`: run an unchanged program on simulated GPUs."""
 
 import argparse
+import signal
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from devtypes._cli import run_report
+from devtypes._cli.flags import add_flags
+from devtypes._cli.printing import show
 from devtypes._core.errors import DevtypesError
-from devtypes._core.hardware import ACCELERATORS, size_in
-from devtypes._core.settings import LEVELS, Settings, load_settings
+from devtypes._core.settings import Settings
 from devtypes._diagnostics.display import count
-from devtypes._diagnostics.journal import Journal
-from devtypes._project.layout import is_test_file
-from devtypes._project.runs import RunReport
+from devtypes._diagnostics.journal import Journal, Seen
+from devtypes._project.checking import recheck_for_run
+from devtypes._project.configuration import configure
+from devtypes._report.baselines import selection_of
+from devtypes._report.formats.text import wants_color
+from devtypes._report.pipeline import Pipeline
+from devtypes._report.results import Results
+from devtypes._report.runs import results_of_run
 from devtypes._runtime import simulate
 from devtypes._runtime.base import environment
 from devtypes._runtime.events import levels, report
 from devtypes._runtime.launch import children, programs, supervision
 
+_DEFAULT_GPUS = 2
 _NOTHING_RAN = "See that the program chooses a GPU when there is one, and that it runs on a Python that has torch."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.usage = "devtypes run [options] (SCRIPT | NOTEBOOK | -m MODULE | -- COMMAND) [ARGUMENT ...]"
-    devices = parser.add_mutually_exclusive_group()
-    devices.add_argument("--gpus", type=int, metavar="N", help="how many GPUs to simulate (default: 2)")
-    devices.add_argument("--real", action="store_true", help="simulate nothing, and watch this machine's own devices")
-    add = parser.add_argument
-    add("--accelerator", choices=ACCELERATORS, help="simulate NVIDIA's GPUs or a Mac's (default: cuda)")
-    add("--gpu-memory", metavar="SIZE", help="give each GPU this much, as in 24GiB, and report the peak")
-    add("--keep-going", action="store_true", help="go on past each device fault, and report them all at the end")
-    add("--max-batches", type=int, metavar="N", help="end every DataLoader after N batches")
-    add("--default-gpu", type=int, metavar="N", help='start with GPU N current, which exposes a literal "cuda:0"')
-    add("--strict", action="store_true", help="run under devtypes.strict()")
-    for kind, default in levels.DEFAULTS.items():
-        add(f"--{kind}", choices=LEVELS, help=f"set that level, and imply --strict (default: {default})")
-    add("--report", action="store_true", help="end with the transfers, syncs and peak memory by source line")
-    run_report.add_arguments(parser)
-    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
-    add("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its arguments")
+    parser.epilog = "Each of --transfers, --syncs and --frameworks implies --strict."
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="Run a module, as `python -m` does.")
+    parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="The program and its arguments.")
+    add_flags(parser, "run")
 
 
 def main(options: argparse.Namespace) -> int:
-    """Exit as the program does. With --keep-going, findings turn its 0 into 1."""
-    command, settings = _command(options), load_settings()
-    facts = _facts(options, settings)
-    findings = run_report.prepare(options, settings)
+    """Run the program, and return its exit status.
+
+    A status of 0 becomes 1 if --keep-going met findings, and 2 if too little ran on a GPU.
+    """
+    settings = configure("run", vars(options))
+    pipeline = Pipeline("run", settings)
+    command, facts = _command(options), _facts(settings)
     children.start_afresh()
-    with tempfile.TemporaryDirectory(prefix="devtypes-", ignore_cleanup_errors=True) as folder:
-        places = ["journal", "coverage", *["report"] * (options.report or settings.report)]
-        places += ["peaks"] * ("gpus" in facts and ("report" in places or facts["memory"] is not None))
-        facts |= dict.fromkeys(places, folder)
+    with tempfile.TemporaryDirectory(prefix="devtypes-", ignore_cleanup_errors=True) as name:
+        journal = Journal(Path(name))
+        journal.reserve_space()
+        facts |= dict.fromkeys(_records(settings), name)
+        is_contained = settings.max_batches is not None and not settings.allow_writes
         try:
             with environment.inheriting(**facts):
-                status = supervision.run(command, Path(folder), "max_batches" in facts and not settings.allow_writes)
+                status = supervision.run(command, journal.folder, is_contained)
         except OSError as error:
             raise DevtypesError(f"cannot run {command[0]}: {error.strerror}") from None
-        with suppress(BrokenPipeError, KeyboardInterrupt):
-            status = _conclude(status, findings, facts, settings, options.verbose)
+        with suppress(KeyboardInterrupt):
+            results = _results(journal, status, settings)
+            results.selection = selection_of([*(options.module or ()), *options.program], settings)
+            recheck = recheck_for_run(settings, results.files)
+            conclusion = pipeline.conclude(results, recheck, wants_color(settings.color, sys.stderr))
+            own_status = show(conclusion, sys.stderr, sys.stdout)  # Standard output is the program's.
+            status = status or own_status
     return supervision.die_of(-status) if status < 0 else status
 
 
 def _command(options: argparse.Namespace) -> list[str]:
+    """Return the command line that runs the user's program."""
     is_after_dashes = options.program[:1] == ["--"]
     words = options.program[is_after_dashes:] if options.module is None else [*options.module, *options.program]
     if not words:
@@ -73,60 +80,73 @@ def _command(options: argparse.Namespace) -> list[str]:
     return programs.for_program(words[0], words[1:], may_search=is_after_dashes)
 
 
-def _facts(options: argparse.Namespace, settings: Settings) -> dict[str, Any]:
-    """What the program's processes are to do."""
-
-    def chosen(name: str, default: int | None = None) -> int | None:
-        return next((each for each in (getattr(options, name), getattr(settings, name)) if each is not None), default)
-
-    facts: dict[str, Any] = {"stubs": list(map(str, settings.stubs)), "packages": settings.packages}
-    facts |= {
-        "checked": settings.packages,
-        "only": settings.only,
-        "disabled_guesses": settings.disabled_guesses,
-        "keep_going": options.keep_going or settings.keep_going,
-    }
+def _facts(settings: Settings) -> dict[str, Any]:
+    """Return the configuration that the program's processes inherit."""
     for name in settings.packages:
         if not all(part.isidentifier() for part in name.split(".")):
             raise DevtypesError(f'the setting "packages" holds {name!r}, which is not the name of a package')
-    if not options.real:
-        facts["gpus"] = chosen("gpus", 2)
-        simulate(facts["gpus"])  # Refuses a bad count now, not when the program imports torch.
-        facts["accelerator"] = options.accelerator or settings.accelerator or "cuda"
-        facts["memory"] = size_in("--gpu-memory", options.gpu_memory) or settings.gpu_memory
-        if facts["accelerator"] == "mps" and max(options.gpus or 0, 1 + (options.default_gpu or 0)) > 1:
-            raise DevtypesError("a Mac has one GPU, so --accelerator mps takes no more with --gpus or --default-gpu")
-        if (gpu := chosen("default_gpu")) is not None:
-            if not 0 <= gpu < facts["gpus"]:
-                raise DevtypesError(f"the default GPU cannot be {gpu} when {count(facts['gpus'], 'GPU')} are simulated")
-            facts["default_gpu"] = gpu
-    elif options.default_gpu is not None or options.keep_going:
-        raise DevtypesError("--keep-going and --default-gpu need simulated GPUs, so they do not go with --real")
-    elif options.accelerator or options.gpu_memory is not None:
-        raise DevtypesError("--accelerator and --gpu-memory describe simulated GPUs, so they do not go with --real")
-    if (batches := chosen("max_batches")) is not None:
-        if batches < 1:
-            raise DevtypesError(f"--max-batches must be 1 or more, not {batches}")
-        facts["max_batches"] = batches
-    if options.strict or settings.strict or any(getattr(options, kind) for kind in levels.DEFAULTS):
-        facts["levels"] = levels.chosen(options, settings)
+    facts: dict[str, Any] = {
+        "stubs": list(map(str, settings.stubs)),
+        "packages": settings.packages,
+        "checked": settings.packages,
+        "only": settings.only,
+        "disabled_guesses": settings.disabled_guesses,
+        "keep_going": settings.keep_going,
+    }
+    if settings.real:
+        for name in ("gpus", "default_gpu", "keep_going", "accelerator", "gpu_memory"):
+            if name in settings.flags:
+                raise DevtypesError(f"--{name.replace('_', '-')} needs simulated GPUs, so it does not go with --real")
+    else:
+        facts |= _simulated_hardware(settings)
+    if settings.max_batches is not None:
+        facts["max_batches"] = settings.max_batches
+    if settings.strict or any(kind in settings.flags for kind in levels.DEFAULTS):
+        facts["levels"] = levels.chosen(settings)
     return facts
 
 
-def _conclude(status: int, findings: RunReport, facts: dict[str, Any], settings: Settings, verbose: bool) -> int:
-    seen = Journal(Path(facts["journal"])).read()
-    conclusion = run_report.conclude(findings, seen, settings)
-    lines = []
-    if conclusion.findings and not facts["keep_going"]:
-        caught = "The program caught what was raised, and went on. " * (status == 0)
-        lines.append(f"{caught}With --keep-going, one run reports every fault and exits with 1.")
-    coverage = findings.coverage(seen, None, lambda path: not is_test_file(path) or str(path) in seen.lines["gpu"])
-    lines += coverage.describe(_NOTHING_RAN, verbose, "--verbose")
-    if "max_batches" in facts:
-        lines.append(f"Not checked: what each DataLoader gives after {facts['max_batches']} of its batches")
-    if "peaks" in facts:
-        lines.append(report.memory(seen.peaks.values(), facts["memory"]))
-    if "report" in facts:
-        lines.append(report.table(Path(facts["report"])))
-    print(*lines, sep="\n", file=sys.stderr, flush=True)
-    return status or (2 if conclusion.has_failed else int(bool(conclusion.findings) and facts["keep_going"]))
+def _simulated_hardware(settings: Settings) -> dict[str, Any]:
+    gpus = _DEFAULT_GPUS if settings.gpus is None else settings.gpus
+    simulate(gpus)  # This refuses a bad count now, and not when the program imports torch.
+    hardware = {"gpus": gpus, "accelerator": settings.accelerator or "cuda", "memory": settings.gpu_memory}
+    if settings.accelerator == "mps" and (settings.flags.get("gpus", 0) > 1 or settings.flags.get("default_gpu")):
+        raise DevtypesError("a Mac has one GPU, so --accelerator mps takes no more with --gpus or --default-gpu")
+    if (default := settings.default_gpu) is not None:
+        if default >= gpus:
+            raise DevtypesError(f"the default GPU cannot be {default} when {count(gpus, 'GPU')} are simulated")
+        hardware["default_gpu"] = default
+    return hardware
+
+
+def _records(settings: Settings) -> Iterator[str]:
+    """Yield the names of the things that the program's processes are to record in the run's folder."""
+    yield from ("journal", "coverage")
+    if settings.report:
+        yield "report"
+    if not settings.real and (settings.report or settings.gpu_memory is not None):
+        yield "peaks"
+
+
+def _results(journal: Journal, status: int, settings: Settings) -> Results:
+    seen = journal.read()
+    if status > 0:
+        seen.unfinished.append(f"the program exited with status {status}")
+    elif status < 0:
+        seen.unfinished.append(f"the program was ended by signal {-status} ({signal.strsignal(-status)})")
+    results = results_of_run("run", seen, settings)
+    results.findings_fail, results.advice = settings.keep_going, _NOTHING_RAN
+    if not settings.keep_going:
+        caught = "The program caught what was raised, and went on. " if status == 0 else ""
+        results.advice_on_findings = f"{caught}With --keep-going, one run reports every fault and exits with 1."
+    results.details = list(_details(seen, journal.folder, settings))
+    return results
+
+
+def _details(seen: Seen, folder: Path, settings: Settings) -> Iterator[str]:
+    if settings.max_batches is not None:
+        yield f"Not checked: what each DataLoader gives after {settings.max_batches} of its batches"
+    if "peaks" in _records(settings):
+        yield report.memory(seen.peaks.values(), settings.gpu_memory)
+    if settings.report:
+        yield report.table(folder)

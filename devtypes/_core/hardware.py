@@ -3,8 +3,6 @@
 import re
 from typing import Literal, get_args
 
-from devtypes._core.errors import DevtypesError
-
 Accelerator = Literal["cuda", "mps"]
 ACCELERATORS: tuple[Accelerator, ...] = get_args(Accelerator)
 
@@ -13,7 +11,7 @@ _PREFIXES = "kmgt"
 
 
 def parse_size(size: object) -> int:
-    """The bytes in "24GiB" or "500 MB". A number is bytes already. Anything else is a ValueError."""
+    """Return the bytes in "24GiB" or "500 MB". A number is bytes already. Anything else raises ValueError."""
     total = int(size) if type(size) is int or (type(size) is float and size.is_integer()) else 0
     if isinstance(size, str) and (match := _SIZE.fullmatch(size.strip())):
         power = _PREFIXES.index(match[2].lower()) + 1 if match[2] else 0
@@ -23,13 +21,7 @@ def parse_size(size: object) -> int:
     return total
 
 
-def size_in(flag: str, text: str | None) -> int | None:
-    try:
-        return None if text is None else parse_size(text)
-    except ValueError as error:
-        raise DevtypesError(f"{flag} {error}") from None
-
-
 def format_size(size: int) -> str:
-    power = sum(size >= 1024**each for each in (1, 2, 3))
+    """Return a number of bytes as text, such as "1.50 GiB"."""
+    power = sum(size >= 1024**exponent for exponent in (1, 2, 3))
     return f"{size / 1024**power:.2f} {_PREFIXES[power - 1].upper()}iB" if power else f"{size} bytes"

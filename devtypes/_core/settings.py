@@ -1,67 +1,98 @@
-"""The `[tool.devtypes]` table of a project's pyproject.toml. Each key is named as its flag is."""
+"""What a command is asked to do: the `[tool.devtypes]` table of a project's pyproject.toml, and then its flags."""
 
 import dataclasses
 import os
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from devtypes._core.codes import CODES
-from devtypes._core.errors import DevtypesError
-from devtypes._core.hardware import ACCELERATORS, Accelerator, parse_size
+from devtypes._core.hardware import Accelerator
+from devtypes._core.options import OPTIONS, SettingsError
+from devtypes._core.values import nearest_hint
 
-FORMATS = ("text", "json", "github", "sarif")
-COLORS = ("auto", "always", "never")
-CONFIDENCES = ("possible", "likely", "certain", "seen")
-"""From least to most."""
-LEVELS = ("allow", "log", "raise")
-
-
-class SettingsError(DevtypesError):
-    """A setting is unknown or has a wrong value, or its file cannot be read."""
+_BY_KEY = {option.key: option for option in OPTIONS if option.key is not None}
+_REPLACED_LISTS = ("packages",)
+"""The lists whose flag replaces the setting. Every other list's flag adds to it."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """What a project asks for. Paths are absolute; None leaves the choice to the front end."""
+    """The value of each option that `options.py` describes. Paths are absolute; None leaves the choice to a command."""
 
     root: Path
     """The directory that relative paths and patterns start from."""
+    flags: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    """The values that came from the command line, by the names of their fields."""
 
-    # The static checkers.
+    # Findings.
     exclude: tuple[str, ...] = ()
-    gitignore: bool = True
     enable: tuple[str, ...] = ()
     disable: tuple[str, ...] = ()
+    disabled_guesses: tuple[str, ...] = ()
+    min_confidence: str = "likely"
+    min_coverage: float | None = None
+    baseline: Path | None = None
+    update_baseline: bool = False
+    fix: bool = False
+    diff: bool = False
+    unsafe_fixes: bool = False
+
+    # Output.
+    format: str = "text"
+    output: Path | None = None
+    statistics: bool = False
+    color: str = "auto"
+    verbose: bool = False
+
+    # The project.
+    config: Path | None = None
+    gitignore: bool = True
     stubs: tuple[Path, ...] = ()
     search_path: tuple[Path, ...] = ()
     python: Path | None = None
-    baseline: Path | None = None
-    min_confidence: str = "likely"
-    disabled_guesses: tuple[str, ...] = ()
-    unsafe_fixes: bool = False
-    format: str = "text"
-    color: str = "auto"
+    packages: tuple[str, ...] = ()
+    only: Literal["devices"] | None = None
     cache: bool = True
     cache_dir: Path | None = None
     jobs: int | None = None
 
-    # `devtypes run` and pytest.
-    gpus: int | None = None
+    # Checking.
+    stdin_filename: Path | None = None
+    watch: bool = False
+
+    # Probing.
+    inputs: tuple[str, ...] = ()
+    only_classes: tuple[str, ...] = ()
+    timeout: float = 60
+    memory_limit: int = 4 * 2**30
+
+    # Running.
+    on: str | None = None
     accelerator: Accelerator | None = None
+    gpus: int | None = None
+    real: bool = False
+    default_gpu: int | None = None
     gpu_memory: int | None = None
-    strict: bool = False
-    report: bool = False
     keep_going: bool = False
     max_batches: int | None = None
     allow_writes: bool = False
-    default_gpu: int | None = None
-    packages: tuple[str, ...] = ()
-    only: Literal["devices"] | None = None
+    strict: bool = False
     transfers: str | None = None
     syncs: str | None = None
     frameworks: str | None = None
+    report: bool = False
+
+    def with_flags(self, flags: Mapping[str, Any]) -> "Settings":
+        """Return these settings as flags change them. A flag that repeats adds to its setting; others replace it."""
+        changes = dict(flags)
+        for name, value in flags.items():
+            if isinstance(value, tuple) and name not in _REPLACED_LISTS:
+                changes[name] = (*getattr(self, name), *value)
+        # Enabling a code overrides disabling it, except where a flag disables what only a setting enables.
+        overruled = set(flags.get("disable", ())).difference(flags.get("enable", ()))
+        changes["enable"] = tuple(code for code in changes.get("enable", self.enable) if code not in overruled)
+        return dataclasses.replace(self, flags=flags, **changes)
 
 
 def load_settings(start: Path | None = None, default_root: Path | None = None) -> Settings:
@@ -88,14 +119,8 @@ def read_settings(file: Path) -> Settings:
     return _from_table(table, file.absolute())
 
 
-def nearest_hint(word: str, choices: Iterable[str]) -> str:
-    """Say which of `choices` was probably meant."""
-    from difflib import get_close_matches  # Only errors need it.
-
-    return f'did you mean "{get_close_matches(word.lower().replace("_", "-"), list(choices), 1, 0)[0]}"?'
-
-
 def _read_table(file: Path, required: bool) -> dict[str, Any] | None:
+    """Return a file's `[tool.devtypes]` table, or None if it has none."""
     try:
         content = file.read_bytes()
         # Another tool's broken file is not ours to complain of. UTF-16 has a zero byte beside each letter.
@@ -117,101 +142,17 @@ def _read_table(file: Path, required: bool) -> dict[str, Any] | None:
 def _from_table(table: dict[str, Any], file: Path) -> Settings:
     values: dict[str, Any] = {}
     for key, value in table.items():
-        if key not in _READERS:
-            raise SettingsError(f'{file}: [tool.devtypes] has no setting "{key}"; {nearest_hint(key, _READERS)}')
+        if key not in _BY_KEY:
+            raise SettingsError(f'{file}: [tool.devtypes] has no setting "{key}"; {nearest_hint(key, _BY_KEY)}')
+        option = _BY_KEY[key]
         try:
-            values["disabled_guesses" if key == "disable-guesses" else key.replace("-", "_")] = _READERS[key](
-                value, file.parent
-            )
+            values[option.attribute] = option.value.read_setting(value, file.parent)
         except ValueError as error:
             raise SettingsError(f'{file}: [tool.devtypes] "{key}" {error}') from None
+    values["exclude"] = tuple(map(_anchored, values.get("exclude", ())))
     return Settings(root=file.parent, **values)
 
 
-_Reader = Callable[[object, Path], object]
-
-
-def _switch(value: object, root: Path) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError(f"must be true or false, not {value!r}")
-    return value
-
-
-def _count(value: object, root: Path) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < 0:
-        raise ValueError(f"must be a whole number, 0 or more, not {value!r}")
-    return value
-
-
-def _text(value: object, root: Path) -> str:
-    if not isinstance(value, str) or not value or "\0" in value:
-        raise ValueError(f"must be text, not {value!r}")
-    return value
-
-
-def _pattern(value: object, root: Path) -> str:
-    """To git, "./name" matches nothing. Whoever writes it means the root's own."""
-    text = _text(value, root)
-    return text.replace("./", "/", 1) if text.startswith(("./", "!./")) else text
-
-
-def _path(value: object, root: Path) -> Path:
-    return root / _text(value, root)
-
-
-def _directory(value: object, root: Path) -> Path:
-    path = _path(value, root)
-    if not os.path.isdir(path):
-        raise ValueError(f"names {path}, which is not a directory")
-    return path
-
-
-def _one_of(choices: Iterable[str]) -> _Reader:
-    def read(value: object, root: Path) -> str:
-        text = _text(value, root)
-        if text not in choices:
-            raise ValueError(f'cannot be "{text}"; {nearest_hint(text, choices)}')
-        return text
-
-    return read
-
-
-def _list_of(read_item: _Reader) -> _Reader:
-    def read(value: object, root: Path) -> tuple[object, ...]:
-        return tuple(read_item(item, root) for item in (value if isinstance(value, list) else [value]))
-
-    return read
-
-
-_READERS: dict[str, _Reader] = {
-    "exclude": _list_of(_pattern),
-    "gitignore": _switch,
-    "enable": _list_of(_one_of(CODES)),
-    "disable": _list_of(_one_of(CODES)),
-    "stubs": _list_of(_directory),
-    "search-path": _list_of(_directory),
-    "python": _path,
-    "baseline": _path,
-    "min-confidence": _one_of(CONFIDENCES),
-    "disable-guesses": _list_of(_text),
-    "allow-writes": _switch,
-    "unsafe-fixes": _switch,
-    "format": _one_of(FORMATS),
-    "color": _one_of(COLORS),
-    "cache": _switch,
-    "cache-dir": _path,
-    "jobs": _count,
-    "gpus": _count,
-    "accelerator": _one_of(ACCELERATORS),
-    "gpu-memory": lambda value, root: parse_size(value),
-    "strict": _switch,
-    "report": _switch,
-    "keep-going": _switch,
-    "max-batches": _count,
-    "default-gpu": _count,
-    "packages": _list_of(_text),
-    "only": _one_of(["devices"]),
-    "transfers": _one_of(LEVELS),
-    "syncs": _one_of(LEVELS),
-    "frameworks": _one_of(LEVELS),
-}
+def _anchored(pattern: str) -> str:
+    """Turn "./name" into "/name". To git the first matches nothing, but whoever writes it means the root's own."""
+    return pattern.replace("./", "/", 1) if pattern.startswith(("./", "!./")) else pattern

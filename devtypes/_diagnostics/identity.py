@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from devtypes._core import codes
-from devtypes._core.settings import CONFIDENCES
+from devtypes._core.options import CONFIDENCES
 from devtypes._core.sources import Source
 from devtypes._diagnostics import excerpts
 from devtypes._diagnostics.finding import Finding, Fix

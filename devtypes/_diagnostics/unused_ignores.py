@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 
 from devtypes._core import codes
-from devtypes._core.settings import nearest_hint
 from devtypes._core.sources import Source
+from devtypes._core.values import nearest_hint
 from devtypes._diagnostics.finding import Finding, Fix, Note
 from devtypes._diagnostics.ignores import Ignore, Ignores
 from devtypes._source.edits import Edit

@@ -53,8 +53,10 @@ def send_note(note: Note, errors: Errors, prefix: str = "") -> None:
 
 def _send_finding(finding: Finding, tree: MypyFile, errors: Errors, code: ErrorCode) -> None:
     column, end_column = finding.column - 1, finding.end_column - 1
+    severity = "note" if finding.confidence == "possible" else "error"  # A note leaves mypy's exit status alone.
+    message = printable(finding.message)
     error = errors.report(
-        finding.line, column, printable(finding.message), code, end_line=finding.end_line, end_column=end_column
+        finding.line, column, message, code, severity=severity, end_line=finding.end_line, end_column=end_column
     )
     group = [error]
     # As JSON, a note belongs to an error only by sharing its place. With context shown, `_keep_together` would show.

@@ -6,9 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from devtypes._core.settings import Settings
+from devtypes._project.layout import is_build_folder
 from devtypes._project.patterns import Patterns
+
+EXCLUDED = "excluded"
+"""The reason for leaving out what the setting or the flag `exclude` matches."""
 
 _SUFFIXES = (".py", ".pyw", ".ipynb")
 _NEVER_OURS = {"__pycache__", "__MACOSX", "node_modules", "site-packages"}
@@ -17,15 +22,22 @@ _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 
 @dataclass
 class Discovery:
+    """The files that some paths lead to, and what was passed over on the way."""
+
     files: list[Path] = field(default_factory=list)
     unreadable: dict[Path, str] = field(default_factory=dict)
     """Directories that could not be listed, with the cause."""
     skipped: dict[Path, str] = field(default_factory=dict)
     """What the user may well expect to be checked and is not, with the reason."""
+    left_out: dict[Path, str] = field(default_factory=dict)
+    """The files and directories that a search passed over because the project says so, with the reason."""
 
 
 def discover(paths: Sequence[Path], settings: Settings) -> Discovery:
-    """`exclude` holds even for a file that is named, as pre-commit names them; .gitignore holds for searches only."""
+    """Return the Python files and notebooks that these paths name or hold.
+
+    `exclude` holds even for a file that is named, as pre-commit names them. .gitignore holds for searches only.
+    """
     found = Discovery()
     excluded = Patterns(settings.root, settings.exclude)
     links: list[Path] = []
@@ -50,45 +62,71 @@ def discover(paths: Sequence[Path], settings: Settings) -> Discovery:
     return found
 
 
+class _Folder(NamedTuple):
+    """A directory that is still to be searched, with what git says about it."""
+
+    path: Path
+    ignores: list[Patterns] | None
+    """The patterns of the .gitignore files above it, or None if those do not apply."""
+    tracked: "_Tracked"
+    is_ignored: bool
+
+
 def _search(top: Path, excluded: Patterns, inherited: list[Patterns] | None, found: Discovery) -> list[Path]:
     """Add the files under `top`, and return the links to directories, which are not followed."""
     links = []
-    pending = [(top, inherited, _Tracked(top), False)]
+    pending = [_Folder(top, inherited, _Tracked(top), False)]
     while pending:
-        directory, ignores, tracked, is_inside_ignored = pending.pop()
+        folder = pending.pop()
         try:
-            entries = list(os.scandir(directory))
+            entries = list(os.scandir(folder.path))
         except OSError as error:
-            found.unreadable[directory] = error.strerror or str(error)
+            found.unreadable[folder.path] = error.strerror or str(error)
             continue
         names = {entry.name for entry in entries}
-        if directory != top and names & _ENVIRONMENT_MARKS:
+        if folder.path != top and names & _ENVIRONMENT_MARKS:
             continue
-        if ignores is not None:
-            ignores = [*([] if ".git" in names else ignores), *_own_ignores(directory)]
-        if ".git" in names:
-            tracked, is_inside_ignored = _Tracked(directory), False
-        for entry in entries:
-            is_directory = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-            wanted = entry.name not in _NEVER_OURS if is_directory else entry.name.lower().endswith(_SUFFIXES)
-            if not wanted or entry.name.startswith("."):
-                continue
-            path = directory / entry.name
-            is_ignored = is_inside_ignored or _is_ignored(path, is_directory, ignores or [])
-            if excluded.verdict(path, is_directory) or (is_ignored and path not in tracked.paths):
-                continue
-            if not is_directory:
+        folder = _entered(folder, is_repository=".git" in names)
+        for entry in filter(_may_hold_code, entries):
+            path, is_directory = folder.path / entry.name, _is_directory(entry)
+            is_ignored = folder.is_ignored or _is_ignored(path, is_directory, folder.ignores or [])
+            if excluded.verdict(path, is_directory):
+                found.left_out[path] = EXCLUDED
+            elif is_ignored and path not in folder.tracked.paths:
+                found.left_out[path] = "ignored by git"
+            elif not is_directory:
                 found.files.append(path)
             elif entry.is_symlink():
                 links.append(path)
+            elif is_build_folder(path):
+                found.left_out[path] = "copied by a build"
             else:
-                pending.append((path, ignores, tracked, is_ignored))
+                pending.append(folder._replace(path=path, is_ignored=is_ignored))
     return links
+
+
+def _entered(folder: _Folder, is_repository: bool) -> _Folder:
+    """Return a folder with its own .gitignore added. A nested repository takes nothing from the one around it."""
+    if is_repository:
+        folder = _Folder(folder.path, None if folder.ignores is None else [], _Tracked(folder.path), False)
+    if folder.ignores is None:
+        return folder
+    return folder._replace(ignores=[*folder.ignores, *_own_ignores(folder.path)])
+
+
+def _may_hold_code(entry: os.DirEntry[str]) -> bool:
+    if entry.name.startswith("."):
+        return False
+    return entry.name not in _NEVER_OURS if _is_directory(entry) else entry.name.lower().endswith(_SUFFIXES)
+
+
+def _is_directory(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
 @dataclass
 class _Tracked:
-    """git ignores nothing that it tracks, whatever the patterns say."""
+    """The files of a repository that git tracks although a pattern matches them. git ignores none of those."""
 
     top: Path
 
@@ -116,7 +154,7 @@ def _own_ignores(directory: Path) -> list[Patterns]:
 
 
 def _inherited_ignores(directory: Path, settings: Settings) -> list[Patterns] | None:
-    """The patterns of the directories above, up to the repository's top. None turns .gitignore off."""
+    """Return the patterns of the directories above, up to the repository's top. None turns .gitignore off."""
     if not settings.gitignore:
         return None
     top = next((above for above in (directory, *directory.parents) if os.path.exists(above / ".git")), settings.root)

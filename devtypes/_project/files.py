@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from devtypes._core.sources import Source, SourceError, decode_python, is_notebook, read_bytes
+from devtypes._core.sources import Source, SourceError, read_bytes
+from devtypes._project.reading import decode
 from devtypes._static.source.reads import kind_of
 
 UNSTEADY = "changed while it was being checked"
@@ -31,11 +32,7 @@ class Files:
         data = self.content(path)
         if isinstance(given := self.overlay.get(path), Source):
             return given
-        if is_notebook(path):
-            from devtypes._project.notebooks import Notebook
-
-            return Notebook(data)
-        return decode_python(data)
+        return decode(path, data)
 
     def content(self, path: Path) -> bytes:
         try:

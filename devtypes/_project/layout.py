@@ -1,25 +1,112 @@
-"""Tells a project's own code from its tests."""
+"""Tell a project's own code from its tests, and from installed copies of it."""
 
+import ast
+import functools
 import importlib.util
 import os
+import re
 import sys
 import tomllib
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 
+from devtypes._core.sources import SourceError, read_bytes
+
+SOURCE_FOLDERS = (".", "src", "lib", "python")
+"""Where projects usually keep their packages."""
+
+TEST_CODE = "test code"
+"""The reason for leaving out a file of tests."""
+
+_PROJECT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
+_INSTALLATION_FOLDERS = frozenset({"site-packages", "dist-packages", ".eggs"})
+_BUILD_FOLDER = re.compile(r"(lib|bdist)(\..*)?")
+"""The folders in `build/` into which setuptools copies a project."""
 _TEST_FOLDERS = frozenset({"test", "tests", "testing", "unittests", "unit_tests"})
-_SOURCE_FOLDERS = (".", "src", "lib", "python")
-_FOREIGN_FOLDERS = frozenset({"site-packages", "dist-packages", "node_modules"})
+_TEST_LIBRARY = re.compile(rb"^\s*(import|from)\s+(pytest|unittest|absl\.testing|nose)\b", re.MULTILINE)
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def is_test_file(path: Path, root: Path | None = None) -> bool:
-    """Only the folders below `root`, or the working directory, count: a project may lie in one named "test"."""
-    root = root or Path.cwd()
-    folders = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else path.parts[-2:-1]
-    named = path.stem.startswith("test_") or path.stem.endswith("_test") or path.stem in ("conftest", "tests")
-    return named or not _TEST_FOLDERS.isdisjoint(folders)
+def is_project(folder: Path) -> bool:
+    """Return whether a folder is the root of a repository or of a Python distribution."""
+    return any(os.path.exists(folder / mark) for mark in _PROJECT_MARKS)
+
+
+def is_build_folder(folder: Path) -> bool:
+    """Return whether setuptools has made a folder as a copy of a project's packages, as it makes `build/lib`."""
+    is_named_so = folder.parent.name == "build" and _BUILD_FOLDER.fullmatch(folder.name) is not None
+    return is_named_so and is_project(folder.parent.parent)
+
+
+def installation_of(path: Path, root: Path) -> Path | None:
+    """Return the folder of installed or built packages that holds a file, or None for a source file."""
+    for folder in Path(os.path.realpath(path)).parents:
+        if folder.name in _INSTALLATION_FOLDERS or is_build_folder(folder):
+            is_work_in_place = is_project(root) and Path(os.path.realpath(root)).is_relative_to(folder)
+            return None if is_work_in_place else folder
+    return None
+
+
+def is_test_file(path: Path, root: Path) -> bool:
+    """Return whether a file holds tests, or lies in a folder of tests below `root`.
+
+    A name is never enough: `test_time_aug.py` and a package's `testing/` folder may be the project's own code.
+    """
+    if path.name == "conftest.py" or (_is_named_as_test(path) and _holds_tests(path)):
+        return True
+    inside = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else path.parts[-2:-1]
+    return any(_is_test_folder(folder) for folder in path.parents[: len(inside)])
+
+
+def _is_named_as_test(path: Path) -> bool:
+    return path.stem.startswith("test") or path.stem.endswith(("_test", "_tests"))
+
+
+@functools.cache
+def _is_test_folder(folder: Path) -> bool:
+    return folder.name in _TEST_FOLDERS and any(map(_holds_tests, folder.rglob("*.py")))
+
+
+@functools.cache
+def _holds_tests(path: Path) -> bool:
+    try:
+        data = read_bytes(path)
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(data)
+    except (SourceError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    if _TEST_LIBRARY.search(data):
+        # Such a class may inherit all its tests.
+        names = (node.name for node in tree.body if isinstance(node, ast.ClassDef))
+        if _is_named_as_test(path) and any("Test" in name for name in names):
+            return True
+        return any(not _returns_value(function) for function, _ in _functions_named_test(tree))
+    return any(_is_plain_test(function, is_method) for function, is_method in _functions_named_test(tree))
+
+
+def _functions_named_test(tree: ast.Module) -> Iterator[tuple[_Function, bool]]:
+    """Yield each function that pytest or unittest would take for a test by name, and whether it is a method."""
+    for node in tree.body:
+        if isinstance(node, _Function) and node.name.startswith("test"):
+            yield node, False
+        elif isinstance(node, ast.ClassDef) and "Test" in " ".join([node.name, *map(ast.unparse, node.bases)]):
+            methods = (member for member in node.body if isinstance(member, _Function))
+            yield from ((method, True) for method in methods if method.name.startswith("test"))
+
+
+def _is_plain_test(function: _Function, is_method: bool) -> bool:
+    """Return whether a function reads as a test: it returns nothing, and it asserts or takes no arguments."""
+    names = (getattr(node, "attr", getattr(node, "id", "")) for node in ast.walk(function))
+    asserts = any(isinstance(node, ast.Assert) for node in ast.walk(function))
+    asserts = asserts or any(name.startswith("assert") for name in names)
+    return not _returns_value(function) and (asserts or len(function.args.args) == is_method)
+
+
+def _returns_value(function: _Function) -> bool:
+    last = function.body[-1]
+    return isinstance(last, ast.Return) and last.value is not None
 
 
 class OwnCode:
@@ -32,42 +119,42 @@ class OwnCode:
         self.packages = named or tuple(sorted({name for root in self._roots for name in _packages_of(root)}))
 
     def places(self) -> list[Path] | None:
-        """The folders and files of the packages, if they can be found without importing them."""
-        specs = [importlib.util.find_spec(name.partition(".")[0]) for name in self.packages]
-        found = [each for spec in specs if spec for each in spec.submodule_search_locations or [spec.origin or ""]]
-        return [Path(os.path.abspath(each)) for each in found if each] or None
+        """Return the folders and files of the packages, if they can be found without importing them."""
+        specs = filter(None, (importlib.util.find_spec(name.partition(".")[0]) for name in self.packages))
+        places = [place for spec in specs for place in spec.submodule_search_locations or [spec.origin or ""]]
+        return [Path(os.path.abspath(place)) for place in places if place] or None
 
     def has(self, module: str, path: Path) -> bool:
-        if (
-            path.suffix != ".py"
-            or module.partition(".")[0] == "devtypes"
-            or is_test_file(Path(*module.split(".")), Path())
-        ):
+        """Return whether a module, which is loaded from `path`, is the project's own code and no test."""
+        if path.suffix != ".py" or module.partition(".")[0] == "devtypes":
             return False
         path = Path(os.path.abspath(path))
-        root = next((each for each in self._roots if path.is_relative_to(each)), None)
-        is_within = root is not None and _FOREIGN_FOLDERS.isdisjoint(path.relative_to(root).parts)
-        if is_within and is_test_file(path, root):
+        root = next((root for root in self._roots if path.is_relative_to(root)), None)
+        if root is not None and self._is_source(path, root):
+            return (not self._is_named or self._is_in_packages(module)) and not is_test_file(path, root)
+        depth = module.count(".") + (path.stem == "__init__")
+        return self._is_in_packages(module) and not is_test_file(path, path.parents[min(depth, len(path.parents) - 1)])
+
+    def _is_in_packages(self, module: str) -> bool:
+        return any(module == package or module.startswith(f"{package}.") for package in self.packages)
+
+    @staticmethod
+    def _is_source(path: Path, root: Path) -> bool:
+        """Return whether a file under `root` is no part of an environment that lies there too, such as conda's."""
+        if not {*_INSTALLATION_FOLDERS, "node_modules"}.isdisjoint(path.relative_to(root).parts):
             return False
-        if any(module == each or module.startswith(f"{each}.") for each in self.packages):
-            return not (path.stem == "__init__" and path.parent.name in _TEST_FOLDERS)
-        return is_within and not self._is_named and not any(map(path.is_relative_to, _environments(root)))
-
-
-def _environments(root: Path | None) -> list[str]:
-    """The standard library may lie inside the project, in a conda environment."""
-    return [prefix for prefix in (sys.prefix, sys.base_prefix) if root is None or not root.is_relative_to(prefix)]
+        environments = (prefix for prefix in (sys.prefix, sys.base_prefix) if not root.is_relative_to(prefix))
+        return not any(map(path.is_relative_to, environments))
 
 
 def _packages_of(root: Path) -> set[str]:
-    """Those that its folders hold, and those that its distribution has installed."""
-    marks = (each for folder in _SOURCE_FOLDERS for each in (root / folder).glob("*/__init__.py"))
-    names = {each.parent.name for each in marks}
+    """Return the packages that a project's folders hold, and those that its distribution has installed."""
+    from importlib import metadata  # It is slow to import, and `devtypes check` does without.
+
+    folders = (mark.parent for folder in SOURCE_FOLDERS for mark in (root / folder).glob("*/__init__.py"))
+    names = {folder.name for folder in folders if not _is_test_folder(folder)}
     with suppress(OSError, ValueError, KeyError, TypeError, metadata.PackageNotFoundError):
-        name = tomllib.loads((root / "pyproject.toml").read_text("utf-8-sig"))["project"]["name"]
-        names |= {each.parts[0].removesuffix(".py") for each in metadata.files(name) or () if each.suffix == ".py"}
-    return {
-        each
-        for each in names
-        if each.isidentifier() and each not in _TEST_FOLDERS and each not in sys.stdlib_module_names
-    }
+        distribution = tomllib.loads((root / "pyproject.toml").read_text("utf-8-sig"))["project"]["name"]
+        installed = (file for file in metadata.files(distribution) or () if file.suffix == ".py")
+        names |= {file.parts[0].removesuffix(".py") for file in installed} - _TEST_FOLDERS
+    return {name for name in names if name.isidentifier() and name not in sys.stdlib_module_names}

@@ -57,9 +57,14 @@ class Project:
         self._refuted = refuted(reports)
 
     def check(self, path: Path) -> Outcome:
+        """Return a file's outcome with its ignore comments and the baseline applied, as mypy and an editor show it."""
+        return self.examine(path).sifted(self._baseline, self._min_confidence)
+
+    def examine(self, path: Path) -> Outcome:
+        """Return a file's outcome before its ignore comments and the baseline are applied."""
         try:
             report = self.reports.report(path)
-            return self._sift(path, report, self._unsettled(report))
+            return self._outcome(path, report, self._unsettled(report))
         except SourceError as error:
             return Outcome(path, error=error)
 
@@ -97,7 +102,7 @@ class Project:
         except SourceError:
             return False
 
-    def _sift(self, path: Path, report: Report, findings: Sequence[Finding]) -> Outcome:
+    def _outcome(self, path: Path, report: Report, findings: Sequence[Finding]) -> Outcome:
         gaps = sorted(report.unchecked + report.faults)
         outcome = Outcome(path, revealed=report.revealed, gaps=gaps, operations=report.operations)
         findings = [finding for finding in findings if finding.code in self._codes]
@@ -109,7 +114,7 @@ class Project:
             outcome.warnings = list(unknown_codes(path, ignores))
             if UNUSED_IGNORE.name in self._codes and not gaps:
                 findings += unused(path, outcome.source, ignores, report.findings, set(report.open_lines))
-        outcome.sift(findings, self._baseline, self._min_confidence)
+        outcome.findings = findings
         return outcome
 
     def _is_settled_elsewhere(self, finding: Finding) -> bool:
@@ -124,7 +129,9 @@ class Project:
             return True
         try:
             report = self.reports.report(other)
-            remaining = self._sift(other, report, report.findings).findings
+            remaining = (
+                self._outcome(other, report, report.findings).sifted(self._baseline, self._min_confidence).findings
+            )
         except SourceError:
             return False
         lines = {related.line for related in finding.related if related.file == finding.repeats}

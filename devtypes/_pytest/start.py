@@ -4,13 +4,13 @@ import importlib.util
 import re
 from contextlib import ExitStack
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from devtypes._core.errors import DevtypesError
-from devtypes._core.hardware import Accelerator, size_in
-from devtypes._core.settings import Settings, load_settings
+from devtypes._core.hardware import Accelerator
+from devtypes._core.settings import Settings
+from devtypes._project.configuration import configure
 from devtypes._project.layout import OwnCode
 from devtypes._pytest.findings import Findings
 from devtypes._pytest.lift import describe_gaps, holds_tests
@@ -35,19 +35,19 @@ class _Peaks:
 
 def start(config: pytest.Config, stack: ExitStack) -> list[str]:
     """Give the devices for the `device` fixture, if the tests themselves get GPUs."""
-    options, settings = config.known_args_namespace, load_settings(config.rootpath)
-    named = options.devtypes_packages
-    packages = settings.packages if named is None else tuple(filter(None, map(str.strip, named.split(","))))
-    if options.devtypes_only and not packages:
+    settings = configure("pytest", vars(config.known_args_namespace), config.rootpath)
+    packages = settings.packages
+    if "only" in settings.flags and not packages:
         raise pytest.UsageError('--devtypes-only has no effect without --devtypes-packages, or the setting "packages"')
-    if options.devtypes_on is not None:
+    if settings.on is not None:
         _start_lift(config, stack, settings, packages)
         return []
-    devices = _start_strict(config, stack, settings, packages) if options.devtypes_strict else []
+    is_strict = "strict" in settings.flags or "keep_going" in settings.flags  # A setting alone starts nothing.
+    devices = _start_strict(config, stack, settings, packages) if is_strict else []
     if packages:
         from devtypes._calls.import_hook import install_import_hook
 
-        stack.enter_context(install_import_hook(packages, only=options.devtypes_only or settings.only))
+        stack.enter_context(install_import_hook(packages, only=settings.only))
     return devices
 
 
@@ -59,7 +59,7 @@ def _start_findings(config: pytest.Config, stack: ExitStack, settings: Settings)
 
 
 def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, packages: tuple[str, ...]) -> None:
-    asked = config.known_args_namespace.devtypes_on
+    asked = settings.on or ""
     if (match := re.fullmatch(r"mps|cuda(?::([0-9]|[1-5][0-9]))?", asked)) is None:
         raise DevtypesError(f"--devtypes-on takes cuda, cuda:N or mps, not {asked!r}")
     # Bare "cuda" is a GPU that is not current, so that `.cuda()` shows too.
@@ -90,23 +90,22 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
 
 
 def _start_strict(config: pytest.Config, stack: ExitStack, settings: Settings, packages: tuple[str, ...]) -> list[str]:
-    options = config.known_args_namespace
     findings = _start_findings(config, stack, settings)
     contexts.require_torch()
-    accelerator = options.devtypes_accelerator or settings.accelerator or "cuda"
-    memory = size_in("--devtypes-gpu-memory", options.devtypes_gpu_memory) or settings.gpu_memory
+    accelerator = settings.accelerator or "cuda"
+    memory = settings.gpu_memory
     own_code = {"stubs": list(map(str, settings.stubs)), "packages": packages}
     own_code["disabled_guesses"] = settings.disabled_guesses
     stack.enter_context(environment.inheriting(coverage=str(findings.journal.folder), tests=True, **own_code))
     import torch
 
-    findings.is_binding = bool(options.devtypes_keep_going or settings.keep_going)
+    findings.is_binding = settings.keep_going
     # Only a simulation can go on past a fault, or be other hardware than this machine's.
     real = 0 if findings.is_binding or accelerator != "cuda" or memory else torch.cuda.device_count()
-    wanted = next(each for each in (options.devtypes_gpus, settings.gpus, real or _DEFAULT_GPUS) if each is not None)
+    wanted = (real or _DEFAULT_GPUS) if settings.gpus is None else settings.gpus
     simulation = contexts.simulate(wanted, accelerator=accelerator, memory=memory)
     if accelerator == "mps":
-        if (options.devtypes_gpus or 0) > 1:
+        if settings.flags.get("gpus", 0) > 1:
             raise DevtypesError("a Mac has one GPU, so --devtypes-accelerator mps takes no more with --devtypes-gpus")
         wanted = min(wanted, 1)
     if memory is not None:
@@ -118,7 +117,6 @@ def _start_strict(config: pytest.Config, stack: ExitStack, settings: Settings, p
     if real < wanted:
         stack.enter_context(simulation)
     recorder = stack.enter_context(contexts.recording(findings.journal, findings.is_binding))
-    flags = SimpleNamespace(**{kind: getattr(options, f"devtypes_{kind}") for kind in levels.DEFAULTS})
-    strict = Strict(wanted, real < wanted, levels.chosen(flags, settings), recorder.paused)
+    strict = Strict(wanted, real < wanted, levels.chosen(settings), recorder.paused)
     config.pluginmanager.register(strict, "devtypes-strict")
     return ["cpu", *(f"{accelerator}:{index}" for index in range(wanted))]

@@ -1,6 +1,7 @@
 import pytest
 
-from devtypes._core.settings import SettingsError, load_settings
+from devtypes._core.options import SettingsError
+from devtypes._core.settings import load_settings
 
 
 def test_settings_are_found_from_below_and_paths_start_at_their_file(workspace):

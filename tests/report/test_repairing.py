@@ -8,9 +8,8 @@ import torch
 
 from devtypes import simulate
 from devtypes._core.settings import Settings
-from devtypes._diagnostics.outcome import enabled_codes
-from devtypes._project.project import Project
-from devtypes._project.repairing import Repairs
+from devtypes._project.checking import StaticCheck
+from devtypes._report.repairs import StaticRepairs
 
 PRELUDE = "import numpy as np\nimport torch\nfrom torch import nn\n"
 PARTS = re.split(r"^=== (.*)\n", (Path(__file__).parent / "repairs.txt").read_text("utf-8"), flags=re.MULTILINE)[1:]
@@ -26,15 +25,14 @@ def repaired(root, files, unsafe):
     for path in paths:
         path.write_text(files[path.name], "utf-8")
     settings = Settings(root, cache=False)
-    project = Project(settings, enabled_codes(settings), None, paths.__contains__, {})
+    check = StaticCheck(settings, paths, None, {})
 
-    def project_with(overlay):
-        project.reports.refresh(overlay)
-        return project
+    def recheck(contents):
+        return [outcome.sifted(None, "likely") for outcome in check.examine(contents)]
 
-    outcomes = [project.check(path) for path in paths]
+    outcomes = recheck({})
     assert any(outcome.findings for outcome in outcomes) and not any(outcome.gaps for outcome in outcomes)
-    repairs = Repairs(outcomes, project, project_with, unsafe)
+    repairs = StaticRepairs(outcomes, recheck, lambda outcome: outcome.path.read_bytes(), unsafe)
     repairs.make()
     return files | {path.name: content.decode() for path, content in repairs.contents.items()}, repairs
 
@@ -78,7 +76,7 @@ def test_one_bad_fix_does_not_hold_up_the_others(tmp_path):
     mixed = [version(bad, 1) + version(good, side) for side in (1, 2)]
     files, repairs = repaired(tmp_path, {"a.py": version(good, 1), "b.py": mixed[0]}, unsafe=True)
     assert files == {"a.py": version(good, 2), "b.py": mixed[1]}
-    assert [(spot.path.name, why) for spot, why in repairs.undone.items()] == [
+    assert [(Path(cause.file).name, why) for cause, why in repairs.undone.items()] == [
         ("b.py", "its fix would bring a new device-hardcoded")
     ]
 

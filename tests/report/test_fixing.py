@@ -46,7 +46,7 @@ def test_unsafe_fixes_must_be_asked_for(workspace, flags, setting):
     file = workspace.write("net.py", code.format(""))
     workspace.write("pyproject.toml", f"[tool.devtypes]\nunsafe-fixes = {setting}\n")
     done = workspace.check("--fix", "--no-unsafe-fixes")
-    assert done.returncode == 1 and done.stdout.endswith("1 can be repaired with --fix --unsafe-fixes\n")
+    assert done.returncode == 1 and done.stdout.endswith("1 can be fixed with --fix --unsafe-fixes\n")
     assert file.read_text() == code.format("")
     assert workspace.check("--fix", *flags).returncode == 0
     assert file.read_text() == code.format("m = ")

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from devtypes._project.patches import patch
+from devtypes._report.patches import patch
 
 
 @pytest.mark.parametrize("in_repository", [True, False])

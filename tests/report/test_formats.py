@@ -12,8 +12,8 @@ import jsonschema
 
 from devtypes._core.sources import Source
 from devtypes._diagnostics.finding import Finding
-from devtypes._diagnostics.formats import sarif
 from devtypes._diagnostics.outcome import Outcome
+from devtypes._report.formats import sarif
 
 HARDCODED = "import torch\n\n\ndef fuse(x):\n    é = x.cuda()\n    return x + é\n"
 AWKWARD_NAME = "a, b: 100% [é]\n::error::x.py"

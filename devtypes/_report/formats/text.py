@@ -1,5 +1,6 @@
 """Lines in mypy's manner, which editors can follow; on a terminal, with colour and the source."""
 
+import operator
 import os
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -7,8 +8,8 @@ from typing import TextIO
 
 from devtypes._diagnostics.display import printable, shown
 from devtypes._diagnostics.finding import Finding, Note
-from devtypes._diagnostics.formats.places import label
 from devtypes._diagnostics.outcome import Outcome
+from devtypes._report.formats.places import label, severity
 
 _BOLD, _DIM, _RED, _YELLOW, _BLUE = "1", "2", "1;31", "33", "34"
 _CONTEXT = 80
@@ -16,6 +17,7 @@ _CONTEXT = 80
 
 
 def wants_color(choice: str, stream: TextIO) -> bool:
+    """Return whether to write colour to a stream, given the value of `--color`."""
     if choice != "auto":
         return choice == "always"
     if os.environ.get("NO_COLOR"):
@@ -23,16 +25,19 @@ def wants_color(choice: str, stream: TextIO) -> bool:
     return bool(os.environ.get("FORCE_COLOR")) or (stream.isatty() and os.environ.get("TERM") != "dumb")
 
 
-def write(outcomes: Sequence[Outcome], stream: TextIO, color: bool) -> None:
+def write(outcomes: Sequence[Outcome], stream: TextIO, failures: Sequence[str] = (), color: bool = False) -> None:
+    """Write each file's findings and revealed devices in the order of their lines, and then the failures."""
     for outcome in outcomes:
         blocks = [(finding.line, "\n".join(_finding(outcome, finding, color))) for finding in outcome.findings]
         blocks += [(note.line, _note(outcome, note, "note")) for note in outcome.revealed]
-        for _, block in sorted(blocks, key=lambda each: each[0]):
+        for _, block in sorted(blocks, key=operator.itemgetter(0)):
             print(block, file=stream)
+    for failure in failures:
+        print(f"devtypes: error: {printable(failure)}", file=stream)
 
 
 def write_remarks(outcomes: Sequence[Outcome], stream: TextIO, with_revealed: bool) -> None:
-    """Say what was not checked, one line each."""
+    """Write one line for each file or function that was not checked, and for each warning."""
     for outcome in outcomes:
         for note in outcome.revealed if with_revealed else ():
             print(_note(outcome, note, "note"), file=stream)
@@ -43,8 +48,8 @@ def write_remarks(outcomes: Sequence[Outcome], stream: TextIO, with_revealed: bo
             print(f"{shown(outcome.path)}{line}: error: cannot check: {printable(str(error))}", file=stream)
 
 
-def _note(outcome: Outcome, note: Note, severity: str) -> str:
-    return f"{label(outcome, note.file, note.line)}: {severity}: {printable(note.message)}"
+def _note(outcome: Outcome, note: Note, level: str) -> str:
+    return f"{label(outcome, note.file, note.line)}: {level}: {printable(note.message)}"
 
 
 def _finding(outcome: Outcome, finding: Finding, color: bool) -> Iterator[str]:
@@ -52,7 +57,8 @@ def _finding(outcome: Outcome, finding: Finding, color: bool) -> Iterator[str]:
         return f"\033[{style}m{text}\033[0m" if color else text
 
     where = paint(label(outcome, finding.file, finding.line) + ":", _BOLD)
-    yield f"{where} {paint('error:', _RED)} {printable(finding.message)}  {paint(f'[{finding.code}]', _YELLOW)}"
+    level, code = paint(f"{severity(finding)}:", _RED), paint(f"[{finding.code}]", _YELLOW)
+    yield f"{where} {level} {printable(finding.message)}  {code}"
     if color:
         line = outcome.source.lines[finding.line - 1]
         start = finding.column - 1
@@ -71,5 +77,6 @@ def _finding(outcome: Outcome, finding: Finding, color: bool) -> Iterator[str]:
 
 
 def _width(text: str) -> int:
-    """In terminal cells."""
-    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+    """Return how many cells of a terminal the text fills."""
+    spacing = (character for character in text if not unicodedata.combining(character))
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in spacing)

@@ -1,4 +1,4 @@
-"""Name files and places as the user knows them."""
+"""What the formats share: how a finding's place and severity are named."""
 
 import json
 import os
@@ -21,27 +21,33 @@ class Region:
 
 
 def json_text(value: object, indent: int | None = None) -> str:
-    """JSON that no CI runner takes for a command."""
+    """Return JSON that no CI runner takes for a command."""
     return LOG_COMMAND.sub(r"#\\u0023", json.dumps(value, indent=indent))
 
 
 def place_of(outcome: Outcome, file: str, line: int) -> Place:
-    """Any other file is an imported module, and so no notebook."""
+    """Return where a user finds a line. A file other than the outcome's is an imported module, and so no notebook."""
     return outcome.source.place(line) if file == str(outcome.path) else Place(line, line)
 
 
 def label(outcome: Outcome, file: str, line: int) -> str:
-    """Such as "net.py:41" or "train.ipynb:cell 3:2"."""
+    """Return the name of a line, such as "net.py:41" or "train.ipynb:cell 3:2"."""
     place = place_of(outcome, file, line)
     return f"{shown(file)}:{'' if place.cell is None else f'cell {place.cell}:'}{place.line}"
 
 
 def region_of(outcome: Outcome, finding: Finding) -> Region:
+    """Return a finding's span in its file as saved."""
     start, end = outcome.source.place(finding.line), outcome.source.place(finding.end_line)
     return Region(start.file_line, end.file_line, (finding.column, finding.end_column) if start.cell is None else None)
 
 
 def repository() -> Path:
-    """What GitHub resolves paths against, even where a step runs in a subdirectory."""
+    """Return the folder that GitHub resolves paths against, even where a step runs in a subdirectory."""
     workspace = os.environ.get("GITHUB_WORKSPACE")
     return Path(workspace) if workspace and Path.cwd().is_relative_to(workspace) else Path.cwd()
+
+
+def severity(finding: Finding) -> str:
+    """Return "error", or "warning" for a `possible` finding, which fails nothing."""
+    return "warning" if finding.confidence == "possible" else "error"

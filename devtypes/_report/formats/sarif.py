@@ -1,6 +1,5 @@
 """A SARIF 2.1.0 log, for code scanning services."""
 
-import hashlib
 import os
 import sys
 from collections import Counter
@@ -13,10 +12,10 @@ from urllib.parse import quote
 
 from devtypes._core.codes import CODES, Code
 from devtypes._diagnostics.display import relative
-from devtypes._diagnostics.excerpts import canonical, excerpt
 from devtypes._diagnostics.finding import Finding, Fix
-from devtypes._diagnostics.formats.places import Region, json_text, place_of, region_of, repository
+from devtypes._diagnostics.identity import identity_of
 from devtypes._diagnostics.outcome import Outcome
+from devtypes._report.formats.places import Region, json_text, place_of, region_of, repository, severity
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _ROOT = "%SRCROOT%"
@@ -29,15 +28,17 @@ _MAX_RESULTS = 25_000
 _Json = dict[str, Any]
 
 
-def write(outcomes: Sequence[Outcome], stream: TextIO) -> None:
+def write(outcomes: Sequence[Outcome], stream: TextIO, failures: Sequence[str] = ()) -> None:
+    """Write the log. It claims success only if every file was checked and there are no `failures`."""
     driver = {"name": "devtypes", "version": version("devtypes"), "rules": [_rule(code) for code in CODES.values()]}
-    notifications = [each for outcome in outcomes for each in _notifications(outcome)]
+    notifications = [{"level": "error", "message": _message(failure)} for failure in failures]
+    notifications += [notification for outcome in outcomes for notification in _notifications(outcome)]
     if (total := sum(len(outcome.findings) for outcome in outcomes)) > _MAX_RESULTS:
         cut = f"this log holds the first {_MAX_RESULTS:,} of {total:,} findings, since GitHub takes no more"
         notifications.append({"level": "warning", "message": _message(cut)})
         print(f"devtypes: warning: {cut}", file=sys.stderr)
     invocation = {
-        "executionSuccessful": not any(outcome.error for outcome in outcomes),
+        "executionSuccessful": not failures and not any(outcome.error for outcome in outcomes),
         "toolExecutionNotifications": notifications,
     }
     run = {
@@ -62,12 +63,11 @@ def _rule(code: Code) -> _Json:
 
 
 def _results(outcome: Outcome) -> Iterator[_Json]:
-    """A fingerprint holds no line, so that an alert stays the same one when code moves or is formatted."""
+    """Yield a file's results, each with a fingerprint by which its alert stays the same one when code moves."""
     shown, seen = set(outcome.findings), Counter[str]()
     # Those that are silenced count too, or silencing one would hand its alert to its twin.
     for finding in sorted([*outcome.findings, *outcome.ignored, *outcome.accepted]):
-        words = "\0".join((finding.code, finding.scope, canonical(excerpt(finding, outcome.source))))
-        digest = hashlib.sha256(words.encode(errors="replace")).hexdigest()[:16]
+        digest = identity_of(finding, outcome.source).fingerprint()
         seen[digest] += 1
         if finding in shown:
             fingerprint = {"primaryLocationLineHash": f"{digest}:{seen[digest]}"}  # The only key that GitHub reads.
@@ -76,14 +76,14 @@ def _results(outcome: Outcome) -> Iterator[_Json]:
 
 def _result(outcome: Outcome, finding: Finding) -> _Json:
     related, lines = [], [finding.message.translate(_TEXT_ESCAPES)]
-    for number, each in enumerate(finding.related, 1):
-        line = place_of(outcome, each.file, each.line).file_line
-        related.append({"id": number, **_location(each.file, Region(line, line)), "message": _message(each.message)})
-        lines.append(f"[{each.message.translate(_TEXT_ESCAPES)}]({number})")  # GitHub shows only those that are linked.
+    for number, note in enumerate(finding.related, 1):
+        line = place_of(outcome, note.file, note.line).file_line
+        related.append({"id": number, **_location(note.file, Region(line, line)), "message": _message(note.message)})
+        lines.append(f"[{note.message.translate(_TEXT_ESCAPES)}]({number})")  # GitHub shows only those that are linked.
     return {
         "ruleId": finding.code,
         "ruleIndex": list(CODES).index(finding.code),
-        "level": "error",
+        "level": severity(finding),
         "message": {"text": "\n".join(lines)},
         "locations": [_location(outcome.path, region_of(outcome, finding))],
         "relatedLocations": related,
@@ -97,7 +97,7 @@ def _fix(outcome: Outcome, fix: Fix) -> _Json:
         start, end = map(source.locate, source.span(edit.line, edit.offset, edit.end_line, edit.end_offset))
         region = dict(zip(("startLine", "startColumn", "endLine", "endColumn"), start + end, strict=True))
         replacements.append({"deletedRegion": region, "insertedContent": {"text": source.escape(edit.text)}})
-    description = "A repair that is certain." if fix.safe else "A repair that may change what the program computes."
+    description = "A fix that is safe." if fix.safe else "A fix that may change what the program computes."
     change = {"artifactLocation": _artifact(outcome.path), "replacements": replacements}
     return {"description": _message(description), "artifactChanges": [change]}
 

@@ -4,25 +4,29 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from devtypes._diagnostics.display import relative
-from devtypes._diagnostics.formats.places import Region, label, region_of, repository
 from devtypes._diagnostics.outcome import Outcome
+from devtypes._report.formats.places import Region, label, region_of, repository, severity
 
 _MESSAGE_ESCAPES = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def write(outcomes: Sequence[Outcome], stream: TextIO) -> None:
+def write(outcomes: Sequence[Outcome], stream: TextIO, failures: Sequence[str] = ()) -> None:
+    """Write one workflow command for each finding, remark and failure."""
     for outcome in outcomes:
         for command in _commands(outcome):
             print(command, file=stream)
+    for failure in failures:
+        print(f"::error title=devtypes::{failure.translate(_MESSAGE_ESCAPES)}", file=stream)
 
 
 def _commands(outcome: Outcome) -> Iterator[str]:
     for finding in outcome.findings:
         # The log shows the message alone, so the message names its place too.
         lines = [f"{label(outcome, finding.file, finding.line)}: {finding.message}"]
-        lines += [f"{label(outcome, each.file, each.line)}: {each.message}" for each in finding.related]
-        yield _command("error", outcome, region_of(outcome, finding), f"devtypes ({finding.code})", "\n".join(lines))
+        lines += [f"{label(outcome, note.file, note.line)}: {note.message}" for note in finding.related]
+        title = f"devtypes ({finding.code})"
+        yield _command(severity(finding), outcome, region_of(outcome, finding), title, "\n".join(lines))
     for level, notes in (("notice", outcome.revealed), ("warning", outcome.gaps), ("warning", outcome.warnings)):
         for note in notes:
             line = outcome.source.place(note.line).file_line

@@ -8,6 +8,7 @@ from devtypes._diagnostics.outcome import Outcome
 
 
 def write(outcomes: Sequence[Outcome], stream: TextIO, as_json: bool) -> None:
+    """Write the counts as a table, or as one JSON object."""
     rows: dict[str, dict[str, Any]] = {}
     for finding in (finding for outcome in outcomes for finding in outcome.findings):
         row = rows.setdefault(finding.code, {"code": finding.code, "count": 0, "safe_fixes": 0, "unsafe_fixes": 0})
@@ -23,4 +24,5 @@ def write(outcomes: Sequence[Outcome], stream: TextIO, as_json: bool) -> None:
         fixes = f"{row['safe_fixes']} with a safe fix, {row['unsafe_fixes']} with an unsafe one"
         print(f"{row['count']:>5}  {row['code']:<{max(map(len, rows))}}  {fixes}", file=stream)
     share = f" ({100 * known // total}%)" if total else ""
-    print(f"Devices were known in {known} of {total} operations on several arrays{share}", file=stream)
+    if total or not rows:  # A run counts no operations.
+        print(f"Devices were known in {known} of {total} operations on several arrays{share}", file=stream)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from devtypes._diagnostics.display import relative
-from devtypes._diagnostics.formats.places import json_text, place_of
 from devtypes._diagnostics.outcome import Outcome
+from devtypes._report.formats.places import json_text, place_of
 from devtypes._source.edits import Edit
 
 
-def write(outcomes: Sequence[Outcome], stream: TextIO) -> None:
+def write(outcomes: Sequence[Outcome], stream: TextIO, failures: Sequence[str] = ()) -> None:
+    """Write one object for each finding. Only the exit status and standard error tell of `failures`."""
     for outcome in outcomes:
         for finding in outcome.findings:
             start, end = outcome.source.place(finding.line), outcome.source.place(finding.end_line)
@@ -26,8 +27,9 @@ def write(outcomes: Sequence[Outcome], stream: TextIO) -> None:
                 ],
                 "confidence": finding.confidence,
                 "guesses": finding.guesses,
+                "engines": finding.engines,
                 "fix": finding.fix
-                and {"safe": finding.fix.safe, "edits": [_edit(outcome, e) for e in finding.fix.edits]},
+                and {"safe": finding.fix.safe, "edits": [_edit(outcome, edit) for edit in finding.fix.edits]},
             }
             print(json_text(row), file=stream)
 
@@ -38,7 +40,7 @@ def _location(outcome: Outcome, file: str, line: int) -> dict[str, object]:
 
 
 def _edit(outcome: Outcome, edit: Edit) -> dict[str, object]:
-    """Its columns count as a finding's do."""
+    """Return an edit as JSON, with columns that count as a finding's do."""
     row: dict[str, object] = {}
     for prefix, line, offset in (("", edit.line, edit.offset), ("end_", edit.end_line, edit.end_offset)):
         place, before = outcome.source.place(line), outcome.source.lines[line - 1].encode()[:offset].decode()

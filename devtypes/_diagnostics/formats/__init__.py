@@ -1,1 +1,0 @@
-"""One module for each value of `--format`, with a `write(outcomes, stream)`."""

@@ -1,0 +1,63 @@
+"""The data that an engine hands to the report."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from devtypes._diagnostics.journal import NotChecked, Protected
+from devtypes._diagnostics.outcome import Outcome
+from devtypes._report.coverage import Coverage
+
+Engine = Literal["check", "tests", "probe", "run"]
+
+
+@dataclass
+class Results:
+    """What one command found and what it did not check, before ignores, exclusions and the baseline are applied."""
+
+    engine: Engine
+    outcomes: list[Outcome] = field(default_factory=list)
+    """The findings, by file."""
+    buffers: dict[Path, bytes] = field(default_factory=dict)
+    """The files that were read from standard input. A fix changes them here, and not on disk."""
+    findings_fail: bool = True
+    """Whether findings make the command fail. They do not where the program or the tests decide the exit status."""
+
+    # What went wrong. Each of these makes the command fail.
+    unfinished: list[str] = field(default_factory=list)
+    """The reasons for which the run stopped early."""
+    errors: list[str] = field(default_factory=list)
+    """Whole lines, each about something that was asked for and could not be done."""
+
+    # What was not checked. The summary lists or counts these.
+    skipped: dict[Path, str] = field(default_factory=dict)
+    """The files that the user may well expect to be checked, each with the reason. All are named."""
+    left_out: dict[Path, str] = field(default_factory=dict)
+    """The files and folders that are left out on purpose, each with the reason. They are counted."""
+    not_checked: Collection[NotChecked] = ()
+    protected: Collection[Protected] = ()
+    refused: Collection[str] = ()
+    details: list[str] = field(default_factory=list)
+    """The engine's own lines for the end of the summary."""
+
+    # How far a run got. The static checks leave these as they are.
+    coverage: Coverage | None = None
+    ran_on_gpu: bool = True
+    advice: str = ""
+    """What to try if none of the project's code ran on a GPU."""
+    advice_on_findings: str = ""
+    """What to add if there are findings to show."""
+    lines_run: dict[Path, set[int]] | None = None
+    """By file, the lines that worked on tensors."""
+    selection: Sequence[str] = ()
+    """The words that chose what to run, such as a script and its arguments. It is empty for the whole project."""
+    has_passed: bool = True
+    """Whether all that was selected ran to its end, so that a finding which is absent is really gone."""
+    unsure_files: Collection[Path] = ()
+    """The files for which that does not hold, even if it does for the rest."""
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that were checked, or that ran."""
+        return sorted({*(outcome.path for outcome in self.outcomes), *(self.lines_run or ())})

@@ -1,0 +1,159 @@
+"""The lines that end a report: what was found, what can be done about it, and what was not checked."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from devtypes._core.options import CONFIDENCES, Command, flag_of
+from devtypes._core.settings import Settings
+from devtypes._diagnostics.display import count, printable, shown
+from devtypes._diagnostics.outcome import Outcome
+from devtypes._report.coverage import Coverage
+from devtypes._report.results import Results
+
+_MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Words the summary of one command. `outcomes` are what is left of its results after ignores and the baseline."""
+
+    command: Command
+    settings: Settings
+    results: Results
+    outcomes: Sequence[Outcome]
+
+    def lines(self, entries_gone: int) -> Iterator[str]:
+        """Yield the summary. `entries_gone` counts the baseline's entries that an update would drop."""
+        yield self.verdict()
+        yield from self._next_steps(entries_gone)
+        if self.results.coverage is not None:
+            yield from self._coverage(self.results.coverage)
+        yield from self._not_checked()
+        yield from self._side_effects()
+
+    def verdict(self) -> str:
+        """Return the first line, such as "Found 1 error in 1 file (checked 2 files)"."""
+        errors = [len(outcome.failing) for outcome in self.outcomes if outcome.failing]
+        if errors:
+            verdict = f"Found {count(sum(errors), 'error')} in {count(len(errors), 'file')}"
+        elif not self._checked_anything():
+            verdict = "Nothing was checked"
+        else:
+            verdict = "No device errors found so far" if self.results.unfinished else "No device errors found"
+        details = "; ".join(self._details())
+        return f"{verdict} ({details})" if details else verdict
+
+    def coverage_failure(self) -> str | None:
+        """Return why too little ran on a GPU for the command to pass, or None if enough did."""
+        least, coverage, flag = self.settings.min_coverage, self.results.coverage, self._flag("min-coverage")
+        if coverage is None or least == 0 or self.results.unfinished:
+            return None
+        # Whoever asks for no GPUs wants to see that the code does without.
+        if not self.results.ran_on_gpu and (least is not None or self.settings.gpus != 0):
+            return f"{self._nothing_ran()} To allow that, pass {flag} 0."
+        if least is not None and coverage.percent < least:
+            share = math.floor(10 * coverage.percent) / 10
+            return f"{share:g}% of the lines that make or move tensors ran on a GPU, and {flag} asks for {least:g}%"
+        return None
+
+    def _checked_anything(self) -> bool:
+        if self.results.engine == "check":
+            return any(outcome.error is None for outcome in self.outcomes)
+        return self.results.ran_on_gpu
+
+    def _details(self) -> Iterator[str]:
+        checked = [outcome for outcome in self.outcomes if outcome.error is None]
+        if self.results.engine == "check":
+            yield f"checked {count(len(checked), 'file')}"
+        if failed := len(self.outcomes) - len(checked):
+            yield f"could not check {failed}"
+        if gaps := sum(len(outcome.gaps) for outcome in checked):
+            yield f"{count(gaps, 'function')} not fully checked"
+        if accepted := sum(len(outcome.accepted) for outcome in checked):
+            yield f"{count(accepted, 'finding')} in the baseline"
+        if possible := sum(len(outcome.findings) - len(outcome.failing) for outcome in checked):
+            yield count(possible, "possible finding")
+
+    def _next_steps(self, entries_gone: int) -> Iterator[str]:
+        settings = self.settings
+        fixes = [finding.fix for outcome in self.outcomes for finding in outcome.findings if finding.fix]
+        safe = sum(fix.safe for fix in fixes)
+        has_tried = settings.fix or settings.diff
+        if safe and not has_tried:
+            yield f"{safe} can be fixed with {self._flag('fix')}"
+        if len(fixes) > safe and not (has_tried and settings.unsafe_fixes):
+            yield f"{len(fixes) - safe} can be fixed with {self._flag('fix')} {self._flag('unsafe-fixes')}"
+        if self.results.advice_on_findings and any(outcome.failing for outcome in self.outcomes):
+            yield self.results.advice_on_findings
+        if hidden := [finding.confidence for outcome in self.outcomes for finding in outcome.doubtful]:
+            least = min(hidden, key=CONFIDENCES.index)
+            findings = count(len(hidden), "possible finding" if set(hidden) == {"possible"} else "less sure finding")
+            yield f"Hidden: {findings}, which {self._flag('min-confidence')} {least} lists"
+        if entries_gone:
+            yield f"The baseline lists {count(entries_gone, 'finding')} now gone: run {self._flag('update-baseline')}"
+
+    def _coverage(self, coverage: Coverage) -> Iterator[str]:
+        parts = []
+        if coverage.functions:
+            parts.append(f"{coverage.functions_run} of {count(coverage.functions, 'function')}")
+        if coverage.lines:
+            parts.append(
+                f"{coverage.lines_run} of {count(coverage.lines, 'line')} that {_make_or_move(coverage.lines)}"
+            )
+        has_findings = any(outcome.findings for outcome in self.results.outcomes)
+        if coverage.is_empty and not has_findings and self.results.advice:
+            is_said_as_error = not self.results.ran_on_gpu and self.coverage_failure() is not None
+            if not is_said_as_error:
+                yield f"devtypes: warning: {self._nothing_ran()}"
+        elif parts:
+            yield f"Ran on a GPU: {', '.join(parts)}"
+        if missed := sorted(coverage.missed, key=lambda function: function.ran_on_cpu):
+            yield f"Not checked: {count(len(missed), 'function')} that {_make_or_move(len(missed))} never ran on a GPU"
+            yield from self._listed(
+                [
+                    f"{function.label} (ran on the CPU only)" if function.ran_on_cpu else function.label
+                    for function in missed
+                ]
+            )
+
+    def _nothing_ran(self) -> str:
+        return f"none of your code ran on a GPU, so none of it was checked. {self.results.advice}".strip()
+
+    def _not_checked(self) -> Iterator[str]:
+        if not_checked := sorted(self.results.not_checked):
+            yield f"Not checked: {count(len(not_checked), 'case')} that devtypes could not run"
+            yield from self._listed([printable(f"{subject.subject}: {subject.reason}") for subject in not_checked])
+        if left_out := sorted(self.results.left_out.items()):
+            reasons = Counter(reason for _, reason in left_out)
+            counts = ", ".join(f"{number} {reason}" for reason, number in sorted(reasons.items()))
+            heading = f"Left out: {count(len(left_out), 'path')} ({counts})"
+            if self.settings.verbose:
+                yield heading
+                yield from (f"  {shown(path)}: {reason}" for path, reason in left_out)
+            else:
+                yield f"{heading}, which {self._flag('verbose')} lists"
+
+    def _side_effects(self) -> Iterator[str]:
+        if protected := sorted(self.results.protected):
+            advice = f"{self._flag('allow-writes')} lets such writes happen"
+            yield f"Protected: {count(len(protected), 'file')} that the code would have touched; {advice}"
+            yield from self._listed([f"{shown(file.path)}: not {file.change}" for file in protected])
+        if refused := sorted(self.results.refused):
+            yield f"Refused: {count(len(refused), 'side effect')}"
+            yield from self._listed([printable(side_effect) for side_effect in refused])
+
+    def _listed(self, items: Sequence[str]) -> Iterator[str]:
+        """Yield the first few items, indented, or under --verbose all of them."""
+        listed = items if self.settings.verbose else items[:_MOST_LISTED]
+        yield from (f"  {item}" for item in listed)
+        if len(listed) < len(items):
+            yield f"  and {len(items) - len(listed)} more, which {self._flag('verbose')} lists"
+
+    def _flag(self, name: str) -> str:
+        return flag_of(self.command, name)
+
+
+def _make_or_move(number: int) -> str:
+    return "makes or moves tensors" if number == 1 else "make or move tensors"
