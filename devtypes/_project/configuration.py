@@ -10,6 +10,7 @@ from typing import Any
 from devtypes._core.options import Command, SettingsError, flag_of, read_flags
 from devtypes._core.settings import Settings, load_settings, read_settings
 from devtypes._project.patterns import pattern_for
+from devtypes._rules import guesses
 
 _RELATIVE = re.compile(r"(\.\.?/)+")
 _EXCLUSIVE = ("update-baseline", "fix", "diff")
@@ -22,6 +23,7 @@ def configure(command: Command, parsed: Mapping[str, Any], start: Path | None = 
     if len(exclusive) > 1:
         raise SettingsError(f"{exclusive[0]} does not go with {exclusive[1]}")
     project = read_settings(flags["config"]) if "config" in flags else load_settings(start)
+    guesses.check_ids((*project.disabled_guesses, *flags.get("disabled_guesses", ())))
     patterns = (pattern for word in flags.get("exclude", ()) for pattern in _patterns_for(word, project.root))
     return dataclasses.replace(project.with_flags(flags), exclude=(*project.exclude, *patterns))
 

@@ -72,7 +72,7 @@ def check_ids(ids: Iterable[str]) -> None:
     for unknown in ids:
         if unknown not in TABLE:
             hint = nearest_hint(unknown, TABLE)
-            raise SettingsError(f'the setting "disable-guesses" names "{unknown}", and there is no such guess; {hint}')
+            raise SettingsError(f'there is no guess "{unknown}" to disable; {hint}')
 
 
 @contextmanager

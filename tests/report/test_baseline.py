@@ -20,11 +20,14 @@ def files_in(baseline):
     return [entry["file"] for entry in json.loads(baseline.read_text())["findings"]]
 
 
-def test_the_first_run_records_version_1(workspace):
+def test_a_missing_baseline_is_recorded_and_its_findings_still_fail(workspace):
     workspace.write_faulty("pkg/net.py")
     done = workspace.check(FLAG)
-    assert done.returncode == 0 and "Recorded 1 finding in accepted.json" in done.stderr
-    assert (workspace.root / "accepted.json").read_text() == VERSION_1.lstrip()
+    assert done.returncode == 1 and "Recorded 1 finding in accepted.json, which did not exist" in done.stderr
+    assert done.stdout.startswith("pkg/net.py:5: error: ")
+    with_finder = VERSION_1.lstrip().replace('"torch.ones(3)"', '"torch.ones(3)", "found_by": ["check"]')
+    assert (workspace.root / "accepted.json").read_text() == with_finder
+    assert workspace.check(FLAG).returncode == 0
 
 
 def test_version_1_survives_moved_lines_reformatting_renaming_and_another_directory(workspace):
@@ -128,6 +131,6 @@ def test_updates_at_the_same_time_keep_each_other_s_entries(workspace):
     names = [workspace.write(f"f{number:02}.py", "") for number in range(12)]
     copies = [Baseline.read(file) for _ in names]
     with ThreadPoolExecutor(len(names)) as pool:
-        list(pool.map(lambda copy, name: copy.update({name: [Entry("a", "", "x")]}, ["a"]), copies, names))
+        list(pool.map(lambda copy, name: copy.update({name: lambda old: [Entry("a", "", "x")]}), copies, names))
     assert files_in(file) == [name.name for name in names]
     assert set(workspace.root.iterdir()) == {file, *names}

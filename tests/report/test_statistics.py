@@ -37,7 +37,7 @@ def test_what_is_below_the_least_confidence_is_counted_and_stays_in_a_baseline(w
     workspace.write("net.py", PROGRAM)
     workspace.write("pyproject.toml", '[tool.devtypes]\nmin-confidence = "seen"\n')
     done = workspace.check()
-    assert done.returncode == 0 and "3 findings below the least confidence" in done.stdout
+    assert done.returncode == 0 and "3 less sure findings, which --min-confidence likely lists" in done.stdout
     assert workspace.check("--min-confidence=likely").returncode == 1
     workspace.check("--baseline=old.json")
     assert workspace.check("--min-confidence=likely", "--baseline=old.json").returncode == 0
