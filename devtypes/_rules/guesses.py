@@ -341,6 +341,11 @@ LIBRARY_MOVES = Guess(
 BUILT_ON_CPU = Guess(
     "built-on-cpu", "possible", "A module is built on the CPU, even by a function that has GPU tensors at hand."
 )
+SET_UP_WITHOUT_GPU = Guess(
+    "set-up-without-gpu",
+    "possible",
+    "What a call lacks on the GPU is set up by an import, a constructor or a move method that sees a GPU.",
+)
 MODULE_LEFT_ON_CPU = Guess(
     "module-left-on-cpu", "possible", "Code that takes data to the CPU for a module knows that the module stays there."
 )

@@ -7,18 +7,23 @@ refusal, and everything in which this machine is not a GPU machine.
 import ast
 import re
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType, ModuleType
 
 import torch
 
 from devtypes._core.errors import DevtypesError
+from devtypes._diagnostics.finding import Finding
+from devtypes._rules.diagnoses import RaisedOnGpu
+from devtypes._rules.findings import finding_for
 from devtypes._runtime.tracking import frames
+from devtypes._scenarios.runner import CallError
 from devtypes._source import imports, instructions
 from devtypes._source.sites import Site
 
+_LONGEST_MESSAGE = 120
 _OF_THE_MACHINE = (DevtypesError, ImportError, OSError, MemoryError, RecursionError, Warning)
 """Errors that tell of what is installed or allowed here. The simulator's frames also make the stack deeper."""
 _ACCELERATOR_MODULES = tuple(
@@ -36,44 +41,42 @@ _PASSED_THROUGH = ("function", "original")
 
 
 @dataclass(frozen=True)
-class GpuError:
-    """An exception, with either the project's line that is at fault or the reason why none is."""
+class Verdict:
+    """What an exception on the GPU means: either a finding, or the reason why the project is not blamed."""
 
-    description: str
-    """Its type and the first line of its message."""
-    kind: str
-    site: Site | None
-    """The innermost line of the project's that it passed."""
-    doubt: str
-    """Why the project is not blamed. It is empty if the project is."""
-
-    def is_like(self, other: "GpuError") -> bool:
-        """Return whether both are one kind of exception from one line."""
-        places = [error.site and (error.site.path, error.site.line) for error in (self, other)]
-        return self.kind == other.kind and places[0] == places[1]
+    finding: Finding | None = None
+    doubt: str = ""
 
 
 def describe(error: BaseException) -> str:
     """Return an exception's type and the start of its message."""
-    line = "".join(traceback.format_exception_only(error)).strip().partition("\n")[0]
-    return re.sub(r"^[\w.<>]+\.(?=\w+(:|$))", "", line)[:200]
+    first_line = str(error).strip().partition("\n")[0][:_LONGEST_MESSAGE]
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
 
 
-def examine(error: BaseException, is_projects: Callable[[str], bool]) -> GpuError:
-    """Find where an exception came from, and any reason not to blame that line. `is_projects` takes a file's name."""
+def examine(raised: CallError, device: torch.device, is_projects: Callable[[str], bool]) -> Verdict:
+    """Blame the innermost line of the project's that an exception passed, unless it may have another cause.
+
+    `is_projects` takes the name of a file.
+    """
+    error = raised.error
+    if raised.follows_fault:
+        return Verdict(doubt="a device fault came first")
     steps = list(_steps(error))
-    own = [(frame, site) for frame, site in steps if is_projects(frame.f_code.co_filename)]
+    own = [number for number, (frame, _) in enumerate(steps) if is_projects(frame.f_code.co_filename)]
     if not own:
-        return GpuError(describe(error), type(error).__name__, None, "the project's code did not raise it")
-    frame, site = own[-1]
-    beyond = steps[[step[0] for step in steps].index(frame) + 1 :]
+        return Verdict(doubt="the project's code did not raise it")
+    frame, sites = steps[own[-1]][0], [steps[number][1]() for number in own]
     doubt = (
         _doubt_from_type(error)
-        or _doubt_from_callee(error, beyond)
-        or _doubt_from_line(error, frame, site())
-        or _doubt_from_intent([site() for _, site in own])
+        or _doubt_from_callee(error, steps[own[-1] + 1 :])
+        or _doubt_from_line(error, frame, sites[-1])
+        or _doubt_from_intent(sites)
     )
-    return GpuError(describe(error), type(error).__name__, site(), doubt)
+    if doubt:
+        return Verdict(doubt=doubt)
+    details = {"error_type": type(error).__name__, "error_message": str(error), "device": str(device)}
+    return Verdict(finding_for(RaisedOnGpu(site=sites[-1], **details), "seen"))
 
 
 _Step = tuple[FrameType, Callable[[], Site]]
@@ -84,7 +87,7 @@ def _steps(error: BaseException) -> Iterator[_Step]:
     trace = error.__traceback__
     while trace is not None:
         instruction = trace.tb_frame.f_code, trace.tb_lasti
-        yield trace.tb_frame, lambda instruction=instruction: instructions.site_at(instruction)  # type: ignore[misc]
+        yield trace.tb_frame, partial(instructions.site_at, instruction)
         trace = trace.tb_next
 
 

@@ -85,7 +85,7 @@ def test_made_up_calls_get_no_network_or_programs_from_c(workspace):
 
 
 def test_a_replay(machine):
-    machine.workspace.write("app.py", "def log(x):\n    with open('log.txt', 'a') as file:\n        file.write(x.device.type)")
+    machine.workspace.write("app.py", "def log(x):\n    open('log.txt', 'a').write(x.device.type)")
     machine.workspace.write("test_app.py", "import app, torch\ndef test_log():\n    app.log(torch.ones(1) + 1)")
     done = machine.run(sys.executable, "-m", "pytest", "--devtypes-on", "cuda", "--devtypes-min-coverage", "0")
     assert (machine.workspace.root / "log.txt").read_text() == "cpu"

@@ -35,7 +35,10 @@ def test_it_lists_what_would_have_happened(machine):
     renewed = {"renewed/old": "deleted"} if machine.method == "overlay" else {"renewed": "changed"}
     assert changes == {
         **dict.fromkeys(("deleted", "renamed", "gone"), "deleted"),
-        **{"changed": "changed", "kept/moved": "added", "new": "added", **renewed},
+        "changed": "changed",
+        "kept/moved": "added",
+        "new": "added",
+        **renewed,
     }
 
 

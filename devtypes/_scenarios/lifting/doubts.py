@@ -6,16 +6,19 @@ Each only lowers a finding to `possible`. The guesses themselves are in `_rules/
 import ast
 import functools
 import re
+import traceback
 from collections.abc import Collection, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 
 from torch import nn
 
 from devtypes._rules import guesses
 from devtypes._rules.guesses import Guess
+from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import Cause, Placement
+from devtypes._scenarios.lifting.contents import Contents, moves_itself
 from devtypes._source import imports
-from devtypes._source.instructions import site_at
+from devtypes._source.instructions import file_of, site_at
 from devtypes._source.sites import Site
 from devtypes._source.syntax import Definition, last_name, parameters
 
@@ -135,3 +138,21 @@ def _converts_argument(site: Site) -> bool:
 
 def _attribute_names(tree: ast.AST) -> set[str]:
     return {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+
+
+def from_missing_state(error: BaseException, code: CodeType, contents: Contents) -> tuple[Guess, ...]:
+    """Return the guess that an error is the lift's own: it imports and builds with no GPU, and calls no move method.
+
+    `code` and `contents` are those of the lifted call.
+    """
+    is_missing = isinstance(error, NameError | AttributeError) or "'NoneType'" in str(error)
+    if not guesses.SET_UP_WITHOUT_GPU.is_on or not (is_missing or isinstance(error, LookupError)):
+        return ()
+    steps = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    steps = steps[[frame.f_code for frame in steps].index(code) :]
+    owners = [*contents.owners, *(frame.f_locals["self"] for frame in steps if "self" in frame.f_locals)]
+    keeps_device = any(stored.is_compute_device for stored in contents.devices)
+    files = (file_of(frame.f_code) for frame in steps if frames.owner_of(frame) is frames.Owner.USER)
+    asks_for_gpus = is_missing and any(file.mentions("is_available", "device_count") for file in files)
+    is_doubted = keeps_device or asks_for_gpus or any(moves_itself(type(owner)) for owner in owners)
+    return (guesses.SET_UP_WITHOUT_GPU,) if is_doubted else ()

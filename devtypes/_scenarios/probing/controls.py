@@ -47,7 +47,8 @@ def run_with_controls(candidates: Candidates, plan: Plan) -> tuple[Trial, Setup]
     """Run a plan on a GPU, and return the trial with the fewest faults and its setup. The rest are its `possible`."""
     setup = _first_setup(plan)
     trial = trials.run(candidates, setup)
-    if not trial.calls and not trial.seen and setup.placing.device.index != setup.current_gpu:
+    only_raises = all(sighting.findings[0].code == codes.ERROR.name for sighting in trial.seen.values())
+    if not trial.calls and only_raises and setup.placing.device.index != setup.current_gpu:
         setup = _on_current_gpu(setup)  # DataParallel, for one, wants its module on the first GPU.
         trial = trials.run(candidates, setup)
     if trial.seen:
@@ -63,7 +64,7 @@ def _try_other_inputs(candidates: Candidates, trial: Trial, setup: Setup) -> tup
             continue
         other_setup = _changed(setup, change)
         other = trials.run(candidates, other_setup)
-        if not other.seen.keys() < trial.seen.keys() or other.calls < trial.calls:
+        if not other.seen.keys() < trial.seen.keys() or not _gets_as_far(other, trial):
             continue
         avoided = trial.seen.keys() - other.seen.keys()
         # With everything on the CPU any module is right, so that counts only if there is a sign that it is meant.
@@ -80,12 +81,19 @@ def _try_other_constructions(candidates: Candidates, trial: Trial, setup: Setup)
         if not trial.seen or not construction.guess.is_on:
             continue
         other = trials.run(candidates, construction.setup)
-        if other.calls < trial.calls:
+        if not _gets_as_far(other, trial):
             continue
         avoided = trial.seen.keys() - other.seen.keys()
         if construction.is_on_current_gpu:
             avoided = {cause for cause in avoided if trial.seen[cause].findings[0].code != codes.HARDCODED.name}
         trial.possible += _take_as_possible(trial, avoided, construction.guess)
+
+
+def _gets_as_far(control: Trial, trial: Trial) -> bool:
+    """Return whether a control has really passed the faults that it lacks, and has not merely stopped before them."""
+    lacking = [sighting for cause, sighting in trial.seen.items() if cause not in control.seen]
+    raising = {sighting.step for sighting in lacking if sighting.findings[0].code == codes.ERROR.name}
+    return control.calls >= trial.calls and raising <= control.passed
 
 
 def _take_as_possible(trial: Trial, causes: Collection[CauseKey], guess: Guess) -> list[Sighting]:

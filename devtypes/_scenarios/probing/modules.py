@@ -200,7 +200,7 @@ def _problems(trial: Trial) -> list[str]:
     first_steps: dict[str, str] = {}
     for step, raised in trial.errors.items():
         reason = "it runs out of memory" if limits.is_out_of_memory(raised.error) else describe(raised.error)
-        first_steps.setdefault(reason, step)
+        first_steps.setdefault(f"{reason}; not reported, as {trial.reasons[step]}", step)
     return [f"it fails {step}: {reason}" for reason, step in first_steps.items()]
 
 

@@ -21,8 +21,10 @@ from devtypes._runtime import session
 from devtypes._runtime.device import gpus
 from devtypes._runtime.events.faults import Fault
 from devtypes._runtime.events.recorder import Recorder
+from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.objects import tensors_and_modules_in
 from devtypes._runtime.tracking.placement import CPU, first_gpu
+from devtypes._scenarios import errors
 from devtypes._scenarios.moved import MOVED
 from devtypes._scenarios.probing.made_up import MadeUpCall, ProbedModule
 from devtypes._scenarios.probing.search import code
@@ -37,6 +39,8 @@ _Result = TypeVar("_Result")
 
 _CALLS_FOR_RANDOM_BRANCH = 8
 _OUTPUT_DEPTH = 4
+_SEEDS_FOR_ERRORS = (0, 1, 2)
+"""A GPU draws other random numbers than the CPU, so one run on each could differ by chance."""
 _CAUSED_BY_PROBE = re.compile(r"only be called in training mode|backward through the graph a second time")
 """What backward raises only because the probe asks for it in eval mode, or again with state that was kept."""
 
@@ -52,6 +56,7 @@ class Setup:
     device_attributes: tuple[str, ...] = ()
     """The attributes to set as a GPU user would, on the module and on its parts."""
     scenario: Scenario = MOVED
+    seed: int = 0
 
 
 @dataclass
@@ -78,6 +83,8 @@ class Trial:
     """The device faults that may come from the probe's own choices."""
     errors: dict[str, CallError] = field(default_factory=dict)
     """For each step that raised something other than a device fault, that exception."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For each of those steps, why the project is not blamed for its exception."""
     passed: set[str] = field(default_factory=set)
     """The steps that ran to their end."""
     calls: int = 0
@@ -98,13 +105,34 @@ class SilentRecorder(Recorder):
 
 
 def run(candidates: Candidates, setup: Setup) -> Trial:
-    """Run a trial on the simulated GPU that `setup` names."""
+    """Run a trial on the simulated GPU that `setup` names. An exception that only the GPU raises is a finding too."""
+    trial = _run_on_gpu(candidates, setup)
+    findings = {}
+    for step, raised in trial.errors.items():
+        verdict = errors.examine(raised, setup.placing.device, frames.is_users_file)
+        trial.reasons[step] = verdict.doubt
+        if verdict.finding is not None:
+            findings[step] = verdict.finding
+    for number in _SEEDS_FOR_ERRORS if findings else ():
+        on_cpu = _run_on_cpu(candidates, replace(setup, seed=number))
+        on_gpu = trial if number == setup.seed else _run_on_gpu(candidates, replace(setup, seed=number))
+        for step in list(findings):
+            if step in on_cpu.errors or step not in on_cpu.passed or step not in on_gpu.errors:
+                trial.reasons[step] = "the CPU can fail too" if step in on_gpu.errors else "it fails only at times"
+                del findings[step]
+    for step, finding in findings.items():
+        del trial.errors[step]
+        trial.seen.setdefault(cause_of(finding), Sighting([finding], setup.plan, step))
+    return trial
+
+
+def _run_on_gpu(candidates: Candidates, setup: Setup) -> Trial:
     with torch.accelerator.device_index(setup.current_gpu):
         return _TrialRun(candidates, setup).run()
 
 
-def run_on_cpu(candidates: Candidates, setup: Setup) -> Trial:
-    """Run the same trial as on a machine with no GPU. It is the control for an error that `run` has met."""
+def _run_on_cpu(candidates: Candidates, setup: Setup) -> Trial:
+    """Run the same trial as on a machine with no GPU."""
     assert gpus.simulated is not None
     with ExitStack() as stack:
         stack.callback(gpus.simulated.show, True)
@@ -128,7 +156,7 @@ class _TrialRun(Recorder):
     def run(self) -> Trial:
         """Run every step, and return what they have shown."""
         with session.recording(self), torch.enable_grad():
-            seed()
+            seed(self._setup.seed)
             self._run_step("as it is built", "__init__", lambda _: self._module.build())
             if not self._runner.errors:
                 self._run_step("as it is moved", "to", lambda _: None)  # The scenario moves it before any call.

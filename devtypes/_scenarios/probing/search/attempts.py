@@ -77,12 +77,13 @@ def describe(error: BaseException) -> str:
     return f"{text} (at {frames.shortened(lines[-1][0].f_code.co_filename)}:{lines[-1][1]})" if lines else text
 
 
-def seed() -> None:
-    random.seed(0)
+def seed(number: int = 0) -> None:
+    """Seed the random numbers of Python, torch and NumPy."""
+    random.seed(number)
     with internals.unwatched():
-        torch.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(number)
     if "numpy" in sys.modules:
-        sys.modules["numpy"].random.seed(0)
+        sys.modules["numpy"].random.seed(number)
 
 
 class Attempts:

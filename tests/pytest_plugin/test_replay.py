@@ -1,0 +1,73 @@
+"""The replay of tests: it changes no outcome and no report of pytest's, and goes on past a test that kills it."""
+
+import json
+import re
+import sys
+
+import pytest
+
+APP = """
+    import os, torch
+    known = set()
+    def first_call_is_wrong(x):
+        is_known = bool(known)
+        known.add(1)
+        return x * is_known
+    def crash(x):
+        if x.is_cuda:
+            os._exit(7)
+    def shift(x):
+        return x + torch.ones(2)
+    def scale(x):
+        return x * torch.ones(2)
+    def clip(x):
+        return x.minimum(torch.ones(2))
+    """
+TESTS = """
+    import os, app, pytest, torch
+    def test_fails_once():
+        assert app.first_call_is_wrong(torch.ones(1))
+    def test_crash():
+        app.crash(torch.ones(2))
+    @pytest.mark.parametrize("label", [os.urandom(4).hex() if "RANDOM_IDS" in os.environ else "fixed"])
+    def test_after_crash(label):
+        app.shift(torch.ones(2))
+    @pytest.fixture
+    def broken():
+        app.scale(torch.ones(2))
+        raise LookupError
+    def test_fixture(broken): ...
+    def test_last():
+        app.clip(torch.ones(2))
+    """
+
+
+def run(workspace, *arguments):
+    workspace.write("app.py", APP)
+    workspace.write("test_app.py", TESTS)
+    flags = ["--devtypes-on=cuda", "--devtypes-format=json", "--devtypes-output=found.json"]
+    done = workspace.run(sys.executable, "-m", "pytest", *flags, *arguments)
+    return done, [json.loads(line)["line"] for line in (workspace.root / "found.json").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("workers", [[], pytest.param(["-n", "2"], marks=pytest.mark.slow)])
+def test_outcomes_are_plain_and_a_crash_costs_one_test(workspace, workers):
+    if not workers:  # xdist refuses them.
+        workspace.environment["RANDOM_IDS"] = "1"
+    done, lines = run(workspace, "--junitxml=junit.xml", "--devtypes-allow-writes", *workers)
+    assert "1 failed, 3 passed, 1 error" in done.stdout
+    assert lines == [11, 13, 15]
+    assert re.search(r"test_crash: .*status 7", done.stdout)
+    assert 'tests="5"' in (workspace.root / "junit.xml").read_text()
+
+
+def test_only_the_tests_that_ran_are_replayed(workspace):
+    done, lines = run(workspace, "-x", "-k", "fixture or last")
+    assert (done.returncode, lines) == (1, [13])
+
+
+def test_a_replay_that_cannot_start_fails_the_session(workspace):
+    workspace.write("conftest.py", "import os\nos.mkdir('only-once')\n")
+    done, lines = run(workspace, "-k", "last")
+    assert (done.returncode != 0, lines) == (True, [])
+    assert re.search("replay could not start.*FileExistsError", done.stdout)
