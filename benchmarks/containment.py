@@ -69,7 +69,9 @@ def main() -> None:
             print(f"{name:28}", *(f"{method} {best[method] / best['plain']:.2f}x" for method in scratches), sep="  ")
         for method, scratch in scratches.items():
             files = (os.path.join(root, name) for root, _, names in os.walk(scratch.folder) for name in names)
-            print(f"{method}: read {FILES * FILE_SIZE:,} bytes, stored {sum(os.lstat(file).st_size for file in files):,}")
+            print(
+                f"{method}: read {FILES * FILE_SIZE:,} bytes, stored {sum(os.lstat(file).st_size for file in files):,}"
+            )
 
 
 if __name__ == "__main__":

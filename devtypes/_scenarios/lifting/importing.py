@@ -1,4 +1,4 @@
-"""Imports the project's modules rewritten. No bytecode is read or written, so none can reach a plain run."""
+"""Imports the project's modules with their functions inside the gate. No bytecode is cached for a plain run to find."""
 
 import ast
 import sys
@@ -15,60 +15,68 @@ from devtypes._scenarios.lifting.rewriting import rewrite
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
-class Host(Protocol):
-    def adopt(self, file: str) -> None: ...
+class ImportObserver(Protocol):
+    """The object that is told which files are rewritten, and which are not."""
 
-    def leave(self, file: str, reason: str) -> None: ...
+    def adopt(self, file: str) -> None:
+        """Count a file as the project's own."""
 
-    def importing(self) -> AbstractContextManager[None]: ...
+    def leave(self, file: str, reason: str) -> None:
+        """Record that a file is not rewritten, and why."""
+
+    def importing(self) -> AbstractContextManager[None]:
+        """Return the context in which a module's top level is to run."""
 
 
 class Finder:
-    """`is_projects` is given a module's name and its file."""
+    """An import hook that rewrites the modules for whose name and file `is_projects` returns True."""
 
-    def __init__(self, is_projects: Callable[[str, Path], bool], host: Host) -> None:
-        self._is_projects, self._host = is_projects, host
+    def __init__(self, is_projects: Callable[[str, Path], bool], observer: ImportObserver) -> None:
+        self._is_projects, self._observer = is_projects, observer
         self._searching: set[str] = set()
         for name, module in list(sys.modules.items()):
             file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
             if isinstance(file, str) and name != "__main__" and is_projects(name, Path(file)):
-                host.leave(file, "imported before the plugin began")
+                observer.leave(file, "it was imported before the plugin started")
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        """Return the spec that the other finders give, with the rewriting loader if the module is the project's."""
         if name in self._searching:
             return None
         # The other finders decide where the module is, so that editable installs and the like go on working.
         self._searching.add(name)
         try:
-            finders = [each for each in sys.meta_path if each is not self and hasattr(each, "find_spec")]
+            finders = [other for other in sys.meta_path if other is not self and hasattr(other, "find_spec")]
             spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         finally:
             self._searching.discard(name)
         if spec is not None and spec.origin and spec.has_location and self._is_projects(name, Path(spec.origin)):
             # pytest loads any file that is named on its command line, as for doctests, to reword its assertions.
             if type(spec.loader) is SourceFileLoader or type(spec.loader).__module__.startswith(f"{PYTEST_PACKAGE}."):
-                spec.loader = _Loader(name, spec.origin, self._host)
+                spec.loader = _Loader(name, spec.origin, self._observer)
             else:
-                self._host.leave(spec.origin, "loaded by another import hook")
+                self._observer.leave(spec.origin, "it is loaded by another import hook")
         return spec
 
 
 class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, host: Host) -> None:
+    """A loader that compiles a module with its functions inside the gate."""
+
+    def __init__(self, name: str, path: str, observer: ImportObserver) -> None:
         super().__init__(name, path)
-        self._host = host
+        self._observer = observer
 
     def get_code(self, fullname: str) -> CodeType:
         source = self.get_data(self.path)
         tree = ast.parse(source, self.path)
         if rewrite(tree, may_yield=b"yield" in source):
-            self._host.adopt(self.path)
+            self._observer.adopt(self.path)
         else:
-            self._host.leave(self.path, "written for a compiler such as Numba")
+            self._observer.leave(self.path, "it is written for a compiler such as Numba")
         return compile(tree, self.path, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        with self._host.importing():
+        with self._observer.importing():
             super().exec_module(module)

@@ -18,20 +18,20 @@ _PLUMBING = frozenset(
     {"__del__", "__getattr__", "__getattribute__", "__setattr__", "__delattr__", "__hash__", "__repr__", "__str__"}
     | {"__torch_dispatch__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__init_subclass__"}
 )
-"""Python and torch call these at moments of their own, and often."""
+"""The methods that stay outside the gate. Python and torch call them at moments of their own, and often."""
 _COMPILERS = frozenset({"numba", "taichi", "warp", "cython"})
-"""These read a function's bytecode or run it elsewhere, where there is no gate."""
+"""The packages that read a function's bytecode or run it elsewhere, where there is no gate."""
 
 
 def rewrite(tree: ast.Module, may_yield: bool) -> bool:
-    """Change the tree in place, or say that it must be left alone."""
+    """Put a module's functions inside the gate, in place. Return False if the module must be left alone."""
     statements = list(_statements(tree, into_definitions=True))
-    if any(name.partition(".")[0] in _COMPILERS for each in statements for name in _imported(each)):
+    if any(name.partition(".")[0] in _COMPILERS for statement in statements for name in _imported(statement)):
         return False
     for function in statements:
         if isinstance(function, ast.FunctionDef) and function.name not in _PLUMBING and not _is_trivial(function):
             _enclose(function, may_yield)
-    start = sum(_is_preamble(each, position) for position, each in enumerate(tree.body))
+    start = sum(_is_preamble(statement, position) for position, statement in enumerate(tree.body))
     if tree.body[start:]:
         [statement] = ast.parse(f"from {gate.__name__} import gate as {GATE}").body
         tree.body.insert(start, _at(statement, tree.body[start], whole=True))
@@ -39,15 +39,16 @@ def rewrite(tree: ast.Module, may_yield: bool) -> bool:
 
 
 def _enclose(function: ast.FunctionDef, may_yield: bool) -> None:
+    """Wrap a function's body in `with gate:`, and pass what it returns and yields through the gate."""
     own = list(_own_nodes(function)) if may_yield else []
-    if any(isinstance(each, ast.YieldFrom) for each in own):
+    if any(isinstance(node, ast.YieldFrom) for node in own):
         return  # It would be suspended with the gate open.
     for node in own:
         for field, value in ast.iter_fields(node):
             if isinstance(value, ast.Yield):
                 setattr(node, field, _suspension(value))
             elif isinstance(value, list):
-                value[:] = [_suspension(each) if isinstance(each, ast.Yield) else each for each in value]
+                value[:] = [_suspension(item) if isinstance(item, ast.Yield) else item for item in value]
     for statement in _statements(function, into_definitions=False):
         if isinstance(statement, ast.Return) and statement.value is not None:
             statement.value = _through("returned", statement.value)
@@ -58,24 +59,26 @@ def _enclose(function: ast.FunctionDef, may_yield: bool) -> None:
 
 
 def _suspension(node: ast.Yield) -> ast.expr:
+    """Return a `yield` that closes the gate before it suspends, and opens it again afterwards."""
     node.value = _through("yielded", node.value or _at(ast.Constant(None), node))
     return _through("resumed", node)
 
 
 def _through(method: str, value: ast.expr) -> ast.expr:
+    """Return the syntax of `gate.method(value)`."""
     name = _at(ast.Name(GATE, ast.Load()), value)
     return _at(ast.Call(_at(ast.Attribute(name, method, ast.Load()), value), [value], []), value)
 
 
 def _at(node: _Node, model: ast.stmt | ast.expr, whole: bool = False) -> _Node:
-    """On the first line of `model`, so that a tracer sees no line run that did not."""
-    for each in ast.walk(node) if whole else [node]:
-        vars(each).update(lineno=model.lineno, end_lineno=model.lineno, col_offset=0, end_col_offset=0)
+    """Give a new node the first line of `model`, so that a tracer sees no extra line run, and return it."""
+    for part in ast.walk(node) if whole else [node]:
+        vars(part).update(lineno=model.lineno, end_lineno=model.lineno, col_offset=0, end_col_offset=0)
     return node
 
 
 def _is_trivial(function: ast.FunctionDef) -> bool:
-    """Whether it does nothing, or only gives what is stored."""
+    """Return whether a function does nothing, or only returns something that is stored."""
     body = function.body[ast.get_docstring(function, clean=False) is not None :]
     value = getattr(body[0], "value", None) if len(body) == 1 else None
     while isinstance(value, ast.Attribute):
@@ -84,6 +87,7 @@ def _is_trivial(function: ast.FunctionDef) -> bool:
 
 
 def _is_preamble(statement: ast.stmt, position: int) -> bool:
+    """Return whether a statement must stay at the top of its module: the docstring, or an import from `__future__`."""
     is_text = position == 0 and isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
     return is_text or "__future__" in _imported(statement)
 
@@ -91,10 +95,11 @@ def _is_preamble(statement: ast.stmt, position: int) -> bool:
 def _imported(statement: ast.AST) -> list[str]:
     if isinstance(statement, ast.ImportFrom):
         return [statement.module or ""]
-    return [each.name for each in statement.names] if isinstance(statement, ast.Import) else []
+    return [alias.name for alias in statement.names] if isinstance(statement, ast.Import) else []
 
 
 def _statements(node: ast.AST, into_definitions: bool) -> Iterator[ast.AST]:
+    """Yield the statements under a node, and those of its functions and classes if asked."""
     for field in ("body", "orelse", "finalbody", "handlers", "cases"):
         for child in getattr(node, field, ()):
             yield child
@@ -103,6 +108,7 @@ def _statements(node: ast.AST, into_definitions: bool) -> Iterator[ast.AST]:
 
 
 def _own_nodes(function: ast.FunctionDef) -> Iterator[ast.AST]:
+    """Yield the nodes of a function's body, without those of the definitions inside it."""
     pending: list[ast.AST] = [*function.body]
     while pending:
         if not isinstance(node := pending.pop(), _DEFINITIONS):

@@ -20,11 +20,13 @@ _NO_MODULES = frozenset(
     | {"Thread", "Process", "OrderedDict", "TestCase", "Function", "Optimizer", "LRScheduler", "_LRScheduler"}
     | {"Dataset", "IterableDataset", "DataLoader", "Sampler", "BatchSampler", "Tensor", "Parameter"}
 )
-"""Base classes that are no reason to run a file."""
+"""The base classes that are known to be no modules, and so are no reason to import a file."""
 
 
 @dataclass(frozen=True)
 class Target:
+    """A file to probe, and how to import it."""
+
     file: Path
     name: str
     """The dotted name under which to import it."""
@@ -33,12 +35,13 @@ class Target:
 
 
 def parse(file: Path) -> ast.Module:
+    """Return a file's syntax tree."""
     with warnings.catch_warnings(action="ignore"):
         return ast.parse(decode_python(read_bytes(file)).text)
 
 
 def classes_in(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.ClassDef]]:
-    """Each with its `__qualname__`."""
+    """Yield every class statement under a node, with its qualified name."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.ClassDef):
             yield prefix + child.name, child
@@ -50,13 +53,13 @@ def classes_in(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.Class
 
 
 def targets(trees: Mapping[Path, ast.Module], roots: Sequence[Path]) -> list[Target]:
-    """Importing a script may start its training, so a file with no class that could be a module is left alone."""
-    classes = {file: [each for _, each in classes_in(tree)] for file, tree in trees.items()}
-    everything = [each for found in classes.values() for each in found]
+    """Return the files with a class that could be a module. Importing any other might only start its training."""
+    classes = {file: [node for _, node in classes_in(tree)] for file, tree in trees.items()}
+    everything = [node for found in classes.values() for node in found]
     doubtful = set(everything)
     while True:
-        plain = (_NO_MODULES | {each.name for each in everything}) - {each.name for each in doubtful} - {"Module"}
-        left = {each for each in doubtful if not plain.issuperset(map(_base_name, each.bases))}
+        plain = (_NO_MODULES | {node.name for node in everything}) - {node.name for node in doubtful} - {"Module"}
+        left = {node for node in doubtful if not plain.issuperset(map(_base_name, node.bases))}
         if left == doubtful:
             return [_target(file, trees[file], roots) for file, found in classes.items() if doubtful & set(found)]
         doubtful = left
@@ -67,12 +70,13 @@ def _base_name(base: ast.expr) -> str:
 
 
 def _target(file: Path, tree: ast.Module, roots: Sequence[Path]) -> Target:
-    imports = [each for each in tree.body if isinstance(each, ast.Import | ast.ImportFrom)]
-    depth = max((each.level for each in imports if isinstance(each, ast.ImportFrom)), default=0)
+    """Work out a file's dotted name and search path from its packages and its own imports."""
+    imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
+    depth = max((node.level for node in imports if isinstance(node, ast.ImportFrom)), default=0)
     firsts = {
         name.partition(".")[0]
-        for each in imports
-        for name in ([each.module or ""] if isinstance(each, ast.ImportFrom) else [n.name for n in each.names])
+        for node in imports
+        for name in ([node.module or ""] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names])
     }
     top = file.parent
     while top != top.parent and ((top / "__init__.py").exists() or len(file.relative_to(top).parts) <= depth):
@@ -87,6 +91,7 @@ def _target(file: Path, tree: ast.Module, roots: Sequence[Path]) -> Target:
 
 
 def load(target: Target) -> ModuleType:
+    """Import a file, and return its module."""
     sys.argv = [str(target.file)]  # For a file that reads its flags as it is imported.
     # A script in a package imports its neighbours by their bare names.
     if str(target.file.parent) not in sys.path:

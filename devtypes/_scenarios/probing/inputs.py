@@ -18,26 +18,31 @@ _SHAPE = re.compile(r"\s*\d+(x\d+)+\s*")
 
 @dataclass(frozen=True)
 class Arguments:
+    """The arguments of one call."""
+
     positional: tuple[Value, ...]
     named: dict[str, Value]
 
 
 @dataclass(frozen=True)
 class Input:
+    """One `--input` option: the arguments for a constructor, for a call, or for both."""
+
     text: str
     name: str | None
-    """The class that it is for. Without one, it is for each that takes it."""
+    """The class that it is for. Without one, it is for every class that takes it."""
     init: Arguments | None
     call: Arguments | None
 
 
 def parse(text: str) -> Input:
+    """Return the input that an `--input` option spells. Raise a `DevtypesError` if it cannot be read."""
     try:
         if (head := _HEAD.fullmatch(text)) is None:
             if not text.strip():
                 raise ValueError("it is empty")
             return Input(text, None, None, _arguments(text))
-        init, call = (None if each is None else _arguments(each) for each in (head["init"], head["call"]))
+        init, call = (None if part is None else _arguments(part) for part in (head["init"], head["call"]))
         return Input(text, head["name"], init, call)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
         cause = error.msg if isinstance(error, SyntaxError) else error
@@ -49,9 +54,15 @@ def _arguments(text: str) -> Arguments:
     if _SHAPE.fullmatch(text):
         return Arguments((values.Tensor(tuple(map(int, text.split("x")))),), {})
     call = ast.parse(f"f({text})", mode="eval").body
-    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name) or any(not k.arg for k in call.keywords):
+    if (
+        not isinstance(call, ast.Call)
+        or not isinstance(call.func, ast.Name)
+        or any(not named.arg for named in call.keywords)
+    ):
         raise ValueError("it is not a list of arguments")
-    return Arguments(tuple(map(_value, call.args)), {str(each.arg): _value(each.value) for each in call.keywords})
+    return Arguments(
+        tuple(map(_value, call.args)), {str(keyword.arg): _value(keyword.value) for keyword in call.keywords}
+    )
 
 
 def _value(node: ast.expr) -> Value:
@@ -59,13 +70,13 @@ def _value(node: ast.expr) -> Value:
         case ast.Subscript(ast.Name(dtype), sizes):
             if dtype not in _DTYPES:
                 raise ValueError(f'"{dtype}" is not a dtype')
-            shape = [_literal(each) for each in (sizes.elts if isinstance(sizes, ast.Tuple) else [sizes])]
+            shape = [_literal(size) for size in (sizes.elts if isinstance(sizes, ast.Tuple) else [sizes])]
             if not all(type(size) is int and size >= 0 for size in shape):
                 raise ValueError("a size must be a whole number")
             return values.Tensor(tuple(shape), _DTYPES[dtype])
         case ast.List(items) | ast.Tuple(items):
             return values.Items(tuple(map(_value, items)), list if isinstance(node, ast.List) else tuple)
-        case ast.Dict(keys, items) if all(isinstance(k, ast.Constant) and isinstance(k.value, str) for k in keys):
+        case ast.Dict(keys, items) if all(isinstance(key, ast.Constant) and type(key.value) is str for key in keys):
             return values.Items(tuple(map(_value, items)), dict, tuple(_literal(key) for key in keys if key))
     return values.constant(_literal(node))
 
@@ -78,12 +89,12 @@ def _literal(node: ast.expr) -> Any:
 
 
 def spell(name: str, plan: Plan) -> str:
-    """What `parse` cannot read back, such as a stand-in, is in angle brackets."""
+    """Return a plan as `--input` would spell it. What that cannot express, such as a stand-in, is in angle brackets."""
     return f"{name}({_listed(plan, INIT)}): {_listed(plan, CALL)}".rstrip()
 
 
 def _listed(plan: Plan, path: Path) -> str:
-    texts = {each[-1]: _spelled(plan, each) for each in values.parts(plan, path)}
+    texts = {part[-1]: _spelled(plan, part) for part in values.parts(plan, path)}
     return ", ".join(text if name.startswith("*") else f"{name}={text}" for name, text in texts.items())
 
 
@@ -95,12 +106,14 @@ def _spelled(plan: Plan, path: Path) -> str:
             text = f"{dtype}[{', '.join(map(str, shape)) or '()'}]"
             return f"<NumPy {text}>" if is_numpy else text
         case values.Items(kind=kind, keys=keys):
-            texts = [_spelled(plan, each) for each in values.parts(plan, path)]
+            texts = [_spelled(plan, part) for part in values.parts(plan, path)]
             if path[-1].startswith("*"):
                 return ", ".join(texts)
             if kind is dict:
                 return "{" + ", ".join(f"{key!r}: {text}" for key, text in zip(keys, texts, strict=False)) + "}"
-            return f"[{', '.join(texts)}]" if kind is list else f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+            if kind is list:
+                return f"[{', '.join(texts)}]"
+            return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"
         case values.Instance(kind):
             return f"<{kind.__name__}({_listed(plan, path)})>"
         case values.Record():

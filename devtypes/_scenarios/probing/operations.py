@@ -1,4 +1,4 @@
-"""Watches the operations of an attempt: how far it gets, what it costs, and which operation fails."""
+"""Counts the operations of an attempt: how far it gets, what it costs, and which operation fails."""
 
 import math
 from collections.abc import Hashable
@@ -20,18 +20,20 @@ _CALL, _ELEMENT, _PRODUCT = 5e-5, 3e-9, 4e-11
 
 
 class TooCostly(BaseException):
-    """The arguments lead to more work than a guess is worth."""
+    """Stops an attempt whose arguments lead to more work than it is allowed."""
 
 
 @dataclass(frozen=True)
 class Operand:
+    """What is kept of a tensor that a failing operation was given."""
+
     shape: tuple[int, ...]
     place: Placement | None
     is_weight: bool
 
 
 class OperationCounter(Coverage):
-    """Counts lines as covered only while it is not measuring."""
+    """A wrapper around every operation. It measures attempts, and at other times records the lines that run."""
 
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal)
@@ -39,6 +41,7 @@ class OperationCounter(Coverage):
         self.reset(0)
 
     def reset(self, allowance: float) -> None:
+        """Start counting a new attempt, which may do this many seconds of work."""
         self.work, self._allowance = 0.0, allowance
         self.steps: set[Hashable] = set()
         """The operations that have worked. Those of a loop count once, but not those of a stack of layers."""
@@ -46,6 +49,7 @@ class OperationCounter(Coverage):
         self.failed: tuple[BaseException, str, list[Operand]] | None = None
 
     def around(self, handler: Handler) -> Handler:
+        """Return a handler that counts each operation, and runs large layers in a cheaper form."""
         covered = super().around(handler)
 
         def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -56,8 +60,10 @@ class OperationCounter(Coverage):
             try:
                 result = handler(cheaper, args, kwargs)
             except Exception as error:
-                tensors = (each for each in tensors_in([args, kwargs]) if type(each) in (Tensor, Parameter))
-                found = [Operand(tuple(each.shape), recorded(each), type(each) is Parameter) for each in tensors]
+                tensors = (tensor for tensor in tensors_in([args, kwargs]) if type(tensor) in (Tensor, Parameter))
+                found = [
+                    Operand(tuple(tensor.shape), recorded(tensor), type(tensor) is Parameter) for tensor in tensors
+                ]
                 self.failed = error, name, found
                 raise
             weight = args[1] if len(args) > 1 and type(args[1]) is Parameter else None

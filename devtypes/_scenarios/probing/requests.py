@@ -11,15 +11,17 @@ from devtypes._scenarios.probing.inputs import Input
 
 @dataclass(frozen=True)
 class Limits:
-    """For each file's import, and for each module."""
+    """The time and the memory allowed for each file's import, and for each module."""
 
     seconds: float
     memory: int
-    """In bytes, beyond what the process holds when it begins."""
+    """The memory in bytes, beyond what the process holds when it begins."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """The files to probe, and the options."""
+
     files: Sequence[Path]
     limits: Limits
     jobs: int
@@ -39,7 +41,7 @@ class Request:
 
 @dataclass
 class Result:
-    """Of one module, or with no `name` of a file's import."""
+    """The outcome of probing one module or, if it has no `name`, of importing a file."""
 
     file: Path
     line: int = 0

@@ -11,21 +11,23 @@ from devtypes._runtime.base.mode import Args
 from devtypes._runtime.base.patches import Patches
 
 _DRAWN = 8191
-"""A prime, so that no two rows of a weight are equal."""
+"""How many random numbers a large weight gets. It is a prime, so that no two rows of a weight are equal."""
 _CHANNELS = 4
 _WORTH_FREEZING = 2_000_000
 _WORTH_THINNING = 5_000_000
-"""In multiplications."""
+"""The number of multiplications from which a layer is run on a few channels only."""
 _AXES = {torch.conv1d: 1, torch.conv2d: 1, torch.conv3d: 1, torch.nn.functional.linear: -1}
-"""The axis of the input that each sums over."""
+"""The axis of the input that each of these functions sums over."""
 
 
 def install(patches: Patches) -> None:
+    """Make the random initialisation of large weights quick, until the patches are undone."""
     for name in ("uniform_", "normal_"):
         patches.around(f"torch.Tensor.{name}", _draw_and_repeat)
 
 
 def _draw_and_repeat(original: Callable[..., Tensor], tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+    """Fill a large tensor by repeating a few random numbers, and any other as usual."""
     with internals.unwatched():
         is_free = not (tensor.requires_grad and torch.is_grad_enabled()) and kwargs.get("generator") is None
         if _is_plain(tensor) and is_free and tensor.numel() > 4 * _DRAWN and tensor.is_contiguous():
@@ -38,15 +40,15 @@ def _draw_and_repeat(original: Callable[..., Tensor], tensor: Tensor, /, *args: 
 
 
 def freeze_large_weights(module: torch.nn.Module) -> None:
-    """Backward still passes through their layers."""
-    weights = [each for each in module.parameters() if _is_plain(each)]
-    if sum(each.numel() for each in weights) > _WORTH_FREEZING:
-        for each in weights:
-            each.requires_grad_(each.requires_grad and each.numel() <= _DRAWN)
+    """Stop a large model from computing gradients for its large weights. Backward still passes through them."""
+    weights = [weight for weight in module.parameters() if _is_plain(weight)]
+    if sum(weight.numel() for weight in weights) > _WORTH_FREEZING:
+        for weight in weights:
+            weight.requires_grad_(weight.requires_grad and weight.numel() <= _DRAWN)
 
 
 def thinned(function: Any, args: Args) -> Any:
-    """For a large convolution or linear layer, the same over a few input channels. For the rest, `function`."""
+    """Return a large convolution or linear layer in a form that uses few input channels, or else `function`."""
     if (axis := _AXES.get(function)) is None or len(args) < 2 or not (_is_plain(args[0]) and _is_plain(args[1])):
         return function
     data, weight = args[:2]

@@ -1,4 +1,4 @@
-"""Matplotlib's figures and axes, whose drawing methods have stubs."""
+"""Models the functions of Matplotlib that return axes, whose drawing methods have stubs."""
 
 from devtypes._static.domain.references import CONTENTS, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
@@ -15,7 +15,7 @@ def _axes(ev: Evaluator, call: Call) -> Value:
 
 @models("matplotlib.pyplot.subplots")
 def _subplots(ev: Evaluator, call: Call) -> Value:
-    """It gives one object of axes, or a row or a grid of them, and one value stands for all three."""
+    """Return a figure and its axes. One value stands for a single axes object, a row of them and a grid."""
     grid = Instance(None, _AXES)
     for _ in range(2):
         inner, grid = grid, Instance(None, _AXES)

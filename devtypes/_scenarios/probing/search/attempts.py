@@ -1,4 +1,4 @@
-"""Builds and calls a module once, and keeps what a failure tells."""
+"""Builds and calls a module once with made-up arguments, and records how that fails."""
 
 import ast
 import random
@@ -21,52 +21,60 @@ from devtypes._source.instructions import site_at
 from devtypes._source.sites import Site
 
 _MOST_WORK = 12.0
-"""For one attempt, in the counter's seconds."""
+"""The most work for one attempt, in the operation counter's seconds."""
 _OVERHEAD = 3e-3
+_MOST_FRAMES = 12
 _LONGEST_REASON = 160
 
 
 @dataclass
 class Failure:
+    """The exception of one attempt, with all that may tell which argument to change."""
+
     error: BaseException
     is_built: bool
     progress: tuple[int, ...]
+    """How far the attempt got. A greater one got further."""
     stack: list[tuple[FrameType, Site]]
     """The project's frames, from the inside out."""
     operation: str = ""
     shapes: list[tuple[int, ...]] = field(default_factory=list)
-    """Those of the failing operation's tensors."""
+    """The shapes of the failing operation's tensors."""
     sources: list[Path] = field(default_factory=list)
     """The arguments from which they were computed."""
 
     @property
     def text(self) -> str:
+        """The exception's type and message."""
         return f"{type(self.error).__name__}: {self.error}"
 
     @property
     def is_beyond_arguments(self) -> bool:
-        """Whether the code lacks something here, so that only a way round the line can help."""
+        """Whether the code lacks a name, a package or a file, so that only a way round the line can help."""
         lacks = isinstance(self.error, AttributeError) and str(self.error).startswith("module ")
         return lacks or type(self.error) is NameError or isinstance(self.error, ImportError | OSError)
 
     @property
     def statements(self) -> list[ast.AST]:
-        """What was running in each of the project's frames. For a `raise`, the test that led to it."""
-        return [each for _, site in self.stack for each in (*tests_before(site), site.node) if each is not None]
+        """The syntax that was running in each of the project's frames. For a `raise`, also the tests that led to it."""
+        return [node for _, site in self.stack for node in (*tests_before(site), site.node) if node is not None]
 
 
 def tests_before(site: Site) -> list[ast.expr]:
+    """Return the conditions that made an `assert` or a `raise` at this site fail. For other code there are none."""
     if isinstance(statement := site.statement, ast.Assert):
-        return [statement.test] + tests_around(site) * isinstance(statement.test, ast.Constant)
+        is_unconditional = isinstance(statement.test, ast.Constant)  # As in `assert False`.
+        return [statement.test, *tests_around(site)] if is_unconditional else [statement.test]
     return tests_around(site) if isinstance(statement, ast.Raise) else []
 
 
 def tests_around(site: Site) -> list[ast.expr]:
-    return [each.test for each in site.ancestors() if isinstance(each, ast.If)]
+    """Return the conditions of the `if` statements around a site, innermost first."""
+    return [node.test for node in site.ancestors() if isinstance(node, ast.If)]
 
 
 def describe(error: BaseException) -> str:
-    """In one line, with the project's line that led to it."""
+    """Return an exception as one line of text, with the project's line that led to it."""
     if isinstance(error, TooCostly):
         return "it is too much work for the CPU"
     first = str(error).strip().partition("\n")[0]
@@ -87,17 +95,19 @@ def seed(number: int = 0) -> None:
 
 
 class Attempts:
+    """Runs the attempts of one search, and adds up their work. A module is reused while its arguments stay the same."""
+
     def __init__(self, candidates: Candidates, counter: OperationCounter) -> None:
         self._candidates, self._counter = candidates, counter
         self._built: tuple[Plan, Maker, nn.Module] | None = None
         self._lines_of_build: set[tuple[str, int]] = set()
         self.lines: set[tuple[str, int]] = set()
-        """Those on which the last attempt ran an operation."""
+        """The lines on which the last attempt ran an operation."""
         self.count, self.work = 0, 0.0
         self.needs_gradients = False
 
     def run(self, plan: Plan, placing: Placing, is_training: bool) -> tuple[Plan, Failure | None]:
-        """Also gives the plan with all that was filled in."""
+        """Try a plan. Return it with all the values that were filled in, and its failure, or None if it worked."""
         maker, builder, module = Maker(self._candidates, plan, placing), None, None
         self._counter.reset(_MOST_WORK)
         self._counter.is_measuring = True
@@ -127,6 +137,7 @@ class Attempts:
         return used | {path: value for path, value in plan.items() if path not in used}, failure
 
     def forget(self) -> None:
+        """Drop the module that was kept, so that the next attempt builds a new one."""
         self._built = None
 
     def _build(self, builder: Maker, placing: Placing) -> nn.Module:
@@ -143,17 +154,17 @@ class Attempts:
     def _failure(self, error: BaseException, is_built: bool) -> Failure:
         entries: list[TracebackType] = []
         entry = error.__traceback__
-        while entry is not None:
-            entries += [entry] * _is_projects(entry.tb_frame)
+        while entry is not None and len(entries) < _MOST_FRAMES:
+            if _is_projects(entry.tb_frame):
+                entries.append(entry)
             entry = entry.tb_next
-        ours = entries[:12]
-        progress = (is_built, len(self._counter.steps), *(each.tb_lineno for each in ours))
-        failure = Failure(error, is_built, progress, [*map(_at, ours)][::-1])
+        progress = (is_built, len(self._counter.steps), *(entry.tb_lineno for entry in entries))
+        failure = Failure(error, is_built, progress, [*map(_at, reversed(entries))])
         if self._counter.failed is not None and self._counter.failed[0] is error:
             _, failure.operation, operands = self._counter.failed
-            failure.shapes = [each.shape for each in operands]
-            roots = [each.place.root for each in operands if each.place is not None]
-            failure.sources = list(dict.fromkeys(each.path for each in roots if isinstance(each, MadeUp) and each.path))
+            failure.shapes = [operand.shape for operand in operands]
+            roots = [operand.place.root for operand in operands if operand.place is not None]
+            failure.sources = list(dict.fromkeys(root.path for root in roots if isinstance(root, MadeUp) and root.path))
         return failure
 
 

@@ -1,4 +1,4 @@
-"""The changes to a plan that might get it past a failure."""
+"""Proposes the changes to a plan that might get it past a failure."""
 
 import ast
 import re
@@ -12,20 +12,17 @@ from devtypes._scenarios.probing.search.attempts import Failure
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.demands import Demands
 from devtypes._scenarios.probing.search.hints import kind_of
-from devtypes._scenarios.probing.search.reshaping import Move
+from devtypes._scenarios.probing.search.reshaping import Proposal
 from devtypes._scenarios.probing.values import CALL, INIT, SIZE, Items, Path, Plan, Tensor, Value
 
 _TYPE_NAMES = {
-    "int": "int",
-    "float": "float",
-    "bool": "bool",
-    "str": "str",
     "none": "NoneType",
     "tensor": "Tensor",
     "items": "list|tuple",
     "layer": "Layer",
     "record": "Record",
 }
+"""How an error message spells a value of each kind, where that is not the kind's own name."""
 _WANTED_KINDS = (
     (r"not iterable|not subscriptable|has no len|cannot unpack|must be an iterable|tuple of Tensors", ["items"]),
     (r"not callable|not a Module subclass|as child module", ["layer"]),
@@ -37,79 +34,135 @@ _WANTED_KINDS = (
     (r"invalid data type 'str'|indices must be integers|too many indices for tensor", ["record", "items"]),
     (r"unsupported operand|not supported between|multiply sequence|invalid combination", ["int", "float", "tensor"]),
 )
+"""The kinds of value that each error message asks for, the likeliest first."""
 
 
-def after_failure(plan: Plan, failure: Failure, candidates: Candidates) -> Iterator[Move]:
-    wanted = demands.read(failure)
-    known = [*plan, *(path for path in candidates.slots if path not in plan and len(path) == 2)]
-    known = [path for path in known if failure.is_built or path[:1] == INIT]
+def after_failure(plan: Plan, failure: Failure, candidates: Candidates) -> Iterator[Proposal]:
+    """Yield every change worth trying after this plan failed in this way, each with its cost."""
+    paths = [*plan, *(path for path in candidates.slots if path not in plan and len(path) == 2)]
+    if not failure.is_built:
+        paths = [path for path in paths if path[:1] == INIT]
     if failure.is_beyond_arguments:
-        for path in (each for each in known if each in plan):
-            others = [each for each in candidates.options(path)[:4] if kind_of(each) in ("bool", "str", "none")]
-            yield from ((1, {path: each}) for each in others[:2] if kind_of(plan[path]) != "int")
+        yield from _other_modes(plan, paths, candidates)
         return
-    suspects = _suspects(known, failure)
-    yield from reshaping.moves(plan, failure, wanted, suspects)
-    yield from _demanded(plan, failure, wanted, suspects, known)
-    yield from _replacements(plan, failure, candidates, known, suspects)
+    wanted, involved = demands.read(failure), _involved(paths, failure)
+    yield from reshaping.proposals(plan, failure, wanted, involved)
+    yield from _demanded_values(plan, wanted, involved, paths)
+    yield from _other_lengths(plan, failure, wanted, involved, paths)
+    yield from _Replacements(plan, failure, candidates, involved).proposals(paths)
 
 
-def _replacements(
-    plan: Plan, failure: Failure, candidates: Candidates, known: list[Path], suspects: list[Path]
-) -> Iterator[Move]:
-    """Nonsense often gets further than a value that is nearly right, so only a complaint changes a value's kind."""
-    kinds = next((kinds for pattern, kinds in _WANTED_KINDS if re.search(pattern, failure.text)), [])
-    if (name := getattr(failure.error, "name", None)) and hasattr(torch.Tensor, name):
-        kinds = ["tensor", "record"] if failure.text.startswith("AttributeError: 'int'") else ["tensor"]
-    is_about_kinds = bool(kinds) or isinstance(failure.error, TypeError | AttributeError)
-    together: dict[Path, Value] = {}
-    for path in known:
-        is_suspect, held = path in suspects, plan.get(path)
-        now = kind_of(held or values.of(candidates.slots[path].default))
-        is_named = bool(re.search(rf"\b({_TYPE_NAMES.get(now, now)})\b", failure.text))
-        cost = min(suspects.index(path), 4) * 0.5 if is_suspect else 3.5
-        options = _options(path, held, candidates)
-        if held is None and now == "none":
-            is_first = path[:1] == CALL and not values.parts(plan, CALL)
-            cost += -2.5 if is_first else 0.5 if is_named or is_suspect else 2
-            options = options if is_named or is_suspect else options[:1]
-        else:
-            is_likely = is_named or (is_suspect and is_about_kinds)
-            cost += 3 if held is None else 0 if is_named else 1 if is_likely or not failure.operation else 3
-            if held is None or not is_likely or (now == "str" and not is_about_kinds):
-                alike = ("int", "float") if now in ("int", "float") else (now,)
-                guessed = candidates.named(path) if held is not None else []
-                options = [each for each in options if kind_of(each) in alike or each in guessed]
-                options = options if held is not None or is_suspect else options[: now == "bool"]
-        options.sort(key=lambda each: kinds.index(kind_of(each)) if kind_of(each) in kinds else len(kinds))
-        if kinds and is_named:
-            options = [
-                each for each in options if kind_of(each) in (*kinds, now, "none") or each in candidates.named(path)
-            ]
-        for position, each in enumerate(options[: 12 if is_suspect else 4]):
-            yield cost + position * 0.6 + (bool(kinds) and kind_of(each) not in kinds), {path: each}
-        if options and is_suspect and is_named and held is not None:
-            together[path] = options[0]
-        if now == "str" and held is not None and is_suspect:
-            listed = re.findall(r"""['"`]([\w.-]+)['"`]""", str(failure.error))
-            yield from ((0.5 + n / 4, {path: values.of(each)}) for n, each in enumerate(listed[:4]))
-    yield 1, together
+def _other_modes(plan: Plan, paths: list[Path], candidates: Candidates) -> Iterator[Proposal]:
+    """Yield other flags and modes, which may lead round a line that no argument can make work."""
+    for path in paths:
+        if path in plan and kind_of(plan[path]) != "int":
+            modes = [value for value in candidates.options(path)[:4] if kind_of(value) in ("bool", "str", "none")]
+            yield from ((1, {path: mode}) for mode in modes[:2])
 
 
-def _options(path: Path, held: Value | None, candidates: Candidates) -> list[Value]:
+class _Replacements:
+    """Proposes other candidate values for each argument.
+
+    Nonsense often gets further than a value that is nearly right, so an argument only changes its kind if the error
+    complains of that kind.
+    """
+
+    def __init__(self, plan: Plan, failure: Failure, candidates: Candidates, involved: list[Path]) -> None:
+        self._plan, self._failure, self._candidates, self._involved = plan, failure, candidates, involved
+        self._wanted_kinds = _wanted_kinds(failure)
+        self._is_about_kinds = bool(self._wanted_kinds) or isinstance(failure.error, TypeError | AttributeError)
+
+    def proposals(self, paths: list[Path]) -> Iterator[Proposal]:
+        """Yield the replacements of one argument at a time, and then of all that the error complains of together."""
+        together: dict[Path, Value] = {}
+        for path in paths:
+            is_involved, current = path in self._involved, self._plan.get(path)
+            kind = kind_of(current or values.of(self._candidates.slots[path].default))
+            is_named = bool(re.search(rf"\b({_TYPE_NAMES.get(kind, kind)})\b", self._failure.text))
+            if current is None and kind == "none":
+                cost, options = self._for_omitted(path, is_named)
+            else:
+                cost, options = self._for_present(path, kind, is_named)
+            cost += min(self._involved.index(path), 4) * 0.5 if is_involved else 3.5
+            options = self._by_wanted_kind(options, path, kind, is_named)
+
+            for position, option in enumerate(options[: 12 if is_involved else 4]):
+                is_unwanted = bool(self._wanted_kinds) and kind_of(option) not in self._wanted_kinds
+                yield cost + position * 0.6 + is_unwanted, {path: option}
+            if current is not None and is_involved:
+                if options and is_named:
+                    together[path] = options[0]
+                if kind == "str":
+                    yield from self._quoted_words(path)
+        yield 1, together
+
+    def _for_omitted(self, path: Path, is_named: bool) -> tuple[float, list[Value]]:
+        """Return the cost and the values of giving an argument that is left at its default of None."""
+        is_likely = is_named or path in self._involved
+        options = _options(path, None, self._candidates)
+        cost = 0.5 if is_likely else 2
+        if path[:1] == CALL and not values.parts(self._plan, CALL):
+            cost = -2.5  # The call has no argument at all.
+        return cost, options if is_likely else options[:1]
+
+    def _for_present(self, path: Path, kind: str, is_named: bool) -> tuple[float, list[Value]]:
+        """Return the cost and the values of replacing an argument's value, or its default."""
+        current, is_involved = self._plan.get(path), path in self._involved
+        is_likely = is_named or (is_involved and self._is_about_kinds)
+        options = _options(path, current, self._candidates)
+        alike = ("int", "float") if kind in ("int", "float") else (kind,)
+        if current is None:
+            options = [option for option in options if kind_of(option) in alike]
+            if not is_involved:
+                options = options[:1] if kind == "bool" else []
+            return 3, options
+        if not is_likely or (kind == "str" and not self._is_about_kinds):
+            usual = self._candidates.named(path)
+            options = [option for option in options if kind_of(option) in alike or option in usual]
+        if is_named:
+            return 0, options
+        return 1 if is_likely or not self._failure.operation else 3, options
+
+    def _by_wanted_kind(self, options: list[Value], path: Path, kind: str, is_named: bool) -> list[Value]:
+        """Return the options with the wanted kinds first. If the error names this value's type, most others go."""
+        wanted = self._wanted_kinds
+        options = sorted(options, key=lambda option: hints.rank_of_kind(option, wanted))
+        if not wanted or not is_named:
+            return options
+        usual = self._candidates.named(path)
+        return [option for option in options if kind_of(option) in (*wanted, kind, "none") or option in usual]
+
+    def _quoted_words(self, path: Path) -> Iterator[Proposal]:
+        """Yield the words that the error quotes, which may be the modes that the code accepts."""
+        words = re.findall(r"""['"`]([\w.-]+)['"`]""", str(self._failure.error))
+        for position, word in enumerate(words[:4]):
+            yield 0.5 + position / 4, {path: values.of(word)}
+
+
+def _wanted_kinds(failure: Failure) -> list[str]:
+    """Return the kinds of value that an error asks for, the likeliest first."""
+    missing_attribute = getattr(failure.error, "name", None)
+    if missing_attribute and hasattr(torch.Tensor, missing_attribute):
+        return ["tensor", "record"] if failure.text.startswith("AttributeError: 'int'") else ["tensor"]
+    return next((kinds for pattern, kinds in _WANTED_KINDS if re.search(pattern, failure.text)), [])
+
+
+def _options(path: Path, current: Value | None, candidates: Candidates) -> list[Value]:
+    """Return the values other than the current one to try for an argument, or for an item of a list."""
+    is_input = path[:1] == CALL
     if path[-1].isdecimal():
-        item = Tensor() if path[:1] == CALL else values.of(SIZE)
-        options = [Items((held or item,) * 2), item, *map(values.of, (1, 2, SIZE, values.Layer(), values.Record()))]
+        item = Tensor() if is_input else values.of(SIZE)
+        options = [Items((current or item,) * 2), item, *map(values.of, (1, 2, SIZE, values.Layer(), values.Record()))]
         options += candidates.named(path[:-1])
     else:
         options = candidates.options(path)
-    if held is not None and path[:1] == CALL and any(isinstance(each, Items) for each in options):
-        options = [*options[:3], *[Items((held,) * 2, tuple)] * isinstance(held, Tensor), *options[3:]]
-    return [each for each in options if each != held and (held is not None or kind_of(each) != "none")]
+    if is_input and isinstance(current, Tensor) and any(isinstance(option, Items) for option in options):
+        options = [*options[:3], Items((current, current), tuple), *options[3:]]
+    return [option for option in options if option != current and (current is not None or kind_of(option) != "none")]
 
 
-def _suspects(known: list[Path], failure: Failure) -> list[Path]:
-    """The arguments that the failing operation was computed from, and those that the failing lines name."""
+def _involved(paths: list[Path], failure: Failure) -> list[Path]:
+    """Return the arguments that the failing operation was computed from, and then those that the failing lines name."""
     words = []
     for statement in failure.statements:
         for node in ast.walk(statement):
@@ -117,47 +170,62 @@ def _suspects(known: list[Path], failure: Failure) -> list[Path]:
                 case ast.Name(word) | ast.Attribute(attr=word) | ast.Constant(str(word)):
                     words.append(word)
     words += re.findall(r"\w+", str(failure.error))
-    named = [path for word in dict.fromkeys(words) for path in known if path[-1].lstrip("*") == word]
-    named.sort(key=lambda path: any(path == each[:-1] for each in named))  # `config.width` is about the width.
-    firsts = [(*path, "0") for path in named if (*path, "0") in known]
-    return list(dict.fromkeys([*failure.sources, *named, *firsts]))
+    named = [path for word in dict.fromkeys(words) for path in paths if path[-1].lstrip("*") == word]
+    first_items = [(*path, "0") for path in named if (*path, "0") in paths]
+    return list(dict.fromkeys([*failure.sources, *named, *first_items]))
 
 
-def _demanded(plan: Plan, failure: Failure, wanted: Demands, suspects: list[Path], known: list[Path]) -> Iterator[Move]:
-    for position, (got, want) in enumerate(wanted.choices):
-        for path in known:
-            held = plan.get(path)
-            if isinstance(held, values.Constant) and held.value == got and type(held.value) is type(got):
-                yield position * 0.2 + 0.5 * (path not in suspects), {path: values.of(want)}
-            elif path in suspects[:2] and not isinstance(held, Tensor):
-                yield position * 0.2 + 1, {path: values.of(want)}
-    for path in suspects[:3]:
+def _demanded_values(plan: Plan, wanted: Demands, involved: list[Path], paths: list[Path]) -> Iterator[Proposal]:
+    """Yield the constants and the classes that the failing test or message asks for."""
+    for position, (refused, accepted) in enumerate(wanted.choices):
+        for path in paths:
+            current = plan.get(path)
+            if (
+                isinstance(current, values.Constant)
+                and current.value == refused
+                and type(current.value) is type(refused)
+            ):
+                yield position * 0.2 + (0 if path in involved else 0.5), {path: values.of(accepted)}
+            elif path in involved[:2] and not isinstance(current, Tensor):
+                yield position * 0.2 + 1, {path: values.of(accepted)}
+    for path in involved[:3]:
         for kind in wanted.classes:
-            yield from ((0.5, {path: each}) for each in hints.allowed(kind, path[:1] == CALL)[:2])
-    lists = {path: each for path in known if isinstance(each := plan.get(path), Items) and each.items and not each.keys}
-    is_short = isinstance(failure.error, IndexError) and not failure.operation
-    for path, held in lists.items():
-        count, cost = len(held.items), 1.5 * (path not in suspects)
-        lengths = [(0.0, each) for each in wanted.lengths]
-        lengths += [(0.3, count + 1), (0.8, count * 2)] if is_short else [(5.0, each) for each in (1, 2, 3)]
-        for more, length in lengths:
+            yield from ((0.5, {path: value}) for value in hints.allowed(kind, path[:1] == CALL)[:2])
+
+
+def _other_lengths(
+    plan: Plan, failure: Failure, wanted: Demands, involved: list[Path], paths: list[Path]
+) -> Iterator[Proposal]:
+    """Yield longer and shorter lists, and tuples in place of tensors that the code tried to unpack."""
+    lists = {
+        path: value for path in paths if isinstance(value := plan.get(path), Items) and value.items and not value.keys
+    }
+    is_too_short = isinstance(failure.error, IndexError) and not failure.operation
+    for path, current in lists.items():
+        count, cost = len(current.items), 0 if path in involved else 1.5
+        lengths = [(0.0, length) for length in wanted.lengths]
+        lengths += [(0.3, count + 1), (0.8, count * 2)] if is_too_short else [(5.0, 1), (5.0, 2), (5.0, 3)]
+        for extra_cost, length in lengths:
             if 0 < length <= 16 and length != count:
-                yield cost + more, {path: _lengthened(plan, path, held, length)}
+                yield cost + extra_cost, {path: _with_length(plan, path, current, length)}
                 if len(lists) > 1:
-                    yield cost + more + 0.5, {at: _lengthened(plan, at, each, length) for at, each in lists.items()}
-        if failure.operation and all(isinstance(each, Tensor) and len(each.shape) == 4 for each in held.items):
-            yield cost + 2, _pyramid(plan, path, count)
-    for path in suspects[:3]:
-        if isinstance(value := plan.get(path), Tensor):
-            yield from ((1.0, {path: Items((value,) * length, tuple)}) for length in wanted.lengths if 0 < length < 9)
+                    all_lists = {at: _with_length(plan, at, other, length) for at, other in lists.items()}
+                    yield cost + extra_cost + 0.5, all_lists
+        if failure.operation and all(isinstance(item, Tensor) and len(item.shape) == 4 for item in current.items):
+            yield cost + 2, _feature_pyramid(plan, path, count)
+    for path in involved[:3]:
+        if isinstance(tensor := plan.get(path), Tensor):
+            yield from ((1.0, {path: Items((tensor,) * length, tuple)}) for length in wanted.lengths if 0 < length < 9)
 
 
-def _lengthened(plan: Plan, path: Path, held: Items, length: int) -> Items:
-    items = [plan.get((*path, str(position)), each) for position, each in enumerate(held.items)]
-    return Items((*items, *items[-1:] * length)[:length], held.kind)
+def _with_length(plan: Plan, path: Path, current: Items, length: int) -> Items:
+    """Return a list cut to this length, or filled up with its last item."""
+    items = [plan.get((*path, str(position)), item) for position, item in enumerate(current.items)]
+    return Items((*items, *items[-1:] * length)[:length], current.kind)
 
 
-def _pyramid(plan: Plan, path: Path, count: int) -> Plan:
-    """Feature maps, each half the size of the one before."""
-    found = {at: each for at in values.parts(plan, path) if isinstance(each := plan[at], Tensor)}
-    return {at: Tensor((*each.shape[:2], *[2 << (count - int(at[-1]))] * 2)) for at, each in found.items()}
+def _feature_pyramid(plan: Plan, path: Path, count: int) -> Plan:
+    """Return the change that makes each feature map of a list half the size of the one before."""
+    maps = {at: item for at in values.parts(plan, path) if isinstance(item := plan[at], Tensor)}
+    sides = {at: 2 << (count - int(at[-1])) for at in maps}
+    return {at: Tensor((*item.shape[:2], sides[at], sides[at])) for at, item in maps.items()}

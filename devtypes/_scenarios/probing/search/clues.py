@@ -1,4 +1,4 @@
-"""What a function's code and its prose tell of a parameter."""
+"""Infers what a parameter takes from how the code uses it, and from its docstring and comments."""
 
 import ast
 import re
@@ -30,8 +30,10 @@ _KINDS = {
 
 @dataclass
 class Clues:
+    """What is known of one parameter's value."""
+
     kinds: list[str] = field(default_factory=list)
-    """The likeliest first: "tensor", "items", "record", "layer", "int", "float", "bool" or "str"."""
+    """Its kinds, the likeliest first: "tensor", "items", "record", "layer", "int", "float", "bool" or "str"."""
     choices: list[object] = field(default_factory=list)
     """The constants that it is compared with."""
     length: int | None = None
@@ -39,12 +41,13 @@ class Clues:
     dtype: str | None = None
 
     def rank(self, rank: int) -> None:
+        """Note that the value is a tensor with this many axes."""
         self.kinds.insert(0, "tensor")
         self.shape = self.shape or (SIZE,) * rank
 
 
 class Usage:
-    """The uses of each variable and attribute in some functions."""
+    """An index of the uses of each variable and attribute in some functions."""
 
     def __init__(self, functions: Iterable[Definition]) -> None:
         self._parents: dict[ast.AST, ast.AST] = {}
@@ -60,14 +63,17 @@ class Usage:
                         self._fields.setdefault(name, []).append(node)
 
     def of_parameter(self, function: Definition | None, name: str) -> Clues:
+        """Return the clues from a parameter's uses, up to the line that first assigns to it."""
         found = self._variables.get((function, name), []) if function else []
-        rebound = [each for each in found if isinstance(each.ctx, ast.Store)]
-        last = min((getattr(self._parents[each], "end_lineno", None) or each.lineno for each in rebound), default=None)
-        uses: list[ast.expr] = [e for e in found if isinstance(e.ctx, ast.Load) and (last is None or e.lineno <= last)]
-        return self._read(sorted(uses, key=lambda each: each.lineno))
+        rebound = [node for node in found if isinstance(node.ctx, ast.Store)]
+        last = min((getattr(self._parents[node], "end_lineno", None) or node.lineno for node in rebound), default=None)
+        reads = [node for node in found if isinstance(node.ctx, ast.Load)]
+        uses: list[ast.expr] = [node for node in reads if last is None or node.lineno <= last]
+        return self._read(sorted(uses, key=lambda node: node.lineno))
 
     def of_field(self, name: str) -> Clues:
-        return self._read([each for each in self._fields.get(name, []) if _receiver(each) not in ("self", "nn", "F")])
+        """Return the clues from the uses of an attribute or a key of this name, on anything but `self`."""
+        return self._read([node for node in self._fields.get(name, []) if _receiver(node) not in ("self", "nn", "F")])
 
     def _read(self, uses: list[ast.expr]) -> Clues:
         clues, weak = Clues(), list[str]()
@@ -77,13 +83,14 @@ class Usage:
         return clues
 
     def _aliases(self, uses: list[ast.expr]) -> Iterator[ast.expr]:
+        """Yield the uses of each attribute of `self` in which the value is stored."""
         for use in uses:
             match self._parents[use]:
                 case ast.Assign([ast.Attribute(ast.Name("self"), name)]):
-                    yield from (each for each in self._fields.get(name, []) if _receiver(each) == "self")
+                    yield from (node for node in self._fields.get(name, []) if _receiver(node) == "self")
 
     def _note(self, use: ast.expr, clues: Clues) -> list[str]:
-        """Add what a use proves, and give the kinds that it only suggests."""
+        """Add to the clues what a use proves, and return the kinds that it only suggests."""
         parent = self._parents[use]
         match parent:
             case ast.Attribute(attr=name):
@@ -106,7 +113,7 @@ class Usage:
             case ast.Subscript(value, ast.Tuple() | ast.Compare()) if value is use:
                 clues.kinds.append("tensor")
             case ast.Subscript(value) | ast.For(iter=value) | ast.comprehension(iter=value) | ast.Starred(value):
-                return ["items"] * (value is use)
+                return ["items"] if value is use else []
             case ast.Assign([ast.Tuple(targets) | ast.List(targets)]):
                 clues.kinds.append("items")
                 clues.length = len(targets)
@@ -114,20 +121,22 @@ class Usage:
                 with suppress(ValueError, TypeError):
                     other = ast.literal_eval(right if left is use else left)
                     members = sorted(other, key=repr) if isinstance(other, set | dict) else other
-                    texts = [e for e in (members if isinstance(members, list | tuple) else [members]) if type(e) is str]
-                    clues.choices += texts
-                    clues.kinds += ["str"] * bool(texts)
+                    members = members if isinstance(members, list | tuple) else [members]
+                    if texts := [member for member in members if type(member) is str]:
+                        clues.choices += texts
+                        clues.kinds.append("str")
             case ast.If(test) | ast.IfExp(test) | ast.UnaryOp(ast.Not(), test) if test is use:
                 return ["bool"]
         return []
 
     def _note_attribute(self, node: ast.Attribute, name: str, clues: Clues) -> None:
+        """Add to the clues what reading this attribute of the value proves."""
         above = self._parents[node]
         call = above if isinstance(above, ast.Call) and above.func is node else None
         if name == "shape" or (name == "size" and call and not call.args):
             match self._parents[call or node]:
                 case ast.Assign([ast.Tuple(targets) | ast.List(targets)]):
-                    if not any(isinstance(each, ast.Starred) for each in targets):
+                    if not any(isinstance(target, ast.Starred) for target in targets):
                         clues.rank(len(targets))
         elif name == "permute" and call and len(call.args) > 1:
             clues.rank(len(call.args))
@@ -144,7 +153,7 @@ def _receiver(node: ast.expr) -> str:
 
 
 def add_prose(clues: Clues, prose: str, name: str) -> None:
-    """From lines such as "x (LongTensor): of shape [batch, 3, height, width]"."""
+    """Add the clues from lines of prose such as "x (LongTensor): of shape [batch, 3, height, width]"."""
     head = rf"^[\s*`-]*(?::param\s+|:type\s+|@param\s+)?{re.escape(name)}[*`]*\s*(?=[-:(\[=]|shape|size)"
     for line in re.findall(rf"{head}(.*)", prose, re.MULTILINE):
         start = re.match(r"[\s:(`~]*(?:obj:`)?(?:optional\[)?(?:torch\.)?([\w.]+)", line.lower())
@@ -153,11 +162,13 @@ def add_prose(clues: Clues, prose: str, name: str) -> None:
             clues.dtype = "int64"
         elif re.search(r"BoolTensor|torch\.bool", line):
             clues.dtype = "bool"
-        size = r"[\w*/+' -]+"
-        listed = re.findall(rf"[(\[]({size}(?:,{size})+),?[)\]]", line) or re.findall(r"(\w+(?: [x*] \w+)+)", line)
+        one_size = r"[\w*/+' -]+"
+        listed = re.findall(rf"[(\[]({one_size}(?:,{one_size})+),?[)\]]", line) or re.findall(
+            r"(\w+(?: [x*] \w+)+)", line
+        )
         for text in listed:
-            sizes = [each.strip() for each in re.split(r"," if "," in text else r" [x*] ", text)]
+            sizes = [size.strip() for size in re.split(r"," if "," in text else r" [x*] ", text)]
             if not re.search(r"(?i)optional|tensor|default|\b(int|float|str|bool)\b", text) and len(sizes) <= 6:
-                shape = tuple(min(int(each), 1024) or 1 if each.isdecimal() else SIZE for each in sizes)
+                shape = tuple(min(int(size), 1024) or 1 if size.isdecimal() else SIZE for size in sizes)
                 clues.shape = shape if clues.shape is None or len(clues.shape) == len(shape) else clues.shape
                 break

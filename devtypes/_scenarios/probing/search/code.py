@@ -1,4 +1,4 @@
-"""The syntax of the project's functions."""
+"""Finds the syntax and the prose of the project's functions."""
 
 import inspect
 import linecache
@@ -11,10 +11,12 @@ _indexes: dict[str, dict[int, Definition]] = {}
 
 
 def is_projects(kind: type) -> bool:
+    """Return whether a class is the project's or a library's, and not one of torch's."""
     return kind is not object and kind.__module__.partition(".")[0] != "torch"
 
 
 def node_of(function: object) -> Definition | None:
+    """Return a function's `def` statement, or None if it has no source."""
     function = inspect.unwrap(function) if isinstance(function, FunctionType) else None
     if not isinstance(function, FunctionType):
         return None
@@ -23,23 +25,24 @@ def node_of(function: object) -> Definition | None:
 
 
 def _functions(code: CodeType) -> dict[int, Definition]:
-    """By their first lines."""
+    """Return the functions of a code object's file, by their first lines."""
     if (file := code.co_filename) not in _indexes:
         found = functions_in(file_of(code))
-        _indexes[file] = {min(each.lineno for each in (node, *node.decorator_list)): node for node in found}
+        _indexes[file] = {min(part.lineno for part in (node, *node.decorator_list)): node for node in found}
     return _indexes[file]
 
 
 def methods_of(kind: type) -> list[Definition]:
-    members = (member for each in kind.__mro__ if is_projects(each) for member in vars(each).values())
+    """Return the `def` statements of a class's methods and properties, inherited ones too, unless from torch."""
+    members = (member for base in kind.__mro__ if is_projects(base) for member in vars(base).values())
     return [node for member in members if (node := node_of(getattr(member, "fget", member))) is not None]
 
 
 def prose_of(function: object, owner: type) -> str:
-    """The docstrings and comments that may describe a function's parameters."""
+    """Return the docstrings and comments that may describe a function's parameters."""
     lines: list[str] = []
     if (node := node_of(function)) is not None and isinstance(function, FunctionType):
         source = linecache.getlines(inspect.unwrap(function).__code__.co_filename)[node.lineno - 1 : node.end_lineno]
         lines = [line.partition("#")[2] for line in source if "#" in line]
     texts = (getattr(function, "__doc__", None) if node else None, "".join(lines), owner.__doc__)
-    return "\n".join(each for each in texts if isinstance(each, str))
+    return "\n".join(text for text in texts if isinstance(text, str))

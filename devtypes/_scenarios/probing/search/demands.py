@@ -1,4 +1,4 @@
-"""Reads what a failure asks for, from torch's message or from the test that the code made."""
+"""Reads what a failure asks for, from torch's message or from the condition that the code tested."""
 
 import ast
 import math
@@ -44,6 +44,8 @@ _DTYPES = {
 
 @dataclass(frozen=True)
 class Resize:
+    """A size that was refused, the size that was wanted, and their axis if that is known."""
+
     got: int
     want: int
     axis: int | None = None
@@ -51,23 +53,26 @@ class Resize:
 
 @dataclass
 class Demands:
+    """All that a failure asks for, each list with the likeliest first."""
+
     sizes: list[Resize] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
     shapes: list[tuple[int, ...]] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     dtypes: list[str] = field(default_factory=list)
     choices: list[tuple[object, object]] = field(default_factory=list)
-    """A value that was refused, and one that would do."""
+    """Pairs of a value that was refused and one that would do."""
     classes: list[type] = field(default_factory=list)
     is_too_small: bool = False
     has_too_few_axes: bool = False
 
 
 def read(failure: Failure) -> Demands:
+    """Return what a failure asks for."""
     demands, text = Demands(), str(failure.error)
     _read_message(demands, text, failure)
     for frame, site in failure.stack[:1]:
-        for node in (each for test in tests_before(site) for each in ast.walk(test)):
+        for node in (part for test in tests_before(site) for part in ast.walk(test)):
             with suppress(Exception):
                 _read_test(demands, node, frame)
         with suppress(Exception):
@@ -78,10 +83,12 @@ def read(failure: Failure) -> Demands:
 
 
 def is_too_small(failure: Failure) -> bool:
+    """Return whether the message says that an input is too small."""
     return bool(_TOO_SMALL.search(str(failure.error)))
 
 
 def _read_message(demands: Demands, text: str, failure: Failure) -> None:
+    """Add the sizes, shapes, ranks, lengths and dtypes that an error's message mentions."""
     for pattern, axis in _SIZES:
         if match := re.search(pattern, text, re.DOTALL):
             found = {name: int(number) for name, number in match.groupdict().items()}
@@ -96,9 +103,11 @@ def _read_message(demands: Demands, text: str, failure: Failure) -> None:
         if "," in listed or "Size" in text:
             demands.shapes.append(tuple(map(int, listed.split(","))))
     if failure.operation.startswith("conv") and len(failure.shapes) > 1:
-        demands.ranks += [len(failure.shapes[1])] * (len(failure.shapes[0]) != len(failure.shapes[1]))
+        input_shape, weight_shape = failure.shapes[:2]
+        if len(input_shape) != len(weight_shape):
+            demands.ranks.append(len(weight_shape))
     wanted = re.split(r"but got|but received|\(got|, got", text)[0]
-    demands.ranks += sorted({int("".join(each)) for each in _RANKS.findall(wanted)} - {0}, reverse=True)
+    demands.ranks += sorted({int("".join(groups)) for groups in _RANKS.findall(wanted)} - {0}, reverse=True)
     demands.lengths += map(int, re.findall(r"values to unpack \(expected (\d+)", text))
     demands.dtypes += [dtype for dtype, words in _DTYPES.items() if re.search(words, text) and "' object" not in text]
     demands.is_too_small = is_too_small(failure)
@@ -106,6 +115,7 @@ def _read_message(demands: Demands, text: str, failure: Failure) -> None:
 
 
 def _read_test(demands: Demands, node: ast.AST, frame: FrameType) -> None:
+    """Add what would change the outcome of one part of a failed condition."""
     match node:
         case ast.Call(ast.Name("isinstance"), [_, kinds]):
             found = _value(kinds, frame)
@@ -119,8 +129,8 @@ def _read_test(demands: Demands, node: ast.AST, frame: FrameType) -> None:
                 ours, theirs = _value(left, frame), _value(right, frame)
                 if isinstance(operator, ast.In | ast.NotIn):
                     members = sorted(theirs, key=repr) if isinstance(theirs, set | frozenset) else list(theirs)
-                    for each in members[:4]:
-                        _equate(demands, left, ours, each)
+                    for member in members[:4]:
+                        _equate(demands, left, ours, member)
                     continue
                 for ours_now, theirs_now in _bounds(operator, ours, theirs):
                     _equate(demands, left, ours, theirs_now)
@@ -128,17 +138,19 @@ def _read_test(demands: Demands, node: ast.AST, frame: FrameType) -> None:
 
 
 def _bounds(operator: ast.cmpop, left: Any, right: Any) -> Iterator[tuple[Any, Any]]:
-    """Values for each side that would turn a comparison."""
+    """Yield pairs of values, for the left and the right side, that might change the outcome of a comparison."""
     yield left, right
     if not isinstance(operator, ast.Eq | ast.NotEq) and {type(left), type(right)} <= {int, float}:
         yield from ((left + step, right + step) for step in (1, -1, 0.5, -0.5))
 
 
 def _equate(demands: Demands, node: ast.expr, got: Any, want: Any) -> None:
+    """Add the demand that an expression, whose value was `got`, be `want`."""
     if isinstance(node, ast.Constant):
         return
     if isinstance(got, tuple | list) and isinstance(want, tuple | list):
-        demands.shapes += [tuple(want)] * all(type(each) is int for each in want)
+        if all(type(size) is int for size in want):
+            demands.shapes.append(tuple(want))
         demands.sizes += [Resize(a, b) for a, b in zip(got, want, strict=False) if type(a) is type(b) is int]
     elif type(got) is type(want) is int and re.search(r"dim\(\)|ndim|^len\(.*(shape|size)", ast.unparse(node)):
         demands.ranks.append(want)
@@ -156,6 +168,6 @@ def _equate(demands: Demands, node: ast.expr, got: Any, want: Any) -> None:
 
 
 def _value(node: ast.expr, frame: FrameType) -> Any:
-    """The code has just evaluated it itself."""
+    """Evaluate an expression in a frame. The code has just evaluated it itself."""
     with warnings.catch_warnings(action="ignore"):
         return eval(compile(ast.Expression(node), "<devtypes>", "eval"), frame.f_globals | dict(frame.f_locals))

@@ -1,4 +1,4 @@
-"""A best-first search: each failure suggests changes, and those that follow the furthest attempt go first."""
+"""Searches for arguments that work. Each failure suggests changes, and those of the furthest attempt go first."""
 
 import ast
 import heapq
@@ -22,21 +22,23 @@ from devtypes._scenarios.probing.values import CALL, INIT, Path, Plan
 
 
 class _Budget(NamedTuple):
+    """An amount of searching."""
+
     attempts: int
     work: float
-    """In the counter's seconds."""
+    """The work, in the operation counter's seconds."""
 
 
 _WHOLE, _IDLE = _Budget(250, 5.0), _Budget(70, 1.5)
-"""In all, and since the last attempt that got further."""
+"""The budgets of a whole search, and of a stretch in which no attempt gets further."""
 _VARIANT, _VARIANTS = _Budget(25, 0.3), 1.0
 _FALLING_BEHIND = 2.5
-"""What a change costs more for each time that another attempt has got further than the one which it changes."""
+"""The extra cost of a change for each time that a later attempt has got further than the one which it changes."""
 
 
 @dataclass(frozen=True)
 class NotFound:
-    """The attempt that got furthest."""
+    """The outcome of a search that failed: the attempt that got furthest, and why it stopped."""
 
     plan: Plan
     is_built: bool
@@ -45,6 +47,8 @@ class NotFound:
 
 
 class _Entry(NamedTuple):
+    """A change that waits to be tried. The lowest priority goes first."""
+
     priority: float
     order: int
     spent: float
@@ -54,14 +58,16 @@ class _Entry(NamedTuple):
 
 
 class Finder:
+    """A best-first search for the arguments of one module class."""
+
     def __init__(self, candidates: Candidates, counter: OperationCounter, gpu: torch.device) -> None:
         self._candidates, self._counter, self._gpu = candidates, counter, gpu
         self._attempts = Attempts(candidates, counter)
         self._placing = Placing()
 
     def find(self, given: Plan, fixed: Collection[Path]) -> list[Plan] | NotFound:
-        """Arguments that work, and then others that reach more. Nothing under the paths in `fixed` is changed."""
-        examples = (values.changed(each, given) for each in self._candidates.examples)
+        """Return a plan that works, and then others that reach more code. Nothing under `fixed` is changed."""
+        examples = (values.changed(example, given) for example in self._candidates.examples)
         found = self._search([given, *examples], fixed, _WHOLE)
         if not isinstance(found, NotFound):
             return [found, *self._variants(found, fixed)]
@@ -80,6 +86,7 @@ class Finder:
         return found if not isinstance(found, NotFound) and _has_tensor_input(found) else None
 
     def _variants(self, plan: Plan, fixed: Collection[Path]) -> Iterator[Plan]:
+        """Yield variants of a working plan that reach lines which make or move tensors, and which it did not reach."""
         kind, limit = self._candidates.kind, self._attempts.work + _VARIANTS
         file = getattr(inspect.getmodule(kind), "__file__", None)
 
@@ -92,14 +99,17 @@ class Finder:
             if not wanted or self._attempts.work > limit or _is_fixed(change, fixed):
                 continue
             held = [path for path, value in change.items() if not isinstance(value, values.Tensor)]
-            other = self._search([values.changed(each, change) for each in (plan, built)], (*fixed, *held), _VARIANT)
+            other = self._search([values.changed(base, change) for base in (plan, built)], (*fixed, *held), _VARIANT)
             if not isinstance(other, NotFound) and wanted & reached():
                 wanted = variants.unreached(kind, seen := seen | reached())
                 yield other
 
     def _search(self, starts: Sequence[Plan], fixed: Collection[Path], budget: _Budget) -> Plan | NotFound:
+        """Return the first plan that works, starting from these, or the furthest failure once the budget is spent."""
         order = itertools.count()
-        frontier = [_Entry(n - _FALLING_BEHIND - 0.1, next(order), 0, {}, each) for n, each in enumerate(starts)]
+        frontier = [
+            _Entry(position - _FALLING_BEHIND - 0.1, next(order), 0, {}, start) for position, start in enumerate(starts)
+        ]
         tried, met = set[Hashable](), set[Hashable]()
         best, furthest, advances = NotFound({}, False, ""), tuple[int, ...](), 0
         start = advanced = self._spent()
@@ -127,6 +137,7 @@ class Finder:
         return best
 
     def _attempt(self, plan: Plan) -> tuple[Plan, Failure | None]:
+        """Try a plan, and try it again with gradients or on a GPU if its failure asks for that."""
         plan, failure = self._attempts.run(plan, self._placing, is_training=True)
         if failure is not None and not self._attempts.needs_gradients and "grad" in failure.text:
             self._attempts.needs_gradients = True
@@ -149,11 +160,12 @@ def _has_tensor_input(plan: Plan) -> bool:
 
 
 def _is_fixed(change: Plan, fixed: Collection[Path]) -> bool:
-    return any(path[: len(each)] == each for path in change for each in fixed)
+    """Return whether a change touches an argument that must stay as it is."""
+    return any(path[: len(prefix)] == prefix for path in change for prefix in fixed)
 
 
 def _wants_gpu(failure: Failure) -> bool:
-    """As `assert x.is_cuda` does."""
+    """Return whether the code refused to run without a GPU, as `assert x.is_cuda` does."""
     if not isinstance(failure.error, AssertionError | NotImplementedError | ValueError):
         return False
     tests = (ast.unparse(test) for _, site in failure.stack[:1] for test in tests_before(site))

@@ -1,4 +1,4 @@
-"""The values that an annotation allows."""
+"""Turns an annotation into the values that it allows."""
 
 import collections.abc
 import enum
@@ -28,6 +28,7 @@ _SEQUENCES = (list, tuple, collections.abc.Sequence, collections.abc.Iterable, c
 
 
 def kind_of(value: Value) -> str:
+    """Return the name of a value's kind, such as "int", "tensor", "items", "layer", "record" or "none"."""
     match value:
         case values.Constant(value=None):
             return "none"
@@ -38,22 +39,28 @@ def kind_of(value: Value) -> str:
     return type(value).__name__.lower()
 
 
+def rank_of_kind(value: Value, kinds: list[str]) -> int:
+    """Return the position of a value's kind in a list, or the list's length if it is not there."""
+    kind = kind_of(value)
+    return kinds.index(kind) if kind in kinds else len(kinds)
+
+
 def is_closed(hint: Any) -> bool:
-    """Whether `allowed` lists every value."""
+    """Return whether an annotation lists all of its values, as a `Literal` or an enum does."""
     return typing.get_origin(hint) is typing.Literal or isinstance(hint, enum.EnumMeta)
 
 
 def allowed(hint: Any, is_input: bool) -> list[Value]:
-    """Empty if it says nothing."""
+    """Return some values that fit an annotation. The list is empty if the annotation says nothing."""
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
-        arms = sorted(arguments, key=lambda each: each is types.NoneType)
+        arms = sorted(arguments, key=lambda arm: arm is types.NoneType)
         return [value for arm in arms for value in allowed(arm, is_input)]
     if origin is typing.Annotated:
         return allowed(arguments[0], is_input)
     if origin is typing.Literal:
         return list(map(values.of, arguments))
-    if any(origin is each for each in _SEQUENCES):
+    if any(origin is sequence for sequence in _SEQUENCES):
         return _sequences(tuple if origin is tuple else list, arguments, is_input)
     if (tensors := _tensors(hint)) or not isinstance(origin, type) or origin in (object, Any):
         return tensors
@@ -61,6 +68,7 @@ def allowed(hint: Any, is_input: bool) -> list[Value]:
 
 
 def _of_class(kind: type, arguments: tuple[Any, ...]) -> list[Any]:
+    """Return some values for an annotation that is a class."""
     if kind in (int, float, bool, str):
         return GENERIC[kind.__name__]
     if isinstance(kind, enum.EnumMeta):
@@ -69,7 +77,10 @@ def _of_class(kind: type, arguments: tuple[Any, ...]) -> list[Any]:
         types.NoneType: [None],
         torch.device: [Device("device")],
         torch.dtype: [torch.float32],
-        type: [Layer(), *(each for each in arguments if isinstance(each, type) and each is not nn.Module)],
+        type: [
+            Layer(),
+            *(argument for argument in arguments if isinstance(argument, type) and argument is not nn.Module),
+        ],
         **dict.fromkeys((nn.Module, collections.abc.Callable), [Layer()]),  # noqa: RUF024
     }
     if kind in known:
@@ -80,21 +91,22 @@ def _of_class(kind: type, arguments: tuple[Any, ...]) -> list[Any]:
 
 
 def _sequences(kind: type, arguments: tuple[Any, ...], is_input: bool) -> list[Value]:
+    """Return lists or tuples of several lengths, whose items fit the annotation."""
     default: Value = Tensor() if is_input else values.of(SIZE)
-    items = [next(iter(allowed(each, is_input)), default) for each in arguments if each is not ...]
+    items = [next(iter(allowed(argument, is_input)), default) for argument in arguments if argument is not ...]
     if kind is tuple and items and ... not in arguments:
         return [Items(tuple(items), tuple)]
     return [Items((items[0] if items else default,) * length, kind) for length in (SIZE, 2, 3, 1)]
 
 
 def _tensors(hint: Any) -> list[Value]:
-    """By its text, which also serves for jaxtyping's `Int[Tensor, "batch 3"]` and for a name that is not defined."""
+    """Return the tensors that an annotation's text describes, such as jaxtyping's `Int[Tensor, "batch 3"]`."""
     text = hint if isinstance(hint, str) else str(getattr(hint, "__name__", ""))
     if not re.match(r"(\w+\.)*(\w+\[(\w+\.)*)?(\w*Tensor|ndarray|NDArray|Parameter|Variable)\b", text):
         return []
     dtype = next((dtype for word, dtype in _DTYPES.items() if word in text), "float32")
     is_numpy = "ndarray" in text.lower()
     if axes := re.search(r"""["']([^"']*)["']\]$""", text):
-        sizes = [each.rpartition("=")[2] for each in axes[1].split()]
-        return [Tensor(tuple(int(each) if each.isdecimal() else SIZE for each in sizes), dtype, None, is_numpy)]
+        sizes = [axis.rpartition("=")[2] for axis in axes[1].split()]
+        return [Tensor(tuple(int(size) if size.isdecimal() else SIZE for size in sizes), dtype, None, is_numpy)]
     return [Tensor((SIZE,) * rank, dtype, None, is_numpy) for rank in ((4, 2) if dtype == "float32" else (2, 1))]

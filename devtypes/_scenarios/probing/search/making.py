@@ -1,4 +1,4 @@
-"""Makes the objects that a plan describes."""
+"""Makes the real objects that a plan describes."""
 
 import copy
 from collections.abc import Callable, Collection
@@ -21,7 +21,7 @@ _DEEPEST = 7
 
 
 class MadeUp(Placement):
-    """That of a tensor of the probe's own. No line of the project's decided it."""
+    """The placement of a tensor that the probe made. No line of the project's decided it."""
 
     __slots__ = ("maker", "path")
 
@@ -33,9 +33,11 @@ class MadeUp(Placement):
 
 @dataclass(frozen=True)
 class Placing:
+    """Where the arguments of a plan go."""
+
     device: torch.device = CPU
     on_cpu: Collection[Path] = ()
-    """The arguments that stay on the CPU all the same."""
+    """The arguments that stay on the CPU, whatever the device."""
     is_bare: bool = False
     """Whether the device's name is given without its index."""
     has_no_gpu: bool = False
@@ -43,10 +45,12 @@ class Placing:
 
 
 class Maker:
+    """Makes the arguments of one plan, and builds the module with them."""
+
     def __init__(self, candidates: Candidates, plan: Plan, placing: Placing) -> None:
         self._candidates, self._plan, self._placing = candidates, plan, placing
         self.used: dict[Path, Value] = {}
-        """The whole plan, with the candidates that it left open."""
+        """The whole plan, with the values that were filled in where it had none."""
         self.tensors: list[torch.Tensor] = []
         self.wants_gradients = False
         """Whether inputs are made as an earlier layer would give them."""
@@ -56,19 +60,22 @@ class Maker:
         self._placing = replace(self._placing, device=device)
 
     def build(self) -> nn.Module:
+        """Return a new module, built with the plan's constructor arguments."""
         module: nn.Module = self._construct(self._candidates.kind, INIT)
         return module
 
     def inputs(self) -> tuple[list[Any], dict[str, Any]]:
+        """Return new positional and keyword arguments for a call of the module."""
         return self._arguments(CALL, self._candidates.kind, self._candidates.method)
 
     def field(self, path: Path) -> Any:
+        """Return a new object for the argument at a path: the one in the plan, or else its likeliest candidate."""
         if len(path) > _DEEPEST:
             raise AttributeError(path[-1])
         return self._make(path, self._plan.get(path) or self._candidates.options(path)[0])
 
     def has_unusual_dtype(self, path: Path) -> bool:
-        """Whether an argument's dtype is a guess that a device might refuse."""
+        """Return whether an argument was given a dtype other than float32, which a device might refuse."""
         return getattr(self.used.get(path), "dtype", "float32") != "float32"
 
     def _construct(self, kind: type, path: Path) -> Any:
@@ -76,6 +83,7 @@ class Maker:
         return kind(*args, **kwargs)
 
     def _arguments(self, path: Path, kind: type, method: str) -> tuple[list[Any], dict[str, Any]]:
+        """Return new positional and keyword arguments for a class's method, from the plan's values under `path`."""
         args, kwargs = list[Any](), dict[str, Any]()
         slots = self._candidates.signature(path, kind, method)
         for slot in slots:
@@ -86,8 +94,8 @@ class Maker:
                 else:
                     kwargs[slot.name] = value
         # The user's own keywords, for a `**kwargs`.
-        extra = [each for each in values.parts(self._plan, path) if each not in self._candidates.slots]
-        return args, kwargs | {each[-1]: self.field(each) for each in extra}
+        extra = [part for part in values.parts(self._plan, path) if part not in self._candidates.slots]
+        return args, kwargs | {part[-1]: self.field(part) for part in extra}
 
     def _make(self, path: Path, value: Value) -> Any:
         self.used[path] = value
@@ -106,7 +114,7 @@ class Maker:
                 return self._placed(tensor, path)
             case values.Items(items, kind, keys):
                 paths = [(*path, str(key)) for key in keys or range(len(items))]
-                made = [self._make(at, self._plan.get(at, each)) for at, each in zip(paths, items, strict=True)]
+                made = [self._make(at, self._plan.get(at, item)) for at, item in zip(paths, items, strict=True)]
                 return kind(zip(keys, made, strict=True) if kind is dict else made)
             case values.Instance(kind):
                 made = self._construct(kind, path)
@@ -119,6 +127,7 @@ class Maker:
         return layer.to(self._placing.device) if path[:1] == CALL else layer
 
     def device(self, value: values.Device) -> Any:
+        """Return the argument that names the device, in the form that a parameter wants."""
         device = self._placing.device
         if self._placing.has_no_gpu:
             for_cpu = {"device": CPU, "name": "cpu", "index": -1, "indices": []}
@@ -129,13 +138,15 @@ class Maker:
         return {"device": torch.device(name), "name": name, "index": index, "indices": [index]}[value.form]
 
     def _placed(self, tensor: torch.Tensor, path: Path) -> torch.Tensor:
-        is_on_cpu = any(path[: len(each)] == each for each in self._placing.on_cpu)
+        """Tag a new tensor as being on its device, and return it."""
+        is_on_cpu = any(path[: len(prefix)] == prefix for prefix in self._placing.on_cpu)
         mark(holder(tensor), MadeUp(CPU if is_on_cpu else self._placing.device, self, path))
         self.tensors.append(tensor)
         return tensor
 
 
 def _filled(value: values.Tensor) -> torch.Tensor:
+    """Return a real tensor of the described shape and dtype."""
     dtype = getattr(torch, value.dtype)
     if value.fill is not None:
         return torch.full(value.shape, value.fill, dtype=dtype)
@@ -146,6 +157,8 @@ def _filled(value: values.Tensor) -> torch.Tensor:
 
 
 class Record(dict[str, Any]):
+    """A stand-in for a configuration or a batch, which makes up each key or attribute when it is first read."""
+
     def __init__(self, guess: Callable[[str], Any]) -> None:
         vars(self)["_guess"] = guess
 
@@ -180,7 +193,7 @@ class Record(dict[str, Any]):
 
 
 class Layer(nn.Module):
-    """Gives back its first tensor. Called without one, it is a layer's class, and gives a layer."""
+    """A stand-in for a module, a function or a layer's class. It returns its first tensor, or else a new layer."""
 
     expansion = 1
 
@@ -190,7 +203,7 @@ class Layer(nn.Module):
         self.weight = nn.Parameter(torch.ones(values.SIZE, values.SIZE))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        tensor = next((each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)), None)
+        tensor = next((value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)), None)
         return Layer(self._guess) if tensor is None else tensor
 
     def __getattr__(self, name: str) -> Any:

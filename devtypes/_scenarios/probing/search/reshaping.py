@@ -1,4 +1,4 @@
-"""Changes of the tensors' shapes and dtypes, and of the sizes that were made up for the constructor."""
+"""Proposes other shapes and dtypes for the tensors of a plan, and other sizes for its constructor."""
 
 import math
 import re
@@ -10,111 +10,171 @@ from devtypes._scenarios.probing.search.attempts import Failure
 from devtypes._scenarios.probing.search.demands import Demands, Resize
 from devtypes._scenarios.probing.values import CALL, INIT, SIZE, Path, Plan, Tensor
 
-Move = tuple[float, Plan]
-"""What it costs, which is less the likelier it is to help, and the values that it changes."""
+Proposal = tuple[float, Plan]
+"""A cost, which is less the likelier the change is to help, and the values to change."""
 Shape = tuple[int, ...]
+_Reshape = Callable[[Shape], Shape]
+_Reshapes = Iterator[tuple[float, _Reshape]]
+
 _SIDES = (16, 32, 64, 128, 256, 512)
 _USUAL_SIDES = (8, 28, 84, 96, 112, 224, 299, *_SIDES)
-_LONGER = (16, 64, 256, 1024, 4096, 16384)
+_LENGTHS = (16, 64, 256, 1024, 4096, 16384)
 _MOST_ELEMENTS = 1 << 22
 _LARGE = 1 << 13
-"""Past so many elements, a batch of two saves time."""
+"""The number of elements past which a batch of two is used, to save time."""
+_LARGEST_SIZE = 4096
+"""The largest number that is given to a constructor."""
 
 
-def moves(plan: Plan, failure: Failure, demands: Demands, suspects: list[Path]) -> Iterator[Move]:
+def proposals(plan: Plan, failure: Failure, demands: Demands, involved: list[Path]) -> Iterator[Proposal]:
+    """Yield the changes of shapes, dtypes and sizes that might get past a failure. `involved` go first."""
     tensors = {
         path: value
         for path, value in plan.items()
         if isinstance(value, Tensor) and (failure.is_built or path[:1] == INIT)
     }
-    inputs = sum(path[:1] == CALL for path in tensors)
-    for cost, group in _groups(tensors, suspects):
-        model = tensors[group[0]]
-        for more, change in _changes(model.shape, failure, demands):
-            shapes = {path: change(tensors[path].shape) for path in group}
-            if len(group) == inputs and len(model.shape) > 2 and math.prod(shapes[group[0]]) > _LARGE:
-                shapes = {path: (2, *each[1:]) if each[:1] == (SIZE,) else each for path, each in shapes.items()}
-            if all(min(each, default=1) > 0 and math.prod(each) <= _MOST_ELEMENTS for each in shapes.values()):
-                growth = math.prod(shapes[group[0]]) / max(math.prod(model.shape), _LARGE)
-                more += math.log(growth, 4) if growth > 1 and not demands.is_too_small else 0
-                yield cost + more, {path: replace(tensors[path], shape=shape) for path, shape in shapes.items()}
-        for rank, dtype in enumerate(each for each in demands.dtypes if each != model.dtype):
-            yield cost + rank + (len(group) > 1), {path: replace(tensors[path], dtype=dtype) for path in group}
-            if dtype == "int64" and len(model.shape) > 2:
-                yield cost + rank - 0.5, {path: Tensor(model.shape[:2], dtype) for path in group}
+    for cost, group in _groups(tensors, involved):
+        yield from _other_shapes(cost, group, tensors, failure, demands)
+        yield from _other_dtypes(cost, group, tensors, demands)
         if len(group) == 1:
-            for other in dict.fromkeys(each.shape for each in tensors.values() if each.shape != model.shape):
-                yield cost + 2, {group[0]: replace(model, shape=other)}
-            if model.dtype == "int64":
-                is_length = "ength" in str(failure.error)
-                yield from ((cost + 5 * (not is_length), {group[0]: replace(model, fill=fill)}) for fill in (1, 0))
+            yield from _for_one_tensor(cost, group[0], tensors, failure)
     yield from _constructor_sizes(plan, failure, demands)
 
 
-def _groups(tensors: dict[Path, Tensor], suspects: list[Path]) -> Iterator[tuple[float, list[Path]]]:
-    """The tensors to change together: those that are alike, and then each alone."""
-    ranked = [path for each in suspects for path in tensors if path[: len(each)] == each]
-    order = list(dict.fromkeys((*ranked, *(path for path in tensors if path[:1] == CALL))))
-    seen: list[list[Path]] = []
+def _groups(tensors: dict[Path, Tensor], involved: list[Path]) -> Iterator[tuple[float, list[Path]]]:
+    """Yield the sets of tensors to change together, with a cost: those that are alike, each alone, and all."""
+    first = [path for argument in involved for path in tensors if path[: len(argument)] == argument]
+    order = list(dict.fromkeys((*first, *(path for path in tensors if path[:1] == CALL))))
+    given: list[list[Path]] = []
     for position, path in enumerate(order[:6]):
-        alike = [each for each in tensors if tensors[each] == tensors[path] and each[:1] == path[:1]]
-        cost = position * 0.5 + 2 * (bool(ranked) and path not in ranked)
-        if len(alike) > 1 and alike not in seen:
-            seen.append(alike)
+        alike = [other for other in tensors if tensors[other] == tensors[path] and other[:1] == path[:1]]
+        cost = position * 0.5 + (2 if first and path not in first else 0)
+        if len(alike) > 1 and alike not in given:
+            given.append(alike)
             yield cost, alike
-        yield cost + 0.25 * (len(alike) > 1), [path]
-    if len(order) > 1 and order not in seen:
+        yield cost + (0.25 if len(alike) > 1 else 0), [path]
+    if len(order) > 1 and order not in given:
         yield 1.5, order
 
 
-def _changes(shape: Shape, failure: Failure, demands: Demands) -> Iterator[tuple[float, Callable[[Shape], Shape]]]:
-    def cropped(side: int) -> Callable[[Shape], Shape]:
-        return lambda old: (*old[:2], *[side] * len(old[2:])) if len(old) > 2 else (*old[:-1], side)
+def _other_shapes(
+    cost: float, group: list[Path], tensors: dict[Path, Tensor], failure: Failure, demands: Demands
+) -> Iterator[Proposal]:
+    """Yield new shapes for a group of tensors. A larger one costs more, unless the error asks for it."""
+    old = tensors[group[0]].shape
+    is_every_input = len(group) == sum(path[:1] == CALL for path in tensors)
+    for extra_cost, reshape in _reshapes(old, failure, demands):
+        shapes = {path: reshape(tensors[path].shape) for path in group}
+        if is_every_input and len(old) > 2 and math.prod(shapes[group[0]]) > _LARGE:
+            shapes = {path: (2, *shape[1:]) if shape[:1] == (SIZE,) else shape for path, shape in shapes.items()}
+        if any(min(shape, default=1) <= 0 or math.prod(shape) > _MOST_ELEMENTS for shape in shapes.values()):
+            continue
+        growth = math.prod(shapes[group[0]]) / max(math.prod(old), _LARGE)
+        if growth > 1 and not demands.is_too_small:
+            extra_cost += math.log(growth, 4)
+        yield cost + extra_cost, {path: replace(tensors[path], shape=shape) for path, shape in shapes.items()}
 
-    rank, seen = len(shape), len(failure.shapes[0]) if failure.shapes else len(shape)
-    wanted = [*demands.ranks, *(rank + each - seen for each in demands.ranks)]
-    for position, each in enumerate(dict.fromkeys([*wanted, *[rank + 1] * demands.has_too_few_axes])):
-        if each != rank and 0 < each < 7:
-            yield position * 0.75, _ranked(each, at_end=True)
-            yield position * 0.75 + 1.5, _ranked(each, at_end=False)
+
+def _other_dtypes(cost: float, group: list[Path], tensors: dict[Path, Tensor], demands: Demands) -> Iterator[Proposal]:
+    """Yield the dtypes that the error mentions. Integers are likelier to be a matrix of token ids."""
+    first = tensors[group[0]]
+    for position, dtype in enumerate(dtype for dtype in demands.dtypes if dtype != first.dtype):
+        yield cost + position + (len(group) > 1), {path: replace(tensors[path], dtype=dtype) for path in group}
+        if dtype == "int64" and len(first.shape) > 2:
+            yield cost + position - 0.5, {path: Tensor(first.shape[:2], dtype) for path in group}
+
+
+def _for_one_tensor(cost: float, path: Path, tensors: dict[Path, Tensor], failure: Failure) -> Iterator[Proposal]:
+    """Yield a tensor in the shape of each of the others, and a tensor of integers filled with ones or zeros."""
+    tensor = tensors[path]
+    for shape in dict.fromkeys(other.shape for other in tensors.values() if other.shape != tensor.shape):
+        yield cost + 2, {path: replace(tensor, shape=shape)}
+    if tensor.dtype == "int64":
+        is_about_lengths = "ength" in str(failure.error)
+        for fill in (1, 0):
+            yield cost + (0 if is_about_lengths else 5), {path: replace(tensor, fill=fill)}
+
+
+def _reshapes(shape: Shape, failure: Failure, demands: Demands) -> _Reshapes:
+    """Yield each way of changing a shape that is worth trying, with its cost."""
+    operand_rank = len(failure.shapes[0]) if failure.shapes else len(shape)
+    yield from _other_ranks(len(shape), operand_rank, failure, demands)
+    yield from _demanded_sizes(shape, operand_rank, failure, demands)
+    for named in demands.shapes[:3]:
+        whole = tuple(SIZE if size < 0 else size for size in named)
+        yield 1.5, _becoming(whole)
+        yield 3, _becoming((SIZE, *whole))
+    yield from _larger_sizes(shape, demands)
+    yield from _unlikely_sizes(shape, failure)
+
+
+def _other_ranks(rank: int, operand_rank: int, failure: Failure, demands: Demands) -> _Reshapes:
+    """Yield other numbers of axes: those that the error asks for, and then the usual ones."""
+    wanted = [*demands.ranks, *(rank + demanded - operand_rank for demanded in demands.ranks)]
+    if demands.has_too_few_axes:
+        wanted.append(rank + 1)
+    for position, new_rank in enumerate(dict.fromkeys(wanted)):
+        if new_rank != rank and 0 < new_rank < 7:
+            yield position * 0.75, _with_rank(new_rank, at_end=True)
+            yield position * 0.75 + 1.5, _with_rank(new_rank, at_end=False)
     is_about_rank = re.search(r"number of (dim|sizes)|vector|matrix|spatial targets|multi-target", str(failure.error))
-    for each in (3, 2, 4, 1, 5):
-        cost = 1 if is_about_rank else 2.5 + bool(demands.sizes) + 3 * (not failure.operation)
-        yield cost + abs(each - 2.8) / 2, _ranked(each, True)
+    cost = 1 if is_about_rank else 2.5 + bool(demands.sizes) + (0 if failure.operation else 3)
+    for new_rank in (3, 2, 4, 1, 5):
+        yield cost + abs(new_rank - 2.8) / 2, _with_rank(new_rank, at_end=True)
     if failure.operation == "linear" and rank > 2:
-        yield 1.2, _ranked(2, True)
-    # A layer's size does not follow the input's.
+        yield 1.2, _with_rank(2, at_end=True)
+
+
+def _demanded_sizes(shape: Shape, operand_rank: int, failure: Failure, demands: Demands) -> _Reshapes:
+    """Yield the changes of one axis, or of an image's sides, that would give a size which the error asks for."""
+    # A layer's size does not follow the input's, so only the first demand can be met.
     is_layer = failure.operation.startswith(("conv", "linear", "batch_norm", "layer_norm"))
     for position, resize in enumerate(demands.sizes[: 1 if is_layer else 6]):
-        for more, axis, size in _resized(shape, resize):
-            yield more + 0.5 * bool(demands.ranks) + position * 0.3, _with(axis, size)
-        if rank > 2 and resize.got > 0:
-            side = shape[-1] * (resize.want / resize.got) ** (1 / (rank - 2))
-            near = sorted({round(side), *_USUAL_SIDES} - {shape[-1], 0}, key=lambda n: abs(math.log(n / (side or 1))))
-            is_flattened = resize.axis == -1 and seen == 2 and resize.want > resize.got
-            for place, each in enumerate(near[:4] if is_flattened else near[:1]):
-                yield (0.6 if is_flattened else 2.5) + place * 0.5 + position * 0.3, cropped(each)
-            yield 1.2 + position * 0.3, cropped(resize.want)
-    for named in (tuple(SIZE if size < 0 else size for size in each) for each in demands.shapes[:3]):
-        yield 1.5, _becoming(named)
-        yield 3, _becoming((SIZE, *named))
-    larger = [each for each in (_SIDES if rank > 3 else _LONGER) if shape and each > shape[-1]]
-    for position, side in enumerate(larger[:3] if rank < 5 else larger[:2]):
-        yield (
-            (-1 if demands.is_too_small else 3.5) + 2 * abs(position - (rank < 5 and shape[-1] == SIZE)),
-            cropped(side),
-        )
+        for cost, axis, size in _resized(shape, resize):
+            yield cost + 0.5 * bool(demands.ranks) + position * 0.3, _with_size(axis, size)
+        if len(shape) > 2 and resize.got > 0:
+            is_flattened = resize.axis == -1 and operand_rank == 2 and resize.want > resize.got
+            for place, side in enumerate(_nearest_sides(shape, resize)[: 4 if is_flattened else 1]):
+                yield (0.6 if is_flattened else 2.5) + place * 0.5 + position * 0.3, _with_sides(side)
+            yield 1.2 + position * 0.3, _with_sides(resize.want)
+
+
+def _nearest_sides(shape: Shape, resize: Resize) -> list[int]:
+    """Return the usual sides of an image, starting with the nearest to one that would give the wanted size."""
+    ideal = shape[-1] * (resize.want / resize.got) ** (1 / (len(shape) - 2))
+    sides = {round(ideal), *_USUAL_SIDES} - {shape[-1], 0}
+    return sorted(sides, key=lambda side: abs(math.log(side / (ideal or 1))))
+
+
+def _larger_sizes(shape: Shape, demands: Demands) -> _Reshapes:
+    """Yield larger images or longer sequences, and more channels if the input was too small."""
+    rank = len(shape)
+    larger = [side for side in (_SIDES if rank > 3 else _LENGTHS) if shape and side > shape[-1]]
+    for position, side in enumerate(larger[: 3 if rank < 5 else 2]):
+        best_position = 1 if rank < 5 and shape[-1] == SIZE else 0
+        yield (-1 if demands.is_too_small else 3.5) + 2 * abs(position - best_position), _with_sides(side)
     if demands.is_too_small and rank > 1:
-        yield from ((1 + position, _with(1, shape[1] * factor)) for position, factor in enumerate((4, 32)))
-    numbers = [int(each) for each in dict.fromkeys(re.findall(r"\b\d{1,5}\b", str(failure.error)))]
-    for number in [each for each in numbers if each not in shape][:4] if failure.operation else ():
-        yield from ((4 + place / 2, _with(axis, number)) for place, axis in enumerate(_axes(rank)))
-    yield from ((6, _with(axis, size)) for axis, size in ((1, 3), (1, 1), (0, 1), (-1, 3), (-1, 2), (-1, 1)))
+        yield 1, _with_size(1, shape[1] * 4)
+        yield 2, _with_size(1, shape[1] * 32)
+
+
+def _unlikely_sizes(shape: Shape, failure: Failure) -> _Reshapes:
+    """Yield the last resorts: any number in the error on any axis, and common small sizes."""
+    if failure.operation:
+        numbers = map(int, dict.fromkeys(re.findall(r"\b\d{1,5}\b", str(failure.error))))
+        for number in [number for number in numbers if number not in shape][:4]:
+            for place, axis in enumerate(_axes(len(shape))):
+                yield 4 + place / 2, _with_size(axis, number)
+    for axis, size in ((1, 3), (1, 1), (0, 1), (-1, 3), (-1, 2), (-1, 1)):
+        yield 6, _with_size(axis, size)
 
 
 def _resized(shape: Shape, resize: Resize) -> Iterator[tuple[float, int, int]]:
+    """Yield a cost, an axis and a size for each way in which one axis might account for a wrong size."""
     got, want = resize.got, resize.want
-    for place, axis in enumerate(_axes(len(shape), resize.axis) if got > 0 and got != want else ()):
+    if got <= 0 or got == want:
+        return
+    for place, axis in enumerate(_axes(len(shape), resize.axis)):
         if shape[axis] == got:
             yield place * 0.5, axis, want
             continue
@@ -124,52 +184,73 @@ def _resized(shape: Shape, resize: Resize) -> Iterator[tuple[float, int, int]]:
 
 
 def _axes(rank: int, first: int | None = None) -> list[int]:
-    order = [each for each in (first, 1, -1, 2, 3, 0) if each is not None and -rank <= each < rank]
-    return list(dict.fromkeys(each % rank for each in order))
+    """Return the axes of a shape, starting with the likeliest to have the wrong size."""
+    order = [axis for axis in (first, 1, -1, 2, 3, 0) if axis is not None and -rank <= axis < rank]
+    return list(dict.fromkeys(axis % rank for axis in order))
 
 
-def _with(axis: int, size: int) -> Callable[[Shape], Shape]:
-    return lambda old: tuple(size if at in (axis, axis + len(old)) else each for at, each in enumerate(old))
+def _with_size(axis: int, size: int) -> _Reshape:
+    """Return a function that gives one axis of a shape this size."""
+    return lambda old: tuple(size if at in (axis, axis + len(old)) else old_size for at, old_size in enumerate(old))
 
 
-def _becoming(shape: Shape) -> Callable[[Shape], Shape]:
+def _with_sides(side: int) -> _Reshape:
+    """Return a function that gives this size to the axes after the batch and the channels, or else to the last."""
+    return lambda old: (*old[:2], *[side] * len(old[2:])) if len(old) > 2 else (*old[:-1], side)
+
+
+def _becoming(shape: Shape) -> _Reshape:
     return lambda old: shape
 
 
-def _ranked(rank: int, at_end: bool) -> Callable[[Shape], Shape]:
-    """The sizes that an error has decided are the last to go."""
+def _with_rank(rank: int, at_end: bool) -> _Reshape:
+    """Return a function that adds or drops axes, at the end or after the batch. It drops undecided sizes first."""
 
-    def change(old: Shape) -> Shape:
+    def reshape(old: Shape) -> Shape:
         new = list(old)
         while len(new) > rank:
-            spare = [at for at, size in enumerate(new) if at and size == SIZE]
-            del new[(spare[-1] if spare else -1) if at_end else min(1, len(new) - 1)]
+            undecided = [axis for axis, size in enumerate(new) if axis and size == SIZE]
+            if at_end:
+                del new[undecided[-1] if undecided else -1]
+            else:
+                del new[min(1, len(new) - 1)]
         while len(new) < rank:
-            new.insert(len(new) if at_end else 1, new[-1] if at_end and len(new) > 2 else SIZE)
+            if at_end:
+                new.append(new[-1] if len(new) > 2 else SIZE)
+            else:
+                new.insert(1, SIZE)
         return tuple(new)
 
-    return change
+    return reshape
 
 
-def _constructor_sizes(plan: Plan, failure: Failure, demands: Demands) -> Iterator[Move]:
+def _constructor_sizes(plan: Plan, failure: Failure, demands: Demands) -> Iterator[Proposal]:
+    """Yield other values for the integers of a plan: those that the error asks for, and larger widths."""
     numbers = {
         path: number
         for path, value in plan.items()
         if (number := values.integer(value)) is not None and (failure.is_built or path[:1] == INIT)
     }
     for position, resize in enumerate(demands.sizes[:6]):
-        cost = position * 0.3 + 1.5 * failure.is_built
-        equal = [path for path, number in numbers.items() if number == resize.got]
-        if 0 < resize.want <= 4096:
-            yield cost, dict.fromkeys(equal, values.of(resize.want))
-            yield from ((cost + 0.5 + n / 4, {path: values.of(resize.want)}) for n, path in enumerate(equal[:8]))
-        for path, number in list(numbers.items())[:8] if resize.got > 0 else ():
-            if number * resize.want % resize.got == 0 and 0 < (scaled := number * resize.want // resize.got) <= 4096:
-                yield cost + 2.5, {path: values.of(scaled)}
+        yield from _demanded_numbers(position * 0.3 + 1.5 * failure.is_built, numbers, resize)
     # A width that is divided by 16, or among 8 heads, comes to nothing.
-    is_narrow = any(0 in each for each in failure.shapes) or re.search(
+    is_too_narrow = any(0 in shape for shape in failure.shapes) or re.search(
         r"divisible|by zero|0 elements|negative|positive|\b0\b.*channels", str(failure.error)
     )
-    widths = [path for path, number in numbers.items() if number == SIZE and path[:1] == INIT]
-    for position, size in enumerate((64, 96, 256) if widths else ()):
-        yield (0.2 if is_narrow else 4.5) + 2 * position, dict.fromkeys(widths, values.of(size))
+    if widths := [path for path, number in numbers.items() if number == SIZE and path[:1] == INIT]:
+        for position, size in enumerate((64, 96, 256)):
+            yield (0.2 if is_too_narrow else 4.5) + 2 * position, dict.fromkeys(widths, values.of(size))
+
+
+def _demanded_numbers(cost: float, numbers: dict[Path, int], resize: Resize) -> Iterator[Proposal]:
+    """Yield the wanted size in place of the refused one, and then each number scaled by their ratio."""
+    if 0 < resize.want <= _LARGEST_SIZE:
+        refused = [path for path, number in numbers.items() if number == resize.got]
+        yield cost, dict.fromkeys(refused, values.of(resize.want))
+        for position, path in enumerate(refused[:8]):
+            yield cost + 0.5 + position / 4, {path: values.of(resize.want)}
+    if resize.got > 0:
+        for path, number in list(numbers.items())[:8]:
+            scaled, remainder = divmod(number * resize.want, resize.got)
+            if not remainder and 0 < scaled <= _LARGEST_SIZE:
+                yield cost + 2.5, {path: values.of(scaled)}

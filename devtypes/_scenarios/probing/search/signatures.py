@@ -1,4 +1,4 @@
-"""The parameters of a constructor or a method, with those that it hands on to its base class."""
+"""Lists the parameters of a constructor or a method, with those that it hands on to its base class."""
 
 import ast
 import inspect
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from inspect import Parameter
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -14,12 +14,16 @@ from devtypes._scenarios.probing.search import code
 from devtypes._source.syntax import Definition, last_name
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_Chain = list[tuple[type, Any]]
+"""The classes that define a method, from the subclass up, each with its version of the method."""
 
 
 @dataclass(frozen=True)
 class Slot:
+    """One parameter that the probe can give a value."""
+
     name: str
-    """That of `*args` has its star."""
+    """The parameter's name. That of `*args` has its star."""
     is_required: bool
     is_positional: bool
     default: Any = None
@@ -28,8 +32,15 @@ class Slot:
     owner: type = object
 
 
+class _BaseCall(NamedTuple):
+    """The arguments that a method itself gives to its base class's version, beside its `*args` and `**kwargs`."""
+
+    positional: int
+    named: set[str]
+
+
 def call_method(kind: type) -> str | None:
-    """The method that says what a module takes."""
+    """Return the name of the method that says what a module takes, or None if it defines none."""
     for name in ("forward", "__call__"):
         if getattr(kind, name) is not getattr(nn.Module, name):
             return name
@@ -37,16 +48,18 @@ def call_method(kind: type) -> str | None:
 
 
 def takes_any_keyword(kind: type) -> bool:
-    node = code.node_of(next(vars(each).get("__init__") for each in kind.__mro__ if "__init__" in vars(each)))
+    """Return whether a class's constructor has a `**kwargs`."""
+    node = code.node_of(next(vars(base)["__init__"] for base in kind.__mro__ if "__init__" in vars(base)))
     return node is not None and node.args.kwarg is not None
 
 
 def slots_of(kind: type, method: str) -> list[Slot]:
-    chain = [each for each in kind.__mro__ if method in vars(each) and each not in (nn.Module, object)]
-    return _slots([(each, getattr(each, method)) for each in chain], method)
+    """Return the parameters of a class's method, without `self`."""
+    owners = [base for base in kind.__mro__ if method in vars(base) and base not in (nn.Module, object)]
+    return _slots([(owner, getattr(owner, method)) for owner in owners], method)
 
 
-def _slots(chain: list[tuple[type, Any]], method: str) -> list[Slot]:
+def _slots(chain: _Chain, method: str) -> list[Slot]:
     if not chain:
         return []
     owner, function = chain[0]
@@ -54,25 +67,39 @@ def _slots(chain: list[tuple[type, Any]], method: str) -> list[Slot]:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return []
-    is_bound = isinstance(vars(owner)[method], staticmethod | classmethod)
-    parameters = parameters[1:] if parameters and not is_bound and parameters[0].kind not in _VARIADIC else parameters
-    slots = [_slot(each, function, owner) for each in parameters if each.kind not in _VARIADIC]
-    rest, keywords = (next((each.name for each in parameters if each.kind is kind), None) for kind in _VARIADIC)
+    takes_self = not isinstance(vars(owner)[method], staticmethod | classmethod)
+    if parameters and takes_self and parameters[0].kind not in _VARIADIC:
+        del parameters[0]
+    slots = [_slot(parameter, function, owner) for parameter in parameters if parameter.kind not in _VARIADIC]
+    args, kwargs = (_name_of_kind(parameters, kind) for kind in _VARIADIC)
+    if not args and not kwargs:
+        return slots
+
     node = code.node_of(function)
-    if keywords and node:
-        slots += (Slot(*each, False, None, None, function, owner) for each in _keys(node, keywords))
-    passed = _passed_up(node, method) if rest or keywords else None
-    if passed is not None or (node is None and (rest or keywords)):
-        taken, named = passed or (0, set())
-        known = named | {each.name for each in slots}
-        for each in _slots(chain[1:], method)[taken:]:
-            if each.name not in known and (keywords or each.is_positional):
-                is_positional = each.is_positional and (not keywords or each.name.startswith("*"))
-                slots.append(replace(each, is_positional=is_positional))
-    elif rest:
-        is_needed = method != "__init__" and not any(each.is_positional for each in slots)
-        slots.append(Slot(f"*{rest}", is_needed, True, (), None, function, owner))
-    return list({each.name: each for each in reversed(slots)}.values())[::-1]
+    if kwargs and node:
+        slots += [
+            Slot(key, is_required, False, None, None, function, owner) for key, is_required in _keys(node, kwargs)
+        ]
+    base_call = _BaseCall(0, set()) if node is None else _base_call(node, method)
+    if base_call is not None:
+        known = base_call.named | {slot.name for slot in slots}
+        inherited = [slot for slot in _slots(chain[1:], method)[base_call.positional :] if slot.name not in known]
+        slots += _reachable(inherited, takes_keywords=bool(kwargs))
+    elif args:
+        is_needed = method != "__init__" and not any(slot.is_positional for slot in slots)
+        slots.append(Slot(f"*{args}", is_needed, True, (), None, function, owner))
+    return list({slot.name: slot for slot in reversed(slots)}.values())[::-1]
+
+
+def _name_of_kind(parameters: list[Parameter], kind: object) -> str | None:
+    return next((parameter.name for parameter in parameters if parameter.kind is kind), None)
+
+
+def _reachable(inherited: list[Slot], takes_keywords: bool) -> list[Slot]:
+    """Return the base class's parameters that a caller can reach: by name through `**kwargs`, or else by position."""
+    if not takes_keywords:
+        return [slot for slot in inherited if slot.is_positional]
+    return [replace(slot, is_positional=slot.is_positional and slot.name.startswith("*")) for slot in inherited]
 
 
 def _slot(parameter: Parameter, function: Any, owner: type) -> Slot:
@@ -86,24 +113,25 @@ def _slot(parameter: Parameter, function: Any, owner: type) -> Slot:
     return Slot(parameter.name, is_required, is_positional, default, hint, function, owner)
 
 
-def _keys(function: Definition, keywords: str) -> Iterator[tuple[str, bool]]:
-    """The keys that it reads from `**keywords`, and whether each must be there."""
+def _keys(function: Definition, kwargs: str) -> Iterator[tuple[str, bool]]:
+    """Yield each key that a function reads from its `**kwargs`, and whether that key must be there."""
     for node in ast.walk(function):
         match node:
-            case ast.Subscript(ast.Name(name), ast.Constant(str(key)), ast.Load()) if name == keywords:
-                yield key, f"{key!r} in {keywords}" not in ast.unparse(function)
-            case ast.Call(ast.Attribute(ast.Name(name), "get" | "pop" as how), [ast.Constant(str(key)), *rest]):
-                if name == keywords:
-                    yield key, how == "pop" and not rest
+            case ast.Subscript(ast.Name(name), ast.Constant(str(key)), ast.Load()) if name == kwargs:
+                yield key, f"{key!r} in {kwargs}" not in ast.unparse(function)
+            case ast.Call(ast.Attribute(ast.Name(name), "get" | "pop" as how), [ast.Constant(str(key)), *default]):
+                if name == kwargs:
+                    yield key, how == "pop" and not default
 
 
-def _passed_up(function: Definition | None, method: str) -> tuple[int, set[str]] | None:
-    """If it hands its spare arguments to its base class: how many others it passes by position, and which by name."""
-    for call in ast.walk(function) if function else ():
+def _base_call(function: Definition, method: str) -> _BaseCall | None:
+    """Return the call by which a method hands its spare arguments to its base class, or None if it does not."""
+    for call in ast.walk(function):
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.func.attr == method:
             is_super = isinstance(call.func.value, ast.Call) and last_name(call.func.value.func) == "super"
-            plain = [each for each in call.args if not isinstance(each, ast.Starred)]
-            is_spread = len(plain) < len(call.args) or any(each.arg is None for each in call.keywords)
-            if is_spread and (is_super or method == "__init__"):
-                return max(len(plain) - (not is_super), 0), {each.arg for each in call.keywords if each.arg}
+            plain = [argument for argument in call.args if not isinstance(argument, ast.Starred)]
+            has_star = len(plain) < len(call.args) or any(keyword.arg is None for keyword in call.keywords)
+            if has_star and (is_super or method == "__init__"):
+                positional = len(plain) if is_super else max(len(plain) - 1, 0)  # `Base.__init__(self, ...)`
+                return _BaseCall(positional, {keyword.arg for keyword in call.keywords if keyword.arg})
     return None

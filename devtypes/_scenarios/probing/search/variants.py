@@ -1,4 +1,4 @@
-"""Other arguments that lead to lines which make or move tensors, and which the first ones did not reach."""
+"""Proposes variants of a working plan, to reach the lines that make or move tensors and have not run yet."""
 
 import ast
 import re
@@ -18,36 +18,44 @@ _MOST = 12
 
 
 def unreached(kind: type, reached: set[int]) -> set[int]:
-    """The lines in and next to such calls. `reached` has those of the class's file on which an operation has run."""
+    """Return the lines of a class that make or move tensors, or follow one that does, and are not in `reached`."""
     found = set[int]()
     for method in code.methods_of(kind):
-        branches = (each for each in ast.walk(method) if isinstance(each, ast.If))
-        inner = {node for branch in branches for each in (*branch.body, *branch.orelse) for node in ast.walk(each)}
-        is_called = method.name in ("__init__", "forward") or not reached.isdisjoint(_lines(method))
-        for lines in (_lines(each) for each in (inner if is_called else ast.walk(method)) if _places(each)):
-            if reached.isdisjoint(lines) and (is_called or _is_used(method.name, kind)):
+        has_run = method.name in ("__init__", "forward") or not reached.isdisjoint(_lines(method))
+        if not has_run and not _is_used(method.name, kind):
+            continue
+        for call in filter(_makes_or_moves_tensor, _conditional_nodes(method) if has_run else ast.walk(method)):
+            if reached.isdisjoint(lines := _lines(call)):
                 found.update(range(lines.start, lines.stop + 2))
     return found - reached
+
+
+def _conditional_nodes(method: ast.AST) -> set[ast.AST]:
+    """Return the nodes of a method that lie in a branch of an `if` statement."""
+    branches = [node for node in ast.walk(method) if isinstance(node, ast.If)]
+    statements = [statement for branch in branches for statement in (*branch.body, *branch.orelse)]
+    return {node for statement in statements for node in ast.walk(statement)}
 
 
 def _lines(node: ast.AST) -> range:
     return range(getattr(node, "lineno", 0), getattr(node, "end_lineno", 0) + 1)
 
 
-def _places(node: ast.AST) -> bool:
+def _makes_or_moves_tensor(node: ast.AST) -> bool:
     match node:
         case ast.Call(ast.Attribute(_, name), keywords=keywords):
-            return bool(_PLACING.fullmatch(name)) and not any(each.arg == "device" for each in keywords)
+            return bool(_PLACING.fullmatch(name)) and not any(keyword.arg == "device" for keyword in keywords)
     return False
 
 
 def _is_used(name: str, kind: type) -> bool:
-    calls = (each for method in code.methods_of(kind) for each in ast.walk(method) if isinstance(each, ast.Call))
-    return any(last_name(each.func) == name for each in calls)
+    """Return whether any method of a class calls one of this name."""
+    calls = (node for method in code.methods_of(kind) for node in ast.walk(method) if isinstance(node, ast.Call))
+    return any(last_name(call.func) == name for call in calls)
 
 
 def changes(candidates: Candidates, plan: Plan) -> list[Plan]:
-    """One argument at a time: a flag turned, another of the modes that it is compared with, an optional input given."""
+    """Return changes of one argument each: a flag turned, another mode, or an optional input given."""
     return list(_changes(candidates, plan))[:_MOST]
 
 
@@ -62,7 +70,7 @@ def _changes(candidates: Candidates, plan: Plan) -> Iterator[Plan]:
         if isinstance(held.value, bool) and not names.asks_for_download(path[-1]):
             yield {path: values.of(not held.value)}
         elif isinstance(held.value, str):
-            yield from ({path: values.of(each)} for each in candidates.choices(path)[:4] if each != held.value)
+            yield from ({path: values.of(mode)} for mode in candidates.choices(path)[:4] if mode != held.value)
         elif (
             held.value is None and path[:1] == CALL and isinstance(first := candidates.options(path)[0], values.Tensor)
         ):
