@@ -119,7 +119,8 @@ class Summary:
             )
 
     def _nothing_ran(self) -> str:
-        return f"none of your code ran on a GPU, so none of it was checked. {self.results.advice}".strip()
+        advice = "" if self.results.unfinished else self.results.advice
+        return f"none of your code ran on a GPU, so none of it was checked. {advice}".strip()
 
     def _not_checked(self) -> Iterator[str]:
         if not_checked := sorted(self.results.not_checked):

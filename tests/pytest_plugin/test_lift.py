@@ -299,7 +299,7 @@ def test_findings_fail_a_green_session_and_a_setting_names_the_project(workspace
     with (workspace.root / "pyproject.toml").open("a") as file:
         file.write("[tool.devtypes]\npackages = ['other']\n")
     done = run_pytest("--devtypes-on", "cuda", "-k", "functions")
-    assert (done.returncode, "WARNING: none of your code ran on a GPU" in done.stdout) == (0, True)
+    assert (done.returncode, "error: none of your code ran on a GPU" in done.stdout) == (2, True)
 
 
 def test_apples_gpu_and_a_call_that_repeats(workspace):
@@ -334,13 +334,17 @@ def test_apples_gpu_and_a_call_that_repeats(workspace):
     assert (workspace.root / "devices.txt").read_text() == "0 cpu cpu\n10 mps cpu\n"
 
 
-def test_an_installed_copy_of_the_project_is_found(workspace):
+def test_an_installed_copy_of_the_project_is_found_and_its_source_is_fixed(workspace):
     for folder in ("src", "env/site-packages"):
         workspace.write(f"{folder}/app/__init__.py", "import torch\ndef shift(x):\n    return x + torch.ones(2)\n")
     workspace.write("test_app.py", "import app, torch\ndef test_shift():\n    app.shift(torch.ones(2))\n")
     workspace.environment["PYTHONPATH"] = str(workspace.root / "env/site-packages")
-    done = workspace.run(sys.executable, "-m", "pytest", "--devtypes-on=cuda", "test_app.py")
-    assert (done.returncode, "env/site-packages/app/__init__.py:3: error" in done.stdout) == (1, True)
+    done = workspace.run(
+        sys.executable, "-m", "pytest", "--devtypes-on=cuda", "--devtypes-fix", "--devtypes-unsafe-fixes", "test_app.py"
+    )
+    assert (done.returncode, "\nsrc/app/__init__.py:3: error" in done.stdout) == (1, True)
+    assert "device=x.device" in (workspace.root / "src/app/__init__.py").read_text()
+    assert "device=x.device" not in (workspace.root / "env/site-packages/app/__init__.py").read_text()
 
 
 @pytest.mark.parametrize(

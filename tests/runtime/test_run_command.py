@@ -19,7 +19,7 @@ def test_arguments_input_and_status_are_the_programs(program, workspace):
     workspace.write("tool/echo.py", ECHO)
     done = workspace.run(*RUN, "--gpus", "1", *program, "--gpus", "-m", "--", "a b", input="typed")
     assert (done.returncode, done.stdout) == (7, "__main__ ['--gpus', '-m', '--', 'a b'] typed False\n")
-    assert "WARNING: none of your code ran on a GPU" in done.stderr
+    assert "warning: none of your code ran on a GPU" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_arguments_input_and_status_are_the_programs(program, workspace):
         (["--output", "tool/echo.py", "tool/echo.py"], "would overwrite tool/echo.py"),
         (["--format", "xml", "tool/echo.py"], "invalid choice"),
         (["--default-gpu", "2", "tool/echo.py"], "the default GPU cannot be 2"),
-        (["--max-batches", "0", "tool/echo.py"], "must be 1 or more"),
+        (["--max-batches", "0", "tool/echo.py"], "--max-batches must be a whole number, 1 or more"),
         (["--gpus", "-3", "tool/echo.py"], "gpus must be a whole number"),
     ],
 )
@@ -65,7 +65,7 @@ def test_a_device_error_and_the_report(workspace):
     assert done.stderr.count("StrictWarning") == 1
     assert re.findall(r'File ".*/(\w+\.py)"', done.stderr) == ["train.py"]
     assert "decided at job/sibling.py:2" in done.stderr
-    assert [line.split()[:4] for line in done.stderr.splitlines()[-3:]] == [
+    assert [line.split()[:4] for line in done.stderr.splitlines()[-4:-1]] == [
         ["sync", "3", "48", "job/train.py:5"],
         ["transfer", "3", "48", "job/train.py:5"],
         ["sync", "1", "4", "job/train.py:6"],
@@ -124,7 +124,7 @@ def test_a_script_under_a_launcher_keeps_going_and_its_findings_outlive_a_crash(
         "safe": False,
         "edits": [{"line": 14, "column": 57, "end_line": 14, "end_column": 65, "text": "device"}],
     }
-    assert "devtypes: 1 of 2 functions and 3 lines ran on a GPU" in done.stderr
+    assert "Ran on a GPU: 1 of 2 functions, 2 of 4 lines" in done.stderr
     assert "never ran on a GPU\n  train.py:4: never\n" in done.stderr
 
 

@@ -116,12 +116,12 @@ def test_jobs_0_starts_no_child_and_imports_files_as_their_project_does(workspac
         def refuse(event, arguments):
             assert event not in ("os.fork", "subprocess.Popen", "os.posix_spawn"), event
         sys.addaudithook(refuse)
-        sys.exit(main(["probe", ".", "--jobs", "0", "--timeout", "3", "--baseline", "known.json"]))
+        sys.exit(main(["probe", ".", "--jobs", "0", "--timeout", "3", "--baseline", "known.json", "--update-baseline"]))
         """,
     )
     done = workspace.run("python", "-P", "start.py")
-    assert (done.returncode, done.stderr) == (0, "")
-    for expected in ("Recorded 1 finding", "code.py:2: A: it took more than 3 s", "5 of 6 modules ran"):
+    assert (done.returncode, done.stderr) == (0, "Recorded 1 finding in known.json\n")
+    for expected in ("code.py:2: A: it took more than 3 s", "5 of 6 modules ran"):
         assert expected in done.stdout
 
 
@@ -150,9 +150,9 @@ def test_a_probe_that_ran_nothing_is_no_success(workspace):
         ([".", "--input", "real[2]"], '"real" is not a dtype'),
         ([".", "--input", "float[-1]"], "a size must be a whole number"),
         ([".", "--input", "print(1), 2"], "neither a literal nor a tensor"),
-        ([".", "--timeout", "nan"], "is not a number"),
+        ([".", "--timeout", "nan"], "must be a number between"),
         ([".", "--memory-limit", "4"], "with its unit"),
-        ([".", "--jobs", "-1"], "not a whole number"),
+        ([".", "--jobs", "-1"], "must be a whole number"),
     ],
 )
 def test_bad_flags_give_one_line(workspace, arguments, cause):
