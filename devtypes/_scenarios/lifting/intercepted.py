@@ -139,7 +139,10 @@ class InterceptedCall(Subject):
         return Contents(self.contents.free_roots, [*self.contents.held_roots, *self._results])
 
     def _lift(self, contents: Contents, device: torch.device) -> None:
-        """Tag the tensors as being on the GPU, and put the GPU in place of each stored device to compute on."""
+        """Tag the tensors as being on a device, and put a GPU in place of each stored device to compute on."""
+        if device.type == "cpu":
+            _mark_as_given(contents.free)
+            return
         if not self.is_on_gpu:
             self._show_gpus()
         tensors = [*contents.free, *filter(self._came_from_user, contents.held)]
