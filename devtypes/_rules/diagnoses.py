@@ -3,7 +3,7 @@
 import ast
 import enum
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from devtypes._core.codes import Code
 from devtypes._source.sites import Site
@@ -24,10 +24,14 @@ class Device(NamedTuple):
 CPU = Device("the CPU", "cpu")
 
 
+Event = Literal["decided", "declared", "named", "computed", "called", "passed on", "collected", "passed in"]
+"""What happened to a tensor or to its device at one line. `phrases` has the sentence for each."""
+
+
 class Step(NamedTuple):
     """One line in the history of a tensor."""
 
-    event: Literal["decided", "declared", "named", "computed", "called", "passed on", "collected", "passed in"]
+    event: Event
     site: Site
 
 
@@ -50,8 +54,11 @@ class Basis(enum.IntEnum):
     """It is the first input of a module's method, and the reference operand belongs to that module."""
     DEVICE_VARIABLE = enum.auto()
     OWN_WEIGHT = enum.auto()
+    """It is a parameter or a buffer that the module around the site always has."""
     OTHER_TENSOR = enum.auto()
+    OTHER_ATTRIBUTE = enum.auto()
     OWN_PARAMETERS = enum.auto()
+    """It is `next(module.parameters())`, which fails in the replicas of `nn.DataParallel`."""
     LITERAL = enum.auto()
 
 
@@ -97,6 +104,17 @@ class Clash(Diagnosis):
     """What the operator's own rule advises, for when nothing better is known."""
 
 
+class ClashFields(TypedDict):
+    """The fields of `Clash`, which an engine gathers before it knows the kind of cause."""
+
+    wrong: Operand
+    reference: Operand
+    use: Site
+    contract: str
+    move_at_use: MoveAtUse | None
+    operator_advice: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Meeting(Clash):
     """No one line is at fault, so the operation itself is reported."""
@@ -129,6 +147,8 @@ class Misplaced(Clash):
     """Whether it is a move that took the tensor away from the right device."""
     moves_to_tensor: bool = False
     """Whether it is `.to(other)` with a tensor, which sets the dtype too."""
+    is_value_of_site: bool = True
+    """Whether the site's own value is the layer, which some other object may have built for itself."""
     is_only_source: bool = False
     """Whether the engine has shown that the operand comes from the site on every path."""
     is_needed_on_cpu: bool = False
@@ -154,13 +174,20 @@ class CopiedBeforeMove(Clash):
     moved_at: Site
 
 
+Holder = Literal["tensor", "list", "tuple", "dict", "object"]
+"""What a plain attribute is."""
+
+Contents = Literal["tensors", "trained tensors", "layers", "parameters", "mixed"]
+"""What a plain attribute is, or holds, on every path."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class LeftBehind(Clash):
     """The site assigns a plain attribute of a module, which `Module.to()` does not move."""
 
     attribute: str
-    holder: Literal["tensor", "list", "tuple", "dict", "object"]
-    contents: Literal["tensors", "trained tensors", "layers", "parameters", "mixed"]
+    holder: Holder
+    contents: Contents
     made_at: Site
     """Where the tensor got its device."""
     keys: tuple[object, ...] = ()

@@ -32,7 +32,7 @@ from devtypes._runtime.backends.mps import driver as mps_driver
 from devtypes._runtime.base import environment, internals, mode
 from devtypes._runtime.base.errors import SimulationError
 from devtypes._runtime.base.patches import Patches
-from devtypes._runtime.blame.scene import Evidence
+from devtypes._runtime.blame.context import Evidence
 from devtypes._runtime.device import gpus, races
 from devtypes._runtime.device.cuda import CUDA
 from devtypes._runtime.device.gpus import Gpus

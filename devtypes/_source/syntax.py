@@ -67,6 +67,15 @@ def required_parameters(function: Definition | ast.Lambda | None) -> list[str]:
     return [parameter.arg for parameter in positional[: len(positional) - len(function.args.defaults)]]
 
 
+def certainly_omits(call: ast.Call, function: Definition, parameter: str) -> bool:
+    """Return whether a call of `function` leaves a parameter to its default."""
+    if keyword(call, None) or keyword(call, parameter) or any(type(given) is ast.Starred for given in call.args):
+        return False
+    positional = [declared.arg for declared in (*function.args.posonlyargs, *function.args.args)]
+    implicit = 1 if positional[:1] in (["self"], ["cls"]) else 0
+    return parameter not in positional[: len(call.args) + implicit] + required_parameters(function)
+
+
 def names_read(node: ast.AST) -> list[str]:
     """Return the variables that a node reads, in the order in which they are written."""
     reads = [inner for inner in ast.walk(node) if type(inner) is ast.Name and type(inner.ctx) is ast.Load]

@@ -64,7 +64,7 @@ class Analyzer:
                             reads = reads.joined(elsewhere.report.reads)
                         if any(_explains(theirs, ours) for theirs in elsewhere.confirmed):
                             finding = replace(finding, repeats=file)
-                if finding.repeats or not ours.needs_echo:
+                if finding.repeats or not ours.needs_confirmation:
                     findings.append(finding)
                     if ours.parameters or ours.needs_cpu_default:
                         premises.append(Premise(finding, ours.parameters, ours.needs_cpu_default))

@@ -4,8 +4,8 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from devtypes._rules.phrases import excerpt
 from devtypes._source.sites import Site
-from devtypes._static.checks.phrases import excerpt
 from devtypes._static.domain.queries import array_of
 from devtypes._static.domain.values import Place
 from devtypes._static.eval.tracer import Seen

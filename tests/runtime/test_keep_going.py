@@ -100,7 +100,7 @@ PROGRAMS = {
         def main(x, device):
             total = 0
             loader = DataLoader(TensorDataset(torch.ones(4, 2), torch.ones(4, 2)), 2)
-            for rows, labels in loader:  # mismatch: labels = labels.to(x.device)
+            for rows, labels in loader:  # mismatch: labels = labels.to(device)
                 total += (rows.to(device) - labels + x).sum().item()
             return total
         """,
@@ -131,13 +131,13 @@ PROGRAMS = {
             batches = iter(loader)
             for _ in range(3):
                 try:
-                    rows = next(batches)
+                    rows = next(batches)  # mismatch: rows = rows.to(x.device)
                 except StopIteration:
-                    rows = next(iter(loader))
-                x = x + rows  # mismatch: rows = rows.to(x.device)
+                    rows = next(iter(loader))  # mismatch: rows = rows.to(x.device)
+                x = x + rows
             return f"sum {x.sum().numpy():.1f}"  # host-only: before ".numpy()"
         """,
-    "what no edit would repair gets advice alone": """
+    "what no edit of the blamed line would repair gets advice alone": """
         class Net(nn.Module):
             def __init__(self):
                 super().__init__()
@@ -167,7 +167,7 @@ PROGRAMS = {
         """,
     "a generator, and lengths": """
         def main(x, device):
-            stream = torch.Generator().manual_seed(1)  # mismatch: device=x.device
+            stream = torch.Generator().manual_seed(1)  # mismatch: device=device
             lengths = torch.tensor([2, 1], device=device)
             noisy = x + torch.rand(2, generator=stream, device=device)
             return nn.utils.rnn.pack_padded_sequence(noisy, lengths).data.tolist()  # host-only: lengths.cpu()
@@ -193,7 +193,7 @@ def test_each_cause_is_named_once_and_the_values_are_the_cpus(name, tmp_path):
         assert any(marks[finding.line][2] in each.message for each in finding.related), finding.related
     assert result == run_of(path, "cpu")[0]
     if name.endswith("advice alone"):
-        assert not any(each.fix for each in findings)
+        assert not [edit for found in findings if found.fix for edit in found.fix.edits if edit.line == found.line]
     if name.startswith("fixed"):
         repaired = tmp_path / "repaired.py"
         repaired.write_bytes(repair(text.encode(), decode_python(text.encode()), findings)[0])

@@ -23,12 +23,21 @@ def needs_cpu(diagnosis: NeedsCpu) -> Ruling:
 
 def index_on_gpu(diagnosis: IndexOnGpu) -> Ruling:
     """Bring the index to the CPU, where the program wants the tensor that it indexes."""
-    site, index = diagnosis.site, diagnosis.index
+    site, index = diagnosis.site, diagnosis.index or _only_index(diagnosis.site.node)
     message = _message("indexing a tensor on the CPU", diagnosis.wrong)
     remarks = phrases.history(diagnosis.wrong) + phrases.history(diagnosis.reference)
     if index is None:
         return Ruling(message, remarks, "call .cpu() on the index first")
     return Ruling(message, remarks, _write_cpu(site, index), [Repair(site.source, edits.append(index, ".cpu()"))])
+
+
+def _only_index(node: ast.AST) -> ast.expr | None:
+    """Return the one part of a subscript that can be a tensor, if there is just one."""
+    if not isinstance(node, ast.Subscript):
+        return None
+    parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    indices = [part for part in parts if not isinstance(part, ast.Slice | ast.Constant)]
+    return indices[0] if len(indices) == 1 and not isinstance(indices[0], ast.List | ast.Starred) else None
 
 
 def _message(consumer: str, wrong: Operand) -> str:

@@ -5,12 +5,11 @@ writes through one name and reads through the other works on the CPU, and would 
 """
 
 import ast
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from devtypes._core.spellings import MOVE_METHODS
-from devtypes._ops import RuleBook
+from devtypes._rules.fixes.expressions import built_in_rules
 from devtypes._source import imports, syntax, variables
 from devtypes._source.sites import Site
 from devtypes._source.syntax import LOOPS, Definition, end, start
@@ -147,12 +146,6 @@ def _allocates(site: Site) -> bool:
     owner = syntax.receiver(node)
     is_tensor_method = bool(built_in_rules().lookup(f"torch.Tensor.{site.callee}"))
     return owner is not None and syntax.last_name(owner) != "self" and is_tensor_method
-
-
-@functools.cache
-def built_in_rules() -> RuleBook:
-    """Return the operator rules that ship with devtypes."""
-    return RuleBook()
 
 
 def _outermost_view(site: Site) -> Site:

@@ -7,6 +7,7 @@ from devtypes._core.spellings import LEGACY_DTYPE_NAMES
 from devtypes._ops import Role
 from devtypes._rules.diagnoses import Misplaced, OmittedDevice
 from devtypes._rules.fixes import aliases, proofs
+from devtypes._rules.fixes.expressions import built_in_rules
 from devtypes._source import edits, imports, syntax, variables
 from devtypes._source.edits import Edits
 from devtypes._source.sites import Site
@@ -20,7 +21,7 @@ def takes_device(call: ast.Call) -> bool:
     name = callee_name(call)
     if name in ("Generator", "generate_square_subsequent_mask"):
         return True
-    overloads = aliases.built_in_rules().lookup(f"torch.{name}")
+    overloads = built_in_rules().lookup(f"torch.{name}")
     return any(parameter.role is Role.DEVICE for rule in overloads for parameter in rule.parameters)
 
 
@@ -35,7 +36,7 @@ def place_on(diagnosis: Misplaced, device: str) -> Edits:
     if call is None or diagnosis.origin in ("batch", "state"):
         return ()
     if diagnosis.origin in ("layer", "layer in call"):
-        return edits.append(call, f".to({device})")
+        return edits.append(call, f".to({device})") if diagnosis.is_value_of_site else ()
     if diagnosis.origin == "move":
         return _redirect_move(diagnosis, call, device)
     if diagnosis.origin == "load":
@@ -53,13 +54,9 @@ def place_on(diagnosis: Misplaced, device: str) -> Edits:
 def pass_device(diagnosis: OmittedDevice, device: str) -> Edits:
     """Add the omitted keyword to a call, unless the call may already fill that parameter in another way."""
     call, callee = diagnosis.site.call, diagnosis.made_at.function
-    if call is None or callee is None or keyword(call, None) or keyword(call, diagnosis.parameter):
+    if call is None or callee is None or not syntax.certainly_omits(call, callee, diagnosis.parameter):
         return ()
-    if any(isinstance(argument, ast.Starred) for argument in call.args):
-        return ()
-    positional = [parameter.arg for parameter in (*callee.args.posonlyargs, *callee.args.args)]
-    implicit = 1 if positional[:1] in (["self"], ["cls"]) else 0
-    if diagnosis.parameter in positional[: max(len(call.args) + implicit, len(callee.args.posonlyargs))]:
+    if any(parameter.arg == diagnosis.parameter for parameter in callee.args.posonlyargs):
         return ()
     return edits.add_keywords(diagnosis.site.source, call, f"{diagnosis.parameter}={device}")
 

@@ -42,7 +42,7 @@ def is_proven_operand(name: str, site: Site, use: Site) -> bool:
     if not name.isidentifier() or site.nesting()[0] is not use.nesting()[0] or variables.is_rebound(name, site, use):
         return False
     is_operand = any(is_made_of(operand, name) for operand in _arithmetic_operands(use.node))
-    return is_operand and (is_read_as_tensor(name, site) or _is_declared_tensor(name, site))
+    return is_operand and (is_read_as_tensor(name, site) or is_declared_tensor(name, site))
 
 
 def is_always_tensor(node: ast.expr, site: Site) -> bool:
@@ -50,7 +50,7 @@ def is_always_tensor(node: ast.expr, site: Site) -> bool:
 
     def is_tensor(part: ast.AST) -> bool:
         if isinstance(part, ast.Name):
-            return _is_declared_tensor(part.id, site) or _is_guarded_as_tensor(part.id, site)
+            return is_declared_tensor(part.id, site) or _is_guarded_as_tensor(part.id, site)
         return callee_name(part) == "detach"
 
     return comes_from(node, is_tensor)
@@ -142,7 +142,7 @@ def _annotation(name: str, site: Site) -> ast.expr | None:
     return next((parameter.annotation for parameter in declared if parameter.arg == name), None)
 
 
-def _is_declared_tensor(name: str, site: Site) -> bool:
+def is_declared_tensor(name: str, site: Site) -> bool:
     """Return whether a variable is a required parameter that is annotated as a tensor, and that nothing doubts."""
     annotation = _annotation(name, site)
     if annotation is None or is_optional_or_mixed(name, site) or not variables.is_untouched_at(name, site):

@@ -3,12 +3,18 @@
 import ast
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 
 from devtypes._rules.diagnoses import Basis, Target
 from devtypes._rules.fixes import proofs
 from devtypes._rules.fixes.expressions import is_made_of, value_parts
 from devtypes._source import syntax, variables
 from devtypes._source.sites import Site
+
+LAYERS_WITH_WEIGHT = frozenset(
+    ("Linear", "Embedding", *(f"Conv{kind}{rank}d" for kind in ("", "Transpose") for rank in (1, 2, 3)))
+)
+"""The layers of `torch.nn` that always have a `weight`, from which a method can take its module's device."""
 
 _OF_TENSOR_VARIABLE = (Basis.REFERENCE, Basis.INPUT, Basis.OTHER_TENSOR)
 _MOST_HOPS = 4
@@ -24,8 +30,8 @@ def choose(
     if not targets or not site.has_syntax:
         return None
     use = route[0] if route else None
-    operands = names_in_operands(use.node) if use else []
-    sources = _with_their_sources(operands, use) if use else []
+    operands = names_in_operands(_whole_arithmetic(use)) if use else []
+    sources = operands + names_feeding(use) if use else []
     order = names_by_nearness(site, use)
 
     def rank(target: Target) -> tuple[int, ...]:
@@ -78,8 +84,14 @@ def _variable(target: Target) -> str:
     return names[-1] if names else ""
 
 
-def _with_their_sources(names: list[str], use: Site) -> list[str]:
-    """Return `names`, and the variables from which those are computed."""
+def _whole_arithmetic(use: Site) -> ast.AST:
+    """Return the operation at `use`, or the arithmetic of which its result is a term."""
+    return [use.node, *takewhile(lambda node: isinstance(node, ast.BinOp), use.ancestors())][-1]
+
+
+def names_feeding(use: Site) -> list[str]:
+    """Return the variables that an operation works on, and those from which they are computed."""
+    names = names_in_operands(use.node)
     found = list(names)
     for _ in range(_MOST_HOPS):
         values = [value for name in names for value in variables.assigned_values(name, use) if value is not None]

@@ -1,1 +1,1 @@
-"""From the tensors of a fault to its finding: the line to change, and what to write there."""
+"""Finds the line to change for a fault of the running program, and makes its diagnosis for the rules."""

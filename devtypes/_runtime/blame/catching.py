@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from types import FrameType
 
 from devtypes._core import private_names
-from devtypes._runtime.blame.scene import value_of
-from devtypes._runtime.blame.syntax import Function, Site, last_name
+from devtypes._runtime.blame.context import value_of
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.scopes import stored
+from devtypes._runtime.tracking.objects import stored
+from devtypes._source.instructions import site_at
+from devtypes._source.sites import Site
+from devtypes._source.syntax import Definition, last_name
 
 _EXPECTATIONS = ("raises", "assertRaises", "assertRaisesRegex", "assert_raises", "assert_raises_regex", "RaisesExc")
 _KEPT_IN = ("expected_exceptions", "expected_exception", "expected")
@@ -67,7 +69,7 @@ def is_handled(error: Exception, up_to: FrameType) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _guards(line: frames.Line) -> tuple[ast.AST, ...]:
-    return tuple(_around(Site.at(line)))
+    return tuple(_around(site_at(line)))
 
 
 def _around(site: Site) -> Iterator[ast.AST]:
@@ -76,7 +78,7 @@ def _around(site: Site) -> Iterator[ast.AST]:
     if site.call:
         yield site.call
     for outer in site.ancestors():
-        if isinstance(outer, Function):
+        if isinstance(outer, Definition):
             return
         if isinstance(outer, ast.Try) and inner in outer.body:
             yield from outer.handlers

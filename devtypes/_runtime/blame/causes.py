@@ -1,125 +1,122 @@
-"""Chooses the line to change for a fault."""
+"""Chooses the diagnosis for a fault."""
 
 import ast
-from dataclasses import replace
 from types import FrameType
+from typing import Literal
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from devtypes._core import codes
 from devtypes._core.codes import Code
-from devtypes._diagnostics.finding import Finding
-from devtypes._runtime.blame.modules import in_module
-from devtypes._runtime.blame.origins import at_origin, expression, missing
-from devtypes._runtime.blame.scene import Blame, Scene, value_of
-from devtypes._runtime.blame.syntax import Site, after, before
+from devtypes._rules import diagnoses
+from devtypes._rules.diagnoses import Diagnosis, DroppedMove
+from devtypes._runtime.blame import modules, origins
+from devtypes._runtime.blame.context import FaultContext, value_of
+from devtypes._runtime.tracking.objects import is_a, stored
 from devtypes._runtime.tracking.parties import Party
-from devtypes._runtime.tracking.placement import Cause, recorded, tensors_in
-from devtypes._runtime.tracking.scopes import is_a
-from devtypes._source.edits import Edit
-
-_NOT_CHOSEN = (Cause.DEFAULT, Cause.UNKNOWN, Cause.LOADED)
-"""No line asked for the CPU. A module that is saved whole brings back its plain attributes as they were."""
+from devtypes._source import syntax, variables
+from devtypes._source.instructions import site_at
+from devtypes._source.sites import Site
 
 
-def finding_for(scene: Scene, code: Code, error: Exception, advice: str | None) -> Finding:
-    """`advice` is that of the rule which was broken, if it has its own."""
-    suspect, other = scene.suspect, scene.other
-    if suspect is not None and code is codes.HOST_ONLY:
-        return scene.finding(_host_only(scene, suspect, advice or ""))
-    if suspect is None or other is None:
-        is_moved = (
-            suspect is not None and suspect.tensor is not None and "ToCopy" in type(suspect.tensor.grad_fn).__name__
-        )
-        site = Site.at(suspect.place.line) if is_moved and suspect and suspect.place.line else scene.here
-        return scene.finding(Blame(code, site, str(error).partition("\n")[0], advice or ""))
-    blame = _discarded(scene, suspect, other) or _from_loader(scene, suspect, other)
-    if blame is None and not suspect.place.on_gpu and suspect.place.root.cause in _NOT_CHOSEN:
-        blame = in_module(scene, suspect, other)
-    blame = blame or at_origin(scene, suspect, other)
-    if advice is not None and blame.site.node is not None and not blame.edits and blame.code is codes.MISMATCH:
-        blame = replace(blame, advice=advice)
-    elif (
-        not blame.edits
-        and blame.site.line != scene.here.line
-        and (nodes := (scene.operand(suspect), scene.operand(other)))
-        and all(nodes)
-    ):
-        ours, theirs = map(scene.here.text, nodes)
-        blame = replace(blame, advice=f'{blame.advice}; or write "{ours}.to({theirs}.device)" where they meet')
-    return scene.finding(blame)
+def diagnose(context: FaultContext, code: Code, error: Exception) -> Diagnosis:
+    """Return the diagnosis of a fault. `code` is that of the operator's rule, which a known cause may replace."""
+    wrong, reference = context.wrong, context.reference
+    if wrong is not None and code is codes.HOST_ONLY:
+        return _needs_cpu(context, wrong, error)
+    if wrong is None or reference is None:
+        return _of_one_operand(context, code, error)
+    return (
+        _dropped_move(context, wrong, to_gpu=reference.place.on_gpu)
+        or origins.in_batch(context, wrong)
+        or modules.in_module(context, wrong, reference)
+        or origins.at_origin(context, wrong)
+    )
 
 
-def _discarded(scene: Scene, suspect: Party, other: Party) -> Blame | None:
-    target = suspect.place.dropped or suspect.place.root.dropped
-    if target is None or target.line is None or target.on_gpu != other.place.on_gpu:
+def _of_one_operand(context: FaultContext, code: Code, error: Exception) -> Diagnosis:
+    """Diagnose a fault in which no two tensors meet. Most have no more to them than the error's own text."""
+    wrong, use = context.wrong, context.use
+    if wrong is not None and wrong.place.line is not None and "non-leaf" in str(error):
+        return diagnoses.MovedLeaf(site=site_at(wrong.place.line), use=use)
+    match use.node:
+        case ast.Call(ast.Attribute(_, "to" | "cuda"), [ast.Call(ast.Attribute(tensor, "get_device")), *_]):
+            if code is codes.HARDCODED:
+                return diagnoses.GpuIndexOfTensor(site=use, tensor=tensor)
+    reason, operand = str(error).partition("\n")[0], context.diagnosed_wrong() if wrong else None
+    return diagnoses.Refused(site=use, code=code, reason=reason, operator_advice=context.advice, wrong=operand)
+
+
+def _needs_cpu(context: FaultContext, wrong: Party, error: Exception) -> Diagnosis:
+    use = context.use
+    if wrong.moved_copy is wrong.place.dropped and (dropped := _dropped_move(context, wrong, to_gpu=False)):
+        return dropped
+    if context.reference is not None:
+        return diagnoses.IndexOnGpu(site=use, index=context.expression_for(wrong), **context.clash())
+    if use.callee == "numpy":
+        consumer = "numpy()"
+    else:
+        consumer = "NumPy" if "to numpy" in str(error) else use.callee or "this operation"
+    operand = context.expression_for(wrong)
+    return diagnoses.NeedsCpu(
+        site=use,
+        wrong=context.diagnosed_wrong(),
+        consumer=consumer,
+        operand=operand,
+        collected_at=_collected_at(context, wrong) if operand is None else None,
+        operator_advice=context.advice.partition("; it was computed")[0],
+    )
+
+
+def _collected_at(context: FaultContext, wrong: Party) -> Site | None:
+    """Return the one `.append()` that fills the list in which the failing call gets the tensor."""
+    use = context.use
+    for argument in use.call.args if use.call else ():
+        held = value_of(argument, context.frame)
+        if type(held) is list and any(item is wrong.tensor for item in held):
+            scope = use.nesting()[0]
+            appends = [node for node in ast.walk(scope) if syntax.callee_name(node) == "append"]
+            filling = [call for call in appends if use.text(syntax.receiver(call)) == use.text(argument)]
+            return use.on(filling[0]) if len(filling) == 1 else None
+    return None
+
+
+def _dropped_move(context: FaultContext, wrong: Party, to_gpu: bool) -> DroppedMove | None:
+    """Blame a move of the wrong operand to the right kind of device, whose result was thrown away."""
+    target = wrong.place.dropped or wrong.place.root.dropped
+    if target is None or target.line is None or target.on_gpu != to_gpu:
         return None
-    site = Site.at(target.via or target.line)
-    if site.call is None or not isinstance(method := site.call.func, ast.Attribute):
+    instruction = target.via or target.line
+    site, frame = site_at(instruction), context.frame_of(instruction)
+    if (receiver := syntax.receiver(site.node)) is None:
         return None
-    message = f"the result of {site.quoted()} is dropped, so the tensor stays on {suspect.place.device}"
-    if not _can_be_assigned(site, method.value, scene.frame_of(target.via or target.line)):
-        return Blame(codes.DISCARDED_MOVE, site, message, "keep the result, and use it in place of the old tensor")
-    text = f"{site.text(method.value)} = "
-    return Blame(codes.DISCARDED_MOVE, site, message, f'write "{text}{site.text()}"', [before(site.call, text)])
+    holds = _kind_of_receiver(receiver, frame)
+    return DroppedMove(site=site, receiver=receiver, holds=holds, can_assign=_can_assign(site, receiver, frame))
 
 
-def _can_be_assigned(site: Site, target: ast.expr, frame: FrameType | None) -> bool:
-    """Whether assigning to it would reach the tensor's later uses."""
-    if isinstance(target, ast.Subscript):
-        return frame is not None and isinstance(value_of(target.value, frame), list | dict)
-    loop = next((each for each in site.ancestors() if isinstance(each, ast.For)), None)
-    if loop is not None and isinstance(target, ast.Name):
-        uses = [each.lineno for each in ast.walk(loop) if isinstance(each, ast.Name) and each.id == target.id]
-        return min(uses) > loop.lineno or max(uses) > target.lineno
-    return isinstance(target, ast.Name | ast.Attribute)
+def _kind_of_receiver(
+    receiver: ast.expr, frame: FrameType | None
+) -> Literal["tensor", "parameter", "trained tensor", "frozen field"]:
+    if frame is None:
+        return "tensor"
+    tensor = value_of(receiver, frame)
+    if is_a(tensor, nn.Parameter):
+        return "parameter"
+    if is_a(tensor, Tensor) and tensor.requires_grad and tensor.is_leaf:
+        return "trained tensor"
+    owner = type(value_of(receiver.value, frame)) if isinstance(receiver, ast.Attribute) else object
+    is_frozen = issubclass(owner, tuple) or getattr(getattr(owner, "__dataclass_params__", None), "frozen", False)
+    return "frozen field" if is_frozen else "tensor"
 
 
-def _from_loader(scene: Scene, suspect: Party, other: Party) -> Blame | None:
-    """Data is made on the CPU for good reason. It is the loop that has to move it."""
-    place = suspect.place.root
-    if place.batch is None or place.on_gpu:
-        return None
-    site, frame = Site.at(place.batch), scene.frame_of(place.batch)
-    statement = site.statement
-    targets: list[ast.AST] = [statement.target] if isinstance(statement, ast.For) else []
-    line = place.batch
-    if frame is not None and not isinstance(statement, ast.For):
-        # A loop that calls `next` itself may do so on several lines, and unpack the batch on another.
-        site = Site.at(line := (frame.f_code, frame.f_lasti))
-        statement, targets = site.statement, [site.node or ast.Pass()]
-    names = [each for target in targets for each in ast.walk(target) if isinstance(each, ast.Name)]
-    variables = frame.f_locals if frame else {}
-    held = [each for each in names if isinstance(value := variables.get(each.id), Tensor) and recorded(value) is place]
-    choice = scene.device_at(line)
-    message = f"comes from the loader on the CPU, but is used on {other.place.device}"
-    if not held:
-        advice = f'move its tensors with ".to({expression(choice)})"{missing(choice)}'
-        return Blame(codes.MISMATCH, site, f"the batch {message}", advice)
-    text, edits = f"{held[0].id} = {held[0].id}.to({expression(choice)})", list[Edit]()
-    if choice and isinstance(statement, ast.For) and (first := statement.body[0]).lineno > statement.lineno:
-        edits = [before(first, f"{text}\n{site.file.lines[first.lineno - 1][: first.col_offset]}")]
-    return Blame(codes.MISMATCH, site.on(held[0]), f'"{held[0].id}" {message}', f'add "{text}"{missing(choice)}', edits)
-
-
-def _host_only(scene: Scene, suspect: Party, advice: str) -> Blame:
-    here, call = scene.here, scene.here.call
-    where = f"is on {suspect.place.device}, but must be on the CPU here"
-    if call and isinstance(call.func, ast.Attribute) and here.callee == "numpy":
-        receiver = here.on(call.func.value)
-        edits = (
-            [after(call.func.value, ".cpu()")]
-            if isinstance(receiver.node, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
-            else []
-        )
-        return Blame(
-            codes.HOST_ONLY, here, f"{receiver.quoted()} {where}", 'add ".cpu()" before ".numpy()"', edits, safe=True
-        )
-    if (node := scene.operand(suspect)) is not None and here.callee != "pin_memory":
-        text = ".detach().cpu()" if suspect.tensor is not None and suspect.tensor.requires_grad else ".cpu()"
-        advice = f'write "{here.text(node)}{text}"'
-        return Blame(codes.HOST_ONLY, here, f"{scene.name(suspect)} {where}", advice, [after(node, text)])
-    for argument in call.args if call else ():
-        if is_a(held := scene.value(argument), list) and any(each is suspect.tensor for each in tensors_in(held)):
-            advice = f'call ".detach().cpu()" or ".item()" on each tensor that goes into "{here.text(argument)}"'
-    return Blame(codes.HOST_ONLY, here, f"{suspect.label} {where}", advice.partition("; it was computed")[0])
+def _can_assign(site: Site, receiver: ast.expr, frame: FrameType | None) -> bool:
+    """Return whether assigning to the receiver is possible, and would reach the tensor's later uses."""
+    if isinstance(receiver, ast.Name):
+        return variables.is_parameter(receiver.id, site) or bool(variables.local_bindings(receiver.id, site))
+    if isinstance(receiver, ast.Subscript):
+        return frame is not None and is_a(value_of(receiver.value, frame), (list, dict))
+    if not isinstance(receiver, ast.Attribute):
+        return False
+    if frame is not None:
+        return receiver.attr in stored(value_of(receiver.value, frame))
+    return syntax.last_name(receiver.value) == "self" and site.source.stores(receiver.attr) > 0

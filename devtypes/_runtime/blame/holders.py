@@ -1,5 +1,6 @@
 """Finds what holds a misplaced tensor among the modules whose methods are running."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +9,15 @@ from torch import Tensor, nn
 from devtypes._core.private_names import MODULES, RNN_FLAT_WEIGHTS
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.builds import Builds
-from devtypes._runtime.tracking.objects import tensors_and_modules_in
+from devtypes._runtime.tracking.objects import MODULE_MACHINERY, is_a, tensors_and_modules_in
 from devtypes._runtime.tracking.placement import Placement, recorded
-from devtypes._runtime.tracking.scopes import MODULE_MACHINERY, is_a
 
 _DEPTH = 3
 
 
 @dataclass(frozen=True)
 class Attribute:
-    """One of a module's that `Module.to()` leaves alone."""
+    """A plain attribute of a module, which `Module.to()` leaves alone."""
 
     owner: nn.Module
     name: str
@@ -26,51 +26,59 @@ class Attribute:
 
 
 def running_modules() -> list[nn.Module]:
-    """From the inside out."""
-    selves = [frame.f_locals.get("self") for frame in frames.stack() if "self" in frame.f_code.co_varnames[:1]]
-    return list({id(each): each for each in selves if isinstance(each, nn.Module) and MODULES in vars(each)}.values())
+    """Return the modules that have a method on the stack, from the inside out."""
+    owners = [frame.f_locals.get("self") for frame in frames.stack() if "self" in frame.f_code.co_varnames[:1]]
+    built = {id(owner): owner for owner in owners if isinstance(owner, nn.Module) and MODULES in vars(owner)}
+    return list(built.values())
 
 
 def plain_attribute(place: Placement, modules: list[nn.Module]) -> Attribute | None:
-    """The one that holds the tensor itself, or else a tensor from which it has its device."""
+    """Return the plain attribute that holds the tensor itself, or else a tensor from which it has its device."""
     related = None
-    for module in (each for outer in modules for each in outer.modules()):
-        for name, value in vars(module).items():
-            for found in (
-                ()
-                if name in MODULE_MACHINERY or name.startswith(RNN_FLAT_WEIGHTS)
-                else tensors_and_modules_in(value, _DEPTH)
-            ):
-                is_layer = is_a(found, nn.Module)
-                if _path(found, place) is not None if is_layer else recorded(found) is place:
-                    return Attribute(module, name, value, is_layer)
-                if related is None and not is_layer and _is_at(found, place):
-                    related = Attribute(module, name, value, is_layer)
+    for module, name, value in _plain_attributes(modules):
+        for found in tensors_and_modules_in(value, _DEPTH):
+            if is_a(found, nn.Module):
+                if _path_to(found, place) is not None:
+                    return Attribute(module, name, value, holds_layers=True)
+            elif recorded(found) is place:
+                return Attribute(module, name, value, holds_layers=False)
+            elif related is None and _shares_origin(found, place):
+                related = Attribute(module, name, value, holds_layers=False)
     return related
 
 
 def unmoved_module(place: Placement, modules: list[nn.Module], builds: Builds) -> nn.Module | None:
-    """The largest module that owns the tensor and has never been moved."""
+    """Return the largest module that owns the tensor and has never been moved."""
     for outer in reversed(modules):
-        if (path := _path(outer, place)) is not None:
+        if (path := _path_to(outer, place)) is not None:
             chain = [outer.get_submodule(".".join(path[:depth])) for depth in range(len(path))]
-            return next((each for each in chain if not builds.was_moved(each) and _is_on_host(each)), None)
+            return next((module for module in chain if not builds.was_moved(module) and _is_on_cpu(module)), None)
     return None
 
 
 def is_registered(place: Placement, modules: list[nn.Module]) -> bool:
-    return any(_path(each, place) is not None for each in modules)
+    """Return whether the tensor has its device from a parameter or a buffer of one of these modules."""
+    return any(_path_to(module, place) is not None for module in modules)
 
 
-def _is_at(tensor: Tensor, place: Placement) -> bool:
+def _plain_attributes(modules: list[nn.Module]) -> Iterator[tuple[nn.Module, str, Any]]:
+    for outer in modules:
+        for module in outer.modules():
+            for name, value in vars(module).items():
+                if name not in MODULE_MACHINERY and not name.startswith(RNN_FLAT_WEIGHTS):
+                    yield module, name, value
+
+
+def _shares_origin(tensor: Tensor, place: Placement) -> bool:
     own = recorded(tensor)
     return own is not None and own.root is place.root
 
 
-def _path(module: nn.Module, place: Placement) -> list[str] | None:
+def _path_to(module: nn.Module, place: Placement) -> list[str] | None:
+    """Return the parts of the name of the module's parameter or buffer that shares its origin with `place`."""
     tensors = (*module.named_parameters(), *module.named_buffers())
-    return next((name.split(".") for name, tensor in tensors if _is_at(tensor, place)), None)
+    return next((name.split(".") for name, tensor in tensors if _shares_origin(tensor, place)), None)
 
 
-def _is_on_host(module: nn.Module) -> bool:
+def _is_on_cpu(module: nn.Module) -> bool:
     return not any(place and place.on_gpu for place in map(recorded, (*module.parameters(), *module.buffers())))

@@ -1,141 +1,167 @@
 """Blames a module that is never moved, or an attribute that `Module.to()` does not move."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterator
 from types import FunctionType
+from typing import Any
 
 from torch import Tensor, nn
 
-from devtypes._core import codes
-from devtypes._diagnostics import safety
+from devtypes._rules.diagnoses import Clash, Contents, CopiedBeforeMove, Holder, LeftBehind, Misplaced
 from devtypes._runtime.blame import holders
+from devtypes._runtime.blame.context import FaultContext, value_of
 from devtypes._runtime.blame.holders import Attribute
-from devtypes._runtime.blame.origins import expression, missing
-from devtypes._runtime.blame.scene import Blame, Scene
-from devtypes._runtime.blame.syntax import Site, after, before
 from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.objects import is_a
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import Cause, Placement
-from devtypes._source.edits import Edit
+from devtypes._source import variables
+from devtypes._source.instructions import Instruction, line_number, site_at, site_of_function
+from devtypes._source.sites import Site
+from devtypes._source.syntax import end
 
-_DISPLAYS = (ast.List, ast.ListComp, ast.Dict, ast.DictComp)
+_NOT_CHOSEN = (Cause.DEFAULT, Cause.UNKNOWN, Cause.LOADED)
+"""The causes by which no line asked for the CPU. A loaded module has its plain attributes as they were saved."""
 
 
-def in_module(scene: Scene, suspect: Party, other: Party) -> Blame | None:
-    place, modules = suspect.place, holders.running_modules()
+def in_module(context: FaultContext, wrong: Party, reference: Party) -> Clash | None:
+    """Return the diagnosis for a tensor that belongs to a running module, if that is why it is misplaced."""
+    place, modules = wrong.place, holders.running_modules()
+    is_unchosen = not place.on_gpu and place.root.cause in _NOT_CHOSEN
     attribute = holders.plain_attribute(place, modules)
     # A view of a parameter may be kept in a plain attribute as well.
     if attribute is not None and (attribute.holds_layers or not holders.is_registered(place, modules)):
-        return _unregistered(scene, attribute, place)
-    if (lines := suspect.left_behind) is not None and other.place.on_gpu:
-        site, move = Site.at(lines[0] or lines[1]), Site.at(lines[1])
-        advice = "move the module before anything copies its tensors or builds state from them"
-        if lines[0] is None:
-            message = f"{site.quoted('this move')} leaves on the CPU a tensor that was made from the module's before it"
-            return Blame(codes.MISMATCH, site, message, advice)
-        message = f"{site.quoted()} comes before the module is moved, so what it makes stays on the CPU"
-        return Blame(codes.MISMATCH, site, message, advice, notes=[move.note("the module is moved here")])
-    if scene.evidence is None or (module := holders.unmoved_module(place, modules, scene.evidence.builds)) is None:
+        is_stranded = is_unchosen or place.root.cause is Cause.CURRENT_GPU or _was_moved(context, attribute.owner)
+        return _left_behind(context, attribute, place, is_unchosen) if is_stranded else None
+    if not is_unchosen:
         return None
-    if (line := scene.evidence.builds.line_of(module)) is None:
-        return None
-    site, choice = Site.at(line), scene.device_at(line)
-    message = f"{site.quoted('the module')} is never moved from the CPU, but is used on {other.place.device}"
-    text, is_call = f".to({expression(choice)})", site.callee == type(module).__name__
-    edits = [after(site.call, text)] if choice and site.call and is_call else []
-    return Blame(codes.MISMATCH, site, message, f'move it with "{text}"{missing(choice)}', edits)
+    if wrong.left_behind is not None and reference.place.on_gpu:
+        copied, moved = wrong.left_behind
+        return CopiedBeforeMove(site=site_at(copied or moved), moved_at=site_at(moved), **context.clash())
+    return _never_moved(context, place, modules)
 
 
-def _unregistered(scene: Scene, attribute: Attribute, place: Placement) -> Blame | None:
-    if (found := _assignment(attribute, place)) is None:
+def _was_moved(context: FaultContext, module: nn.Module) -> bool:
+    return context.evidence is not None and context.evidence.builds.was_moved(module)
+
+
+def _never_moved(context: FaultContext, place: Placement, modules: list[nn.Module]) -> Misplaced | None:
+    """Blame the line that built the largest module which owns the tensor and has never been moved."""
+    if context.evidence is None:
         return None
-    site, value = found
-    name, is_built = attribute.name, site.function is not None and site.function.name == "__init__"
-    target, edits = site.node, list[Edit]()
-    assert isinstance(target, ast.Attribute)
-    statement = site.statement
-    is_simple = isinstance(statement, ast.Assign) and statement.targets == [target]
-    members = list(_members(attribute.value))
-    if attribute.holds_layers or (members and all(isinstance(each, nn.Parameter) for each in members)):
-        member, what = (nn.Module, "layers") if attribute.holds_layers else (nn.Parameter, "parameters")
-        kind = f"nn.{member.__name__}{'Dict' if isinstance(attribute.value, dict) else 'List'}"
-        message = f'"{name}" is a plain {type(attribute.value).__name__}, so Module.to() leaves its {what} on the CPU'
-        advice = f'write "self.{name} = {kind}(...)"'
-        keys = attribute.value if isinstance(attribute.value, dict) else ()
-        fits = all(isinstance(each, member) for each in members) and all(map(safety.is_module_key, keys))
-        parents = (parent for node, parent in site.file.parents.items() if getattr(node, "attr", None) == name)
-        fits = fits and all(map(safety.suits_module_container, parents))
-        if fits and is_simple and isinstance(value, _DISPLAYS) and _imports_nn(site):
-            edits = [before(value, f"{kind}("), after(value, ")")]
-        return Blame(codes.UNREGISTERED, site, message, advice, edits)
-    # A tensor that a later method makes, with the right device at hand, is best made there.
-    is_stale = place.cause is Cause.CHOSEN
-    if not (is_built or is_stale) and place.line is not None and scene.device_at(place.line) is not None:
+    module = holders.unmoved_module(place, modules, context.evidence.builds)
+    if module is None or (built := context.evidence.builds.line_of(module)) is None:
         return None
-    message = f'"{name}" is a plain attribute, so Module.to() leaves it on the CPU'
-    if not isinstance(attribute.value, Tensor):
-        advice = f'keep the tensors of "{name}" in buffers, and take them from there each time that they are used'
-        return Blame(codes.UNREGISTERED, site, message, advice)
-    if attribute.value.requires_grad and attribute.value.is_leaf:
-        return Blame(codes.UNREGISTERED, site, message, f'write "self.{name} = nn.Parameter(...)", since it is trained')
-    # A buffer cannot take the name of an attribute that is there already.
-    mentions = [
-        each for each in ast.walk(site.function or target) if isinstance(each, ast.Attribute) and each.attr == name
-    ]
-    is_first = min(mentions, key=lambda each: each.lineno) is target and not hasattr(type(attribute.owner), name)
-    if (
-        is_first
-        and is_simple
-        and is_built
-        and statement
-        and statement.lineno == value.lineno
-        and _is_bare(site, target, value)
-    ):
-        head = f'self.register_buffer("{name}", '
-        edits = [Edit(target.lineno, target.col_offset, value.lineno, value.col_offset, head)]
-        edits.append(after(value, ", persistent=False)"))
-    return Blame(
-        codes.UNREGISTERED, site, message, f'write self.register_buffer("{name}", ..., persistent=False)', edits
+    site = site_at(built)
+    variable, frame = variables.assigned_name(site), context.frame_of(built)
+    is_assigned = variable is not None and frame is not None and value_of(variable, frame) is module
+    return Misplaced(
+        site=site,
+        origin="layer in call" if _is_in_running_method(site, modules) else "layer",
+        targets=context.targets_at(built),
+        route=context.route_from(built),
+        is_value_of_site=is_assigned or site.callee == type(module).__name__,
+        **context.clash(),
     )
 
 
-def _assignment(attribute: Attribute, place: Placement) -> tuple[Site, ast.expr] | None:
-    """The `self.name = value` of the user's that is nearest to where the tensor was made."""
-    constructors = [vars(kind).get("__init__") for kind in type(attribute.owner).__mro__]
-    lines = [
-        place.via,
-        place.line,
-        place.caller,
-        *((each.__code__, 0) for each in constructors if isinstance(each, FunctionType)),
-    ]
-    for line in lines:
-        if line is None or not frames.is_users(line):
+def _is_in_running_method(site: Site, modules: list[nn.Module]) -> bool:
+    """Return whether a site is in a method of one of these modules, other than its constructor."""
+    function = site.function
+    owner = site.on(function).parent if function is not None and function.name != "__init__" else None
+    classes = {base.__name__ for module in modules for base in type(module).__mro__}
+    return isinstance(owner, ast.ClassDef) and owner.name in classes
+
+
+def _left_behind(context: FaultContext, attribute: Attribute, place: Placement, is_unchosen: bool) -> LeftBehind | None:
+    """Blame the assignment of a plain attribute."""
+    if (site := _assignment(attribute, place)) is None:
+        return None
+    contents = _kind_of_contents(attribute)
+    if getattr(site.function, "name", "") != "__init__" and contents not in ("layers", "parameters"):
+        # A tensor that a later method makes, with the right device at hand, is best made there.
+        has_device_at_hand = place.line is not None and context.targets_at(place.line)
+        if not is_unchosen or (has_device_at_hand and place.cause is not Cause.CHOSEN):
+            return None
+    made = place.root.line
+    is_origin_known = made is not None and place.root.cause is not Cause.UNKNOWN and frames.is_users(made)
+    return LeftBehind(
+        site=site,
+        attribute=attribute.name,
+        holder=_kind_of_holder(attribute),
+        contents=contents,
+        made_at=site_at(made) if made is not None and is_origin_known else site,
+        keys=tuple(attribute.value) if type(attribute.value) is dict else (),
+        is_set_by_base=_is_set_by_another_class(attribute, site),
+        owner_has_parameters=next(nn.Module.parameters(attribute.owner), None) is not None,
+        **context.clash(),
+    )
+
+
+def _members(value: Any) -> list[Any]:
+    if is_a(value, dict):
+        return list(dict.values(value))
+    return list(value) if is_a(value, (list, tuple)) else []
+
+
+def _kind_of_holder(attribute: Attribute) -> Holder:
+    value = attribute.value
+    if is_a(value, Tensor):
+        return "tensor"
+    if is_a(value, tuple) and all(type(member) is Tensor for member in _members(value)):
+        return "tuple"
+    return "list" if is_a(value, (list, tuple)) else "dict" if is_a(value, dict) else "object"
+
+
+def _kind_of_contents(attribute: Attribute) -> Contents:
+    value = attribute.value
+    if is_a(value, Tensor):
+        return "trained tensors" if value.requires_grad else "tensors"
+    members = _members(value)
+    if members and all(is_a(member, nn.Module) for member in members):
+        return "layers"
+    return "parameters" if members and all(is_a(member, nn.Parameter) for member in members) else "mixed"
+
+
+def _constructors(module: nn.Module) -> Iterator[FunctionType]:
+    for base in type(module).__mro__:
+        if isinstance(constructor := vars(base).get("__init__"), FunctionType):
+            yield constructor
+
+
+def _is_set_by_another_class(attribute: Attribute, site: Site) -> bool:
+    """Return whether the module's class has the name itself, or the constructor of another of its classes uses it."""
+    if hasattr(type(attribute.owner), attribute.name):
+        return True
+    codes = (constructor.__code__ for constructor in _constructors(attribute.owner))
+    users = (site_of_function(code) for code in codes if attribute.name in code.co_names)
+    return any(user.node is not site.function and _may_assign(user, attribute.name) for user in users)
+
+
+def _may_assign(constructor: Site, name: str) -> bool:
+    return not constructor.has_syntax or any(True for _ in _stores(constructor, name))
+
+
+def _assignment(attribute: Attribute, place: Placement) -> Site | None:
+    """Return the target of the user's `self.name = value` that is nearest to where the tensor was made."""
+    candidates: list[Instruction | None] = [place.via, place.line, place.caller]
+    candidates += [(constructor.__code__, 0) for constructor in _constructors(attribute.owner)]
+    for instruction in candidates:
+        if instruction is None or not frames.is_users(instruction):
             continue
-        site = Site.of_function(line[0])
-        found = []
-        for statement in ast.walk(site.node) if site.node else ():
-            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
-                targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-                for each in (node for target in targets for node in ast.walk(target)):
-                    is_ours = isinstance(each, ast.Attribute) and site.text(each) == f"self.{attribute.name}"
-                    if is_ours and isinstance(each, ast.Attribute) and not isinstance(statement.value, ast.Constant):
-                        found.append((site.on(each), statement.value))
+        stores = _stores(site_of_function(instruction[0]), attribute.name)
+        found = [(target, value) for target, value in stores if not isinstance(value, ast.Constant)]
         if found:
-            made = frames.number_of(line) if line[1] else 0
-            return min(found, key=lambda each: ((each[1].end_lineno or 0) < made, each[0].line))
+            made = line_number(instruction) if instruction[1] else 0
+            return min(found, key=lambda store: (end(store[1])[0] < made, store[0].line))[0]
     return None
 
 
-def _members(container: object) -> Iterable[object]:
-    return (
-        container.values() if isinstance(container, dict) else container if isinstance(container, list | tuple) else ()
-    )
-
-
-def _is_bare(site: Site, target: ast.expr, value: ast.expr) -> bool:
-    """Whether no bracket stands between the two."""
-    return b"(" not in site.file.lines[target.lineno - 1].encode()[target.end_col_offset : value.col_offset]
-
-
-def _imports_nn(site: Site) -> bool:
-    return any(isinstance(each, ast.alias) and (each.asname or each.name) == "nn" for each in ast.walk(site.file.tree))
+def _stores(function: Site, name: str) -> Iterator[tuple[Site, ast.expr]]:
+    """Yield the target and the value of each assignment to `self.name` in a function."""
+    for statement in ast.walk(function.node):
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            for node in (part for target in targets for part in ast.walk(target)):
+                if isinstance(node, ast.Attribute) and ast.unparse(node) == f"self.{name}":
+                    yield function.on(node), statement.value

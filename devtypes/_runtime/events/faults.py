@@ -8,8 +8,9 @@ from devtypes._core import codes
 from devtypes._core.codes import Code
 from devtypes._diagnostics.emit import emit
 from devtypes._diagnostics.finding import Finding
-from devtypes._runtime.blame.causes import finding_for
-from devtypes._runtime.blame.scene import Scene
+from devtypes._rules.findings import finding_for
+from devtypes._runtime.blame.causes import diagnose
+from devtypes._runtime.blame.context import FaultContext
 from devtypes._runtime.events import policy
 from devtypes._runtime.events.notes import by_suspicion, note_for
 from devtypes._runtime.tracking import frames
@@ -52,7 +53,11 @@ class Fault:
         return self.error
 
     def finding(self) -> Finding:
-        return finding_for(Scene(*self.sides, policy.current.evidence), self.code, self.error, self.advice)
+        wrong, reference = self.sides
+        if self.code is codes.HOST_ONLY and len(self.parties) == 2:
+            reference = self.parties[1]  # The tensor on the CPU that `wrong` indexes.
+        context = FaultContext(wrong, reference, policy.current.evidence, self.advice or "")
+        return finding_for(diagnose(context, self.code, self.error), "seen")
 
 
 def fail(

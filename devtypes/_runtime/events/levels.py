@@ -9,9 +9,11 @@ from devtypes._core import codes
 from devtypes._core.errors import StrictError, StrictWarning
 from devtypes._diagnostics.emit import emit
 from devtypes._diagnostics.finding import Finding
-from devtypes._runtime.blame.syntax import Site
+from devtypes._rules.diagnoses import Refused
+from devtypes._rules.findings import finding_for
 from devtypes._runtime.events import policy
 from devtypes._runtime.tracking import frames
+from devtypes._source.instructions import site_at
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -86,6 +88,5 @@ class Offence:
         return error
 
     def finding(self) -> Finding:
-        site = Site.at(self.line)
-        related, code = (site.note(self.advice),), _CODES[self.kind].name
-        return Finding(site.path, *site.span(), code, self.event, related, site.scope, confidence="seen")
+        site, code = site_at(self.line), _CODES[self.kind]
+        return finding_for(Refused(site=site, code=code, reason=self.event, operator_advice=self.advice), "seen")

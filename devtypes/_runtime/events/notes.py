@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch.nn import Parameter
 
-from devtypes._runtime.blame.syntax import spells_gpu
+from devtypes._runtime.blame.literals import spells_gpu
 from devtypes._runtime.events import policy
 from devtypes._runtime.events.tally import current_rank
 from devtypes._runtime.tracking import frames

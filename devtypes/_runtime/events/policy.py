@@ -11,7 +11,7 @@ from devtypes._runtime.base.errors import SimulationWarning
 from devtypes._runtime.events.tally import Tally
 
 if TYPE_CHECKING:  # This module is imported before torch is.
-    from devtypes._runtime.blame.scene import Evidence
+    from devtypes._runtime.blame.context import Evidence
 
 
 class Policy:

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from devtypes._core.private_names import BUFFERS, MODULES, PARAMETERS, PYTEST_PACKAGE
-from devtypes._runtime.tracking.scopes import MODULE_MACHINERY, is_a
+
+MODULE_MACHINERY = frozenset(vars(nn.Module()))
+"""The attributes that every module has."""
 
 _MOST_OBJECTS = 20_000
 """How many objects one walk looks at."""
@@ -24,6 +26,20 @@ _OPAQUE_PACKAGES = (PYTEST_PACKAGE, "pluggy", "hypothesis", "numpy", "scipy", "p
 _SEQUENCES = (list, tuple, deque, set, frozenset)
 
 _Answer = TypeVar("_Answer")
+
+
+def is_a(value: object, kind: type | tuple[type, ...]) -> bool:
+    """Return whether a value is of a class. Unlike `isinstance`, this never asks a proxy or a mock for `__class__`."""
+    return issubclass(type(value), kind)
+
+
+def stored(value: object) -> dict[str, Any]:
+    """Return an object's own attributes, with a module's parameters and buffers."""
+    try:
+        found = dict(object.__getattribute__(value, "__dict__"))
+    except AttributeError:
+        return {}
+    return {**found.get(PARAMETERS, {}), **found.get(BUFFERS, {})} | found if is_a(value, nn.Module) else found
 
 
 def cached_per_class(question: Callable[[type], _Answer]) -> Callable[[type], _Answer]:

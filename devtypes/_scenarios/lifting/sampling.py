@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from devtypes._runtime.tracking.scopes import stored
+from devtypes._runtime.tracking.objects import stored
 
 _ALWAYS_LIFTED = 8
 _THEN_EVERY = 37

@@ -16,9 +16,9 @@ from devtypes._runtime.blame.holders import running_modules
 from devtypes._runtime.events.faults import Fault
 from devtypes._runtime.events.recorder import Recorder
 from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.objects import is_a
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import Cause, Placement, holder
-from devtypes._runtime.tracking.scopes import is_a
 from devtypes._scenarios.lifting import doubts
 from devtypes._scenarios.lifting.calls import Lifter
 from devtypes._scenarios.lifting.gate import gate

@@ -1,1 +1,1 @@
-"""One module for each code: from evidence to a finding and its fix."""
+"""Turns the failures that the interpreter meets into diagnoses, and decides which of them to report."""

@@ -1,56 +1,172 @@
-"""The faults whose line to change is not the one that put the tensor on its device."""
+"""Finds the line to change when two operands are on different devices, and makes the diagnosis."""
 
 import ast
+from dataclasses import dataclass
 
-from devtypes._core import codes
+from devtypes._rules import diagnoses
+from devtypes._rules.diagnoses import Clash, ClashFields, Origin, Target
 from devtypes._source.sites import Site
-from devtypes._source.syntax import last_name
-from devtypes._static.checks.evidence import Candidate, Remark
-from devtypes._static.checks.phrases import excerpt, subject
-from devtypes._static.domain.values import Place, Scope
+from devtypes._source.syntax import callee_name, keyword
+from devtypes._static.checks import unregistered
+from devtypes._static.checks.naming import diagnosed_operand, name_of
+from devtypes._static.context import Context
+from devtypes._static.domain.references import Instance
+from devtypes._static.domain.values import Array, Cell, Operand, Place, Scope
+from devtypes._static.fixes.operands import move_at_use
+from devtypes._static.fixes.scopes import peek, route_to
+from devtypes._static.fixes.targets import TargetSearch
 from devtypes._static.source import api_names
 
 
-def elsewhere(fault: Place, home: Place, use: Remark) -> Candidate | None:
-    if fault.stuck is not None or not (home.device.is_free or home.device.kind == "auto" or fault.device.kind == "cpu"):
+def blame_priority(place: Place) -> int:
+    """Return how likely a place is to be the wrong one of two. Zero means that the code did not choose it."""
+    if place.stuck is not None:
+        return 4
+    if place.how == "contract" or place.device.is_free:
+        return 0
+    return {"cpu": 3, "fixed": 2}.get(place.device.kind, 1)
+
+
+@dataclass
+class Conflict:
+    """The operand `wrong`, at the place `found`, meets `reference`, at the place `wanted`, in the operation `node`."""
+
+    ctx: Context
+    wrong: Operand
+    found: Place
+    reference: Operand
+    wanted: Place
+    node: ast.AST
+    contract: str
+
+    def cause(self) -> tuple[Clash | None, Place]:
+        """Return the diagnosis at the one line that is at fault, if there is one, and the place that it blames."""
+        found, wanted = self.found, self.wanted
+        if found.stuck is not None:
+            return unregistered.left_behind(self.ctx, found.stuck, found.site, self._clash()), found
+        may_follow_wanted = wanted.device.is_free or wanted.device.kind == "auto"
+        if not self.contract and (may_follow_wanted or found.device.kind == "cpu"):
+            if (copied := self._copied_before_move()) is not None:
+                return copied, found
+            if found.scope and found.scope.omitted and (omitted := self._omitted_device(found.scope)) is not None:
+                return omitted, found._replace(site=omitted.site, scope=found.scope.omitted.caller)
+        if not blame_priority(found) or (found.device.kind == "fixed" and not may_follow_wanted):
+            return None, found
+        return self._index_on_gpu() or self._misplaced(), found
+
+    def meeting(self) -> diagnoses.Meeting:
+        """Return the diagnosis that blames the operation itself."""
+        parts = ast.walk(self.node) if isinstance(self.node, ast.expr | ast.AugAssign) else ()
+        names = [part.id for part in parts if isinstance(part, ast.Name)]
+        variable = next((name for name in names if self.ctx.scope.slots.get(name) is self.reference.value), "")
+        fields = self._clash()
+        fields["reference"] = self._diagnosed(self.reference, self.wanted)
+        return diagnoses.Meeting(site=self.ctx.site(self.node), reference_variable=variable, **fields)
+
+    def _clash(self) -> ClashFields:
+        """Return the fields that every diagnosis of two operands has."""
+        reference = self._diagnosed(self.reference, self.wanted)
+        if self.wanted.how == "parameter":  # That a parameter's device is decided by the caller needs no note.
+            reference = diagnoses.Operand(reference.name, reference.device)
+        return {
+            "wrong": self._diagnosed(self.wrong, self.found),
+            "reference": reference,
+            "use": self.ctx.site(self.node),
+            "contract": self.contract,
+            "move_at_use": move_at_use(self.ctx, self.wrong, self.reference, self.node),
+            "operator_advice": "",
+        }
+
+    def _diagnosed(self, operand: Operand, place: Place) -> diagnoses.Operand:
+        return diagnosed_operand(name_of(self.ctx, operand, self.node), place)
+
+    def _targets(self, scope: Scope | None, site: Site) -> tuple[Target, ...]:
+        if scope is None:
+            return ()
+        return TargetSearch(self.ctx, scope, site, self.reference, self.node).targets(leaving=self.found.previous)
+
+    def _copied_before_move(self) -> diagnoses.CopiedBeforeMove | None:
+        site, before_move = self.found.copied_at, self.wanted.previous
+        if site is None or before_move is None or before_move.site != self.found.site:
+            return None
+        return diagnoses.CopiedBeforeMove(site=site, moved_at=self.wanted.site, **self._clash())
+
+    def _omitted_device(self, callee: Scope) -> diagnoses.OmittedDevice | None:
+        """Blame the call, if the tensor was made by a function that could have been told the device."""
+        if callee.omitted is None or (deciding := _deciding_parameter(callee, self.found.site)) is None:
+            return None
+        (name, takes_device), caller = deciding, callee.omitted.caller
+        site = Site(caller.source, callee.omitted.call)
+        return diagnoses.OmittedDevice(
+            site=site,
+            parameter=name,
+            made_at=self.found.site,
+            targets=self._targets(caller, site) if takes_device else (),
+            route=route_to(self.ctx, caller, self.node),
+            **self._clash(),
+        )
+
+    def _index_on_gpu(self) -> diagnoses.IndexOnGpu | None:
+        """Blame the index, if it indexes a tensor that the program has put on the CPU on purpose."""
+        node, found = self.node, self.found
+        if not isinstance(node, ast.Subscript) or found.device.kind != "cpu" or found.how not in ("move", "literal"):
+            return None
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        index = next((part for part in parts if peek(self.ctx.scope, part) is self.reference.value), None)
+        if index is None and not isinstance(node.ctx, ast.Load):
+            return None  # The other operand may be the value that is assigned.
+        fields = self._clash()
+        fields["wrong"], fields["reference"] = fields["reference"], fields["wrong"]
+        return diagnoses.IndexOnGpu(site=self.ctx.site(node), index=index, **fields)
+
+    def _misplaced(self) -> diagnoses.Misplaced:
+        found, before = self.found, self.found.previous
+        call = found.site.call
+        given = (keyword(call, "device") or next(iter(call.args), None)) if call else None
+        return diagnoses.Misplaced(
+            site=found.site,
+            origin=_origin(found),
+            targets=self._targets(found.scope, found.site),
+            route=route_to(self.ctx, found.scope, self.node),
+            named_at=found.named_at,
+            was_right_before=before is not None and before.device.is_free and before.site == self.wanted.site,
+            moves_to_tensor=bool(given and found.scope and isinstance(peek(found.scope, given), Array | Cell)),
+            is_only_source=not self.ctx.spreads,
+            **self._clash(),
+        )
+
+
+def _origin(place: Place) -> Origin:
+    if place.how == "parameter" or place.how == "contract":
+        return "given"
+    is_built_in_call = place.how == "layer" and place.device.kind == "cpu" and _is_running_module(place.scope)
+    return "layer in call" if is_built_in_call else place.how
+
+
+def _is_running_module(scope: Scope | None) -> bool:
+    """Return whether a scope is that of a module's method, other than its constructor."""
+    if scope is None or scope.function is None or scope.function.owner is None or scope.function.name == "__init__":
+        return False
+    owner = next(iter(scope.arguments.values()), None)
+    return type(owner) is Instance and owner.is_module
+
+
+def _deciding_parameter(scope: Scope, origin: Site) -> tuple[str, bool] | None:
+    """Return the omitted parameter from which the origin, or its twin on another path, takes its device.
+
+    The flag tells whether the parameter is the device itself, and not a tensor whose `.device` is read.
+    """
+    omitted = scope.omitted.names if scope.omitted else []
+    if not omitted or scope.function is None or origin.call is None:
         return None
-    return _copied_before_move(fault, home, use) or _left_to_default(fault, home, use)
-
-
-def _copied_before_move(fault: Place, home: Place, use: Remark) -> Candidate | None:
-    site = fault.copied_at
-    if site is None or home.previous is None or home.previous.site != fault.site:
-        return None
-    message = f'"{subject(site)}" is made from a parameter on the CPU, before its module is moved to {home.device}'
-    remarks = [use, Remark(home.site, "the module is moved here"), Remark(site, "move the module first")]
-    return Candidate(codes.MISMATCH.name, site, message, remarks, places=(fault, home))
-
-
-def _left_to_default(fault: Place, home: Place, use: Remark) -> Candidate | None:
-    """A helper that can be told the device is not at fault. The call that does not tell it is."""
-    omitted = fault.scope and fault.scope.omitted
-    if fault.scope is None or not omitted or not (name := _deciding(fault.scope, fault, omitted.names)):
-        return None
-    caller = omitted.caller
-    site = Site(caller.source, omitted.call)
-    message = f'"{excerpt(site)}" is given no "{name}", so it works on {fault.device}, not on {home.device}'
-    remarks = [use, Remark(fault.site, f"it is put on {fault.device} here"), Remark(site, f'pass "{name}="')]
-    places = fault._replace(site=site, scope=caller), home
-    return Candidate(codes.MISMATCH.name, site, message, remarks, places=places)
-
-
-def _deciding(scope: Scope, fault: Place, omitted: list[str]) -> str | None:
-    """The omitted parameter from which the origin, or its twin on another path, takes its device."""
-    origin = fault.site.node
-    if not omitted or scope.function is None or type(origin) is not ast.Call:
-        return None
-    called = last_name(origin.func)
-    twins = [call for call in scope.source.calls_in(scope.function.node) if last_name(call.func) == called]
-    for call in twins if api_names.is_factory(called) else [origin]:
-        given = [each.value for each in call.keywords if each.arg == "device"]
-        for node in given or (call.args[:1] if api_names.is_move(last_name(call.func)) else ()):
-            is_followed = type(node) is ast.Attribute and node.attr == "device"
-            name = getattr(node.value if is_followed and type(node) is ast.Attribute else node, "id", "")
-            if name in omitted and (call is origin or is_followed):
-                return name
+    calls = [origin.call]
+    if api_names.is_factory(origin.callee):
+        calls = [call for call in scope.source.calls_in(scope.function.node) if callee_name(call) == origin.callee]
+    for call in calls:
+        positional = call.args[0] if call.args and api_names.is_move(callee_name(call)) else None
+        match keyword(call, "device") or positional:
+            case ast.Attribute(ast.Name(name), "device") if name in omitted:
+                return name, False
+            case ast.Name(name) if name in omitted and call is origin.call:
+                return name, True
     return None

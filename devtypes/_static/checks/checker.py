@@ -1,4 +1,4 @@
-"""What a check works on."""
+"""The object that the checks work on."""
 
 import ast
 
@@ -16,7 +16,7 @@ class Checker:
 
     @property
     def serves_several_frameworks(self) -> bool:
-        """Whether a running function tells NumPy arrays from tensors, by means that the analysis may not follow."""
+        """Return whether a running function tells NumPy arrays from tensors, perhaps by means that are not followed."""
         return any(frame.scope.function in self.evidence.polymorphic for frame in self.ctx.frames)
 
     def propose(self, candidate: Candidate, node: ast.AST) -> None:

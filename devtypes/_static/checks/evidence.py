@@ -2,34 +2,24 @@
 
 import ast
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from devtypes._rules.diagnoses import Diagnosis
+from devtypes._rules.findings import code_of
 from devtypes._rules.guesses import Guess
 from devtypes._source.sites import Site
 from devtypes._static.checks.callers import Calls
 from devtypes._static.domain.devices import Device
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import ARRAY_LIKE, Function, Operand, Place, Symbolic
-from devtypes._static.fixes.repair import Repair
-
-
-class Remark(NamedTuple):
-    site: Site
-    message: str
 
 
 @dataclass(slots=True)
 class Candidate:
-    """A finding, unless the rest of the file speaks against it."""
+    """A diagnosis that becomes a finding, unless the rest of the file speaks against it."""
 
-    code: str
-    site: Site
-    """The line to change."""
-    message: str
-    remarks: list[Remark] = field(default_factory=list)
+    diagnosis: Diagnosis
     path: list[Site] = field(default_factory=list)
     """The calls that led to the failure, and the failure itself."""
-    repair: Repair = field(default_factory=Repair)
     places: tuple[Place, ...] = ()
     """The devices that it rests on, the one at fault first."""
     doubts: tuple[Symbolic, ...] = ()
@@ -47,14 +37,33 @@ class Candidate:
     forked: bool = False
     """Whether it needs one side of a choice, or of a test in another file, that nothing here decides."""
     operands: tuple[Value, ...] = ()
+    """The values that meet, the wrong one first."""
     lowered_by: tuple[Guess, ...] = ()
     """The guesses by which the code is right as it is. They make the finding a `possible` one."""
+
+    @property
+    def code(self) -> str:
+        """Return the name of the code under which it would be reported."""
+        return code_of(self.diagnosis).name
+
+    @property
+    def site(self) -> Site:
+        """Return the line to change."""
+        return self.diagnosis.site
+
+    @property
+    def origins(self) -> list[ast.AST]:
+        """Return the expressions that decided the devices in `places`."""
+        return [place.site.node for place in self.places]
 
 
 @dataclass(slots=True)
 class Evidence:
+    """Everything that the checks have noted about one file."""
+
     candidates: list[Candidate] = field(default_factory=list)
     revealed: dict[ast.expr, list[str]] = field(default_factory=dict)
+    """The answers to each `reveal_device`."""
     calls: Calls = field(default_factory=Calls)
     sent_on: set[ast.arg] = field(default_factory=set)
     """The parameters from which the code computes something and moves that to a device, so expects on the CPU."""
@@ -78,6 +87,7 @@ class Evidence:
     """Those among them whose operands come from different parameters, so that a caller can make them fail."""
 
     def note_model_on(self, place: Place) -> None:
+        """Record that the file moves a model to `place`, which makes that the program's own GPU."""
         if place.device.kind == "auto":
             self.program_devices.add(place.device)
         elif place.device.kind == "fixed" and place.named_at and not place.named_at.shares_line(place.site):

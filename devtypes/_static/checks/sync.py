@@ -1,13 +1,13 @@
-"""`device-sync`: the host waiting for the GPU where that costs most."""
+"""Diagnoses the operations that make the CPU wait for the GPU, where that costs most."""
 
 import ast
+from typing import Literal
 
-from devtypes._core import codes
 from devtypes._ops import Condition, Parameter, Question, Rule
+from devtypes._rules.diagnoses import HostWaits
 from devtypes._source.sites import Site
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
-from devtypes._static.checks.phrases import excerpt
 from devtypes._static.domain.devices import can_differ
 from devtypes._static.domain.queries import array_of, integer, is_none, is_number, is_tensor, place_of
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
@@ -21,13 +21,11 @@ def check(checker: Checker, value: Value, node: ast.AST, doing: str = "") -> Non
     if ctx.muted or ctx.scope.source is not ctx.source or not _is_on_gpu(value) or not hasattr(node, "lineno"):
         return
     if where := _hot_code(checker):
-        site = ctx.site(node)
-        message = f'{doing} "{excerpt(site)}" makes the host wait for the GPU, inside {where}'.lstrip()
-        checker.evidence.candidates.append(Candidate(codes.SYNC.name, site, message))
+        checker.evidence.candidates.append(Candidate(HostWaits(site=ctx.site(node), inside=where, action=doing)))
 
 
 def check_rule(checker: Checker, rule: Rule, arguments: list[tuple[Parameter, Value]], call: Call) -> None:
-    """Follow the marks of a stub. A condition counts only where the call decides it."""
+    """Record a wait if the operator's stub says so. A condition counts only where the call decides it."""
     values = {parameter.name: checker.state.resolve(value) for parameter, value in arguments}
     is_whole = not call.more_args and not call.more_kwargs
     if "syncs" in rule.traits or (is_whole and all(_holds(condition, values) for condition in rule.syncs_if)):
@@ -55,7 +53,7 @@ def _holds(condition: Condition, values: dict[str, Value]) -> bool:
 
 
 def check_copy(checker: Checker, value: Value, target: Place, node: ast.AST) -> None:
-    """A blocking copy. Every training loop must bring its batch to the GPU, so that one is left alone."""
+    """Record the wait of a blocking copy. Every loop must bring its batch to the GPU, so that one is left alone."""
     if target.device.kind == "cpu":
         check(checker, value, node)
     elif _is_on_cpu(value) and (source := place_of(value)) is not None and source.how != "batch":
@@ -63,7 +61,10 @@ def check_copy(checker: Checker, value: Value, target: Place, node: ast.AST) -> 
 
 
 def check_index(checker: Checker, base: Value, parts: list[Value], node: ast.AST, put: Value | None = None) -> None:
-    """Reading `base[parts]`, or writing `put` there. A mask is counted, and an index on the host is copied."""
+    """Record the waits of reading `base[parts]`, or of writing `put` there.
+
+    The GPU must count a mask's elements, and an index on the CPU must be copied.
+    """
     for part in parts:
         array = array_of(part)
         if array is None:
@@ -91,7 +92,8 @@ def _is_on_cpu(value: Value | None) -> bool:
     return is_tensor(value) and (place := place_of(value)) is not None and place.device.kind == "cpu"
 
 
-def _hot_code(checker: Checker) -> str | None:
+def _hot_code(checker: Checker) -> Literal["forward", "a training loop"] | None:
+    """Return the kind of code that is running, if it is one that runs at every step."""
     if any(frame.scope.function and api_names.is_forward(frame.scope.function.name) for frame in checker.ctx.frames):
         return "forward"
     # Only the innermost loop counts: once an epoch, a sync is harmless.

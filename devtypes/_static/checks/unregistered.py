@@ -1,71 +1,67 @@
-"""`device-unregistered`: a tensor or a layer that moving its module does not reach."""
+"""Diagnoses a tensor or a layer that moving its module does not reach."""
 
 import ast
+from dataclasses import replace
 
-from devtypes._core import codes
+from devtypes._rules.diagnoses import ClashFields, Contents, LeftBehind, MovedLeaf, MovedParameter
+from devtypes._source import syntax
+from devtypes._source.sites import Site
 from devtypes._static.checks.checker import Checker
-from devtypes._static.checks.evidence import Candidate, Remark
-from devtypes._static.checks.phrases import excerpt, subject
-from devtypes._static.domain.references import Instance
+from devtypes._static.checks.evidence import Candidate
+from devtypes._static.context import Context
+from devtypes._static.domain import objects
+from devtypes._static.domain.queries import alternatives, contents, is_none
+from devtypes._static.domain.references import Dict, Instance
 from devtypes._static.domain.structures import Value
-from devtypes._static.domain.values import Array, Place, Stuck
-from devtypes._static.fixes import registration
-
-_REGISTER = {
-    "tensor": 'register it with self.register_buffer("{name}", ...), or make it an nn.Parameter',
-    "list": "hold them in an nn.ModuleList or an nn.ParameterList, or register each tensor as a buffer",
-    "tuple": "register each tensor as a buffer, or create them in the call, on the device of its input",
-    "dict": "hold them in an nn.ModuleDict or an nn.ParameterDict, or register each tensor as a buffer",
-    "object": "keep its tensors as buffers, and build it where it is used",
-}
+from devtypes._static.domain.values import Array, Param, Stuck
 
 
-def built_during_use(layer: Place, remarks: list[Remark]) -> Candidate | None:
-    """The finding for a layer that a module builds in a method other than its constructor."""
-    scope = layer.scope
-    if scope is None or scope.function is None or scope.function.name == "__init__":
-        return None
-    owner = next(iter(scope.arguments.values()), None)
-    if scope.function.owner is None or type(owner) is not Instance or not owner.is_module:
-        return None
-    name = subject(layer.site)
-    message = f'"{name}" is built during the call, so it is on the CPU wherever the module has been moved'
-    advice = Remark(layer.site, "build it in __init__, as an attribute of the module")
-    return Candidate(codes.UNREGISTERED.name, layer.site, message, [*remarks, advice])
-
-
-def left_behind(stuck: Stuck, fault: Place, use: Remark) -> Candidate:
-    kind = {"tensor": "a plain attribute", "object": "a plain object"}.get(stuck.holder, f"a plain {stuck.holder}")
-    message = f'"{stuck.name}" is {kind}, so Module.to() leaves it on {fault.device}'
-    remarks = [use, Remark(stuck.site, _REGISTER[stuck.holder].format(name=stuck.name))]
-    if fault.site.line != stuck.site.line:
-        remarks.insert(1, Remark(fault.site, f"it is put on {fault.device} here"))
-    return Candidate(codes.UNREGISTERED.name, stuck.site, message, remarks)
+def left_behind(ctx: Context, stuck: Stuck, made_at: Site, clash: ClashFields) -> LeftBehind:
+    """Return the diagnosis for a tensor that a module holds in a plain attribute."""
+    diagnosis = LeftBehind(
+        site=stuck.site, attribute=stuck.name, holder=stuck.holder, contents="mixed", made_at=made_at, **clash
+    )
+    if (module := _running_owner(ctx, stuck)) is None:
+        return diagnosis
+    value = module.slots[stuck.name]
+    return replace(
+        diagnosis,
+        contents=_kind_of_contents(value, stuck),
+        keys=tuple(value.slots) if type(value) is Dict else (),
+        is_set_by_base=any(base is not stuck.site.source and base.stores(stuck.name) for base in stuck.bases),
+        owner_has_parameters=bool(objects.parameters(module).members),
+    )
 
 
 def check_moved_parameter(checker: Checker, value: Array, node: ast.AST) -> None:
-    """`self.p = nn.Parameter(...).to(device)` stores a plain tensor as soon as the move is a real one."""
-    place = value.place
-    if place is None or not isinstance(origin := place.site.node, ast.Call):
-        return
-    made = getattr(origin.func, "value", None)
-    if not isinstance(made, ast.Call) or not ast.unparse(made.func).endswith("Parameter"):
-        return
-    name = excerpt(checker.ctx.site(node))
-    message = f'"{name}" is a moved copy of a parameter: a plain tensor, which is not trained, saved or moved'
-    advice = Remark(place.site, "put the data on the device first, and wrap that in nn.Parameter")
-    candidate = Candidate(codes.UNREGISTERED.name, place.site, message, [advice])
-    if place.site.source is checker.ctx.source:
-        candidate.repair = registration.move_data_first(place.site)
-    checker.propose(candidate, node)
+    """Report `self.p = nn.Parameter(...).to(device)`, which stores a plain tensor as soon as the move is a real one."""
+    if value.place is not None and syntax.callee_name(syntax.receiver(value.place.site.node)).endswith("Parameter"):
+        checker.propose(Candidate(MovedParameter(site=value.place.site, stored_at=checker.ctx.site(node))), node)
 
 
 def check_optimized(checker: Checker, value: Value, node: ast.AST) -> None:
+    """Report a value that is given to an optimizer, if it is a moved copy of a trainable tensor."""
     if type(value) is Array and value.grad == "copy" and value.place is not None:
-        site = value.place.site
-        message = f'"{subject(site)}" is a moved copy of a trainable tensor, which an optimizer refuses'
-        remarks = [
-            Remark(checker.ctx.site(node), "it is given to the optimizer here"),
-            Remark(site, "create it on the device, or move it before it requires a gradient"),
-        ]
-        checker.propose(Candidate(codes.UNREGISTERED.name, site, message, remarks), node)
+        checker.propose(Candidate(MovedLeaf(site=value.place.site, use=checker.ctx.site(node))), node)
+
+
+def _running_owner(ctx: Context, stuck: Stuck) -> Instance | None:
+    """Return the module that holds the attribute, if one of its methods is running."""
+    for frame in reversed(ctx.frames):
+        owner = next(iter(frame.scope.arguments.values()), None)
+        is_holder = type(owner) is Instance and owner.is_module and stuck.name in owner.slots
+        if type(owner) is Instance and is_holder and owner.sites.get(stuck.name) == stuck.site:
+            return owner
+    return None
+
+
+def _kind_of_contents(value: Value, stuck: Stuck) -> Contents:
+    if stuck.holder == "tensor":
+        tensors = [option for option in alternatives(value) if not is_none(option)]
+        if not all(type(tensor) is Array for tensor in tensors):
+            return "mixed"
+        return "trained tensors" if any(getattr(tensor, "grad", "") for tensor in tensors) else "tensors"
+    members = list(contents(value, 1)) if type(value) is not Instance and len([*alternatives(value)]) == 1 else []
+    if members and all(getattr(member, "is_module", False) for member in members):
+        return "layers"
+    return "parameters" if members and all(type(member) is Param for member in members) else "mixed"

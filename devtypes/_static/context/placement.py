@@ -2,6 +2,7 @@
 
 import ast
 
+from devtypes._core.spellings import LEGACY_DTYPE_NAMES
 from devtypes._rules import guesses
 from devtypes._rules.guesses import Assumption
 from devtypes._static.context import Context, guards
@@ -9,8 +10,6 @@ from devtypes._static.domain.devices import CHOSEN, CPU, CUDA, Device, parse_lit
 from devtypes._static.domain.queries import integer, is_none, place_of
 from devtypes._static.domain.structures import NUMBER, TEXT, Choice, Template, Value
 from devtypes._static.domain.values import Const, DeviceValue, How, Place, Symbolic
-
-LEGACY_TYPES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Short", "Int", "Long", "Bool")
 
 
 def literal(ctx: Context, text: str, node: ast.AST) -> Place | None:
@@ -102,6 +101,6 @@ def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> P
 def legacy_place(ctx: Context, name: str, node: ast.AST) -> DeviceValue | None:
     """The device of a legacy tensor type such as `torch.cuda.FloatTensor`."""
     module, _, short = name.rpartition(".")
-    if module not in ("torch", "torch.cuda") or short.removesuffix("Tensor") not in LEGACY_TYPES:
+    if module not in ("torch", "torch.cuda") or short not in LEGACY_DTYPE_NAMES:
         return None
     return DeviceValue(ctx.place(CPU if module == "torch" else CUDA, node, "literal"), "tensor type")

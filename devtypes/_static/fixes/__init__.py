@@ -1,1 +1,1 @@
-"""What to write instead: the advice of a finding, and the edits that follow it."""
+"""Finds what the rules need for a fix, and only the analysis knows: the right device, and the operand to move."""

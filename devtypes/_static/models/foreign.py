@@ -4,7 +4,8 @@ import ast
 from functools import partial
 
 from devtypes._core.spec import DeviceSpec
-from devtypes._static.checks import host_only, phrases
+from devtypes._rules.phrases import framework_name
+from devtypes._static.checks import host_only
 from devtypes._static.context import Context
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import Device
@@ -34,7 +35,7 @@ def _from_data(ev: Evaluator, call: Call, framework: str) -> Value:
     data = ev.state.present(call.first("object"))
     for part in contents(data) if framework != "jax" else ():
         if (operand := constraints.operand(ev.state, part)) is not None:
-            host_only.check(ev.checker, operand, call.node, phrases.framework_name(framework))
+            host_only.check(ev.checker, operand, call.node, framework_name(framework))
     array = array_of(data)
     if symbols.is_coerced(ev.state, data):
         return Symbolic()

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from devtypes._core import private_names
 from devtypes._ops import Exemption
+from devtypes._rules.phrases import excerpt
 from devtypes._static.checks.checker import Checker
-from devtypes._static.checks.phrases import excerpt
 from devtypes._static.context import Context
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects

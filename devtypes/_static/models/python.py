@@ -3,7 +3,7 @@
 import ast
 
 from devtypes._static.checks import sync
-from devtypes._static.checks.phrases import describe
+from devtypes._static.checks.naming import describe
 from devtypes._static.context import guards
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import is_number, string

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from devtypes._core.spec import DeviceSpec
 from devtypes._core.tags import DeviceTag, FrameworkTag
+from devtypes._rules.phrases import excerpt, framework_name
 from devtypes._source.syntax import Definition
-from devtypes._static.checks import framework_mismatch, mismatch, phrases
+from devtypes._static.checks import framework_mismatch, mismatch
 from devtypes._static.checks.checker import Checker
-from devtypes._static.checks.phrases import excerpt
 from devtypes._static.context import Context, guards
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import ANY_INDEX, CPU, Device
@@ -234,8 +234,8 @@ def _meets(
         other = bindings.setdefault(repr(tag), operand) if tag.variable else None
         if other is None and framework not in tag.names:
             other = Operand(UNKNOWN, Array(None, framework=tag.names[0]))
-            wanted = " or ".join(map(phrases.framework_name, tag.names))
-            breach = f"{name} is from {phrases.framework_name(framework)}, but must be from {wanted}"
+            wanted = " or ".join(map(framework_name, tag.names))
+            breach = f"{name} is from {framework_name(framework)}, but must be from {wanted}"
             framework_mismatch.report(checker, operand, other, node, breach)
             return False
         return other is None or _same_framework(checker, other, operand, node, name)
@@ -267,7 +267,7 @@ def _same_framework(checker: Checker, first: Operand, operand: Operand, node: as
     wanted, given = first.array.framework, operand.array.framework
     if wanted is None or given is None or wanted == given:
         return True
-    words = f"is from {phrases.framework_name(given)}, but {first.label} is from {phrases.framework_name(wanted)}"
+    words = f"is from {framework_name(given)}, but {first.label} is from {framework_name(wanted)}"
     framework_mismatch.report(checker, first, operand, node, f"{name} {words}")
     return False
 

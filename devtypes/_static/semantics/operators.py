@@ -3,7 +3,7 @@
 import ast
 
 from devtypes._rules import guesses
-from devtypes._static.checks import phrases
+from devtypes._static.checks import naming
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, placement
 from devtypes._static.domain import objects
@@ -166,5 +166,5 @@ def _check_combination(checker: Checker, result: Value, left: Value, right: Valu
         return  # nothing shows that it holds an array at all
     operands = [Operand(left, one), Operand(right, other)]
     for operand in operands:
-        operand.label = phrases.name_of(checker.ctx, operand, node).replace("a tensor", "a term")
+        operand.label = naming.name_of(checker.ctx, operand, node).replace("a tensor", "a term")
     contracts.check_agreement(checker, operands[0], operands[1], node)

@@ -2,6 +2,7 @@
 
 import ast
 
+from devtypes._core.spellings import MOVE_METHODS
 from devtypes._ops import RuleBook
 from devtypes._rules import guesses
 from devtypes._source.syntax import last_name
@@ -16,13 +17,10 @@ from devtypes._static.domain.values import FALSE, TENSOR, Array, Const, DeviceVa
 from devtypes._static.semantics import operations
 from devtypes._static.semantics.evaluator import Evaluator
 
-_MODELLED = ("to", "cuda", "cpu", "type", "type_as")
-"""The moves whose arguments say more than a signature can, since each may be a device, a tensor or a dtype."""
-
 
 def is_move(rules: RuleBook, method: str) -> bool:
     overloads = rules.lookup(f"torch.Tensor.{method}")
-    return bool(overloads) and ("moves" in overloads[0].traits or method in _MODELLED)
+    return bool(overloads) and ("moves" in overloads[0].traits or method in MOVE_METHODS)
 
 
 def target(ev: Evaluator, name: str, call: Call) -> tuple[bool, Place | None]:
@@ -92,7 +90,7 @@ def _is_dtype(value: Value, call: Call) -> bool:
 def move(ev: Evaluator, receiver: Value, array: Array, name: str, call: Call) -> Value:
     if name == "type" and not call.args and not call.kwargs:
         return DeviceValue(array.place, "tensor type")
-    if name in _MODELLED:
+    if name in MOVE_METHODS:  # No stub can say what these do, as an argument may be a device, a tensor or a dtype.
         changes, place = target(ev, name, call)
     else:
         rules = ev.rules.lookup(f"torch.Tensor.{name}")

@@ -3,7 +3,7 @@ import ast
 import pytest
 import torch
 
-from devtypes._diagnostics import safety
+from devtypes._rules.fixes import proofs, registration
 
 SHAPES = {"x": torch.ones(()), "n": (), "row": torch.ones(2), "torch": torch}
 
@@ -30,10 +30,10 @@ SHAPES = {"x": torch.ones(()), "n": (), "row": torch.ones(2), "torch": torch}
     ],
 )
 def test_a_tensor_may_take_a_device_unless_it_can_be_0_dim(text):
-    is_proven = safety.may_take_device(ast.parse(text, mode="eval").body, None)
+    is_proven = proofs.may_take_device(ast.parse(text, mode="eval").body, None)
     assert is_proven == (eval(text, dict(SHAPES)).dim() > 0)
 
 
 def test_no_key_that_a_module_dict_refuses_is_allowed():
-    assert not [name for name in dir(torch.nn.ModuleDict()) if safety.is_module_key(name)]
-    assert safety.is_module_key("encoder")
+    assert not [name for name in dir(torch.nn.ModuleDict()) if registration.is_module_key(name)]
+    assert registration.is_module_key("encoder")
