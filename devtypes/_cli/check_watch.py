@@ -17,9 +17,10 @@ _CLEAR_SCREEN = "\033[H\033[2J"
 
 
 def watch(paths: list[Path], read_settings: Callable[[], Settings], check: Callable[[], Iterable[str]]) -> NoReturn:
-    """Run `check`, which gives the paths that it read, and again whenever its result may have changed."""
+    """Run `check` now, and again whenever its result may have changed. `check` returns the paths that it read."""
 
     def look() -> object:
+        """Return a value that changes when the settings, the set of files, or any of those files does."""
         try:
             settings = read_settings()
             found = discover(paths, settings)

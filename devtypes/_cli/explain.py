@@ -9,10 +9,12 @@ from devtypes._core.values import nearest_hint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument("code", nargs="?", metavar="CODE", help="such as device-mismatch; without it, list the codes")
 
 
 def main(options: argparse.Namespace) -> int:
+    """Print the description of one code, or the list of all."""
     if options.code is None:
         width = max(map(len, CODES))
         for code in CODES.values():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Write through links, keeping the file's mode and owner."""
+    """Replace a file's content in one step. Links are followed, and the file keeps its mode and owner."""
     target = Path(os.path.realpath(path))
     try:
         old = target.stat()

@@ -6,11 +6,11 @@ _describe: Callable[[object], str | None] | None = None
 
 
 def describe(tensor: object) -> str | None:
-    """The line that decided the device of `tensor`, as "file.py:12", or None if no watched run saw it."""
+    """Return the line that decided the device of `tensor`, as "file.py:12", or None if no watched run saw it."""
     return None if _describe is None else _describe(tensor)
 
 
 def provide(source: Callable[[object], str | None] | None) -> None:
-    """Let `source` answer `describe` from now on."""
+    """Set the function that `describe` calls, or with None remove it."""
     global _describe
     _describe = source

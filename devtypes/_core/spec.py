@@ -62,7 +62,7 @@ class DeviceSpec:
             raise ValueError(f"{brief(spec)} is not a device: {error}") from None
 
     def to_string(self) -> str:
-        """Give TensorFlow's spelling, which `tf.device` accepts. `str(spec)` gives torch's where there is one."""
+        """Return TensorFlow's spelling, which `tf.device` accepts. `str(spec)` gives torch's where there is one."""
         fields = (("job", self.job), ("replica", self.replica), ("task", self.task))
         text = "".join(f"/{name}:{value}" for name, value in fields if value is not None)
         if self.device_type is not None:
@@ -74,11 +74,11 @@ class DeviceSpec:
         return self.replace(**{name: value for name in _FIELDS if (value := getattr(dev, name)) is not None})
 
     def replace(self, **fields: Any) -> Self:
-        """Give a copy with other values for some fields."""
+        """Return a copy with other values for some fields."""
         return dataclasses.replace(self, **fields)
 
     def matches(self, other: "DeviceSpec | str") -> bool:
-        """Whether the two can be one device: every field that both give is equal. Letter case does not matter."""
+        """Return whether the two can be one device: every field that both give is equal, in any letter case."""
         if isinstance(other, str):
             other = DeviceSpec.from_string(other)
         return (
@@ -98,13 +98,13 @@ class DeviceSpec:
 
     @classmethod
     def from_torch(cls, device: Any) -> Self:
-        """Describe a `torch.device`, or a string that torch takes for one."""
+        """Return the spec of a `torch.device`, or of a string that torch takes for one."""
         if isinstance(device, str):
             return cls.from_string(device)
         return cls(device_type=device.type, device_index=device.index)
 
     def to_torch(self) -> Any:
-        """Give the `torch.device`. torch has no job, replica or task, so those are dropped."""
+        """Return the `torch.device`. torch has no job, replica or task, so those are dropped."""
         import torch
 
         if self.torch_type is None:
@@ -123,11 +123,11 @@ class DeviceSpec:
 
     @classmethod
     def from_jax(cls, device: Any) -> Self:
-        """Describe a `jax.Device`. The index is its `id`."""
+        """Return the spec of a `jax.Device`. The index is its `id`."""
         return cls(device_type=device.platform, device_index=device.id)
 
     def to_jax(self) -> Any:
-        """Give the first `jax.Device` that matches; raise ValueError if there is none."""
+        """Return the first `jax.Device` that matches. Raise ValueError if there is none."""
         # Not an import statement, which would make type checkers read all of JAX for a torch project.
         jax = __import__("jax")
         try:
@@ -158,7 +158,7 @@ _FIELDS = tuple(field.name for field in dataclasses.fields(DeviceSpec))
 
 
 def brief(value: object) -> str:
-    """Show a user's value in a message: escaped, and cut if it is long."""
+    """Return a user's value as it is to appear in a message: escaped, and cut if it is long."""
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
@@ -178,7 +178,7 @@ def _count(field: str, value: Any) -> int:
 
 
 def _read_part(part: str) -> dict[str, str | None]:
-    """Give the fields that one slash-separated part sets."""
+    """Return the fields that one slash-separated part of a device string sets."""
     head, *rest = part.split(":")
     key = head.lower()
     if key in ("job", "replica", "task"):

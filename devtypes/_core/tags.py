@@ -31,7 +31,7 @@ _MISSING_COLON = re.compile(rf"({'|'.join(BARE_TYPES)})[ _.\-]?([0-9]+)")
 
 @dataclass(frozen=True, slots=True)
 class DeviceTag:
-    """`Device[...]`: a variable, or else any one of some fixed devices."""
+    """What `Device[...]` says: either a variable, or the fixed devices that are allowed."""
 
     variable: str | None = None
     specs: tuple[DeviceSpec, ...] = ()
@@ -42,7 +42,7 @@ class DeviceTag:
 
 @dataclass(frozen=True, slots=True)
 class FrameworkTag:
-    """`Framework[...]`: a variable, or else any one of some frameworks."""
+    """What `Framework[...]` says: either a variable, or the frameworks that are allowed."""
 
     variable: str | None = None
     names: tuple[str, ...] = ()
@@ -89,7 +89,7 @@ def _only_variable(kind: str, variables: list[str], parts: int) -> str | None:
 
 
 def _device_part(text: str) -> DeviceSpec | str:
-    """Give the fixed device that `text` names, or its variable."""
+    """Return the fixed device that `text` names, or the name of its variable."""
     name = text.strip().lower()
     if name in FRAMEWORKS:
         raise AnnotationError(f'"{name}" is a framework, not a device; write Framework["{name}"]')

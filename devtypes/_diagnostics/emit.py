@@ -12,16 +12,17 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 class Event(Protocol):
-    """A fault as data. It may recur a million times, so its texts are made only when they are asked for."""
+    """A fault at run time, as data. It may recur a million times, so its texts are made only on request."""
 
     @property
     def can_go_on(self) -> bool:
         """Whether the code that emits it knows how to continue if nothing is raised."""
 
     def exception(self) -> Exception:
-        """What the program is to see. A `Warning` is issued at the finding's line, and anything else is raised."""
+        """Return what the program is to see. A `Warning` is issued at the finding's line; anything else is raised."""
 
-    def finding(self) -> Finding: ...
+    def finding(self) -> Finding:
+        """Return the event as a finding."""
 
 
 listener: Callable[[Event], bool] | None = None

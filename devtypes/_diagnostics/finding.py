@@ -34,7 +34,7 @@ class Cause:
 
 @dataclass(frozen=True, slots=True)
 class Fix:
-    """The edits that repair a finding."""
+    """The edits that remove a finding's cause."""
 
     edits: tuple[Edit, ...]
     safe: bool
@@ -43,7 +43,10 @@ class Fix:
 
 @dataclass(frozen=True, slots=True, order=True)
 class Finding:
-    """One cause. Lines and columns count from 1, columns in characters; `end_column` is past the end."""
+    """One fault, at the place to change.
+
+    Lines and columns count from 1, columns in characters. `end_column` is past the end.
+    """
 
     file: str
     line: int
@@ -67,9 +70,9 @@ class Finding:
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
-        """The inverse of `dataclasses.asdict`, for a finding that was stored as JSON."""
-        related = tuple(Related(**each) for each in fields["related"])
-        fix = fields["fix"] and Fix(tuple(Edit(**each) for each in fields["fix"]["edits"]), fields["fix"]["safe"])
+        """Return the finding that `dataclasses.asdict` has turned into these fields."""
+        related = tuple(Related(**note) for note in fields["related"])
+        fix = fields["fix"] and Fix(tuple(Edit(**edit) for edit in fields["fix"]["edits"]), fields["fix"]["safe"])
         cause = fields.get("cause") and Cause(**fields["cause"])
         names = {key: tuple(fields[key]) for key in ("guesses", "engines")}
         return cls(**{**fields, **names, "related": related, "fix": fix, "cause": cause})
@@ -77,7 +80,7 @@ class Finding:
 
 @dataclass(frozen=True, slots=True, order=True)
 class Note:
-    """A remark that is no finding."""
+    """A remark about a line, which is no finding."""
 
     file: str
     line: int

@@ -17,6 +17,8 @@ _DIRECTIVES = re.compile(r"(#\s*(noqa\b|(type|devtypes|ruff|flake8|pylint|mypy|p
 
 @dataclass(frozen=True)
 class Ignore:
+    """One ignore comment."""
+
     line: int
     codes: frozenset[str]
     """Empty for every code."""
@@ -28,7 +30,9 @@ class Ignore:
 
 
 class Ignores:
-    """A comment covers findings that touch its line. On a line of its own, above all code, it covers the file.
+    """The ignore comments of one file, and the lines that each covers.
+
+    A comment covers findings that touch its line. On a line of its own, above all code, it covers the file.
 
     A formatter that wraps a statement moves its comment to the first line or the last. From there it covers the whole
     statement, unless it is a bare `# type: ignore`, which may well be meant for something else.
@@ -46,22 +50,29 @@ class Ignores:
 
     @classmethod
     def concerning(cls, text: str, findings: Sequence[Finding]) -> "Ignores":
-        """Tokenizing costs as much as parsing, so it is left out where every comment is meant for something else."""
+        """Return a file's comments, or none if a quick look shows that none can silence these findings.
+
+        Tokenizing costs as much as parsing.
+        """
         codes = {finding.code for finding in findings}
         lines = {line for finding in findings for line in range(finding.line, finding.end_line + 1)}
         for number, line in enumerate(text.split("\n") if findings else (), 1):
-            if "ignore" in line and (
-                "devtypes" in line or number in lines or line.lstrip().startswith("#") or any(c in line for c in codes)
-            ):
+            if "ignore" not in line:
+                continue
+            names_us = "devtypes" in line or any(code in line for code in codes)
+            if names_us or number in lines or line.lstrip().startswith("#"):
                 return cls(text)
         return cls("")
 
     def covering(self, finding: Finding) -> list[Ignore]:
-        """The comments that silence a finding."""
-        nearby = [each for line in range(finding.line, finding.end_line + 1) for each in self._on_line.get(line, ())]
-        is_ordinary = finding.code != UNUSED_IGNORE.name  # Or a bare comment would always excuse itself.
+        """Return the comments that silence a finding."""
+        lines = range(finding.line, finding.end_line + 1)
+        nearby = [ignore for line in lines for ignore in self._on_line.get(line, ())]
+        is_ordinary = finding.code != UNUSED_IGNORE.name  # Or a bare comment would always silence its own finding.
         return [
-            each for each in nearby + self._on_file if finding.code in each.codes or (is_ordinary and not each.codes)
+            ignore
+            for ignore in nearby + self._on_file
+            if finding.code in ignore.codes or (is_ordinary and not ignore.codes)
         ]
 
     def _read(self, text: str) -> None:
@@ -79,16 +90,18 @@ class Ignores:
                 above_code, first_line = False, first_line or line
 
     def _spread(self, first: int, last: int) -> None:
+        """Let the comments at either end of a statement cover all of its lines."""
         lines = range(first, last + 1)
         self.reach |= {ignore: lines for line in lines for ignore in self._on_line.get(line, ())}
-        at_ends = [each for line in (first, last) for each in self._on_line.get(line, ()) if each.codes or each.ours]
-        for ignore in at_ends if first != last else ():
+        at_ends = [ignore for line in (first, last) for ignore in self._on_line.get(line, ())] if first != last else []
+        for ignore in (ignore for ignore in at_ends if ignore.codes or ignore.ours):
             for line in lines:
                 if line != ignore.line:
                     self._on_line.setdefault(line, []).append(ignore)
 
 
 def _in_comment(token: tokenize.TokenInfo) -> Iterator[Ignore]:
+    """Yield the ignores within one comment token."""
     line, column = token.start
     stands_alone = not token.line[:column].strip()
     for match in _COMMENT.finditer(token.string):

@@ -12,6 +12,7 @@ from devtypes._source.edits import Edit
 
 
 def unknown_codes(path: Path, ignores: Ignores) -> Iterator[Note]:
+    """Yield a warning for each code in our ignore comments that does not exist."""
     for ignore in ignores.reach:
         for code in sorted(ignore.codes - codes.CODES.keys()) if ignore.ours else ():
             message = f'the ignore comment names "{code}", which is no code; {nearest_hint(code, codes.CODES)}'
@@ -21,7 +22,10 @@ def unknown_codes(path: Path, ignores: Ignores) -> Iterator[Note]:
 def unused(
     path: Path, source: Source, ignores: Ignores, findings: Iterable[Finding], open_lines: Set[int]
 ) -> Iterator[Finding]:
-    """`findings` are those of every code. `open_lines` are those that a run, or another file's check, may blame."""
+    """Yield a finding for each of our ignore comments that silences nothing.
+
+    `findings` are those of every code. `open_lines` are those that a run, or another file's check, may blame.
+    """
     used = {(ignore, finding.code) for finding in findings for ignore in ignores.covering(finding)}
     silencing = {ignore for ignore, _ in used}
     for ignore, lines in ignores.reach.items():
@@ -35,7 +39,10 @@ def unused(
 
 
 def _is_for_checks(name: str) -> bool:
-    """A run reports a wait anywhere, and a check only in a model or a training loop."""
+    """Return whether the static checks find a code wherever a run would.
+
+    They do not for `device-sync`, which they report only in a model or a training loop.
+    """
     code = codes.CODES.get(name)
     return code is not None and code.static and code is not codes.SYNC
 
@@ -46,7 +53,7 @@ def _finding(path: Path, ignore: Ignore, message: str, fix: Fix | None) -> Findi
 
 
 def _removal(source: Source, ignore: Ignore) -> Fix | None:
-    """None if the comment goes on to give a reason, which only its author can judge."""
+    """Return the fix that deletes a comment, or None if it goes on to give a reason that its author should see."""
     line = source.lines[ignore.line - 1]
     before, after = line[: ignore.start], line[ignore.end :].lstrip()
     if after and not after.startswith("#"):

@@ -1,4 +1,4 @@
-"""Quick fixes: a finding's repair, and a comment that ignores it."""
+"""Quick fixes: a finding's fix, and a comment that ignores it."""
 
 import contextlib
 import io
@@ -22,6 +22,8 @@ _Change = tuple[int, int, int, int, str]
 def actions(
     document: Document, source: Source, finding: Finding, diagnostic: types.Diagnostic
 ) -> Iterator[types.CodeAction]:
+    """Yield the quick fixes for a finding: its fix, if it has one, and an ignore comment."""
+
     def action(title: str, changes: list[_Change], is_preferred: bool = False) -> types.CodeAction:
         edits: dict[str, list[types.TextEdit]] = {}
         for line, column, end_line, end_column, text in changes:
@@ -52,7 +54,10 @@ def actions(
 
 
 def _ignoring(source: Source, finding: Finding) -> _Change | None:
-    """A comment goes on the finding's first line that can take one, or else at the end of its statement."""
+    """Return the edit that adds an ignore comment for a finding, if there is a place for one.
+
+    It goes on the finding's first line that can take a comment, or else at the end of its statement.
+    """
     with contextlib.suppress(tokenize.TokenError, SyntaxError):
         comment = None
         for token in tokenize.generate_tokens(io.StringIO(source.text + "\n").readline):

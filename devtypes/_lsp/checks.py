@@ -21,7 +21,10 @@ from devtypes._project.workers import Worker
 
 
 class Checks:
-    """One check runs at a time. Edits that arrive meanwhile are checked together, the latest document first."""
+    """Checks the open documents in a worker, and publishes their diagnostics.
+
+    One check runs at a time. Edits that arrive meanwhile are checked together, the latest document first.
+    """
 
     def __init__(self, server: LanguageServer) -> None:
         self._server = server
@@ -42,11 +45,13 @@ class Checks:
         self._thread.submit(self._worker.call, "tidy")
 
     def close(self) -> None:
+        """End the workers."""
         for worker in filter(None, (self._worker, self._surveyor)):
             worker.close()
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def saved(self) -> None:
+        """Check all that is open after a file was saved, which may also change how the project calls its code."""
         self._saves += 1
         self.changed()
 
@@ -65,17 +70,20 @@ class Checks:
             self._running = asyncio.create_task(self._run())
 
     def find(self, uri: str) -> tuple[Document, str] | None:
-        """The document that has this part, and the part's URI as the editor first spelt it."""
+        """Return the open document with this file or cell, and that URI as the editor first spelt it."""
         parts = ((document, part.uri) for document in self._documents.values() for part in document.parts)
-        return next((each for each in parts if unquote(each[1]) == unquote(uri)), None)
+        return next(((document, spelt) for document, spelt in parts if unquote(spelt) == unquote(uri)), None)
 
     def document(self, path: Path) -> Document:
+        """Return a file as it is in the editor, or on disk if it is not open."""
         return self._documents.get(path) or saved_document(path, self._server.workspace.position_codec)
 
     async def outcome(self, document: Document) -> Outcome:
+        """Return a document's findings, checking it now if need be."""
         return self._outcomes.get(document.path) or await self._check(document)
 
     async def devices(self, document: Document) -> Devices | None:
+        """Return the inferred devices of a document, or None if it has changed or cannot be checked."""
         if document.path not in self._devices:
             self._devices[document.path] = asyncio.create_task(self._trace(document))
         return await asyncio.shield(self._devices[document.path])  # Other requests wait for it too.
@@ -104,7 +112,7 @@ class Checks:
         return answer[0]
 
     async def _survey(self, path: Path) -> None:
-        """It takes as long as `devtypes check`, so edits go on being checked meanwhile."""
+        """Check the whole project in a second worker, to learn how it calls its code. Edits are checked meanwhile."""
         saves, self._surveyor = self._saves, Worker(Resident)
         answer: Future[Survey] = Future()
 
@@ -140,9 +148,10 @@ class Checks:
         return Devices(document, source, sightings, self.document)
 
     async def _ask(self, method: str, document: Document, *more: object) -> Any:
+        """Call a method of the worker for a document, giving it all the open buffers."""
         if sum(len(part.text) for part in document.parts) > MAX_CODE_BYTES:
             raise SourceError(f"it is larger than the limit of {MAX_CODE_BYTES // MEBIBYTE} MiB")
-        buffers = {path: each.buffer for path, each in (self._documents | {document.path: document}).items()}
+        buffers = {path: opened.buffer for path, opened in (self._documents | {document.path: document}).items()}
         call = self._thread.submit(
             self._worker.call, method, document.path, self._folder(document.path), buffers, *more
         )

@@ -14,7 +14,7 @@ _MOST_ORIGINS = 5
 
 
 class Devices:
-    """What is known of one version of a document. `other` gives the files that origins lie in."""
+    """The inferred devices in one version of a document. `other` gives the files in which devices are decided."""
 
     def __init__(
         self, document: Document, source: Source, sightings: Sequence[Sighting], other: Callable[[Path], Document]
@@ -22,6 +22,7 @@ class Devices:
         self._document, self._source, self._sightings, self._other = document, source, sightings, other
 
     def hover(self, uri: str, position: types.Position) -> types.Hover | None:
+        """Return the text that names the device under the cursor, and where it is decided."""
         if (found := self._at(uri, position)) is None:
             return None
         span, sighting = found
@@ -32,11 +33,15 @@ class Devices:
         return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), span)
 
     def origins(self, uri: str, position: types.Position) -> list[types.Location]:
+        """Return the places that decide the device under the cursor."""
         found = self._at(uri, position)
         return [self._location(origin) for origin in found[1].origins] if found else []
 
     def hints(self, uri: str, visible: types.Range) -> Iterator[types.InlayHint]:
-        for sighting in (each for each in self._sightings if each.decides):
+        """Yield a hint for each visible expression that decides a device."""
+        for sighting in self._sightings:
+            if not sighting.decides:
+                continue
             where = self._document.location(self._source, *sighting.span)
             if where.uri == uri and visible.start <= where.range.end <= visible.end:
                 devices = dict.fromkeys(origin.device.removeprefix("the ") for origin in sighting.origins)
@@ -44,18 +49,16 @@ class Devices:
                 yield types.InlayHint(where.range.end, label, types.InlayHintKind.Type, padding_left=True)
 
     def _at(self, uri: str, position: types.Position) -> tuple[types.Range, Sighting] | None:
-        """The innermost expression under the cursor that is a tensor, a module or a device."""
+        """Return the innermost expression under the cursor that is a tensor, a module or a device."""
         line = self._lines.get((uri, position.line), 0)
         candidates = []
-        for sighting in (each for each in self._sightings if each.span.line <= line <= each.span.end_line):
+        for sighting in self._sightings:
+            if not sighting.span.line <= line <= sighting.span.end_line:
+                continue
             span = self._document.location(self._source, *sighting.span).range
             if span.start <= position < span.end:
                 candidates.append((span, sighting))
-        return max(
-            candidates,
-            key=lambda each: (*each[1].span[:2], -each[1].span.end_line, -each[1].span.end_column),
-            default=None,
-        )
+        return max(candidates, key=lambda candidate: _depth(candidate[1]), default=None)
 
     @cached_property
     def _lines(self) -> dict[tuple[str, int], int]:
@@ -78,8 +81,13 @@ class Devices:
         return f"On **{_plain(origin.device)}**, decided{cause} on [{place}](<{where.uri}#L{line}>)."
 
 
+def _depth(sighting: Sighting) -> tuple[int, ...]:
+    """Return a key that is larger for an expression than for those around it."""
+    return *sighting.span[:2], -sighting.span.end_line, -sighting.span.end_column
+
+
 def _code(text: str) -> str:
-    """The checked code stays text in Markdown."""
+    """Return code as a Markdown span that it cannot break out of."""
     fence = "`" * (text.count("`") + 1)
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 

@@ -16,7 +16,7 @@ _Severity = types.DiagnosticSeverity
 def diagnostics(
     document: Document, outcome: Outcome, other: Callable[[Path], Document]
 ) -> dict[str, list[types.Diagnostic]]:
-    """Those of each part, by its URI. `other` gives the files that related places lie in."""
+    """Return the diagnostics of a file or of each cell, by URI. `other` gives the files of related places."""
     found: dict[str, list[types.Diagnostic]] = {part.uri: [] for part in document.parts}
     for finding in outcome.findings:
         uri, diagnostic = of_finding(document, outcome, finding, other)
@@ -29,14 +29,15 @@ def diagnostics(
 def of_finding(
     document: Document, outcome: Outcome, finding: Finding, other: Callable[[Path], Document]
 ) -> tuple[str, types.Diagnostic]:
+    """Return a finding as a diagnostic, with the URI of the file or the cell that it is in."""
     related = []
-    for each in finding.related:
-        if each.file == finding.file:
-            where = document.whole_line(outcome.source, each.line)
+    for note in finding.related:
+        if note.file == finding.file:
+            where = document.whole_line(outcome.source, note.line)
         else:
-            module = other(Path(each.file))
-            where = module.whole_line(Source(module.parts[0].text, "utf-8"), each.line)
-        related.append(types.DiagnosticRelatedInformation(where, each.message))
+            module = other(Path(note.file))
+            where = module.whole_line(Source(module.parts[0].text, "utf-8"), note.line)
+        related.append(types.DiagnosticRelatedInformation(where, note.message))
     location = document.location(outcome.source, finding.line, finding.column, finding.end_line, finding.end_column)
     severity = _Severity.Warning if finding.confidence in ("possible", "likely") else _Severity.Error
     return location.uri, types.Diagnostic(

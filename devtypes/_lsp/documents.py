@@ -21,7 +21,7 @@ TextDocument.lines = property(lambda document: _LINE.findall(document.source))  
 
 @dataclass(frozen=True)
 class Part:
-    """A file's text or a cell's, at one version."""
+    """The text of a file or of one cell, at one version."""
 
     uri: str
     version: int | None
@@ -44,14 +44,14 @@ class Document:
 
     @cached_property
     def buffer(self) -> bytes | Source:
-        """What stands in for the file on disk."""
+        """The content that the analysis reads in place of the file on disk."""
         if not self.has_cells:
             return Source(self.parts[0].text, "utf-8")
         cells = [{"cell_type": "code" if part.is_python else "raw", "source": part.text} for part in self.parts]
         return json.dumps({"cells": cells}).encode()
 
     def location(self, source: Source, line: int, column: int, end_line: int, end_column: int) -> types.Location:
-        """Where the editor has a span of the analysed text, which counts from 1."""
+        """Return the editor's location for a span of the analysed text, whose lines and columns count from 1."""
         start, end = source.place(line), source.place(end_line)
         part = self.parts[(start.cell or 1) - 1]
         first = self.position(part, start.line, column + start.indent)
@@ -59,15 +59,18 @@ class Document:
         return types.Location(part.uri, types.Range(first, last))
 
     def position(self, part: Part, line: int, column: int) -> types.Position:
+        """Return the editor's position for a line and a column of a part, which count from 1."""
         line = min(max(line, 1), len(part.lines))
         return types.Position(line - 1, self.codec.client_num_units(part.lines[line - 1][: column - 1]))
 
     def whole_line(self, source: Source, line: int) -> types.Location:
+        """Return the editor's location for a line of the analysed text, without its indent."""
         text = source.lines[line - 1] if 0 < line <= len(source.lines) else ""
         return self.location(source, line, len(text) - len(text.lstrip()) + 1, line, len(text) + 1)
 
 
 def open_documents(workspace: Workspace) -> dict[Path, Document]:
+    """Return the Python files and notebooks that the editor has open, by path."""
     documents, codec = [], workspace.position_codec
     for notebook in workspace.notebook_documents.values():
         parts = []
@@ -89,7 +92,7 @@ def open_documents(workspace: Workspace) -> dict[Path, Document]:
 
 
 def saved_document(path: Path, codec: PositionCodec) -> Document:
-    """A module that is not open."""
+    """Return a file that is not open, as it is on disk."""
     try:
         text = decode_python(read_bytes(path)).text
     except SourceError:
@@ -98,12 +101,13 @@ def saved_document(path: Path, codec: PositionCodec) -> Document:
 
 
 def folders(workspace: Workspace) -> list[Path]:
+    """Return the folders that the editor has open."""
     uris = [folder.uri for folder in workspace.folders.values()] or [workspace.root_uri or ""]
     return [Path(path) for uri in uris if uri and (path := to_fs_path(uri))]
 
 
 def _path(workspace: Workspace, uri: str, suffix: str) -> Path:
-    """A buffer that was never saved is taken to lie in the first folder."""
+    """Return the path for a URI. A buffer that was never saved is taken to lie in the first folder."""
     if name := to_fs_path(uri):
         path = Path(name)
     else:

@@ -34,14 +34,14 @@ class Survey:
 
 
 class Resident:
-    """Keeps a Project for each root, with its trees and reports. Each call is given all the open buffers."""
+    """The object in the server's worker. It keeps a Project for each root, with its trees and reports."""
 
     def __init__(self) -> None:
         self._projects: dict[Path, tuple[Settings, Stamps, Project]] = {}
         self._surveys: dict[Path, Survey] = {}
 
     def check(self, path: Path, folder: Path | None, buffers: Buffers, saves: int) -> tuple[Outcome, bool]:
-        """Also tell whether the outcome waits for a new survey."""
+        """Return a file's outcome, and whether a new survey of the project could change it."""
         settings = _settings(path, folder)
         if (project := self._project(path, settings, folder, buffers)) is None:
             return Outcome(path), False
@@ -51,12 +51,16 @@ class Resident:
         return project.check(path), supposes_callers and survey.saves != saves
 
     def sightings(self, path: Path, folder: Path | None, buffers: Buffers) -> tuple[Source, list[Sighting]]:
+        """Return a file's source and the inferred devices of its expressions."""
         if (project := self._project(path, _settings(path, folder), folder, buffers)) is None:
             raise SourceError('it matches "exclude"')
         return project.reports.source(path), project.reports.sightings(path)
 
     def survey(self, path: Path, folder: Path | None, saves: int) -> Survey:
-        """Check the whole project of `path`, sharing the command's cache. It is for a worker of its own."""
+        """Check the whole project of `path`, and return how its files call each other.
+
+        It shares the command's cache.
+        """
         settings = _settings(path, folder)
         survey = Survey(settings.root, saves)
         # Without either, the root is merely where the editor was started, such as the home directory.
@@ -72,6 +76,7 @@ class Resident:
         return survey
 
     def learn(self, survey: Survey) -> None:
+        """Use this survey for its project from now on."""
         self._surveys[survey.root] = survey
 
     def tidy(self) -> None:
@@ -97,7 +102,7 @@ class Resident:
 
 
 def _settings(path: Path, folder: Path | None) -> Settings:
-    """Those of `devtypes check` in the editor's `folder`."""
+    """Return the settings that `devtypes check` would use for a file in the editor's `folder`."""
     settings = load_settings(path.parent, folder)
     tops = (folder,) if folder is not None and not (folder / "__init__.py").exists() else ()
     return dataclasses.replace(settings, search_path=settings.search_path + tops)

@@ -31,7 +31,7 @@ _WATCHED = "**/*.{py,pyi,toml,json}"
 
 
 def serve() -> int:
-    """Speak on standard input and output until the editor says to exit, or goes away."""
+    """Run the language server on standard input and output, and return its exit status."""
     server = LanguageServer("devtypes", version("devtypes"), notebook_document_sync=_NOTEBOOKS)
     checks, status = Checks(server), 1
 

@@ -2,7 +2,7 @@
 
 
 def plugin(version: str) -> type:
-    """The entry point that mypy calls for `plugins = ["devtypes"]`."""
+    """Return the plugin's class. mypy calls this for `plugins = ["devtypes"]`."""
     from devtypes._mypy.hooks import DevtypesPlugin  # The --plugin option is set up before mypy is imported.
 
     return DevtypesPlugin

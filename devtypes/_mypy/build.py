@@ -24,11 +24,11 @@ def set_full_name(symbol: Var, name: str) -> None:
 
 
 class Build:
-    """One run of mypy, one of its workers, or the life of a daemon."""
+    """Access to the internals of one run of mypy, of one of its workers, or of a daemon."""
 
     def __init__(self, options: Options) -> None:
         # Only the manager knows which files were named, and so which of them mypy will report on.
-        manager = next((each for each in gc.get_referrers(options) if isinstance(each, BuildManager)), None)
+        manager = next((holder for holder in gc.get_referrers(options) if isinstance(holder, BuildManager)), None)
         if manager is None:
             raise CompileError(["devtypes: error: this version of mypy is not supported; use `devtypes check`"])
         self._manager = manager
@@ -42,24 +42,26 @@ class Build:
 
     @property
     def user_paths(self) -> tuple[Path, ...]:
-        """MYPYPATH and `mypy_path`."""
+        """The import directories that MYPYPATH and `mypy_path` name."""
         return tuple(map(absolute, self._manager.search_paths.mypy_path))
 
     def shadows(self) -> dict[Path, Path]:
+        """Return the files that `--shadow-file` replaces, each with the file that stands in for it."""
         return {absolute(file): absolute(shadow) for file, shadow in self._manager.shadow_map.items()}
 
     def plugins_before(self, plugin: Plugin) -> list[Plugin]:
+        """Return the plugins that mypy asks before it asks this one."""
         chain = self._manager.plugin
         assert isinstance(chain, ChainedPlugin)
         return chain._plugins[: chain._plugins.index(plugin)]
 
     def files_may_have_changed(self) -> bool:
-        """Whether a daemon has begun another check since this was last asked: it forgets its files between them."""
+        """Return whether a daemon has begun another check since this was last called."""
         previous, self._increment = self._increment, self._manager.fscache.read_cache
         return previous is not self._increment
 
     def reports_on(self, module: str, path: str) -> bool:
-        """Whether mypy shows the errors of a module that is imported or named."""
+        """Return whether mypy shows the errors of a module that is imported or named."""
         manager = self._manager
         directory = os.path.dirname(path)
         if directory not in self._directories:  # It is asked about every module of every library.
@@ -73,19 +75,19 @@ class Build:
         return (named or options.follow_imports == "normal") and not options.ignore_errors
 
     def named_modules(self) -> list[tuple[str, str]]:
-        """The name and the file of each module on the command line."""
+        """Return the name and the file of each module on the command line."""
         named = self._manager.source_set.source_modules.items()
         return sorted((module, os.path.abspath(path)) for module, path in named if path)
 
     def module_of(self, path: Path) -> str:
-        """The name that mypy gives the file, or would give it if it existed."""
+        """Return the module name that mypy gives a file, or would give it if it existed."""
         try:
             return SourceFinder(self._manager.fscache, self._manager.options).crawl_up(str(path))[0]
         except InvalidSourceList:
             return path.stem
 
     def loaded_modules(self) -> dict[str, str]:
-        """The name of each module that mypy has read, by its absolute path."""
+        """Return the name of each module that mypy has read, by its absolute path."""
         return {os.path.abspath(tree.path): name for name, tree in self._manager.modules.items()}
 
     @cached_property

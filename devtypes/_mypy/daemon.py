@@ -17,12 +17,13 @@ _SYMBOL = "__devtypes_source__"
 
 
 def mark_source(analyzer: SemanticAnalyzer, digest: str) -> None:
+    """Give the current module the hidden symbol that changes whenever its source does."""
     symbol = Var(_SYMBOL, LiteralType(digest, analyzer.named_type("builtins.str")))
     set_full_name(symbol, analyzer.qualified_name(_SYMBOL))
     analyzer.cur_mod_node.names[_SYMBOL] = SymbolTableNode(GDEF, symbol, module_public=False, module_hidden=True)
 
 
 def depend_on(analyzer: SemanticAnalyzer, modules: Iterable[str]) -> None:
-    """A module that is created or deleted gains or loses its symbol, so that is seen too."""
+    """Make the daemon check the current module again when one of these is edited, created or deleted."""
     for module in modules:
         analyzer.add_plugin_dependency(make_trigger(f"{module}.{_SYMBOL}"), analyzer.cur_mod_id)

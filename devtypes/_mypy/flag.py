@@ -9,7 +9,7 @@ _OPTION = "--plugin"
 
 
 def install() -> None:
-    """Patch argparse, since mypy is compiled and would bypass a patch to itself."""
+    """Add the option to mypy's parser by patching argparse. mypy is compiled, and would bypass a patch to itself."""
     parse_args: Callable[..., Any] = argparse.ArgumentParser.parse_args
     if parse_args.__module__ == __name__:  # Python may read a .pth file twice.
         return
@@ -24,6 +24,8 @@ def install() -> None:
 
 
 class _AddPlugin(argparse.Action):
+    """The action of `--plugin`, which adds a plugin to those that mypy's configuration lists."""
+
     def __call__(
         self,
         parser: argparse.ArgumentParser,

@@ -21,23 +21,26 @@ _TRIGGER = "builtins.str"
 
 
 class DevtypesPlugin(Plugin):
+    """The mypy plugin, which adds the static findings of each module to mypy's errors."""
+
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         register_codes()
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
+        """Report on the current module when mypy looks up its first type. No type is changed."""
         if fullname == _TRIGGER and "__name__" not in self._build.analyzer.cur_mod_node.names:
             with _stopping_mypy():
                 self._session.check_current_module()
         return None
 
     def report_config_data(self, ctx: ReportConfigContext) -> str | None:
-        """Make mypy check a module again when its findings change, as they can with a callee's body alone."""
+        """Return a hash of a module's findings, so that mypy checks it again when they change."""
         with _stopping_mypy():
             return self._session.summary(ctx.id, ctx.path)
 
     def get_additional_deps(self, file: MypyFile) -> list[tuple[int, str, int]]:
-        """Start early, so that a wrong setting stops mypy before its workers meet it."""
+        """Read the settings now, so that a wrong one stops mypy before its workers meet it. Add no dependency."""
         with _stopping_mypy():
             _ = self._session
         return []

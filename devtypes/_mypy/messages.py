@@ -17,7 +17,10 @@ _REMARK = ErrorCode("devtypes", "Notes on what devtypes inferred or did not chec
 
 
 def register_codes(enabled: Collection[str] | None = None) -> dict[str, ErrorCode]:
-    """Make our codes known to mypy. `enabled` are those that are on unless mypy's own settings say otherwise."""
+    """Register our codes with mypy, and return them by name.
+
+    `enabled` are those that are on unless mypy's own settings say otherwise.
+    """
     ours = {
         name: ErrorCode(name, code.summary, _CATEGORY, code.default if enabled is None else name in enabled)
         for name, code in CODES.items()
@@ -27,7 +30,7 @@ def register_codes(enabled: Collection[str] | None = None) -> dict[str, ErrorCod
 
 
 def send(outcome: Outcome, tree: MypyFile, errors: Errors, codes: dict[str, ErrorCode]) -> None:
-    """Report on the module that `errors` is at."""
+    """Add a file's findings and notes to mypy's errors for the current module."""
     for finding, comments in outcome.ignored.items():
         for comment in comments:
             # mypy drops these itself, and so learns that the comment is in use.
@@ -45,6 +48,7 @@ def send(outcome: Outcome, tree: MypyFile, errors: Errors, codes: dict[str, Erro
 
 
 def send_note(note: Note, errors: Errors, prefix: str = "") -> None:
+    """Add a note to mypy's errors for the current module."""
     # No comment is on line 0, so an ignore that is meant for something else cannot hide the note.
     errors.report(
         note.line, note.column - 1, printable(prefix + note.message), _REMARK, severity="note", origin_span=[0]
@@ -74,6 +78,9 @@ def _send_finding(finding: Finding, tree: MypyFile, errors: Errors, code: ErrorC
 
 
 def _keep_together(group: list[ErrorInfo]) -> None:
-    """mypy sorts by line, which would part notes from their error, but only within runs of one import context."""
+    """Stop mypy from sorting an error's notes away from it.
+
+    mypy sorts by line, but only within runs of one import context, so each message gets a context of its own.
+    """
     for index, info in enumerate(group):
         info.import_ctx = [*info.import_ctx, ("", index)]

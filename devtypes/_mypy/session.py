@@ -21,7 +21,7 @@ from devtypes._project.project import Project
 
 
 class Session:
-    """Settings and the baseline are read once, as mypy reads its own."""
+    """The static checks within one build of mypy. It reads the settings and the baseline once, as mypy does its own."""
 
     def __init__(self, build: Build, options: Options) -> None:
         self._build = build
@@ -54,7 +54,7 @@ class Session:
                 self._project.weigh_callers(files)
 
     def summary(self, module: str, file: str) -> str | None:
-        """A word that changes if our messages for an unedited module do. mypy keeps it beside the module's cache."""
+        """Return a hash that changes if our messages for an unedited module do. mypy keeps it in the module's cache."""
         if not self._is_checked(module, file):
             return None
         self._prepare(absolute(file))
@@ -62,7 +62,7 @@ class Session:
         return digest_words([self._project.grounds(absolute(file)), *enabled])
 
     def check_current_module(self) -> None:
-        """Report on the module whose semantic analysis is starting."""
+        """Report the findings of the module whose semantic analysis is starting."""
         analyzer = self._build.analyzer
         tree = analyzer.cur_mod_node
         if tree.is_stub or os.path.isdir(tree.path):
@@ -104,6 +104,7 @@ class Session:
         return not hidden_by_stub and self._is_checked(self._build.module_of(path), str(path))
 
     def _modules_behind(self, path: Path) -> set[str]:
+        """Return the names of the modules that a file's findings depend on."""
         if not self._module_names:
             self._module_names = self._build.loaded_modules()
         reads = self._project.reports.report(path).reads

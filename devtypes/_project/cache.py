@@ -20,7 +20,7 @@ _RECORD_MODULES = ("devtypes._static.", "devtypes._diagnostics.finding", "devtyp
 
 
 def own_digest(stubs: Sequence[Path]) -> str:
-    """Identify this devtypes by its source and its stubs, with the user's `stubs` and the Python that parses."""
+    """Return a hash of devtypes' source and stubs, the user's `stubs`, and the version of Python."""
     whole = hashlib.sha256(sys.version.encode())
     for root, suffix in ((PACKAGE, ".py"), *((directory, ".pyi") for directory in (BUILT_IN_STUBS, *stubs))):
         for directory, inner, names in os.walk(root, followlinks=True):
@@ -34,10 +34,11 @@ def own_digest(stubs: Sequence[Path]) -> str:
 
 
 class ReportCache:
-    """One file an entry, replaced atomically, so that runs at the same time need no lock.
+    """A folder of files' static results.
 
-    An entry is a seal and a result. The seal covers the result's bytes, devtypes itself and the setup. Whether the
-    files still are as the result saw them is for the caller to judge.
+    Each entry is a file that is replaced atomically, so commands that run at the same time need no lock. It holds a
+    seal and a result. The seal is a hash of the result's bytes, devtypes itself and the setup. The caller decides
+    whether the checked files still are as the result saw them.
     """
 
     def __init__(self, directory: Path, setup: Setup) -> None:
@@ -46,6 +47,7 @@ class ReportCache:
         self._prepared = False
 
     def load(self, path: Path) -> Result | None:
+        """Return the stored result for a file, or None if there is no sound one."""
         try:
             seal, _, body = self._entry(path).read_bytes().partition(b"\n")
             result = _RecordReader(io.BytesIO(body)).load() if seal == self._seal(path, body) else None
@@ -54,6 +56,7 @@ class ReportCache:
         return result if isinstance(result, Result) else None
 
     def store(self, path: Path, result: Result) -> None:
+        """Store a file's result, if the folder can be written."""
         body = pickle.dumps(result)
         with contextlib.suppress(OSError):
             self._prepare()
@@ -81,7 +84,7 @@ class ReportCache:
 
 
 class _RecordReader(pickle.Unpickler):
-    """Builds only our own records. A cache can come with a checked repository, whose code must never run."""
+    """An unpickler that builds only our own records, since a cache can come with an untrusted repository."""
 
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith(_RECORD_MODULES) and name.isidentifier():

@@ -9,13 +9,16 @@ from devtypes._static.report import Report
 
 
 def refuted(reports: Mapping[Path, Report]) -> set[Finding]:
-    """Tests have no say: they run on the CPU whatever the code is meant for."""
+    """Return the findings that assume a caller with a GPU, where the project's real callers use only the CPU.
+
+    Calls from tests do not count, since tests run on the CPU whatever the code is meant for.
+    """
     premises = [premise for report in reports.values() for premise in report.callers.premises]
     if not premises:
         return set()
     users = {str(path): report for path, report in reports.items() if not is_test(path)}
-    on_cpu = {each for report in users.values() for each in report.callers.on_cpu}
-    on_cpu -= {each for report in reports.values() for each in report.callers.on_gpu}
+    on_cpu = {parameter for report in users.values() for parameter in report.callers.on_cpu}
+    on_cpu -= {parameter for report in reports.values() for parameter in report.callers.on_gpu}
     under_default = _under_default(users)
     return {
         premise.finding
@@ -26,13 +29,14 @@ def refuted(reports: Mapping[Path, Report]) -> set[Finding]:
 
 
 def _under_default(reports: Mapping[str, Report]) -> set[str]:
-    """The files that are used only by programs that make a GPU the default device."""
+    """Return the files that are used only by programs that make a GPU the default device."""
     setters = {file for file, report in reports.items() if report.callers.sets_default}
     theirs = _used_by(setters, reports)
     return theirs - (_used_by(reports.keys() - theirs, reports) - setters) if setters else set()
 
 
 def _used_by(files: Iterable[str], reports: Mapping[str, Report]) -> set[str]:
+    """Return these files and all that they import, directly or not."""
     found = set(files)
     pending = list(found)
     for file in pending:

@@ -28,7 +28,7 @@ _RECURSION_LIMIT = 2**14
 
 @dataclass(frozen=True)
 class Setup:
-    """The settings that a report depends on. They go to the workers, and into the cache's seal."""
+    """The settings that a file's static result depends on. The workers get them, and the cache is keyed by them."""
 
     search_paths: tuple[Path, ...]
     stubs: tuple[Path, ...]
@@ -36,21 +36,24 @@ class Setup:
 
 
 class Result(NamedTuple):
+    """A file's report, with the states of the files that it rests on."""
+
     report: Report
     states: Mapping[str, str]
     """Those of the file and of all that was read for it, as the analysis saw them."""
 
 
 def tune_process() -> None:
-    """Prepare a process whose job is to check."""
+    """Raise the recursion limit and slow the garbage collector down, for a process whose job is to check."""
     sys.setrecursionlimit(_RECURSION_LIMIT)
     gc.set_threshold(2_000_000, 10, 10)  # Syntax trees are many small objects that stay alive.
 
 
 def _with_room(analysis: Callable[[Path, str], _T], path: Path, text: str) -> _T:
-    """CPython keeps frames in blocks of 16 KiB, and asks the system for one each time that recursion passes an edge.
+    """Call the analysis from a very large frame, which makes its deep recursion faster.
 
-    A frame just over 1 MiB gets a block of 2 MiB, and the rest of that holds all the frames below it.
+    CPython keeps frames in blocks of 16 KiB, and asks the system for one each time that recursion passes an edge. A
+    frame just over 1 MiB gets a block of 2 MiB, and the rest of that holds all the frames below it.
     """
     return analysis(path, text)
 
@@ -59,7 +62,7 @@ _with_room.__code__ = _with_room.__code__.replace(co_stacksize=2**17 + 1)
 
 
 class Engine:
-    """It imports the analysis only when needed: a run that the cache serves does without."""
+    """Runs the static analysis on one file at a time. It imports the analysis only once a file needs it."""
 
     def __init__(self, setup: Setup, overlay: Mapping[Path, bytes | Source]) -> None:
         self._setup = setup
@@ -72,14 +75,16 @@ class Engine:
             self.__dict__.pop(name, None)
 
     def analyze(self, path: Path) -> Result:
-        """Raises SourceError if the file cannot be checked."""
+        """Analyse a file and return its result. Raise SourceError if it cannot be checked."""
         report = self._run(self._analyzer.check, path)
         return Result(report, {file: self.files.state_of(file) for file in (str(path), *report.reads.files)})
 
     def sightings(self, path: Path) -> "list[Sighting]":
+        """Return the inferred devices of a file's expressions, for an editor."""
         return self._run(self._analyzer.sightings, path)
 
     def still_answers(self, file: str, answers: str) -> bool:
+        """Return whether a changed file still gives the answers that another file's analysis got from it."""
         return self._sources.still_answers(Path(file), answers)
 
     def _run(self, analysis: Callable[[Path, str], _T], path: Path) -> _T:

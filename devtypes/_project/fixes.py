@@ -18,7 +18,10 @@ class BrokenRepairError(SourceError):
 
 
 def repair(data: bytes, source: Source, findings: Iterable[Finding]) -> tuple[bytes, int]:
-    """Give the new content and the number of findings repaired. One that overlaps another waits for a later pass."""
+    """Return a file's content with the findings' fixes made, and how many were made.
+
+    A fix that overlaps an earlier one is left for a later pass.
+    """
     chosen: list[_Splice] = []  # In order.
     repaired = 0
     for finding in findings:
@@ -39,15 +42,16 @@ def repair(data: bytes, source: Source, findings: Iterable[Finding]) -> tuple[by
             raise SourceError(f"saving it as {source.encoding} would change other bytes")
         result = "".join([*pieces, source.saved[done:]]).encode(source.encoding)
     except UnicodeError:
-        raise SourceError(f"the repair cannot be written in {source.encoding}") from None
+        raise SourceError(f"the fix cannot be written in {source.encoding}") from None
     try:
         parse((Notebook(result) if isinstance(source, Notebook) else decode_python(result)).text)
     except SourceError as error:
-        raise BrokenRepairError(f"a fault in devtypes: the repair would break it ({error})") from None
+        raise BrokenRepairError(f"a fault in devtypes: the fix would break it ({error})") from None
     return result, repaired
 
 
 def save(path: Path, old: bytes, new: bytes) -> None:
+    """Replace a file's content, unless it is no longer `old`. Raise SourceError if that fails."""
     if read_bytes(path) != old:
         raise SourceError("it was changed while it was being checked")
     try:
@@ -61,5 +65,5 @@ def _splice(source: Source, edit: Edit) -> _Splice:
 
 
 def _collide(first: _Splice, second: _Splice) -> bool:
-    """Splices that merely touch collide too, since their order would be a guess."""
+    """Return whether two edits overlap or touch. If they touch, their order would be a guess."""
     return first[0] <= second[1] and second[0] <= first[1]

@@ -37,19 +37,22 @@ _PROMPT = re.compile(rf"{_FIRST_PROMPT.pattern}|\s*\.{{3,}}: ?|\s*\.\.\.(?: |$)"
 
 
 def plain_python(lines: list[str]) -> list[tuple[str, int]]:
-    """Give each line as Python, and how many characters went from its start. Errors count lines in the cell."""
+    """Return each line of a cell as Python, with the number of characters that were taken from its start.
+
+    A SourceError counts its line within the cell.
+    """
     for index, line in enumerate(lines):
         magic = _CELL_MAGIC.match(line)
         if magic and magic[1] not in _PYTHON_CELL_MAGICS:
             return [("", 0)] * len(lines)  # Even its comments are some other file's.
         if not magic and line.strip() and not line.lstrip().startswith("#"):
-            header = ["" if _CELL_MAGIC.match(each) else each for each in lines[:index]]
+            header = ["" if _CELL_MAGIC.match(above) else above for above in lines[:index]]
             return _without_margin(header + lines[index:], _indent(line))
     return [(line if line.lstrip().startswith("#") else "", 0) for line in lines]
 
 
 def _without_margin(lines: list[str], margin: str) -> list[tuple[str, int]]:
-    """IPython takes a common indent from the lines, and the prompts of a pasted session."""
+    """Return the lines as Python, without the common indent or the pasted prompts that IPython would remove."""
     try:
         return _replace_magics(lines, [len(margin) if line.startswith(margin) else 0 for line in lines])
     except SourceError:
@@ -59,7 +62,10 @@ def _without_margin(lines: list[str], margin: str) -> list[tuple[str, int]]:
 
 
 def _replace_magics(lines: list[str], removed: list[int]) -> list[tuple[str, int]]:
-    """Let the parser find the magics: a line that starts with "%" or "!" may as well continue an expression."""
+    """Return the lines with each magic replaced by plain Python.
+
+    The parser finds the magics, because a line that starts with "%" or "!" may as well continue an expression.
+    """
     code = [line[count:] for line, count in zip(lines, removed, strict=True)]
     for _ in range(_MAX_MAGICS):
         try:

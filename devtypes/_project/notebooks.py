@@ -26,6 +26,8 @@ class _Literal(str):
 
 @dataclass(frozen=True)
 class _Line:
+    """One line of a cell as plain Python, with the way back to its place in the JSON."""
+
     code: str
     cell: int
     number: int
@@ -38,14 +40,14 @@ class _Line:
     """Where it starts in its cell."""
 
     def literal_at(self, column: int) -> tuple[_Literal, int]:
-        """The string that holds a character of the code, and the character's index in it."""
+        """Return the JSON string that holds a character of the code, and the character's index in it."""
         offset = self.offset + self.indent + column
         index = min(bisect.bisect_right(self.ends, offset), len(self.literals) - 1)
         return self.literals[index], offset - self.ends[index] + len(self.literals[index])
 
 
 class Notebook(Source):
-    """Cells count from 1, those of Markdown too."""
+    """The source of a notebook, whose text is its code cells in order. Cells count from 1, those of Markdown too."""
 
     def __init__(self, data: bytes) -> None:
         encoding = json.detect_encoding(data)
@@ -115,21 +117,30 @@ def _parse(saved: str) -> Any:
         raise SourceError("the notebook's JSON is nested too deeply, or holds too long a number") from None
 
 
-def _code_cells(notebook: Any) -> Iterator[tuple[int, list[_Literal]]]:
-    language = _field(notebook, "metadata", "kernelspec", "language")
-    language = (
-        language or _field(notebook, "metadata", "language_info", "name") or _field(notebook, "metadata", "language")
-    )
-    if isinstance(language, str) and language and "python" not in language.lower():
+def _require_python(notebook: Any) -> None:
+    """Raise SourceError if the notebook says that it is in another language."""
+    places = (("kernelspec", "language"), ("language_info", "name"), ("language",))
+    language = next(filter(None, (_field(notebook, "metadata", *keys) for keys in places)), None)
+    if isinstance(language, str) and "python" not in language.lower():
         raise SourceError(f"its language is {language}, not Python", foreign=True)
+
+
+def _cells(notebook: Any) -> list[Any]:
+    """Return a notebook's list of cells, in format 3 or 4."""
     cells = _field(notebook, "cells")
     if isinstance(sheets := _field(notebook, "worksheets"), list) and sheets:  # Format 3.
         parts = [_field(sheet, "cells") for sheet in sheets]
         cells = [cell for part in parts for cell in part] if all(isinstance(part, list) for part in parts) else None
     if not isinstance(cells, list):
         raise SourceError('it is not a notebook: it has no list of "cells"')
+    return cells
+
+
+def _code_cells(notebook: Any) -> Iterator[tuple[int, list[_Literal]]]:
+    """Yield the number and the JSON strings of each cell that holds Python."""
+    _require_python(notebook)
     size = 0
-    for number, cell in enumerate(cells, 1):
+    for number, cell in enumerate(_cells(notebook), 1):
         kind = _field(cell, "cell_type")
         if not isinstance(kind, str):
             raise SourceError(f'cell {number} has no "cell_type"')
@@ -155,6 +166,7 @@ def _field(value: Any, *keys: str) -> Any:
 
 
 def _split(cell: int, literals: list[_Literal]) -> Iterator[_Line]:
+    """Yield the lines of one cell."""
     content = "".join(literals)
     offsets = [0, *(newline.end() for newline in NEWLINE.finditer(content))]
     try:

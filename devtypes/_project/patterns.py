@@ -12,6 +12,8 @@ _SPECIAL = re.compile(r"[\\*?\[ ]")
 
 
 class Patterns:
+    """The patterns of one .gitignore file or `exclude` setting, which apply from `root` down."""
+
     def __init__(self, root: Path, lines: Iterable[str]) -> None:
         self.root = root
         self._rules: list[tuple[re.Pattern[str], bool, bool]] = []
@@ -32,6 +34,7 @@ class Patterns:
 
     @classmethod
     def read(cls, root: Path, file: Path) -> "Patterns":
+        """Read the patterns of a file. A file that is missing or unreadable has none."""
         try:
             text = file.read_text("utf-8-sig", "surrogateescape") if file.is_file() else ""
         except OSError:
@@ -42,7 +45,7 @@ class Patterns:
         return bool(self._rules)
 
     def verdict(self, path: Path, is_directory: bool = False) -> bool | None:
-        """True to leave out this very entry, False where a "!" pattern keeps it, None where no pattern speaks of it."""
+        """Return True if a pattern excludes this very path, False if a "!" pattern keeps it, and otherwise None."""
         if not self._rules or path == self.root:
             return None
         name = _name(path, self.root) + _END
@@ -50,7 +53,7 @@ class Patterns:
         return next(matching, None)
 
     def cover(self, path: Path, is_directory: bool = False) -> bool:
-        """Whether to leave out a path that no search has led to, by the nearest pattern for it or a directory above."""
+        """Return whether a path is excluded, by the nearest pattern for it or for a directory above it."""
         verdict = self.verdict(path, is_directory)
         for above in path.parents if self._rules else ():
             if verdict is not None or self.root.is_relative_to(above):
@@ -60,10 +63,13 @@ class Patterns:
 
 
 def pattern_for(path: Path, root: Path) -> str:
-    """The pattern that matches this path and no other."""
+    """Return the pattern that matches this path and no other."""
     return "/" + _SPECIAL.sub(r"\\\g<0>", _name(path, root))
 
 
 def _name(path: Path, root: Path) -> str:
-    """Outside the root, only patterns that are anchored nowhere, and those of `pattern_for`, can match."""
+    """Return the name under which a path is matched.
+
+    A path outside the root gets one that only unanchored patterns, and those of `pattern_for`, can match.
+    """
     return path.relative_to(root).as_posix() if path.is_relative_to(root) else f"..{path.as_posix()}"

@@ -13,13 +13,14 @@ from devtypes._project.workers import Worker
 
 
 def cores() -> int:
+    """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def analyze_all(
     paths: Sequence[Path], count: int, setup: Setup, overlay: Mapping[Path, bytes | Source]
 ) -> Iterator[tuple[Path, Future[Result]]]:
-    """Give each file as it is finished.
+    """Analyse files in `count` worker processes, and yield each as it is finished.
 
     Neighbours import the same modules, which each worker has to parse for itself. So a worker starts with a run of
     neighbours, and when that is done it takes files from the far end of the longest run that is left.

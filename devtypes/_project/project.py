@@ -21,7 +21,10 @@ from devtypes._static.source.environments import package_folders
 
 
 class Project:
-    """`is_reported` says whether this run reports on a file. `codes` are those to report."""
+    """The static findings of a project's files, with what the files say about each other taken into account.
+
+    `is_reported` says whether this command reports on a file. `codes` are the codes to report.
+    """
 
     def __init__(
         self,
@@ -42,14 +45,14 @@ class Project:
         self._refuted: set[Finding] = set()
 
     def supposes_callers(self, path: Path) -> bool:
-        """Whether `weigh_callers` could change the file's findings."""
+        """Return whether `weigh_callers` could change the file's findings."""
         try:
             return bool(self.reports.report(path).callers.premises)
         except SourceError:
             return False
 
     def weigh_callers(self, paths: Iterable[Path], others: Mapping[Path, Report] | None = None) -> None:
-        """Let what these files, and `others`, pass to each other decide the findings that suppose a caller."""
+        """Drop from now on the findings that the calls among these files, and those in `others`, refute."""
         reports = dict(others or {})
         for path in paths:
             with contextlib.suppress(SourceError):
@@ -69,7 +72,7 @@ class Project:
             return Outcome(path, error=error)
 
     def grounds(self, path: Path) -> str:
-        """Everything but the file's own text that `check` depends on, at less cost than checking."""
+        """Return a string that changes when a file's outcome would, apart from edits to the file itself."""
         try:
             report = self.reports.report(path)
         except SourceError as error:
@@ -88,12 +91,16 @@ class Project:
         )
 
     def _unsettled(self, report: Report) -> list[Finding]:
+        """Return a report's findings, without those that other files refute, report or silence."""
         standing = (finding for finding in report.findings if finding not in self._refuted)
         return [
-            each for each in standing if not self._is_settled_elsewhere(each) and not self._is_ignored_at_cause(each)
+            finding
+            for finding in standing
+            if not (self._is_settled_elsewhere(finding) or self._is_ignored_at_cause(finding))
         ]
 
     def _is_ignored_at_cause(self, finding: Finding) -> bool:
+        """Return whether a comment silences the finding on the line to change, which is in another file."""
         if (cause := finding.cause) is None:
             return False
         there = replace(finding, line=cause.line, end_line=cause.end_line)
@@ -118,7 +125,7 @@ class Project:
         return outcome
 
     def _is_settled_elsewhere(self, finding: Finding) -> bool:
-        """Whether the finding's cause is in another file, and is reported or silenced there.
+        """Return whether the finding's cause is in another file, and is reported or silenced there.
 
         Otherwise a run on a few files, as under pre-commit, would raise again what a run on all has accepted.
         """
@@ -135,5 +142,5 @@ class Project:
         except SourceError:
             return False
         lines = {related.line for related in finding.related if related.file == finding.repeats}
-        causes = {each for each in report.findings if each.line in lines} or set(report.findings)
+        causes = {cause for cause in report.findings if cause.line in lines} or set(report.findings)
         return bool(causes) and causes.isdisjoint(remaining)

@@ -20,7 +20,7 @@ _BYTES_A_WORKER = 200_000
 
 
 class Reports:
-    """A view of the files at one moment, until `refresh`."""
+    """The static reports of files as they are at one moment, which lasts until `refresh`."""
 
     def __init__(self, setup: Setup, cache: Path | None, overlay: Mapping[Path, bytes | Source]) -> None:
         self._setup = setup
@@ -36,11 +36,12 @@ class Reports:
         return self._engine.files
 
     def refresh(self, overlay: Mapping[Path, bytes | Source]) -> None:
+        """Start a new moment, in which `overlay` stands in for what is on disk."""
         self._engine.refresh(overlay)
         self._current.clear()
 
     def report(self, path: Path) -> Report:
-        """Raises SourceError if the file cannot be checked."""
+        """Return a file's report. Raise SourceError if the file cannot be checked."""
         if self._known(path) is None:
             self._take(path, self._engine.analyze)
         found = self._current[path]
@@ -50,46 +51,46 @@ class Reports:
         return found
 
     def sightings(self, path: Path) -> "list[Sighting]":
+        """Return the inferred devices of a file's expressions, for an editor."""
         return self._engine.sightings(path)
 
     def source(self, path: Path) -> Source:
-        """The text that the file's report is about."""
+        """Return the text that the file's report is about."""
         source = self.files.source(path)
         if self.files.state_of(str(path)) == UNSTEADY:
             raise SourceError("it was changed while it was being checked")
         return source
 
-    def content(self, path: Path) -> bytes:
-        return self.files.content(path)
-
     def consulted(self) -> set[str]:
-        """Every path that was read or looked for."""
+        """Return every path that was read or looked for."""
         reads = [found.reads for found in self._current.values() if isinstance(found, Report)]
-        return set(self.files.states).union(*(each.probes for each in reads))
+        return set(self.files.states).union(*(read.probes for read in reads))
 
     def prepare(self, paths: Iterable[Path], jobs: int | None, advance: Callable[[], object] = lambda: None) -> None:
-        """Get these files' reports, in up to `jobs` processes (None for one a core). `advance` hears of each."""
+        """Make these files' reports, in up to `jobs` processes or one for each core.
+
+        Call `advance` after every file.
+        """
         sizes = {}
         for path in paths:
             if self._known(path) is None:
                 sizes[path] = _size(path)
             else:
                 advance()
-        workers = min(sum(sizes.values()) // _BYTES_A_WORKER, len(sizes)) if jobs is None else min(jobs, len(sizes))
-        if workers > 1:
-            from devtypes._project.pool import analyze_all, cores
+        if (workers := _count_workers(list(sizes.values()), jobs)) > 1:
+            from devtypes._project.pool import analyze_all
 
-            if (workers := min(workers, cores()) if jobs is None else workers) > 1:
-                for path, finished in analyze_all(list(sizes), workers, self._setup, self.files.overlay):
-                    self._take(path, lambda _: finished.result())  # noqa: B023
-                    advance()
-                return
+            for path, finished in analyze_all(list(sizes), workers, self._setup, self.files.overlay):
+                self._take(path, lambda _: finished.result())  # noqa: B023
+                advance()
+            return
         for path in sizes:
             with contextlib.suppress(SourceError):
                 self.report(path)
             advance()
 
     def _take(self, path: Path, analyze: Callable[[Path], Result]) -> None:
+        """Analyse a file with `analyze`, and keep its report or its error."""
         try:
             result = analyze(path)
         except SourceError as error:
@@ -107,13 +108,17 @@ class Reports:
             self._cache.store(path, result)
 
     def _known(self, path: Path) -> Report | SourceError | None:
+        """Return a file's report from memory or the cache, or None if it needs the analysis."""
         if path not in self._current:
             result = self._results.get(path) or (self._cache and self._cache.load(path))
             self._current[path] = result.report if result and self._holds(path, result) else None
         return self._current[path]
 
     def _holds(self, path: Path, result: Result) -> bool:
-        """Whether the analysis would read the same again. Of a changed file, only what it asked need be the same."""
+        """Return whether an earlier result is still right.
+
+        A file that it read may have changed, as long as it still gives the same answers.
+        """
         files, reads = self.files, result.report.reads
         changed = [file for file, state in result.states.items() if files.state_of(file) != state]
         if str(path) in changed or any(files.kind_of(probed) != kind for probed, kind in reads.probes.items()):
@@ -127,6 +132,18 @@ class Reports:
         else:
             self._results[path] = result
         return True
+
+
+def _count_workers(sizes: list[int], jobs: int | None) -> int:
+    """Return how many processes are to check files of these sizes."""
+    if jobs is not None:
+        return min(jobs, len(sizes))
+    worthwhile = min(sum(sizes) // _BYTES_A_WORKER, len(sizes))
+    if worthwhile < 2:
+        return 1
+    from devtypes._project.pool import cores
+
+    return min(worthwhile, cores())
 
 
 def _size(path: Path) -> int:

@@ -10,11 +10,12 @@ Stamps = dict[str, tuple[int, ...]]
 
 
 def stamps(paths: Iterable[Path | str]) -> Stamps:
+    """Return the inode, size and times of each path, which change when a file is saved."""
     return {os.fspath(path): _stamp(path) for path in paths}
 
 
 def inputs_of(settings: Settings) -> Iterator[Path]:
-    """The files that a Project reads only once: the baseline and the user's stubs."""
+    """Yield the files that a Project reads only once: the baseline and the user's stubs."""
     if settings.baseline is not None:
         yield settings.baseline
     for directory in settings.stubs:

@@ -30,7 +30,7 @@ _READY = b"devtypes is ready\n"
 
 
 class Worker:
-    """Holds a `kind(*arguments)`. The process starts at the first call, and again after it has died."""
+    """A child process that holds a `kind(*arguments)`. It starts at the first call, and again after it has died."""
 
     def __init__(self, kind: type, *arguments: object) -> None:
         self._recipe = (kind, arguments)
@@ -38,7 +38,10 @@ class Worker:
         self._closed = False
 
     def call(self, method: str, *arguments: object) -> Any:
-        """Raises what the method raises if that is meant for the user, and otherwise a SourceError."""
+        """Call a method of the object in the child, and return its result.
+
+        An error that is meant for the user is raised as it is. Any other failure raises SourceError.
+        """
         messages: list[object] = [(method, arguments)]
         if self._closed:
             raise SourceError("the check was stopped")
@@ -65,7 +68,7 @@ class Worker:
         return value
 
     def close(self) -> None:
-        """A call that another thread waits on then fails."""
+        """End the child. A call that another thread is waiting on then fails."""
         self._closed = True
         self._end()
 

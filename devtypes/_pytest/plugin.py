@@ -19,6 +19,7 @@ _OF_STRICT = ("gpus", "accelerator", "gpu-memory", "transfers", "syncs", "framew
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Declare the flags from the table of options."""
     group = parser.getgroup("devtypes", "device checks")
     for option in options_of("pytest"):
         for names, details in option.declarations("pytest"):
@@ -41,7 +42,10 @@ def _check_flags(given: list[str]) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Start before any conftest is imported, so that `skipif(not torch.cuda.is_available())` sees the GPUs."""
+    """Start what the flags ask for, before any conftest is imported.
+
+    `skipif(not torch.cuda.is_available())` then sees the simulated GPUs.
+    """
     parsed = vars(early_config.known_args_namespace)
     given = [option.name for option in options_of("pytest") if option.is_given("pytest", parsed)]
     if not given:
@@ -59,6 +63,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Register the marker and the `device` fixture."""
     config.addinivalue_line(
         "markers", "devtypes(transfers=, syncs=, frameworks=): change this test's levels under --devtypes-strict"
     )
@@ -68,7 +73,7 @@ def pytest_configure(config: pytest.Config) -> None:
     class Fixtures:
         @pytest.fixture(params=devices, name="device")
         def _devtypes_device(self, request: pytest.FixtureRequest) -> Any:
-            """The CPU, and under --devtypes-strict each GPU in turn, as a `torch.device`."""
+            """Give the CPU, and under --devtypes-strict each GPU in turn, as a `torch.device`."""
             import torch
 
             return torch.device(getattr(request, "param", "cpu"))
@@ -78,5 +83,5 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
-    """Yield to any other `device` fixture. The last one registered wins, and ours may follow a conftest's."""
+    """Let any other `device` fixture win over ours. pytest prefers the last, and ours may follow a conftest's."""
     put_last(session, "device", "_devtypes_device")

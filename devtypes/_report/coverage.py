@@ -2,13 +2,12 @@
 
 import ast
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from devtypes._core.sources import Source
 from devtypes._diagnostics.display import printable, shown
-from devtypes._ops import Role, RuleBook
 
 _MOVES = frozenset({"to", "cuda", "cpu", "type_as"})
 _RUN_ON_CPU_BY_DESIGN = ("__init__", "__getitem__")
@@ -31,8 +30,10 @@ class Coverage:
     tensor could never count otherwise.
     """
 
-    def __init__(self, book: RuleBook) -> None:
-        self._book = book
+    def __init__(self, stubs: Sequence[Path]) -> None:
+        from devtypes._ops import Role, RuleBook  # A check that the cache serves starts faster without them.
+
+        self._book, self._device_role = RuleBook(stubs), Role.DEVICE
         self.functions = self.functions_run = 0
         self.lines = self.lines_run = 0
         self.is_empty = True
@@ -83,7 +84,7 @@ class Coverage:
             return False
         name = torch_names[first] + dot + rest
         parameters = (parameter for rule in self._book.lookup(name) for parameter in rule.parameters)
-        takes_device = any(parameter.role is Role.DEVICE for parameter in parameters)
+        takes_device = any(parameter.role is self._device_role for parameter in parameters)
         return takes_device or name.endswith(("Tensor", ".from_numpy", "torch.load"))
 
 

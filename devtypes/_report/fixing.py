@@ -13,8 +13,8 @@ from devtypes._project.layout import installation_of
 from devtypes._project.reading import decode
 from devtypes._report.formats.places import label
 from devtypes._report.patches import patch
-from devtypes._report.repairs import Recheck, RunRepairs, StaticRepairs
-from devtypes._report.results import Results
+from devtypes._report.repairs import RunRepairs, StaticRepairs
+from devtypes._report.results import Recheck, Results
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Repairs as a patch for `git apply` or `patch -p1`."""
+"""Write fixes as a patch for `git apply` or `patch -p1`."""
 
 import difflib
 import os
@@ -10,7 +10,7 @@ _NEARBY = [(skipped, total - skipped) for total in range(16) for skipped in rang
 
 
 def patch(changes: Mapping[Path, tuple[bytes, bytes]]) -> tuple[bytes, Path]:
-    """Give the patch from each file's old content to its new, and the directory in which it applies.
+    """Return the patch from each file's old content to its new, and the directory in which it applies.
 
     git refuses a name that passes through a link or through "..". So the names are the files' real ones, from the
     working directory if all lie within it, and else from their repository or the directory that holds them all.
@@ -24,7 +24,7 @@ def patch(changes: Mapping[Path, tuple[bytes, bytes]]) -> tuple[bytes, Path]:
 
 
 class _Matcher(difflib.SequenceMatcher[str]):
-    """Repairs are small and keep the lines' order. difflib's own search takes quadratic time in their number."""
+    """Matches lines in linear time, for small edits that keep their order. difflib's own search is quadratic."""
 
     def __init__(self, old: list[str], new: list[str]) -> None:
         super().__init__()
@@ -46,7 +46,10 @@ class _Matcher(difflib.SequenceMatcher[str]):
 
 
 def _is_context(old: str, new: str) -> bool:
-    """After a space, a line that starts with "::" would be a command to a GitHub runner. After "-" or "+", none."""
+    """Return whether a line may be shown as unchanged.
+
+    After a space, a line that starts with "::" would be a command to a GitHub runner. After "-" or "+" it is none.
+    """
     return old == new and not old.lstrip().startswith("::")
 
 
@@ -64,7 +67,7 @@ def _diff(name: str, old: bytes, new: bytes) -> bytes:
 
 
 def _lines(data: bytes) -> list[str]:
-    """To a patch, a lone carriage return ends no line."""
+    """Split bytes into lines as a patch does, for which a lone carriage return ends no line."""
     *whole, rest = data.decode("latin-1").split("\n")
     return [line + "\n" for line in whole] + ([rest] if rest else [])
 

@@ -19,8 +19,7 @@ from devtypes._report import statistics
 from devtypes._report.baselines import Review, open_baseline
 from devtypes._report.formats import text
 from devtypes._report.output import OutputError, OutputFile
-from devtypes._report.repairs import Recheck
-from devtypes._report.results import Results
+from devtypes._report.results import Recheck, Results
 from devtypes._report.summary import Summary
 
 CLEAN, FINDINGS, NOT_CHECKED = 0, 1, 2

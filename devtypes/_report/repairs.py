@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +12,9 @@ from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.identity import CauseKey, cause_of
 from devtypes._diagnostics.outcome import Outcome
 from devtypes._project.fixes import BrokenRepairError, repair
+from devtypes._report.results import Recheck
 
-Recheck = Callable[[Mapping[Path, bytes]], list[Outcome]]
-"""Gives the static findings of the files, as they would be with these contents."""
-
+_UNCHECKED = "the result of its fix could not be checked"
 _MAX_PASSES = 8
 """One fix can uncover the next, as when two tensors that were forced onto a GPU meet."""
 
@@ -33,6 +33,7 @@ class Repairs(ABC):
         self, outcomes: list[Outcome], recheck: Recheck, read: Callable[[Outcome], bytes], unsafe: bool
     ) -> None:
         self.outcomes = outcomes
+        self._found = sum(len(outcome.findings) for outcome in outcomes)
         self._recheck, self._read, self._unsafe = recheck, read, unsafe
         self.originals: dict[Path, bytes] = {}
         self.contents: dict[Path, bytes] = {}
@@ -87,16 +88,12 @@ class Repairs(ABC):
 class StaticRepairs(Repairs):
     """The fixes of the static checks. `outcomes` always describes the files with their present `contents`."""
 
-    def make(self) -> None:
-        self._found = sum(len(outcome.findings) for outcome in self.outcomes)
-        super().make()
-
     def settle(self, contents: Mapping[Path, bytes]) -> tuple[list[Outcome], int]:
         after = self.outcomes if contents == self.contents else self._check(contents)
         return after, self._found - sum(len(outcome.findings) for outcome in after)
 
     def _try(self, causes: set[CauseKey]) -> _Failure | None:
-        """Also fix the findings that these fixes uncover."""
+        """Fix these findings and those that their fixes uncover, or else change nothing and say why."""
         known = {cause_of(finding) for outcome in self.outcomes for finding in outcome.findings + outcome.accepted}
         passed_over = known - causes
         contents, outcomes, edited = dict(self.contents), self.outcomes, set[CauseKey]()
@@ -128,14 +125,16 @@ class StaticRepairs(Repairs):
 class RunRepairs(Repairs):
     """The fixes of a run. Running the code again could repeat its side effects, so the static checks try them."""
 
-    def make(self) -> None:
-        self._kept: set[CauseKey] = set()
-        self._numbers: dict[Path, int] = {}
-        self._before: list[Outcome] | None = None
-        super().make()
+    _kept: frozenset[CauseKey] = frozenset()
+    _numbers: Mapping[Path, int] = {}
+    """How many findings the kept fixes remove from each file."""
+
+    @cached_property
+    def _before(self) -> list[Outcome]:
+        return self._recheck({})
 
     def settle(self, contents: Mapping[Path, bytes]) -> tuple[list[Outcome], int]:
-        """The findings stay in the report, since only another run can confirm that they are gone."""
+        """Return the outcomes as they were, since only another run can confirm that their findings are gone."""
         return self.outcomes, sum(self._numbers[path] for path in contents)
 
     def _try(self, causes: set[CauseKey]) -> _Failure | None:
@@ -150,8 +149,6 @@ class RunRepairs(Repairs):
             if applied is not None:
                 contents[outcome.path], numbers[outcome.path] = applied
                 edited.update(map(cause_of, chosen))
-        if self._before is None:
-            self._before = self._recheck({})
         after = self._recheck(contents)
         if unchecked := [str(outcome.path) for outcome in after if outcome.error and outcome.path in contents]:
             return _Failure(_UNCHECKED, unchecked)
@@ -160,9 +157,6 @@ class RunRepairs(Repairs):
         if failure is None:
             self._kept, self.contents, self._numbers = wanted, contents, numbers
         return failure
-
-
-_UNCHECKED = "the result of its fix could not be checked"
 
 
 def _syntax_error(outcome: Outcome) -> _Failure:

@@ -1,6 +1,6 @@
 """The data that an engine hands to the report."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -10,6 +10,8 @@ from devtypes._diagnostics.outcome import Outcome
 from devtypes._report.coverage import Coverage
 
 Engine = Literal["check", "tests", "probe", "run"]
+Recheck = Callable[[Mapping[Path, bytes]], list[Outcome]]
+"""Gives the static findings of the files, as they would be with these contents."""
 
 
 @dataclass

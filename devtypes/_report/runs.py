@@ -13,7 +13,6 @@ from devtypes._diagnostics.finding import Finding, Related
 from devtypes._diagnostics.identity import merge
 from devtypes._diagnostics.journal import Seen
 from devtypes._diagnostics.outcome import Outcome
-from devtypes._ops import RuleBook
 from devtypes._project.copies import Copies
 from devtypes._project.discovery import discover
 from devtypes._project.layout import TEST_CODE, is_project, is_test_file
@@ -51,7 +50,7 @@ def results_of_run(
     results.left_out = found.left_out
     candidates = {files.copies.source_of(path) for path in found.files if not is_notebook(path)}
     excluded = Patterns(settings.root, settings.exclude)
-    results.coverage = Coverage(RuleBook(settings.stubs))
+    results.coverage = Coverage(settings.stubs)
     for path in sorted(filter(is_counted, candidates | lines_run.keys())):
         if excluded.cover(path):
             continue

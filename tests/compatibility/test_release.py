@@ -10,6 +10,11 @@ import pytest
 
 RELEASE = Path(__file__).parents[1] / "data/release"
 RECORDED = json.loads((RELEASE / "surface.json").read_text())
+CHANGED_ON_PURPOSE = {
+    f"devtypes {command} exits 0": f"devtypes {command} exits {status}"
+    for command, status in (("check app/codes.py --baseline new.json", 1), ("run exits.py 0", 2))
+}
+"""What the release did, and what holds now. Each passed in silence, and the changelog gives its upgrade step."""
 
 
 @pytest.fixture
@@ -22,7 +27,8 @@ def test_nothing_public_is_removed_or_changed():
     done = subprocess.run([sys.executable, Path(__file__).with_name("surface.py")], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     present = json.loads(done.stdout)
-    lost = [f"{topic}: {fact}" for topic, facts in RECORDED.items() for fact in facts if fact not in present[topic]]
+    expected = [(topic, CHANGED_ON_PURPOSE.get(fact, fact)) for topic, facts in RECORDED.items() for fact in facts]
+    lost = [f"{topic}: {fact}" for topic, fact in expected if fact not in present[topic]]
     assert not lost, "\n".join(lost)
 
 

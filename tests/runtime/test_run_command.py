@@ -124,7 +124,7 @@ def test_a_script_under_a_launcher_keeps_going_and_its_findings_outlive_a_crash(
         "safe": False,
         "edits": [{"line": 14, "column": 57, "end_line": 14, "end_column": 65, "text": "device"}],
     }
-    assert "Ran on a GPU: 1 of 2 functions, 2 of 4 lines" in done.stderr
+    assert "Ran on a GPU: 1 of 2 functions, 3 of 4 lines" in done.stderr
     assert "never ran on a GPU\n  train.py:4: never\n" in done.stderr
 
 
