@@ -1,1 +1,1 @@
-"""The static analysis: an abstract interpreter over `ast` that follows devices."""
+"""Finds device bugs without running the code, with an abstract interpreter over `ast` that tracks tensors' devices."""

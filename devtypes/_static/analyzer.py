@@ -1,4 +1,4 @@
-"""The way into the analysis."""
+"""Defines `Analyzer`, the entry point through which front ends run the static analysis on a file."""
 
 import gc
 import sys
@@ -28,14 +28,14 @@ _RECURSION_LIMIT = 6000
 
 
 class _Analysis(NamedTuple):
-    """What one file gives by itself."""
+    """The findings and the report of one file, before they are compared with those of other files."""
 
     confirmed: list[Confirmed]
     report: Report
 
 
 class Analyzer:
-    """Checks files that do not change during its life."""
+    """Runs the static analysis on files, and caches the results. The files must not change during its life."""
 
     def __init__(
         self, search_paths: Sequence[Path], read: Callable[[Path], str], rules: RuleBook, trees: Trees | None = None
@@ -45,7 +45,10 @@ class Analyzer:
         self._analyses: dict[Path, _Analysis] = {}
 
     def check(self, path: Path, text: str | None = None) -> Report:
-        """Check the file at `path`, or `text` in its place. Raises only if that cannot be read or parsed."""
+        """Analyse the file at `path`, or `text` in its place, and return its report.
+
+        This raises only if the file cannot be read or parsed.
+        """
         with _collector_paused():
             self._sources.begin()
             source = self._sources.load(path, text)
@@ -72,7 +75,10 @@ class Analyzer:
         return replace(analysis.report, findings=tuple(sorted(findings)), reads=reads, callers=callers)
 
     def sightings(self, path: Path, text: str) -> list[Sighting]:
-        """The devices of the file's expressions. It is analysed anew, so that no check pays for this."""
+        """Return the inferred device of each expression in a file, for an editor to show.
+
+        The file is analysed again, so that no check pays for this.
+        """
         with _collector_paused(), _deep_stack():
             ev = Tracer(self._sources.load(path, text), self._sources, self._rules)
             EntryPoints(ev).run()
@@ -126,7 +132,10 @@ def _revelation(answers: list[str]) -> str:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Syntax trees are many small objects that live long, which the cycle collector would visit again and again."""
+    """Switch the garbage collector off during the block.
+
+    Syntax trees are many small objects that live long, which the cycle collector would visit again and again.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

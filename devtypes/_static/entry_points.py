@@ -1,4 +1,4 @@
-"""The entry points of a file: its top level, and each function and method as any caller might call it."""
+"""Analyses each entry point of a file: its top level, and each function and method with made-up arguments."""
 
 import ast
 from collections.abc import Callable, Iterator
@@ -33,11 +33,11 @@ from devtypes._static.resolve import annotations, classes, names
 from devtypes._static.semantics import contracts, module_moves
 from devtypes._static.source import api_names, attribute_writes, cpu_code
 
-_FEWEST_STEPS = 300
+_MIN_STEPS = 300
 
 
 class EntryPoints:
-    """Runs every entry point of a file."""
+    """Runs the interpreter on a file's top level, and then on each of its functions and classes."""
 
     def __init__(self, ev: Interpreter) -> None:
         self._ev = ev
@@ -48,10 +48,10 @@ class EntryPoints:
 
     def run(self) -> None:
         ev = self._ev
-        self._guarded(ev.ctx.source.tree, "the top level", self._script, keep=True)
+        self._run_isolated(ev.ctx.source.tree, "the top level", self._script, keep=True)
         self._forget_script()
         if ev.ctx.source.mentions_devtypes:
-            self._guarded(ev.ctx.source.tree, "the annotations", self._annotations)
+            self._run_isolated(ev.ctx.source.tree, "the annotations", self._annotations)
         definitions = [
             node for node in top_level(ev.ctx.source.tree.body) if isinstance(node, Definition | ast.ClassDef)
         ]
@@ -69,8 +69,8 @@ class EntryPoints:
             return known
         return Class(node, ev.ctx.scope) if isinstance(node, ast.ClassDef) else Function(node, ev.ctx.scope)
 
-    def _guarded(self, node: ast.AST, name: str, action: Callable[[], object], keep: bool = False) -> None:
-        """Run one entry point. Whatever goes wrong in it, the others are still checked."""
+    def _run_isolated(self, node: ast.AST, name: str, action: Callable[[], object], keep: bool = False) -> None:
+        """Analyse one entry point, and record any failure as a note, so that the others are still checked."""
         ev = self._ev
         ev.budget.steps = ev.budget.foreign_steps = 0
         problem = partial(Note, str(ev.ctx.source.path), getattr(node, "lineno", 1), getattr(node, "col_offset", 0) + 1)
@@ -78,7 +78,7 @@ class EntryPoints:
             with ev.ctx.trial(keep):
                 action()
         except (AnnotationError, MemoryError):
-            raise  # a malformed stub is the user's to mend, and neither leaves a result that could be kept
+            raise  # a malformed stub is the user's to fix, and neither leaves a result that could be kept
         except RecursionError:
             self.unchecked.append(problem(f"{name} was not checked to its end: its code is nested too deeply"))
         except Exception as error:
@@ -89,13 +89,16 @@ class EntryPoints:
                 reason = f"its calls were followed for {ev.budget.most_steps:,} statements, and no further"
                 self.unchecked.append(problem(f"{name} was checked in part: {reason}"))
                 # A file with one such entry point tends to have many, which must not each take as long.
-                ev.budget.most_steps = max(ev.budget.most_steps // 4, _FEWEST_STEPS)
+                ev.budget.most_steps = max(ev.budget.most_steps // 4, _MIN_STEPS)
 
     def _script(self) -> None:
         self._ev.execute(without_docstring(self._ev.ctx.source.tree.body))
 
     def _forget_script(self) -> None:
-        """A function can be called at any time, so it cannot count on settings that the file changes."""
+        """Forget the globals and device settings that the file's top level may change.
+
+        A function can be called at any time, so it cannot count on them.
+        """
         ev = self._ev
         ev.state.facts.slots.clear()
         for name in ev.ctx.source.rebound_globals:
@@ -106,7 +109,7 @@ class EntryPoints:
             ev.ctx.settings.slots["default"] = DeviceValue(None)
 
     def _annotations(self) -> None:
-        """Read every annotation, so that a malformed one is reported even in code that nothing reaches."""
+        """Read every annotation in the file, so that a malformed one is reported even in code that nothing reaches."""
         ev = self._ev
         for node in ast.walk(ev.ctx.source.tree):
             written = getattr(node, "annotation", None) or getattr(node, "returns", None)
@@ -119,9 +122,9 @@ class EntryPoints:
         if isinstance(value, (Function, Class)) and value.node not in self._done:
             self._done.add(value.node)
             if isinstance(value, Class):
-                self._guarded(value.node, f'"{value.node.name}"', partial(self._class, value))
+                self._run_isolated(value.node, f'"{value.node.name}"', partial(self._class, value))
             else:
-                self._guarded(value.node, f'"{value.name}"', partial(self._enter, value, None, CALLER))
+                self._run_isolated(value.node, f'"{value.name}"', partial(self._enter, value, None, CALLER))
 
     def _enter(self, function: Function, receiver: Value | None, device: Device | None) -> None:
         ev = self._ev
@@ -132,14 +135,18 @@ class EntryPoints:
         if guesses.names_loading(function.name) or (device == CALLER and self._is_host_code(function)):
             device = None
         arguments, bindings = parameters.made_up(ev.resolver, function, receiver, device)
-        if api_names.is_forward(function.name) and type(first := [*arguments.values(), None, None][1]) is Symbolic:
+        after_self = list(arguments.values())[1:]
+        if api_names.is_forward(function.name) and after_self and type(first := after_self[0]) is Symbolic:
             first.evidence = first.evidence or ARRAY_LIKE
         stated = (*hints.parameters.values(), hints.result) if hints else ()
         ev.ctx.own_is_declared = any(map(parameters.mentions_self, stated))
         self._check_buffers(functions.run(ev, function, arguments, None, bindings))
 
     def _is_host_code(self, function: Function) -> bool:
-        """Among code for data, tests or lessons, only what names a device is taken to be for a GPU too."""
+        """Return whether a function looks meant for the CPU only, so that its arguments are not assumed to be on a GPU.
+
+        Among code for data, tests or lessons, only what names a device is taken to be for a GPU too.
+        """
         base = classes.library_base(self._ev.resolver, function.owner) if function.owner else ""
         if base.startswith("torch.distributions."):
             return False  # its transforms are part of a model
@@ -165,7 +172,10 @@ class EntryPoints:
         return cpu_code.prepares_data(source, self._ev.resolver.sources.roots(source.path))
 
     def _check_buffers(self, result: Value) -> None:
-        """A copy between devices is legal, but not one that hands the caller's data back on a fixed GPU."""
+        """Report a result that is a buffer on a fixed GPU, filled with data from the caller's device.
+
+        A copy between devices is legal, but not one that hands the caller's data back on a fixed GPU.
+        """
         ev = self._ev
         for value in contents(result):
             place = place_of(value)
@@ -182,12 +192,12 @@ class EntryPoints:
             return
         ev.defined |= {value.node: value for value in members.values() if type(value) is Class}
         if classes.library_base(ev.resolver, cls).endswith("autograd.Function"):
-            _try_out(ev, cls)
+            _check_autograd_function(ev, cls)
             return
         constructor = members.get("__init__")
         if type(constructor) is Function and contracts.signature(ev.resolver, constructor):
             entry = partial(self._enter, constructor, instances.allocate(ev.resolver, cls), None)
-            self._guarded(constructor.node, f'"{cls.node.name}.__init__"', entry)
+            self._run_isolated(constructor.node, f'"{cls.node.name}.__init__"', entry)
         methods = list(self._methods(cls))
         if not methods and type(constructor) is not Function:
             return
@@ -229,10 +239,13 @@ class EntryPoints:
             device = CALLER
         name = f'"{instance.cls.node.name if instance.cls else ""}.{method.name}"'
         node = method.node if method.scope.source is self._ev.ctx.source or not instance.cls else instance.cls.node
-        self._guarded(node, name, partial(self._enter_method, method, receiver, device))
+        self._run_isolated(node, name, partial(self._enter_method, method, receiver, device))
 
     def _construct(self, cls: Class) -> tuple[Instance, Device | None]:
-        """An object as its user would have it, and the device of the arguments that its methods get."""
+        """Build an instance of `cls` with made-up arguments.
+
+        Return it, and the device of the arguments that its methods get.
+        """
         ev = self._ev
         instance = instances.allocate(ev.resolver, cls)
         # A module is built on the CPU and moved afterwards, and the samples of a dataset or a transform stay there.
@@ -264,7 +277,7 @@ class EntryPoints:
         return type(call) is Function and cpu_code.is_transform(self._ev.ctx.source, Site(call.scope.source, call.node))
 
     def _may_have_changed(self, instance: Instance, name: str, value: Value) -> bool:
-        """Whether another method may have set an attribute since the constructor gave it `value`."""
+        """Return whether another method may have set an attribute since the constructor gave it `value`."""
         checked, site = self._ev.ctx.source, instance.sites.get(name)
         if site is None:
             return False
@@ -305,7 +318,10 @@ def _is_on_cpu(value: Value) -> bool:
 
 
 def _is_placeholder(value: Value) -> bool:
-    """Whether a constructor's value may be there only until the real one comes. A generator is ready as it is."""
+    """Return whether a constructor's value is on the CPU, and so may be there only until the real one comes.
+
+    A generator is ready as it is.
+    """
     return _is_on_cpu(value) and not (type(value) is DeviceValue and value.part == "generator")
 
 
@@ -313,8 +329,8 @@ def _is_private(value: Value) -> bool:
     return isinstance(value, (Function, Class)) and guesses.names_private(getattr(value.node, "name", ""))
 
 
-def _try_out(ev: Interpreter, cls: Class) -> None:
-    """Run a Function forward and backward, with no caller in sight."""
+def _check_autograd_function(ev: Interpreter, cls: Class) -> None:
+    """Analyse the `forward` and `backward` of a custom autograd Function with made-up arguments."""
     forward = classes.members(cls).get("forward")
     if type(forward) is not Function:
         return

@@ -1,4 +1,4 @@
-"""What the analysis hands to a front end."""
+"""Defines the data that the static analysis of one file returns to a front end."""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ from devtypes._static.source.reads import Reads
 
 @dataclass(frozen=True, slots=True)
 class Premise:
-    """What a finding supposes of callers that its own file does not show."""
+    """Pairs a finding with what it assumes about callers outside its file, so that other files can refute it."""
 
     finding: Finding
     parameters: tuple[Parameter, ...]
@@ -20,7 +20,7 @@ class Premise:
 
 @dataclass(frozen=True, slots=True)
 class Callers:
-    """What a file supposes of its callers, and what it does as a caller of other files."""
+    """Records what a file's findings assume about its callers, and which devices the file passes to other files."""
 
     premises: tuple[Premise, ...] = ()
     on_cpu: tuple[Parameter, ...] = ()
@@ -33,7 +33,10 @@ class Callers:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """The result for one file. It depends on that file, its `reads` and the stubs, and on nothing else."""
+    """Holds the findings and notes from the static analysis of one file.
+
+    It depends on that file, its `reads` and the stubs, and on nothing else.
+    """
 
     findings: tuple[Finding, ...] = ()
     """Those of every code; all are located in this file. Ignore comments are not yet applied."""

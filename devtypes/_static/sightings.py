@@ -1,4 +1,4 @@
-"""The device of each expression of a file, as plain data."""
+"""Describes the inferred device of each expression in a file as plain data, for the language server."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,10 @@ from devtypes._static.source.index import Source
 
 
 class Span(NamedTuple):
-    """As in a finding: all count from 1, columns in characters, and `end_column` is past the end."""
+    """A range of source text.
+
+    As in a finding, all count from 1, columns are in characters, and `end_column` is past the end.
+    """
 
     line: int
     column: int
@@ -22,7 +25,7 @@ class Span(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """A device, and the code that decided it."""
+    """The name of a device, with the position and text of the code that chose it."""
 
     device: str
     file: str
@@ -31,6 +34,8 @@ class Origin(NamedTuple):
 
 
 class Sighting(NamedTuple):
+    """An expression's position in the file, with the devices that it was inferred to have."""
+
     span: Span
     origins: tuple[Origin, ...]
     """One for each path that leads here with a known device."""
@@ -39,6 +44,7 @@ class Sighting(NamedTuple):
 
 
 def describe(source: Source, traced: Iterable[tuple[ast.expr, list[Seen]]]) -> Iterator[Sighting]:
+    """Yield a `Sighting` for each traced expression of the file, and for each parameter that gave a device."""
     known: dict[tuple[object, ...], Origin] = {}
     parameters: dict[ast.AST, Origin] = {}
 
@@ -56,14 +62,17 @@ def describe(source: Source, traced: Iterable[tuple[ast.expr, list[Seen]]]) -> I
     real = {node for nodes in source.nodes.values() for node in nodes if isinstance(node, ast.expr)}
     for node, seen in traced:
         if node in real:
-            origins = tuple(dict.fromkeys(origin_of(each.place) for each in seen if each.place))
-            yield Sighting(_span(Site(source, node)), origins, any(_decides(node, each) for each in seen))
+            origins = tuple(dict.fromkeys(origin_of(visit.place) for visit in seen if visit.place))
+            yield Sighting(_span(Site(source, node)), origins, any(_decides(node, visit) for visit in seen))
     for origin in parameters.values():
         yield Sighting(origin.span, (origin,), False)
 
 
 def _decides(node: ast.expr, seen: Seen) -> bool:
-    """A layer that is only being built, or an array of NumPy's, is on the CPU as a matter of course."""
+    """Return whether a call is what chooses its result's device, in a way that is worth showing.
+
+    A layer that is only being built, or a NumPy array, is on the CPU as a matter of course.
+    """
     if seen.place is None or seen.place.site.node is not node or type(node) is not ast.Call:
         return False
     array = array_of(seen.value)

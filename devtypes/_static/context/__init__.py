@@ -1,4 +1,4 @@
-"""Where evaluation stands: the scope, the call stack and the settings in force."""
+"""Holds the interpreter's current position: the scope, the call stack and the device settings in force."""
 
 import ast
 from collections.abc import Callable, Iterator
@@ -13,14 +13,14 @@ from devtypes._static.domain.structures import UNKNOWN, Choice, Store, Test, Val
 from devtypes._static.domain.values import DeviceValue, Function, How, Place, Scope
 from devtypes._static.source.index import Source
 
-_MOST_SPREADS = 4
+_MAX_SPREADS = 4
 
 _T = TypeVar("_T")
 
 
 @dataclass(slots=True)
 class Block:
-    """A function body or a loop body, which paths can leave early."""
+    """A function body or loop body that is being run, with the paths that have left it early."""
 
     mark: Mark
     depth: int
@@ -29,7 +29,7 @@ class Block:
 
 @dataclass(slots=True)
 class Frame:
-    """A call in progress."""
+    """One entry of the interpreter's call stack."""
 
     scope: Scope
     called_at: Site | None
@@ -39,7 +39,7 @@ class Frame:
 
 
 class Context:
-    """The place in the program that is being evaluated, and the circumstances there."""
+    """Holds the interpreter's current scope, call stack, open loops and device settings while it checks one file."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -68,7 +68,7 @@ class Context:
 
     @property
     def entry(self) -> Function | None:
-        """The function that runs with made-up arguments; None at the top level."""
+        """Return the entry point that is running with made-up arguments, or None at the file's top level."""
         return self.frames[1].scope.function if len(self.frames) > 1 and self.frames[1].called_at is None else None
 
     def is_running(self, function: Function) -> bool:
@@ -81,7 +81,7 @@ class Context:
         return Place(device, Site(self.scope.source, node), how, self.scope)
 
     def default_place(self, node: ast.AST, how: How = "default") -> Place | None:
-        """Where a factory puts a tensor when it is given no device."""
+        """Return where a factory such as `torch.zeros` puts a tensor when it is given no device, or None if unknown."""
         default = self.settings.slots.get("default")
         if default is None:
             return Place(CPU, Site(self.scope.source, node), how, self.scope, is_default=True)
@@ -90,8 +90,8 @@ class Context:
         return self.place(default.place.device, node, "given")._replace(named_at=default.place.site, is_default=True)
 
     def spread(self, choice: Choice, action: Callable[[Value], Value]) -> Value:
-        """Apply `action` to each side of a choice, on a path of its own."""
-        if len(self.spreads) >= _MOST_SPREADS:
+        """Apply `action` to each side of a choice, on a path of its own, and return the joined result."""
+        if len(self.spreads) >= _MAX_SPREADS:
             return action(UNKNOWN)
         self.spreads.append(choice.test)
         result = self.state.fork(
@@ -103,7 +103,7 @@ class Context:
         return result or UNKNOWN
 
     def within(self, scope: Scope, action: Callable[[], _T]) -> _T:
-        """Run `action` with the names of `scope`."""
+        """Run `action` with `scope` as the current scope, and return its result."""
         outer, self.scope = self.scope, scope
         try:
             return action()
@@ -111,7 +111,10 @@ class Context:
             self.scope = outer
 
     def detached(self, scope: Scope, action: Callable[[], _T], muted: bool = True) -> _T:
-        """Run code that really ran earlier, so that nothing about the present path applies to it."""
+        """Run `action` in `scope` without the current path's facts and settings, and return its result.
+
+        This is for code that really ran earlier, such as a global's definition.
+        """
         saved = (self.state.facts, self.settings, self.state.tests, self.loops, self.frames)
         self.state.facts, self.settings, self.state.tests, self.loops = Store({}), Store({}), [], []
         self.frames = [*self.frames, Frame(scope, None)]
@@ -124,7 +127,7 @@ class Context:
 
     @contextmanager
     def trial(self, keep: bool = False) -> Iterator[None]:
-        """Run something and take it back; or `keep` what it did, unless it fails."""
+        """Undo the block's changes to the state when it ends. With `keep`, undo them only if it raises."""
         stack = (self.scope, self.frames[:], self.state.tests[:], self.loops[:], self.spreads[:])
         counters = (self.muted, self.constructing, self.repeats, self.own_is_declared)
         mark = self.state.mark()

@@ -1,4 +1,4 @@
-"""Forgetting what code that the analysis does not follow could have changed."""
+"""Forgets the devices of values that are passed to code which the analysis does not follow, and which may move them."""
 
 from devtypes._static.context import Context
 from devtypes._static.domain.references import OPEN, Bound, Dict, Instance
@@ -9,7 +9,9 @@ _CHANGEABLE = (Array, Instance, Seq, Dict, Param, Choice, Bound, Symbolic)
 
 
 def unfollowed(ctx: Context, call: Call) -> Value:
-    """The effect and the result of a call that is not followed."""
+    """Forget the devices that a call which is not followed could change in its arguments, and
+    return an unknown result.
+    """
     for value in (*call.values(), *call.spread):
         if isinstance(value, _CHANGEABLE):
             escape(ctx, value)
@@ -17,7 +19,7 @@ def unfollowed(ctx: Context, call: Call) -> Value:
 
 
 def escape(ctx: Context, value: Value, seen: set[Value] | None = None) -> None:
-    """Forget the devices of whatever can be moved or replaced through `value`."""
+    """Forget the devices of whatever unknown code could move or replace through `value`."""
     if type(value) is Array:
         if value.place is not None:
             ctx.needed_on_cpu.add(value.place.site.node)
@@ -38,21 +40,36 @@ def escape(ctx: Context, value: Value, seen: set[Value] | None = None) -> None:
         if _may_move(value.array):
             ctx.state.write(value, "array", value.array.at(None))
     elif type(value) is Seq:
-        kept = tuple(_kept(ctx, item, seen) if value.kind != "tuple" else item for item in value.items.values)
-        for item in kept:
-            escape(ctx, item, seen)
-        if value.kind != "tuple":
-            ctx.state.write(value, "items", Items(kept, False))
+        _escape_items(ctx, value, seen)
     elif isinstance(value, (Dict, Instance)):
-        for key, item in list(value.slots.items()):
-            if (left := _kept(ctx, item, seen)) is not item:
-                ctx.state.write(value, key, left)
-        if OPEN not in value.slots:
-            ctx.state.write(value, OPEN, TRUE)
+        _escape_slots(ctx, value, seen)
+
+
+def _escape_items(ctx: Context, sequence: Seq, seen: set[Value]) -> None:
+    """Forget what unknown code could change in a sequence. It cannot replace the members of a tuple."""
+    items = sequence.items.values
+    if sequence.kind != "tuple":
+        items = tuple(_kept(ctx, item, seen) for item in items)
+    for item in items:
+        escape(ctx, item, seen)
+    if sequence.kind != "tuple":
+        ctx.state.write(sequence, "items", Items(items, False))
+
+
+def _escape_slots(ctx: Context, owner: Dict | Instance, seen: set[Value]) -> None:
+    """Forget what unknown code could change in a dictionary or an object, to which it could also add entries."""
+    for key, item in list(owner.slots.items()):
+        if (left := _kept(ctx, item, seen)) is not item:
+            ctx.state.write(owner, key, left)
+    if OPEN not in owner.slots:
+        ctx.state.write(owner, OPEN, TRUE)
 
 
 def _may_move(array: Array) -> bool:
-    """Code that is handed a model moves it to a GPU, if anywhere; so one that is there is believed to stay."""
+    """Return whether unknown code might move an array off its known device.
+
+    Such code moves a model to a GPU, if anywhere, so one on the caller's device is believed to stay.
+    """
     return array.place is not None and not array.place.device.is_free
 
 

@@ -1,4 +1,4 @@
-"""What the tests on the present path tell about devices."""
+"""Works out what the conditions on the current path, such as `if x.is_cuda`, imply about devices."""
 
 from devtypes._static.domain.devices import AUTO, CALLER, CHOSEN, Device
 from devtypes._static.domain.state import State, negation
@@ -25,12 +25,15 @@ def settled(state: State, test: Test) -> Truth:
 
 
 def identity(device: Device) -> Device:
-    """The key for facts about `device`. The caller's choices are assumed to agree, so they share one."""
+    """Return the key under which facts about `device` are stored.
+
+    The caller's choices are assumed to agree, so they share one.
+    """
     return CALLER if device.kind in ("chosen", "own") else device
 
 
 def on_cpu(state: State, place: Place | None) -> Truth:
-    """Whether a device is the CPU."""
+    """Return whether a device is the CPU: True, False, or a test if that is not known on this path."""
     if place is None:
         return Test(tick(), about_device=True, gpu=False)
     if place.device.kind in ("cpu", "fixed"):
@@ -41,22 +44,24 @@ def on_cpu(state: State, place: Place | None) -> Truth:
 
 
 def uses_gpu(ordinal: int) -> Test:
-    """Stands for every test such as `rank == 0`, which tells which GPU the caller chose."""
+    """Return the test that stands for every condition, such as `rank == 0`, which tells that
+    the caller chose this GPU.
+    """
     return Test(("ordinal", ordinal))
 
 
 def _is_unread_guard(test: Test) -> bool:
-    """Whether a branch depends on a comparison of devices whose outcome the analysis cannot relate to its own."""
-    return test.about_device and test.gpu is None and any(type(each.key) is int for each in (test, negation(test)))
+    """Return whether a branch depends on a comparison of devices that the analysis cannot interpret."""
+    return test.about_device and test.gpu is None and any(type(side.key) is int for side in (test, negation(test)))
 
 
 def is_callers_choice(state: State, named: Device) -> bool:
-    """Whether the path has asked about a device, so that a literal one only repeats the answer."""
+    """Return whether the path has tested the caller's device, so that the literal device `named` only repeats it."""
     return bool(state.known(("same", frozenset((CALLER, named))))) or any(map(_is_unread_guard, state.tests))
 
 
 def known_to_agree(state: State, one: Device, other: Device) -> bool:
-    """Whether the tests on this path rule out that the two differ, or that a GPU is in use at all."""
+    """Return whether the tests on this path rule out that two devices differ, or that a GPU is in use at all."""
     if not state.facts.slots:
         return False
     if state.known(GPU_AVAILABLE.key) is False or state.known(GPU_WANTED.key) is False:

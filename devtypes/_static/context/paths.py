@@ -1,4 +1,4 @@
-"""Whether there is reason to think that the present path can be taken at all."""
+"""Detects paths that may be impossible in a real run, because they depend on tests that the analysis cannot read."""
 
 from collections.abc import Hashable, Iterator
 
@@ -6,7 +6,7 @@ from devtypes._static.context import Context
 
 
 def pairs_unread_tests(ctx: Context) -> bool:
-    """Whether a value from one side of a test that was not understood is used under a later such test.
+    """Return whether a value from one side of a test that was not understood is used under a later such test.
 
     The two are often one question asked twice, as with a placeholder that is only read when it is none.
     """
@@ -18,7 +18,7 @@ def pairs_unread_tests(ctx: Context) -> bool:
 
 
 def _unread(key: Hashable) -> Iterator[int]:
-    """The parts of a test of which nothing is known, numbered in the order in which they ran."""
+    """Yield the serial number of each part of a test of which nothing is known. The numbers are in running order."""
     if type(key) is int:
         yield key
     elif isinstance(key, tuple) and key[0] in ("not", "and"):
@@ -27,7 +27,7 @@ def _unread(key: Hashable) -> Iterator[int]:
 
 
 def forks_in_other_files(ctx: Context) -> bool:
-    """Whether the path takes a side in another file's code, which the arguments from this file may never take."""
+    """Return whether the path takes a branch in another file's code, which this file's arguments may never take."""
     foreign = (frame.body for frame in ctx.frames if frame.called_at and frame.scope.source is not ctx.source)
     body = next(filter(None, foreign), None)
     tests = ctx.spreads + (ctx.state.tests[body.depth :] if body else [])

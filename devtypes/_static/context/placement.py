@@ -1,4 +1,4 @@
-"""Reading a value as a device, and where a tensor sent there ends up."""
+"""Reads abstract values as devices, and works out where a tensor that is sent to such a device ends up."""
 
 import ast
 
@@ -13,13 +13,13 @@ from devtypes._static.domain.values import Const, DeviceValue, How, Place, Symbo
 
 
 def literal(ctx: Context, text: str, node: ast.AST) -> Place | None:
-    """The place of a string literal, if it names a device."""
+    """Return the device that a string literal names, with `node` as its origin, or None if it names none."""
     device = parse_literal(text)
     return None if device is None else ctx.place(device, node, "literal")
 
 
 def formatted(ctx: Context, template: Template, node: ast.AST) -> Value:
-    """The value of a formatted string, which may name a device, as `f"cuda:{rank}"` does."""
+    """Return the abstract value of a formatted string, which may name a device, as `f"cuda:{rank}"` does."""
     if not template.parts:
         return Const(template.pattern, literal(ctx, template.pattern, node))
     if template.pattern == "cuda:{}":
@@ -31,7 +31,7 @@ def formatted(ctx: Context, template: Template, node: ast.AST) -> Value:
 
 
 def indexed(ctx: Context, index: Value | None, node: ast.AST) -> Place | None:
-    """The GPU that `.cuda(index)` means."""
+    """Return the GPU that `.cuda(index)` means, or None if that is not known."""
     index = index and ctx.state.present(index)
     if index is None or is_none(index):
         return ctx.place(CUDA, node, "literal")
@@ -43,7 +43,7 @@ def indexed(ctx: Context, index: Value | None, node: ast.AST) -> Place | None:
 
 
 def device_of_argument(ctx: Context, value: Value, node: ast.AST) -> Place | None:
-    """The device that an argument names, given that it names one."""
+    """Return the device that a value names when it is passed as a `device` argument, or None if that is not known."""
     value = ctx.state.present(value)
     if type(value) is Symbolic:
         if not guesses.names_device(value.name):
@@ -59,47 +59,62 @@ def device_of_argument(ctx: Context, value: Value, node: ast.AST) -> Place | Non
 
 
 def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> Place | None:
-    """Where the operation `node` puts a tensor, when it is given the device `named`."""
+    """Return where the operation `node` puts a tensor when it is given the device `named`, or None if unknown."""
     if named is None:
         return None
     device = named.device
     if device.kind == "fixed" and named.how == "literal":
-        current = ctx.settings.slots.get("current")
-        if device == CUDA and current is not None:
-            if (chosen := place_of(current)) is None:
-                return None
-            device = chosen.device
-        if guards.is_callers_choice(ctx.state, device):
-            device = CHOSEN
-        for guard in (guards.GPU_WANTED, guards.GPU_AVAILABLE):
-            if device.kind == "fixed" and not device.ordinal and guard.stands_for and ctx.state.known(guard.key):
-                device = guard.stands_for
+        if (meant := _meant_by_literal(ctx, device)) is None:
+            return None
+        device = meant
     elif device.kind == "fixed" and device.name == "meta":
         return None
-    written = named.site if named.how == "literal" else named.named_at
+
     if how == "given" and named.how == "literal":
         how = "literal"
-    site = ctx.site(node)
+    written = named.site if named.how == "literal" else named.named_at
     if written is None and not device.is_free:
         written = named.site
-    is_followed = named.how in ("move", "literal") and named.named_at is not None and device.kind in ("fixed", "auto")
-    is_followed |= device == CPU and (named.how == "default" or named.leader is not None)
-    leader = (named.leader or named) if is_followed else None
     return Place(
         device,
-        site,
+        ctx.site(node),
         how,
         ctx.scope,
         written,
         root=named.root,
         loader=named.loader,
-        leader=leader,
+        leader=_leader(named, device),
         assumption=named.assumption,
     )
 
 
+def _meant_by_literal(ctx: Context, device: Device) -> Device | None:
+    """Return what a literal GPU amounts to, given the current GPU and this path's tests, or None if unknown."""
+    current = ctx.settings.slots.get("current")
+    if device == CUDA and current is not None:
+        if (chosen := place_of(current)) is None:
+            return None
+        device = chosen.device
+    if guards.is_callers_choice(ctx.state, device):
+        device = CHOSEN
+    for guard in (guards.GPU_WANTED, guards.GPU_AVAILABLE):
+        if device.kind == "fixed" and not device.ordinal and guard.stands_for and ctx.state.known(guard.key):
+            device = guard.stands_for
+    return device
+
+
+def _leader(named: Place, device: Device) -> Place | None:
+    """Return the origin of the tensor whose device `named` was read from, if the program chose that device."""
+    if device == CPU:
+        is_followed = named.how == "default" or named.leader is not None
+    else:
+        is_chosen = named.how in ("move", "literal") and named.named_at is not None
+        is_followed = is_chosen and device.kind in ("fixed", "auto")
+    return (named.leader or named) if is_followed else None
+
+
 def legacy_place(ctx: Context, name: str, node: ast.AST) -> DeviceValue | None:
-    """The device of a legacy tensor type such as `torch.cuda.FloatTensor`."""
+    """Return the device of a legacy tensor type such as "torch.cuda.FloatTensor", or None for any other name."""
     module, _, short = name.rpartition(".")
     if module not in ("torch", "torch.cuda") or short not in LEGACY_DTYPE_NAMES:
         return None

@@ -1,4 +1,4 @@
-"""Devices as the analysis knows them, and when two of them can differ."""
+"""Represents devices in the static analysis, and decides whether two of them can differ."""
 
 import re
 from typing import Literal, NamedTuple
@@ -8,7 +8,7 @@ _LITERAL = re.compile(r"(cpu|cuda|mps|xpu|xla|hpu|mtia|npu|meta)(?::(\d{1,4}))?"
 
 
 class Device(NamedTuple):
-    """A device, or a choice of device.
+    """A device as the analysis knows it: a concrete one, or a symbol for one that someone else chooses. Its kinds are:
 
     - cpu, fixed: the CPU, or the accelerator `name`. A fixed index of None is the current GPU.
     - auto: the GPU if the machine has one, as in `"cuda" if torch.cuda.is_available() else "cpu"`.
@@ -25,7 +25,7 @@ class Device(NamedTuple):
 
     @property
     def is_free(self) -> bool:
-        """Whether someone else picks it."""
+        """Return whether the device is chosen by the code's caller or user, and not by the code itself."""
         return self.kind in ("caller", "chosen", "own", "variable")
 
     def __str__(self) -> str:
@@ -55,7 +55,7 @@ OWN = Device("own")
 
 
 def parse_literal(text: str) -> Device | None:
-    """The device that a torch device string names."""
+    """Return the device that a torch device string such as "cuda:1" names, or None if it names none."""
     match = _LITERAL.fullmatch(text)
     if match is None:
         return None
@@ -63,7 +63,7 @@ def parse_literal(text: str) -> Device | None:
 
 
 def can_differ(one: Device, other: Device) -> bool:
-    """Whether the two are different devices for some choice of the caller's."""
+    """Return whether the two can be different devices, for some choice that the caller can make."""
     if one == other:
         return False
     kinds = {one.kind, other.kind}

@@ -1,4 +1,4 @@
-"""What a variable holds where two paths meet.
+"""Merges the values that a variable has on two paths, where those paths meet.
 
 `join` keeps both possibilities when the test that chose between them is known, so that a fault on one path is
 found. `blend` keeps only what both have in common.
@@ -26,12 +26,12 @@ from devtypes._static.domain.values import (
 
 MOST_ALTERNATIVES = 6
 MOST_SAMPLES = 12
-_DEEPEST = 3
+_MAX_DEPTH = 3
 _IDENTIFIED = (Instance, Function, Class, External, Bound, Method, Param, Choice)
 
 
 def blend(values: Iterable[Value]) -> Value:
-    """One value that stands for any of `values`."""
+    """Return one value that stands for any of `values`, with only what they have in common."""
     result: Value | None = None
     for value in values:
         result = value if result is None else join(None, result, value)
@@ -39,32 +39,47 @@ def blend(values: Iterable[Value]) -> Value:
 
 
 def join(test: Test | None, one: Value, other: Value, before: Value | None = None, depth: int = 0) -> Value:
-    """The value that is `one` if `test` holds and else `other`. `before` is what it was ahead of the test."""
+    """Return the value that is `one` if `test` holds, and otherwise `other`. `before` is the value before the test."""
     if test is not None and (type(one) is Choice or type(other) is Choice):
         narrowed = _given(one, test.key, True), _given(other, test.key, False)
-        before = narrowed[0] if before is one else narrowed[1] if before is other else before
+        if before is one:
+            before = narrowed[0]
+        elif before is other:
+            before = narrowed[1]
         one, other = narrowed
     if one is other or _same_literal(one, other):
         return one
-    if test is not None and test.about_device:
-        winner = _under_device_test(test, one, other, before)
-        if winner is not None:
-            return winner
+    if test is not None and test.about_device and (kept := _under_device_test(test, one, other, before)) is not None:
+        return kept
+    if type(one) is type(other) and (container := _containers(test, one, other, depth)) is not None:
+        return container
+    return _single_values(test, one, other, before)
+
+
+def _containers(test: Test | None, one: Value, other: Value, depth: int) -> Value | None:
+    """Join two containers of one kind element by element. Return None for other values, and for deep nesting."""
     if type(one) is Items and type(other) is Items:
         return _items(test, one, other, depth)
-    if depth < _DEEPEST and type(one) is Seq and type(other) is Seq:
+    if depth >= _MAX_DEPTH:
+        return None
+    if type(one) is Seq and type(other) is Seq:
         items = _items(test, one.items, other.items, depth + 1)
         return Seq(items.values, items.exact, one.kind if one.kind == other.kind else "sequence")
-    if depth < _DEEPEST and type(one) is Dict and type(other) is Dict:
+    if type(one) is Dict and type(other) is Dict:
         return _dicts(test, one, other, depth + 1)
+    return None
+
+
+def _single_values(test: Test | None, one: Value, other: Value, before: Value | None) -> Value:
+    """Join two values as wholes, without looking inside them."""
     if is_none(one) or is_none(other) or (test is not None and _is_truth(one) and _is_truth(other)):
         return _choice(test, one, other)
     if _names_device(one) or _names_device(other):
         return _devices(one, other)
-    if type(before) is Symbolic and before in (one, other) and (_is_text(one) or _is_text(other)):
-        return before  # an option that falls back on a default, and is tested again later
+    if type(before) is Symbolic and _gets_default_text(before, one, other):
+        return before  # it is tested again later
     if isinstance(one, _IDENTIFIED) or isinstance(other, _IDENTIFIED):
-        if test is None and (_loose_place(one) or _loose_place(other)):
+        if test is None and (_has_known_device(one) or _has_known_device(other)):
             return UNKNOWN
         return _choice(test, one, other)
     if array_of(one) is not None or array_of(other) is not None:
@@ -74,8 +89,13 @@ def join(test: Test | None, one: Value, other: Value, before: Value | None = Non
     return TEXT if _is_text(one) and _is_text(other) else UNKNOWN
 
 
+def _gets_default_text(option: Symbolic, one: Value, other: Value) -> bool:
+    """Return whether one path keeps an option as it is, and the other replaces it with a string."""
+    return option in (one, other) and (_is_text(one) or _is_text(other))
+
+
 def _given(value: Value, key: Hashable, outcome: bool) -> Value:
-    """What `value` is once the test `key` has had `outcome`."""
+    """Return what `value` is on the path where the test `key` had `outcome`."""
     if type(value) is Choice:
         own = value.test.key
         if own == key:
@@ -103,10 +123,10 @@ def _names_device(value: Value) -> bool:
     return type(value) is DeviceValue or (type(value) is Const and value.place is not None)
 
 
-def _loose_place(value: Value) -> bool:
-    """Whether `value` has a device that an anonymous choice would wrongly pair with every other choice's."""
+def _has_known_device(value: Value) -> bool:
+    """Return whether `value` has a device that a choice with an unknown test would wrongly pair with other choices'."""
     if type(value) is Choice:
-        return _loose_place(value.then) or _loose_place(value.otherwise)
+        return _has_known_device(value.then) or _has_known_device(value.otherwise)
     return type(value) is not Param and place_of(value) is not None
 
 
@@ -116,7 +136,10 @@ def _choice(test: Test | None, one: Value, other: Value) -> Value:
 
 
 def _under_device_test(test: Test, one: Value, other: Value, before: Value | None) -> Value | None:
-    """Code that asks about a device is putting things right, so believe the path that does something about it."""
+    """Return the value to keep after a branch that tests a device, or None if the usual join applies.
+
+    Code that asks about a device is putting things right, so the path that does something about it is believed.
+    """
     if place_of(one) is None and place_of(other) is None:
         return None
     if is_none(one) or is_none(other):
@@ -159,37 +182,45 @@ def _moved_from(place: Place | None, earlier: Place | None) -> bool:
     return place.previous.site == earlier.site and place.previous.device == earlier.device
 
 
-def _is_its_twin_on_a_gpu(place: Place, on_cpu: Place) -> bool:
-    """Whether two paths make a tensor by the same expression, and one of them sends it on to a fixed GPU."""
+def _is_same_tensor_moved_to_gpu(place: Place, on_cpu: Place) -> bool:
+    """Return whether two paths make a tensor by the same expression, and one of them moves it on to a fixed GPU."""
     if place.device.kind != "fixed" or place.previous is None or not on_cpu.is_default:
         return False
     return ast.dump(place.previous.site.node) == ast.dump(on_cpu.site.node)
 
 
 def _arrays(test: Test | None, one: Value, other: Value) -> Value:
+    """Join two values of which at least one is, or may be, an array."""
     first, second = place_of(one), place_of(other)
-    if first is not None and second is not None and not can_differ(first.device, second.device):
+    if first is not None and second is not None:
+        return _placed_arrays(test, one, other, first, second)
+    known = first or second
+    is_foreign = any(type(side) is Array and side.framework != "torch" for side in (one, other))
+    if test is None or known is None or is_foreign:
+        return _merged(one, other, None)
+    return _merged(one, other, known) if known.device.is_free else _choice(test, one, other)
+
+
+def _placed_arrays(test: Test | None, one: Value, other: Value, first: Place, second: Place) -> Value:
+    """Join two arrays whose devices, `first` and `second`, are both known."""
+    if not can_differ(first.device, second.device):
         return _merged(one, other, first if first.device.is_free else _either_origin(first, second))
     for moved, stayed in ((first, second), (second, first)):
-        if moved is not None and _moved_from(moved, stayed):
+        if _moved_from(moved, stayed):
             # A move that only some paths make is taken to be made whenever it is needed.
-            needed = None if moved.device.kind == "cpu" else moved
-            if needed is not None and needed.device.kind == "fixed":
-                needed = needed._replace(device=CHOSEN)
-            return _merged(one, other, needed)
-        if test is not None and moved and stayed and _is_its_twin_on_a_gpu(moved, stayed):
+            if moved.device.kind == "cpu":
+                return _merged(one, other, None)
+            return _merged(one, other, moved._replace(device=CHOSEN) if moved.device.kind == "fixed" else moved)
+        if test is not None and _is_same_tensor_moved_to_gpu(moved, stayed):
             return _merged(one, other, moved._replace(device=CHOSEN))  # so the test asks whether a GPU is in use
-    known = [place for place in (first, second) if place is not None]
-    is_foreign = any(type(side) is Array and side.framework != "torch" for side in (one, other))
-    if test is None or not known or (is_foreign and len(known) == 1):
-        return _merged(one, other, None)
-    if len(known) == 1 and known[0].device.is_free:
-        return _merged(one, other, known[0])
-    return _choice(test, one, other)
+    return _merged(one, other, None) if test is None else _choice(test, one, other)
 
 
 def _either_origin(first: Place, second: Place) -> Place:
-    """If the device is wrong, each of the lines that chose it needs its own change."""
+    """Return `first` with the origins of `second`, which is on the same device, added to its `others`.
+
+    If the device is wrong, each of the lines that chose it needs its own change.
+    """
     known = {place.site.node for place in (first, *first.others)}
     new = [place for place in (second, *second.others) if place.site.node not in known]
     if not new or len(known) >= MOST_ALTERNATIVES or _moved_from(first, second) or _moved_from(second, first):
@@ -235,7 +266,7 @@ def _is_tensor_or_number(one: Value, other: Value) -> bool:
 
 
 def samples(values: tuple[Value, ...]) -> Items:
-    """Contents of unknown length that are each like one of `values`."""
+    """Return the contents of a sequence of unknown length whose elements are each like one of `values`."""
     return Items(values if len(values) <= MOST_SAMPLES else (blend(values),), False)
 
 

@@ -1,4 +1,4 @@
-"""The device and framework of an object, which are those of the arrays that it was built with."""
+"""Works out the device and framework of an object from the arrays that it holds or was built with."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ _FRAMEWORKS = ("torch", "numpy", "jax", "tensorflow")
 
 
 def registered(module: Instance, seen: set[Value] | None = None) -> Iterator[tuple[Instance, object, Value]]:
-    """What `Module.to()` moves: each parameter, buffer and submodule, with its owner and its key there."""
+    """Yield each parameter, buffer and submodule that `Module.to()` would move, as its owner, its key and its value."""
     seen = {module} if seen is None else seen
     for key, value in list(module.slots.items()):
         if key in module.buffers:
@@ -34,24 +34,24 @@ def registered(module: Instance, seen: set[Value] | None = None) -> Iterator[tup
 
 
 def parameters(module: Instance) -> Param:
-    """One value that stands for every parameter of a module."""
+    """Return one value that stands for every parameter of a module."""
     members = tuple(value for _, _, value in registered(module) if type(value) is Param)
     return Param(Array(place_of(module.slots.get(HOME)), 1, grad="leaf"), members)
 
 
 def kept(container: Instance, value: Value) -> Value:
-    """`value` as a container keeps it: those of parameters make one of each tensor."""
+    """Return `value` as `container` stores it: a `ParameterList` or `ParameterDict` turns tensors into parameters."""
     if not container.library.startswith("torch.nn.Parameter"):
         return value
     if type(value) is Seq:
-        return Seq(tuple(kept(container, each) for each in value.items.values), value.items.exact, value.kind)
+        return Seq(tuple(kept(container, item) for item in value.items.values), value.items.exact, value.kind)
     if type(value) is Dict:
-        return Dict({key: kept(container, each) for key, each in value.slots.items()})
+        return Dict({key: kept(container, item) for key, item in value.slots.items()})
     return Param(Array(value.place, value.rank, value.exact, grad="leaf")) if type(value) is Array else value
 
 
 def stand_in(state: State, value: Value, depth: int = 4) -> Array | None:
-    """An array with the device and the framework of `value`."""
+    """Return an array with the device and the framework of `value`, such as a module, or None if neither is known."""
     value = state.present(value)
     if isinstance(value, (DeviceValue, Const)):
         return value.place and Array(value.place, 1, framework=None)
@@ -70,7 +70,10 @@ def stand_in(state: State, value: Value, depth: int = 4) -> Array | None:
 
 
 def _agreed(instance: Instance, arrays: list[Array]) -> Array | None:
-    """What the arrays have in common, unless the constructor turned them into something else."""
+    """Return an array with the device and framework that an object's arrays share, or None if they share neither.
+
+    What the object holds counts before what its constructor was given.
+    """
     held = [item for value in instance.slots.values() for item in contents(value, 1) if type(item) is Array]
     frameworks = {array.framework for array in held or arrays} - {None}
     places = [array.place for array in held or arrays if array.place is not None]
@@ -84,7 +87,9 @@ def _agreed(instance: Instance, arrays: list[Array]) -> Array | None:
 
 
 def holds(whole: Instance, *parts: Instance) -> bool:
-    """Whether `whole` was built from each of `parts`, or from the terms of one."""
+    """Return whether `whole` was constructed from each of `parts`, or from the objects that
+    such a part was built from.
+    """
     given = {item for value in whole.built_with for item in contents(value, 2)}
     own = {part: {part, *(item for value in part.built_with for item in contents(value, 2))} for part in parts}
     return all(any(type(item) is Instance for item in own[part] & given) for part in parts)

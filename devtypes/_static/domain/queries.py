@@ -1,4 +1,4 @@
-"""Questions that any abstract value can be asked."""
+"""Provides simple queries on any abstract value, such as whether it is None, a number or a tensor."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _HOLDERS = (Cell, Operand)
 
 
 def is_none(value: Value | None) -> bool:
-    """Whether an argument is None or was left out."""
+    """Return whether an argument is None or was left out."""
     return value is None or (type(value) is Const and value.value is None)
 
 
@@ -28,27 +28,28 @@ def is_number(value: Value | None) -> bool:
 
 
 def array_of(value: Value | None) -> Array | None:
-    """The array that `value` is, or may be."""
+    """Return the array that `value` is, or may be, or None if it is no array."""
     if type(value) is Array:
         return value
     return value.array if isinstance(value, Cell) else None
 
 
 def place_of(value: Value | Operand | None) -> Place | None:
+    """Return the device of an array or a device value, with its origin, or None if that is not known."""
     if isinstance(value, _PLACED):
         return value.place
     return value.array.place if isinstance(value, _HOLDERS) else None
 
 
 def is_tensor(value: Value | None) -> bool:
-    """Whether `value` is certainly a torch tensor."""
+    """Return whether `value` is certainly a torch tensor."""
     if type(value) is Array:
         return value.framework == "torch"
     return type(value) is Param or (type(value) is Symbolic and value.certainty == TENSOR)
 
 
 def alternatives(value: Value) -> Iterator[Value]:
-    """Each value that `value` can be."""
+    """Yield each value that `value` can be, by taking both sides of every choice."""
     if type(value) is Choice:
         yield from alternatives(value.then)
         yield from alternatives(value.otherwise)
@@ -57,7 +58,7 @@ def alternatives(value: Value) -> Iterator[Value]:
 
 
 def contents(value: Value, depth: int = 3) -> Iterator[Value]:
-    """`value`, or if it is a container what it holds."""
+    """Yield the values inside a container, through nested containers and choices, or else `value` itself."""
     if type(value) is Choice:
         yield from contents(value.then, depth)
         yield from contents(value.otherwise, depth)

@@ -1,4 +1,4 @@
-"""A lower bound on the number of dimensions of an operation's result.
+"""Computes a lower bound on the number of dimensions of an operation's result.
 
 A 0-dim CPU tensor may meet a GPU tensor, so a CPU tensor is only reported if it is known to have dimensions.
 """
@@ -51,7 +51,7 @@ _UNPREDICTABLE = re.compile(
 
 
 def of_size(size: Sequence[Value], more: bool = False) -> Rank:
-    """The rank of a tensor whose size is given as `size`: one sequence, or several numbers."""
+    """Return the rank of a tensor whose size is given as `size`: one sequence, or several numbers."""
     if len(size) == 1 and not more:
         if type(size[0]) is Seq and size[0].items.exact:
             return len(size[0].items.values), True
@@ -60,7 +60,7 @@ def of_size(size: Sequence[Value], more: bool = False) -> Rank:
 
 
 def of_data(data: Value, depth: int = 0) -> Rank:
-    """The rank of a tensor built from nested sequences."""
+    """Return the rank of a tensor that is built from `data`, such as nested lists."""
     if type(data) is Seq and depth < 4:
         inner = [of_data(item, depth + 1) for item in data.items.values[:2]] or [_ANY]
         return 1 + min(rank for rank, _ in inner), all(exact for _, exact in inner)
@@ -70,56 +70,98 @@ def of_data(data: Value, depth: int = 0) -> Rank:
 
 
 def of_result(name: str, traits: frozenset[str], call: Call, arrays: Sequence[Array], is_method: bool) -> Rank:
-    """`arrays` are the operands that decide the device. A method's own tensor comes first in `call`."""
+    """Return the rank of the result of the operation `name`.
+
+    `arrays` are the operands that decide the device. A method's own tensor comes first in `call`.
+    """
     name = name if name.endswith("__") else name.removesuffix("_")
-    first = call.get(0, "input")
-    own = (None if type(first) is Symbolic else array_of(first)) or (arrays[0] if arrays else None)
-    rank, exact = (own.rank, own.exact) if own else _ANY
+    own = _of_input(call, arrays)
+    if name in ("cat", "concat", "concatenate", "linear"):
+        return max(own[0], 1), False
     if name.endswith("_like") or name in _SAME:
-        return (rank, exact) if name not in ("cat", "concat", "concatenate", "linear") else (max(rank, 1), False)
+        return own
     if "pointwise" in traits or (name.endswith("__") and name not in _PRODUCTS):
-        return max((array.rank for array in arrays), default=0), all(array.exact for array in arrays)
+        return _highest(arrays), all(array.exact for array in arrays)
+    if (rank := _created(name, call, is_method) or _rearranged(name, call, arrays, own)) is not None:
+        return rank
+    if "reduction" in traits or name in _REDUCING:
+        return _reduced(name, call, own)
+    if name == "meshgrid":
+        return max(len(arrays), 1), False
+    if name == "where":
+        return _highest(arrays), False
+    return _ANY if _UNPREDICTABLE.search(name) else (min(own[0], 1), False)
+
+
+def _of_input(call: Call, arrays: Sequence[Array]) -> Rank:
+    """Return the rank of an operation's first tensor."""
+    first = call.get(0, "input")
+    array = None if type(first) is Symbolic else array_of(first)
+    if array is None and arrays:
+        array = arrays[0]
+    return (array.rank, array.exact) if array else _ANY
+
+
+def _highest(arrays: Sequence[Array]) -> int:
+    return max((array.rank for array in arrays), default=0)
+
+
+def _created(name: str, call: Call, is_method: bool) -> Rank | None:
+    """Return the rank of a result that does not depend on the input's rank, or None for any other operation."""
     if name in _SIZED:
         given = call.kwargs.get("size") or call.kwargs.get("shape")
         sizes = [given] if given else call.args[is_method:]
         return of_size(sizes[:1] if _SIZED[name] == 0 or not _all_sizes(sizes) else sizes, call.more_args)
-    if name in _RESHAPING:
-        sizes = call.args[1:]
-        if name in ("repeat", "tile") or (len(sizes) == 1 and type(sizes[0]) is not Seq and not is_number(sizes[0])):
-            return max(min(rank, 1), len(sizes) if len(sizes) > 1 or any(map(is_number, sizes)) else 0), False
-        return of_size(sizes, call.more_args) if sizes or call.more_args else _ANY
     if name == "randint":
         size = call.kwargs.get("size") or next((value for value in call.args if type(value) is Seq), None)
         return of_size([size]) if type(size) is Seq else _ANY
-    if name in _VECTORS or name in _MATRICES:
-        return 1 + (name in _MATRICES and name != "nonzero"), not name not in ("arange", "linspace")
+    if name in _VECTORS or name == "nonzero":
+        return 1, name in ("arange", "linspace")
+    return (2, False) if name in _MATRICES else None
+
+
+def _rearranged(name: str, call: Call, arrays: Sequence[Array], own: Rank) -> Rank | None:
+    """Return the rank after an operation that reshapes, adds or removes dimensions, or None for any other."""
+    rank, exact = own
+    if name in _RESHAPING:
+        return _reshaped(name, call, rank)
     if name in _GROWING:
         return rank + 1, exact and name in ("unsqueeze", "expand_dims")
+    if name == "squeeze":
+        axis = integer(call.get(1, "dim"))
+        return _ANY if axis is None else (_without_axis(rank, axis), False)
     if name in _SHRINKING:
-        if name != "squeeze":
-            return max(rank - 1, 0), False
-        return _ANY if (axis := integer(call.get(1, "dim"))) is None else (_without_axis(rank, axis), False)
+        return max(rank - 1, 0), False
     if name in _PRODUCTS:
-        return min(max((array.rank for array in arrays), default=0), 2) - 1 if arrays and rank else 0, False
+        return (min(_highest(arrays), 2) - 1, False) if arrays and rank else _ANY
     if name in _OTHERS_SHAPE:
         other = array_of(call.args[-1] if len(call.args) > 1 else None)
         return (other.rank, False) if other else _ANY
-    if "reduction" in traits or name in _REDUCING:
-        return _reduced(name, call, (rank, exact))
-    if name == "meshgrid":
-        return max(len(arrays), 1), False
-    if name == "where":
-        return max((array.rank for array in arrays), default=0), False
-    return _ANY if _UNPREDICTABLE.search(name) else (min(rank, 1), False)
+    return None
+
+
+def _reshaped(name: str, call: Call, rank: int) -> Rank:
+    sizes = call.args[1:]
+    is_unknown_shape = len(sizes) == 1 and type(sizes[0]) is not Seq and not is_number(sizes[0])
+    if name in ("repeat", "tile") or is_unknown_shape:
+        are_separate = len(sizes) > 1 or any(map(is_number, sizes))
+        return max(min(rank, 1), len(sizes) if are_separate else 0), False
+    return of_size(sizes, call.more_args) if sizes or call.more_args else _ANY
 
 
 def _without_axis(rank: int, axis: int) -> int:
-    """Only an array of two dimensions or more has an axis 1, or -2."""
+    """Return the lowest rank that is left when `axis` is removed.
+
+    Only an array of two dimensions or more has an axis 1, or -2.
+    """
     return max(rank - 1, int(axis not in (0, -1)))
 
 
 def _all_sizes(values: Sequence[Value]) -> bool:
-    """NumPy takes a dtype after the size, where torch takes further sizes."""
+    """Return whether all the arguments are sizes.
+
+    NumPy takes a dtype after the size, where torch takes further sizes.
+    """
     return not any(type(value) is Seq for value in values) and (len(values) < 2 or is_number(values[1]))
 
 

@@ -1,4 +1,4 @@
-"""The abstract values that refer to other things: dictionaries, objects, bound callables, modules and library names."""
+"""Defines abstract values that refer to other things: dicts, objects, bound callables, modules and library names."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ OPEN: Final = ("open",)
 
 
 class Dict(Store):
-    """A dictionary. A key that is not a literal is a tuple that describes it."""
+    """The abstract value of a dictionary. A key that is not a literal is a tuple that describes it."""
 
     __slots__ = ()
 
@@ -29,7 +29,10 @@ class Dict(Store):
 
 
 class Instance(Store):
-    """An object of one of the program's classes, or of the library class `library`. Its slots are its attributes."""
+    """The abstract value of an object of one of the program's classes, or of the library class `library`.
+
+    Its slots are its attributes.
+    """
 
     __slots__ = ("buffers", "built_with", "cls", "is_module", "library", "postponed", "sites")
 
@@ -63,7 +66,7 @@ CONTENTS: Final = ("contents",)
 
 @dataclass(slots=True, eq=False)
 class Bound(Value):
-    """A callable with some arguments already given: a bound method or a partial."""
+    """The abstract value of a callable with some arguments already given: a bound method or a partial."""
 
     callee: Value
     args: tuple[Value, ...]
@@ -72,7 +75,7 @@ class Bound(Value):
 
 @dataclass(slots=True, eq=False)
 class Method(Value):
-    """A method that the analysis models itself."""
+    """The abstract value of a bound library method, such as `x.to`, whose effect the analysis models itself."""
 
     receiver: Value
     name: str
@@ -80,27 +83,29 @@ class Method(Value):
 
 @dataclass(slots=True, eq=False)
 class Super(Value):
+    """The abstract value of `super()`, which looks up the receiver's members past the class `after`."""
+
     receiver: Value
     after: Class
 
 
 @dataclass(slots=True, eq=False)
 class External(Value):
-    """Something in a library that is not read, by its dotted name."""
+    """The abstract value of a module, function or class of a library whose code is not read, by its dotted name."""
 
     name: str
 
 
 @dataclass(slots=True, eq=False)
 class Namespace(Value):
-    """One of the program's modules: its file, or its folder if it has none."""
+    """The abstract value of one of the program's own modules, given by its file, or by its folder if it has none."""
 
     path: Path
 
 
 @dataclass(slots=True, eq=False)
 class Alias(Value):
-    """A type expression that was given a name."""
+    """The abstract value of a type alias: its expression, and the scope in which that is written."""
 
     node: ast.expr
     scope: Scope

@@ -1,4 +1,4 @@
-"""The program's state along one path, with a trail of changes so that a branch can be taken back."""
+"""Holds the program's abstract state along one path, with a log of changes so that a branch can be undone."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
@@ -13,14 +13,14 @@ Changes = dict[tuple[Store, Hashable], Value | None]
 
 
 class Mark(NamedTuple):
-    """A point to come back to."""
+    """A checkpoint in the state's log of changes, to which the state can be rolled back."""
 
     length: int
     barrier: int
 
 
 class Exit(NamedTuple):
-    """A path that left a block, under `test`, with its changes and its result."""
+    """Records one path that left a block: the test under which it ran, its changes and its result."""
 
     test: Test | None
     changes: Changes
@@ -41,7 +41,7 @@ def conjunction(one: Test, other: Test) -> Test:
 
 
 def _compared(key: Hashable) -> tuple[Value, frozenset[str]] | None:
-    """For a test that compares a value with strings, the value and the strings."""
+    """Return the value and the strings of a test that compares a value with strings, or None for any other test."""
     if not isinstance(key, tuple) or len(key) != 3 or not isinstance(key[1], Value):
         return None
     if key[0] == "equal" and isinstance(key[2], str):
@@ -54,6 +54,8 @@ def _is_one_class(kinds: tuple[object, ...]) -> bool:
 
 
 class State:
+    """Applies changes to abstract values along one path, so that each arm of a branch can be run, undone and merged."""
+
     def __init__(self) -> None:
         self.facts = Store({})
         """The outcome of each test that this path has passed."""
@@ -63,7 +65,7 @@ class State:
         self._barrier = 0
 
     def write(self, store: Store, key: Hashable, value: Value | None) -> None:
-        """Set a slot, or delete it."""
+        """Set a slot of a scope, object or container, or delete it if `value` is None, in an undoable way."""
         # What was made since the latest mark does not exist on the other paths, so needs no undoing.
         if store.born < self._barrier:
             self._trail.append((store, key, store.slots.get(key)))
@@ -81,17 +83,17 @@ class State:
         return {(store, key): store.slots.get(key) for store, key, _ in self._trail[mark.length :]}
 
     def earlier(self, mark: Mark) -> Changes:
-        """The value at `mark` of each slot that has changed since."""
+        """Return the value at `mark` of each slot that has changed since."""
         return {(store, key): old for store, key, old in reversed(self._trail[mark.length :])}
 
     def keep(self, mark: Mark) -> None:
-        """Close `mark`, and keep what has changed since."""
+        """Close the checkpoint `mark`, and keep the changes made since."""
         self._barrier = mark.barrier
         if len(self._trail) > mark.length:
             self._trail[mark.length :] = [step for step in self._trail[mark.length :] if step[0].born < mark.barrier]
 
     def undo(self, mark: Mark) -> None:
-        """Close `mark`, and go back to it."""
+        """Close the checkpoint `mark`, and undo the changes made since."""
         trail = self._trail
         while len(trail) > mark.length:
             store, key, old = trail.pop()
@@ -102,6 +104,7 @@ class State:
         self._barrier = mark.barrier
 
     def assume(self, key: Hashable, outcome: bool) -> None:
+        """Record that the test `key` had `outcome` on this path, with what follows from that."""
         if isinstance(key, tuple) and key[0] == "not":
             self.assume(key[1], not outcome)
             return
@@ -117,7 +120,7 @@ class State:
         self.write(self.facts, key, TRUE if outcome else FALSE)
 
     def known(self, key: Hashable) -> bool | None:
-        """The outcome of a test on this path, if it is settled."""
+        """Return the outcome of the test `key` on this path, or None if it is not known."""
         fact = self.facts.slots.get(key)
         if fact is not None:
             return fact is TRUE
@@ -134,7 +137,7 @@ class State:
         return None
 
     def resolve(self, value: Value) -> Value:
-        """Narrow a choice by what this path knows."""
+        """Return the side of a choice that this path has taken, if that is known, and otherwise the value itself."""
         while type(value) is Choice:
             outcome = self.known(value.test.key)
             if outcome is None:
@@ -143,7 +146,7 @@ class State:
         return value
 
     def present(self, value: Value) -> Value:
-        """Narrow a choice to what it is when it is not None."""
+        """Return what `value` is when it is not None, by dropping the None side of each choice."""
         value = self.resolve(value)
         while type(value) is Choice and (is_none(value.then) or is_none(value.otherwise)):
             value = self.resolve(value.otherwise if is_none(value.then) else value.then)
@@ -152,9 +155,10 @@ class State:
     def fork(
         self, test: Test, then: Callable[[], Value | None], otherwise: Callable[[], Value | None], sure: bool = True
     ) -> Value | None:
-        """Run both arms and merge them. An arm gives None if it does not come to its end.
+        """Run both arms of a branch, merge their states, and return their joined result.
 
-        Unless `sure` that each arm can happen, only what they agree on is kept.
+        An arm gives None if it does not reach its end. Unless it is `sure` that each arm can happen, only what they
+        agree on is kept.
         """
         exits: list[Exit] = []
         for side, arm in ((test, then), (negation(test), otherwise)):
@@ -172,14 +176,17 @@ class State:
         return self.merge(exits) if exits else None
 
     def exit(self, mark: Mark, depth: int, value: Value) -> Exit:
-        """The present path, as one that leaves the block that began at `mark` with `depth` branches open."""
+        """Return the current path as an `Exit` from the block that began at `mark`, when `depth` branches were open."""
         test = None
         for opened in self.tests[depth:][-4:]:
             test = opened if test is None else conjunction(test, opened)
         return Exit(test, self.changes(mark), value)
 
     def merge(self, exits: Sequence[Exit]) -> Value:
-        """Continue from all of `exits`, which were taken back. Each is the path taken if no earlier one is."""
+        """Apply the joined changes of `exits`, which were undone, and return their joined result.
+
+        Each is the path taken if no earlier one is.
+        """
         _, merged, result = exits[-1]
         for test, changes, value in reversed(exits[:-1]):
             result = join(test, value, result)

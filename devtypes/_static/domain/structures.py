@@ -1,4 +1,4 @@
-"""The abstract values that have no device of their own: placeholders, choices, sequences and arguments."""
+"""Defines the abstract values that have no device of their own: placeholders, choices, sequences and arguments."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ tick = itertools.count(1).__next__
 
 
 class Value:
-    """Anything that an expression can evaluate to."""
+    """The base class of abstract values, which stand for whatever an expression can evaluate to."""
 
     __slots__ = ()
 
 
 @dataclass(slots=True, eq=False)
 class Plain(Value):
-    """A value of which only the kind is known."""
+    """An abstract value of which only the kind is known, such as "number" or "text"."""
 
     kind: str
 
@@ -35,7 +35,7 @@ SLICE: Final = Plain("slice")
 
 @dataclass(slots=True, eq=False)
 class Template(Value):
-    """A formatted string, with `{}` for each part that is not known."""
+    """The abstract value of a formatted string, with `{}` in its pattern for each part that is not known."""
 
     pattern: str
     parts: tuple[Value, ...]
@@ -43,7 +43,7 @@ class Template(Value):
 
 @dataclass(slots=True, eq=False)
 class Test(Value):
-    """A truth value that is not known. Tests with equal keys have the same outcome."""
+    """The abstract value of a condition whose outcome is not known. Tests with equal keys have the same outcome."""
 
     key: Hashable
     about_device: bool = False
@@ -55,7 +55,7 @@ class Test(Value):
 
 @dataclass(slots=True, eq=False)
 class Choice(Value):
-    """One of two values, depending on a test."""
+    """An abstract value that is `then` if `test` holds, and `otherwise` if it does not."""
 
     test: Test
     then: Value
@@ -65,14 +65,17 @@ class Choice(Value):
 
 @dataclass(slots=True, eq=False)
 class Items(Value):
-    """The contents of a sequence: all of them in order if `exact`, else samples."""
+    """The elements of an abstract sequence: all of them in order if `exact`, and otherwise samples of what it holds."""
 
     values: tuple[Value, ...]
     exact: bool
 
 
 class Store(Value):
-    """Something mutable. Its slots change through `State.write`, so that a branch can be taken back."""
+    """The base class of mutable abstract values.
+
+    Its slots change through `State.write`, so that a branch can be undone.
+    """
 
     __slots__ = ("born", "slots")
 
@@ -82,7 +85,7 @@ class Store(Value):
 
 
 class Seq(Store):
-    """A "list", a "tuple", an "iterator", or a "sequence" of unknown type."""
+    """The abstract value of a sequence. Its kind is "list", "tuple", "iterator", or "sequence" if that is not known."""
 
     __slots__ = ("kind",)
 
@@ -98,7 +101,7 @@ class Seq(Store):
 
 @dataclass(slots=True, eq=False)
 class Call:
-    """The arguments of a call."""
+    """The abstract arguments of one call, with the call's syntax node."""
 
     node: ast.AST
     args: list[Value]

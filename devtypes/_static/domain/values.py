@@ -1,4 +1,4 @@
-"""The abstract values that have a device, and the scopes in which they got it."""
+"""Defines the abstract values that can have a device, such as tensors, and the scopes, functions and classes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ How = Literal["default", "literal", "given", "move", "layer", "load", "batch", "
 
 
 class Stuck(NamedTuple):
-    """The plain attribute through which a module holds something that `Module.to()` left behind."""
+    """Describes a module's plain attribute that holds a tensor or layer which `Module.to()` did not move."""
 
     site: Site
     name: str
@@ -29,7 +29,7 @@ class Stuck(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A device, with the story of how a value came to be there."""
+    """The device that a value is on, with where and how the program chose that device."""
 
     device: Device
     site: Site
@@ -60,7 +60,7 @@ class Place(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Const(Value):
-    """A literal. A string that names a device has a `place`."""
+    """The abstract value of a literal. A string that names a device has a `place`."""
 
     value: object
     place: Place | None = None
@@ -76,7 +76,10 @@ Holds = Literal["", "mask", "positions"]
 
 @dataclass(slots=True, eq=False)
 class Array(Value):
-    """A tensor, or another framework's array. It has at least `rank` dimensions, or just that many if `exact`."""
+    """The abstract value of a tensor, or of another framework's array.
+
+    It has at least `rank` dimensions, or just that many if `exact`.
+    """
 
     place: Place | None
     rank: int = 0
@@ -96,14 +99,14 @@ Part = Literal["device", "type", "index", "tensor type", "generator", "context",
 
 @dataclass(slots=True, eq=False)
 class DeviceValue(Value):
-    """A device object, or the `part` of one that the program took."""
+    """The abstract value of a device object, or of a `part` of one, such as its type or its index."""
 
     place: Place | None
     part: Part = "device"
 
 
 class Cell(Store):
-    """Something that can change device in place."""
+    """The base class of abstract values whose device can change in place, such as parameters."""
 
     __slots__ = ()
 
@@ -117,7 +120,7 @@ NOWHERE: Final = Array(None)
 
 
 class Param(Cell):
-    """An `nn.Parameter`, or one that stands for all of its `members`."""
+    """The abstract value of an `nn.Parameter`, or one that stands for all of its `members`."""
 
     __slots__ = ("members",)
 
@@ -140,7 +143,9 @@ TENSOR: Final = 2
 
 
 class Symbolic(Cell):
-    """A value of unknown type, such as an unannotated parameter. If it holds tensors, they are like its `array`.
+    """An abstract value of unknown type, such as an unannotated parameter.
+
+    If it holds tensors, they are like its `array`.
 
     What the program does with it is `evidence` of whether it is a tensor itself.
     """
@@ -176,7 +181,10 @@ class Symbolic(Cell):
 
     @property
     def certainty(self) -> int:
-        """The evidence that holds on every path, its own or that of the values it was computed from."""
+        """Return how sure it is, on every path, that this is a tensor: `TENSOR`, `ARRAY_LIKE`, 0 or `NOT_TORCH`.
+
+        The evidence is its own, or else that of the values that it was computed from.
+        """
         if self.type_tested:
             return 0
         return self.evidence or max((0 if p.type_tested else p.evidence for p in self.parents), default=0)
@@ -188,7 +196,7 @@ class Symbolic(Cell):
 
 
 class Omitted(NamedTuple):
-    """The parameters that a call left to their defaults."""
+    """Records which parameters a call left to their defaults, and where that call is."""
 
     names: list[str]
     call: ast.AST
@@ -196,7 +204,7 @@ class Omitted(NamedTuple):
 
 
 class Scope(Store):
-    """The variables of a module, a class body or a call."""
+    """Holds the abstract values of the variables of a module, a class body or a call."""
 
     __slots__ = ("arguments", "bindings", "function", "omitted", "outer", "parent", "source")
 
@@ -216,6 +224,8 @@ class Scope(Store):
 
 @dataclass(slots=True, eq=False)
 class Function(Value):
+    """The abstract value of one of the program's functions, with the scope that it closes over."""
+
     node: Definition | ast.Lambda
     scope: Scope
     owner: Class | None = None
@@ -229,6 +239,8 @@ class Function(Value):
 
 @dataclass(slots=True, eq=False)
 class Class(Value):
+    """The abstract value of one of the program's classes."""
+
     node: ast.ClassDef
     scope: Scope
     lineage: list[Value] | None = None
@@ -238,7 +250,7 @@ class Class(Value):
     methods: frozenset[str] | None = None
 
     def defines(self, name: str) -> bool:
-        """Whether the class, or a base of it in the program, has the method `name`."""
+        """Return whether the class, or a base of it in the program, has the method `name`."""
         if self.methods is None:
             bodies = [base.node.body for base in self.lineage or [self] if type(base) is Class]
             self.methods = frozenset(getattr(statement, "name", "") for body in bodies for statement in body)
@@ -247,7 +259,7 @@ class Class(Value):
 
 @dataclass(slots=True, eq=False)
 class Operand:
-    """A value in the role of an array."""
+    """A value that is passed to an operation as an array, with the exemptions that let it be on another device."""
 
     value: Value
     array: Array
@@ -257,5 +269,5 @@ class Operand:
 
     @property
     def doubts(self) -> tuple[Symbolic, ...]:
-        """The value itself, if it is not yet known to be an array."""
+        """Return a tuple of the value if it is not yet known to be an array, and otherwise an empty tuple."""
         return (self.value,) if type(self.value) is Symbolic and self.value.certainty < ARRAY_LIKE else ()

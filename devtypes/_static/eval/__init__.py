@@ -1,1 +1,1 @@
-"""Running statements, expressions, calls and loops on abstract values."""
+"""Runs the program's statements, expressions, calls and loops on abstract values."""

@@ -1,4 +1,4 @@
-"""Binding a value to a target: a name, an attribute, a subscript, or a pattern of them."""
+"""Assigns an abstract value to a target: a name, an attribute, a subscript, or a tuple or list of them."""
 
 import ast
 

@@ -1,4 +1,4 @@
-"""Reading and writing `x.name`."""
+"""Evaluates reads and writes of attributes, `x.name`, on abstract values."""
 
 import ast
 from collections.abc import Hashable
@@ -22,7 +22,7 @@ from devtypes._static.domain.references import (
     Super,
 )
 from devtypes._static.domain.structures import NUMBER, UNKNOWN, Call, Choice, Seq, Template, Value
-from devtypes._static.domain.values import Array, Class, Const, DeviceValue, Function, Param, Symbolic
+from devtypes._static.domain.values import Array, Class, Const, DeviceValue, Function, Param, Part, Symbolic
 from devtypes._static.eval import functions, instances
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import layers, modules, tensors
@@ -31,50 +31,64 @@ from devtypes._static.semantics import contracts, symbols
 from devtypes._static.source import api_names
 
 _CONSTANTS = frozenset({"pi", "e", "inf", "nan"})
+_DEVICE_PARTS: dict[str, Part] = {"type": "type", "index": "index", "device": "device"}
 _CONTAINER_METHODS = frozenset(
     {"get", "pop", "items", "values", "parameters", "named_parameters", "eval", "train", "update"}
 )
 
 
 def load(ev: Interpreter, value: Value, name: str, node: ast.AST) -> Value:
-    kind = type(value)
+    """Return the abstract value of the attribute `name` of `value`."""
     if type(value) is External or type(value) is Namespace:
-        if name in _CONSTANTS and type(value) is External and value.name in ("math", "numpy", "torch"):
-            return NUMBER
-        member = names.member(ev.resolver, value, name)
-        is_legacy = name.endswith("Tensor") and type(member) is External
-        return (is_legacy and type(member) is External and placement.legacy_place(ev.ctx, member.name, node)) or member
+        return _of_module(ev, value, name, node)
     if type(value) is Instance:
         found = value.slots.get(name)
         if found is not None:
             return ev.state.resolve(found) if type(found) is Choice else found
         return _of_instance(ev, value, name, node)
-    if kind is Array or kind is Param:
+    if type(value) is Array or type(value) is Param:
         return tensors.attribute(ev, value, name, node) or UNKNOWN
     if type(value) is Symbolic:
         return _of_symbolic(ev, value, name, node)
     if type(value) is Choice:
-        value = ev.state.present(value)
-        if type(value) is Choice and name == "device":
-            # Joining the two devices would lose which tensor each goes with.
-            return Choice(
-                value.test, load(ev, value.then, name, node), load(ev, value.otherwise, name, node), value.size
-            )
-        if type(value) is Choice and name in ("is_cuda", "is_cpu"):
-            # Only a side whose device is known can give a finding, so the guard is read for those.
-            placed = {place.device: side for side in alternatives(value) if (place := place_of(side))}
-            value = placed.popitem()[1] if len(placed) == 1 else value
-        if type(value) is Choice:
-            return ev.ctx.spread(value, lambda side: load(ev, side, name, node))
-        return load(ev, value, name, node)
+        return _of_choice(ev, value, name, node)
     if type(value) is Super:
         return _of_super(ev, value, name, node)
     if type(value) is Class:
         return _of_class(ev, value, name)
-    if type(value) is DeviceValue and name in ("type", "index", "device"):
-        return DeviceValue(value.place, "type" if name == "type" else "index" if name == "index" else "device")
+    return _of_plain_value(value, name, node)
+
+
+def _of_module(ev: Interpreter, module: External | Namespace, name: str, node: ast.AST) -> Value:
+    if name in _CONSTANTS and type(module) is External and module.name in ("math", "numpy", "torch"):
+        return NUMBER
+    member = names.member(ev.resolver, module, name)
+    if type(member) is External and name.endswith("Tensor"):
+        return placement.legacy_place(ev.ctx, member.name, node) or member
+    return member
+
+
+def _of_choice(ev: Interpreter, choice: Choice, name: str, node: ast.AST) -> Value:
+    value = ev.state.present(choice)
+    if type(value) is not Choice:
+        return load(ev, value, name, node)
+    if name == "device":
+        # Joining the two devices would lose which tensor each goes with.
+        return Choice(value.test, load(ev, value.then, name, node), load(ev, value.otherwise, name, node), value.size)
+    if name in ("is_cuda", "is_cpu"):
+        # Only a side whose device is known can give a finding, so the guard is read for those.
+        placed = {place.device: side for side in alternatives(value) if (place := place_of(side))}
+        if len(placed) == 1:
+            return load(ev, placed.popitem()[1], name, node)
+    return ev.ctx.spread(value, lambda side: load(ev, side, name, node))
+
+
+def _of_plain_value(value: Value, name: str, node: ast.AST) -> Value:
+    """Return an attribute of a device, a container, a literal, or a value of which nothing is known."""
+    if type(value) is DeviceValue and name in _DEVICE_PARTS:
+        return DeviceValue(value.place, _DEVICE_PARTS[name])
     if type(value) is Seq and value.kind == "tuple" and name in ("values", "indices") and value.items.values:
-        return value.items.values[0]  # the named results of torch.max and its kin share a device
+        return value.items.values[0]  # the named results of torch.max and the like share a device
     if isinstance(value, (Seq, Dict, DeviceValue, Template)) or (type(value) is Const and not is_none(value)):
         return Method(value, name)
     if api_names.is_move(name) and not is_none(value):
@@ -83,7 +97,7 @@ def load(ev: Interpreter, value: Value, name: str, node: ast.AST) -> Value:
 
 
 def _names_settings(node: ast.AST) -> bool:
-    """Whether the attribute is read from something like `args`, rather than from a tensor that is not known."""
+    """Return whether an attribute is read from a settings object, such as `args`, and not from an unknown tensor."""
     owner = getattr(node, "value", None)
     return guesses.names_settings(last_name(owner))
 
@@ -137,7 +151,7 @@ def _of_instance(ev: Interpreter, instance: Instance, name: str, node: ast.AST) 
 
 
 def _may_be_overridden(ctx: Context, instance: Instance, name: str) -> bool:
-    """Whether a class attribute may only be the default for one that was set out of sight."""
+    """Return whether a class attribute may be only the default for an instance attribute that unseen code has set."""
     return (
         OPEN in instance.slots or bool(ctx.scope.source.stores(name)) or (ctx.made_up_self and not instance.built_with)
     )
@@ -163,6 +177,7 @@ def _of_class(ev: Interpreter, cls: Class, name: str) -> Value:
 
 
 def store(ev: Interpreter, owner: Value, name: Hashable, value: Value, node: ast.AST) -> Value:
+    """Assign `value` to the attribute `name` of `owner`."""
     owner = ev.state.present(owner)
     if type(owner) is Choice:
         ev.ctx.spread(owner, lambda side: store(ev, side, name, value, node))

@@ -1,4 +1,4 @@
-"""Code that serves several array libraries, through an object that it picks by the type of its arguments."""
+"""Follows code that supports several array libraries through a backend object, chosen by its arguments' type."""
 
 from devtypes._static.domain.queries import array_of, contents
 from devtypes._static.domain.references import OPEN, Instance
@@ -9,7 +9,9 @@ from devtypes._static.resolve import names
 
 
 def chosen(ev: Interpreter, function: Function, call: Call) -> Value | None:
-    """The backend for tensors, if `function` picks a backend and is given what can be tensors."""
+    """Return the torch backend object if `function` picks a backend and is given what can be tensors, and otherwise
+    None.
+    """
     if function.owner is not None or not (name := function.scope.source.backend_of(function.name)):
         return None
     given = [part for value in (*call.args, *call.spread) for part in contents(value, 1)]

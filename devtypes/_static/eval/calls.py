@@ -1,4 +1,4 @@
-"""Calling a value of any kind."""
+"""Evaluates a call of any kind of abstract value: a function, a method, a class, an object or a library name."""
 
 from devtypes._static.context import placement
 from devtypes._static.context.escapes import escape, unfollowed
@@ -23,6 +23,7 @@ _HARMLESS_IN_TORCH = ("torch.nn.init.", "torch.nn.utils.", "torch.nn.functional.
 
 
 def call(ev: Interpreter, callee: Value, arguments: Call) -> Value:
+    """Evaluate a call of `callee`, and return its abstract result."""
     if type(callee) is External:
         return _external(ev, callee.name, arguments)
     if type(callee) is Method:
@@ -45,7 +46,7 @@ def call(ev: Interpreter, callee: Value, arguments: Call) -> Value:
             if len(libraries) > 1:
                 return UNKNOWN
             if any(map(_moves_a_module, alternatives(callee))):
-                return _on_each(ev, callee, arguments)
+                return _call_all_sides(ev, callee, arguments)
             return ev.ctx.spread(callee, lambda side: call(ev, side, arguments))
         return call(ev, callee, arguments)
     if type(callee) is DeviceValue and callee.part == "tensor type":
@@ -57,11 +58,14 @@ def _moves_a_module(callee: Value) -> bool:
     return type(callee) is Method and type(callee.receiver) is Instance and api_names.is_move(callee.name)
 
 
-def _on_each(ev: Interpreter, callee: Value, arguments: Call) -> Value:
-    """Move whichever module was chosen. On paths of their own, each would seem to be moved only at times."""
+def _call_all_sides(ev: Interpreter, callee: Value, arguments: Call) -> Value:
+    """Call a module's move on every side of a choice, all on the current path, and return the choice of results.
+
+    On paths of their own, each module would seem to be moved only at times.
+    """
     if type(callee) is not Choice:
         return call(ev, callee, arguments)
-    then, otherwise = _on_each(ev, callee.then, arguments), _on_each(ev, callee.otherwise, arguments)
+    then, otherwise = _call_all_sides(ev, callee.then, arguments), _call_all_sides(ev, callee.otherwise, arguments)
     return Choice(callee.test, then, otherwise, callee.size)
 
 
@@ -104,7 +108,7 @@ def _method(ev: Evaluator, receiver: Value, name: str, arguments: Call) -> Value
 
 def _instance(ev: Interpreter, instance: Instance, arguments: Call) -> Value:
     if not instance.is_built and inlining.is_routine(ev.ctx, arguments.with_args([instance, *arguments.args])):
-        return _summary(ev.state, instance, arguments)
+        return _assumed_output(ev.state, instance, arguments)
     for name in ("__call__", "forward") if instance.is_module else ("__call__",):
         if name in instance.slots or (
             instance.cls is not None and classes.find(ev.resolver, instance.cls, name) is not None
@@ -115,8 +119,8 @@ def _instance(ev: Interpreter, instance: Instance, arguments: Call) -> Value:
     return dispatch.method(ev, instance, "__call__", arguments)
 
 
-def _summary(state: State, module: Instance, arguments: Call) -> Value:
-    """The result of a routine call to a module that was never looked into: tensors on the module's device."""
+def _assumed_output(state: State, module: Instance, arguments: Call) -> Value:
+    """Return the assumed result of calling a module whose constructor was never analysed: a tensor on its device."""
     result = Symbolic(Array(place_of(module.slots[PENDING]), 1))
     result.evidence = ARRAY_LIKE
     return result

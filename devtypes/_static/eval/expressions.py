@@ -1,4 +1,4 @@
-"""Evaluating expressions."""
+"""Evaluates each kind of Python expression to an abstract value."""
 
 import ast
 import sys
@@ -115,7 +115,7 @@ def _conditional(ev: Interpreter, node: ast.IfExp) -> Value:
 
 
 def condition(ev: Interpreter, node: ast.expr) -> guards.Truth:
-    """The truth of an expression."""
+    """Evaluate an expression as a condition, and return True, False, or a test whose outcome is not known."""
     if type(node) is ast.BoolOp:
         return _connective(ev, node.values, type(node.op) is ast.And)
     if type(node) is ast.UnaryOp and type(node.op) is ast.Not:
@@ -124,7 +124,10 @@ def condition(ev: Interpreter, node: ast.expr) -> guards.Truth:
 
 
 def _connective(ev: Interpreter, operands: list[ast.expr], is_and: bool) -> guards.Truth:
-    """`or` is handled as `not (not a and not b)`. Each operand is evaluated knowing the outcome of those before."""
+    """Return the truth of an `and` or an `or`, evaluating each operand with the outcome of those before it assumed.
+
+    `or` is handled as `not (not a and not b)`.
+    """
     passed: Test | None = None
     earlier = set(ev.state.facts.slots)
     result: guards.Truth = True

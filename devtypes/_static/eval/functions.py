@@ -1,4 +1,4 @@
-"""Calling the program's own functions, by running their bodies on the arguments."""
+"""Evaluates calls of the program's own functions, by running their bodies on the abstract arguments."""
 
 import ast
 from collections.abc import Hashable
@@ -32,7 +32,7 @@ _KINDS = {
 
 
 def kind_of(function: Function) -> str:
-    """One of "plain", "static", "class", "property", "abstract" (a placeholder) and "unknown"."""
+    """Return what a function's decorators make it: "plain", "static", "class", "property", "abstract" or "unknown"."""
     if function.kind is None:
         kinds = []
         for decorator in getattr(function.node, "decorator_list", ()):
@@ -46,7 +46,7 @@ def kind_of(function: Function) -> str:
 
 
 def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
-    """Call `function`, and give its result."""
+    """Evaluate a call of one of the program's functions, and return its abstract result."""
     if kind_of(function) == "unknown":
         return unfollowed(ev.ctx, call)
     signature = contracts.signature(ev.resolver, function)
@@ -78,7 +78,10 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
 
 
 def _skipped(ev: Interpreter, function: Function, call: Call) -> Value:
-    """The result of a call that is not worth following. Unless the callee picks a device, it keeps the caller's."""
+    """Return the assumed result of a call that is not worth following.
+
+    Unless the callee picks a device, the result is on the device of its input.
+    """
     if not inlining.is_routine(ev.ctx, call):
         unfollowed(ev.ctx, call)
     place = symbols.device_of_input(ev.state, call)
@@ -120,7 +123,10 @@ def run(
     bindings: contracts.Bindings | None = None,
     omitted: Omitted | None = None,
 ) -> Value:
-    """Run the body of `function`. `node` is the call, or None for an entry point."""
+    """Run the body of `function` on `arguments`, and return its result.
+
+    `node` is the call, or None for an entry point.
+    """
     function.scope.source.read_body(function.node)
     block = Block(ev.state.mark(), len(ev.state.tests))
     scope = Scope(function.scope.source, function.scope, function)
@@ -147,7 +153,7 @@ def run(
 
 
 def leave(ev: Evaluator, value: Value, node: ast.AST) -> None:
-    """Return `value` from the present call."""
+    """Record that the current path returns `value` from the running function."""
     frame = ev.ctx.frames[-1]
     if frame.body is not None:
         if frame.called_at is None:

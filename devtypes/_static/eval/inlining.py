@@ -1,4 +1,4 @@
-"""Which calls are worth following.
+"""Decides which calls of the program's own functions are worth following into their bodies.
 
 Every function is also checked by itself, with all of its arguments on the caller's device. So a call that passes
 just such arguments can teach nothing new, unless the callee can hand back a tensor that is somewhere else.
@@ -28,7 +28,7 @@ _TABLE_SIZE = 16
 
 
 def is_skipped(ev: Interpreter, function: Function, call: Call) -> bool:
-    """Whether to take the result of a call as unknown, rather than run its body."""
+    """Return whether to assume the result of a call, instead of running the function's body."""
     is_foreign = function.scope.source is not ev.ctx.source
     is_remote = is_foreign and ev.ctx.scope.source is not ev.ctx.source
     spent = max(ev.budget.spent[function.node], ev.budget.foreign_steps if is_foreign else 0)
@@ -36,23 +36,34 @@ def is_skipped(ev: Interpreter, function: Function, call: Call) -> bool:
     is_needed = function.name == "__init__" or guesses.concerns_device(function.name)
     if is_needed or not (is_remote or is_unused or spent > _ALLOWANCE):
         return False
+
     parts = list(_parts(call))
-    if any(_is_off_device(part) for part in parts):
+    if any(map(_is_off_device, parts)):
         return False
     if is_unused and not any(place_of(part) or type(part) is Instance for part in parts):
         return True
     is_method = function.owner is not None and bool(call.args) and type(call.args[0]) is Instance
     if is_method and not is_routine(ev.ctx, call):
         return False
-    if is_remote and not is_method and any(type(part) is Instance and part.is_module for part in parts):
+    return _is_too_costly(ev, function, parts, spent, is_remote_function=is_remote and not is_method)
+
+
+def _is_too_costly(
+    ev: Interpreter, function: Function, parts: list[Value], spent: int, *, is_remote_function: bool
+) -> bool:
+    """Return whether a call with ordinary arguments is unlikely to show enough to be worth its statements.
+
+    A remote function is a plain function in another file, called from outside the checked file.
+    """
+    if is_remote_function and any(type(part) is Instance and part.is_module for part in parts):
         return True
     if spent > _ALLOWANCE:
         return spent > _DECIDING_ALLOWANCE or not decides_devices(ev, function)
-    return is_remote and not is_method and function.scope.parent is None and not decides_devices(ev, function)
+    return is_remote_function and function.scope.parent is None and not decides_devices(ev, function)
 
 
 def skips_constructor(ev: Interpreter, cls: Class, call: Call) -> bool:
-    """Whether to take an object as unknown, because much has already been built from other files."""
+    """Return whether to treat a new object as unknown, because much has already been built from other files."""
     is_foreign = cls.scope.source is not ev.ctx.source and ev.ctx.scope.source is not ev.ctx.source
     if not is_foreign or ev.budget.foreign_steps <= _ALLOWANCE:
         return False
@@ -60,7 +71,9 @@ def skips_constructor(ev: Interpreter, cls: Class, call: Call) -> bool:
 
 
 def _stands_for_arrays(state: State, value: Value) -> bool:
-    """Whether it is an object, such as a cost, that hands its device and framework on to whatever wraps it."""
+    """Return whether `value` is a plain object with a known device or framework, which it
+    passes to whatever wraps it.
+    """
     return type(value) is Instance and not value.is_module and objects.stand_in(state, value) is not None
 
 
@@ -78,7 +91,9 @@ def _is_off_device(value: Value) -> bool:
 
 
 def is_routine(ctx: Context, call: Call) -> bool:
-    """Whether the arguments are all where the callee's own check assumes them to be."""
+    """Return whether a call's arguments are all on the caller's device, which the callee's own
+    check already assumes.
+    """
     for part in _parts(call):
         if type(part) is Instance:
             home = place_of(part.slots.get(HOME))
@@ -90,7 +105,7 @@ def is_routine(ctx: Context, call: Call) -> bool:
 
 
 def is_table(ctx: Context, statement: ast.Assign) -> bool:
-    """Whether a statement only builds a long table of settings, which can wait until it is used."""
+    """Return whether a statement only builds a long table of settings, whose evaluation can wait until it is used."""
     value = statement.value
     literal = value.args[0] if isinstance(value, ast.Call) and len(value.args) == 1 else value
     if not isinstance(literal, (ast.Dict, ast.List)):
@@ -102,7 +117,7 @@ def is_table(ctx: Context, statement: ast.Assign) -> bool:
 
 
 def decides_devices(ev: Interpreter, callee: Function | Class, depth: int = 2) -> bool:
-    """Whether `callee`, or a function that it names, puts a tensor on a device of its own choosing."""
+    """Return whether `callee`, or a function that it calls, puts a tensor on a device of its own choosing."""
     if callee.node not in ev.decides:
         ev.decides[callee.node] = False
         ev.decides[callee.node] = _decides(ev, callee, depth)
@@ -110,30 +125,40 @@ def decides_devices(ev: Interpreter, callee: Function | Class, depth: int = 2) -
 
 
 def _decides(ev: Interpreter, callee: Function | Class, depth: int) -> bool:
-    source, node = callee.scope.source, callee.node
-    source.read_calls(node)
-    if source.decides_within(node):
+    source = callee.scope.source
+    source.read_calls(callee.node)
+    if source.decides_within(callee.node):
         return True
     if not depth:
         return False
-    others: list[Value] = []
-    if isinstance(callee, Class):
-        others += classes.lineage(ev.resolver, callee)[1:]
-    elif callee.owner is not None:
-        methods = (call.func for call in source.calls_in(node) if type(call.func) is ast.Attribute)
-        own = {method.attr for method in methods if last_name(method.value) == "self"}
-        others += filter(None, (classes.find(ev.resolver, callee.owner, name) for name in sorted(own)))
-    for part in node.body if isinstance(node, ast.ClassDef) else [node]:
-        if getattr(part, "name", "") != "__init__":
-            called = {call.func.id for call in source.calls_in(part) if type(call.func) is ast.Name}
-            called = {name for name in called if not name[0].isupper() and source.bound(name)}
-            lookups = (partial(names.lookup, ev.resolver, name) for name in sorted(called))
-            others += (ev.ctx.within(callee.scope, lookup) for lookup in lookups)
+    others = [*_bases_or_own_methods(ev, callee), *_called_globals(ev, callee)]
     return any(decides_devices(ev, other, depth - 1) for other in others if isinstance(other, (Function, Class)))
 
 
+def _bases_or_own_methods(ev: Interpreter, callee: Function | Class) -> list[Value]:
+    """Return the bases of a class, or the methods that a method calls on `self`."""
+    if isinstance(callee, Class):
+        return classes.lineage(ev.resolver, callee)[1:]
+    if callee.owner is None:
+        return []
+    methods = (call.func for call in callee.scope.source.calls_in(callee.node) if type(call.func) is ast.Attribute)
+    own = {method.attr for method in methods if last_name(method.value) == "self"}
+    return list(filter(None, (classes.find(ev.resolver, callee.owner, name) for name in sorted(own))))
+
+
+def _called_globals(ev: Interpreter, callee: Function | Class) -> Iterator[Value]:
+    """Yield the global functions that a function or a class calls by name, outside any constructor."""
+    source, node = callee.scope.source, callee.node
+    for part in node.body if isinstance(node, ast.ClassDef) else [node]:
+        if getattr(part, "name", "") == "__init__":
+            continue
+        called = {call.func.id for call in source.calls_in(part) if type(call.func) is ast.Name}
+        for name in sorted(name for name in called if not name[0].isupper() and source.bound(name)):
+            yield ev.ctx.within(callee.scope, partial(names.lookup, ev.resolver, name))
+
+
 def _is_result_unused(ctx: Context, node: ast.AST) -> bool:
-    """Whether an entry point only hands the result of the call `node` on to its own caller."""
+    """Return whether the entry point does nothing with the result of the call `node` but return it."""
     frame = ctx.frames[-1]
     function = frame.scope.function
     is_entry = frame.called_at is None and frame.body is not None

@@ -1,4 +1,4 @@
-"""Building objects of the program's classes."""
+"""Creates abstract objects of the program's classes, and runs their constructors."""
 
 import ast
 
@@ -17,7 +17,7 @@ from devtypes._static.semantics import contracts, module_moves
 
 
 def allocate(resolver: Resolver, cls: Class) -> Instance:
-    """An object whose constructor has not yet run."""
+    """Return a new abstract object of `cls` whose constructor has not yet run."""
     instance = Instance(cls, library_base(resolver, cls), is_module(resolver, cls))
     if instance.library and not instance.library.startswith(("torch.nn.Module", "typing.", "torch.utils.data.")):
         instance.slots[OPEN] = TRUE
@@ -25,6 +25,7 @@ def allocate(resolver: Resolver, cls: Class) -> Instance:
 
 
 def instantiate(ev: Interpreter, cls: Class, call: Call) -> Value:
+    """Evaluate a call of one of the program's classes, and return the new object."""
     if library_base(ev.resolver, cls) == "typing.TypedDict":
         return Dict.of(call.kwargs, bool(call.args) or call.more_kwargs)
     if find(ev.resolver, cls, "__new__") is not None or library_base(ev.resolver, cls).startswith(
@@ -50,7 +51,7 @@ def instantiate(ev: Interpreter, cls: Class, call: Call) -> Value:
 
 
 def _likely_home(ctx: Context, call: Call) -> Place | None:
-    """Where a constructor that has not been run would put its module."""
+    """Return the device on which a constructor that has not been analysed probably puts its module."""
     devices = (part.place for value in call.values() for part in contents(value, 2) if type(part) is DeviceValue)
     given = next(filter(None, devices), None)
     if given is None and not is_none(named := call.kwargs.get("device")):
@@ -61,7 +62,10 @@ def _likely_home(ctx: Context, call: Call) -> Place | None:
 
 
 def _can_wait(ev: Interpreter, cls: Class, call: Call) -> bool:
-    """Most of a model's submodules are never looked into, so each is built only when it is."""
+    """Return whether a submodule's constructor can be postponed until the submodule is used.
+
+    Most of a model's submodules are never looked into.
+    """
     constructor = find(ev.resolver, cls, "__init__")
     if (
         type(constructor) is not Function
@@ -77,7 +81,7 @@ def _can_wait(ev: Interpreter, cls: Class, call: Call) -> bool:
 
 
 def complete(ev: Interpreter, instance: Instance) -> None:
-    """Run the constructor of a postponed module, and repeat on it what has been done to its stand-in."""
+    """Run the postponed constructor of a module, and then repeat on it the moves that were made in the meantime."""
     if instance.postponed is None or instance.cls is None or instance.is_built:
         return
     (scope, call), cls = instance.postponed, instance.cls
@@ -89,7 +93,7 @@ def complete(ev: Interpreter, instance: Instance) -> None:
 
 
 def initialize(ev: Interpreter, instance: Instance, cls: Class, call: Call) -> None:
-    """Run the constructor."""
+    """Run the constructor of `cls` on `instance`: its own, a generated one, or that of its library base."""
     if is_record(ev.resolver, cls):
         _fill_record(ev, instance, cls, call)
     elif type(constructor := find(ev.resolver, cls, "__init__")) is Function:

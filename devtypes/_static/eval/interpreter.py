@@ -1,4 +1,4 @@
-"""What running code works on."""
+"""Defines `Interpreter`, the shared state that the functions for running statements and calls take."""
 
 import ast
 from abc import abstractmethod
@@ -17,7 +17,7 @@ MOST_FRAMES = 14
 
 @dataclass(slots=True)
 class Budget:
-    """The statements run for one entry point. Past `most_steps`, its calls are no longer followed."""
+    """Counts the statements that are run for one entry point. Past `most_steps`, its calls are no longer followed."""
 
     most_steps: int = 10_000
     steps: int = 0
@@ -49,4 +49,4 @@ class Interpreter(Evaluator):
 
     @abstractmethod
     def execute(self, body: Sequence[ast.stmt]) -> Value | None:
-        """Run statements. The result is None if no path reaches their end."""
+        """Run statements, and return None if no path reaches their end."""

@@ -1,4 +1,4 @@
-"""What iterating over a value yields."""
+"""Works out the elements that iterating over an abstract value yields."""
 
 import ast
 
@@ -16,7 +16,7 @@ _ANYTHING = Items((), False)
 
 
 def items_of(ev: Interpreter, value: Value, node: ast.AST) -> Items:
-    """What iterating over `value` yields."""
+    """Return the abstract elements that iterating over `value` yields."""
     value = ev.state.present(value)
     if type(value) is Seq:
         return value.items

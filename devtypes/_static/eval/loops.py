@@ -1,4 +1,4 @@
-"""Running loops and comprehensions."""
+"""Runs loops and comprehensions on abstract values."""
 
 import ast
 from collections.abc import Callable, Hashable
@@ -18,7 +18,10 @@ BREAK = Const("break")
 
 
 def _once(ctx: Context, body: Callable[[], Value | None]) -> Value | None:
-    """Run one iteration. The result is BREAK if every path leaves the loop, and None if none comes out at all."""
+    """Run one iteration of a loop.
+
+    Return `BREAK` if every path leaves the loop, and None if no path comes out at all.
+    """
     block = Block(ctx.state.mark(), len(ctx.state.tests))
     frame = ctx.frames[-1]
     frame.loops.append(block)
@@ -34,7 +37,10 @@ def _once(ctx: Context, body: Callable[[], Value | None]) -> Value | None:
 
 
 def repeat(ev: Interpreter, node: ast.AST, body: Callable[[], Value | None]) -> None:
-    """Run a loop of unknown length, which is believed to run: once, and again if that changed what it starts from."""
+    """Run the body of a loop of unknown length once, and a second time if that changed the values it starts from.
+
+    The loop is believed to run at least once.
+    """
     ev.ctx.loops.append(ev.ctx.site(node))
     mark = ev.state.mark()
     ended = _once(ev.ctx, body)
@@ -60,7 +66,10 @@ def _differs(old: Value | None, new: Value | None) -> bool:
 
 
 def iterate(ev: Interpreter, items: Items, node: ast.AST, body: Callable[[Value], Value | None]) -> bool:
-    """Run `body` for each item. Tell whether that was done one by one."""
+    """Run `body` for each item of a short known sequence, or else as a loop of unknown length.
+
+    Return whether the items were taken one by one.
+    """
     if items.exact and len(items.values) <= MOST_UNROLLED and not ev.budget.exhausted:
         for value in items.values:
             ended = _once(ev.ctx, lambda: body(value))  # noqa: B023

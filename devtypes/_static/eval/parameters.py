@@ -1,4 +1,4 @@
-"""The arguments of a function whose caller is out of sight."""
+"""Makes up abstract arguments for a function that is analysed without a known caller."""
 
 import ast
 from collections.abc import Hashable, Iterator
@@ -32,9 +32,10 @@ from devtypes._static.source import cpu_code
 def made_up(
     resolver: Resolver, function: Function, receiver: Value | None, device: Device | None, in_earnest: bool = True
 ) -> tuple[dict[Hashable, Value], contracts.Bindings]:
-    """Arguments on `device`, apart from those that their annotations place; and the bindings of those.
+    """Return made-up arguments for `function`, and the bindings of its annotations' device variables.
 
-    Unless `in_earnest`, the call only sets the scene for another, so its device variables are not told apart.
+    The arguments are on `device`, apart from those that their annotations place. Without `in_earnest`, as when the call
+    only builds an object for another, its device variables are all taken to be one device.
     """
     spec, scope = function.node.args, function.scope
     positional = spec.posonlyargs + spec.args
@@ -62,7 +63,7 @@ def made_up(
         if guesses.names_dataset(parameter.arg) and not guesses.names_loader(parameter.arg):
             place = None
         if hint.kind == "mapping" and any(other.kind == "array" for other in hints.values()):
-            place = None  # options or random draws that come with the data, which are often kept on the host
+            place = None  # options or random draws that come with the data, which are often kept on the CPU
         return _unannotated(parameter.arg, hint, default, place, site)
 
     for parameter, default in parameters:

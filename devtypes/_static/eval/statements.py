@@ -1,4 +1,4 @@
-"""Running statements. Each handler gives None if no path reaches the statement's end."""
+"""Runs each kind of Python statement on abstract values. Each handler returns None if no path reaches its end."""
 
 import ast
 from collections.abc import Callable, Iterator
@@ -51,7 +51,7 @@ def _assign(ev: Interpreter, node: ast.Assign) -> Value:
 
 
 def _after_star(node: ast.Assign) -> Iterator[tuple[ast.expr, ast.expr]]:
-    """In `b, *_, device = *x.shape, x.device`, the pairs that line up from the end whatever the shape's length."""
+    """Yield the targets and values after a star that pair up from the end, as in `b, *_, d = *x.shape, x.device`."""
     target, value = node.targets[0], node.value
     if type(target) is ast.Tuple and type(value) is ast.Tuple and ast.Starred in map(type, value.elts):
         for part, written in zip(reversed(target.elts), reversed(value.elts), strict=False):
@@ -141,7 +141,7 @@ def _with(ev: Interpreter, node: ast.With | ast.AsyncWith) -> Value | None:
 
 
 def _restore(ctx: Context, settings: dict[str, Value | None]) -> None:
-    """Undo a `with` block's settings, on the paths that left it early too."""
+    """Restore the device settings that a `with` block changed, also on the paths that left it early."""
     frame = ctx.frames[-1]
     blocks = [block for block in (frame.body, *frame.loops) if block is not None]
     for setting, earlier in settings.items():
@@ -177,14 +177,20 @@ def _try(ev: Interpreter, node: ast.Try | ast.TryStar) -> Value | None:
 
 
 def _only_guards_imports(node: ast.Try | ast.TryStar) -> bool:
-    """The code that uses a library matters only where that is installed."""
+    """Return whether a `try` is only there for an optional import, so that its handlers can be skipped.
+
+    The code that uses a library matters only where that is installed.
+    """
     imports = [isinstance(inner, (ast.Import, ast.ImportFrom)) for inner in node.body]
     caught = {last_name(handler.type) for handler in node.handlers}
     return all(imports) or (any(imports) and caught <= {"ImportError", "ModuleNotFoundError"})
 
 
 def _catches_device_errors(handler: ast.ExceptHandler, block: ast.Try | ast.TryStar) -> bool:
-    """A catch-all around one statement is a fallback; around more, it is there to log."""
+    """Return whether a handler looks meant to recover from a device error.
+
+    A catch-all around a statement or two is a fallback; around more, it is there to log.
+    """
     if isinstance(handler.body[-1], ast.Raise):
         return False
     kinds = getattr(handler.type, "elts", [handler.type])
@@ -221,7 +227,7 @@ def _match(ev: Interpreter, node: ast.Match, start: int = 0) -> Value | None:
 
 
 def _is_lazy(ctx: Context, name: str) -> bool:
-    """A global with a single definition is evaluated when it is first used."""
+    """Return whether `name` is a global with a single definition, which is evaluated only when it is first used."""
     return ctx.scope.parent is None and len(ctx.scope.source.bound(name)) == 1
 
 

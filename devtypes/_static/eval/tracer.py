@@ -1,4 +1,4 @@
-"""An interpreter that also notes where the value of each expression is, for an editor to show."""
+"""Defines an interpreter that also records the device of each expression, for an editor to show."""
 
 import ast
 from collections.abc import Iterator
@@ -17,13 +17,15 @@ from devtypes._static.source.sources import Sources
 
 
 class Seen(NamedTuple):
-    """A tensor, a module or a device, and where it was then."""
+    """A tensor, module or device that an expression evaluated to, with the device that it had at that moment."""
 
     value: Value
     place: Place | None
 
 
 class Tracer(Walker):
+    """An interpreter that records the device of each expression that it evaluates in the checked file."""
+
     def __init__(self, source: Source, sources: Sources, rules: RuleBook) -> None:
         self._seen: dict[ast.expr, list[Seen]] = {}
         super().__init__(source, sources, rules)
@@ -38,16 +40,22 @@ class Tracer(Walker):
         self._note(target, value)
 
     def call(self, callee: Value, arguments: Call) -> Value:
-        """A move that stands as a statement does not pass through `evaluate`."""
+        """Evaluate a call, and record the result of a move in place.
+
+        A move that stands as a statement does not pass through `evaluate`.
+        """
         result = calls.call(self, callee, arguments)
         if type(callee) is Method and result is callee.receiver and type(arguments.node) is ast.Call:
             self._note(arguments.node, result)
         return result
 
     def sightings(self) -> Iterator[tuple[ast.expr, list[Seen]]]:
-        """Only now is it known which of the unknown values are tensors."""
+        """Yield each expression with the tensors, modules and devices that it evaluated to.
+
+        Call this after the run, when it is known which of the unknown values are tensors.
+        """
         for node, seen in self._seen.items():
-            if tensors := [each for each in seen if type(each.value) is not Symbolic or each.value.certainty > 0]:
+            if tensors := [visit for visit in seen if type(visit.value) is not Symbolic or visit.value.certainty > 0]:
                 yield node, tensors
 
     def _note(self, node: ast.expr, value: Value) -> None:

@@ -1,4 +1,4 @@
-"""The interpreter with its parts joined up."""
+"""Assembles the concrete interpreter from the functions that evaluate expressions, statements, calls and loops."""
 
 import ast
 from collections.abc import Sequence

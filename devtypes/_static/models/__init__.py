@@ -1,1 +1,1 @@
-"""Models of the library functions and classes whose behaviour a stub cannot express."""
+"""Models, in Python, the library functions and classes whose effect on devices a stub cannot express."""

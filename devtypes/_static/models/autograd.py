@@ -1,4 +1,4 @@
-"""Custom autograd Functions, whose `backward` must give each gradient on the device of its input."""
+"""Models custom autograd Functions, and checks that `backward` gives each gradient on the device of its input."""
 
 from devtypes._static.domain.queries import array_of
 from devtypes._static.domain.references import Bound, External, Instance
@@ -68,5 +68,5 @@ def _grad(ev: Evaluator, call: Call) -> Value:
             constraints.constrain(ev.checker, [Operand(output, array), Operand(seed, seed)], call.node)
     inputs = _members(call.get(1, "inputs") or UNKNOWN)
     return Seq(
-        tuple(Array(array.place, array.rank) if (array := array_of(each)) else UNKNOWN for each in inputs), False
+        tuple(Array(array.place, array.rank) if (array := array_of(value)) else UNKNOWN for value in inputs), False
     )

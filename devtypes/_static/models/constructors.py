@@ -1,4 +1,4 @@
-"""The constructors that take data, legacy tensor types among them."""
+"""Models the tensor constructors that take data, such as `torch.tensor` and the legacy tensor types."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ from devtypes._static.context import Context, placement
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.joins import blend
-from devtypes._static.domain.queries import array_of, contents, is_none, is_number, is_tensor, place_of
+from devtypes._static.domain.queries import contents, is_none, is_number, is_tensor, place_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Seq, Value
 from devtypes._static.domain.values import NOT_TORCH, Array, Const, Holds, Place, Symbolic
@@ -22,34 +22,44 @@ def given_place(ctx: Context, call: Call) -> Place | None:
 
 
 def _from_data(ev: Evaluator, call: Call, converts: bool) -> Value:
-    """`torch.tensor`, or `torch.as_tensor` if `converts`, which is what is used on something that may be a tensor."""
+    """Return the result of `torch.tensor`, or with `converts` of `torch.as_tensor`, whose data may well be a tensor."""
     data = ev.state.present(call.get(0, "data") or call.first("obj"))
     if type(data) is Choice:
         return ev.ctx.spread(data, lambda side: _from_data(ev, call.with_args([side, *call.args[1:]]), converts))
     if len(call.args) > 2:
         call = Call(call.node, call.args, {**call.kwargs, "device": call.args[2]})
-    array = array_of(data)
-    is_foreign = array is not None and array.framework not in ("torch", None) and type(data) is Array
-    is_plain = isinstance(data, (Seq, Const)) or is_number(data) or (type(data) is Symbolic and data.evidence < 0)
-    if not is_none(ev.state.resolve(call.kwargs.get("device") or Const(None))) or call.more_kwargs:
-        place = given_place(ev.ctx, call)
-    elif is_tensor(data) and "default" not in ev.ctx.settings.slots:
-        place = place_of(data)
-    elif symbols.is_coerced(ev.state, data):
-        place = None
-    elif is_plain or is_foreign or not (converts or (type(data) is Symbolic and data.certainty > 0)):
-        place = ev.ctx.default_place(call.node)
-    else:
-        place = None
-    for item in contents(data) if type(data) is Seq else ():
-        sync.check(ev.checker, item, call.node)
+    place = _place_for_data(ev, call, data, converts)
+    if type(data) is Seq:
+        for item in contents(data):
+            sync.check(ev.checker, item, call.node)
     if place is not None and (type(data) is Const or (type(data) is Seq and data.items.values)):
-        sync.check(ev.checker, Array(place), call.node)  # the data is copied from the host
+        sync.check(ev.checker, Array(place), call.node)  # the data is copied from the CPU
     requires_grad = call.kwargs.get("requires_grad")
     is_leaf = type(requires_grad) is Const and requires_grad.value is True
-    kinds = {type(getattr(item, "value", None)) for item in contents(data)} if "dtype" not in call.kwargs else set()
-    holds: Holds = "mask" if kinds == {bool} else "positions" if kinds == {int} else ""
+    holds = "" if "dtype" in call.kwargs else _index_kind(data)
     return Array(place, *ranks.of_data(data), grad="leaf" if is_leaf else "", holds=holds)
+
+
+def _place_for_data(ev: Evaluator, call: Call, data: Value, converts: bool) -> Place | None:
+    """Return where `torch.tensor` or `torch.as_tensor` puts its result, or None if that is not known."""
+    if not is_none(ev.state.resolve(call.kwargs.get("device") or Const(None))) or call.more_kwargs:
+        return given_place(ev.ctx, call)
+    if is_tensor(data) and "default" not in ev.ctx.settings.slots:
+        return place_of(data)
+    if symbols.is_coerced(ev.state, data):
+        return None
+    is_foreign = type(data) is Array and data.framework not in ("torch", None)
+    is_plain = isinstance(data, (Seq, Const)) or is_number(data) or (type(data) is Symbolic and data.evidence < 0)
+    may_be_tensor = converts or (type(data) is Symbolic and data.certainty > 0)
+    return ev.ctx.default_place(call.node) if is_plain or is_foreign or not may_be_tensor else None
+
+
+def _index_kind(data: Value) -> Holds:
+    """Return what a tensor made from literal data is as an index: a mask of bools, positions, or not known."""
+    kinds = {type(getattr(item, "value", None)) for item in contents(data)}
+    if kinds == {bool}:
+        return "mask"
+    return "positions" if kinds == {int} else ""
 
 
 MODELS["torch.tensor"] = partial(_from_data, converts=False)
@@ -70,7 +80,9 @@ def _from_numpy(ev: Evaluator, call: Call) -> Value:
 
 
 def legacy_constructor(ctx: Context, named: Place | None, call: Call) -> Value:
-    """Calling a legacy tensor type, with sizes or with data."""
+    """Return the tensor that a legacy type on the device `named`, such as `torch.FloatTensor`, makes from sizes or
+    data.
+    """
     if symbols.is_coerced(ctx.state, call.first()):
         place: Place | None = None
     elif named is not None and named.device == CPU:

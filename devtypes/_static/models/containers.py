@@ -1,4 +1,4 @@
-"""The methods of lists, dictionaries and strings."""
+"""Models the methods of lists, dictionaries, strings and device objects."""
 
 from collections.abc import Callable, Hashable
 
@@ -19,7 +19,7 @@ _LONGEST = 64
 
 
 def entries(dictionary: Dict, shape: Callable[[Value, Value], Value]) -> Items:
-    """What iterating yields, with each key and value put together by `shape`."""
+    """Return the elements that iterating over a dictionary yields, with each key and value combined by `shape`."""
     slots = dictionary.slots
     values = tuple(shape(_key_value(key), UNKNOWN if key == OPEN else value) for key, value in slots.items())
     return Items(values, True) if not any(isinstance(key, tuple) for key in slots) else samples(values)
@@ -60,15 +60,7 @@ def _of_device(state: State, device: DeviceValue, name: str, call: Call) -> Valu
 def _of_sequence(ev: Evaluator, sequence: Seq, name: str, call: Call) -> Value:
     items = sequence.items
     if name in ("append", "add", "appendleft", "insert", "extend") and call.args:
-        more = ev.items_of(call.args[0], call.node) if name == "extend" else Items((call.args[-1],), True)
-        for value in more.values:
-            if type(value) is Array:
-                ev.evidence.collected[value] = ev.ctx.site(call.node)
-        values = items.values + (more.values if more.values or more.exact else (UNKNOWN,))
-        in_order = items.exact and more.exact and name in ("append", "extend") and not ev.ctx.loops
-        ev.state.write(
-            sequence, "items", Items(values, True) if in_order and len(values) <= _LONGEST else samples(values)
-        )
+        _add_items(ev, sequence, name, call)
         return NONE
     if name in ("pop", "popleft"):
         if items.exact and items.values and not call.args and name == "pop" and not ev.ctx.loops:
@@ -83,6 +75,18 @@ def _of_sequence(ev: Evaluator, sequence: Seq, name: str, call: Call) -> Value:
     elif name in ("sort", "reverse", "remove"):
         ev.state.write(sequence, "items", samples(items.values))
     return UNKNOWN
+
+
+def _add_items(ev: Evaluator, sequence: Seq, name: str, call: Call) -> None:
+    """Add the argument of `append`, `extend` or a similar method to a sequence."""
+    items = sequence.items
+    more = ev.items_of(call.args[0], call.node) if name == "extend" else Items((call.args[-1],), True)
+    for value in more.values:
+        if type(value) is Array:
+            ev.evidence.collected[value] = ev.ctx.site(call.node)
+    values = items.values + (more.values if more.values or more.exact else (UNKNOWN,))
+    in_order = items.exact and more.exact and name in ("append", "extend") and not ev.ctx.loops
+    ev.state.write(sequence, "items", Items(values, True) if in_order and len(values) <= _LONGEST else samples(values))
 
 
 def _of_dictionary(ev: Evaluator, dictionary: Dict, name: str, call: Call) -> Value:
@@ -124,7 +128,7 @@ def _looked_up(state: State, dictionary: Dict, name: str, call: Call) -> Value:
 
 
 def from_arguments(ev: Evaluator, call: Call) -> Dict:
-    """What `dict(...)` builds."""
+    """Return the abstract dictionary that `dict(...)` builds from a call's arguments."""
     slots: dict[Hashable, Value] = {}
     first = call.args and ev.state.present(call.args[0])
     if type(first) is Dict:

@@ -1,4 +1,4 @@
-"""Shallow and deep copies."""
+"""Models `copy.copy`, `copy.deepcopy` and `dataclasses.replace` on abstract values."""
 
 from devtypes._static.domain.references import Dict, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Items, Seq, Store, Value

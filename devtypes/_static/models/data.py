@@ -1,4 +1,4 @@
-"""Datasets and `DataLoader`: where batches are."""
+"""Models datasets and `DataLoader`, to work out which device their batches are on."""
 
 import ast
 
@@ -52,7 +52,7 @@ def _loader(ev: Evaluator, call: Call) -> Value:
 
 
 def batch(ev: Evaluator, loader: Instance, node: ast.AST) -> Value:
-    """What iterating over a loader yields."""
+    """Return the abstract batch that iterating over a DataLoader yields, and check its pinning and shuffling."""
     dataset, collate = ev.state.present(loader.slots["dataset"]), loader.slots.get("collate_fn")
     if OPEN in loader.slots:
         return symbols.batch(ev.ctx, node, sure=False)
@@ -85,10 +85,10 @@ def _collated(ctx: Context, item: Value, node: ast.AST, is_library: bool, depth:
         return Seq(tuple(_collated(ctx, part, node, is_library, depth - 1) for part in item.items.values))
     if type(item) is Dict and depth:
         return Dict({key: _collated(ctx, part, node, is_library, depth - 1) for key, part in item.slots.items()})
-    on_host = ctx.place(CPU, node, "batch")
+    on_cpu = ctx.place(CPU, node, "batch")
     if type(item) is Array:
         stays = item.framework == "torch" and (item.place is None or item.place.device.kind != "cpu")
-        return Array(item.place if stays else on_host, item.rank + 1, item.exact)
+        return Array(item.place if stays else on_cpu, item.rank + 1, item.exact)
     if is_number(item):
-        return Array(on_host, 1, exact=True)
+        return Array(on_cpu, 1, exact=True)
     return symbols.batch(ctx, node, sure=is_library and place_of(item) is None)

@@ -1,4 +1,4 @@
-"""Routes a library's name to its model."""
+"""Finds the model for a library's function, class or method by its dotted name."""
 
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Call, Value
@@ -30,7 +30,7 @@ def find(name: str) -> Model | None:
 
 
 def construct(ev: Evaluator, name: str, call: Call) -> Value | None:
-    """Build an object of a library class; None if `name` is no class that is known."""
+    """Return a new abstract object of the library class `name`, or None if no such class is known."""
     short = name.rpartition(".")[2]
     if not short[:1].isupper():
         return None
@@ -42,7 +42,7 @@ def construct(ev: Evaluator, name: str, call: Call) -> Value | None:
 
 
 def method(ev: Evaluator, instance: Instance, name: str, call: Call) -> Value:
-    """Call a method that `instance` has from a library class."""
+    """Evaluate a call of a method that `instance` has from a library class, and return its result."""
     if instance.library.startswith("torch.optim."):
         return optimizers.method(ev, instance, name, call)
     if instance.library.startswith("torch.distributions."):

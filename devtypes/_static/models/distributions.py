@@ -1,4 +1,6 @@
-"""`torch.distributions`: a distribution lives where its parameters do, and no move reaches it."""
+"""Models `torch.distributions`: a distribution is on the device of its parameters, and
+`Module.to()` does not move it.
+"""
 
 from devtypes._ops import Exemption
 from devtypes._static.checks.checker import Checker

@@ -1,4 +1,4 @@
-"""NumPy's constructors, and how JAX and TensorFlow are told where to put an array."""
+"""Models the array constructors of NumPy, JAX and TensorFlow, and how the last two are told which device to use."""
 
 import ast
 from functools import partial
@@ -31,7 +31,10 @@ def _committed(ctx: Context, device: Value | None, node: ast.AST) -> Place | Non
 
 
 def _from_data(ev: Evaluator, call: Call, framework: str) -> Value:
-    """An explicit conversion, which mixes no frameworks but reads a torch tensor through the host."""
+    """Return the result of a conversion such as `numpy.asarray`, and report a GPU tensor given to it.
+
+    A conversion mixes no frameworks, but reads a torch tensor through the CPU.
+    """
     data = ev.state.present(call.first("object"))
     for part in contents(data) if framework != "jax" else ():
         if (operand := constraints.operand(ev.state, part)) is not None:
@@ -68,7 +71,7 @@ def _jax_devices(ev: Evaluator, call: Call) -> Value:
 
 
 def jax_device(ctx: Context, devices: Instance, index: Value, node: ast.AST) -> Value:
-    """`jax.devices(backend)[index]`."""
+    """Return the abstract device that `jax.devices(backend)[index]` gives."""
     ordinal, backend = integer(index), devices.slots.get("backend")
     if ordinal is None or ordinal < 0 or (backend is not None and string(backend) is None):
         return DeviceValue(None)

@@ -1,4 +1,4 @@
-"""The built-in functions that build or walk through sequences."""
+"""Models the built-in functions that build or iterate over sequences, such as `list`, `zip` and `enumerate`."""
 
 import ast
 

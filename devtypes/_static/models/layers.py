@@ -1,4 +1,4 @@
-"""Building `torch.nn` layers and containers, and the classes of libraries that have stubs."""
+"""Models the constructors of `torch.nn` layers and containers, and of other library classes that have stubs."""
 
 import re
 
@@ -50,7 +50,7 @@ def initialize(ev: Evaluator, instance: Instance, name: str, call: Call) -> None
     if name in ("torch.nn.Module", "builtins.object", ""):
         return
     if name == SEQUENTIAL or name in _LISTS or name in _DICTS:
-        members = [objects.kept(instance, each) for each in call.args]
+        members = [objects.kept(instance, value) for value in call.args]
         ev.state.write(instance, CONTENTS, _children(name, call.with_args(members)))
     elif name in WRAPPERS:
         ev.state.write(instance, "module", call.first("module"))
@@ -65,7 +65,7 @@ def initialize(ev: Evaluator, instance: Instance, name: str, call: Call) -> None
     ):
         operations.apply(ev.checker, ev.rules.lookup(f"{name}.__init__"), call.with_args([instance, *call.args]))
         if _has_state(short, call):
-            place = _birthplace(ev.ctx, call, call.kwargs.get("device"), "layer")
+            place = _creation_place(ev.ctx, call, call.kwargs.get("device"), "layer")
             if ev.ctx.constructing:
                 ev.evidence.built_early.add(call.node)
             ev.state.write(instance, "weight", Param(Array(place, 1, grad="leaf")))
@@ -99,8 +99,8 @@ def _has_state(short: str, call: Call) -> bool:
     return any(default if value is None else type(value) is not Const or value.value for value, default in given)
 
 
-def _birthplace(ctx: Context, call: Call, given: Value | None, how: How) -> Place | None:
-    """Where a call that is `given` a device, or none, puts what it makes."""
+def _creation_place(ctx: Context, call: Call, given: Value | None, how: How) -> Place | None:
+    """Return the device on which a call creates its tensors: the `given` one, or else the default. None is unknown."""
     if given is not None and not is_none(ctx.state.resolve(given)):
         return placement.destination(ctx, placement.device_of_argument(ctx, given, call.node), call.node, "given")
     return None if call.more_kwargs else ctx.default_place(call.node, how)
@@ -117,7 +117,7 @@ def _parameter(ev: Evaluator, call: Call) -> Value:
 
 @models("torch.nn.Transformer.generate_square_subsequent_mask")
 def _causal_mask(ev: Evaluator, call: Call) -> Value:
-    return Array(_birthplace(ev.ctx, call, call.get(1, "device"), "default"), 2, exact=True)
+    return Array(_creation_place(ev.ctx, call, call.get(1, "device"), "default"), 2, exact=True)
 
 
 @models(BUFFER)

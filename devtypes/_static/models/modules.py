@@ -1,4 +1,4 @@
-"""What an `nn.Module`, or an object of a class with a stub, inherits from its library."""
+"""Models the attributes and methods that an `nn.Module`, or an object of a class with a stub, has from its library."""
 
 import ast
 import re
@@ -31,40 +31,45 @@ _CONTAINER_METHODS = ("append", "extend", "insert", "items", "values", "keys", "
 
 
 def attribute(ev: Evaluator, instance: Instance, name: str, node: ast.AST) -> Value | None:
-    """An attribute that the instance has from a library class; None if it is not known to."""
+    """Return the attribute that `instance` has from a library class, or None if it is not known to have one."""
     if not instance.library:
         return None
-    if not instance.is_module:
-        is_modelled = instance.library.startswith(("torch.optim.", "torch.distributions."))
-        if is_modelled and name in ("state", "param_groups") and "state" in instance.sites:
-            ev.state.write(instance, ("state",), None)  # the program looks after the state itself
-        if name == "param_groups" and instance.cls is not None and instance.library.startswith("torch.optim."):
-            weights = Param(Array(ev.ctx.place(CHOSEN, node, "parameter"), 1, grad="leaf"))
-            return Seq((Dict.of({"params": Seq((weights,), False)}, is_open=True),), False)
-        if name == "param_groups" and is_modelled and CONTENTS in instance.slots:
-            return Seq((Dict.of({"params": instance.slots[CONTENTS]}, is_open=True),), False)
-        if is_modelled and instance.cls is None:
-            return Method(instance, name)
-    elif (
-        name in _METHODS
-        or name in _MOVES
-        or name in _RETURN_SELF
-        or name == "forward"
-        or (name in _CONTAINER_METHODS and CONTENTS in instance.slots)
-    ):
-        return Method(instance, name)
-    elif name == "training":
-        return _mode(ev.ctx, instance)
-    elif name == "device" and OPEN in instance.slots:
-        return DeviceValue(place_of(objects.stand_in(ev.state, instance)))
-    elif _OTHER_WEIGHTS.fullmatch(name) and type(instance.slots.get("weight")) is Param:
-        return instance.slots["weight"]
-    elif type(children := instance.slots.get(CONTENTS)) is Dict and name in children.slots:
-        return children.slots[name]
+    modelled = _of_module(ev, instance, name) if instance.is_module else _of_other_object(ev, instance, name, node)
+    if modelled is not None:
+        return modelled
     rules = ev.rules.lookup(f"{instance.library}.{name}") if "." in instance.library else ()
     if rules and "property" in rules[0].traits:
         return operations.apply(ev.checker, rules, Call(node, [instance]), _own(ev.ctx, instance, node))
     return Method(instance, name) if rules else None
+
+
+def _of_module(ev: Evaluator, module: Instance, name: str) -> Value | None:
+    """Return an attribute that is modelled for every `nn.Module`, or None."""
+    is_method = name in _METHODS or name in _MOVES or name in _RETURN_SELF or name == "forward"
+    if is_method or (name in _CONTAINER_METHODS and CONTENTS in module.slots):
+        return Method(module, name)
+    if name == "training":
+        return _mode(ev.ctx, module)
+    if name == "device" and OPEN in module.slots:
+        return DeviceValue(place_of(objects.stand_in(ev.state, module)))
+    if _OTHER_WEIGHTS.fullmatch(name) and type(module.slots.get("weight")) is Param:
+        return module.slots["weight"]
+    children = module.slots.get(CONTENTS)
+    return children.slots.get(name) if type(children) is Dict else None
+
+
+def _of_other_object(ev: Evaluator, instance: Instance, name: str, node: ast.AST) -> Value | None:
+    """Return a modelled attribute of an optimizer or a distribution, or None."""
+    if not instance.library.startswith(("torch.optim.", "torch.distributions.")):
+        return None
+    if name in ("state", "param_groups") and "state" in instance.sites:
+        ev.state.write(instance, ("state",), None)  # the program looks after the state itself
+    if name == "param_groups" and instance.cls is not None and instance.library.startswith("torch.optim."):
+        weights = Param(Array(ev.ctx.place(CHOSEN, node, "parameter"), 1, grad="leaf"))
+        return Seq((Dict.of({"params": Seq((weights,), False)}, is_open=True),), False)
+    if name == "param_groups" and CONTENTS in instance.slots:
+        return Seq((Dict.of({"params": instance.slots[CONTENTS]}, is_open=True),), False)
+    return Method(instance, name) if instance.cls is None else None
 
 
 def method(ev: Evaluator, instance: Instance, name: str, call: Call) -> Value:
@@ -86,7 +91,7 @@ def method(ev: Evaluator, instance: Instance, name: str, call: Call) -> Value:
         if name in _METHODS:
             return _METHODS[name](ev, instance, call)
         if name in _CONTAINER_METHODS and CONTENTS in instance.slots:
-            call = call.with_args([objects.kept(instance, each) for each in call.args])
+            call = call.with_args([objects.kept(instance, value) for value in call.args])
             return containers.method(ev, instance.slots[CONTENTS], name, call)
         if name in ("forward", "__call__"):
             return _forward(ev, instance, call)
@@ -99,13 +104,16 @@ def method(ev: Evaluator, instance: Instance, name: str, call: Call) -> Value:
 
 
 def _set_mode(state: State, module: Instance, mode: Value) -> None:
-    for each in (module, *(value for _, _, value in objects.registered(module))):
-        if type(each) is Instance and each.cls is not None:
-            state.write(each, MODE, mode)
+    for part in (module, *(value for _, _, value in objects.registered(module))):
+        if type(part) is Instance and part.cls is not None:
+            state.write(part, MODE, mode)
 
 
 def _mode(ctx: Context, module: Instance) -> Value:
-    """A module begins in training mode. The user of one that the analysis made up chooses a mode for all its parts."""
+    """Return the abstract value of a module's `training` flag.
+
+    A module begins in training mode. The user of one that the analysis made up chooses a mode for all its parts.
+    """
     home = place_of(module.slots.get(HOME))
     if MODE in module.slots and (type(mode := module.slots[MODE]) is not Const or OPEN not in module.slots):
         return mode
@@ -114,7 +122,7 @@ def _mode(ctx: Context, module: Instance) -> Value:
 
 
 def _own(ctx: Context, instance: Instance, node: ast.AST) -> Operand | None:
-    """The device "self" of a stub."""
+    """Return the operand that `Device["self"]` stands for in a stub's method, such as a layer's weight, or None."""
     weight = instance.slots.get("weight")
     array = array_of(weight) if instance.library.startswith("torch.nn.") else objects.stand_in(ctx.state, instance)
     called = getattr(node, "func", None)
@@ -198,12 +206,12 @@ def _buffers(state: State, instance: Instance) -> Value:
     return blend(held) if held else Array(home.place if type(home) is DeviceValue else None)
 
 
-def _each(value: Value, named: bool = False) -> Value:
+def _iterator_of(value: Value, named: bool = False) -> Value:
     return Seq((Seq((TEXT, value), kind="tuple") if named else value,), False, "iterator")
 
 
 def _children(instance: Instance) -> Value:
-    """The submodules, which are not told apart."""
+    """Return one value that stands for any of a module's direct submodules."""
     found = [value for owner, _, value in objects.registered(instance) if owner is instance and type(value) is Instance]
     return blend(found)
 
@@ -213,13 +221,13 @@ _METHODS: dict[str, _Handler] = {
     "register_parameter": _register,
     "add_module": _register,
     "register_module": _register,
-    "parameters": lambda ev, instance, call: _each(objects.parameters(instance)),
-    "named_parameters": lambda ev, instance, call: _each(objects.parameters(instance), named=True),
-    "buffers": lambda ev, instance, call: _each(_buffers(ev.state, instance)),
-    "named_buffers": lambda ev, instance, call: _each(_buffers(ev.state, instance), named=True),
-    "children": lambda ev, instance, call: _each(_children(instance)),
-    "modules": lambda ev, instance, call: _each(UNKNOWN),
-    "named_modules": lambda ev, instance, call: _each(UNKNOWN, named=True),
+    "parameters": lambda ev, instance, call: _iterator_of(objects.parameters(instance)),
+    "named_parameters": lambda ev, instance, call: _iterator_of(objects.parameters(instance), named=True),
+    "buffers": lambda ev, instance, call: _iterator_of(_buffers(ev.state, instance)),
+    "named_buffers": lambda ev, instance, call: _iterator_of(_buffers(ev.state, instance), named=True),
+    "children": lambda ev, instance, call: _iterator_of(_children(instance)),
+    "modules": lambda ev, instance, call: _iterator_of(UNKNOWN),
+    "named_modules": lambda ev, instance, call: _iterator_of(UNKNOWN, named=True),
     "state_dict": lambda ev, instance, call: Dict({("key", ""): Array(objects.parameters(instance).array.place, 1)}),
     "load_state_dict": _load_state,
     "zero_grad": lambda ev, instance, call: UNKNOWN,

@@ -1,4 +1,4 @@
-"""Optimizers: their state stays on the device that the parameters had when it was made."""
+"""Models optimizers, whose state stays on the device that the parameters had when that state was made."""
 
 from devtypes._static.checks import unregistered
 from devtypes._static.checks.checker import Checker

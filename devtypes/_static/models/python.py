@@ -1,4 +1,4 @@
-"""The functions of Python and its standard library that convert, wrap or show one value."""
+"""Models the built-in and standard-library functions that convert, wrap or print one value."""
 
 import ast
 
@@ -74,7 +74,10 @@ def _dict(ev: Evaluator, call: Call) -> Value:
 
 @models("collections.defaultdict")
 def _default_dict(ev: Evaluator, call: Call) -> Value:
-    """Records that are kept for each of some objects are taken to be alike."""
+    """Return the result of `defaultdict(dict)` as a dictionary whose entries are all alike.
+
+    Other factories give unknown.
+    """
     factory = call.first()
     is_of_records = type(factory) is External and factory.name == "builtins.dict" and len(call.values()) == 1
     return Dict({subscripts.dictionary_key(UNKNOWN): Dict({})}) if is_of_records else UNKNOWN

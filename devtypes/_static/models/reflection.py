@@ -1,4 +1,4 @@
-"""The built-in functions that ask about an object's class or attributes."""
+"""Models the built-in functions that inspect an object's class or attributes, such as `isinstance` and `getattr`."""
 
 from devtypes._static.context.escapes import escape
 from devtypes._static.domain.queries import contents, is_number, is_tensor, string
@@ -100,8 +100,8 @@ def _instance_test(ev: Evaluator, value: Value, kinds: list[Value]) -> Value:
     if "numpy.ndarray" in names and ev.ctx.scope.function is not None:
         ev.evidence.polymorphic.add(ev.ctx.scope.function)
     if type(value) is Symbolic:
-        for each in (value, *(value.parents if value.is_entry else ())):
-            each.type_tested = True
+        for tested in (value, *(value.parents if value.is_entry else ())):
+            tested.type_tested = True
         is_no_array_of_torch = all(name in _NO_TENSORS for name in names)
         return Test(
             ("tensor", value) if names == ("torch.Tensor",) else ("isinstance", value, names, is_no_array_of_torch)
@@ -111,6 +111,7 @@ def _instance_test(ev: Evaluator, value: Value, kinds: list[Value]) -> Value:
 
 
 def _is_a(resolver: Resolver, value: Value, kind: Value) -> bool | None:
+    """Return the outcome of `isinstance(value, kind)`, or None if it is not known."""
     name = kind.name if type(kind) is External else ""
     short = name.rpartition(".")[2]
     is_builtin = name.startswith("builtins.") or name in _ARRAY_CLASSES or short in ("Mapping", "Sequence", "Number")
@@ -119,18 +120,26 @@ def _is_a(resolver: Resolver, value: Value, kind: Value) -> bool | None:
         if name in _ARRAY_CLASSES:
             return None if framework is None else framework == _ARRAY_CLASSES[name]
         return False if (is_builtin or type(kind) is Class) and framework == "torch" else None
-    if type(value) is Const and name in _PLAIN_CLASSES:
-        return isinstance(value.value, _PLAIN_CLASSES[name])
-    if type(value) is Const and is_builtin:
+    if type(value) is Instance:
+        if type(kind) is Class:
+            return value.cls is not None and kind in classes.lineage(resolver, value.cls)
+        if name == "torch.nn.Module":
+            return value.is_module
+        return False if name in _ARRAY_CLASSES else None
+    return _is_of_builtin_class(value, name) if is_builtin else None
+
+
+def _is_of_builtin_class(value: Value, name: str) -> bool | None:
+    """Return whether a literal or a container is of the built-in or array class `name`, or None if not known."""
+    short = name.rpartition(".")[2]
+    if type(value) is Const:
+        if name in _PLAIN_CLASSES:
+            return isinstance(value.value, _PLAIN_CLASSES[name])
         return None if short in ("Sequence", "Number") and value.value is not None else False
-    if type(value) is Seq and is_builtin:
+    if type(value) is Seq:
         if value.kind in ("list", "tuple"):
             return short in (value.kind, "Sequence")
         return None if short in ("list", "tuple", "set", "Sequence") else False
-    if type(value) is Dict and is_builtin:
+    if type(value) is Dict:
         return short in ("dict", "Mapping")
-    if type(value) is Instance and type(kind) is Class:
-        return value.cls is not None and kind in classes.lineage(resolver, value.cls)
-    if type(value) is Instance and (name == "torch.nn.Module" or name in _ARRAY_CLASSES):
-        return value.is_module and name == "torch.nn.Module"
     return False if is_number(value) and name in _ARRAY_CLASSES else None

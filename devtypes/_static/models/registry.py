@@ -1,4 +1,4 @@
-"""The table of modelled functions."""
+"""Holds the table that maps a library function's dotted name to the Python function that models it."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ MODELS: dict[str, Model] = {}
 
 
 def models(*names: str) -> Callable[[Model], Model]:
-    """Register a function as the model of the library functions `names`."""
+    """Return a decorator that registers a function as the model of the library functions `names`."""
 
     def register(model: Model) -> Model:
         MODELS.update(dict.fromkeys(names, model))

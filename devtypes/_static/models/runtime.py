@@ -1,4 +1,4 @@
-"""Torch's devices and process-wide settings: `torch.device`, `torch.cuda`, generators, saving and loading."""
+"""Models torch's devices and process-wide settings: `torch.device`, `torch.cuda`, generators, saving and loading."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from devtypes._static.semantics.evaluator import Evaluator
 
 
 def about_device() -> Value:
-    """The outcome of a question about a device that the analysis cannot follow."""
+    """Return a new test with an unknown outcome, for a condition on a device that the analysis cannot follow."""
     return Test(tick(), about_device=True)
 
 
@@ -40,7 +40,10 @@ def _other_available(ev: Evaluator, call: Call) -> Value:
 
 @models("torch.jit.is_tracing", "torch.jit.is_scripting", "torch.onnx.is_in_onnx_export")
 def _is_exporting(ev: Evaluator, call: Call) -> Value:
-    """Code for export keeps as tensors what are otherwise numbers, and is run on a device of the exporter's choice."""
+    """Return False for `torch.jit.is_tracing()` and the like, so that code for export is not analysed.
+
+    Such code keeps as tensors what are otherwise numbers, and is run on a device of the exporter's choice.
+    """
     return FALSE
 
 
@@ -50,7 +53,10 @@ def _current(ev: Evaluator, call: Call) -> Value:
 
 
 def _gpu(ctx: Context, call: Call) -> DeviceValue:
-    """The GPU that is to be current. One that is not known is still the program's own choice."""
+    """Return the GPU that a call such as `torch.cuda.set_device` makes current.
+
+    One that is not known is still the program's own choice.
+    """
     given = ctx.state.present(call.first("device"))
     named = place_of(given) if isinstance(given, (Array, DeviceValue, Const)) else None
     if integer(given) is not None:
@@ -134,7 +140,7 @@ def _load(ev: Evaluator, call: Call) -> Value:
 
 
 def _copy(value: Value, placed: Callable[[Place | None], Place | None], depth: int = 4) -> Value:
-    """A copy of saved data, with each tensor where `placed` puts it."""
+    """Return a copy of saved data, with each tensor on the device that `placed` gives for it."""
     if type(value) is Array and value.framework == "torch":
         return value.at(placed(value.place))
     if type(value) is Dict and depth:

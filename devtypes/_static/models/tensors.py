@@ -1,4 +1,4 @@
-"""A tensor's attributes and methods."""
+"""Models the attributes and methods of tensors, and of values that may be tensors."""
 
 import ast
 from collections.abc import Callable, Hashable
@@ -28,6 +28,9 @@ from devtypes._static.semantics import constraints, operations, symbols, transfe
 from devtypes._static.semantics.evaluator import Evaluator
 
 SHAPE = Seq((NUMBER,), False, "tuple")
+_METADATA = frozenset(
+    {"shape", "ndim", "dtype", "device", "is_cuda", "is_cpu", "is_mps", "is_xpu", "is_xla", "is_meta"}
+)
 _VIEWS = frozenset({"data", "grad", "T", "mT", "H", "mH", "real", "imag"})
 # Methods that NumPy arrays, modules or Python's own types have too, and that are therefore no sign of a tensor.
 _SHARED = frozenset(
@@ -43,33 +46,21 @@ _NOT_TORCH = frozenset({"astype", "copy", "tobytes", "iloc", "loc", "convert"})
 
 
 def attribute(ev: Evaluator, value: Value, name: str, node: ast.AST) -> Value | None:
-    """An attribute of an array, or of what may be one; None if arrays have no such attribute."""
+    """Return an attribute of an array, or of what may be one, or None if arrays have no such attribute."""
     array = array_of(value)
     assert array is not None
     symbolic = value if type(value) is Symbolic else None
-    if name in ("shape", "ndim", "dtype", "device", "is_cuda"):
-        if symbolic is not None and name != "dtype" and (name != "device" or not _holds_parts(symbolic)):
-            symbolic.note(TENSOR if name == "is_cuda" else ARRAY_LIKE)
-        if name == "shape":
-            return Seq((NUMBER,) * array.rank, kind="tuple") if array.exact else SHAPE
-        if name == "device":
-            hardcoded.check_default_query(ev.checker, array, node)
-            return DeviceValue(array.place)
-        if name == "is_cuda":
-            return guards.as_value(guards.negate(guards.on_cpu(ev.state, array.place)))
-        return NUMBER if name == "ndim" else DTYPE
-    if name == "is_cpu":
-        return guards.as_value(guards.on_cpu(ev.state, array.place))
-    if name in ("is_mps", "is_xpu", "is_xla", "is_meta"):
-        return Test(tick(), about_device=True)
+    if name in _METADATA:
+        if symbolic is not None:
+            _note_metadata_read(symbolic, name)
+        return _metadata(ev, array, name, node)
     if symbolic is not None and name in _NOT_TORCH and symbolic.certainty < TENSOR:
         symbolic.note(NOT_TORCH if name == "astype" else 0)
         return None
     is_result = name in ("values", "indices") and symbolic is None
     if name in _VIEWS or (is_result and not ev.ctx.scope.source.is_called(node)):
-        view = Array(array.place, array.rank, array.exact, array.framework)
         if symbolic is None:
-            return view
+            return Array(array.place, array.rank, array.exact, array.framework)
         return symbols.field(symbolic, name) if name == "data" else symbols.item(symbolic, (name,))
     if name == "batch_sizes":
         return Array(ev.ctx.place(CPU, node, "default"), 1)
@@ -78,12 +69,38 @@ def attribute(ev: Evaluator, value: Value, name: str, node: ast.AST) -> Value | 
     return None
 
 
+def _note_metadata_read(value: Symbolic, name: str) -> None:
+    """Record the evidence that reading an attribute such as `.shape` gives of a value being a tensor."""
+    if name == "is_cuda":
+        value.note(TENSOR)
+    elif name in ("shape", "ndim") or (name == "device" and not _holds_parts(value)):
+        value.note(ARRAY_LIKE)
+
+
+def _metadata(ev: Evaluator, array: Array, name: str, node: ast.AST) -> Value:
+    """Return one of the attributes that describe an array's shape, dtype or device."""
+    if name == "shape":
+        return Seq((NUMBER,) * array.rank, kind="tuple") if array.exact else SHAPE
+    if name == "device":
+        hardcoded.check_default_query(ev.checker, array, node)
+        return DeviceValue(array.place)
+    if name == "dtype":
+        return DTYPE
+    if name == "ndim":
+        return NUMBER
+    if name == "is_cuda":
+        return guards.as_value(guards.negate(guards.on_cpu(ev.state, array.place)))
+    if name == "is_cpu":
+        return guards.as_value(guards.on_cpu(ev.state, array.place))
+    return Test(tick(), about_device=True)
+
+
 def _holds_parts(value: Symbolic) -> bool:
     return any(isinstance(key, tuple) and key[0] == "field" for key in value.children)
 
 
 def store(ev: Evaluator, owner: Value, name: Hashable, value: Value, node: ast.AST) -> None:
-    """Assign to an attribute of a tensor."""
+    """Evaluate an assignment to a tensor's `.grad` or `.data`. Other attributes are ignored."""
     array, given = array_of(owner), array_of(value)
     if array is None:
         return
@@ -133,7 +150,7 @@ def _foreign_method(ev: Evaluator, receiver: Value, array: Array, name: str, cal
 
 
 def _container_method(ctx: Context, receiver: Symbolic, name: str, call: Call) -> Value | None:
-    """The methods that an unknown value has as a dictionary or as a model."""
+    """Return the result of a dictionary's or a model's method on a value of unknown type, or None for other methods."""
     if receiver.certainty > ARRAY_LIKE:
         return None
     if name in ("get", "pop"):

@@ -1,4 +1,4 @@
-"""The layers of libraries that are not read: like any layer, one is built on the CPU and moves with its owner."""
+"""Models layers from libraries whose code is not read: each is built on the CPU and moves with its owner."""
 
 from devtypes._rules import guesses
 from devtypes._rules.guesses import Assumption
@@ -12,7 +12,7 @@ from devtypes._static.semantics.evaluator import Evaluator
 
 
 def construct(ev: Evaluator, name: str, call: Call) -> Value | None:
-    """The layer that the library function `name` builds; None if nothing suggests that it builds one."""
+    """Return the layer that the library function `name` builds, or None if nothing suggests that it builds one."""
     if not guesses.names_library_layer(name) or not ev.ctx.scope.source.mentions("torch"):
         return None
     if any(type(value) is Instance or type(value) is Array for value in call.values()):
@@ -36,20 +36,23 @@ def is_layer(instance: Instance) -> bool:
 def _was_moved(part: Value, depth: int = 4) -> bool:
     if type(part) is not Symbolic or not depth:
         return False
-    return part.moved or any(_was_moved(each, depth - 1) for each in (*part.children.values(), *part.slots.values()))
+    return part.moved or any(_was_moved(child, depth - 1) for child in (*part.children.values(), *part.slots.values()))
 
 
 def forward(ev: Evaluator, layer: Instance, call: Call) -> Value:
-    """Only the first argument is held to the weights' device: later ones may be indices or lengths."""
+    """Check a call of such a layer, and return a guess at its result.
+
+    Only the first argument must be on the weights' device: later ones may be indices or lengths.
+    """
     given = ev.state.present(call.first())
     if any(map(_was_moved, layer.slots.values())):
         return UNKNOWN  # the program places its parts one by one
     home = place_of(layer.slots.get("weight"))
     weights = [value.array for _, _, value in objects.registered(layer) if type(value) is Param]
     operands = [
-        Operand(UNKNOWN, each.at(each.place._replace(assumption=_assumption(layer.library))), label="the layer")
-        for each in weights
-        if each.place is not None
+        Operand(UNKNOWN, weight.at(weight.place._replace(assumption=_assumption(layer.library))), label="the layer")
+        for weight in weights
+        if weight.place is not None
     ]
     array = array_of(given)
     if array is not None and array.framework == "torch" and array.holds != "positions":

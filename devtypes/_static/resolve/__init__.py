@@ -1,1 +1,1 @@
-"""What names, imports, classes and annotations refer to."""
+"""Resolves the names, imports, classes and annotations of the program that is being analysed."""

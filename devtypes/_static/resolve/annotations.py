@@ -1,4 +1,4 @@
-"""Reading annotations: devtypes' own, and what ordinary ones say about the kind of a value."""
+"""Reads annotations for the static analysis: devtypes' tags, and what ordinary hints say about a value's kind."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from devtypes._static.domain.values import Class, DeviceValue, Scope
 from devtypes._static.resolve import classes
 from devtypes._static.resolve.resolver import Resolver
 
-Kind = Literal[
+HintKind = Literal[
     "any", "parameter", "none", "array", "scalar", "device", "number", "plain", "sequence", "tuple", "mapping", "record"
 ]
 Tag = DeviceTag | FrameworkTag
@@ -24,9 +24,12 @@ Tag = DeviceTag | FrameworkTag
 
 @dataclass(frozen=True, slots=True)
 class Hint:
-    """An annotation. A "sequence" or a "mapping" has one inner hint, and a "tuple" one for each member."""
+    """The parsed form of an annotation: the kind of value that it describes, and its device and framework tags.
 
-    kind: Kind = "any"
+    A "sequence" or a "mapping" has one inner hint, and a "tuple" one for each member.
+    """
+
+    kind: HintKind = "any"
     framework: str | None = None
     tags: tuple[Tag, ...] = ()
     inner: tuple[Hint, ...] = ()
@@ -78,7 +81,7 @@ _TRANSPARENT = frozenset({"final", "classvar", "required", "notrequired", "reado
 
 
 def read(resolver: Resolver, node: ast.expr | None, scope: Scope) -> Hint:
-    """The meaning of an annotation that is written in `scope`."""
+    """Return the parsed form of an annotation that is written in `scope`."""
     if node is None:
         return ANY
     hint: Hint | None = resolver.memo.get(node)
@@ -89,7 +92,7 @@ def read(resolver: Resolver, node: ast.expr | None, scope: Scope) -> Hint:
 
 
 def check(resolver: Resolver, node: ast.expr) -> None:
-    """Report what is malformed in an annotation, wherever in the file it stands."""
+    """Report anything that is malformed in an annotation, wherever in the file it stands."""
     _Reader(resolver, resolver.ctx.scope).hint(node)
 
 
@@ -109,7 +112,7 @@ class _Reader:
         value = self._resolver.ctx.detached(self._scope, lambda: self._resolver.evaluate(node))
         return External("torch.Tensor") if type(value) is DeviceValue and value.part == "tensor type" else value
 
-    def _complain(self, node: ast.expr, message: str) -> None:
+    def _report(self, node: ast.expr, message: str) -> None:
         if self._scope.source is self._resolver.ctx.source:
             site = self._resolver.ctx.within(self._scope, lambda: self._resolver.ctx.site(self._quoted or node))
             self._resolver.complain(site, message)
@@ -133,7 +136,7 @@ class _Reader:
         return _SIMPLE.get(value.name, ANY) if type(value) is External else ANY
 
     def _declared(self, node: ast.Call) -> Hint:
-        """What a name stands for that was made by one of `DECLARERS`."""
+        """Return the hint for a type that is made by a call, such as `TypeVar(...)` or `TypedDict(...)`."""
         kind, given = last_name(node.func), [*node.args[1:], *(k.value for k in node.keywords if k.arg == "bound")]
         if kind == "TypedDict" and given and type(keys := given[0]) is ast.Dict:
             pairs = zip(keys.keys, keys.values, strict=True)
@@ -199,7 +202,7 @@ class _Reader:
         return Hint("plain") if short == "literal" else _SIMPLE.get(base.name, ANY)
 
     def _applied(self, alias: Alias, items: list[ast.expr]) -> Hint:
-        """A generic alias with one argument, which takes the place of whatever the alias leaves open."""
+        """Return the hint for a subscripted generic alias. A single argument replaces the alias's type parameters."""
         hint = read(self._resolver, alias.node, alias.scope)
         return _filled(hint, self.hint(items[0])) if len(items) == 1 else hint
 
@@ -209,16 +212,16 @@ class _Reader:
         if isinstance(items[0], ast.Constant):
             name = items[0].value if isinstance(items[0].value, str) and " " not in items[0].value else "same"
             spelling = f'Tensor[Device["{name}"], ...]' if is_tensor else f'Array[Device["{name}"]]'
-            self._complain(node, f"{first} is not a tag; write {spelling}")
+            self._report(node, f"{first} is not a tag; write {spelling}")
         elif is_tensor and isinstance(tags[0], FrameworkTag):
-            self._complain(node, f"a Tensor is always torch's; write Array[{first}] to name a framework")
+            self._report(node, f"a Tensor is always torch's; write Array[{first}] to name a framework")
         elif is_tensor and any(tags[1:]):
             extras = ", ".join(map(ast.unparse, rest))
-            self._complain(node, f"Tensor[...] takes one tag; write Annotated[Tensor[{first}, ...], {extras}]")
+            self._report(node, f"Tensor[...] takes one tag; write Annotated[Tensor[{first}, ...], {extras}]")
         elif is_tensor and (len(rest) > 1 or (rest and getattr(rest[0], "value", None) is not Ellipsis)):
             shape = " ".join(str(getattr(item, "value", "...")) for item in rest)
             advice = f'write Float[Tensor[{first}], "{shape}"], with Float from jaxtyping'
-            self._complain(node, f"Tensor[...] takes no shape; {advice}")
+            self._report(node, f"Tensor[...] takes no shape; {advice}")
         return Hint("array", "torch" if is_tensor else None, tuple(filter(None, tags)))
 
     def _tag(self, node: ast.expr) -> Tag | None:
@@ -235,22 +238,22 @@ class _Reader:
         if kind not in ("Device", "Framework"):
             return None
         if not isinstance(node, ast.Subscript):
-            self._complain(node, f'{kind} needs a name; write {kind}["same"]')
+            self._report(node, f'{kind} needs a name; write {kind}["same"]')
             return None
         texts = [self._text(kind, item) for item in getattr(node.slice, "elts", [node.slice])]
         try:
             return None if None in texts else (parse_device if kind == "Device" else parse_framework)(*texts)  # type: ignore[arg-type]
         except AnnotationError as error:
-            self._complain(node, str(error))
+            self._report(node, str(error))
             return None
 
     def _text(self, kind: str, node: ast.expr) -> object:
-        """One item of a tag; None if only running the program would tell."""
+        """Return the text of one item inside `Device[...]` or `Framework[...]`, or None if only a run could tell."""
         if isinstance(node, ast.Constant):
             return "" if node.value is None else node.value
         value = self._resolve(node)
         if isinstance(node, ast.Name) and value is UNKNOWN and not self._scope.source.assigns(node.id):
-            self._complain(
+            self._report(
                 node,
                 f'{kind}[{node.id}] has no quotes; write {kind}["{node.id}"]. If ruff removed them (UP037), '
                 "use the aliases Same, CPU, CUDA and Own, or turn that rule off",
@@ -265,32 +268,47 @@ def _filled(hint: Hint, argument: Hint) -> Hint:
 
 
 def _tuple(members: list[Hint]) -> Hint:
-    flat = [part for each in members for part in (each.inner if each.is_unpacked else (each,))]
-    if all(each.kind == "tuple" for each in members if each.is_unpacked):
+    flat = [part for member in members for part in (member.inner if member.is_unpacked else (member,))]
+    if all(member.kind == "tuple" for member in members if member.is_unpacked):
         return Hint("tuple", inner=tuple(flat))
-    return Hint("sequence", inner=(flat[0],)) if flat and all(each == flat[0] for each in flat) else ANY
+    return Hint("sequence", inner=(flat[0],)) if flat and all(part == flat[0] for part in flat) else ANY
 
 
 def _leaf_tags(hint: Hint) -> tuple[Tag, ...]:
-    """The tags that hold for everything in a value, if they are the same throughout."""
-    inner = {_leaf_tags(each) for each in hint.inner}
+    """Return the tags that hold for everything in a value, if they are the same throughout, and otherwise none."""
+    inner = {_leaf_tags(member) for member in hint.inner}
     return hint.tags or (inner.pop() if len(inner) == 1 else ())
 
 
 def _union(options: list[Hint]) -> Hint:
+    """Return the hint for a union of `options`. None and the scalar types become flags of the result."""
     optional = any(option.kind == "none" or option.optional for option in options)
     or_scalar = any(option.kind == "scalar" or option.or_scalar for option in options)
-    real = [option for option in options if option.kind not in ("none", "scalar")]
-    kinds = {option.kind for option in real}
-    tagged = [option for option in real if option.is_contract]
+    others = [option for option in options if option.kind not in ("none", "scalar")]
+    return replace(_combined(others) if others else ANY, optional=optional, or_scalar=or_scalar)
+
+
+def _combined(options: list[Hint]) -> Hint:
+    """Return one hint that holds for each of `options`, or `ANY` if they have nothing useful in common."""
+    kinds = {option.kind for option in options}
     if "device" in kinds and kinds <= {"device", "plain", "number"}:
-        real = [option for option in real if option.kind == "device"]
-    elif len(tagged) == 1 and kinds <= {tagged[0].kind, "number", "plain"} and len(kinds) == len(real) > 1:
-        real = [replace(tagged[0], kind="any", inner=(), fields={})] if tagged[0].tags else tagged
-    elif len(tagged) == len(real) > 1 and len(tags := {_leaf_tags(option) for option in real}) == 1 and () not in tags:
-        real = [real[0] if all(option == real[0] for option in real) else Hint(tags=tags.pop())]
-    elif kinds in ({"number"}, {"number", "plain"}, {"plain"}):
-        real = [Hint("number" if kinds == {"number"} else "plain")]
-    elif len(real) > 1 and all(option == real[0] for option in real):
-        real = real[:1]
-    return replace(real[0] if len(real) == 1 else ANY, optional=optional, or_scalar=or_scalar)
+        devices = [option for option in options if option.kind == "device"]
+        return devices[0] if len(devices) == 1 else ANY
+    if (contract := _combined_contract(options)) is not None:
+        return contract
+    if kinds <= {"number", "plain"}:
+        return Hint("number" if kinds == {"number"} else "plain")
+    return options[0] if all(option == options[0] for option in options) else ANY
+
+
+def _combined_contract(options: list[Hint]) -> Hint | None:
+    """Return the hint for a union whose tags hold whichever option a tensor takes, or None for any other union."""
+    kinds = {option.kind for option in options}
+    tagged = [option for option in options if option.is_contract]
+    if len(tagged) == 1 and kinds <= {tagged[0].kind, "number", "plain"} and len(kinds) == len(options) > 1:
+        return replace(tagged[0], kind="any", inner=(), fields={}) if tagged[0].tags else tagged[0]
+    if len(tagged) == len(options) > 1:
+        tags = {_leaf_tags(option) for option in options}
+        if len(tags) == 1 and () not in tags:
+            return options[0] if all(option == options[0] for option in options) else Hint(tags=tags.pop())
+    return None

@@ -1,4 +1,4 @@
-"""The program's classes: their bases and their members."""
+"""Resolves the base classes and the members of the program's classes."""
 
 import ast
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _MOST_BASES = 40
 
 
 def lineage(resolver: Resolver, cls: Class) -> list[Value]:
-    """The class and its bases, in the order in which an attribute is looked for."""
+    """Return the class and its bases, in the order in which an attribute is looked up."""
     if cls.lineage is None:
         cls.lineage = [cls]  # a class that leads back to itself ends here
         order: list[Value] = [cls]
@@ -34,7 +34,10 @@ def lineage(resolver: Resolver, cls: Class) -> list[Value]:
 
 
 def members(cls: Class) -> dict[str, Value | ast.expr]:
-    """What the body of the class defines. An assigned value is evaluated when it is first used."""
+    """Return the methods, classes and attributes that a class's body defines, by name.
+
+    An assigned value stays a syntax node until it is first used.
+    """
     if cls.members is None:
         cls.members = {}
         for statement in top_level(cls.node.body):
@@ -52,7 +55,10 @@ def members(cls: Class) -> dict[str, Value | ast.expr]:
 
 
 def find(resolver: Resolver, cls: Class, name: str, after: Class | None = None) -> Value | None:
-    """The member `name`, from the first class that has it; only from those past `after`, if given."""
+    """Return the member `name` from the first class in the lineage that has it, or None.
+
+    With `after`, only the classes past that one are searched.
+    """
     if after is None and name in cls.found:
         return cls.found[name]
     order = lineage(resolver, cls)
@@ -83,7 +89,7 @@ def _member(resolver: Resolver, cls: Class, name: str) -> Value:
 
 
 def library_base(resolver: Resolver, cls: Class) -> str:
-    """The dotted name of the library class that `cls` extends; "?" if that is unknown, "" if there is none."""
+    """Return the dotted name of the library class that `cls` extends: "?" if that is unknown, "" if there is none."""
     foreign = [base for base in lineage(resolver, cls) if type(base) is not Class]
     named = [base.name for base in foreign if type(base) is External]
     named.sort(key=lambda name: (not name.startswith("torch.nn."), not name.startswith("torch.")))
@@ -98,7 +104,9 @@ def is_module(resolver: Resolver, cls: Class) -> bool:
 
 
 def fields(resolver: Resolver, cls: Class) -> Iterator[tuple[Class, ast.AnnAssign, str]]:
-    """The annotated attributes of the class and its bases, those of the bases first."""
+    """Yield each annotated attribute of the class and its bases, bases first, as its class, its
+    statement and its name.
+    """
     for base in reversed(lineage(resolver, cls)):
         if type(base) is Class:
             for statement in base.node.body:
@@ -107,7 +115,7 @@ def fields(resolver: Resolver, cls: Class) -> Iterator[tuple[Class, ast.AnnAssig
 
 
 def is_record(resolver: Resolver, cls: Class) -> bool:
-    """Whether its constructor is generated from its fields."""
+    """Return whether a class's constructor is generated from its fields, as that of a dataclass or NamedTuple is."""
     called = [getattr(decorator, "func", decorator) for decorator in cls.node.decorator_list]
     decorators = {last_name(node) for node in called}
     generated = any(map(api_names.makes_constructor, decorators)) or library_base(resolver, cls) == "typing.NamedTuple"

@@ -1,4 +1,4 @@
-"""What a name refers to: a local, a global that is evaluated on demand, or an import."""
+"""Resolves a name to its abstract value: a local, a global that is evaluated on demand, or an import."""
 
 import ast
 import builtins
@@ -19,7 +19,7 @@ from devtypes._static.resolve.resolver import Resolver
 # Modelled rather than read, as is every package that has stubs.
 _LIBRARIES = frozenset({"devtypes", "jaxtyping", "beartype", "typing_extensions", "tqdm", *sys.stdlib_module_names})
 # A package with more star imports than this re-exports a whole library, which is too much to search.
-_MOST_STARS = 12
+_MAX_STAR_IMPORTS = 12
 _DEFINING_MODULE = re.compile(r"(torch\.(?:nn|optim|distributions|autograd|utils\.data))(?:\.\w+)+(\.[A-Z]\w+)")
 _SYNONYMS = {
     "torch.functional.F": "torch.nn.functional",
@@ -30,7 +30,7 @@ _SYNONYMS = {
 
 
 def external(resolver: Resolver, name: str) -> External:
-    """The library object `name`, under the one spelling by which the analysis knows it."""
+    """Return the abstract value for the library object `name`, under its canonical public spelling."""
     found: External | None = resolver.memo.get(name)
     if found is None:
         match = _DEFINING_MODULE.fullmatch(name)
@@ -40,6 +40,7 @@ def external(resolver: Resolver, name: str) -> External:
 
 
 def lookup(resolver: Resolver, name: str) -> Value:
+    """Return the abstract value of the variable `name`, as seen from the current scope."""
     scope = resolver.ctx.scope
     while True:
         value = scope.slots.get(name)
@@ -57,7 +58,7 @@ def lookup(resolver: Resolver, name: str) -> Value:
 
 
 def bind(ctx: Context, name: str, value: Value) -> None:
-    """Assign to a variable."""
+    """Assign `value` to the variable `name` in the current scope, or in the one that `global` or `nonlocal` selects."""
     scope = ctx.scope
     # An unknown value gets an identity, so that two tests of one variable are known to agree.
     ctx.state.write(scope.outer.get(name, scope), name, Symbolic(name=name) if value is UNKNOWN else value)
@@ -96,7 +97,7 @@ def _define(resolver: Resolver, scope: Scope, name: str) -> Value | None:
 
 
 def register(resolver: Resolver, scope: Scope, name: str, value: Value) -> None:
-    """Fill the global `name`, if it is an empty dictionary in which its file goes on to enter definitions."""
+    """Fill the global `name`, if it is an empty dictionary in which its file later registers classes or functions."""
     if type(value) is Dict and not value.slots:
         for key, defined in scope.source.registered(name):
             value.slots[key] = _global(resolver, scope, defined) or UNKNOWN
@@ -115,7 +116,7 @@ def _assigned(resolver: Resolver, statement: ast.stmt) -> Value:
 
 def _starred(resolver: Resolver, scope: Scope, name: str) -> Value | None:
     stars = scope.source.bound("*")
-    if len(stars) > _MOST_STARS or name.startswith("_") or hasattr(builtins, name):
+    if len(stars) > _MAX_STAR_IMPORTS or name.startswith("_") or hasattr(builtins, name):
         return None
     for statement in reversed(stars):
         module = _from_module(resolver, scope, statement) if isinstance(statement, ast.ImportFrom) else None
@@ -138,14 +139,14 @@ def _starred(resolver: Resolver, scope: Scope, name: str) -> Value | None:
 
 
 def imported(resolver: Resolver, scope: Scope, statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> Value:
-    """The value that one name of an import statement binds."""
+    """Return the abstract value that one name of an import statement binds."""
     if isinstance(statement, ast.Import):
         return _absolute(resolver, scope, alias.name if alias.asname else alias.name.partition(".")[0])
     return member(resolver, _from_module(resolver, scope, statement), alias.name)
 
 
 def member(resolver: Resolver, module: Value, name: str) -> Value:
-    """An attribute of a module."""
+    """Return the abstract value of a Python module's attribute or submodule `name`."""
     if type(module) is External:
         return external(resolver, f"{module.name}.{name}")
     if type(module) is not Namespace:

@@ -1,4 +1,4 @@
-"""What resolving a name works on."""
+"""Defines `Resolver`, the shared state that the functions for resolving names, classes and annotations take."""
 
 import ast
 from collections.abc import Callable, Hashable
@@ -14,7 +14,7 @@ from devtypes._static.source.sources import Sources
 
 
 class Resolver:
-    """Reads the program on behalf of one checked file."""
+    """Holds the loaded modules and the caches with which names are resolved while one file is checked."""
 
     def __init__(
         self,

@@ -1,1 +1,1 @@
-"""What operations do to devices: the rules of the stubs, contracts and moves."""
+"""Works out what operations do to devices, by applying the stubs' rules, the annotations and moves such as `.to()`."""

@@ -1,4 +1,4 @@
-"""The truth of values and comparisons."""
+"""Decides whether abstract values and comparisons are true, false or unknown."""
 
 import ast
 from collections.abc import Hashable
@@ -18,6 +18,7 @@ _NEVER_NONE = (Array, Param, Seq, Dict, Instance, Function, Class, Bound, Templa
 
 
 def truth(checker: Checker, value: Value, node: ast.AST) -> Truth:
+    """Return the truth of a value: True, False, or a test whose outcome is not known."""
     if type(value) is Const:
         return bool(value.value)
     if type(value) is Test:
@@ -46,7 +47,9 @@ def _either(state: State, choice: Choice, then: Truth, otherwise: Truth, questio
         return then if known else otherwise
     then, otherwise = _given(then, choice.test), _given(otherwise, negation(choice.test))
     if isinstance(then, bool) and isinstance(otherwise, bool):
-        return then if then == otherwise else choice.test if then else negation(choice.test)
+        if then == otherwise:
+            return then
+        return choice.test if then else negation(choice.test)
     for sure, other, side in ((then, otherwise, negation(choice.test)), (otherwise, then, choice.test)):
         if isinstance(sure, bool) and isinstance(other, Test):
             # The opposite answer can only come from the other side, so it tells which side was chosen.
@@ -56,7 +59,7 @@ def _either(state: State, choice: Choice, then: Truth, otherwise: Truth, questio
 
 
 def _given(outcome: Truth, passed: Test) -> Truth:
-    """An outcome on the side of a choice that was taken because `passed` held."""
+    """Return `outcome`, made True or False if it is settled by knowing that the test `passed` held."""
     if isinstance(outcome, Test) and passed.key in (outcome.key, negation(outcome).key):
         return passed.key == outcome.key
     return outcome
@@ -75,7 +78,7 @@ def none_test(state: State, value: Value) -> Truth:
 
 
 def compare(checker: Checker, operator: ast.cmpop, left: Value, right: Value) -> Truth:
-    """Compare two values, neither of which is an array."""
+    """Return the truth of a comparison between two values, neither of which is an array."""
     if isinstance(operator, (ast.NotEq, ast.IsNot)):
         return negate(_equal(checker, left, right))
     if isinstance(operator, (ast.Eq, ast.Is)):
@@ -93,7 +96,10 @@ def compare(checker: Checker, operator: ast.cmpop, left: Value, right: Value) ->
 
 
 def _index_test(state: State, operator: ast.cmpop, left: Value, right: Value) -> Truth:
-    """A device index below zero stands for the CPU."""
+    """Return the truth of an ordering on a device index, such as `index >= 0`.
+
+    An index below zero stands for the CPU.
+    """
     on_gpu = negate(on_cpu(state, place_of(left))) if _is_device(left) else settled(state, GPU_WANTED)
     if (type(operator), integer(right)) in ((ast.GtE, 0), (ast.Gt, -1)):
         return on_gpu
@@ -148,21 +154,36 @@ def _same_device(state: State, left: Value, right: Value) -> Truth:
 
 
 def _contains(state: State, container: Value, item: Value) -> Truth:
+    """Return the truth of `item in container`."""
     if type(container) is DeviceValue:
         return _same_device(state, container, item)
-    if type(container) is Dict:
-        if type(item) is Const and item.value in container.slots:
-            return True
-        literal = type(item) is Const and not any(isinstance(key, tuple) for key in container.slots)
-        if OPEN not in container.slots and (literal or not container.slots):
-            return False
-    elif type(container) is Seq:
-        options = container.items.values
-        if type(item) is DeviceValue:
-            kinds = {place.device.kind for option in options if (place := place_of(option))}
-            return negate(on_cpu(state, item.place)) if kinds == {"fixed"} else Test(tick(), about_device=True)
-        if container.items.exact and type(item) is Const and all(type(option) is Const for option in options):
-            return any(type(option) is Const and option.value == item.value for option in options)
-        if container.items.exact and type(item) is Symbolic and all(map(string, options)):
-            return settled(state, Test(("among", item, frozenset(map(string, options)))))
+    if type(container) is Dict and (has_key := _has_key(container, item)) is not None:
+        return has_key
+    if type(container) is Seq and (has_item := _has_item(state, container, item)) is not None:
+        return has_item
     return Test(tick()) if item is NUMBER else _symbolic(state, "in", item, container)
+
+
+def _has_key(dictionary: Dict, key: Value) -> bool | None:
+    """Return whether a dictionary has a key, or None if that is not known."""
+    if type(key) is Const and key.value in dictionary.slots:
+        return True
+    are_literals = type(key) is Const and not any(isinstance(slot, tuple) for slot in dictionary.slots)
+    if OPEN not in dictionary.slots and (are_literals or not dictionary.slots):
+        return False
+    return None
+
+
+def _has_item(state: State, sequence: Seq, item: Value) -> Truth | None:
+    """Return the truth of `item in sequence` for a device, a literal or an option among strings, and else None."""
+    options = sequence.items.values
+    if type(item) is DeviceValue:
+        kinds = {place.device.kind for option in options if (place := place_of(option))}
+        return negate(on_cpu(state, item.place)) if kinds == {"fixed"} else Test(tick(), about_device=True)
+    if not sequence.items.exact:
+        return None
+    if type(item) is Const and all(type(option) is Const for option in options):
+        return any(type(option) is Const and option.value == item.value for option in options)
+    if type(item) is Symbolic and all(map(string, options)):
+        return settled(state, Test(("among", item, frozenset(map(string, options)))))
+    return None

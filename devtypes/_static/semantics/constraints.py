@@ -1,4 +1,4 @@
-"""The constraint that operands share a device: whether it holds, and which of them the result follows."""
+"""Checks that the operands of an operation share a device, and picks the operand whose device the result gets."""
 
 import ast
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _SCALARS = Exemption.CPU_SCALAR | Exemption.ANY_SCALAR
 
 
 def operand(state: State, value: Value, exemption: Exemption = Exemption.NONE) -> Operand | None:
-    """`value` as an operand; None if it is certainly no array."""
+    """Return `value` as an operand of an operation, or None if it is certainly no array."""
     if type(value) is Array:
         return Operand(value, value, exemption)
     if type(value) is Symbolic:
@@ -40,7 +40,7 @@ def _is_numpy(state: State, value: Symbolic) -> bool:
 
 
 def _is_exempt(operand: Operand, place: Place) -> bool:
-    """Whether the operand may be elsewhere, for all that is known of it."""
+    """Return whether an operand may be on another device than the rest, as far as is known of it."""
     exemption = operand.exemption
     if exemption is Exemption.NONE:
         return False
@@ -50,13 +50,13 @@ def _is_exempt(operand: Operand, place: Place) -> bool:
 
 
 def _may_be_large(operand: Operand, place: Place) -> bool:
-    """Whether a CPU tensor is excused only because its dimensions are not known."""
+    """Return whether a CPU tensor passes as a scalar only because its dimensions are not known."""
     is_exempt_as_scalar = Exemption.CPU not in operand.exemption and _is_exempt(operand, place)
     return place.device.kind == "cpu" and not operand.array.exact and is_exempt_as_scalar
 
 
 def at_odds(ctx: Context, one: Place, other: Place) -> bool:
-    """Whether two places differ for some choice of the caller's, on this path."""
+    """Return whether two places can be different devices on this path, for some choice that the caller can make."""
     first, second = one.device, other.device
     if first == second:
         return False
@@ -64,23 +64,26 @@ def at_odds(ctx: Context, one: Place, other: Place) -> bool:
     return (declared or can_differ(first, second)) and not guards.known_to_agree(ctx.state, first, second)
 
 
-def _weight(operand: Operand, place: Place) -> tuple[bool, bool, bool]:
-    """The result follows the operand that is surest to be an array, on the device that is least to blame."""
+def _reference_priority(operand: Operand, place: Place) -> tuple[bool, bool, bool]:
+    """Return a sort key that is highest for the operand whose device the result should get.
+
+    That is the one that is surest to be an array, on the device that is least to blame.
+    """
     return not operand.doubts, place.device.kind != "cpu" and place.stuck is None, place.device.is_free
 
 
 def constrain(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> Operand | None:
-    """Report the operands that cannot meet, and give the one whose device the result has."""
+    """Report the operands that are on different devices, and return the one whose device the result has, if known."""
     if len(operands) == 1:
         return operands[0]
     coverage.note(checker, operands, node)
-    placed = [(each, place) for each in operands if (place := each.array.place) is not None]
-    binding = [(each, place) for each, place in placed if not _is_exempt(each, place)]
+    placed = [(given, place) for given in operands if (place := given.array.place) is not None]
+    binding = [(given, place) for given, place in placed if not _is_exempt(given, place)]
     if not binding:
         if len(placed) < len(operands) or not placed:
             return None
-        return max(placed, key=lambda pair: _weight(*pair))[0]
-    anchor, home = binding[0] if len(binding) == 1 else max(binding, key=lambda pair: _weight(*pair))
+        return max(placed, key=lambda pair: _reference_priority(*pair))[0]
+    anchor, home = binding[0] if len(binding) == 1 else max(binding, key=lambda pair: _reference_priority(*pair))
     for other, place in binding:
         if other is anchor:
             continue
@@ -95,25 +98,30 @@ def constrain(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> O
     return anchor
 
 
-def _is_host_data(place: Place | None) -> bool:
-    """Whether a tensor was fetched to the host or made from data there. NumPy's arrays mix with such a one."""
+def _is_deliberately_on_cpu(place: Place | None) -> bool:
+    """Return whether a tensor was moved to the CPU or made from data there, so that NumPy
+    arrays may be mixed with it.
+    """
     if place is None or place.device.kind != "cpu" or place.stuck is not None:
         return False
     return place.how == "move" or api_names.is_conversion(last_name(getattr(place.site.node, "func", None)))
 
 
 def same_framework(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> bool:
-    """Report arrays of different frameworks. JAX is documented to take NumPy's, and a NumPy scalar is a number."""
+    """Return whether the operands are of one framework, and report them if not.
+
+    JAX is documented to take NumPy's arrays, and a NumPy scalar is a number.
+    """
     known: dict[str, Operand] = {}
-    for each in operands:
-        framework = each.array.framework
-        is_sure = type(each.value) in (Array, Param) or (type(each.value) is Symbolic and each.value.certainty > 1)
-        is_sure = is_sure and (framework != "torch" or each.array.place is not None)
-        if is_sure and framework is not None and (framework != "numpy" or each.array.rank):
-            known.setdefault(framework, each)
+    for given in operands:
+        framework = given.array.framework
+        is_sure = type(given.value) in (Array, Param) or (type(given.value) is Symbolic and given.value.certainty > 1)
+        is_sure = is_sure and (framework != "torch" or given.array.place is not None)
+        if is_sure and framework is not None and (framework != "numpy" or given.array.rank):
+            known.setdefault(framework, given)
     if len(known) < 2 or known.keys() == {"jax", "numpy"}:
         return True
-    if known.keys() == {"torch", "numpy"} and _is_host_data(known["torch"].array.place):
+    if known.keys() == {"torch", "numpy"} and _is_deliberately_on_cpu(known["torch"].array.place):
         return False
     one, other, *_ = known.values()
     if not checker.ctx.spreads and not checker.serves_several_frameworks:

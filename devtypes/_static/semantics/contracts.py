@@ -1,4 +1,4 @@
-"""Holding values to their annotations: arguments, results, locals and attributes."""
+"""Checks abstract values against their device and framework annotations: arguments, results, locals and attributes."""
 
 import ast
 from collections.abc import Hashable, Iterator, Sequence
@@ -39,7 +39,7 @@ class Signature:
 
 
 def signature(resolver: Resolver, function: Function) -> Signature | None:
-    """The annotations of a function, if any of them is a contract."""
+    """Return the parsed annotations of a function, or None if none of them has a device or framework tag."""
     node = function.node
     if isinstance(node, ast.Lambda) or not (resolver.reads_devtypes or _imports_annotations(resolver, function)):
         return None
@@ -50,9 +50,9 @@ def signature(resolver: Resolver, function: Function) -> Signature | None:
             for p in spec.posonlyargs + spec.args + spec.kwonlyargs
         }
         for rest in filter(None, (spec.vararg, spec.kwarg)):
-            each = annotations.read(resolver, rest.annotation, scope)
-            whole = Hint("sequence" if rest is spec.vararg else "mapping", inner=(each,))
-            hints[rest.arg] = each if each.is_unpacked else whole
+            member = annotations.read(resolver, rest.annotation, scope)
+            whole = Hint("sequence" if rest is spec.vararg else "mapping", inner=(member,))
+            hints[rest.arg] = member if member.is_unpacked else whole
         found = Signature(hints, annotations.read(resolver, node.returns, scope))
         resolver.memo[node] = found if any(hint.is_contract for hint in (*hints.values(), found.result)) else None
     result: Signature | None = resolver.memo[node]
@@ -60,7 +60,10 @@ def signature(resolver: Resolver, function: Function) -> Signature | None:
 
 
 def _imports_annotations(resolver: Resolver, function: Function) -> bool:
-    """Read the annotations of the checked file's functions, since they may be aliases from a file with contracts."""
+    """Read a function's annotations, and return whether any file read so far uses devtypes.
+
+    They may be aliases from a file that has contracts.
+    """
     if function.scope.source is resolver.ctx.source and isinstance(function.node, Definition):
         for parameter in function.node.args.args:
             annotations.read(resolver, parameter.annotation, function.scope)
@@ -76,7 +79,7 @@ def device_for(spec: DeviceSpec) -> Device | None:
 
 
 def own_bindings(state: State, function: Function, arguments: dict[Hashable, Value]) -> Bindings:
-    """What "self" means in a call of `function`."""
+    """Return the bindings of `Device["self"]` and `Framework["self"]` in a call of `function`."""
     owner = next(iter(arguments.values()), None)
     if function.owner is None or type(owner) is not Instance or function.name == "__init__":
         return {}
@@ -94,7 +97,10 @@ def _of_owner(state: State, owner: Instance) -> Bindings:
 def check_call(
     checker: Checker, function: Function, hints: Signature, arguments: dict[Hashable, Value], call: Call
 ) -> Bindings | None:
-    """Check the arguments of a call, and give its bindings; None if the contract is broken."""
+    """Check the arguments of a call against its annotations.
+
+    Return the variables' bindings, or None after a violation.
+    """
     bindings = own_bindings(checker.state, function, arguments)
     name = function.owner.node.name if function.owner and function.name == "__init__" else function.name
     parts = [
@@ -117,7 +123,7 @@ def check_yielded(ev: Evaluator, scope: Scope, values: Sequence[Value], node: as
 
 
 def annotated_assignment(ev: Evaluator, node: ast.AnnAssign, value: Value) -> Value:
-    """Check `target: hint = value`, and give what the target then holds."""
+    """Check the value in `target: hint = value`, and return what the target then holds."""
     if not ev.resolver.reads_devtypes:
         return value
     hint = annotations.read(ev.resolver, node.annotation, ev.ctx.scope)
@@ -157,7 +163,9 @@ def check_attribute(ev: Evaluator, instance: Instance, cls: Class, name: str, va
 
 
 def declared_attribute(resolver: Resolver, instance: Instance, cls: Class, name: str) -> Value | None:
-    """What an attribute that was set out of sight holds, going by its annotation."""
+    """Return the value of an attribute that unseen code has set, as its annotation describes it, or None if it has no
+    tag.
+    """
     hint = _declared(resolver, cls, name)
     if hint is None:
         return None
@@ -167,7 +175,7 @@ def declared_attribute(resolver: Resolver, instance: Instance, cls: Class, name:
 
 
 def check_fields(ev: Evaluator, instance: Instance, fields: dict[str, Alias], call: Call) -> None:
-    """Check the fields of a dataclass or a named tuple, which share their variables."""
+    """Check the fields of a new dataclass or named tuple against their annotations, which share their variables."""
     if instance.cls is not None and ev.resolver.reads_devtypes:
         hints = {name: annotations.read(ev.resolver, written.node, written.scope) for name, written in fields.items()}
         parts = [part for name, hint in hints.items() for part in _parts(ev.state, hint, instance.slots[name], name)]
@@ -175,31 +183,42 @@ def check_fields(ev: Evaluator, instance: Instance, fields: dict[str, Alias], ca
 
 
 def _parts(state: State, hint: Hint, value: Value, label: str) -> Iterator[_Part]:
-    """Each tagged part of the hint, with the part of `value` that it speaks of."""
+    """Yield each tagged part of `hint`, with the part of `value` that it applies to and that part's label."""
     value = state.present(value)
     if is_none(value) or not hint.is_contract:
         return
-    if hint.tags and isinstance(value, (Seq, Dict)):
-        for item in contents(value):
-            yield from _parts(state, hint, item, f"{label}[...]")
-    elif hint.tags:
+    if hint.tags and not isinstance(value, (Seq, Dict)):
         yield hint, value, label
+        return
+    for inner, item, suffix in _members(hint, value):
+        yield from _parts(state, inner, item, label + suffix)
+
+
+def _members(hint: Hint, value: Value) -> Iterator[_Part]:
+    """Yield the hint, the value and the label's suffix for each element or field of a container."""
+    if hint.tags:
+        yield from ((hint, item, "[...]") for item in contents(value))
     elif type(value) is Instance and hint.cls is not None:
         for name, field in hint.fields.items():
-            yield from _parts(state, field, value.slots.get(name, NONE), f"{label}.{name}")
+            yield field, value.slots.get(name, NONE), f".{name}"
     elif type(value) is Seq and hint.inner:
-        items = value.items
-        for position, item in enumerate(items.values):
-            inner = hint.inner[position] if hint.kind == "tuple" and position < len(hint.inner) else hint.inner[0]
-            if hint.kind != "tuple" or items.exact:
-                yield from _parts(state, inner, item, f"{label}[{position if items.exact else '...'}]")
-    elif type(value) is Dict and (hint.inner or hint.fields):
+        yield from _elements(hint, value)
+    elif type(value) is Dict:
         for key, item in value.slots.items():
-            inner_hint = hint.inner[0] if hint.inner else hint.fields.get(str(key))
-            if inner_hint is not None and key != OPEN:
-                yield from _parts(state, inner_hint, item, f"{label}[{'...' if isinstance(key, tuple) else repr(key)}]")
+            inner = hint.inner[0] if hint.inner else hint.fields.get(str(key))
+            if inner is not None and key != OPEN:
+                yield inner, item, "[...]" if isinstance(key, tuple) else f"[{key!r}]"
     elif type(value) is Symbolic and hint.inner and hint.kind != "tuple":
-        yield from _parts(state, hint.inner[0], symbols.item(value, None), f"{label}[...]")
+        yield hint.inner[0], symbols.item(value, None), "[...]"
+
+
+def _elements(hint: Hint, sequence: Seq) -> Iterator[_Part]:
+    items = sequence.items
+    if hint.kind == "tuple" and not items.exact:
+        return  # which member has which hint is not known
+    for position, item in enumerate(items.values):
+        inner = hint.inner[position] if hint.kind == "tuple" and position < len(hint.inner) else hint.inner[0]
+        yield inner, item, f"[{position}]" if items.exact else "[...]"
 
 
 def _check(checker: Checker, parts: list[_Part], bindings: Bindings, node: ast.AST, owner: str) -> bool:
@@ -235,8 +254,8 @@ def _meets(
         if other is None and framework not in tag.names:
             other = Operand(UNKNOWN, Array(None, framework=tag.names[0]))
             wanted = " or ".join(map(framework_name, tag.names))
-            breach = f"{name} is from {framework_name(framework)}, but must be from {wanted}"
-            framework_mismatch.report(checker, operand, other, node, breach)
+            violation = f"{name} is from {framework_name(framework)}, but must be from {wanted}"
+            framework_mismatch.report(checker, operand, other, node, violation)
             return False
         return other is None or _same_framework(checker, other, operand, node, name)
     if place is None:
@@ -250,8 +269,8 @@ def _meets(
         or any(_satisfies(checker.ctx, place, d) for d in demanded)
     ):
         return True
-    breach = f"{name} is on {place.device}, but must be on {' or '.join(str(each.device) for each in demanded)}"
-    mismatch.report(checker, Operand(UNKNOWN, Array(demanded[0]), label="the annotation"), operand, node, breach)
+    violation = f"{name} is on {place.device}, but must be on {' or '.join(str(home.device) for home in demanded)}"
+    mismatch.report(checker, Operand(UNKNOWN, Array(demanded[0]), label="the annotation"), operand, node, violation)
     return False
 
 
@@ -276,24 +295,24 @@ def _same_device(checker: Checker, first: Operand, operand: Operand, node: ast.A
     home, place = first.array.place, operand.array.place
     if home is None or place is None or not constraints.at_odds(checker.ctx, home, place):
         return True
-    breach = f"{name} is on {place.device}, but must be with {first.label}, on {home.device}"
-    mismatch.report(checker, first, operand, node, breach)
+    violation = f"{name} is on {place.device}, but must be with {first.label}, on {home.device}"
+    mismatch.report(checker, first, operand, node, violation)
     return False
 
 
 def check_agreement(checker: Checker, first: Operand, second: Operand, node: ast.AST) -> None:
-    """Demand one framework and one device of two objects."""
+    """Report two objects unless they have the same framework and the same device."""
     if _same_framework(checker, first, second, node, second.label):
         _same_device(checker, first, second, node, second.label)
 
 
 def promised(ctx: Context, hints: Signature, bindings: Bindings, result: Value, node: ast.AST) -> Value:
-    """The result of a call, which the caller may take to be as annotated."""
+    """Return the result of a call, with the devices that its return annotation promises."""
     return _refined(ctx, hints.result, bindings, result, node) if hints.result.is_contract else result
 
 
 def _refined(ctx: Context, hint: Hint, bindings: Bindings, value: Value, node: ast.AST) -> Value:
-    """`value`, on the devices that `hint` gives it."""
+    """Return `value` on the devices that `hint` gives it."""
     if type(value) is Instance or is_none(value):
         return value
     if type(value) is Seq and hint.kind == "tuple" and value.items.exact and len(hint.inner) == len(value.items.values):
@@ -311,7 +330,7 @@ def _refined(ctx: Context, hint: Hint, bindings: Bindings, value: Value, node: a
 
 
 def conforming(ctx: Context, hint: Hint, bindings: Bindings, node: ast.AST, rank: int = 0) -> Value:
-    """A value of which nothing is known but that it meets `hint`."""
+    """Return an abstract value of which nothing is known except that it meets `hint`."""
     value: Value = UNKNOWN
     if hint.tags and not hint.or_scalar:
         place, framework = _stated(ctx, hint, bindings, node)

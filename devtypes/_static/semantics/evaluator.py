@@ -1,4 +1,4 @@
-"""What operations and models work on."""
+"""Defines `Evaluator`, the interface that operation rules and library models use to reach the interpreter."""
 
 import ast
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ MOST_UNROLLED = 8
 
 
 class Evaluator(ABC):
-    """The floors below, and the few ways in which a rule or a model can have the program's own code run."""
+    """Holds the context, checker and resolver, and declares how rules and models can run the program's code."""
 
     def __init__(self, source: Source, sources: Sources, rules: RuleBook) -> None:
         self.ctx = Context(source)
@@ -41,7 +41,7 @@ class Evaluator(ABC):
 
     @abstractmethod
     def items_of(self, value: Value, node: ast.AST) -> Items:
-        """What iterating over `value` yields."""
+        """Return the abstract elements that iterating over `value` yields."""
 
     @abstractmethod
     def iterate(self, items: Items, node: ast.AST, body: Callable[[Value], Value | None]) -> bool: ...

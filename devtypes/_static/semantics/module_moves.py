@@ -1,7 +1,7 @@
-"""`Module.to()`: what it moves, and what it leaves behind."""
+"""Models `Module.to()`: it moves the registered parameters and buffers, and marks the tensors that it leaves behind."""
 
 import ast
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from devtypes._core.private_names import MODULE_APPLY
 from devtypes._static.context import Context
@@ -17,11 +17,11 @@ from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source.index import Source
 
 _Change = Callable[[Place | None], Place | None]
-_DEEPEST = 4
+_MAX_DEPTH = 4
 
 
 def _changed(value: Value, change: _Change) -> Value:
-    """A buffer's value after `change`."""
+    """Return a buffer's value with `change` applied to its device."""
     if type(value) is Choice:
         return Choice(value.test, _changed(value.then, change), _changed(value.otherwise, change), value.size)
     if type(value) is Array:
@@ -32,7 +32,7 @@ def _changed(value: Value, change: _Change) -> Value:
 
 
 def _change_registered(state: State, module: Instance, change: _Change) -> list[Instance]:
-    """Apply `change` to each parameter and buffer. Give the modules that were reached."""
+    """Apply `change` to the device of each parameter and buffer, and return the module with all its submodules."""
     reached = [module]
     for owner, key, value in list(objects.registered(module)):
         if key in owner.buffers and value is owner.slots.get(key):
@@ -45,24 +45,29 @@ def _change_registered(state: State, module: Instance, change: _Change) -> list[
 
 
 def move(ev: Evaluator, module: Instance, place: Place | None, node: ast.AST, change: _Change | None = None) -> None:
-    """Move a module in place."""
+    """Move a module's parameters and buffers to `place`, and mark its unregistered tensors as left behind."""
 
     def to_place(old: Place | None) -> Place | None:
         return place and place._replace(previous=old and old._replace(previous=None))
 
     reached = _change_registered(ev.state, module, change or to_place)
     seen: set[Value] = {value for _, _, value in objects.registered(module)} | {module}
-    for each in reached:
-        ev.state.write(each, HOME, DeviceValue(place))
-        if each.is_built and each.cls is not None and each.cls.defines(MODULE_APPLY) and not _is_applying(ev.ctx, each):
+    for submodule in reached:
+        ev.state.write(submodule, HOME, DeviceValue(place))
+        if (
+            submodule.is_built
+            and submodule.cls is not None
+            and submodule.cls.defines(MODULE_APPLY)
+            and not _is_applying(ev.ctx, submodule)
+        ):
             mover = Method(DeviceValue(place, "mover"), "__call__")
-            ev.call(ev.attribute(each, MODULE_APPLY, node), Call(node, [mover]))
+            ev.call(ev.attribute(submodule, MODULE_APPLY, node), Call(node, [mover]))
         if place is not None:
-            _mark_left_behind(ev.state, each, place, seen)
+            _mark_left_behind(ev.state, submodule, place, seen)
 
 
 def files_of(instance: Instance) -> tuple[Source, ...]:
-    """Those that define its class and the bases of that."""
+    """Return the files that define an object's class and the bases of that class."""
     lineage = instance.cls.lineage or [instance.cls] if instance.cls else []
     return tuple(base.scope.source for base in lineage if type(base) is Class)
 
@@ -80,7 +85,7 @@ def _mark_left_behind(state: State, module: Instance, destination: Place, seen: 
             continue
         first = next((option for option in alternatives(value) if isinstance(option, (Seq, Dict, Instance))), None)
         holder = "list" if type(first) is Seq else "dict" if type(first) is Dict else "object" if first else "tensor"
-        if type(first) is Seq and first.kind == "tuple" and all(type(each) is Array for each in first.items.values):
+        if type(first) is Seq and first.kind == "tuple" and all(type(item) is Array for item in first.items.values):
             holder = "tuple"
         name = key if isinstance(key, str) else "the attribute"
         stuck = Stuck(module.sites[key], name, holder, files_of(module))  # type: ignore[arg-type]
@@ -89,7 +94,7 @@ def _mark_left_behind(state: State, module: Instance, destination: Place, seen: 
             stays = place is not None and place.stuck is None and can_differ(place.device, destination.device)
             return place._replace(stuck=stuck) if place is not None and stays else place
 
-        if (marked := _marked(state, value, mark, seen, _DEEPEST)) is not value:
+        if (marked := _marked(state, value, mark, seen, _MAX_DEPTH)) is not value:
             state.write(module, key, marked)
 
 
@@ -98,7 +103,7 @@ def _forget(place: Place | None) -> None:
 
 
 def _marked(state: State, value: Value, mark: _Change, seen: set[Value], depth: int) -> Value:
-    """`value` with `mark` applied to each tensor that it holds."""
+    """Return `value` with `mark` applied to the place of each tensor that it holds. A container is changed in place."""
     if type(value) is Array:
         place = mark(value.place)
         return value if place is value.place else value.at(place)
@@ -108,30 +113,34 @@ def _marked(state: State, value: Value, mark: _Change, seen: set[Value], depth: 
     if not depth or not isinstance(value, (Param, Seq, Dict, Instance)) or value in seen:
         return value
     seen.add(value)
-    is_module = type(value) is Instance and value.is_module
-    if type(value) is Instance and value.cls is not None and OPEN in value.slots and value.library and not is_module:
-        mark = _forget  # its base class is not read, and may well be a module
-    slots: dict[Hashable, Value] = dict(value.slots)
-    if type(value) is Seq:
-        values = tuple(_marked(state, item, mark, seen, depth - 1) for item in value.items.values)
-        if any(new is not old for new, old in zip(values, value.items.values, strict=True)):
-            state.write(value, "items", Items(values, value.items.exact))
-        return value
-    for key, held in slots.items():
-        if (marked := _marked(state, held, mark, seen, depth - (not is_module and key != CONTENTS))) is not held:
-            state.write(value, key, marked)
+    if isinstance(value, Seq):
+        items = tuple(_marked(state, item, mark, seen, depth - 1) for item in value.items.values)
+        if any(new is not old for new, old in zip(items, value.items.values, strict=True)):
+            state.write(value, "items", Items(items, value.items.exact))
+    else:
+        _mark_slots(state, value, mark, seen, depth)
     return value
 
 
+def _mark_slots(state: State, owner: Param | Dict | Instance, mark: _Change, seen: set[Value], depth: int) -> None:
+    is_module = type(owner) is Instance and owner.is_module
+    if type(owner) is Instance and owner.cls is not None and OPEN in owner.slots and owner.library and not is_module:
+        mark = _forget  # its base class is not read, and may well be a module
+    for key, held in list(owner.slots.items()):
+        depth_left = depth if is_module or key == CONTENTS else depth - 1
+        if (marked := _marked(state, held, mark, seen, depth_left)) is not held:
+            state.write(owner, key, marked)
+
+
 def adopt(ctx: Context, module: Instance, node: ast.AST) -> None:
-    """Make the call that built a module the origin of its parameters: a missing move belongs there."""
+    """Make the call that built a module the origin of its parameters' device, since a missing move belongs there."""
     built = ctx.default_place(node, "layer")
     if built is not None and built.how == "layer":
         _change_registered(ctx.state, module, lambda old: built if old and old.how in ("default", "layer") else old)
 
 
 def catch_up(ev: Evaluator, module: Instance, place: Place | None) -> None:
-    """Do to a module that has only now been built what was done to its stand-in, which is at `place`."""
+    """Apply to a module whose postponed constructor has just run the move that put it at `place` in the meantime."""
     if place is None:
         escape(ev.ctx, module)
     elif place.device.kind == "own":
@@ -143,7 +152,10 @@ def catch_up(ev: Evaluator, module: Instance, place: Place | None) -> None:
 
 
 def as_its_user_would(ev: Evaluator, module: Instance, place: Place) -> bool:
-    """Move a module that the analysis made up. False if it places itself on a GPU, so that its user has no say."""
+    """Move a module that the analysis made up to `place`, as its user would.
+
+    Return False if it puts itself on a fixed GPU, so that its user has no say.
+    """
     on_fixed_gpu = False
 
     def unless_placed(old: Place | None) -> Place | None:

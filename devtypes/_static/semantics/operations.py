@@ -1,4 +1,4 @@
-"""Applying the rule that a stub gives for an operation."""
+"""Applies a stub's device rule to a call: checks the operands, and works out the device and rank of the result."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -43,7 +43,10 @@ _TAKE_NUMBERS = frozenset(
 
 
 def apply(checker: Checker, rules: Sequence[Rule], call: Call, own: Operand | None = None) -> Value:
-    """Check a call against the first of `rules` that fits it, and give its result. `own` is the device "self"."""
+    """Check a call against the first of `rules` that fits it, and return its result.
+
+    `own` is the operand that `Device["self"]` stands for.
+    """
     for rule in rules:
         arguments = overloads.bind(rule, rules, call)
         if arguments is not None:
@@ -71,7 +74,7 @@ def apply(checker: Checker, rules: Sequence[Rule], call: Call, own: Operand | No
 
 
 def _with(call: Call, choice: Choice, side: Value) -> Call:
-    """The call with one side of `choice` in its place."""
+    """Return the call with `side` in the place of the argument `choice`."""
 
     def replaced(value: Value) -> Value:
         if type(value) is Seq:
@@ -94,10 +97,10 @@ def _flattened(state: State, value: Value, depth: int = 2) -> Iterator[Value]:
 
 
 def _note_size(value: Symbolic) -> None:
-    """What is used as a size is a number, and what it was taken out of holds numbers."""
-    for each in (value, *(value.parents if value.is_entry else ())):
-        if each.evidence < TENSOR:
-            each.note(NOT_TORCH)
+    """Record that a value which is used as a size is no tensor, and that neither is the container it came from."""
+    for holder in (value, *(value.parents if value.is_entry else ())):
+        if holder.evidence < TENSOR:
+            holder.note(NOT_TORCH)
 
 
 def _demands_tensor(rule: Rule, rules: Sequence[Rule], parameter: Parameter, call: Call) -> bool:
@@ -116,41 +119,61 @@ def _demands_tensor(rule: Rule, rules: Sequence[Rule], parameter: Parameter, cal
 def _outcome(
     checker: Checker, rule: Rule, call: Call, arguments: overloads.Arguments, groups: dict[str, list[Operand]]
 ) -> Value:
-    node, name = call.node, rule.name.rpartition(".")[2]
+    """Check the operands, which are grouped by their device tag, and return the result of the call."""
+    name = rule.name.rpartition(".")[2]
     anchors: dict[str, Operand | None] = {}
-    for variable, operands in groups.items():
-        if variable == "cpu":
-            for operand in operands:
-                # A caller who passes lengths straight through knows to keep them on the CPU.
-                is_passed_on = operand.value in checker.ctx.scope.arguments.values() and _is_assumed(operand)
-                if not is_passed_on or name == "pin_memory":
-                    host_only.check(checker, operand, node, _short(rule.name))
-            continue
-        if any(operand.array.framework != "torch" for operand in operands):
-            operands = _foreign(checker, operands, node)
-        elif "first_gpu" in rule.traits or "pointwise" in rule.traits:
-            _adjust_exemptions(rule, operands)
-        if (fixed := fixed_place(checker.ctx, variable, node)) is not None:
-            operands = [Operand(UNKNOWN, Array(fixed, 1), label=f"what {_short(rule.name)} demands"), *operands]
-        anchors[variable] = constraints.constrain(checker, operands, node)
+    for tag, operands in groups.items():
+        if tag == "cpu":
+            _check_on_cpu(checker, rule, operands, call.node)
+        else:
+            anchors[tag] = _check_together(checker, rule, tag, operands, call.node)
+    _apply_devices_and_generators(checker, rule, call, arguments, anchors)
+    if "syncs" in rule.traits or rule.syncs_if:
+        sync.check_rule(checker, rule, arguments, call)
+
+    if name in _NUMERIC:
+        return NUMBER
+    if rule.is_in_place and type(call.first()) is Param:
+        return call.first()  # an operation in place gives back the parameter itself
+    # What may be a number adds no dimensions.
+    arrays = [NOWHERE if part.doubts else part.array for group in groups.values() for part in group if not part.label]
+    is_method = bool(rule.parameters) and rule.parameters[0].name == "self"
+    rank = ranks.of_result(name, rule.traits, call, arrays, is_method)
+    results = tuple(_result(checker.ctx, result, anchors, rank, call, rule) for result in rule.results)
+    return results[0] if len(results) == 1 else Seq(results, kind="tuple")
+
+
+def _check_on_cpu(checker: Checker, rule: Rule, operands: list[Operand], node: ast.AST) -> None:
+    """Report the operands that a rule wants on the CPU and that can be on a GPU."""
+    for operand in operands:
+        # A caller who passes lengths straight through knows to keep them on the CPU.
+        is_passed_on = operand.value in checker.ctx.scope.arguments.values() and _is_assumed(operand)
+        if not is_passed_on or rule.name.endswith(".pin_memory"):
+            host_only.check(checker, operand, node, _short(rule.name))
+
+
+def _check_together(checker: Checker, rule: Rule, tag: str, operands: list[Operand], node: ast.AST) -> Operand | None:
+    """Report the operands with one device tag that disagree, and return the one whose device the tag stands for."""
+    if any(operand.array.framework != "torch" for operand in operands):
+        operands = _foreign(checker, operands, node)
+    elif "first_gpu" in rule.traits or "pointwise" in rule.traits:
+        _adjust_exemptions(rule, operands)
+    if (fixed := fixed_place(checker.ctx, tag, node)) is not None:
+        operands = [Operand(UNKNOWN, Array(fixed, 1), label=f"what {_short(rule.name)} demands"), *operands]
+    return constraints.constrain(checker, operands, node)
+
+
+def _apply_devices_and_generators(
+    checker: Checker, rule: Rule, call: Call, arguments: overloads.Arguments, anchors: dict[str, Operand | None]
+) -> None:
+    """Enter in `anchors` the device that each `device` parameter selects, and check the random generators."""
     for parameter in rule.parameters:
         if parameter.role is Role.DEVICE and parameter.device:
             given = next((value for bound, value in arguments if bound is parameter), None)
             anchors[parameter.device] = _created(checker.ctx, rule, parameter, given, call, arguments)
     for parameter, value in arguments:
         if parameter.role is Role.GENERATOR and parameter.device:
-            _check_generator(checker, anchors.get(parameter.device), checker.state.present(value), node)
-    if "syncs" in rule.traits or rule.syncs_if:
-        sync.check_rule(checker, rule, arguments, call)
-    if name in _NUMERIC:
-        return NUMBER
-    # What may be a number adds no dimensions.
-    arrays = [NOWHERE if each.doubts else each.array for group in groups.values() for each in group if not each.label]
-    rank = ranks.of_result(name, rule.traits, call, arrays, bool(rule.parameters) and rule.parameters[0].name == "self")
-    if rule.is_in_place and type(call.first()) is Param:
-        return call.first()  # an operation in place gives back the parameter itself
-    results = tuple(_result(checker.ctx, result, anchors, rank, call, rule) for result in rule.results)
-    return results[0] if len(results) == 1 else Seq(results, kind="tuple")
+            _check_generator(checker, anchors.get(parameter.device), checker.state.present(value), call.node)
 
 
 def _is_array(operand: Operand | None) -> bool:
@@ -168,8 +191,8 @@ def _short(name: str) -> str:
 
 def _adjust_exemptions(rule: Rule, operands: list[Operand]) -> None:
     if "first_gpu" in rule.traits:
-        # Such an operation runs on its first GPU operand, so a GPU scalar is not excused among CPU tensors.
-        if sum(place.device.kind != "cpu" for each in operands if (place := each.array.place)) == 1:
+        # Such an operation runs on its first GPU operand, so a GPU scalar is not exempt among CPU tensors.
+        if sum(place.device.kind != "cpu" for given in operands if (place := given.array.place)) == 1:
             for operand in operands:
                 operand.exemption = Exemption.CPU_SCALAR if operand.exemption is not Exemption.NONE else Exemption.NONE
     elif any(type(operand.value) not in (Array, Param) for operand in operands[1:]):
@@ -179,27 +202,27 @@ def _adjust_exemptions(rule: Rule, operands: list[Operand]) -> None:
 
 
 def _foreign(checker: Checker, operands: list[Operand], node: ast.AST) -> list[Operand]:
-    """Those operands whose devices matter, where some are not torch's."""
+    """Check the frameworks of operands that are not all torch's, and return those whose devices must still agree."""
     mixed = not constraints.same_framework(checker, operands, node)
-    torch = [each for each in operands if is_tensor(each.value)]
-    foreign = [each for each in operands if each.array.framework not in ("torch", None)]
-    if torch and (mixed or all(each.array.framework == "numpy" for each in foreign)):
+    torch = [operand for operand in operands if is_tensor(operand.value)]
+    foreign = [operand for operand in operands if operand.array.framework not in ("torch", None)]
+    if torch and (mixed or all(operand.array.framework == "numpy" for operand in foreign)):
         return torch[:1] if mixed else torch
     if not foreign:
         return operands
-    if any(type(each.value) is Symbolic and each.value.certainty > 0 for each in operands):
+    if any(type(operand.value) is Symbolic and operand.value.certainty > 0 for operand in operands):
         return [Operand(UNKNOWN, NOWHERE)]  # an array of some other framework, perhaps
     # TensorFlow copies between devices, and JAX moves an array that was not committed to one.
     committed = [
-        each
-        for each in foreign
-        if each.array.framework == "jax" and each.array.place and each.array.place.how == "move"
+        operand
+        for operand in foreign
+        if operand.array.framework == "jax" and operand.array.place and operand.array.place.how == "move"
     ]
-    return committed or sorted(foreign, key=lambda each: each.array.framework == "numpy")[:1]
+    return committed or sorted(foreign, key=lambda operand: operand.array.framework == "numpy")[:1]
 
 
 def fixed_place(ctx: Context, tag: str, node: ast.AST) -> Place | None:
-    """The place that a stub's device tag demands, unless it is a variable."""
+    """Return the device that a stub's tag demands, or None if the tag is a variable."""
     device = None if tag == "same" else parse_literal("cuda" if tag == "gpu" else tag)
     if device is None:
         return None
@@ -211,7 +234,7 @@ def fixed_place(ctx: Context, tag: str, node: ast.AST) -> Place | None:
 def _created(
     ctx: Context, rule: Rule, parameter: Parameter, given: Value | None, call: Call, arguments: overloads.Arguments
 ) -> Operand | None:
-    """The device that a `device` parameter decides."""
+    """Return an operand on the device that a `device` parameter selects, or that it defaults to."""
     node = call.node
     if given is not None and not is_none(ctx.state.resolve(given)):
         place = placement.destination(ctx, placement.device_of_argument(ctx, given, node), node, "given")
@@ -227,7 +250,7 @@ def _created(
 
 
 def default_place(ctx: Context, framework: str | None, node: ast.AST) -> Place | None:
-    """Where a framework puts a new array."""
+    """Return where a framework puts a new array when it is given no device, or None if that is not known."""
     if framework == "torch":
         return ctx.default_place(node)
     if framework == "numpy":
@@ -239,7 +262,10 @@ def default_place(ctx: Context, framework: str | None, node: ast.AST) -> Place |
 
 
 def _check_generator(checker: Checker, anchor: Operand | None, generator: Value, node: ast.AST) -> None:
-    """Only the type of a generator's device is compared."""
+    """Report a random generator on the CPU for an operation on a GPU, or the reverse.
+
+    Only the type of device is compared.
+    """
     home = place_of(anchor)
     if anchor is None or home is None or type(generator) is not DeviceValue or generator.place is None:
         return
@@ -253,37 +279,54 @@ def _check_generator(checker: Checker, anchor: Operand | None, generator: Value,
 def _result(
     ctx: Context, result: Result, anchors: dict[str, Operand | None], rank: ranks.Rank, call: Call, rule: Rule
 ) -> Value:
+    """Return the abstract value of one of a call's results. `anchors` has the operand that decides each device tag."""
     if result.role is Role.OTHER:
         return UNKNOWN
     anchor = anchors.get(result.device or "")
-    place = place_of(anchor)
     framework = result.framework if result.framework in ("torch", "numpy", "jax", "tensorflow") else None
+    place = _result_place(ctx, result, anchors, framework, call, rule)
+    if result.role is Role.DEVICE:
+        return DeviceValue(place)
+    if anchor is not None:
+        if place is not None and place.device.kind == "cpu" and type(anchor.value) is Param:
+            place = place._replace(copied_at=ctx.site(call.node))
+        if framework is None or (framework == "torch" and rule.name.endswith("__")):
+            array = _new_array(place, rank, anchor.array.framework, call, rule)
+            return _as_result(array, anchor, result, call, rule)
+        if anchor.array.framework == "numpy" and framework == "torch":
+            return UNKNOWN  # it is NumPy's method of the same name, or else an error on any device
+    if framework == "numpy" and "pointwise" in rule.traits and any(map(_may_be_tensor, call.args)):
+        framework = "torch" if any(map(is_tensor, call.args)) else None  # a ufunc wraps its result as its input was
+        if any(given.device.is_free for given in filter(None, map(place_of, call.args))):
+            place = None  # it only gets here if the caller chose the CPU
+    return _as_result(_new_array(place, rank, framework, call, rule), anchor, result, call, rule)
+
+
+def _result_place(
+    ctx: Context, result: Result, anchors: dict[str, Operand | None], framework: str | None, call: Call, rule: Rule
+) -> Place | None:
+    anchor = anchors.get(result.device or "")
     if result.device == "cpu":
-        place = ctx.place(CPU, call.node, "default")
-    elif framework in ("jax", "tensorflow"):
+        return ctx.place(CPU, call.node, "default")
+    if framework in ("jax", "tensorflow"):
         is_own = anchor is not None and anchor.array.framework == framework
         inherits = is_own and (framework == "jax" or "foreign" not in ctx.settings.slots)
         if not inherits and not any(parameter.role is Role.DEVICE for parameter in rule.parameters):
-            place = default_place(ctx, framework, call.node) if result.device not in anchors else None
+            return None if result.device in anchors else default_place(ctx, framework, call.node)
     elif result.device is not None and result.device not in anchors:
-        place = fixed_place(ctx, result.device, call.node)
-    if result.role is Role.DEVICE:
-        return DeviceValue(place)
-    if place is not None and place.device.kind == "cpu" and anchor is not None and type(anchor.value) is Param:
-        place = place._replace(copied_at=ctx.site(call.node))
-    if anchor is not None and (framework is None or (framework == "torch" and rule.name.endswith("__"))):
-        framework = anchor.array.framework
-    elif anchor is not None and anchor.array.framework == "numpy" and framework == "torch":
-        return UNKNOWN  # it is NumPy's method of the same name, or else an error on any device
-    elif framework == "numpy" and "pointwise" in rule.traits and any(map(_may_be_tensor, call.args)):
-        framework = "torch" if any(map(is_tensor, call.args)) else None  # a ufunc wraps its result as its input was
-        if any(each and each.device.is_free for each in map(place_of, call.args)):
-            place = None  # it only gets here if the caller chose the CPU
+        return fixed_place(ctx, result.device, call.node)
+    return place_of(anchor)
+
+
+def _new_array(place: Place | None, rank: ranks.Rank, framework: str | None, call: Call, rule: Rule) -> Array:
     requires_grad = call.kwargs.get("requires_grad")
     is_leaf = type(requires_grad) is Const and requires_grad.value is True
-    array = Array(
-        place, rank[0], rank[1], framework, "leaf" if is_leaf else "", _HOLDS.get(rule.name.rpartition(".")[2], "")
-    )
+    holds = _HOLDS.get(rule.name.rpartition(".")[2], "")
+    return Array(place, rank[0], rank[1], framework, "leaf" if is_leaf else "", holds)
+
+
+def _as_result(array: Array, anchor: Operand | None, result: Result, call: Call, rule: Rule) -> Value:
+    """Return `array` as a call's result, which is no surer to be a tensor than the operand that it comes from."""
     value: Value = array
     source = None if anchor is None else anchor.value
     if _is_shared(rule) and type(source) is Symbolic and source.certainty < TENSOR:
@@ -291,7 +334,7 @@ def _result(
         value.evidence = max(source.certainty, 0)
     elif _is_shared(rule) and not _is_array(anchor) and not any(map(is_tensor, call.args)):
         value = UNKNOWN  # numbers and other frameworks' arrays have this operation too
-    elif anchor is not None and anchor.doubts and framework == "torch":
+    elif anchor is not None and anchor.doubts and array.framework == "torch":
         value = array.at(None)
     return Seq((value,), False, "tuple") if result.many else value
 
@@ -303,5 +346,5 @@ def _may_be_tensor(value: Value) -> bool:
 
 
 def _is_shared(rule: Rule) -> bool:
-    """Whether things other than tensors have this operation too, so that its result may be no tensor."""
+    """Return whether things other than tensors have this operation too, so that its result may be no tensor."""
     return rule.name.startswith("torch.Tensor.") or rule.results[0].framework is None

@@ -1,4 +1,4 @@
-"""Binary operators and comparisons."""
+"""Evaluates binary operators and comparisons on abstract values."""
 
 import ast
 
@@ -46,7 +46,7 @@ def _may_be_array(value: Value) -> bool:
 
 
 def compares_arrays(state: State, operator: ast.cmpop, left: Value, right: Value) -> bool:
-    """Whether a comparison gives an array rather than a truth value."""
+    """Return whether a comparison gives an array, and not a truth value."""
     if type(operator) not in _NAMES or type(left) is DeviceValue or string(right) is not None:
         return False
     sides = [option for side in (left, right) for option in alternatives(side)]
@@ -54,6 +54,7 @@ def compares_arrays(state: State, operator: ast.cmpop, left: Value, right: Value
 
 
 def binary(ev: Evaluator, operator: ast.operator | ast.cmpop, left: Value, right: Value, node: ast.AST) -> Value:
+    """Return the abstract result of a binary operator, or of a comparison of arrays, and check its operands."""
     if is_number(left) and is_number(right):
         return NUMBER
     left, right = ev.state.present(left), ev.state.present(right)
@@ -61,7 +62,7 @@ def binary(ev: Evaluator, operator: ast.operator | ast.cmpop, left: Value, right
     if type(left) is Instance or type(right) is Instance:
         return _on_objects(ev, name, left, right, node)
     if type(left) is Seq or type(right) is Seq:
-        if name in ("add", "mul") and not any(type(side) is Array for side in (left, right)):
+        if name in ("add", "mul") and Array not in (type(left), type(right)):
             return _on_sequences(ev.ctx, name, left, right, node)
     elif string(left) is not None or type(left) is Template or left is TEXT:
         return _on_text(ev.ctx, name, left, right, node)
@@ -69,11 +70,16 @@ def binary(ev: Evaluator, operator: ast.operator | ast.cmpop, left: Value, right
         result = _on_arrays(ev, name, left, right, node)
         is_logical = name in ("and", "or", "xor") and getattr(array_of(left), "holds", "") == "mask"
         return _as_mask(result) if is_logical or isinstance(operator, ast.cmpop) else result
+    return _on_other_values(ev.ctx, name, left, right, node)
+
+
+def _on_other_values(ctx: Context, name: str, left: Value, right: Value, node: ast.AST) -> Value:
+    """Return the result of a union of types, a merge of dictionaries, or arithmetic on what may be numbers."""
     if name == "or" and isinstance(node, ast.BinOp) and isinstance(left, (Alias, External, Class)):
-        return Alias(node, ev.ctx.scope)
+        return Alias(node, ctx.scope)
     if name == "or" and type(left) is Dict and type(right) is Dict:
         return Dict(left.slots | right.slots)
-    return NUMBER if all(map(_is_numeric, (left, right))) else UNKNOWN
+    return NUMBER if _is_numeric(left) and _is_numeric(right) else UNKNOWN
 
 
 def _as_mask(value: Value) -> Value:
@@ -130,7 +136,7 @@ def _on_text(ctx: Context, name: str, left: Value, right: Value, node: ast.AST) 
 
 
 def substituted(ctx: Context, pattern: str, value: Value, node: ast.AST) -> Value:
-    """The string `pattern` with `value` in its one `{}`."""
+    """Return the abstract string that results from putting `value` into the one `{}` of `pattern`."""
     if pattern.count("{}") != 1:
         return TEXT
     if type(value) is Const and isinstance(value.value, (str, int)):
@@ -154,7 +160,10 @@ def _on_objects(ev: Evaluator, name: str, left: Value, right: Value, node: ast.A
 
 
 def _check_combination(checker: Checker, result: Value, left: Value, right: Value, node: ast.AST) -> None:
-    """An operator that only keeps both objects, as a sum of costs does, will later apply both to one array."""
+    """Report two objects on different devices that an operator has combined into one, as in a sum of cost functions.
+
+    The combined object will later apply both to one array.
+    """
     if type(left) is not Instance or type(right) is not Instance or type(result) is not Instance:
         return
     if result.is_module or guesses.names_dataset(result.library) or not objects.holds(result, left, right):
@@ -162,7 +171,7 @@ def _check_combination(checker: Checker, result: Value, left: Value, right: Valu
     one, other = objects.stand_in(checker.state, left), objects.stand_in(checker.state, right)
     if one is None or other is None:
         return
-    if any(each.framework is None and each.place and each.place.how == "parameter" for each in (one, other)):
+    if any(array.framework is None and array.place and array.place.how == "parameter" for array in (one, other)):
         return  # nothing shows that it holds an array at all
     operands = [Operand(left, one), Operand(right, other)]
     for operand in operands:

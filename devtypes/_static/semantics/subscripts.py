@@ -1,4 +1,4 @@
-"""Reading and writing `x[i]`."""
+"""Evaluates reads, writes and deletions of subscripts, `x[i]`, on abstract values."""
 
 import ast
 from collections.abc import Hashable
@@ -30,7 +30,7 @@ from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import api_names
 
 _INDEX = Exemption.CPU | Exemption.ANY_SCALAR
-_MOST_REPLACED = 64
+_MAX_REPLACED = 64
 
 
 def evaluate_slice(ev: Evaluator, node: ast.Slice) -> Value:
@@ -45,7 +45,10 @@ def _is_slice(index: Value) -> bool:
 
 
 def dictionary_key(key: Value) -> Hashable:
-    """The slot for a key. Keys that are not literals share one, unless they hold different devices."""
+    """Return the slot under which an abstract dictionary stores `key`.
+
+    Keys that are not literals share one, unless they hold different devices.
+    """
     if type(key) is Const:
         return key.value
     parts = key.parts if type(key) is Template else contents(key)
@@ -73,7 +76,7 @@ def _may_be_scalar(value: Value) -> bool:
 
 
 def _keeps_one(node: ast.Slice) -> bool:
-    """Whether a slice is written as `i : i + 1`, or with numbers to that effect."""
+    """Return whether a slice keeps one element, as `i : i + 1` or `2:3` does."""
     lower, upper = node.lower or ast.Constant(0), node.upper
     if type(upper) is ast.BinOp and type(upper.op) is ast.Add and getattr(upper.right, "value", None) == 1:
         return ast.dump(upper.left) == ast.dump(lower)
@@ -118,7 +121,7 @@ def _of_sequence(base: Seq, index: Value) -> Value:
 
 
 def entry(base: Dict, index: Value) -> Value | None:
-    """What the dictionary holds under a key; None if it may hold nothing there."""
+    """Return what a dictionary holds under the key `index`, or None if it may hold nothing there."""
     key = dictionary_key(index)
     if key in base.slots:
         return base.slots[key]
@@ -139,7 +142,7 @@ def _of_instance(ev: Evaluator, base: Instance, index: Value, node: ast.AST) -> 
 
 
 def row(array: Array) -> Array:
-    """What iterating over an array yields."""
+    """Return the element that iterating over an array yields: an array on the same device with one dimension fewer."""
     return Array(array.place, max(array.rank - 1, 0), array.exact, array.framework)
 
 
@@ -212,7 +215,10 @@ def put(ev: Evaluator, base: Value, index: Value, value: Value, node: ast.AST) -
 
 
 def _put_symbolic(ctx: Context, base: Symbolic, value: Value) -> None:
-    """Its entries were taken to share one device, which this may end."""
+    """Forget the device of a container of unknown type if the value stored into it may be on another device.
+
+    Its entries were taken to share one device.
+    """
     old, new = base.array.place, array_of(value)
     if old is not None and (new is None or new.place is None or constraints.at_odds(ctx, old, new.place)):
         ctx.state.write(base, "array", base.array.at(None))
@@ -221,7 +227,7 @@ def _put_symbolic(ctx: Context, base: Symbolic, value: Value) -> None:
 def _put_entry(state: State, base: Dict, index: Value, value: Value) -> None:
     key = dictionary_key(index)
     if isinstance(key, tuple) and len(key) == 2 and not key[1]:
-        for slot, old in list(base.slots.items())[:_MOST_REPLACED]:
+        for slot, old in list(base.slots.items())[:_MAX_REPLACED]:
             if not isinstance(slot, tuple):
                 state.write(base, slot, blend((old, value)))
     state.write(base, key, value)
@@ -246,7 +252,7 @@ def _put_array(checker: Checker, target: Operand, parts: list[Value], value: Val
 
 
 def _has_one_element(origin: ast.AST) -> bool:
-    """Whether a factory call is written with a size of ones, or with a list of one number."""
+    """Return whether a factory call is written with a size of ones, or with a list of one number."""
     if not isinstance(origin, ast.Call) or not origin.args:
         return False
     first = origin.args[0]

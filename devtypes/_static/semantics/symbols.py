@@ -1,4 +1,4 @@
-"""Using a value of unknown type: its attributes, its elements, and calling it."""
+"""Evaluates attributes, elements and calls of values whose type is not known, such as unannotated parameters."""
 
 import ast
 from collections.abc import Hashable
@@ -36,12 +36,14 @@ def _part(whole: Symbolic, key: tuple[str, Hashable], name: str, rank: int, is_s
 
 
 def field(whole: Symbolic, name: str) -> Symbolic:
-    """An attribute."""
+    """Return the abstract value of the attribute `name` of a value of unknown type."""
     return _part(whole, ("field", name), name, 1, is_slice=False)
 
 
 def item(whole: Symbolic, key: Hashable, name: str = "") -> Symbolic:
-    """An entry: a member of a container, or a row if `whole` turns out to be a tensor."""
+    """Return the abstract value of `whole[key]`: a member of a container, or a row if `whole`
+    turns out to be a tensor.
+    """
     is_row = not isinstance(key, str)
     name = key if isinstance(key, str) else name
     place = whole.array.place
@@ -54,26 +56,31 @@ def item(whole: Symbolic, key: Hashable, name: str = "") -> Symbolic:
 
 
 def member(sequence: Symbolic) -> Symbolic:
-    """One of the tensors that an operation such as `torch.cat` takes as a sequence."""
+    """Return the abstract value of an element of a sequence of tensors, such as the one that `torch.cat` takes."""
     return _part(sequence, ("item", ("member",)), "", sequence.array.rank, is_slice=True)
 
 
 def is_coerced(state: State, value: Value) -> bool:
-    """Whether this is the branch that converts what is no tensor, while `value` stands for the caller's tensor."""
+    """Return whether this path is the branch that converts a non-tensor, while `value` stands
+    for the caller's tensor.
+    """
     if type(value) is not Symbolic or not value.type_tested or value.array.place is None:
         return False
     return bool(value.parents) or state.known(("tensor", value)) is False
 
 
 def element(ctx: Context, whole: Symbolic, node: ast.AST) -> Value:
-    """What iterating yields."""
+    """Return the element that iterating over a value of unknown type yields. For a data loader, that is a batch."""
     if whole.array.place is not None and guesses.names_loader(whole.name):
         return batch(ctx, node, sure=False)
     return item(whole, None)
 
 
 def batch(ctx: Context, node: ast.AST, sure: bool) -> Symbolic:
-    """A batch of unknown structure. Unless `sure` to be on the CPU, it is taken to be once part of it is moved."""
+    """Return a data loader's batch of unknown structure, on the CPU.
+
+    Unless that is `sure`, it is believed only once the program moves part of it.
+    """
     value = Symbolic()
     value.slots["array"] = Array(ctx.place(CPU, node, "batch")._replace(loader=None if sure else value), 1)
     return value
@@ -89,51 +96,33 @@ def _placed(state: State, arguments: Call) -> list[Operand]:
 
 
 def device_of_input(state: State, arguments: Call) -> Place | None:
-    """The GPU that a call is given a tensor on, as a guess at where its result is."""
+    """Return the GPU of the first argument that is on one, as a guess at where an unfollowed call's result is."""
     places = (operand.array.place for operand in _placed(state, arguments))
     return _guessed(next((place for place in places if place and place.device.kind != "cpu"), None), _FOLLOWS_INPUT)
 
 
 def call(checker: Checker, callee: Value, arguments: Call) -> Value:
-    """Call something unknown. A model, or a part of one, gives its result on the device of its input."""
+    """Check a call of something unknown, and return a guess at its result.
+
+    A model, or a part of one, is taken to give its result on the device of its input.
+    """
     home, operands = place_of(callee), _placed(checker.state, arguments)
     name = callee.name if type(callee) is Symbolic else ""
     if guesses.names_criterion(name) and len(arguments.args) == 2:
-        pair = [operand for operand in operands if operand.value in arguments.args]
-        if len(pair) == 2:
-            combines = Assumption(guesses.names_criterion, f'"{name}" combines its arguments')
-            for operand in pair:
-                operand.array = operand.array.at(_guessed(operand.array.place, combines))
-                if type(operand.value) is Symbolic:
-                    operand.value.note(ARRAY_LIKE)
-            constraints.constrain(checker, pair, arguments.node)
-    was_moved = home is not None and home.how == "move" and home.device.kind != "cpu"
-    is_direct = type(callee) is Symbolic and callee.moved
-    if was_moved and is_direct and operands and arguments.args and operands[0].value is arguments.args[0]:
-        model = Operand(UNKNOWN, Array(_guessed(home, _KEEPS_INPUT), 1), label="the model")
-        # What is left on the host beside arguments that were moved is more likely no tensor than forgotten.
-        is_alone = not any(type(value) is Symbolic and value.moved for value in arguments.values())
-        place = operands[0].array.place
-        if type(first := operands[0].value) is Symbolic and is_alone and place and place.how == "batch":
-            first.note(ARRAY_LIKE)
-        if operands[0].array.holds != "positions":  # an index may stay on the CPU
-            constraints.constrain(checker, [model, operands[0]], arguments.node)
-    if was_moved and type(callee) is Symbolic:
-        for part in callee.slots.values():
-            if type(part) is Instance and part.is_module:  # a layer that was put in after the move
-                added = Operand(UNKNOWN, objects.parameters(part).array)
-                constraints.constrain(
-                    checker, [Operand(UNKNOWN, Array(home, 1), label="the rest of the model"), added], arguments.node
-                )
+        _check_loss_arguments(checker, name, operands, arguments)
+    moved_to = None
+    if type(callee) is Symbolic and home is not None and home.how == "move" and home.device.kind != "cpu":
+        if callee.moved:
+            moved_to = home
+            _check_model_input(checker, home, operands, arguments)
+        _check_added_layers(checker, callee, home, arguments.node)
     if "return_tensors" in arguments.kwargs:
         return _encoded(checker.ctx, name, arguments)
+
     unfollowed(checker.ctx, arguments)
     if home is None and not _inside_module(checker.ctx):
         return UNKNOWN
-    is_model = home is None or home.device.kind != "caller" or guesses.names_model(name)
-    tensors = (each.array.place for each in operands if not each.doubts or (is_model and each.array.place != home))
-    place = next((place for place in tensors if place is not None and place.device.kind != "cpu"), None)
-    place = home if was_moved and is_direct else place
+    place = moved_to or _gpu_of_input(operands, home, name)
     if place is None:
         return UNKNOWN
     if place.device.kind == "caller" and guesses.names_model(name):
@@ -141,12 +130,61 @@ def call(checker: Checker, callee: Value, arguments: Call) -> Value:
     return Symbolic(Array(_guessed(place, _FOLLOWS_INPUT), 0))
 
 
+def _check_loss_arguments(checker: Checker, name: str, operands: list[Operand], arguments: Call) -> None:
+    """Report the two arguments of what looks like a loss function if they are on different devices."""
+    pair = [operand for operand in operands if operand.value in arguments.args]
+    if len(pair) != 2:
+        return
+    combines = Assumption(guesses.names_criterion, f'"{name}" combines its arguments')
+    for operand in pair:
+        operand.array = operand.array.at(_guessed(operand.array.place, combines))
+        if type(operand.value) is Symbolic:
+            operand.value.note(ARRAY_LIKE)
+    constraints.constrain(checker, pair, arguments.node)
+
+
+def _check_model_input(checker: Checker, home: Place, operands: list[Operand], arguments: Call) -> None:
+    """Report the first argument of a model that was moved to `home` if it is on another device."""
+    if not operands or not arguments.args or operands[0].value is not arguments.args[0]:
+        return
+    first, place = operands[0], operands[0].array.place
+    # What is left on the CPU beside arguments that were moved is more likely no tensor than forgotten.
+    is_alone = not any(type(value) is Symbolic and value.moved for value in arguments.values())
+    if type(first.value) is Symbolic and is_alone and place and place.how == "batch":
+        first.value.note(ARRAY_LIKE)
+    if first.array.holds != "positions":  # an index may stay on the CPU
+        model = Operand(UNKNOWN, Array(_guessed(home, _KEEPS_INPUT), 1), label="the model")
+        constraints.constrain(checker, [model, first], arguments.node)
+
+
+def _check_added_layers(checker: Checker, model: Symbolic, home: Place, node: ast.AST) -> None:
+    """Report a layer that was put into a model after its move to `home`, and is on another device."""
+    for part in model.slots.values():
+        if type(part) is Instance and part.is_module:
+            rest = Operand(UNKNOWN, Array(home, 1), label="the rest of the model")
+            constraints.constrain(checker, [rest, Operand(UNKNOWN, objects.parameters(part).array)], node)
+
+
+def _gpu_of_input(operands: list[Operand], home: Place | None, name: str) -> Place | None:
+    """Return the GPU of the first argument that is a tensor, or that a model called `name` may take for one."""
+    is_model = home is None or home.device.kind != "caller" or guesses.names_model(name)
+    for operand in operands:
+        place = operand.array.place
+        counts = not operand.doubts or (is_model and place != home)
+        if counts and place is not None and place.device.kind != "cpu":
+            return place
+    return None
+
+
 def _guessed(place: Place | None, assumption: Assumption) -> Place | None:
     return place if place is None or place.assumption else place._replace(assumption=assumption)
 
 
 def _encoded(ctx: Context, name: str, arguments: Call) -> Value:
-    """A tokenizer makes its tensors with no device. A processor of images may follow its input."""
+    """Return the result of a call with `return_tensors="pt"`: tensors on the default device if it is a tokenizer's.
+
+    A processor of images may follow its input, so its result is unknown.
+    """
     is_torch = string(arguments.kwargs["return_tensors"]) == "pt"
     if not is_torch or not guesses.names_tokenizer(name) or "device" in arguments.kwargs:
         return UNKNOWN

@@ -1,4 +1,4 @@
-"""`.to(...)` and its kin on a tensor."""
+"""Evaluates the methods that move a tensor: `.to()`, `.cuda()`, `.cpu()`, `.type()`, `.type_as()` and the like."""
 
 import ast
 
@@ -24,38 +24,43 @@ def is_move(rules: RuleBook, method: str) -> bool:
 
 
 def target(ev: Evaluator, name: str, call: Call) -> tuple[bool, Place | None]:
-    """Whether `.to(...)` or one of its kin changes the device, and to which."""
+    """Return whether a call of the move method `name` may change the device, and the new device if it is known."""
     node = call.node
     if name in ("cpu", "cuda"):
         _check_gpu_index(ev, call)
         index = call.get(0, "device")
         named = ev.ctx.place(CPU, node, "literal") if name == "cpu" else placement.indexed(ev.ctx, index, node)
         return True, placement.destination(ev.ctx, named, node, "move")
+
     given = call.kwargs.get("device") or call.get(0, "other" if name == "type_as" else "dtype")
     if given is None:
         return call.more_args or call.more_kwargs, None
     given = ev.state.present(given)
     if type(given) is DeviceValue and given.part == "index":
         _check_gpu_index(ev, call)
-    if name == "type" and (text := string(given)) is not None:
-        given = placement.legacy_place(ev.ctx, text, node) or UNKNOWN
-    if name == "type" and _may_be_tensor_type(given, call):
-        return True, None
+    if name == "type":
+        if (text := string(given)) is not None:
+            given = placement.legacy_place(ev.ctx, text, node) or UNKNOWN
+        if _may_be_tensor_type(given, call):
+            return True, None
     if is_none(given) or _is_dtype(given, call):
         return False, None
-    is_other = name == "type_as" or (isinstance(given, (Array, Param, Symbolic)) and not _is_device_name(given))
-    may_be_dtype = "device" not in call.kwargs and type(given) is Symbolic and is_other and name != "type_as"
-    if may_be_dtype and (name == "type" or getattr(given, "certainty", 0) <= 0):
-        return True, None
-    follows = is_other and "device" not in call.kwargs
+    return True, placement.destination(ev.ctx, _named_by(ev, name, given, call), node, "move")
+
+
+def _named_by(ev: Evaluator, name: str, given: Value, call: Call) -> Place | None:
+    """Return the device that a move's argument names, or that it is on if it is a tensor. None is unknown."""
     if type(given) is Array and given.framework not in ("torch", None):
-        return True, None  # an error on any device
-    named = place_of(given) if follows else placement.device_of_argument(ev.ctx, given, node)
-    return True, placement.destination(ev.ctx, named, node, "move")
+        return None  # an error on any device
+    is_other_tensor = name == "type_as" or (isinstance(given, (Array, Param, Symbolic)) and not _is_device_name(given))
+    if "device" in call.kwargs or not is_other_tensor:
+        return placement.device_of_argument(ev.ctx, given, call.node)
+    may_be_dtype = name != "type_as" and type(given) is Symbolic and given.certainty <= 0
+    return None if may_be_dtype else place_of(given)
 
 
 def _check_gpu_index(ev: Evaluator, call: Call) -> None:
-    """`.cuda(x.get_device())` follows `x` to any GPU, but fails when `x` is on the CPU."""
+    """Report `.cuda(x.get_device())` when `x` can be on the CPU. It follows `x` to any GPU, but fails on the CPU."""
     written = call.node.args[0] if isinstance(call.node, ast.Call) and call.node.args else None
     source = written.func if isinstance(written, ast.Call) else written
     place = place_of(ev.state.present(call.first()))
@@ -71,8 +76,11 @@ def _is_device_name(value: Value) -> bool:
 
 
 def _may_be_tensor_type(value: Value, call: Call) -> bool:
-    """Old code keeps `torch.cuda.FloatTensor` in a variable that it calls a dtype."""
-    is_variable = isinstance(call.node, ast.Call) and any(type(each) is ast.Name for each in call.node.args[:1])
+    """Return whether the argument of `.type()` may be a legacy tensor type, which would move the tensor.
+
+    Old code keeps `torch.cuda.FloatTensor` in a variable that it calls a dtype.
+    """
+    is_variable = isinstance(call.node, ast.Call) and any(type(argument) is ast.Name for argument in call.node.args[:1])
     return type(value) is Symbolic or value is UNKNOWN or (value is DTYPE and is_variable)
 
 
@@ -88,6 +96,7 @@ def _is_dtype(value: Value, call: Call) -> bool:
 
 
 def move(ev: Evaluator, receiver: Value, array: Array, name: str, call: Call) -> Value:
+    """Return the result of calling the move method `name` on `receiver`, whose device is that of `array`."""
     if name == "type" and not call.args and not call.kwargs:
         return DeviceValue(array.place, "tensor type")
     if name in MOVE_METHODS:  # No stub can say what these do, as an argument may be a device, a tensor or a dtype.
@@ -96,29 +105,41 @@ def move(ev: Evaluator, receiver: Value, array: Array, name: str, call: Call) ->
         rules = ev.rules.lookup(f"torch.Tensor.{name}")
         stated = operations.apply(ev.checker, rules, call.with_args([receiver, *call.args]))
         changes, place = True, placement.destination(ev.ctx, place_of(stated), call.node, "move")
-    old = array.place
+
+    old, is_copy = array.place, False
     if not changes:
         place = old
     elif place is not None:
-        if old is not None and old.loader is not None and place.device.kind != "cpu":
+        _record_move(ev, receiver, old, place, call)
+        place = place._replace(previous=old and old._replace(previous=None))
+        is_copy = bool(array.grad) and old is not None and old.device.kind == "cpu" and place.device.kind != "cpu"
+    moved = Array(place, array.rank, array.exact, array.framework, "copy" if is_copy else "", array.holds)
+    if type(receiver) is Symbolic and receiver.certainty != TENSOR:
+        return _moved_unknown(ev, receiver, moved, changes)
+    return moved
+
+
+def _record_move(ev: Evaluator, receiver: Value, old: Place | None, place: Place, call: Call) -> None:
+    """Note what a move from `old` to `place` shows about the program, and check it for a blocking copy."""
+    if old is not None and place.device.kind != "cpu":
+        if old.loader is not None:
             old.loader.moved = True
         is_computed = receiver not in ev.ctx.scope.arguments.values()
-        if is_computed and old and old.root and place.device.kind != "cpu" and place.root is not old.root:
+        if is_computed and old.root and place.root is not old.root:
             ev.evidence.sent_on.add(old.root)
-        non_blocking = call.kwargs.get("non_blocking", FALSE)
-        if type(non_blocking) is Const and not non_blocking.value and not call.more_kwargs:
-            sync.check_copy(ev.checker, receiver, place, call.node)
-        place = place._replace(previous=old and old._replace(previous=None))
-    is_copy = changes and array.grad and place is not None and place.device.kind != "cpu"
-    is_copy = is_copy and old is not None and old.device.kind == "cpu"
-    moved = Array(place, array.rank, array.exact, array.framework, "copy" if is_copy else "", array.holds)
-    if type(receiver) is not Symbolic or receiver.certainty == TENSOR:
-        return moved
-    for part in list(receiver.slots.values()) if changes else ():
-        if type(part) is Instance:
-            escape(ev.ctx, part)
+    non_blocking = call.kwargs.get("non_blocking", FALSE)
+    if type(non_blocking) is Const and not non_blocking.value and not call.more_kwargs:
+        sync.check_copy(ev.checker, receiver, place, call.node)
+
+
+def _moved_unknown(ev: Evaluator, receiver: Symbolic, moved: Array, changes: bool) -> Symbolic:
+    """Return the result of moving a value that may be a model or a batch, and not a tensor."""
+    if changes:
+        for part in list(receiver.slots.values()):
+            if type(part) is Instance:
+                escape(ev.ctx, part)
+        if moved.place is not None and guesses.names_model(receiver.name):
+            ev.evidence.note_model_on(moved.place)
     result = Symbolic(moved, receiver.name, (receiver,))
     result.evidence, result.moved = max(receiver.certainty, 0), changes
-    if changes and place is not None and guesses.names_model(receiver.name):
-        ev.evidence.note_model_on(place)
     return result

@@ -1,1 +1,1 @@
-"""The files: parsed, indexed from their trees, and what their names suggest."""
+"""Finds, parses and indexes the source files that the static analysis reads."""

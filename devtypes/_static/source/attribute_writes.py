@@ -1,4 +1,4 @@
-"""Searching a file for code that looks after the device of an attribute, wherever that code is called from."""
+"""Searches a file for code that moves or replaces an object's attribute, wherever that code is called from."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -13,13 +13,12 @@ _Node = TypeVar("_Node", bound=ast.AST)
 
 
 def is_moved(stored: Site, name: str, sources: Iterable[ParsedFile], or_replaced: bool = False) -> bool:
-    """Whether a line other than `stored` puts the attribute `name` on some device, or else gives it a new value."""
+    """Return whether a line other than `stored` puts the attribute `name` on some device.
+
+    With `or_replaced`, a line that gives the attribute a new value counts too, and a move in place does not.
+    """
     for source in dict.fromkeys((stored.source, *sources)):
-        calls = (node for node in source.around("setattr") if type(node) is ast.Call)
-        if any(last_name(call.func) == "setattr" and _moves(call) for call in calls):
-            return True
-        around = source.around(name)
-        if any(type(loop) is ast.For and _mentions(loop.iter, name) and _moves_its_variable(loop) for loop in around):
+        if _is_moved_indirectly(source, name):
             return True
         for node in _stores(source, stored, name):
             is_built = isinstance(node.value, (ast.Call, ast.IfExp, ast.ListComp, ast.DictComp))
@@ -27,15 +26,30 @@ def is_moved(stored: Site, name: str, sources: Iterable[ParsedFile], or_replaced
                 return True
             if or_replaced and not _mentions(node.value, name) and not _in_one_function(stored, Site(source, node)):
                 return True
-        # A statement such as `self.net.to(device)`.
-        called = [node.value.func for node in around if type(node) is ast.Expr and type(node.value) is ast.Call]
-        if not or_replaced and any(_mentions(callee, name) and _moves(callee) for callee in called):
+        if not or_replaced and _is_moved_in_place(source, name):
             return True
     return False
 
 
+def _is_moved_indirectly(source: ParsedFile, name: str) -> bool:
+    """Return whether a file moves attributes through `setattr`, or moves the elements of this one in a loop."""
+    calls = (node for node in source.around("setattr") if type(node) is ast.Call)
+    if any(last_name(call.func) == "setattr" and _moves(call) for call in calls):
+        return True
+    loops = (node for node in source.around(name) if type(node) is ast.For)
+    return any(_mentions(loop.iter, name) and _moves_its_variable(loop) for loop in loops)
+
+
+def _is_moved_in_place(source: ParsedFile, name: str) -> bool:
+    """Return whether a file has a statement such as `self.name.to(device)`."""
+    values = (node.value for node in source.around(name) if type(node) is ast.Expr)
+    return any(type(call) is ast.Call and _mentions(call.func, name) and _moves(call.func) for call in values)
+
+
 def is_replaced_elsewhere(stored: Site, name: str, method: Site) -> bool:
-    """Whether code outside `method` gives the attribute a value that is neither new on the CPU nor made from itself."""
+    """Return whether code outside `method` sets the attribute to anything but a new CPU tensor or a value made from
+    itself.
+    """
     return any(
         (method.source is not stored.source or method.node not in stored.source.ancestors(node))
         and any(type(target) is ast.Attribute and target.attr == name for target in node.targets)
@@ -51,17 +65,20 @@ def _stores(source: ParsedFile, stored: Site, name: str) -> Iterator[ast.Assign]
         if type(node) is ast.Assign and is_another:
             targets = [target for target in node.targets if _mentions(target, name)]
             site = Site(source, node)
-            is_own = all(_is_on_self(site, each, name) for each in targets)
-            if targets and not (is_own and _are_strangers(stored, site)):
+            is_own = all(_is_on_self(site, target, name) for target in targets)
+            if targets and not (is_own and _are_in_unrelated_classes(stored, site)):
                 yield node
 
 
 def _is_on_self(store: Site, target: ast.expr, name: str) -> bool:
-    """Whether the attribute is that of the method's first parameter. An entry of it may be in a shared container."""
+    """Return whether an assignment sets the attribute `name` of its method's first parameter.
+
+    Setting an entry of it does not count, since the container may be shared.
+    """
     method = _innermost(store, ast.FunctionDef)
     owners = {last_name(node.value) for node in ast.walk(target) if type(node) is ast.Attribute and node.attr == name}
     is_entry = type(target) is ast.Subscript
-    return method is not None and not is_entry and owners == {each.arg for each in method.args.args[:1]}
+    return method is not None and not is_entry and owners == {parameter.arg for parameter in method.args.args[:1]}
 
 
 def _innermost(site: Site, kind: type[_Node]) -> _Node | None:
@@ -69,12 +86,18 @@ def _innermost(site: Site, kind: type[_Node]) -> _Node | None:
 
 
 def _in_one_function(one: Site, other: Site) -> bool:
-    """The analysis ran that function to its end, so it knows which of its stores came last."""
+    """Return whether two lines are in the same function.
+
+    The analysis ran that function to its end, so it knows which of its stores came last.
+    """
     return (function := _innermost(one, ast.FunctionDef)) is not None and function is _innermost(other, ast.FunctionDef)
 
 
-def _are_strangers(one: Site, other: Site) -> bool:
-    """Whether two lines are in classes of which no object can be both. One with no base may be mixed into any."""
+def _are_in_unrelated_classes(one: Site, other: Site) -> bool:
+    """Return whether two lines are in classes of which no object can be both.
+
+    A class with no base may be mixed into any.
+    """
     first, second = _innermost(one, ast.ClassDef), _innermost(other, ast.ClassDef)
     if first is None or second is None or one.source is not other.source:
         return False
@@ -83,7 +106,7 @@ def _are_strangers(one: Site, other: Site) -> bool:
 
 
 def _ancestry(source: ParsedFile, cls: str) -> list[str]:
-    """The names of a class and of its bases, as far as its own file tells."""
+    """Return the names of a class and of its bases, as far as its own file tells."""
     names = [cls]
     for name in names:
         bases = {last_name(base) for node in source.bound(name) if type(node) is ast.ClassDef for base in node.bases}

@@ -1,4 +1,7 @@
-"""A parsed file, and what is looked up in it. Every answer comes from the tree, so comments have no say."""
+"""Defines `Source`, a parsed file with the indexes that the analysis looks things up in.
+
+Every answer comes from the tree, so comments have no effect.
+"""
 
 import ast
 from bisect import bisect_left
@@ -26,7 +29,7 @@ class Source(ParsedFile):
 
     @index
     def unfetched_conversions(self) -> int:
-        """How many calls of `.numpy()` have no `.cpu()` before them."""
+        """Return how many calls of `.numpy()` in the file have no `.cpu()` before them."""
         calls = (call.func for call in self.nodes[ast.Call] if last_name(call.func) == "numpy")
         return sum(all(last_name(node) != "cpu" for node in ast.walk(callee)) for callee in calls)
 
@@ -44,13 +47,13 @@ class Source(ParsedFile):
 
     @local
     def decides_within(self, node: ast.stmt | ast.expr) -> bool:
-        """Whether one of the lines of `node` is a deciding one."""
+        """Return whether any line of `node` may choose a device itself; see `deciding_lines`."""
         position = bisect_left(self.deciding_lines, node.lineno)
         return position < len(self.deciding_lines) and self.deciding_lines[position] <= (node.end_lineno or 0)
 
     @index
     def deciding_lines(self) -> list[int]:
-        """The lines that may put a tensor on a device of their own choosing."""
+        """Return the sorted numbers of the lines that may put a tensor on a device of their own choosing."""
         deciding: set[ast.AST] = {node for node in self.strings if str(node.value).startswith(("cuda", "cpu"))}
         settled: set[ast.AST] = set()
         by_name = defaultdict(list)
@@ -71,7 +74,7 @@ class Source(ParsedFile):
 
     @index
     def collating_methods(self) -> frozenset[str]:
-        """The methods that are given to a loader to make its batches."""
+        """Return the names of the methods that the file passes to a DataLoader as its `collate_fn`."""
         if not self.mentions("collate_fn"):
             return frozenset()
         given = [node.value for node in self.nodes[ast.keyword] if node.arg == "collate_fn"]
@@ -84,18 +87,20 @@ class Source(ParsedFile):
 
     @index
     def rebound_globals(self) -> frozenset[str]:
-        """The names in `global` statements, whose value depends on what has been called."""
+        """Return the names in the file's `global` statements, whose values depend on what has been called."""
         statements = self.nodes[ast.Global] if "global" in self.text else []
         return frozenset(name for statement in statements for name in statement.names)
 
     @question
     def registered(self, registry: str) -> list[tuple[str, str]]:
-        """The key and the name of each definition that the file enters in one of its globals."""
+        """Return the key and the name of each class or function that the file registers in its global `registry`."""
         return registries.members([*top_level(self.tree.body)], self.binders, registry)
 
     @question
     def backend_of(self, function: str) -> str:
-        """The class that `function` picks for tensors, if it chooses a backend."""
+        """Return the name of the backend class that `function` picks for torch tensors, or ""
+        if it picks no backend.
+        """
         return self._backend_choosers.get(function, "")
 
     @index
@@ -103,7 +108,11 @@ class Source(ParsedFile):
         return registries.backend_choosers([*top_level(self.tree.body)], self.binders)
 
     def read_calls(self, definition: ast.AST) -> None:
-        """Record that a function or a class was searched with `calls_in` and `decides_within` alone."""
+        """Record, for the cache, that the result depends on which calls a function or class makes, and on no more of
+        it.
+
+        Use this when it was searched with `calls_in` and `decides_within` alone.
+        """
         if (name := self._qualified.get(definition)) is not None:
             self.asked.add(("_calls_shape", name))
 

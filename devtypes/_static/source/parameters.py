@@ -1,4 +1,4 @@
-"""Naming a parameter in a way that outlives edits to its file."""
+"""Identifies a function's parameter by file, function and name, which stay valid when lines are edited."""
 
 from typing import NamedTuple
 

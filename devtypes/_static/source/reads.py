@@ -1,4 +1,4 @@
-"""What a result rests on, as plain data."""
+"""Records, as plain data, which other files an analysis depended on, so that the cache can tell when it is stale."""
 
 import os
 import stat
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class Reads:
-    """What a result rests on, beside its own file and the stubs."""
+    """Lists the other files and the paths that one file's result depends on, beside its own text and the stubs."""
 
     files: Mapping[str, str | None] = field(default_factory=dict)
     """For each file, what it was asked and what it answered, as lines of JSON; None for all of it."""
@@ -25,7 +25,7 @@ class Reads:
 
 
 def kind_of(path: str) -> str:
-    """One of "file", "directory", and "" for neither."""
+    """Return what is at `path`: "file", "directory", or "" for neither."""
     try:
         mode = os.stat(path).st_mode
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Reading files, and the search for the file behind an import."""
+"""Reads and parses source files on demand, and finds the file behind an import."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ _KEPT_CHARACTERS = 8_000_000
 
 
 class Trees:
-    """The recently used files, parsed. A resident process keeps them from one check to the next."""
+    """Caches the most recently used files in parsed form. A resident process keeps them from one check to the next."""
 
     def __init__(self) -> None:
         self._parsed: OrderedDict[Path, tuple[str, Source]] = OrderedDict()
@@ -42,7 +42,7 @@ class Trees:
 
 
 class Sources:
-    """The files at one moment, read on demand. It records what was read since `begin`."""
+    """Loads source files on demand for one snapshot of the file system, and records what was read since `begin`."""
 
     def __init__(self, search_paths: Sequence[Path], read: Callable[[Path], str], trees: Trees | None = None) -> None:
         self._search_paths = list(search_paths)
@@ -57,7 +57,7 @@ class Sources:
         self._probes: dict[str, str] = {}
 
     def load(self, path: Path, text: str | None = None) -> Source:
-        """Parse `path`, or `text` in its place."""
+        """Return the parsed file at `path`, or the parsed `text` in its place."""
         if text is not None and not self._is_on_disk(path, text):
             return Source(path, text)
         source = self._loaded.setdefault(path, None)
@@ -69,7 +69,10 @@ class Sources:
         return source
 
     def try_load(self, path: Path) -> Source | None:
-        """Parse a file that another imports. One that is broken is reported when it is checked itself."""
+        """Return the parsed file at `path`, or None if it cannot be read.
+
+        A broken file is reported when it is checked itself.
+        """
         try:
             return self.load(path)
         except (OSError, ValueError, SyntaxError, RecursionError):
@@ -87,7 +90,7 @@ class Sources:
             return False
 
     def roots(self, importer: Path) -> list[Path]:
-        """Where an absolute import in `importer` is looked for."""
+        """Return the folders in which an absolute import in `importer` is looked for."""
         directory = importer.parent
         if directory not in self._roots:
             root, probes = directory, dict[str, str]()
@@ -99,7 +102,7 @@ class Sources:
         return roots
 
     def find(self, directory: Path, name: str) -> Path | None:
-        """The file of module `name` in `directory`, or its folder if it has none."""
+        """Return the file of the module `name` in `directory`, or its folder if it has no file, or None."""
         if (directory, name) not in self._found:
             folder, probes = directory / name, dict[str, str]()
             places = ((folder / "__init__.py", "file"), (directory / f"{name}.py", "file"), (folder, "directory"))
@@ -110,7 +113,10 @@ class Sources:
         return found
 
     def probe(self, path: Path, probes: dict[str, str] | None = None) -> str:
-        """What is at `path`; see `kind_of`. Every look at the file system goes through here, to be recorded."""
+        """Return whether `path` is a "file", a "directory" or neither (""), and record that it was asked.
+
+        Every look at the file system goes through here, to be recorded.
+        """
         name = os.fspath(path)
         if name not in self._kinds:
             self._kinds[name] = kind_of(name)
@@ -118,11 +124,14 @@ class Sources:
         return kind
 
     def begin(self) -> None:
-        """Start to record one analysis."""
+        """Start recording the files and paths that the next analysis reads."""
         self._loaded, self._probes = {}, {}
 
     def take_reads(self, checked: Path, shown: Iterable[str] = ()) -> Reads:
-        """End one analysis. Its result cites lines of the files `shown`, so any edit to one of those may change it."""
+        """Stop recording, and return what the analysis of `checked` has read.
+
+        Its result cites lines of the files `shown`, so it depends on the whole of those.
+        """
         loaded, probes, whole = self._loaded, self._probes, set(shown)
         self.begin()
         files: dict[str, str | None] = {}
@@ -136,7 +145,7 @@ class Sources:
         return Reads(files, probes)
 
     def still_answers(self, path: Path, answers: str) -> bool:
-        """Whether a file, which has changed, gives the answers that `take_reads` recorded."""
+        """Return whether a file that has changed still gives the answers that `take_reads` recorded."""
         source = self.try_load(path)
         self.begin()
         recorded = (pair for line in answers.split("\n") for pair in json.loads(line))
