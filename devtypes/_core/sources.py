@@ -39,7 +39,7 @@ class SourceError(ValueError):
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceLine:
     """Where a user finds a line of analysed text."""
 
     line: int
@@ -67,8 +67,8 @@ class Source:
     def lines(self) -> list[str]:
         return self.text.split("\n")
 
-    def place(self, line: int) -> Place:
-        return Place(line, line)
+    def place(self, line: int) -> SourceLine:
+        return SourceLine(line, line)
 
     def position(self, line: int, column: int) -> int:
         """The index in `saved` of a character of `text`. Lines count from 1 and columns from 0."""

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
-from devtypes._core.sources import MAX_CODE_BYTES, MEBIBYTE, NEWLINE, Place, Source, SourceError
+from devtypes._core.sources import MAX_CODE_BYTES, MEBIBYTE, NEWLINE, Source, SourceError, SourceLine
 from devtypes._project.magics import plain_python
 
 _JSON_CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.", re.DOTALL)
@@ -61,11 +61,11 @@ class Notebook(Source):
     def text(self) -> str:
         return "".join(line.code + "\n" for line in self._lines)
 
-    def place(self, line: int) -> Place:
+    def place(self, line: int) -> SourceLine:
         if not self._lines:
-            return Place(1, 1)
+            return SourceLine(1, 1)
         found = self._lines[min(max(line, 1), len(self._lines)) - 1]
-        return Place(found.number, found.literal_at(0)[0].file_line, found.cell, found.indent)
+        return SourceLine(found.number, found.literal_at(0)[0].file_line, found.cell, found.indent)
 
     def position(self, line: int, column: int) -> int:
         literal, offset = self._lines[line - 1].literal_at(column)

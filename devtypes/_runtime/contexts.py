@@ -12,7 +12,7 @@ from devtypes._diagnostics.journal import Journal
 from devtypes._runtime.base import environment
 from devtypes._runtime.base.errors import SimulationError, UsageError
 from devtypes._runtime.events import policy
-from devtypes._runtime.events.levels import Kind, Level, Strictness, strictness
+from devtypes._runtime.events.levels import Level, StrictKind, Strictness, strictness
 from devtypes._runtime.results import Run
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def strict(transfers: Level = "log", syncs: Level = "allow", frameworks: Level =
     """
     if callable(transfers):
         raise UsageError("write @strict(), with the parentheses")
-    levels: dict[Kind, Level] = {"transfers": transfers, "syncs": syncs, "frameworks": frameworks}
+    levels: dict[StrictKind, Level] = {"transfers": transfers, "syncs": syncs, "frameworks": frameworks}
     for kind, level in levels.items():
         if level not in get_args(Level):
             raise UsageError(f'{kind} must be "allow", "log" or "raise", not {level!r}')

@@ -100,9 +100,9 @@ class Analyzer:
             Note(str(source.path), node.lineno, source.column(node.lineno, node.col_offset), _revelation(answers))
             for node, answers in ev.evidence.revealed.items()
         ]
-        notes = [tuple(sorted(set(each))) for each in (revealed, entries.unchecked, entries.faults)]
-        shown = {related.file for each in found for related in each.finding.related}
-        shown |= {each.cause[0] for each in found} | {file for each in found for file, _ in each.origins}
+        notes = [tuple(sorted(set(group))) for group in (revealed, entries.unchecked, entries.faults)]
+        shown = {related.file for ours in found for related in ours.finding.related}
+        shown |= {ours.cause[0] for ours in found} | {file for ours in found for file, _ in ours.origins}
         reads = self._sources.take_reads(source.path, map(str, ev.resolver.modules) if revealed else shown)
         counts, open_lines = coverage.counts(ev.checker), coverage.open_lines(ev.checker)
         report = Report((), notes[0], notes[1], notes[2], reads, counts, open_lines, _as_caller(ev.evidence.calls))

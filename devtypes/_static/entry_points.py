@@ -11,7 +11,7 @@ from devtypes._source.sites import Site
 from devtypes._source.syntax import Definition, last_name, top_level, without_docstring
 from devtypes._static.checks import mismatch
 from devtypes._static.domain import objects
-from devtypes._static.domain.devices import CALLER, CHOSEN, OWN, Device
+from devtypes._static.domain.devices import CALLER, CHOSEN, OWN, AbstractDevice
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import OPEN, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Value
@@ -126,7 +126,7 @@ class EntryPoints:
             else:
                 self._run_isolated(value.node, f'"{value.name}"', partial(self._enter, value, None, CALLER))
 
-    def _enter(self, function: Function, receiver: Value | None, device: Device | None) -> None:
+    def _enter(self, function: Function, receiver: Value | None, device: AbstractDevice | None) -> None:
         ev = self._ev
         hints = contracts.signature(ev.resolver, function)
         is_nested = function.owner is None and function.scope.parent is not None
@@ -227,7 +227,7 @@ class EntryPoints:
             own, key=lambda method: (method.name != "forward", not _collates(method), _is_private(method))
         )
 
-    def _method(self, method: Function, instance: Instance, device: Device | None) -> None:
+    def _method(self, method: Function, instance: Instance, device: AbstractDevice | None) -> None:
         kind = functions.kind_of(method)
         receiver: Value | None = None if kind == "static" else instance.cls if kind == "class" else instance
         is_setup = instance.is_module and kind != "static" and guesses.names_setup(method.name)
@@ -241,7 +241,7 @@ class EntryPoints:
         node = method.node if method.scope.source is self._ev.ctx.source or not instance.cls else instance.cls.node
         self._run_isolated(node, name, partial(self._enter_method, method, receiver, device))
 
-    def _construct(self, cls: Class) -> tuple[Instance, Device | None]:
+    def _construct(self, cls: Class) -> tuple[Instance, AbstractDevice | None]:
         """Build an instance of `cls` with made-up arguments.
 
         Return it, and the device of the arguments that its methods get.
@@ -254,7 +254,9 @@ class EntryPoints:
         ev.ctx.constructing += 1
         if type(constructor) is Function and not classes.is_record(ev.resolver, cls):
             given = None if constructor.owner is cls and device and self._is_host_code(constructor) else device
-            arguments, bindings = parameters.made_up(ev.resolver, constructor, instance, given, in_earnest=False)
+            arguments, bindings = parameters.made_up(
+                ev.resolver, constructor, instance, given, has_distinct_variables=False
+            )
             instance.built_with = tuple(arguments.values())[1:]
             functions.run(ev, constructor, arguments, None, bindings)
         elif not classes.is_record(ev.resolver, cls):
@@ -267,7 +269,7 @@ class EntryPoints:
             return instance, device
         if self._prepares_data and not _holds_tensors(instance):
             return instance, None  # a step in a loader's pipeline, which is a module only so that it can be composed
-        follows_caller = module_moves.as_its_user_would(ev, instance, Place(OWN, ev.ctx.site(cls.node), "parameter"))
+        follows_caller = module_moves.move_made_up_module(ev, instance, Place(OWN, ev.ctx.site(cls.node), "parameter"))
         return instance, CHOSEN if follows_caller else None
 
     def _is_part_of_a_loader(self, cls: Class, instance: Instance) -> bool:
@@ -293,7 +295,7 @@ class EntryPoints:
             return OPEN in instance.slots or attribute_writes.is_moved(site, name, files)
         return any(map(_is_on_cpu, contents(value))) and attribute_writes.is_moved(site, name, files)
 
-    def _enter_method(self, method: Function, receiver: Value | None, device: Device | None) -> None:
+    def _enter_method(self, method: Function, receiver: Value | None, device: AbstractDevice | None) -> None:
         if type(receiver) is Instance and not receiver.is_module:
             for name, site in list(receiver.sites.items()):
                 is_placeholder = isinstance(name, str) and _is_placeholder(receiver.slots.get(name, UNKNOWN))

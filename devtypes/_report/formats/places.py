@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from devtypes._core.sources import Place
+from devtypes._core.sources import SourceLine
 from devtypes._diagnostics.display import LOG_COMMAND, shown
 from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.outcome import Outcome
@@ -25,9 +25,9 @@ def json_text(value: object, indent: int | None = None) -> str:
     return LOG_COMMAND.sub(r"#\\u0023", json.dumps(value, indent=indent))
 
 
-def place_of(outcome: Outcome, file: str, line: int) -> Place:
+def place_of(outcome: Outcome, file: str, line: int) -> SourceLine:
     """Return where a user finds a line. A file other than the outcome's is an imported module, and so no notebook."""
-    return outcome.source.place(line) if file == str(outcome.path) else Place(line, line)
+    return outcome.source.place(line) if file == str(outcome.path) else SourceLine(line, line)
 
 
 def label(outcome: Outcome, file: str, line: int) -> str:

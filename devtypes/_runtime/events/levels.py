@@ -18,14 +18,14 @@ from devtypes._source.instructions import site_at
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 Level = Literal["allow", "log", "raise"]
-Kind = Literal["transfers", "syncs", "frameworks"]
-DEFAULTS: dict[Kind, Level] = {"transfers": "log", "syncs": "allow", "frameworks": "raise"}
+StrictKind = Literal["transfers", "syncs", "frameworks"]
+DEFAULTS: dict[StrictKind, Level] = {"transfers": "log", "syncs": "allow", "frameworks": "raise"}
 _CODES = {"transfers": codes.TRANSFER, "syncs": codes.SYNC, "frameworks": codes.FRAMEWORK_MISMATCH}
 
 
 @dataclass(frozen=True)
 class Strictness:
-    levels: dict[Kind, Level]
+    levels: dict[StrictKind, Level]
     logged: set[tuple[str, int]] = field(default_factory=set)
     """The lines already warned of. Nested contexts share one set."""
 
@@ -33,7 +33,7 @@ class Strictness:
 strictness: ContextVar[Strictness | None] = ContextVar("devtypes_strictness", default=None)
 
 
-def chosen(*sources: object) -> dict[Kind, Level]:
+def chosen(*sources: object) -> dict[StrictKind, Level]:
     """Each level as the first of `sources` (flags, then settings) gives it, or else its default."""
     return {
         kind: next(filter(None, (getattr(source, kind) for source in sources)), default)
@@ -41,13 +41,18 @@ def chosen(*sources: object) -> dict[Kind, Level]:
     }
 
 
-def is_watched(kind: Kind) -> bool:
+def is_watched(kind: StrictKind) -> bool:
     current = strictness.get()
     return policy.current.tally is not None or (current is not None and current.levels[kind] != "allow")
 
 
 def offend(
-    kind: Kind, event: str, advice: str, size: int = 0, notes: tuple[str, ...] = (), frame: FrameType | None = None
+    kind: StrictKind,
+    event: str,
+    advice: str,
+    size: int = 0,
+    notes: tuple[str, ...] = (),
+    frame: FrameType | None = None,
 ) -> None:
     """Count, log or refuse an event, if the user's own line caused it."""
     if not is_watched(kind):
@@ -70,7 +75,7 @@ def offend(
 
 @dataclass(frozen=True)
 class Offence:
-    kind: Kind
+    kind: StrictKind
     is_logged: bool
     line: frames.Line
     event: str

@@ -20,7 +20,7 @@ from devtypes._static.source import api_names
 
 def blame_priority(place: Place) -> int:
     """Return how likely a place is to be the wrong one of two. Zero means that the code did not choose it."""
-    if place.stuck is not None:
+    if place.left_behind is not None:
         return 4
     if place.how == "contract" or place.device.is_free:
         return 0
@@ -42,8 +42,8 @@ class Conflict:
     def cause(self) -> tuple[Clash | None, Place]:
         """Return the diagnosis at the one line that is at fault, if there is one, and the place that it blames."""
         found, wanted = self.found, self.wanted
-        if found.stuck is not None:
-            return unregistered.left_behind(self.ctx, found.stuck, found.site, self._clash()), found
+        if found.left_behind is not None:
+            return unregistered.left_behind(self.ctx, found.left_behind, found.site, self._clash()), found
         may_follow_wanted = wanted.device.is_free or wanted.device.kind == "auto"
         if not self.contract and (may_follow_wanted or found.device.kind == "cpu"):
             if (copied := self._copied_before_move()) is not None:

@@ -60,7 +60,7 @@ class Calls:
             if not on_gpu:
                 return  # a module that is tried out on the CPU is still meant to be moved
         elif type(owner) is Instance and self._on_host.get(function.node, True):
-            home = None if on_gpu else place_of(objects.stand_in(ctx.state, owner))
+            home = None if on_gpu else place_of(objects.representative_array(ctx.state, owner))
             self._on_host[function.node] = home is not None and home.device.kind == "cpu"
         for parameter in spec.posonlyargs + spec.args + spec.kwonlyargs:
             self._note_argument(parameter, places.get(parameter, []))

@@ -8,7 +8,7 @@ from devtypes._rules.findings import code_of
 from devtypes._rules.guesses import Guess
 from devtypes._source.sites import Site
 from devtypes._static.checks.callers import Calls
-from devtypes._static.domain.devices import Device
+from devtypes._static.domain.devices import AbstractDevice
 from devtypes._static.domain.structures import Value
 from devtypes._static.domain.values import ARRAY_LIKE, Function, Operand, Place, Symbolic
 
@@ -77,7 +77,7 @@ class Evidence:
     """The functions that ask whether a value is a NumPy array."""
     filled: dict[ast.AST, tuple[Operand, Site]] = field(default_factory=dict)
     """For the origin of a buffer on a fixed GPU, the caller's data that was copied into it, and where."""
-    program_devices: set[Device | Site] = field(default_factory=set)
+    program_devices: set[AbstractDevice | Site] = field(default_factory=set)
     """The default GPU, or the literals behind device variables, if the file moves a model there."""
     trains: dict[ast.AST, bool] = field(default_factory=dict)
     """Whether each loop that holds a sync is a training loop."""

@@ -64,10 +64,10 @@ def _holds(checker: Checker, candidate: Candidate) -> bool:
         return True
     found, wanted = candidate.places
     is_programs_gpu = bool({found.device, found.named_at} & checker.evidence.program_devices)
-    if found.stuck is not None and candidate.assumed:
-        sources = (checker.ctx.source, *found.stuck.bases)
+    if found.left_behind is not None and candidate.assumed:
+        sources = (checker.ctx.source, *found.left_behind.bases)
         return not is_programs_gpu and not attribute_writes.is_moved(
-            found.stuck.site, found.stuck.name, sources, or_replaced=True
+            found.left_behind.site, found.left_behind.name, sources, or_replaced=True
         )
     return not (candidate.code == codes.HARDCODED.name and intent.is_assumed(wanted) and is_programs_gpu)
 
@@ -113,7 +113,7 @@ def _without_repeats(candidates: list[Candidate]) -> list[Candidate]:
     for candidate in candidates:
         if len(candidate.places) > 1 and candidate.code not in (codes.MISMATCH.name, codes.HOST_ONLY.name):
             specific.add(candidate.origins[0])
-        if candidate.places and candidate.places[0].stuck is not None:
+        if candidate.places and candidate.places[0].left_behind is not None:
             left_behind.add(candidate.origins[0])
 
     def is_repeat(candidate: Candidate) -> bool:

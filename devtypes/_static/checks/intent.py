@@ -68,7 +68,7 @@ def _knows_which_arguments_are_on_cpu(candidate: Candidate) -> bool:
 
 def _name_the_same_gpu(candidate: Candidate, wrong: Place, reference: Place) -> bool:
     """Return whether two ways of naming a GPU are meant for the same one."""
-    if wrong.stuck is not None or wrong.device.kind not in ("auto", "fixed"):
+    if wrong.left_behind is not None or wrong.device.kind not in ("auto", "fixed"):
         return False
     if wrong.device.kind == "fixed":
         if reference.root is None and reference.named_at is not None and reference.named_at == wrong.named_at:
@@ -114,7 +114,12 @@ def _is_only_called_on_cpu(checker: Checker, candidate: Candidate) -> bool:
         return True
     if entry is None:
         return False
-    if wrong.how == "layer" and wrong.stuck is None and candidate.assumed and candidate.code == codes.UNREGISTERED.name:
+    if (
+        wrong.how == "layer"
+        and wrong.left_behind is None
+        and candidate.assumed
+        and candidate.code == codes.UNREGISTERED.name
+    ):
         return wrong.site.node in checker.evidence.built_early
     return (
         (candidate.repeated and calls.reach(entry.node))

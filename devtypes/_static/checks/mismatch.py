@@ -22,12 +22,12 @@ def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, contra
         return
     if blame_priority(wanted) > blame_priority(found):
         reference, wrong, wanted, found = wrong, reference, found, wanted
-    if found.leader is not None and found.stuck is None:
+    if found.leader is not None and found.left_behind is None:
         found = found.leader
     if _is_intended(checker, found, wanted):
         return
     for other_origin in found.others:
-        other_origin = other_origin._replace(stuck=other_origin.stuck or found.stuck)
+        other_origin = other_origin._replace(left_behind=other_origin.left_behind or found.left_behind)
         on_other_path = Operand(wrong.value, wrong.array.at(other_origin), label=wrong.label)
         report(checker, reference, on_other_path, node, contract)
 

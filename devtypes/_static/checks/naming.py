@@ -6,7 +6,7 @@ from devtypes._rules import diagnoses
 from devtypes._rules.diagnoses import Step
 from devtypes._rules.phrases import excerpt
 from devtypes._static.context import Context
-from devtypes._static.domain.devices import Device
+from devtypes._static.domain.devices import AbstractDevice
 from devtypes._static.domain.queries import alternatives, array_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Value
@@ -29,7 +29,7 @@ def name_of(ctx: Context, operand: Operand, node: ast.AST) -> str:
     return "a tensor"
 
 
-def diagnosed_device(device: Device) -> diagnoses.Device:
+def diagnosed_device(device: AbstractDevice) -> diagnoses.Device:
     """Return an abstract device in the terms of a diagnosis."""
     if device.kind == "cpu" or device.kind == "fixed":
         return diagnoses.Device(str(device), device.kind)

@@ -13,22 +13,29 @@ from devtypes._static.domain import objects
 from devtypes._static.domain.queries import alternatives, contents, is_none
 from devtypes._static.domain.references import Dict, Instance
 from devtypes._static.domain.structures import Value
-from devtypes._static.domain.values import Array, Param, Stuck
+from devtypes._static.domain.values import Array, Param, UnregisteredAttribute
 
 
-def left_behind(ctx: Context, stuck: Stuck, made_at: Site, clash: ClashFields) -> LeftBehind:
+def left_behind(ctx: Context, attribute: UnregisteredAttribute, made_at: Site, clash: ClashFields) -> LeftBehind:
     """Return the diagnosis for a tensor that a module holds in a plain attribute."""
     diagnosis = LeftBehind(
-        site=stuck.site, attribute=stuck.name, holder=stuck.holder, contents="mixed", made_at=made_at, **clash
+        site=attribute.site,
+        attribute=attribute.name,
+        holder=attribute.holder,
+        contents="mixed",
+        made_at=made_at,
+        **clash,
     )
-    if (module := _running_owner(ctx, stuck)) is None:
+    if (module := _running_owner(ctx, attribute)) is None:
         return diagnosis
-    value = module.slots[stuck.name]
+    value = module.slots[attribute.name]
     return replace(
         diagnosis,
-        contents=_kind_of_contents(value, stuck),
+        contents=_kind_of_contents(value, attribute),
         keys=tuple(value.slots) if type(value) is Dict else (),
-        is_set_by_base=any(base is not stuck.site.source and base.stores(stuck.name) for base in stuck.bases),
+        is_set_by_base=any(
+            base is not attribute.site.source and base.stores(attribute.name) for base in attribute.bases
+        ),
         owner_has_parameters=bool(objects.parameters(module).members),
     )
 
@@ -45,18 +52,18 @@ def check_optimized(checker: Checker, value: Value, node: ast.AST) -> None:
         checker.propose(Candidate(MovedLeaf(site=value.place.site, use=checker.ctx.site(node))), node)
 
 
-def _running_owner(ctx: Context, stuck: Stuck) -> Instance | None:
+def _running_owner(ctx: Context, attribute: UnregisteredAttribute) -> Instance | None:
     """Return the module that holds the attribute, if one of its methods is running."""
     for frame in reversed(ctx.frames):
         owner = next(iter(frame.scope.arguments.values()), None)
-        is_holder = type(owner) is Instance and owner.is_module and stuck.name in owner.slots
-        if type(owner) is Instance and is_holder and owner.sites.get(stuck.name) == stuck.site:
+        is_holder = type(owner) is Instance and owner.is_module and attribute.name in owner.slots
+        if type(owner) is Instance and is_holder and owner.sites.get(attribute.name) == attribute.site:
             return owner
     return None
 
 
-def _kind_of_contents(value: Value, stuck: Stuck) -> Contents:
-    if stuck.holder == "tensor":
+def _kind_of_contents(value: Value, attribute: UnregisteredAttribute) -> Contents:
+    if attribute.holder == "tensor":
         tensors = [option for option in alternatives(value) if not is_none(option)]
         if not all(type(tensor) is Array for tensor in tensors):
             return "mixed"

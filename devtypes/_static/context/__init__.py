@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from devtypes._source.sites import Site
-from devtypes._static.domain.devices import CPU, Device
+from devtypes._static.domain.devices import CPU, AbstractDevice
 from devtypes._static.domain.state import Exit, Mark, State
 from devtypes._static.domain.structures import UNKNOWN, Choice, Store, Test, Value
 from devtypes._static.domain.values import DeviceValue, Function, How, Place, Scope
@@ -77,7 +77,7 @@ class Context:
     def site(self, node: ast.AST) -> Site:
         return Site(self.scope.source, node)
 
-    def place(self, device: Device, node: ast.AST, how: How) -> Place:
+    def place(self, device: AbstractDevice, node: ast.AST, how: How) -> Place:
         return Place(device, Site(self.scope.source, node), how, self.scope)
 
     def default_place(self, node: ast.AST, how: How = "default") -> Place | None:

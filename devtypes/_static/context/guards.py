@@ -1,6 +1,6 @@
 """Works out what the conditions on the current path, such as `if x.is_cuda`, imply about devices."""
 
-from devtypes._static.domain.devices import AUTO, CALLER, CHOSEN, Device
+from devtypes._static.domain.devices import AUTO, CALLER, CHOSEN, AbstractDevice
 from devtypes._static.domain.state import State, negation
 from devtypes._static.domain.structures import Test, Value, tick
 from devtypes._static.domain.values import FALSE, TRUE, Place
@@ -24,7 +24,7 @@ def settled(state: State, test: Test) -> Truth:
     return test if known is None else known
 
 
-def identity(device: Device) -> Device:
+def identity(device: AbstractDevice) -> AbstractDevice:
     """Return the key under which facts about `device` are stored.
 
     The caller's choices are assumed to agree, so they share one.
@@ -55,12 +55,12 @@ def _is_unread_guard(test: Test) -> bool:
     return test.about_device and test.gpu is None and any(type(side.key) is int for side in (test, negation(test)))
 
 
-def is_callers_choice(state: State, named: Device) -> bool:
+def is_callers_choice(state: State, named: AbstractDevice) -> bool:
     """Return whether the path has tested the caller's device, so that the literal device `named` only repeats it."""
     return bool(state.known(("same", frozenset((CALLER, named))))) or any(map(_is_unread_guard, state.tests))
 
 
-def known_to_agree(state: State, one: Device, other: Device) -> bool:
+def known_to_agree(state: State, one: AbstractDevice, other: AbstractDevice) -> bool:
     """Return whether the tests on this path rule out that two devices differ, or that a GPU is in use at all."""
     if not state.facts.slots:
         return False

@@ -6,7 +6,7 @@ from devtypes._core.spellings import LEGACY_DTYPE_NAMES
 from devtypes._rules import guesses
 from devtypes._rules.guesses import Assumption
 from devtypes._static.context import Context, guards
-from devtypes._static.domain.devices import CHOSEN, CPU, CUDA, Device, parse_literal
+from devtypes._static.domain.devices import CHOSEN, CPU, CUDA, AbstractDevice, parse_literal
 from devtypes._static.domain.queries import integer, is_none, place_of
 from devtypes._static.domain.structures import NUMBER, TEXT, Choice, Template, Value
 from devtypes._static.domain.values import Const, DeviceValue, How, Place, Symbolic
@@ -36,7 +36,7 @@ def indexed(ctx: Context, index: Value | None, node: ast.AST) -> Place | None:
     if index is None or is_none(index):
         return ctx.place(CUDA, node, "literal")
     if (ordinal := integer(index)) is not None:
-        return ctx.place(Device("fixed", "cuda", ordinal), node, "literal") if ordinal >= 0 else None
+        return ctx.place(AbstractDevice("fixed", "cuda", ordinal), node, "literal") if ordinal >= 0 else None
     if isinstance(index, (DeviceValue, Const)):
         return index.place
     return ctx.place(CHOSEN, node, "given")
@@ -88,7 +88,7 @@ def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> P
     )
 
 
-def _meant_by_literal(ctx: Context, device: Device) -> Device | None:
+def _meant_by_literal(ctx: Context, device: AbstractDevice) -> AbstractDevice | None:
     """Return what a literal GPU amounts to, given the current GPU and this path's tests, or None if unknown."""
     current = ctx.settings.slots.get("current")
     if device == CUDA and current is not None:
@@ -103,7 +103,7 @@ def _meant_by_literal(ctx: Context, device: Device) -> Device | None:
     return device
 
 
-def _leader(named: Place, device: Device) -> Place | None:
+def _leader(named: Place, device: AbstractDevice) -> Place | None:
     """Return the origin of the tensor whose device `named` was read from, if the program chose that device."""
     if device == CPU:
         is_followed = named.how == "default" or named.leader is not None

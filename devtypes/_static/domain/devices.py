@@ -7,7 +7,7 @@ ANY_INDEX = -1
 _LITERAL = re.compile(r"(cpu|cuda|mps|xpu|xla|hpu|mtia|npu|meta)(?::(\d{1,4}))?")
 
 
-class Device(NamedTuple):
+class AbstractDevice(NamedTuple):
     """A device as the analysis knows it: a concrete one, or a symbol for one that someone else chooses. Its kinds are:
 
     - cpu, fixed: the CPU, or the accelerator `name`. A fixed index of None is the current GPU.
@@ -45,24 +45,24 @@ _DESCRIPTIONS = {
     "chosen": "the caller's device",
     "own": "the module's device",
 }
-CPU = Device("cpu")
-CUDA = Device("fixed", "cuda")
-AUTO = Device("auto")
-FIRST = Device("first")
-CALLER = Device("caller")
-CHOSEN = Device("chosen")
-OWN = Device("own")
+CPU = AbstractDevice("cpu")
+CUDA = AbstractDevice("fixed", "cuda")
+AUTO = AbstractDevice("auto")
+FIRST = AbstractDevice("first")
+CALLER = AbstractDevice("caller")
+CHOSEN = AbstractDevice("chosen")
+OWN = AbstractDevice("own")
 
 
-def parse_literal(text: str) -> Device | None:
+def parse_literal(text: str) -> AbstractDevice | None:
     """Return the device that a torch device string such as "cuda:1" names, or None if it names none."""
     match = _LITERAL.fullmatch(text)
     if match is None:
         return None
-    return CPU if match[1] == "cpu" else Device("fixed", match[1], None if match[2] is None else int(match[2]))
+    return CPU if match[1] == "cpu" else AbstractDevice("fixed", match[1], None if match[2] is None else int(match[2]))
 
 
-def can_differ(one: Device, other: Device) -> bool:
+def can_differ(one: AbstractDevice, other: AbstractDevice) -> bool:
     """Return whether the two can be different devices, for some choice that the caller can make."""
     if one == other:
         return False
@@ -77,7 +77,7 @@ def can_differ(one: Device, other: Device) -> bool:
     return "variable" in kinds or ANY_INDEX not in (one.ordinal, other.ordinal)
 
 
-def _fixed_differ(one: Device, other: Device) -> bool:
+def _fixed_differ(one: AbstractDevice, other: AbstractDevice) -> bool:
     types = {"cpu" if device.kind == "cpu" else device.name for device in (one, other)} - {""}
     if len(types) > 1:
         return True

@@ -24,8 +24,8 @@ from devtypes._static.domain.values import (
     Symbolic,
 )
 
-MOST_ALTERNATIVES = 6
-MOST_SAMPLES = 12
+MAX_ALTERNATIVES = 6
+MAX_SAMPLES = 12
 _MAX_DEPTH = 3
 _IDENTIFIED = (Instance, Function, Class, External, Bound, Method, Param, Choice)
 
@@ -132,7 +132,7 @@ def _has_known_device(value: Value) -> bool:
 
 def _choice(test: Test | None, one: Value, other: Value) -> Value:
     size = sum(side.size if type(side) is Choice else 1 for side in (one, other))
-    return Choice(test or Test(tick()), one, other, size) if size <= MOST_ALTERNATIVES else UNKNOWN
+    return Choice(test or Test(tick()), one, other, size) if size <= MAX_ALTERNATIVES else UNKNOWN
 
 
 def _under_device_test(test: Test, one: Value, other: Value, before: Value | None) -> Value | None:
@@ -223,7 +223,7 @@ def _either_origin(first: Place, second: Place) -> Place:
     """
     known = {place.site.node for place in (first, *first.others)}
     new = [place for place in (second, *second.others) if place.site.node not in known]
-    if not new or len(known) >= MOST_ALTERNATIVES or _moved_from(first, second) or _moved_from(second, first):
+    if not new or len(known) >= MAX_ALTERNATIVES or _moved_from(first, second) or _moved_from(second, first):
         return first
     return first._replace(others=(*first.others, *(place._replace(others=()) for place in new)))
 
@@ -267,7 +267,7 @@ def _is_tensor_or_number(one: Value, other: Value) -> bool:
 
 def samples(values: tuple[Value, ...]) -> Items:
     """Return the contents of a sequence of unknown length whose elements are each like one of `values`."""
-    return Items(values if len(values) <= MOST_SAMPLES else (blend(values),), False)
+    return Items(values if len(values) <= MAX_SAMPLES else (blend(values),), False)
 
 
 def _dicts(test: Test | None, one: Dict, other: Dict, depth: int) -> Dict:

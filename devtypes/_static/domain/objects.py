@@ -50,7 +50,7 @@ def kept(container: Instance, value: Value) -> Value:
     return Param(Array(value.place, value.rank, value.exact, grad="leaf")) if type(value) is Array else value
 
 
-def stand_in(state: State, value: Value, depth: int = 4) -> Array | None:
+def representative_array(state: State, value: Value, depth: int = 4) -> Array | None:
     """Return an array with the device and the framework of `value`, such as a module, or None if neither is known."""
     value = state.present(value)
     if isinstance(value, (DeviceValue, Const)):
@@ -65,7 +65,11 @@ def stand_in(state: State, value: Value, depth: int = 4) -> Array | None:
         return next((array for array in buffers if array is not None), group.array)
     sources = (value.slots[CONTENTS],) if CONTENTS in value.slots else value.built_with
     parts = [part for source in sources for part in contents(source, 2)] if depth else []
-    arrays = [array for part in parts if not isinstance(part, Const) and (array := stand_in(state, part, depth - 1))]
+    arrays = [
+        array
+        for part in parts
+        if not isinstance(part, Const) and (array := representative_array(state, part, depth - 1))
+    ]
     return _agreed(value, arrays)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Final
 
-from devtypes._static.domain.devices import Device
+from devtypes._static.domain.devices import AbstractDevice
 
 tick = itertools.count(1).__next__
 
@@ -49,7 +49,7 @@ class Test(Value):
     about_device: bool = False
     gpu: bool | None = None
     """The outcome that means that a GPU is in use."""
-    stands_for: Device | None = None
+    stands_for: AbstractDevice | None = None
     """What a literal GPU amounts to in code that runs only on that outcome."""
 
 

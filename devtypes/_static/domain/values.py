@@ -11,14 +11,14 @@ from devtypes._ops import Exemption
 from devtypes._rules.guesses import Assumption
 from devtypes._source.sites import Site
 from devtypes._source.syntax import Definition
-from devtypes._static.domain.devices import Device
+from devtypes._static.domain.devices import AbstractDevice
 from devtypes._static.domain.structures import Store, Value
 from devtypes._static.source.index import Source
 
 How = Literal["default", "literal", "given", "move", "layer", "load", "batch", "state", "parameter", "contract"]
 
 
-class Stuck(NamedTuple):
+class UnregisteredAttribute(NamedTuple):
     """Describes a module's plain attribute that holds a tensor or layer which `Module.to()` did not move."""
 
     site: Site
@@ -31,7 +31,7 @@ class Stuck(NamedTuple):
 class Place(NamedTuple):
     """The device that a value is on, with where and how the program chose that device."""
 
-    device: Device
+    device: AbstractDevice
     site: Site
     """The origin: the expression that decided the device."""
     how: How
@@ -41,7 +41,7 @@ class Place(NamedTuple):
     """Where a literal device was written."""
     previous: Place | None = None
     """The place that a move left."""
-    stuck: Stuck | None = None
+    left_behind: UnregisteredAttribute | None = None
     root: ast.arg | None = None
     """The parameter whose device this is assumed to be."""
     loader: Symbolic | None = None

@@ -13,7 +13,7 @@ from devtypes._static.domain.references import Dict, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
 from devtypes._static.domain.values import ARRAY_LIKE, NONE, Array, Function, Omitted, Scope, Symbolic
 from devtypes._static.eval import backends, inlining
-from devtypes._static.eval.interpreter import MOST_FRAMES, Interpreter
+from devtypes._static.eval.interpreter import MAX_FRAMES, Interpreter
 from devtypes._static.semantics import contracts, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 
@@ -103,7 +103,7 @@ def _returns_tensor(function: Function) -> bool:
 
 
 def _follows(ev: Interpreter, function: Function, call: Call) -> bool:
-    if ev.budget.exhausted or len(ev.ctx.frames) > MOST_FRAMES or function.kind == "abstract":
+    if ev.budget.exhausted or len(ev.ctx.frames) > MAX_FRAMES or function.kind == "abstract":
         return False
     # One method runs for many objects, as in a tree of modules; only the same object again is recursion.
     receiver = call.args[0] if call.args and type(call.args[0]) is Instance else None

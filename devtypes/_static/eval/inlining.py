@@ -74,7 +74,7 @@ def _stands_for_arrays(state: State, value: Value) -> bool:
     """Return whether `value` is a plain object with a known device or framework, which it
     passes to whatever wraps it.
     """
-    return type(value) is Instance and not value.is_module and objects.stand_in(state, value) is not None
+    return type(value) is Instance and not value.is_module and objects.representative_array(state, value) is not None
 
 
 def _parts(call: Call) -> Iterator[Value]:

@@ -46,7 +46,7 @@ def instantiate(ev: Interpreter, cls: Class, call: Call) -> Value:
     initialize(ev, instance, cls, call)
     ev.ctx.constructing -= instance.is_module
     if instance.is_module and not ev.ctx.constructing:
-        module_moves.adopt(ev.ctx, instance, call.node)
+        module_moves.set_origin_to_call(ev.ctx, instance, call.node)
     return instance
 
 
@@ -89,7 +89,7 @@ def complete(ev: Interpreter, instance: Instance) -> None:
     ev.ctx.constructing += 1
     ev.ctx.detached(scope, lambda: initialize(ev, instance, cls, call), muted=False)
     ev.ctx.constructing -= 1
-    module_moves.catch_up(ev, instance, place_of(instance.slots[PENDING]))
+    module_moves.replay_move(ev, instance, place_of(instance.slots[PENDING]))
 
 
 def initialize(ev: Interpreter, instance: Instance, cls: Class, call: Call) -> None:

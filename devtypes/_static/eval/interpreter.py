@@ -12,7 +12,7 @@ from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source.index import Source
 from devtypes._static.source.sources import Sources
 
-MOST_FRAMES = 14
+MAX_FRAMES = 14
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ from devtypes._static.domain.structures import NUMBER, UNKNOWN, Items, Seq, Valu
 from devtypes._static.domain.values import Const, Scope
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.semantics import subscripts
-from devtypes._static.semantics.evaluator import MOST_UNROLLED
+from devtypes._static.semantics.evaluator import MAX_UNROLLED
 
 BREAK = Const("break")
 """The value of an exit that leaves its loop."""
@@ -70,7 +70,7 @@ def iterate(ev: Interpreter, items: Items, node: ast.AST, body: Callable[[Value]
 
     Return whether the items were taken one by one.
     """
-    if items.exact and len(items.values) <= MOST_UNROLLED and not ev.budget.exhausted:
+    if items.exact and len(items.values) <= MAX_UNROLLED and not ev.budget.exhausted:
         for value in items.values:
             ended = _once(ev.ctx, lambda: body(value))  # noqa: B023
             if ended is None or ended is BREAK:

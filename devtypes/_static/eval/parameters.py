@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from devtypes._core.tags import DeviceTag
 from devtypes._rules import guesses
 from devtypes._source.sites import Site
-from devtypes._static.domain.devices import CHOSEN, Device
+from devtypes._static.domain.devices import CHOSEN, AbstractDevice
 from devtypes._static.domain.references import OPEN, Dict
 from devtypes._static.domain.structures import DTYPE, NUMBER, Choice, Seq, Test, Value, tick
 from devtypes._static.domain.values import (
@@ -30,12 +30,16 @@ from devtypes._static.source import cpu_code
 
 
 def made_up(
-    resolver: Resolver, function: Function, receiver: Value | None, device: Device | None, in_earnest: bool = True
+    resolver: Resolver,
+    function: Function,
+    receiver: Value | None,
+    device: AbstractDevice | None,
+    has_distinct_variables: bool = True,
 ) -> tuple[dict[Hashable, Value], contracts.Bindings]:
     """Return made-up arguments for `function`, and the bindings of its annotations' device variables.
 
-    The arguments are on `device`, apart from those that their annotations place. Without `in_earnest`, as when the call
-    only builds an object for another, its device variables are all taken to be one device.
+    The arguments are on `device`, apart from those that their annotations place. Without `has_distinct_variables`, as
+    when the call only builds an object for another, its device variables are all taken to be one device.
     """
     spec, scope = function.node.args, function.scope
     positional = spec.posonlyargs + spec.args
@@ -55,7 +59,7 @@ def made_up(
         if is_flag and cpu_code.selects_numpy(Site(scope.source, function.node), parameter.arg):
             return FALSE
         if hint.is_contract:
-            _bind_variables(hint, bindings, site, in_earnest)
+            _bind_variables(hint, bindings, site, has_distinct_variables)
             return resolver.ctx.within(
                 scope, lambda: contracts.conforming(resolver.ctx, hint, bindings, parameter, rank=1)
             )
@@ -89,13 +93,13 @@ def mentions_self(hint: Hint) -> bool:
     return any(DeviceTag("self") in leaf.tags for leaf in _leaves(hint))
 
 
-def _bind_variables(hint: Hint, bindings: contracts.Bindings, site: Site, in_earnest: bool) -> None:
+def _bind_variables(hint: Hint, bindings: contracts.Bindings, site: Site, has_distinct_variables: bool) -> None:
     for leaf in _leaves(hint):
         tags = [tag for tag in leaf.tags if isinstance(tag, DeviceTag)]
         fixed = next((contracts.device_for(tag.specs[0]) for tag in tags if len(tag.specs) == 1), None)
         for tag in tags:
             if tag.variable is not None:
-                device = fixed or (Device("variable", tag.variable) if in_earnest else CHOSEN)
+                device = fixed or (AbstractDevice("variable", tag.variable) if has_distinct_variables else CHOSEN)
                 array = Array(Place(device, site, "contract"), 1)
                 bindings.setdefault(repr(tag), Operand(array, array, label=f'"{getattr(site.node, "arg", "")}"'))
 

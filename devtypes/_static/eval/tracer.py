@@ -65,6 +65,6 @@ class Tracer(Walker):
             if type(option) is Instance:
                 # Finding a module's device walks all of it, and `self` is everywhere.
                 if option.is_module and node not in self._seen and getattr(node, "id", "") != "self":
-                    self._seen[node] = [Seen(option, place_of(objects.stand_in(self.state, option)))]
+                    self._seen[node] = [Seen(option, place_of(objects.representative_array(self.state, option)))]
             elif type(option) is DeviceValue or array_of(option) is not None:
                 self._seen.setdefault(node, []).append(Seen(option, place_of(option)))

@@ -21,7 +21,7 @@ def move_at_use(ctx: Context, wrong: Operand, reference: Operand, node: ast.AST)
     place = wrong.array.place
     if place is None or place.how in ("layer", "state"):
         return None
-    route = route_to(ctx, place.scope, node) if place.stuck is None else ()
+    route = route_to(ctx, place.scope, node) if place.left_behind is None else ()
     options = [(place.scope, route[0])] if place.scope is not None and len(route) > 1 else []
     for scope, site in [*options, (ctx.scope, ctx.site(node))]:
         written = expression_for(scope, site, wrong, is_operation=site.node is node)

@@ -8,7 +8,7 @@ from devtypes._rules.phrases import framework_name
 from devtypes._static.checks import host_only
 from devtypes._static.context import Context
 from devtypes._static.domain import ranks
-from devtypes._static.domain.devices import Device
+from devtypes._static.domain.devices import AbstractDevice
 from devtypes._static.domain.queries import array_of, contents, integer, is_none, place_of, string
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Value
@@ -56,10 +56,10 @@ for _framework, _names in _CONSTRUCTORS.items():
     MODELS.update(dict.fromkeys(_names, partial(_from_data, framework=_framework)))
 
 
-def _device(kind: str | None, index: int | None) -> Device:
+def _device(kind: str | None, index: int | None) -> AbstractDevice:
     if kind == "cpu":
-        return Device("cpu", "", index)
-    return Device("fixed", "cuda" if kind == "gpu" else kind or "", index)
+        return AbstractDevice("cpu", "", index)
+    return AbstractDevice("fixed", "cuda" if kind == "gpu" else kind or "", index)
 
 
 @models("jax.devices", "jax.local_devices")

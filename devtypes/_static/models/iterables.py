@@ -9,7 +9,7 @@ from devtypes._static.domain.values import NOT_TORCH, Const, Symbolic
 from devtypes._static.models.registry import models
 from devtypes._static.models.tensors import SHAPE
 from devtypes._static.semantics import operators
-from devtypes._static.semantics.evaluator import MOST_UNROLLED, Evaluator
+from devtypes._static.semantics.evaluator import MAX_UNROLLED, Evaluator
 
 
 def _items(ev: Evaluator, call: Call, position: int = 0) -> Items:
@@ -108,6 +108,6 @@ def _map(ev: Evaluator, call: Call) -> Value:
 def _sum(ev: Evaluator, call: Call) -> Value:
     start = call.get(1, "start")
     total, *rest = (*([start] if start else []), *_items(ev, call).values) or (UNKNOWN,)
-    for value in rest[:MOST_UNROLLED]:
+    for value in rest[:MAX_UNROLLED]:
         total = operators.binary(ev, ast.Add(), total, value, call.node)
     return NUMBER if is_number(total) else total

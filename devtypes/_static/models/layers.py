@@ -36,7 +36,7 @@ def construct(ev: Evaluator, name: str, call: Call) -> Value | None:
     instance.built_with = tuple(call.values())
     initialize(ev, instance, name, call)
     if instance.is_module and not ev.ctx.constructing and CONTENTS in instance.slots:
-        module_moves.adopt(ev.ctx, instance, call.node)
+        module_moves.set_origin_to_call(ev.ctx, instance, call.node)
     return instance
 
 

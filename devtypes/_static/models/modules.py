@@ -51,7 +51,7 @@ def _of_module(ev: Evaluator, module: Instance, name: str) -> Value | None:
     if name == "training":
         return _mode(ev.ctx, module)
     if name == "device" and OPEN in module.slots:
-        return DeviceValue(place_of(objects.stand_in(ev.state, module)))
+        return DeviceValue(place_of(objects.representative_array(ev.state, module)))
     if _OTHER_WEIGHTS.fullmatch(name) and type(module.slots.get("weight")) is Param:
         return module.slots["weight"]
     children = module.slots.get(CONTENTS)
@@ -124,7 +124,11 @@ def _mode(ctx: Context, module: Instance) -> Value:
 def _own(ctx: Context, instance: Instance, node: ast.AST) -> Operand | None:
     """Return the operand that `Device["self"]` stands for in a stub's method, such as a layer's weight, or None."""
     weight = instance.slots.get("weight")
-    array = array_of(weight) if instance.library.startswith("torch.nn.") else objects.stand_in(ctx.state, instance)
+    array = (
+        array_of(weight)
+        if instance.library.startswith("torch.nn.")
+        else objects.representative_array(ctx.state, instance)
+    )
     called = getattr(node, "func", None)
     is_named = isinstance(called, (ast.Name, ast.Attribute))
     label = f'"{excerpt(ctx.site(called))}"' if called and is_named else "a layer"

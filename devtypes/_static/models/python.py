@@ -129,6 +129,6 @@ def _partial(ev: Evaluator, call: Call) -> Value:
 def _reveal_device(ev: Evaluator, call: Call) -> Value:
     value = call.first()
     if ev.ctx.scope.source is ev.ctx.source and isinstance(call.node, ast.expr):
-        shown = objects.stand_in(ev.state, value) if type(value) is Instance else value
+        shown = objects.representative_array(ev.state, value) if type(value) is Instance else value
         ev.evidence.revealed.setdefault(call.node, []).append(describe(shown or UNKNOWN))
     return value

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from devtypes._static.context import Context, guards, placement
-from devtypes._static.domain.devices import AUTO, CHOSEN, CPU, Device
+from devtypes._static.domain.devices import AUTO, CHOSEN, CPU, AbstractDevice
 from devtypes._static.domain.queries import integer, is_none, place_of, string
 from devtypes._static.domain.references import Dict
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Test, Value, tick
@@ -24,7 +24,7 @@ def _device(ev: Evaluator, call: Call) -> Value:
     if is_none(index) or (named is not None and named.device.kind == "cpu"):
         return DeviceValue(named or placement.device_of_argument(ev.ctx, kind, call.node))
     if named is not None and named.device.kind == "fixed" and (ordinal := integer(index)) is not None:
-        return DeviceValue(named._replace(device=Device("fixed", named.device.name, ordinal)))
+        return DeviceValue(named._replace(device=AbstractDevice("fixed", named.device.name, ordinal)))
     return DeviceValue(ev.ctx.place(CHOSEN, call.node, "given"))
 
 

@@ -55,7 +55,7 @@ def _may_be_large(operand: Operand, place: Place) -> bool:
     return place.device.kind == "cpu" and not operand.array.exact and is_exempt_as_scalar
 
 
-def at_odds(ctx: Context, one: Place, other: Place) -> bool:
+def may_conflict(ctx: Context, one: Place, other: Place) -> bool:
     """Return whether two places can be different devices on this path, for some choice that the caller can make."""
     first, second = one.device, other.device
     if first == second:
@@ -69,7 +69,7 @@ def _reference_priority(operand: Operand, place: Place) -> tuple[bool, bool, boo
 
     That is the one that is surest to be an array, on the device that is least to blame.
     """
-    return not operand.doubts, place.device.kind != "cpu" and place.stuck is None, place.device.is_free
+    return not operand.doubts, place.device.kind != "cpu" and place.left_behind is None, place.device.is_free
 
 
 def constrain(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> Operand | None:
@@ -87,7 +87,7 @@ def constrain(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> O
     for other, place in binding:
         if other is anchor:
             continue
-        if at_odds(checker.ctx, home, place):
+        if may_conflict(checker.ctx, home, place):
             mismatch.report(checker, anchor, other, node)
         elif home.device.kind == "cpu" and place.site != home.site:
             checker.ctx.needed_on_cpu.update((home.site.node, place.site.node))
@@ -102,7 +102,7 @@ def _is_deliberately_on_cpu(place: Place | None) -> bool:
     """Return whether a tensor was moved to the CPU or made from data there, so that NumPy
     arrays may be mixed with it.
     """
-    if place is None or place.device.kind != "cpu" or place.stuck is not None:
+    if place is None or place.device.kind != "cpu" or place.left_behind is not None:
         return False
     return place.how == "move" or api_names.is_conversion(last_name(getattr(place.site.node, "func", None)))
 

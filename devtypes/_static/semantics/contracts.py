@@ -12,7 +12,7 @@ from devtypes._static.checks import framework_mismatch, mismatch
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, guards
 from devtypes._static.domain import objects
-from devtypes._static.domain.devices import ANY_INDEX, CPU, Device
+from devtypes._static.domain.devices import ANY_INDEX, CPU, AbstractDevice
 from devtypes._static.domain.queries import contents, is_none
 from devtypes._static.domain.references import CONTENTS, OPEN, Alias, Dict, Instance
 from devtypes._static.domain.state import State
@@ -70,12 +70,12 @@ def _imports_annotations(resolver: Resolver, function: Function) -> bool:
     return resolver.reads_devtypes
 
 
-def device_for(spec: DeviceSpec) -> Device | None:
+def device_for(spec: DeviceSpec) -> AbstractDevice | None:
     if spec.torch_type is None:
         return None
     if spec.torch_type == "cpu":
         return CPU._replace(ordinal=spec.device_index)
-    return Device("fixed", spec.torch_type, ANY_INDEX if spec.device_index is None else spec.device_index)
+    return AbstractDevice("fixed", spec.torch_type, ANY_INDEX if spec.device_index is None else spec.device_index)
 
 
 def own_bindings(state: State, function: Function, arguments: dict[Hashable, Value]) -> Bindings:
@@ -87,7 +87,7 @@ def own_bindings(state: State, function: Function, arguments: dict[Hashable, Val
 
 
 def _of_owner(state: State, owner: Instance) -> Bindings:
-    array = objects.stand_in(state, owner)
+    array = objects.representative_array(state, owner)
     if array is None:
         return {}
     operand = Operand(owner, array, label="the object itself")
@@ -227,7 +227,7 @@ def _check(checker: Checker, parts: list[_Part], bindings: Bindings, node: ast.A
     def check(hint: Hint, value: Value, label: str, bindings: Bindings) -> Value:
         if type(value) is Choice:
             return checker.ctx.spread(value, lambda side: check(hint, side, label, dict(bindings)))
-        array = objects.stand_in(checker.state, value)
+        array = objects.representative_array(checker.state, value)
         if array is not None and not (hint.or_scalar and array.rank == 0):
             name = f'"{label}"' if label[:1].isidentifier() else f"the result{label}"
             operand = Operand(value, array, label=name)
@@ -279,7 +279,7 @@ def _satisfies(ctx: Context, place: Place, demanded: Place) -> bool:
         return True
     if demanded.device.kind == "fixed" and (place.device.kind == "auto" or place.device.is_free):
         return place.device.kind != "variable"
-    return not constraints.at_odds(ctx, place, demanded)
+    return not constraints.may_conflict(ctx, place, demanded)
 
 
 def _same_framework(checker: Checker, first: Operand, operand: Operand, node: ast.AST, name: str) -> bool:
@@ -293,7 +293,7 @@ def _same_framework(checker: Checker, first: Operand, operand: Operand, node: as
 
 def _same_device(checker: Checker, first: Operand, operand: Operand, node: ast.AST, name: str) -> bool:
     home, place = first.array.place, operand.array.place
-    if home is None or place is None or not constraints.at_odds(checker.ctx, home, place):
+    if home is None or place is None or not constraints.may_conflict(checker.ctx, home, place):
         return True
     violation = f"{name} is on {place.device}, but must be with {first.label}, on {home.device}"
     mismatch.report(checker, first, operand, node, violation)
@@ -323,7 +323,7 @@ def _refined(ctx: Context, hint: Hint, bindings: Bindings, value: Value, node: a
     stated = conforming(ctx, hint, bindings, node)
     if type(value) is Array and type(known := ctx.state.present(stated)) is Array:
         keeps = known.place is None or (
-            value.place is not None and not constraints.at_odds(ctx, value.place, known.place)
+            value.place is not None and not constraints.may_conflict(ctx, value.place, known.place)
         )
         return value if keeps else value.at(known.place)
     return stated

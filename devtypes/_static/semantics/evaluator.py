@@ -14,7 +14,7 @@ from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.source.index import Source
 from devtypes._static.source.sources import Sources
 
-MOST_UNROLLED = 8
+MAX_UNROLLED = 8
 """The longest sequence whose members are taken one by one."""
 
 

@@ -12,7 +12,7 @@ from devtypes._static.domain.queries import alternatives, place_of
 from devtypes._static.domain.references import CONTENTS, HOME, OPEN, Dict, Instance, Method
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import Call, Choice, Items, Seq, Value
-from devtypes._static.domain.values import Array, Class, DeviceValue, Param, Place, Stuck, Symbolic
+from devtypes._static.domain.values import Array, Class, DeviceValue, Param, Place, Symbolic, UnregisteredAttribute
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source.index import Source
 
@@ -88,11 +88,11 @@ def _mark_left_behind(state: State, module: Instance, destination: Place, seen: 
         if type(first) is Seq and first.kind == "tuple" and all(type(item) is Array for item in first.items.values):
             holder = "tuple"
         name = key if isinstance(key, str) else "the attribute"
-        stuck = Stuck(module.sites[key], name, holder, files_of(module))  # type: ignore[arg-type]
+        left_behind = UnregisteredAttribute(module.sites[key], name, holder, files_of(module))  # type: ignore[arg-type]
 
-        def mark(place: Place | None, stuck: Stuck = stuck) -> Place | None:
-            stays = place is not None and place.stuck is None and can_differ(place.device, destination.device)
-            return place._replace(stuck=stuck) if place is not None and stays else place
+        def mark(place: Place | None, left_behind: UnregisteredAttribute = left_behind) -> Place | None:
+            stays = place is not None and place.left_behind is None and can_differ(place.device, destination.device)
+            return place._replace(left_behind=left_behind) if place is not None and stays else place
 
         if (marked := _marked(state, value, mark, seen, _MAX_DEPTH)) is not value:
             state.write(module, key, marked)
@@ -132,26 +132,26 @@ def _mark_slots(state: State, owner: Param | Dict | Instance, mark: _Change, see
             state.write(owner, key, marked)
 
 
-def adopt(ctx: Context, module: Instance, node: ast.AST) -> None:
+def set_origin_to_call(ctx: Context, module: Instance, node: ast.AST) -> None:
     """Make the call that built a module the origin of its parameters' device, since a missing move belongs there."""
     built = ctx.default_place(node, "layer")
     if built is not None and built.how == "layer":
         _change_registered(ctx.state, module, lambda old: built if old and old.how in ("default", "layer") else old)
 
 
-def catch_up(ev: Evaluator, module: Instance, place: Place | None) -> None:
+def replay_move(ev: Evaluator, module: Instance, place: Place | None) -> None:
     """Apply to a module whose postponed constructor has just run the move that put it at `place` in the meantime."""
     if place is None:
         escape(ev.ctx, module)
     elif place.device.kind == "own":
-        as_its_user_would(ev, module, place)
+        move_made_up_module(ev, module, place)
     elif place.how == "layer":
         _change_registered(ev.state, module, lambda old: place if old and old.how in ("default", "layer") else old)
     elif place.how == "move":
         move(ev, module, place, place.site.node, lambda _: place)
 
 
-def as_its_user_would(ev: Evaluator, module: Instance, place: Place) -> bool:
+def move_made_up_module(ev: Evaluator, module: Instance, place: Place) -> bool:
     """Move a module that the analysis made up to `place`, as its user would.
 
     Return False if it puts itself on a fixed GPU, so that its user has no say.

@@ -269,7 +269,7 @@ def _check_generator(checker: Checker, anchor: Operand | None, generator: Value,
     home = place_of(anchor)
     if anchor is None or home is None or type(generator) is not DeviceValue or generator.place is None:
         return
-    if "cpu" in (home.device.kind, generator.place.device.kind) and constraints.at_odds(
+    if "cpu" in (home.device.kind, generator.place.device.kind) and constraints.may_conflict(
         checker.ctx, home, generator.place
     ):
         mismatch.report(checker, anchor, Operand(generator, Array(generator.place, 1), label="the generator"), node)

@@ -168,7 +168,7 @@ def _check_combination(checker: Checker, result: Value, left: Value, right: Valu
         return
     if result.is_module or guesses.names_dataset(result.library) or not objects.holds(result, left, right):
         return
-    one, other = objects.stand_in(checker.state, left), objects.stand_in(checker.state, right)
+    one, other = objects.representative_array(checker.state, left), objects.representative_array(checker.state, right)
     if one is None or other is None:
         return
     if any(array.framework is None and array.place and array.place.how == "parameter" for array in (one, other)):

@@ -220,7 +220,7 @@ def _put_symbolic(ctx: Context, base: Symbolic, value: Value) -> None:
     Its entries were taken to share one device.
     """
     old, new = base.array.place, array_of(value)
-    if old is not None and (new is None or new.place is None or constraints.at_odds(ctx, old, new.place)):
+    if old is not None and (new is None or new.place is None or constraints.may_conflict(ctx, old, new.place)):
         ctx.state.write(base, "array", base.array.at(None))
 
 
