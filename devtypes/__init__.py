@@ -11,6 +11,7 @@ __all__ = [
     "CUDA",
     "AnnotationError",
     "AnyScalar",
+    "Anywhere",
     "Array",
     "CpuScalar",
     "Device",
@@ -51,7 +52,7 @@ if TYPE_CHECKING:
     )
     from devtypes._core.spec import DeviceSpec
     from devtypes._frameworks import device_of, framework_of
-    from devtypes._hints.for_checkers import CPU, CUDA, AnyScalar, Array, CpuScalar, Own, Same, Tensor
+    from devtypes._hints.for_checkers import CPU, CUDA, AnyScalar, Anywhere, Array, CpuScalar, Own, Same, Tensor
     from devtypes._hints.reveal import reveal_device
     from devtypes._runtime import simulate, strict
 else:
@@ -63,7 +64,7 @@ else:
         "_frameworks": ("device_of", "framework_of"),
         "_hints.arrays": ("Tensor", "Array", "CpuScalar", "AnyScalar"),
         "_hints.reveal": ("reveal_device",),
-        "_hints.tags": ("Device", "Framework", "Same", "CPU", "CUDA", "Own"),
+        "_hints.tags": ("Device", "Framework", "Same", "CPU", "CUDA", "Own", "Anywhere"),
         "_mypy": ("plugin",),
         "_core.spec": ("DeviceSpec",),
         "_runtime": ("simulate", "strict"),

@@ -17,6 +17,7 @@ from devtypes._frameworks.torch_internals import run_while_compiling
 from devtypes._frameworks.tracing import is_compiling, not_for_autograph
 from devtypes._hints.bindings import Bindings
 from devtypes._hints.contract import Contract, Definition
+from devtypes._hints.inheritance import defining_class
 from devtypes._hints.nodes import Node
 from devtypes._hints.reader import NotYet
 from devtypes._hints.shapes import Axes, has_known_shape, remember
@@ -31,7 +32,7 @@ _by_id: weakref.WeakValueDictionary[int, "CallCheck"] = weakref.WeakValueDiction
 class CallCheck:
     """Checks the calls of one function against its contract.
 
-    Annotations that hold strings are read at the first call.
+    Annotations that hold strings are read at the first call. So are those of a method whose class may add to them.
     """
 
     contract: Contract
@@ -72,9 +73,12 @@ class CallCheck:
     def is_ready(self) -> bool:
         return self._definition is None
 
-    def _read(self, evaluate_strings: bool = True) -> None:
+    def _read(self, evaluate_strings: bool = True, receiver: type | None = None) -> None:
+        """Read the annotations, or raise NotYet. `receiver` is the class of the first call's first argument."""
         if (definition := self._definition) is None:
             return
+        if definition.owner is None and receiver is not None:
+            definition.owner = defining_class(receiver, definition.name)
         contract = Contract(definition, evaluate_strings)
         variable = None if self.guard is None else self.guard.variable
         if variable == "self" and contract.is_method:
@@ -84,6 +88,8 @@ class CallCheck:
                 f'{contract.name}() has guard="{variable}", but no parameter binds that variable; '
                 f'annotate one with Device["{variable}"]'
             )
+        if contract.depends_on_class and definition.owner is None and not evaluate_strings:
+            raise NotYet
         self.contract = contract
         self._definition = None
 
@@ -96,9 +102,9 @@ class CallCheck:
         __tracebackhide__ = True
         compiling = is_compiling()
         if compiling:
-            _read_for_dynamo(self._id)
+            _read_for_dynamo(self._id, _receiver_class(values))
         elif self._definition is not None:
-            self._read()
+            self._read(receiver=_receiver_class(values))
             if self.on_ready is not None:
                 self.on_ready()
         if values is None:
@@ -219,10 +225,14 @@ class CallCheck:
         return self.leave(call, result)
 
 
+def _receiver_class(values: tuple[Any, ...] | None) -> type | None:
+    return type(values[0]) if values else None
+
+
 @run_while_compiling
-def _read_for_dynamo(key: int) -> None:
+def _read_for_dynamo(key: int, receiver: type | None) -> None:
     """Read a function's annotations outside Dynamo's trace.
 
     The wrapper keeps its code, as a change would make Dynamo recompile.
     """
-    _by_id[key]._read()
+    _by_id[key]._read(receiver=receiver)

@@ -12,7 +12,8 @@ from typing_extensions import is_protocol, is_typeddict
 
 from devtypes._calls.functions import Options, check_function, is_disabled, is_wrapper
 from devtypes._hints.contract import Definition
-from devtypes._hints.reader import declared_fields, is_namedtuple
+from devtypes._hints.inheritance import overridden
+from devtypes._hints.reader import TENSORS, declared_fields, is_namedtuple, possibly_tagged_fields
 from devtypes._hints.scope import Scope
 from devtypes._hints.written import annotations_of, signature_of
 
@@ -33,7 +34,8 @@ def check_class(cls: type, options: Options) -> None:
         inner = inspect.unwrap(function)
         if not isinstance(inner, types.FunctionType) or _is_generated(inner) or inner.__name__ == "__annotate__":
             return function
-        return check_function(function, options)
+        adds_checks = TENSORS in vars(cls) or _overrides_a_contract(cls, inner.__name__)
+        return check_function(function, dataclasses.replace(options, adds_checks=adds_checks))
 
     for name, member in list(vars(cls).items()):
         if isinstance(member, type):
@@ -43,6 +45,28 @@ def check_class(cls: type, options: Options) -> None:
             setattr(cls, name, check_descriptor(member, check_method))
         elif isinstance(member, types.FunctionType) and (checked := check_method(member)) is not member:
             setattr(cls, name, checked)
+
+
+def check_overrides(cls: type, options: Options) -> None:
+    """Add checks to those methods of a class that have no annotations, but override a method that has tags."""
+
+    def check_method(function: Any) -> Any:
+        if not isinstance(function, types.FunctionType) or is_wrapper(function) or annotations_of(function):
+            return function
+        return check_function(function, dataclasses.replace(options, owner=cls, adds_checks=True))
+
+    for name, member in list(vars(cls).items()):
+        if isinstance(member, (types.FunctionType, *DESCRIPTORS)) and _overrides_a_contract(cls, name):
+            is_function = isinstance(member, types.FunctionType)
+            setattr(cls, name, check_method(member) if is_function else check_descriptor(member, check_method))
+
+
+def _overrides_a_contract(cls: type, name: str) -> bool:
+    for base, function in overridden(cls, name):
+        inner = inspect.unwrap(function)
+        if TENSORS in vars(base) or any(map(Scope(inner.__globals__).may_have_tag, annotations_of(inner).values())):
+            return True
+    return False
 
 
 def check_descriptor(member: Any, check: Callable[[Any], Any]) -> Any:
@@ -59,7 +83,7 @@ def check_descriptor(member: Any, check: Callable[[Any], Any]) -> Any:
 
 
 def check_constructor(cls: Any, options: Options) -> None:
-    """Make a dataclass, a NamedTuple or a TypedDict check its fields whenever one is built."""
+    """Make a class check its fields whenever one of its objects is built."""
     if is_disabled():
         return
     options = Options(lenient=options.lenient, devices_only=options.devices_only)
@@ -75,8 +99,28 @@ def check_constructor(cls: Any, options: Options) -> None:
         if isinstance(init, types.FunctionType) and _is_generated(init):
             late = [field.name for field in dataclasses.fields(cls) if _is_set_late(field)]
             cls.__init__ = _check_generated(cls, init, options, tuple(late))
-    elif "__init__" not in vars(cls) and not (options.lenient or is_protocol(cls)) and annotations_of(cls):
+    elif "__init__" in vars(cls) or hasattr(cls, "__pydantic_validator__"):
+        _check_fields_after_init(cls, options)
+    elif not (options.lenient or is_protocol(cls)) and annotations_of(cls):
         _check_if_made_a_dataclass(cls, options)
+
+
+def _check_fields_after_init(cls: Any, options: Options) -> None:
+    """Make a plain, attrs or pydantic class check its tagged fields once its constructor has run."""
+    if is_protocol(cls) or not possibly_tagged_fields(cls, Scope(_globals_of(cls))):
+        return
+    init = cls.__init__
+    if "__init__" not in vars(cls) or hasattr(cls, "__attrs_attrs__"):
+        generated = init
+
+        def init(self: object, /, *args: object, **kwargs: object):  # type: ignore[no-untyped-def]
+            generated(self, *args, **kwargs)
+
+        # Only the fields are checked: attrs and pydantic may convert what they are given.
+        init.__annotations__, init.__name__, init.__qualname__ = {}, "__init__", f"{cls.__qualname__}.__init__"
+    if isinstance(init, types.FunctionType):
+        options = dataclasses.replace(options, demand_guard=False, owner=cls, adds_checks=True, checks_fields=True)
+        cls.__init__ = check_function(init, options)
 
 
 def _is_generated(function: types.FunctionType) -> bool:
@@ -93,10 +137,21 @@ def _is_set_late(field: dataclasses.Field[Any]) -> bool:
 
 
 def _definition(cls: type, function: Any, late: tuple[str, ...]) -> Definition:
-    module = sys.modules.get(cls.__module__)
-    scope = Scope(vars(module) if module is not None else _caller_globals(cls))
+    scope = Scope(_globals_of(cls))
     signature = signature_of(function).replace(return_annotation=inspect.Signature.empty)
-    return Definition(cls.__qualname__, signature, scope, overrides=declared_fields(cls, scope), late_fields=late)
+    return Definition(
+        cls.__qualname__,
+        signature,
+        scope,
+        overrides=declared_fields(cls, scope),
+        late_fields=late,
+        owner=cls if TENSORS in vars(cls) else None,
+    )
+
+
+def _globals_of(cls: type) -> dict[str, Any]:
+    module = sys.modules.get(cls.__module__)
+    return vars(module) if module is not None else _caller_globals(cls)
 
 
 def _caller_globals(cls: type) -> dict[str, Any]:

@@ -11,15 +11,22 @@ from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag, parse_device
 from devtypes._frameworks.tracing import is_compiling
 from devtypes._hints.kinds import Tag
+from devtypes._hints.reader import TENSORS
 
 _T = TypeVar("_T")
 
 
 @overload
-def devchecked(target: _T, /, *, guard: str | None = None, only: Literal["devices"] | None = None) -> _T: ...
+def devchecked(
+    target: _T, /, *, guard: str | None = None, only: Literal["devices"] | None = None, tensors: object = None
+) -> _T: ...
 @overload
-def devchecked(*, guard: str | None = None, only: Literal["devices"] | None = None) -> Callable[[_T], _T]: ...
-def devchecked(target: Any = None, /, *, guard: str | None = None, only: Literal["devices"] | None = None) -> Any:
+def devchecked(
+    *, guard: str | None = None, only: Literal["devices"] | None = None, tensors: object = None
+) -> Callable[[_T], _T]: ...
+def devchecked(
+    target: Any = None, /, *, guard: str | None = None, only: Literal["devices"] | None = None, tensors: object = None
+) -> Any:
     """Check the arguments and the result of each call of a function, or of every method of a class.
 
     Every violation is a TypeError: `DeviceMismatchError`, `FrameworkMismatchError`, or `TypeMismatchError` for a
@@ -27,13 +34,16 @@ def devchecked(target: Any = None, /, *, guard: str | None = None, only: Literal
 
     `guard` names a device variable, or a fixed device, to make current during the call.
     `only="devices"` checks the device tags, and leaves types, shapes, dtypes and frameworks alone.
+    `tensors=Own`, on a class, tags every tensor in its own fields and methods that has no tag.
     `DEVTYPES_DISABLE=1` in the environment removes the checks and keeps the guard.
     """
     if target is None:
-        return lambda target: devchecked(target, guard=guard, only=only)
+        return lambda target: devchecked(target, guard=guard, only=only, tensors=tensors)
     if is_compiling():
         return target  # A function that is defined inside compiled code.
     options = Options(_read_guard(guard), devices_only=wants_devices_only(only))
+    if tensors is not None:
+        _tag_tensors(target, tensors)
     if isinstance(target, type):
         check_class(target, options)
         return target
@@ -42,6 +52,14 @@ def devchecked(target: Any = None, /, *, guard: str | None = None, only: Literal
     if isinstance(target, DESCRIPTORS):
         return check_descriptor(target, lambda function: _check_callable(function, options))
     return _check_callable(target, options)
+
+
+def _tag_tensors(target: object, tag: object) -> None:
+    if not isinstance(target, type):
+        raise AnnotationError("tensors= is for a class; in a function, write the tag on each tensor")
+    if not isinstance(tag, Tag) or not isinstance(tag.meaning, DeviceTag):
+        raise AnnotationError(f"tensors takes a device tag, not {tag!r}; write tensors=Own")
+    setattr(target, TENSORS, tag.meaning)
 
 
 def _check_callable(target: Any, options: Options) -> Any:

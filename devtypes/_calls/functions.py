@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from devtypes._calls.call_check import CallCheck
+from devtypes._calls.overloads import check_overloads
 from devtypes._calls.wrapper import make_wrapper
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag
@@ -14,6 +15,7 @@ from devtypes._frameworks.torch_internals import declare_tensor_hint
 from devtypes._hints import shapes
 from devtypes._hints.contract import Definition
 from devtypes._hints.kinds import ArrayKind
+from devtypes._hints.reader import possibly_tagged_fields
 from devtypes._hints.written import annotations_of
 
 _MARK = "__devtypes_wrapper__"
@@ -33,6 +35,10 @@ class Options:
     owner: type | None = None
     """The class that is being decorated as a whole. Its body has ended, so its names are not on the stack."""
     devices_only: bool = False
+    adds_checks: bool = False
+    """Whether the class adds checks that the function's own annotations lack, so that it must be wrapped anew."""
+    checks_fields: bool = False
+    """Whether it is a constructor, after which the tagged fields of its class are checked."""
 
 
 def wants_devices_only(only: object) -> bool:
@@ -54,11 +60,20 @@ def check_function(function: Any, options: Options, definition: Definition | Non
         function, options = function.__wrapped__, merged
     enforce = not is_disabled() and not getattr(function, "__no_type_check__", False)
     annotations = annotations_of(inspect.unwrap(function))
-    if options.guard is None and not (enforce and (annotations or options.has_locals or definition)):
+    if enforce and definition is None:
+        function = check_overloads(function, options.devices_only)
+    has_checks = annotations or options.has_locals or options.adds_checks or definition
+    if options.guard is None and not (enforce and has_checks):
         return function
 
     definition = definition or Definition.of(function)
     if options.owner is not None:
+        definition.owner = options.owner
+        if options.checks_fields:
+            definition.overrides = {
+                f"self.{name}": field for name, field in possibly_tagged_fields(options.owner, definition.scope).items()
+            }
+            definition.late_fields = tuple(definition.overrides)
         definition.scope.classes += [vars(options.owner), {options.owner.__name__: options.owner}]
     definition.lenient = options.lenient or options.devices_only or not enforce
     definition.devices_only = options.devices_only
@@ -79,10 +94,15 @@ def _merge_options(earlier: Options, options: Options) -> Options | None:
     overrules = not options.lenient and (earlier.lenient or options.owner is None)
     devices_only = (options if overrules else earlier).devices_only
     if options.guard is None or (not options.demand_guard and earlier.guard):
-        if devices_only == earlier.devices_only:
+        if devices_only == earlier.devices_only and not options.adds_checks:
             return None
         options = replace(options, guard=earlier.guard, demand_guard=earlier.demand_guard)
-    return replace(options, has_locals=earlier.has_locals, devices_only=devices_only)
+    return replace(
+        options,
+        has_locals=earlier.has_locals,
+        checks_fields=options.checks_fields or earlier.checks_fields,
+        devices_only=devices_only,
+    )
 
 
 def _copy_methods(function: Any, wrapper: types.FunctionType) -> None:

@@ -4,12 +4,17 @@ import ast
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Literal, Self
 
 from devtypes._calls.functions import is_disabled, wants_devices_only
 from devtypes._calls.rewrite import rewrite
+from devtypes._core.imports import when_imported
+from devtypes._core.private_names import PYTEST_PACKAGE
+from devtypes._hints import shapes
+from devtypes._source.loading import RewritingLoader
 
 
 class ImportHook:
@@ -20,8 +25,10 @@ class ImportHook:
 
     def __init__(self, packages: tuple[str, ...], devices_only: bool) -> None:
         self._packages, self._devices_only = packages, devices_only
+        self._stop_waiting = when_imported("jaxtyping", lambda _: shapes.share_import_hook(_offer_to_hooks))
 
     def uninstall(self) -> None:
+        self._stop_waiting()
         if self in sys.meta_path:
             sys.meta_path.remove(self)
 
@@ -34,31 +41,49 @@ class ImportHook:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not _is_within(name, self._packages) or _is_within(name, ("devtypes",)) or is_disabled():
+        if not self._covers(name):
             return None
         # The other finders decide where the module is, so that editable installs and the like go on working.
         for finder in sys.meta_path:
             if isinstance(finder, ImportHook) or not hasattr(finder, "find_spec"):
                 continue
             if (spec := finder.find_spec(name, path, target)) is not None:
-                if type(spec.loader) is SourceFileLoader:
-                    spec.loader = _CheckingLoader(spec.loader.name, spec.loader.path, self._devices_only)
+                self.adopt(spec)
                 return spec
         return None
 
+    def adopt(self, spec: ModuleSpec) -> None:
+        """Have a module loaded with checks added, after whatever other import hooks do to it."""
+        loader = spec.loader
+        if not self._covers(spec.name) or not spec.origin or not spec.origin.endswith(".py"):
+            return
+        if (for_shapes := shapes.rewrite_of(loader)) is not None or type(loader) is SourceFileLoader:
+            loader = spec.loader = RewritingLoader(spec.name, spec.origin, [for_shapes] if for_shapes else [])
+        if isinstance(loader, RewritingLoader):
+            if not any(isinstance(step, _AddChecks) for step in loader.rewrites):
+                loader.rewrites.append(_AddChecks(self._devices_only))
+        elif not type(loader).__module__.startswith(PYTEST_PACKAGE):  # Tests are not meant to be checked.
+            message = f"devtypes does not check {spec.name}: another import hook, {type(loader).__name__}, loads it"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
-class _CheckingLoader(SourceFileLoader):
-    def __init__(self, fullname: str, path: str, devices_only: bool) -> None:
-        super().__init__(fullname, path)
-        self._devices_only = devices_only
+    def _covers(self, name: str) -> bool:
+        return _is_within(name, self._packages) and not _is_within(name, ("devtypes",)) and not is_disabled()
 
-    def get_code(self, fullname: str) -> CodeType:
-        """Compile the module from source, with checks added.
 
-        No bytecode is read or written, so none can reach a run without the hook.
-        """
-        tree = ast.parse(self.get_data(self.path), self.path)
-        return compile(rewrite(tree, self._devices_only), self.path, "exec", dont_inherit=True)
+@dataclass(frozen=True)
+class _AddChecks:
+    """The step of a loader that adds the call checks to a module's tree."""
+
+    devices_only: bool
+
+    def __call__(self, tree: ast.Module) -> ast.Module:
+        return rewrite(tree, self.devices_only)
+
+
+def _offer_to_hooks(spec: ModuleSpec) -> None:
+    for finder in sys.meta_path:
+        if isinstance(finder, ImportHook):
+            finder.adopt(spec)
 
 
 def install_import_hook(packages: str | Iterable[str], *, only: Literal["devices"] | None = None) -> ImportHook:

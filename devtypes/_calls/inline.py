@@ -53,7 +53,7 @@ class Inliner:
         `fallback` holds the lines that check everything the slow way.
         """
         contract = self._contract
-        if contract.late_fields or contract.own_framework:
+        if contract.late_fields or contract.own_framework or contract.lasting:
             return None
         tensors: dict[int, _Tensor] = {}
         conditions = []
@@ -95,6 +95,9 @@ class Inliner:
             return _Tensor() if node.exact and node.classes == (self._torch.Tensor,) else None
         if isinstance(node, nodes.OneOf):
             return self._as_optional_tensor(node)
+        if isinstance(node, nodes.AllOf) and len(node.parts) == 2:  # An override's own check, and the inherited one.
+            own, inherited = map(self._as_tensor, node.parts)
+            return _with_tags(own, inherited.tags) if own and inherited and not inherited.shape else None
         if isinstance(node, nodes.Shaped):
             inner = self._as_tensor(node.inner)
             return replace(inner, shape=node.rule) if inner and not node.rule.reads_arguments else None
@@ -150,6 +153,8 @@ class Inliner:
         return test if tag.variable in self._certain else f"({local} is None or {test})"
 
     def _is_on_spec(self, spec: DeviceSpec, name: str) -> str:
+        if spec.torch_type is None:
+            return "True"
         if spec.torch_type == "cpu" and not spec.device_index:
             return f"{name}.device == {self._constant(self._torch.device('cpu'))}"
         test = f"{name}.device.type == {spec.torch_type!r}"

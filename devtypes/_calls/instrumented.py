@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from devtypes._calls.call_check import CallCheck
-from devtypes._calls.classes import check_constructor
+from devtypes._calls.classes import check_constructor, check_overrides
 from devtypes._calls.functions import Options, check_function
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import DeviceTag
@@ -41,9 +41,10 @@ class _Decorators:
         return target if is_compiling() else check_function(target, replace(self._options, has_locals=True))
 
     @not_for_autograph
-    def constructor(self, cls: _T) -> _T:
+    def whole_class(self, cls: _T) -> _T:
         if isinstance(cls, type) and not is_compiling():
             check_constructor(cls, self._options)
+            check_overrides(cls, self._options)
         return cls
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from keyword import iskeyword
 from typing import TypeVar
 
+from devtypes._source.syntax import last_name
+
 _N = TypeVar("_N", bound=ast.AST)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -33,23 +35,26 @@ class _Definitions(ast.NodeTransformer):
 
     def __init__(self, imported: dict[str, str], devices_only: bool) -> None:
         self._imported, self._devices_only = imported, devices_only
+        self._overloaded: set[str] = set()
         self.changed = False
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.ClassDef:
         if not self._is_exempt(node):
             self.generic_visit(node)
-            if any(isinstance(statement, ast.AnnAssign) for statement in node.body):
+            if node.bases or any(isinstance(statement, ast.AnnAssign) for statement in node.body):
                 # Outermost, so that it sees the constructor that `@dataclass` writes.
-                node.decorator_list.insert(0, self._decorator("constructor", node))
+                node.decorator_list.insert(0, self._decorator("whole_class", node))
         return node
 
     def visit_FunctionDef(self, node: _Function) -> _Function:
         if self._is_exempt(node):
+            self._overloaded.update(node.name for mark in node.decorator_list if last_name(mark) == "overload")
             return node
         self.generic_visit(node)
         checks = _Locals()
         node.body = [new for statement in node.body for new in checks.statements(statement)]
-        if checks.declared or node.returns or any(getattr(arg, "annotation", None) for arg in ast.walk(node.args)):
+        is_annotated = node.returns or any(getattr(arg, "annotation", None) for arg in ast.walk(node.args))
+        if checks.declared or is_annotated or node.name in self._overloaded:
             # Innermost, so that it sees the function as it is written.
             node.decorator_list.append(self._decorator("function_with_locals" if checks.declared else "function", node))
         return node

@@ -25,6 +25,7 @@ _FRAMEWORK_SLIPS = _VARIABLE_SLIPS | _slips(
     jax="jnp jxa",
     tensorflow="tf tensorflow2 tensorfow tensroflow tensor_flow",
 )
+_FRAMEWORK_SYNONYMS = _slips(torch="pytorch pt", numpy="np", jax="jnp", tensorflow="tf tf2 tensorflow2")
 _LONGEST = 200
 _MISSING_COLON = re.compile(rf"({'|'.join(BARE_TYPES)})[ _.\-]?([0-9]+)")
 
@@ -37,7 +38,17 @@ class DeviceTag:
     specs: tuple[DeviceSpec, ...] = ()
 
     def __repr__(self) -> str:
-        return _spell("Device", self.variable, self.specs)
+        return 'Device["*"]' if self == ANYWHERE else _spell("Device", self.variable, self.specs)
+
+
+ANYWHERE = DeviceTag(specs=(DeviceSpec(),))
+"""`Device["*"]`: any device, which need not be that of any other value."""
+
+ALIASES = {"Same": "same", "CPU": "cpu", "CUDA": "cuda", "Own": "self", "Anywhere": "*"}
+"""The names that devtypes exports for the commonest device tags."""
+
+BATCH_VARIABLES = ("same", "self")
+"""The variables by which a field says that it is where its object is, so that a tag on the object holds for it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +65,10 @@ class FrameworkTag:
 def parse_device(*texts: str) -> DeviceTag:
     """Read the strings of `Device[...]`, or raise an AnnotationError that says what to write."""
     _require_texts("Device", texts, '"cuda:0"')
+    if any(text.strip() == "*" for text in texts):
+        if len(texts) > 1:
+            raise AnnotationError('"*" is any device, so it needs no alternatives; write Device["*"] alone')
+        return ANYWHERE
     parts = [_device_part(text) for text in texts]
     if variable := _only_variable("Device", [part for part in parts if isinstance(part, str)], len(parts)):
         return DeviceTag(variable)
@@ -67,6 +82,13 @@ def parse_framework(*texts: str) -> FrameworkTag:
     if variable := _only_variable("Framework", [name for name in names if name not in FRAMEWORKS], len(names)):
         return FrameworkTag(variable)
     return FrameworkTag(names=tuple(dict.fromkeys(names)))
+
+
+def framework_named(text: str) -> str | None:
+    """Return the framework that a library means by a name such as "PyTorch" or "np", or None if it is no such name."""
+    name = text.strip().lower()
+    name = _FRAMEWORK_SYNONYMS.get(name, name)
+    return name if name in FRAMEWORKS else None
 
 
 def _require_texts(kind: str, texts: tuple[object, ...], example: str) -> None:

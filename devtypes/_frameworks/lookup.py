@@ -1,6 +1,7 @@
 """Finds the device and the framework of any value, by asking each framework's adapter."""
 
 import dataclasses
+import enum
 import functools
 import sys
 import threading
@@ -8,7 +9,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from devtypes._core.private_names import MODULES
-from devtypes._core.spec import DeviceSpec
+from devtypes._core.spec import DeviceSpec, brief
+from devtypes._core.tags import framework_named
 from devtypes._frameworks import array_api
 from devtypes._frameworks.jax_adapter import JaxAdapter
 from devtypes._frameworks.location import ArrayLocation, Where, agree, as_location
@@ -44,7 +46,7 @@ def locate(value: Any) -> Where | None:
     """
     if is_tensor(value):
         return value.device
-    if isinstance(value, (str, DeviceSpec)) or _device_framework(value):
+    if isinstance(value, (str, DeviceSpec, enum.Enum)) or _device_framework(value):
         return _named_place(value)
     for adapter in _ADAPTERS:
         if (lib := adapter.loaded()) is not None and adapter.is_array(lib, value):
@@ -78,6 +80,8 @@ def own_device(owner: Any) -> Where | None:
 
 def framework(value: object) -> str | None:
     """Return the framework of an array, a device or an object, or None if it is not known."""
+    if isinstance(value, (str, enum.Enum)):
+        return next(filter(None, map(framework_named, _spellings(value))), None)
     if name := array_framework(value) or _device_framework(value) or own_framework(value):
         return name
     names = {array_framework(array) for array in _arrays_of(value)}
@@ -86,8 +90,8 @@ def framework(value: object) -> str | None:
 
 def own_framework(owner: object) -> str | None:
     """Return the framework that `Framework["self"]` means for `owner`: its `.framework`, else its class's."""
-    if isinstance(name := _attribute(owner, "framework"), str):
-        return name.lower()
+    if isinstance(declared := _attribute(owner, "framework"), (str, enum.Enum)):
+        return framework(declared) or _spellings(declared)[0].lower()
     for adapter in _ADAPTERS:
         if (lib := adapter.loaded()) is not None and adapter.is_holder(lib, owner):
             return adapter.name
@@ -97,11 +101,35 @@ def own_framework(owner: object) -> str | None:
 def can_have_device(value: object) -> bool:
     """Return whether `value` is the kind of thing that has a device, even if it has none at present."""
     return (
-        isinstance(value, (str, DeviceSpec))
+        isinstance(value, (str, DeviceSpec, enum.Enum))
         or hasattr(type(value), "device")
         or hasattr(value, "device")
         or framework(value) is not None
     )
+
+
+def why_device_is_unknown(value: object) -> str:
+    """Return why `locate` found no device for a value that should have one, or "" if it rightly has none just now.
+
+    A traced array, a module without state and an object whose `.device` is None have none.
+    """
+    if isinstance(value, (str, enum.Enum)):
+        return f"{value!r} names no one device on this machine"
+    if not can_have_device(value):
+        return f"{type(value).__name__} has no `.device` and holds no array"
+    if array_framework(value) is not None:
+        return ""
+    declared = _attribute(value, "device")
+    if declared is not None and _device_framework(declared) is None and not isinstance(declared, DeviceSpec):
+        return f"its `.device` is {brief(declared)}, which names no device"
+    if declared is None and len(_arrays_of(value)) > 1 and all(map(locate, _arrays_of(value))):
+        return "its arrays are on several devices, and it has no `.device`"
+    return ""
+
+
+def gpu_at(index: int) -> Where:
+    """Return the device that an integer names. As in many libraries, a negative one is the CPU."""
+    return ArrayLocation((DeviceSpec(device_type="CPU") if index < 0 else DeviceSpec(None, None, None, "GPU", index),))
 
 
 def make_current(where: Where | None) -> AbstractContextManager[Any]:
@@ -131,8 +159,15 @@ def _device_framework(value: object) -> str | None:
 
 
 def _named_place(device: object) -> Where | None:
-    """Return the location that a device, a spec or a device string names, and None for anything else."""
+    """Return the location that a device, a spec, a string, an enum member or an index names, or else None."""
+    if isinstance(device, enum.Enum):
+        return _place_of_member(device)
+    if type(device) is int:
+        return gpu_at(device)
     if isinstance(device, str):
+        if device == "auto":
+            automatic = _automatic_device()
+            return _named_place(automatic) if automatic else None
         torch = TORCH.loaded()
         if torch is None or not _is_torch_spelling(device):
             return _spec_place(DeviceSpec.from_string(device))
@@ -143,6 +178,35 @@ def _named_place(device: object) -> Where | None:
         if (lib := adapter.loaded()) is not None and adapter.is_device(lib, device):
             return adapter.locate(lib, device)
     return None
+
+
+def _spellings(name: str | enum.Enum) -> list[str]:
+    """Return the strings that may say what a name means: an enum member's value, if it is text, and its name."""
+    if not isinstance(name, enum.Enum):
+        return [name]
+    return [name.value, name.name] if isinstance(name.value, str) else [name.name]
+
+
+def _place_of_member(member: enum.Enum) -> Where | None:
+    if _device_framework(member.value):
+        return _named_place(member.value)
+    for text in _spellings(member):
+        try:
+            return _named_place(text.lower())
+        except ValueError:
+            continue
+    return None
+
+
+@run_while_compiling
+def _automatic_device() -> str:
+    """Return the device that libraries choose for "auto", or "" where they differ, as they do over MPS."""
+    torch = TORCH.loaded()
+    if torch is None:
+        return ""
+    if torch.cuda.device_count():  # `is_available` would start CUDA, after which a fork fails.
+        return "gpu"
+    return "" if torch.backends.mps.is_available() or torch.xpu.device_count() else "cpu"
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,5 +1,6 @@
 """Records the devices, frameworks and axis sizes that the variables of one checked call are bound to."""
 
+import warnings
 from typing import Any
 
 from devtypes._core.tags import DeviceTag, FrameworkTag
@@ -31,18 +32,26 @@ class Bindings:
         self.walk: Any = None
         """The `depth.NestedWalk` into nested data that is under way."""
 
-    def apply(self, tag: DeviceTag | FrameworkTag, value: object, path: str) -> Violation | None:
+    def apply(self, tag: DeviceTag | FrameworkTag, value: object, path: str, warns: bool = False) -> Violation | None:
         """Check `value` against `tag`, bind the tag's variable, and return the violation, if any.
 
-        A device or framework that is not known binds nothing and breaks nothing.
+        A device or framework that is not known binds nothing and breaks nothing. With `warns`, that is a warning,
+        unless the value rightly has none.
         """
         if isinstance(tag, FrameworkTag):
             name = lookup.framework(value)
+            # A device's name goes with any framework, and so does an object whose `.framework` is None.
+            if name is None and warns and not isinstance(value, str) and getattr(value, "framework", 0) is not None:
+                _warn_unchecked(
+                    path, f"{type(value).__name__} names no framework, and is not made of the arrays of one"
+                )
             return None if name is None else self._apply_framework(tag, Use(path, value, name))
         try:
             where = lookup.locate(value)
         except ValueError as error:
             return NotADevice(path, f"must name a device, but {error}")
+        if where is None and warns and (reason := lookup.why_device_is_unknown(value)):
+            _warn_unchecked(path, reason)
         return None if where is None else self.apply_device(tag, value, path, where)
 
     def apply_device(self, tag: DeviceTag, value: object, path: str, where: Where) -> Violation | None:
@@ -84,3 +93,7 @@ class Bindings:
 
         self.devices = {key: tuple(use for use in uses if not is_its(use)) for key, uses in self.devices.items()}
         self.frameworks = {key: use for key, use in self.frameworks.items() if not is_its(use)}
+
+
+def _warn_unchecked(path: str, reason: str) -> None:
+    warnings.warn(f"devtypes cannot check {path}: {reason}", RuntimeWarning, stacklevel=1)

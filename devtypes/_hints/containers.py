@@ -3,11 +3,12 @@
 from collections import abc, deque
 from typing import Any
 
+from devtypes._core.tags import BATCH_VARIABLES, DeviceTag
 from devtypes._frameworks import lookup
 from devtypes._hints.bindings import Bindings
 from devtypes._hints.nodes import Node, index, wrong_type
 from devtypes._hints.shapes import NO_AXES
-from devtypes._hints.violations import Violation, WrongContent
+from devtypes._hints.violations import Use, Violation, WrongContent
 
 
 class Elements(Node):
@@ -97,7 +98,7 @@ class Keys(Node):
 
 
 class Fields(Node):
-    """Checks each annotated field of a dataclass or a NamedTuple.
+    """Checks each annotated field of an object, such as a dataclass or a NamedTuple.
 
     Its device variables are the call's. Its axis names are its own, as they are to jaxtyping, so two batches may
     differ in size.
@@ -113,6 +114,33 @@ class Fields(Node):
         axes, call.axes = call.axes, NO_AXES
         violation = check_fields(self.fields, value, f"{path}.", call)
         call.axes = axes
+        return violation
+
+
+class OwnVariables(Node):
+    """Checks an object whose fields have device variables of their own, apart from those in `shared`.
+
+    The `tags` on the object as a whole then hold for the fields that are "same" or "self".
+    """
+
+    def __init__(self, inner: Node, tags: tuple[DeviceTag, ...], shared: tuple[str, ...] = ()) -> None:
+        self.inner, self.tags, self.shared = inner, tags, shared
+        self.binds = bool(shared) or any(tag.variable for tag in tags)
+
+    def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
+        outer = call.devices
+        call.devices = {name: outer[name] for name in self.shared if name in outer}
+        if (home := lookup.own_device(value)) is not None:
+            call.devices["self"] = (Use(path, value, home),)
+        violation = self.inner.check(value, path, call)
+        own, call.devices = call.devices, outer
+        for name in self.shared:
+            if name in own:
+                outer[name] = own[name]
+        for name in BATCH_VARIABLES:
+            for use in own.get(name, ()):
+                for tag in self.tags:
+                    violation = violation or call.apply_device(tag, use.value, use.path, use.found)
         return violation
 
 

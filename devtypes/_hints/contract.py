@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from devtypes._core.errors import AnnotationError
-from devtypes._core.tags import DeviceTag, FrameworkTag
+from devtypes._core.tags import BATCH_VARIABLES, DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
-from devtypes._hints import containers
+from devtypes._hints import containers, inheritance
 from devtypes._hints.bindings import Bindings
-from devtypes._hints.nodes import ANYTHING, Node
+from devtypes._hints.nodes import ANYTHING, AllOf, Node
 from devtypes._hints.plain import Plain, spell
-from devtypes._hints.reader import Reader, is_unpacked
+from devtypes._hints.reader import TENSORS, Reader, is_unpacked, possibly_tagged_fields
 from devtypes._hints.scope import Scope, UnresolvedAnnotationError
 from devtypes._hints.violations import RESULT, Use, Violation
 from devtypes._hints.written import LazyLocals, signature_of
@@ -36,10 +36,17 @@ class Definition:
     overrides: Mapping[str, tuple[Any, Scope]] = field(default_factory=dict)
     """For a generated constructor, the annotations of the class's fields."""
     late_fields: tuple[str, ...] = ()
-    """The overrides that the function itself may set, and that are therefore checked on `self` after it."""
+    """The overrides that the function itself may set, and that are therefore checked on `self` after it.
+
+    One that is no parameter of the function, whatever its name, is called "self.name".
+    """
     lenient: bool = False
     """Whether an annotation that does not resolve is a warning instead of an error."""
     devices_only: bool = False
+    keeps_frameworks: bool = False
+    """Whether frameworks are checked even with `devices_only`."""
+    owner: type | None = None
+    """The class that defines the method, once that is known."""
 
     @classmethod
     def of(cls, function: Any) -> "Definition":
@@ -64,6 +71,8 @@ class Contract:
     def __init__(self, definition: Definition, evaluate_strings: bool = True) -> None:
         self.name, self.devices_only = definition.name, definition.devices_only
         self._reader, self._definition = Reader(evaluate_strings, definition.devices_only), definition
+        self._reader.keeps_frameworks = definition.keeps_frameworks
+        self._reader.tensors = vars(definition.owner).get(TENSORS) if definition.owner else None
         parameters = definition.signature.parameters.values()
         self.names = tuple(parameter.name for parameter in parameters)
         self.defaults = tuple(parameter.default for parameter in parameters)
@@ -74,12 +83,50 @@ class Contract:
         """If the result is a generator: what it yields, is sent and returns."""
         self.result = self._read("return", self._result, definition.signature.return_annotation)
         self.late_fields = {
-            name: self._read(name, self._tagged_only, *definition.overrides[name]) for name in definition.late_fields
+            name.removeprefix("self."): self._read(name, self._tagged_only, *definition.overrides[name])
+            for name in definition.late_fields
         }
         self.is_method = definition.is_method
+        self.says_devices = bool(self._reader.tags)
+        """Whether the function's own annotations have a device or a framework tag."""
+        if definition.owner is not None and not self.says_devices:
+            self._inherit(definition.owner, evaluate_strings)
+        used = {tag.variable for tag in self._reader.tags if isinstance(tag, DeviceTag)} - {None, *BATCH_VARIABLES}
+        self.depends_on_class = self.is_method and (bool(used) or not self.says_devices)
+        """Whether the class may add to the contract: by what the method overrides, or by the variables of fields."""
+        self.lasting = self._lasting(definition.owner, used, evaluate_strings) if definition.owner and used else {}
+        """The checks of the object's fields that have variables which the method uses, and so bind them."""
         self.own_device = self.is_method and DeviceTag("self") in self._reader.tags
         self.own_framework = self.is_method and FrameworkTag("self") in self._reader.tags
+        self.tags = frozenset(self._reader.tags)
         del self._reader, self._definition  # The scope may hold a frame, with all its locals.
+
+    def _inherit(self, owner: type, evaluate_strings: bool) -> None:
+        """Add the device checks of the method that this one overrides. Types and shapes stay the override's own."""
+        for base, function in inheritance.overridden(owner, self.name.rpartition(".")[2]):
+            definition = Definition.of(function)
+            definition.scope.classes += [vars(base), {base.__name__: base}]
+            definition.owner, definition.lenient = base, True
+            definition.devices_only, definition.keeps_frameworks = True, not self.devices_only
+            with warnings.catch_warnings(action="ignore"):  # What does not resolve there is not this method's fault.
+                inherited = Contract(definition, evaluate_strings)
+            if inherited.tags:
+                positions = inheritance.positions(self._definition.signature, definition.signature)
+                extra = [ANYTHING if at is None else inherited.nodes[at] for at in positions]
+                self.nodes = tuple(map(_both, self.nodes, extra))
+                self.result, self.stream = _both(self.result, inherited.result), inherited.stream or self.stream
+                self._reader.tags |= inherited.tags
+                self.variables |= inherited.variables
+                return
+
+    def _lasting(self, owner: type, used: set[str | None], evaluate_strings: bool) -> dict[str, Node]:
+        found = {}
+        for name, (hint, scope) in possibly_tagged_fields(owner, self._definition.scope).items():
+            reader = Reader(evaluate_strings, devices_only=True)
+            node = self._read(name, reader.read, hint, scope)
+            if any(tag.variable in used for tag in reader.tags):
+                found[name] = node
+        return found if self.is_method else {}
 
     def start(self, values: tuple[Any, ...], thorough: bool) -> Bindings:
         call = Bindings(thorough)
@@ -107,6 +154,8 @@ class Contract:
                 node.check(value, name, call)
 
     def check_result(self, call: Bindings, result: object) -> Violation | None:
+        if self.late_fields:
+            self.bind_owner(call)
         if self.late_fields and (violation := containers.check_fields(self.late_fields, call.values[0], "", call)):
             return violation
         if self.result is ANYTHING or result is NotImplemented:
@@ -132,6 +181,8 @@ class Contract:
         """
         if (device or self.own_device) and (where := lookup.own_device(call.values[0])) is not None:
             call.devices["self"] = (Use(self.names[0], call.values[0], where),)
+        for field_name, node in self.lasting.items():
+            containers.check_fields({field_name: node}, call.values[0], f"{self.names[0]}.", call)
         if self.own_framework and (name := lookup.own_framework(call.values[0])) is not None:
             call.frameworks["self"] = Use(self.names[0], call.values[0], name)
 
@@ -174,3 +225,9 @@ class Contract:
         elif yields and reader.is_tagged(hint, scope):
             raise AnnotationError(f"this is a generator; write Iterator[{spell(hint)}] for what it yields")
         return ANYTHING if yields else reader.read(hint, scope)
+
+
+def _both(own: Node, inherited: Node) -> Node:
+    if own is ANYTHING or inherited is ANYTHING:
+        return inherited if own is ANYTHING else own
+    return AllOf(own, inherited)

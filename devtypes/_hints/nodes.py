@@ -1,12 +1,12 @@
 """Defines the tree of checks that an annotation is read into, with one class of node for each kind of annotation."""
 
+import enum
 import sys
-import warnings
 from collections import abc, deque
 from typing import Any
 
-from devtypes._core.errors import DeviceMismatchError
-from devtypes._core.tags import DeviceTag, FrameworkTag
+from devtypes._core.errors import DeviceMismatchError, FrameworkMismatchError
+from devtypes._core.tags import ANYWHERE, DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._frameworks.tracing import is_tracer_placeholder
 from devtypes._hints import shapes
@@ -67,19 +67,27 @@ class Tagged(Node):
     On a container, the tags hold for everything in it.
     """
 
-    def __init__(self, inner: Node, tags: tuple[DeviceTag | FrameworkTag, ...]) -> None:
-        self.inner, self.tags = inner, frameworks_first(tags)
+    def __init__(self, inner: Node, tags: tuple[DeviceTag | FrameworkTag, ...], takes_index: bool = False) -> None:
+        self.inner, self.tags = inner, frameworks_first(tuple(tag for tag in tags if tag != ANYWHERE))
+        self.takes_index = takes_index
+        """Whether the annotated type is that of a device, so that an integer is the index of a GPU."""
         self.binds = inner.binds or any(tag.variable for tag in tags)
 
     def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
         if (violation := self.inner.check(value, path, call)) is not None:
             return violation
+        if self.takes_index and type(value) is int:
+            for tag in self.tags:
+                if isinstance(tag, DeviceTag):
+                    violation = violation or call.apply_device(tag, value, path, lookup.gpu_at(value))
+            return violation
         return self._apply(value, path, call, is_inner=False)
 
     def _apply(self, value: Any, path: str, call: Bindings, is_inner: bool) -> Violation | None:
-        if value is None or isinstance(value, (int, float, complex)) or is_tracer_placeholder(value):
+        is_number = isinstance(value, (int, float, complex)) and not isinstance(value, enum.Enum)
+        if value is None or is_number or is_tracer_placeholder(value):
             return None
-        if isinstance(value, (str, bytes)) and is_inner:
+        if isinstance(value, (str, bytes, enum.Enum)) and is_inner:
             return None  # A label in a batch, not a device.
         if isinstance(value, tuple) and type(value).__name__ == "PackedSequence":
             return self._apply(value[0], f"{path}.data", call, is_inner=True)  # Its batch sizes stay on the CPU.
@@ -87,14 +95,8 @@ class Tagged(Node):
             if not is_inner:
                 return self._apply_to_items(value, path, call)
             return descend(self._apply_to_items, self, value, path, call)
-        if not is_inner and call.thorough and not lookup.can_have_device(value):
-            warnings.warn(
-                f"devtypes cannot check {path}: {type(value).__name__} has no `.device` and holds no array",
-                RuntimeWarning,
-                stacklevel=1,
-            )
         for tag in self.tags:
-            if (violation := call.apply(tag, value, path)) is not None:
+            if (violation := call.apply(tag, value, path, warns=call.thorough and not is_inner)) is not None:
                 return violation
         return None
 
@@ -228,14 +230,16 @@ class Recursion(Node):
 
 
 class DevicesOnly(Node):
-    """Wraps a check so that it reports only wrong devices. Its siblings are then still checked."""
+    """Wraps a check so that it reports only what breaks a tag. Its siblings are then still checked."""
 
     def __init__(self, inner: Node) -> None:
         self.inner, self.binds = inner, inner.binds
 
     def check(self, value: Any, path: str, call: Bindings) -> Violation | None:
         violation = self.inner.check(value, path, call)
-        return violation if violation is not None and violation.error is DeviceMismatchError else None
+        if violation is None or violation.is_wrong_type:
+            return None
+        return violation if violation.error in (DeviceMismatchError, FrameworkMismatchError) else None
 
 
 def index(path: str, key: object) -> str:

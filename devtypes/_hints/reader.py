@@ -1,7 +1,8 @@
 """Turns an annotation into the tree of nodes that checks values against it."""
 
+import contextlib
 import dataclasses
-import re
+import enum
 import typing
 from collections import abc
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,8 @@ from typing import Annotated, Any
 import typing_extensions as extensions
 
 from devtypes._core.errors import AnnotationError
-from devtypes._core.tags import DeviceTag, FrameworkTag
+from devtypes._core.spec import DeviceSpec
+from devtypes._core.tags import ANYWHERE, BATCH_VARIABLES, DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._frameworks.torch_internals import is_legacy_tensor_type
 from devtypes._hints import containers, nodes, shapes
@@ -18,12 +20,16 @@ from devtypes._hints.beartype_internals import BeartypeValidator
 from devtypes._hints.kinds import ArrayKind, Tag, is_bare_tag
 from devtypes._hints.nodes import Node
 from devtypes._hints.plain import UNIONS, Plain, plain, spell
-from devtypes._hints.scope import Scope, UnresolvedAnnotationError
+from devtypes._hints.scope import NAMES_A_TAG, Scope, UnresolvedAnnotationError
 from devtypes._hints.written import annotations_of
 
 _QUALIFIERS = (typing.Final, typing.ClassVar, extensions.Required, extensions.NotRequired, extensions.ReadOnly)
 _UNPACKS = (typing.Unpack, extensions.Unpack)
-_NAMES_A_TAG = re.compile(r"\b(Device\[|Framework\[|Same\b|CPU\b|CUDA\b|Own\b)")
+_LIBRARIES = ("builtins", "torch", "numpy", "jax", "tensorflow", "typing", "collections", "abc", "pydantic")
+"""The packages whose classes have no tagged fields."""
+
+TENSORS = "__devtypes_tensors__"
+"""The attribute of a class that holds the tag of its untagged tensors, from `@devchecked(tensors=...)`."""
 
 
 class NotYet(Exception):
@@ -40,6 +46,10 @@ class Reader:
         self.tags: set[DeviceTag | FrameworkTag] = set()
         self._evaluate_strings = evaluate_strings
         self._open: dict[int, nodes.Recursion] = {}
+        self.keeps_frameworks = False
+        """Whether frameworks are checked even with `devices_only`."""
+        self.tensors: DeviceTag | None = None
+        """The tag that the tensors which have none are given."""
 
     def read(self, hint: Any, scope: Scope) -> Node:
         if not self._devices_only:
@@ -74,7 +84,7 @@ class Reader:
             if isinstance(hint, (str, typing.ForwardRef)) or _is_alias(origin or hint):
                 if not self._evaluate_strings:
                     raise NotYet
-                hint = _alias_value(hint) if _is_alias(origin or hint) else scope.evaluate(_text(hint))
+                hint = _alias_value(hint) if _is_alias(origin or hint) else scope.evaluate_quoted(hint)
             elif origin in _QUALIFIERS:
                 hint = typing.get_args(hint)[0]
             elif isinstance(hint, dataclasses.InitVar):
@@ -101,29 +111,63 @@ class Reader:
             return True
         if shapes.is_array_hint(hint) or shapes.is_pytree_hint(hint):
             return True
+        if self.tensors is not None and _is_untagged_tensor(hint):
+            return True
         origin, args = typing.get_origin(hint), typing.get_args(hint)
         if origin is Annotated:
             marks = args[1:]
             if any(isinstance(mark, Tag) or is_bare_tag(mark) for mark in marks):
                 return True
             args = args[:1]
-        elif _has_fields(origin or hint):
-            return any(self.is_tagged(field, inner, seen) for _, field, inner in self.fields(origin or hint, scope))
+        elif origin not in (*UNIONS, *_UNPACKS) and isinstance(origin or hint, type) and not _is_container(origin):
+            with self._tagging(getattr(origin or hint, TENSORS, None)):
+                return any(self.is_tagged(field, inner, seen) for _, field, inner in self.fields(hint, scope))
         elif origin not in (*UNIONS, *_UNPACKS) and not _is_container(origin):
             return False
         return any(self.is_tagged(arg, scope, seen) for arg in args)
 
-    def fields(self, cls: type, scope: Scope) -> Iterator[tuple[str, Any, Scope]]:
-        """Yield the name, annotation and scope of each field of a TypedDict, a NamedTuple or a dataclass."""
-        for name, (hint, inner) in declared_fields(cls, scope).items():
+    @contextlib.contextmanager
+    def _tagging(self, tag: DeviceTag | None) -> Iterator[None]:
+        """Give untagged tensors another tag, or none, for a while."""
+        outer, self.tensors = self.tensors, tag
+        try:
+            yield
+        finally:
+            self.tensors = outer
+
+    def fields(self, owner: Any, scope: Scope) -> Iterator[tuple[str, Any, Scope]]:
+        """Yield the name, annotation and scope of each field of a class, with a generic one's arguments filled in.
+
+        Of a class that is no TypedDict, NamedTuple or dataclass, only the fields that may hold a tag are given.
+        """
+        cls = typing.get_origin(owner) or owner
+        given = (
+            zip(getattr(cls, "__parameters__", ()), typing.get_args(owner), strict=False) if cls is not owner else ()
+        )
+        arguments = {key: self.resolve(hint, scope) for key, hint in given if scope.may_have_tag(hint)}
+        declared = (
+            declared_fields(cls, scope) if _is_record(cls) else possibly_tagged_fields(cls, scope, bool(arguments))
+        )
+        for name, (hint, inner) in declared.items():
             try:
                 self._without_strings(hint, inner, ())
             except UnresolvedAnnotationError:
                 # A class from a library may use names that exist only for type checkers.
-                if _NAMES_A_TAG.search(str(hint)):
+                if NAMES_A_TAG.search(str(hint)):
                     raise
                 continue
-            yield name, hint, inner
+            yield name, self._filled(hint, inner, arguments) if arguments else hint, inner
+
+    def _filled(self, hint: Any, inner: Scope, tagged: dict[Any, Any]) -> Any:
+        """Return a field's annotation with its type variables replaced by the tagged arguments of its class."""
+        if isinstance(hint, (str, typing.ForwardRef)):
+            hint = inner.evaluate(_text(hint))
+        if isinstance(hint, typing.TypeVar):
+            return tagged.get(hint, hint)
+        parameters = () if isinstance(hint, type) else getattr(hint, "__parameters__", ())
+        if not any(parameter in tagged for parameter in parameters):
+            return hint
+        return hint[tuple(tagged.get(parameter, parameter) for parameter in parameters)]
 
     def _read_tagged(self, hint: Any, scope: Scope, is_loose: bool) -> Node:
         """Return the node for a hint that mentions a device, a framework or a shape.
@@ -131,6 +175,8 @@ class Reader:
         With `is_loose`, it also looks into a container of a similar type, such as a tuple where a list is written.
         """
         origin, args = typing.get_origin(hint), typing.get_args(hint)
+        if self.tensors is not None and _is_untagged_tensor(hint):
+            return nodes.Tagged(plain(lookup.TORCH.loaded().Tensor), self._use((self.tensors,)))
         if isinstance(hint, ArrayKind):
             return nodes.ArrayNode(hint, self._use(hint.tags))
         if shapes.is_array_hint(hint):
@@ -145,10 +191,14 @@ class Reader:
             return self.read(args[0], scope)
         cls = origin or hint
         if extensions.is_typeddict(cls):
-            return self.read_typeddict(cls, scope, is_loose)
-        if _has_fields(cls):
-            return containers.Fields(cls, self.tagged_fields(cls, scope))
-        return self._read_container(cls, args, scope, is_loose)
+            with self._tagging(None):
+                return self.read_typeddict(hint, scope, is_loose)
+        if _is_container(cls):
+            return self._read_container(cls, args, scope, is_loose)
+        with self._tagging(getattr(cls, TENSORS, None)):
+            fields = containers.Fields(object if extensions.is_protocol(cls) else cls, self.tagged_fields(hint, scope))
+        # An object with methods keeps its variables for as long as it lives, and "self" is its own device.
+        return fields if _is_record(cls) else containers.OwnVariables(fields, (), shared=("same",))
 
     def _read_shaped(self, hint: Any, scope: Scope) -> Node:
         if hint.array_type is Annotated:
@@ -175,14 +225,15 @@ class Reader:
             return containers.Elements(origin, self._read_tuple(args, scope))
         return containers.Elements(abc.Iterable if is_loose else origin, self.read(args[0], scope))
 
-    def tagged_fields(self, cls: type, scope: Scope) -> dict[str, Node]:
+    def tagged_fields(self, cls: Any, scope: Scope) -> dict[str, Node]:
         return {
             name: self.read(hint, inner) for name, hint, inner in self.fields(cls, scope) if self.is_tagged(hint, inner)
         }
 
-    def read_typeddict(self, cls: Any, scope: Scope, is_loose: bool) -> Node:
+    def read_typeddict(self, owner: Any, scope: Scope, is_loose: bool) -> Node:
+        cls = typing.get_origin(owner) or owner
         keys, required = {}, []
-        for name, hint, inner in self.fields(cls, scope):
+        for name, hint, inner in self.fields(owner, scope):
             keys[name] = self.read(hint, inner)
             # The class cannot see a `NotRequired` inside a string.
             written = inner.evaluate(_text(hint)) if isinstance(hint, (str, typing.ForwardRef)) else hint
@@ -194,15 +245,53 @@ class Reader:
         for mark in marks:
             if is_bare_tag(mark):
                 raise AnnotationError(f'{mark.__name__} needs a name; write {mark.__name__}["same"]')
-        node = self.read(base, scope) if is_loose else self._read_exactly(base, scope)
+        meanings = [mark.meaning for mark in marks if isinstance(mark, Tag)]
+        devices = tuple(tag for tag in meanings if isinstance(tag, DeviceTag))
+        outer_tags, self.tags = self.tags, set()
+        with self._tagging(None if devices else self.tensors):
+            node = self.read(base, scope) if is_loose else self._read_exactly(base, scope)
+        inner_tags, self.tags = self.tags, outer_tags
+        if devices and (placed := self._as_batch(node, base, scope, devices, inner_tags)) is not None:
+            node, meanings = placed, [tag for tag in meanings if tag not in devices]
+            inner_tags = {*devices, *(tag for tag in inner_tags if isinstance(tag, FrameworkTag))}
+        self.tags |= inner_tags
         validators = [mark for mark in marks if isinstance(mark, BeartypeValidator) and not isinstance(mark, Tag)]
         if validators and not self._devices_only:
             node = nodes.AllOf(node, plain(Annotated[(object, *validators)]))
-        tags = self._use(mark.meaning for mark in marks if isinstance(mark, Tag))
-        return nodes.Tagged(node, tags) if tags else node
+        tags = self._use(meanings)
+        return nodes.Tagged(node, tags, self._is_device_type(base, scope)) if tags else node
+
+    def _as_batch(
+        self, node: Node, base: Any, scope: Scope, tags: tuple[DeviceTag, ...], inner: set[DeviceTag | FrameworkTag]
+    ) -> Node | None:
+        """Return the check of a tagged object whose fields say that they are where it is, or None for any other."""
+        says_so = any(isinstance(tag, DeviceTag) and tag.variable in BATCH_VARIABLES for tag in inner)
+        if not self._holds_objects(base, scope) or not (says_so or tags == (ANYWHERE,)):
+            return None
+        return containers.OwnVariables(node, tags)
+
+    def _holds_objects(self, hint: Any, scope: Scope, depth: int = 4) -> bool:
+        """Return whether `hint` is a class with tagged fields, or a union or a container of such."""
+        hint = self.resolve(hint, scope)
+        origin = typing.get_origin(hint)
+        if origin in UNIONS or _is_container(origin):
+            return depth > 0 and any(self._holds_objects(arg, scope, depth - 1) for arg in typing.get_args(hint))
+        is_array = isinstance(hint, ArrayKind) or shapes.is_array_hint(hint) or shapes.is_pytree_hint(hint)
+        return origin is not Annotated and not is_array and self.is_tagged(hint, scope)
+
+    def _is_device_type(self, hint: Any, scope: Scope) -> bool:
+        """Return whether every arm of `hint` is a way to name a device, as in `torch.device | str | int`."""
+        hint = self.resolve(hint, scope)
+        if typing.get_origin(hint) in UNIONS:
+            return all(self._is_device_type(arm, scope) for arm in typing.get_args(hint))
+        if typing.get_origin(hint) is typing.Literal or hint in (int, str, None, type(None), DeviceSpec):
+            return True
+        return isinstance(hint, enum.EnumMeta) or hint is getattr(lookup.TORCH.loaded(), "device", str)
 
     def _use(self, tags: Iterable[DeviceTag | FrameworkTag]) -> tuple[DeviceTag | FrameworkTag, ...]:
-        used = tuple(tag for tag in tags if isinstance(tag, DeviceTag) or not self._devices_only)
+        used = tuple(
+            tag for tag in tags if isinstance(tag, DeviceTag) or not self._devices_only or self.keeps_frameworks
+        )
         self.tags.update(used)
         return used
 
@@ -264,6 +353,23 @@ def declared_fields(cls: type, scope: Scope) -> dict[str, tuple[Any, Scope]]:
     return declared
 
 
+def possibly_tagged_fields(cls: type, scope: Scope, has_tagged_arguments: bool = False) -> dict[str, tuple[Any, Scope]]:
+    """Return those annotated attributes of any class that may hold a device tag, without evaluating a string.
+
+    The others were never meant to be read at run time, and doing so might import what is there only for type checkers.
+    """
+    found: dict[str, tuple[Any, Scope]] = {}
+    for base in reversed(cls.__mro__):
+        if base.__module__.partition(".")[0] in _LIBRARIES or not (written := annotations_of(base)):
+            continue
+        inner = scope.of_class(base)
+        is_open = TENSORS in vars(base) or has_tagged_arguments
+        for name, hint in written.items():
+            if (is_open or inner.may_have_tag(hint)) and "ClassVar" not in str(hint):
+                found[name] = (hint, inner)
+    return found
+
+
 def is_unpacked(hint: object) -> bool:
     return typing.get_origin(hint) in _UNPACKS or getattr(hint, "__unpacked__", False) is True
 
@@ -272,7 +378,13 @@ def is_namedtuple(hint: object) -> bool:
     return isinstance(hint, type) and issubclass(hint, tuple) and hasattr(hint, "_fields")
 
 
-def _has_fields(hint: object) -> bool:
+def _is_untagged_tensor(hint: object) -> bool:
+    if isinstance(hint, ArrayKind):
+        return hint.torch_only and not (hint.tags or hint.scalar)
+    return hint is getattr(lookup.TORCH.loaded(), "Tensor", ArrayKind)
+
+
+def _is_record(hint: object) -> bool:
     return isinstance(hint, type) and (
         extensions.is_typeddict(hint) or dataclasses.is_dataclass(hint) or is_namedtuple(hint)
     )

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import contextlib
 import linecache
 import re
 import sys
@@ -11,10 +12,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from devtypes._core.errors import AnnotationError
-from devtypes._hints.kinds import Tag
+from devtypes._hints.kinds import ArrayKind, Tag
+from devtypes._hints.shapes import is_array_hint
 from devtypes._hints.written import LazyLocals
 
 _WORD = re.compile(r"[^\W\d]\w*")
+NAMES_A_TAG = re.compile(r"\b(Device\[|Framework\[|Same\b|CPU\b|CUDA\b|Own\b|Anywhere\b)")
 
 
 class UnresolvedAnnotationError(AnnotationError):
@@ -80,6 +83,26 @@ class Scope(dict[str, Any]):
                 raise UnresolvedAnnotationError(_explain(text, error)) from error
         return self._values[text]
 
+    def evaluate_quoted(self, quoted: str | typing.ForwardRef) -> Any:
+        """Evaluate a quoted annotation here, or else in the module of an imported alias that it is a part of."""
+        text = quoted if isinstance(quoted, str) else quoted.__forward_arg__
+        try:
+            return self.evaluate(text)
+        except UnresolvedAnnotationError as error:
+            if isinstance(error.__cause__, NameError):
+                for module in _modules_with_alias(self.module, quoted):
+                    with contextlib.suppress(UnresolvedAnnotationError):
+                        return self._values.setdefault(text, Scope(module).evaluate(text))
+            raise
+
+    def may_have_tag(self, hint: object) -> bool:
+        """Return whether an annotation seems to hold a tag. No string is evaluated, so nothing is imported."""
+        if not isinstance(hint, (str, typing.ForwardRef)):
+            return _shows_tag(hint)
+        text = hint if isinstance(hint, str) else hint.__forward_arg__
+        values = (names.get(word) for word in _WORD.findall(text) for names in (*self.classes, self.module))
+        return bool(NAMES_A_TAG.search(text)) or any(_is_hint(value) and _shows_tag(value) for value in values)
+
     def __missing__(self, name: str) -> Any:
         for names in self.classes:
             # A method called `list`, or a field called `date`, does not hide the type of that name.
@@ -116,6 +139,45 @@ def _is_hint(value: object) -> bool:
         or type(value).__module__ in ("typing", "typing_extensions")
         or type(value) in (types.UnionType, types.GenericAlias)
     )
+
+
+def _shows_tag(hint: object, depth: int = 8) -> bool:
+    """Return whether an evaluated annotation has a tag in it, looking through `NewType`, bounds and lazy aliases."""
+    if isinstance(hint, Tag) or (isinstance(hint, ArrayKind) and hint.tags):
+        return True
+    if isinstance(hint, typing.ForwardRef):
+        return bool(NAMES_A_TAG.search(hint.__forward_arg__))
+    if isinstance(hint, type):
+        return is_array_hint(hint) and _shows_tag(vars(hint)["array_type"], depth - 1)
+    parts = list(typing.get_args(hint))
+    for name in ("__supertype__", "__bound__", "__value__") if _is_subscripted(hint) or _is_hint(hint) else ():
+        with contextlib.suppress(AttributeError, NameError):
+            parts.append(getattr(hint, name))
+    return depth > 0 and any(_shows_tag(part, depth - 1) for part in parts)
+
+
+def _modules_with_alias(importer: dict[str, Any], quoted: str | typing.ForwardRef) -> Iterator[dict[str, Any]]:
+    """Yield the globals of the modules that may have defined an alias, visible to `importer`, that holds `quoted`.
+
+    An alias does not know its module, so that is looked for among those that have the same object.
+    """
+    imported = [vars(value) for value in list(importer.values()) if type(value) is types.ModuleType]
+    visible = [value for names in (importer, *imported) for value in list(names.values())]
+    aliases = {id(value) for value in visible if _is_subscripted(value) and _holds(value, quoted)}
+    for module in list(sys.modules.values()) if aliases else ():
+        names = vars(module) if type(module) is types.ModuleType else importer
+        if names is not importer and not aliases.isdisjoint(map(id, list(names.values()))):
+            yield names
+
+
+def _is_subscripted(value: object) -> bool:
+    return type(value) in (types.UnionType, types.GenericAlias) or type(value).__module__ == "typing"
+
+
+def _holds(hint: object, quoted: str | typing.ForwardRef) -> bool:
+    if type(hint) is type(quoted):
+        return hint == quoted
+    return _is_subscripted(hint) and any(_holds(part, quoted) for part in typing.get_args(hint))
 
 
 def _type_checking_statements(filename: str | None, module: dict[str, Any]) -> Iterator[ast.stmt]:

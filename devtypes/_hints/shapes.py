@@ -1,6 +1,11 @@
 """Checks shapes and dtypes by calling jaxtyping, and caches the results. jaxtyping's private names stay in here."""
 
+import ast
+import functools
+import importlib
 import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 from devtypes._core.errors import AnnotationError
@@ -102,3 +107,31 @@ def ask_jaxtyping(hint: Any, axes: Axes, value: object, arguments: dict[str, Any
     finally:
         storage.pop_shape_memo()
     return problem or (axes if memos == axes.memos else Axes(memos))
+
+
+def rewrite_of(loader: Any) -> Callable[[ast.Module], ast.Module] | None:
+    """Return what jaxtyping's import hook does to a module's tree, or None if `loader` is not that hook's."""
+    hook: Any = sys.modules.get("jaxtyping._import_hook")
+    if hook is None or type(loader) is not hook._JaxtypingLoader:
+        return None
+    return lambda tree: ast.fix_missing_locations(
+        hook.JaxtypingTransformer(typechecker=loader._typechecker).visit(tree)
+    )
+
+
+@functools.cache
+def share_import_hook(adopt: Callable[[ModuleSpec], None]) -> None:
+    """Have jaxtyping's import hook pass each module that it finds to `adopt`.
+
+    It puts itself in front of the hooks that were installed before it, and never asks them.
+    """
+    finder = importlib.import_module("jaxtyping._import_hook")._JaxtypingFinder
+    find_spec = finder.find_spec
+
+    def find_and_share(*args: Any, **kwargs: Any) -> ModuleSpec | None:
+        spec: ModuleSpec | None = find_spec(*args, **kwargs)
+        if spec is not None:
+            adopt(spec)
+        return spec
+
+    finder.find_spec = find_and_share

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Protocol
 
 from devtypes._core.private_names import PYTEST_PACKAGE
 from devtypes._scenarios.lifting.rewriting import rewrite
+from devtypes._source.loading import Rewrite, RewritingLoader
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -56,26 +57,26 @@ class Finder:
             # pytest loads any file that is named on its command line, as for doctests, to reword its assertions.
             if type(spec.loader) is SourceFileLoader or type(spec.loader).__module__.startswith(f"{PYTEST_PACKAGE}."):
                 spec.loader = _Loader(name, spec.origin, self._observer)
+            elif isinstance(spec.loader, RewritingLoader):
+                spec.loader = _Loader(name, spec.origin, self._observer, spec.loader.rewrites)
             else:
                 self._observer.leave(spec.origin, "it is loaded by another import hook")
         return spec
 
 
-class _Loader(SourceFileLoader):
+class _Loader(RewritingLoader):
     """A loader that compiles a module with its functions inside the gate."""
 
-    def __init__(self, name: str, path: str, observer: ImportObserver) -> None:
-        super().__init__(name, path)
+    def __init__(self, name: str, path: str, observer: ImportObserver, others: Sequence[Rewrite] = ()) -> None:
+        super().__init__(name, path, [self._enclose, *others])
         self._observer = observer
 
-    def get_code(self, fullname: str) -> CodeType:
-        source = self.get_data(self.path)
-        tree = ast.parse(source, self.path)
-        if rewrite(tree, may_yield=b"yield" in source):
+    def _enclose(self, tree: ast.Module) -> ast.Module:
+        if rewrite(tree, may_yield=b"yield" in self.get_data(self.path)):
             self._observer.adopt(self.path)
         else:
             self._observer.leave(self.path, "it is written for a compiler such as Numba")
-        return compile(tree, self.path, "exec", dont_inherit=True)
+        return tree
 
     def exec_module(self, module: ModuleType) -> None:
         with self._observer.importing():
