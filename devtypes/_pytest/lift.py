@@ -16,9 +16,17 @@ def holds_tests(path: Path, config: pytest.Config) -> bool:
     """Whether pytest finds tests in a file whose name does not show it, by a setting or because it is named."""
     named = {Path(each.partition("::")[0]).name for each in config.invocation_params.args}
     is_collected = path.name in named or any(map(path.match, config.getini("python_files")))
+    is_collected = is_collected and _is_searched(path, config)
     starts = [*config.getini("python_functions"), *config.getini("python_classes")]
     definitions = "|".join(re.escape(each.partition("*")[0]) for each in starts)
     return is_collected and re.search(rf"^\s*(def|class) ({definitions})".encode(), path.read_bytes(), re.M) is not None
+
+
+def _is_searched(path: Path, config: pytest.Config) -> bool:
+    """Return whether pytest looks for tests where a file is. It does not in a package outside its `testpaths`."""
+    places = [config.invocation_params.dir / word.partition("::")[0] for word in getattr(config, "args", ())]
+    are_paths = bool(places) and all(place.exists() for place in places)  # With --pyargs they are modules.
+    return not are_paths or any(path.resolve().is_relative_to(place.resolve()) for place in places)
 
 
 def describe_gaps(seen: Seen, in_full: bool) -> list[str]:

@@ -49,8 +49,8 @@ def test_a_fix_removes_the_comment_unless_it_says_more(workspace):
 
 def test_a_baseline_accepts_an_unused_comment(workspace):
     workspace.write("net.py", PROGRAM)
-    for _ in ("record", "read"):
-        assert workspace.check("--enable=unused-ignore", "--baseline=old.json", "--update-baseline").returncode == 0
+    for flags in (["--update-baseline"], []):
+        assert workspace.check("--enable=unused-ignore", "--baseline=old.json", *flags).returncode == 0
 
 
 def test_an_unknown_code_always_gets_a_warning(workspace):

@@ -354,3 +354,11 @@ def test_an_installed_copy_of_the_project_is_found_and_its_source_is_fixed(works
 def test_bad_flags(arguments, message, workspace):
     done = workspace.run(sys.executable, "-m", "pytest", *arguments)
     assert (done.returncode, message in done.stderr) == (pytest.ExitCode.USAGE_ERROR, True)
+
+
+def test_a_module_that_is_only_named_like_a_test_is_lifted(workspace):
+    workspace.write("pkg/test_time_aug.py", "import torch\ndef test_time_flip(x):\n    return x + torch.ones(2)\n")
+    test = "import torch\nfrom pkg import test_time_aug as a\ndef test_it():\n    a.test_time_flip(torch.ones(2))\n"
+    workspace.write("tests/test_aug.py", test)
+    done = workspace.run(sys.executable, "-m", "pytest", "--devtypes-on=cuda", "tests")
+    assert (done.returncode, "pkg/test_time_aug.py:3: error" in done.stdout) == (1, True), done.stdout
