@@ -76,6 +76,9 @@ class Replay:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        for name in ("lfplugin", "nfplugin"):  # They would save the replay's tests in the user's .pytest_cache.
+            if session.config.pluginmanager.has_plugin(name):
+                session.config.pluginmanager.unregister(name=name)
         items = _items_for(self._plan.tests, session.items)
         found = [item for item in items if item is not None]
         following = dict(pairwise(found))
