@@ -18,6 +18,7 @@ HOMES = {
     "_runtime/base/dynamo.py": {"torch"},
     "_hints/beartype_internals.py": {"beartype"},
     "_hints/shapes.py": {"jaxtyping"},
+    "_lsp/protocol.py": {"pygls"},
     "_mypy/build.py": {"mypy"},
     "_mypy/flag.py": {"argparse"},
     "_pytest/internals.py": {"pytest"},

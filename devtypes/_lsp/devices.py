@@ -21,16 +21,17 @@ class Devices:
     ) -> None:
         self._document, self._source, self._sightings, self._other = document, source, sightings, other
 
-    def hover(self, uri: str, position: types.Position) -> types.Hover | None:
+    def hover(self, uri: str, position: types.Position, in_markdown: bool) -> types.Hover | None:
         """Return the text that names the device under the cursor, and where it is decided."""
         if (found := self._at(uri, position)) is None:
             return None
         span, sighting = found
-        lines = [self._sentence(origin) for origin in sighting.origins[:_MOST_ORIGINS]]
+        lines = [self._sentence(origin, in_markdown) for origin in sighting.origins[:_MOST_ORIGINS]]
         if (more := len(sighting.origins) - len(lines)) > 0:
             lines.append(f"And {more} more.")
         text = "\n\n".join(lines) or "Its device is unknown."
-        return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), span)
+        kind = types.MarkupKind.Markdown if in_markdown else types.MarkupKind.PlainText
+        return types.Hover(types.MarkupContent(kind, text), span)
 
     def origins(self, uri: str, position: types.Position) -> list[types.Location]:
         """Return the places that decide the device under the cursor."""
@@ -72,12 +73,15 @@ class Devices:
         module = self._other(Path(origin.file))
         return module.location(Source(module.parts[0].text, "utf-8"), *origin.span)
 
-    def _sentence(self, origin: Origin) -> str:
+    def _sentence(self, origin: Origin, in_markdown: bool) -> str:
         where = self._location(origin)
         line, name = where.range.start.line + 1, Path(origin.file).name
         is_cell = self._document.has_cells and Path(origin.file) == self._document.path
-        place = f"line {line} of {'a cell' if is_cell else _code(name)}"
-        cause = f" by {_code(origin.code)}" if origin.code else ""
+        quoted = _code if in_markdown else str
+        place = f"line {line} of {'a cell' if is_cell else quoted(name)}"
+        cause = f" by {quoted(origin.code)}" if origin.code else ""
+        if not in_markdown:
+            return f"On {origin.device}, decided{cause} on {place}."
         return f"On **{_plain(origin.device)}**, decided{cause} on [{place}](<{where.uri}#L{line}>)."
 
 

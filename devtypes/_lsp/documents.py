@@ -1,7 +1,6 @@
 """What the editor has open, and the way between its positions and those of the analysed text."""
 
 import json
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -9,14 +8,9 @@ from urllib.parse import unquote, urlparse
 
 from lsprotocol import types
 from pygls.uris import from_fs_path, to_fs_path
-from pygls.workspace import PositionCodec, TextDocument, Workspace
+from pygls.workspace import PositionCodec, Workspace
 
 from devtypes._core.sources import Source, SourceError, decode_python, is_notebook, read_bytes
-
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-
-# pygls also ends a line at a form feed or U+2028, where no editor does, and would apply later edits in the wrong place.
-TextDocument.lines = property(lambda document: _LINE.findall(document.source))  # type: ignore[assignment,method-assign]
 
 
 @dataclass(frozen=True)

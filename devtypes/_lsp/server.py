@@ -1,7 +1,11 @@
 """Route the protocol's messages."""
 
+import os
+import threading
+import time
 from importlib.metadata import version
 
+import psutil
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
@@ -9,6 +13,7 @@ from devtypes._lsp.actions import actions
 from devtypes._lsp.checks import Checks
 from devtypes._lsp.devices import Devices
 from devtypes._lsp.diagnostics import of_finding
+from devtypes._lsp.protocol import Protocol, correct_positions
 
 _CHANGES = (
     types.TEXT_DOCUMENT_DID_OPEN,
@@ -26,19 +31,47 @@ _SAVES = (
 _NOTEBOOKS = types.NotebookDocumentSyncOptions(
     [types.NotebookDocumentFilterWithCells(cells=[types.NotebookCellLanguage("python")])]
 )
+_PARENT_CHECK_SECONDS = 1
 _WATCHED = "**/*.{py,pyi,toml,json}"
 """Modules, stubs, settings and baselines."""
 
 
+def _exit_with(editor: int, checks: Checks) -> None:
+    """End this process once the editor's has ended, even if another process keeps the pipes open."""
+    try:
+        process = psutil.Process(editor)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_PARENT_CHECK_SECONDS)
+    except psutil.AccessDenied:
+        return
+    except psutil.NoSuchProcess:
+        pass
+    checks.close()
+    os._exit(1)  # The main thread is waiting for input.
+
+
+def _takes_markdown(server: LanguageServer) -> bool:
+    documents = server.client_capabilities.text_document
+    formats = documents and documents.hover and documents.hover.content_format
+    return bool(formats) and formats[0] == types.MarkupKind.Markdown  # type: ignore[index]
+
+
 def serve() -> int:
     """Run the language server on standard input and output, and return its exit status."""
-    server = LanguageServer("devtypes", version("devtypes"), notebook_document_sync=_NOTEBOOKS)
+    server = LanguageServer("devtypes", version("devtypes"), notebook_document_sync=_NOTEBOOKS, protocol_cls=Protocol)
+    correct_positions()
     checks, status = Checks(server), 1
 
     for method in _CHANGES:
         server.feature(method)(lambda params: checks.changed())
     for method in _SAVES:
         server.feature(method)(lambda params: checks.saved())
+
+    @server.feature(types.INITIALIZE)
+    def watch_editor(params: types.InitializeParams) -> None:
+        # An editor in another container names a process that cannot be seen from here.
+        if params.process_id is not None and params.process_id > 0 and psutil.pid_exists(params.process_id):
+            threading.Thread(target=_exit_with, args=(params.process_id, checks), daemon=True).start()
 
     @server.feature(types.INITIALIZED)
     def watch_files(params: types.InitializedParams) -> None:
@@ -60,7 +93,7 @@ def serve() -> int:
     @server.feature(types.TEXT_DOCUMENT_HOVER)
     async def hover(params: types.HoverParams) -> types.Hover | None:
         devices, uri = await devices_of(params.text_document)
-        return devices.hover(uri, params.position) if devices else None
+        return devices.hover(uri, params.position, _takes_markdown(server)) if devices else None
 
     @server.feature(types.TEXT_DOCUMENT_DEFINITION)
     async def go_to_origin(params: types.DefinitionParams) -> list[types.Location] | None:

@@ -28,7 +28,9 @@ class Editor:
     def start(self):
         root = self.workspace.root
         self.wait(lambda: self.client.start_io("devtypes", "server", cwd=root, env=self.workspace.environment))
-        parameters = types.InitializeParams(types.ClientCapabilities(), root_uri=root.as_uri())
+        hover = types.HoverClientCapabilities(content_format=[types.MarkupKind.Markdown])
+        capabilities = types.ClientCapabilities(text_document=types.TextDocumentClientCapabilities(hover=hover))
+        parameters = types.InitializeParams(capabilities, root_uri=root.as_uri())
         self.wait(lambda: self.client.initialize_async(parameters))
         self.client.initialized(types.InitializedParams())
         return self
