@@ -81,8 +81,8 @@ PARAMETERS: dict[str, dict[str, str]] = {
     "cosine_embedding_loss": {"target": OR_ANY_SCALAR},
     # The variance gains a dimension before it is used.
     "gaussian_nll_loss": dict.fromkeys(("input", "target"), OR_CPU_SCALAR),
-    # Loss.cpp multiplies by the weights.
-    "binary_cross_entropy_with_logits": {"weight": OR_CPU_SCALAR, "pos_weight": OR_CPU_SCALAR},
+    # Loss.cpp makes the result from the target, and multiplies that by the rest.
+    "binary_cross_entropy_with_logits": dict.fromkeys(("self", "input", "weight", "pos_weight"), OR_CPU_SCALAR),
 }
 
 # These run on the device of their first GPU operand, even if that is only a scalar.

@@ -12,10 +12,12 @@ from devtypes._diagnostics import emit
 from devtypes._diagnostics.journal import Journal
 from devtypes._ops import RuleBook
 from devtypes._runtime.backends.common import (
+    absent,
     accelerator,
     autograd,
     compiled,
     constructors,
+    exporting,
     fast_paths,
     generators,
     loaders,
@@ -23,9 +25,11 @@ from devtypes._runtime.backends.common import (
     optimizers,
     refusals,
     scripted,
+    sharing,
     storages,
     streams,
     threads,
+    workers,
 )
 from devtypes._runtime.backends.cuda import driver as cuda_driver
 from devtypes._runtime.backends.mps import driver as mps_driver
@@ -122,13 +126,14 @@ class _Session:
         patches.put(gpus, "simulated", simulated)
         patches.callback(races.settle)
         mode.watcher.forget()  # A handler is made for one kind of device.
-        for part in (accelerator, generators, storages):
+        for part in (absent, accelerator, generators, storages):
             part.install(patches, simulated)
         install_driver = _KINDS[simulated.kind.type][1]
         install_driver(patches, simulated, streams.install(patches, simulated), memory.install(patches, simulated))
         for other in (autograd, optimizers, scripted, constructors):
             other.install_simulated(patches)
-        refusals.install(patches)
+        for last in (refusals, exporting, sharing, workers):
+            last.install(patches)
         if (peaks := environment.inherited().get("peaks")) is not None:
             simulated.memory.report_to(Journal(Path(peaks)))
             patches.callback(simulated.memory.write_peaks)

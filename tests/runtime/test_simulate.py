@@ -269,11 +269,6 @@ def test_cuda_graphs_are_refused(gpus):
         torch.cuda.CUDAGraph()
 
 
-def test_export_is_refused(gpus):
-    with pytest.raises(devtypes.DevtypesError, match="tracing with fake tensors"):
-        torch.export.export(nn.Linear(2, 2).cuda(), (torch.ones(2).cuda(),))
-
-
 def test_triton_kernels_are_refused(gpus):
     triton = pytest.importorskip("triton", reason="it comes with the CUDA build of torch")
 

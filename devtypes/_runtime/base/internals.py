@@ -3,8 +3,10 @@
 The names that it replaces go through `Patches`, which fails in the same way when one is gone.
 """
 
+import copy
 import functools
 import importlib
+import multiprocessing.context
 import sys
 import warnings
 from contextlib import suppress
@@ -97,6 +99,9 @@ PUBLIC_MODULES = {
 """For each private module that defines torch functions, the public module that exports them."""
 METADATA_FUNCTIONS = frozenset({"torch._C._set_grad_enabled", "torch._has_compatible_shallow_copy_type"})
 """The private functions that torch calls often, and that have nothing to do with devices."""
+METADATA_ASSERTION = "aten::_assert_tensor_metadata"
+"""The operator with which an exported graph checks a tensor's dtype and device."""
+COPY_OPERATOR = "torch.ops.aten._to_copy"
 FLAT_COLLECTIVES = ("_allgather_base", "_reduce_scatter_base")
 """The older names of `ProcessGroup.all_gather_single` and `reduce_scatter_single`."""
 
@@ -150,7 +155,8 @@ def saved_tensors(node: Any) -> list[torch.Tensor]:
         if name.startswith("_raw_saved_"):
             with suppress(RuntimeError):  # An earlier backward has freed it.
                 saved = getattr(node, name)
-                found += [slot.data for slot in (saved if isinstance(saved, tuple) else [saved]) if slot is not None]
+                # Older versions of torch do not show what a slot holds.
+                found += [getattr(slot, "data", None) for slot in (saved if isinstance(saved, tuple) else [saved])]
     return [value for value in found if isinstance(value, torch.Tensor)]
 
 
@@ -177,6 +183,19 @@ def process_group_backends() -> Any:
 def process_reducers() -> Any:
     """Return the table, by class, of the functions that pickle objects for another process. torch adds its own."""
     return ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+
+
+def unchosen_start_method() -> str | None:
+    """Return how this system starts processes by default, or None if the program has chosen a method itself.
+
+    multiprocessing records its default as if it were a choice once it uses it. So until then, this swaps the default
+    for a marked copy.
+    """
+    contexts = multiprocessing.context._default_context  # type: ignore[attr-defined]
+    if (context := contexts._actual_context) is None:
+        context = contexts._default_context = copy.copy(contexts._default_context)
+        context._devtypes_is_default = True
+    return context.get_start_method() if hasattr(context, "_devtypes_is_default") else None
 
 
 def sparse_values(tensor: torch.Tensor) -> torch.Tensor:

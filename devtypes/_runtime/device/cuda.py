@@ -9,22 +9,62 @@ import torch
 from torch import Tensor
 
 from devtypes._runtime.base import card
-from devtypes._runtime.device import batch_norm, linear_algebra
-from devtypes._runtime.device.kinds import Alert, GpuKind, Refusal, Wording
+from devtypes._runtime.device import attention, batch_norm, linear_algebra, recurrent
+from devtypes._runtime.device.kinds import Alert, GpuKind, Refusal, Requirement, Wording
+from devtypes._runtime.device.legacy import C10_NAMES
+from devtypes._runtime.device.widening import HALVES
 
-_CUDNN_DTYPES = (torch.float16, torch.float32, torch.float64)
+_NOT_UNSCALED = frozenset({torch.bfloat16, torch.complex64, torch.complex128})
 
 
-def _rnn_in_eval_mode(arguments: dict[str, Any]) -> Refusal | None:
-    """Return the error that backward raises for a cuDNN recurrent layer in eval mode, or None.
+def _mixed_norm(arguments: dict[str, Any]) -> Refusal | None:
+    """Return the error for a normalisation of half-precision input with parameters of another dtype.
 
-    cudnn/RNN.cpp keeps nothing for backward unless it trains.
+    layer_norm_kernel.cu and group_norm_kernel.cu read all three as one type. Autocast makes them all float32.
     """
-    given: Tensor = arguments["input" if "input" in arguments else "data"]
-    if arguments["train"] or not torch.backends.cudnn.enabled or given.dtype not in _CUDNN_DTYPES or not given.numel():
+    given: Tensor = arguments["input"]
+    if torch.is_autocast_enabled("cuda") or given.dtype not in HALVES or not given.numel():
         return None
-    advice = "call .train() on the recurrent layer, or run it under torch.backends.cudnn.flags(enabled=False)"
-    return RuntimeError("cudnn RNN backward can only be called in training mode"), advice
+    for parameter in (arguments.get("weight"), arguments.get("bias")):
+        if parameter is not None and parameter.dtype is torch.float32:
+            advice = "give the layer the dtype of its input, pass the input through .float(), or use autocast"
+            return RuntimeError(f"expected scalar type {C10_NAMES[given.dtype]} but found Float"), advice
+    return None
+
+
+def _unscaled_dtype(arguments: dict[str, Any]) -> Refusal | None:
+    """Return the error for gradients of a dtype that GradScaler's kernel in AmpKernels.cu lacks."""
+    dtype = next(gradient.dtype for gradient in arguments["input"] if gradient.dtype in _NOT_UNSCALED)
+    error = NotImplementedError(
+        f"\"_amp_foreach_non_finite_check_and_unscale_cuda\" not implemented for '{C10_NAMES[dtype]}'"
+    )
+    return error, "keep the trained parameters in float32, or drop the GradScaler, which bfloat16 does not need"
+
+
+def _fused_layouts(arguments: dict[str, Any]) -> Refusal | None:
+    """Return the error for a fused Adam step whose tensors differ in strides (ForeachUtils.h, FusedAdamKernel.cu)."""
+    lists = (arguments[name] for name in ("input", "grads", "exp_avgs", "exp_avg_sqs"))
+    for tensors in zip(*lists, strict=False):
+        if len({_strides_that_matter(tensor) for tensor in tensors}) > 1:
+            error = RuntimeError("params, grads, exp_avgs, and exp_avg_sqs must have same dtype, device, and layout")
+            return error, "change the memory format before the optimizer's first step, and give gradients the same one"
+    return None
+
+
+def _strides_that_matter(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size != 1)
+
+
+_REQUIREMENTS = {
+    **dict.fromkeys(
+        ("layer_norm", "native_layer_norm", "group_norm", "native_group_norm"),
+        Requirement(_mixed_norm, frozenset(HALVES)),
+    ),
+    "amp_foreach_non_finite_check_and_unscale": Requirement(_unscaled_dtype, _NOT_UNSCALED),
+    **dict.fromkeys(("fused_adam", "fused_adamw"), Requirement(_fused_layouts)),
+    **dict.fromkeys(recurrent.LAYERS, Requirement(recurrent.scattered_state)),
+    "scaled_dot_product_attention": Requirement(attention.lacks_cuda_kernel),
+}
 
 
 def _lstsq_driver(arguments: dict[str, Any]) -> Refusal | None:
@@ -115,12 +155,15 @@ CUDA = GpuKind(
     ),
     checks={"linalg_lstsq.out": _lstsq_driver},
     backward_checks={
-        f"{name}.{form}": _rnn_in_eval_mode
-        for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")
-        for form in ("input", "data")
+        f"{name}.{form}": recurrent.in_eval_mode for name in recurrent.LAYERS for form in ("input", "data")
     },
+    requirements=_REQUIREMENTS,
     alerts=_ALERTS,
-    substitutes=batch_norm.SUBSTITUTES | linear_algebra.SUBSTITUTES,
+    substitutes={
+        **batch_norm.SUBSTITUTES,
+        **linear_algebra.SUBSTITUTES,
+        **{f"torch.{name}": recurrent.without_second_derivative for name in recurrent.LAYERS},
+    },
     host_only=r"quantized::(?!make_).*_dynamic.*",
     breaks_on_fork=True,
 )

@@ -17,7 +17,7 @@ from devtypes._runtime.tracking.placement import Placement
 
 _CudaError: type[RuntimeError] = getattr(torch, "AcceleratorError", RuntimeError)
 _FORK_ADVICE = (
-    "keep GPU tensors out of forked workers, or start them with spawn; "
+    "keep GPU tensors out of workers, which Linux forks, or ask for the spawn start method; "
     "torch.cuda.is_available() before the fork is enough to spoil it"
 )
 
@@ -58,6 +58,10 @@ class Gpus:
         self.has_driver_started = False
         """Whether the program has asked the driver something, without using a GPU."""
         self.is_in_bad_fork = False
+        self.has_math_attention = True
+        """Whether the program allows the attention kernel that takes any arguments."""
+        self.hidden_types: set[str] = set()
+        """The types of the machine's real accelerators, which the program must not reach."""
 
     @property
     def current(self) -> int:
@@ -106,15 +110,20 @@ class Gpus:
             fail(error, (), _FORK_ADVICE, codes.UNSUPPORTED)
             self.is_in_bad_fork = False
 
-    def after_fork(self) -> None:
-        """Mark the GPUs as unusable in a forked child if the parent had used them.
+    @property
+    def would_break_in_fork(self) -> bool:
+        """Return whether a child that is forked now cannot use the GPUs. A CUDA context does not survive a fork."""
+        return self.kind.breaks_on_fork and bool(self.in_use or self.has_driver_started)
 
-        A CUDA context does not survive a fork.
-        """
-        if self.kind.breaks_on_fork and (self.in_use or self.has_driver_started):
-            self.in_use.clear()
-            self.is_in_bad_fork = True
-            self.be_careful("fork")
+    def after_fork(self) -> None:
+        if self.would_break_in_fork:
+            self.break_by_fork()
+
+    def break_by_fork(self) -> None:
+        """Make the next use of a GPU in this process fail as it does in a forked child."""
+        self.in_use.clear()
+        self.is_in_bad_fork = True
+        self.be_careful("fork")
 
 
 simulated: Gpus | None = None

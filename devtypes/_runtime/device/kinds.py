@@ -58,6 +58,18 @@ class Alert:
 
 
 @dataclass(frozen=True)
+class Requirement:
+    """A condition that a GPU puts on the arguments of a Python function, and the CPU does not.
+
+    The check gets the arguments by their names in the stubs, before autocast has changed them.
+    """
+
+    check: Check
+    dtypes: frozenset[torch.dtype] = frozenset()
+    """If any are given, a call whose first tensor has none of these is sure to pass, and is not slowed down."""
+
+
+@dataclass(frozen=True)
 class Wording:
     """The templates of the error messages that a kind of GPU raises."""
 
@@ -88,6 +100,8 @@ class GpuKind:
     """By kernel, the limits that depend on more than a dtype."""
     backward_checks: Mapping[str, Check] = field(default_factory=dict)
     """By kernel, the limits whose error is raised only in the backward pass."""
+    requirements: Mapping[str, Requirement] = field(default_factory=dict)
+    """By the `caller_name` of a function."""
     alerts: Mapping[str, Alert] = field(default_factory=dict)
     substitutes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """By function, where the CPU cannot do what the device does. Each is given the function, then its arguments."""
@@ -102,9 +116,17 @@ class GpuKind:
     breaks_on_fork: bool = False
 
     @cached_property
+    def is_outdated(self) -> bool:
+        """Return whether the installed torch may have lifted limits that are listed for this kind of GPU."""
+        return self.is_still_growing and torch.__version__ >= f"{self._read_table()['torch']}.99"
+
+    def _read_table(self) -> Any:
+        return json.loads((TABLES / f"{self.type}.json").read_text())
+
+    @cached_property
     def kernels(self) -> Kernels:
-        table = json.loads((TABLES / f"{self.type}.json").read_text())
-        if self.is_still_growing and torch.__version__ >= f"{table['torch']}.99":
+        table = self._read_table()
+        if self.is_outdated:
             _drop_the_outdated(table, self.type.upper())
         dtypes = {
             title: {name: frozenset(getattr(torch, dtype) for dtype in row) for name, row in table[title].items()}

@@ -20,6 +20,12 @@ LEGACY_DTYPES = {
     "LongTensor": torch.int64,
     "BoolTensor": torch.bool,
 }
+C10_NAMES = {dtype: name.removesuffix("Tensor") for name, dtype in LEGACY_DTYPES.items()} | {
+    torch.complex32: "ComplexHalf",
+    torch.complex64: "ComplexFloat",
+    torch.complex128: "ComplexDouble",
+}
+"""What torch's error messages call each dtype."""
 
 
 def type_name(kind: Any) -> str:

@@ -15,16 +15,13 @@ from devtypes._runtime.base import internals, kernel_hooks
 from devtypes._runtime.base.mode import Args, Handler, Kwargs
 from devtypes._runtime.device import widening
 from devtypes._runtime.device.kinds import Alert, GpuKind, Refusal, caller_name
-from devtypes._runtime.device.legacy import LEGACY_DTYPES
+from devtypes._runtime.device.legacy import C10_NAMES
 from devtypes._runtime.events import faults, policy
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import Placement, is_simulating, recorded, tensors_in
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
-
-_C10_NAMES = {dtype: name.removesuffix("Tensor") for name, dtype in LEGACY_DTYPES.items()}
-_C10_NAMES |= {torch.complex32: "ComplexHalf", torch.complex64: "ComplexFloat"}
 
 
 class Limits:
@@ -44,6 +41,11 @@ class Limits:
         self.is_slow_in_half = is_product and self._refused.isdisjoint(widening.HALVES)
         self.dtypes = self._refused.union(widening.HALVES) if self.is_slow_in_half else self._refused
         """The dtypes for which a call must take the slow path."""
+        self.requirement = kind.requirements.get(caller) if is_aten and not kind.is_outdated else None
+        if self.requirement is not None:
+            self.dtypes |= self.requirement.dtypes
+        self.is_special = self.always or (self.requirement is not None and not self.requirement.dtypes)
+        """Whether every call must take the slow path."""
 
     def _is_notable(self, kernel: str) -> bool:
         kind, kernels = self._kind, self._kind.kernels
@@ -88,7 +90,7 @@ class Limits:
         if dtype is not None and dtype in kind.kernels.refused[name]:
             error, text = next(wording for start, wording in kind.wording.no_dtype.items() if name.startswith(start))
             advice = f"{kind.type.upper()} cannot do this in {dtype}; convert the operands, or do it on the CPU"
-            return error(text.format(kernel=name.partition(".")[0].rstrip("_"), dtype=_C10_NAMES[dtype])), advice
+            return error(text.format(kernel=name.partition(".")[0].rstrip("_"), dtype=C10_NAMES[dtype])), advice
         return kind.checks[name](arguments) if name in kind.checks else None
 
     def _refusal_in_backward(self, name: str, arguments: dict[str, Any]) -> Refusal | None:

@@ -22,6 +22,13 @@ def _least_squares(original: Callable[..., Any], *args: Any, driver: str | None 
         return result
 
 
+def _without_driver(original: Callable[..., Any], *args: Any, driver: str | None = None, **kwargs: Any) -> Any:
+    """Run a singular value decomposition that may name one of cuSOLVER's drivers, which the CPU refuses."""
+    if driver not in (None, "gesvd", "gesvdj", "gesvda"):
+        raise RuntimeError(f"torch.linalg.svd: unknown svd driver {driver} in svd_cusolver computation.")
+    return original(*args, **kwargs)
+
+
 def _eliminated(matrix: Tensor) -> Tensor:
     """Return the LU factorisation of a matrix without pivoting: L below the diagonal, and U on and above it."""
     rows, columns = (torch.arange(size) for size in matrix.shape[-2:])
@@ -69,6 +76,7 @@ def _product(original: Callable[..., Any], *args: Any, out_dtype: torch.dtype | 
 
 SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "torch.linalg.lstsq": _least_squares,
+    **dict.fromkeys(("torch.linalg.svd", "torch.linalg.svdvals"), _without_driver),
     "torch.linalg.lu": _lu,
     **dict.fromkeys(("torch.linalg.lu_factor", "torch.linalg.lu_factor_ex", "torch.lu"), _lu_factor),
     **dict.fromkeys(("torch.mm", "torch.bmm", "torch.addmm", "torch.baddbmm"), _product),

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from devtypes._runtime.device.kinds import GpuKind, Refusal, Wording
+from devtypes._runtime.device import attention
+from devtypes._runtime.device.kinds import GpuKind, Refusal, Requirement, Wording
 
 _NO_FLOAT64 = (
     "Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64. "
@@ -30,6 +31,14 @@ def _pool_sizes(arguments: dict[str, Any]) -> Refusal | None:
     else:
         reason = "Input height and width must both be greater than, or equal to, or lesser than output height and width"
     return RuntimeError(f"Adaptive pool MPS: {reason}"), "choose sizes that divide, or pool on the CPU"
+
+
+def _projected_lstm(arguments: dict[str, Any]) -> Refusal | None:
+    """Return the error of RnnOps.mm for an LSTM with `proj_size`. A packed sequence does not take that kernel."""
+    hidden, cell = arguments["hx"]
+    if "input" not in arguments or hidden.size(-1) == cell.size(-1):
+        return None
+    return RuntimeError("LSTM with projections is not currently supported with MPS."), "project with an nn.Linear"
 
 
 MPS = GpuKind(
@@ -64,6 +73,11 @@ MPS = GpuKind(
     ),
     lacked_dtypes=dict.fromkeys((torch.float64, torch.complex128), _NO_FLOAT64),
     checks={"_adaptive_avg_pool2d": _pool_sizes},
+    requirements={
+        "lstm": Requirement(_projected_lstm),
+        "scaled_dot_product_attention": Requirement(attention.drops_out_on_mps),
+        "multi_head_attention_forward": Requirement(attention.layer_drops_out_on_mps),
+    },
     fallback_switch="PYTORCH_ENABLE_MPS_FALLBACK",
     checks_scalars=False,
     is_still_growing=True,

@@ -64,6 +64,8 @@ def destination(request: Any, skipped: int = 0) -> Placement:
     if gpus.simulated is not None and (gpu := gpus.simulated.in_use.get(device)) is not None:
         return Placement(gpu, True, _CHOSEN, skipped + 1)
     if device.type != "cuda" and not is_simulated(device):
+        if gpus.simulated is not None and device.type in gpus.simulated.hidden_types:
+            raise RuntimeError(f"PyTorch is not linked with support for {device.type} devices")
         return Placement(real(device), False, _CHOSEN, skipped + 1)
     cause = Cause.CURRENT_GPU if device.index is None and device.type == "cuda" else _CHOSEN
     if gpus.simulated is not None:

@@ -18,6 +18,7 @@ from devtypes._runtime.tracking.placement import (
     Cause,
     Placement,
     inherit,
+    is_misplaced,
     placement_of,
     quick_placement,
     tensors_in,
@@ -185,6 +186,10 @@ class Factory:
 
         def brought(value: Any) -> Any:
             if isinstance(value, Tensor):
+                if kwargs.get("copy") is False and is_misplaced(value, place):
+                    party = Party.of("the data", value)
+                    error = ValueError(f"can't alias tensor from device '{party.place.device}' to '{place.device}'.")
+                    faults.fail(error, [party, Party("the new tensor", place)], "drop copy=False")
                 return moves.move(value, place, lambda tensor: tensor.to(CPU if place.simulated else place.device))
             if policy.current.careful and isinstance(value, (list, tuple)):
                 for element in tensors_in(value):
@@ -202,10 +207,20 @@ def check_legacy_device(expected: str, request: Any) -> None:
         faults.fail(error, (), "use torch.tensor() or new_tensor(), which take any device")
 
 
+def _check_legacy_source(source: Tensor, place: Placement) -> None:
+    """Report a fault if `x.new(source)` gets a tensor of another device type (tensor_new.cpp legacy_tensor_ctor)."""
+    party = Party.of("the argument", source)
+    if is_misplaced(source, place) and party.place.device.type != place.device.type:
+        error = TypeError(f"expected TensorOptions(device={place.device.type}) (got device={party.place.device})")
+        faults.fail(error, [party, Party("the tensor", place)])
+
+
 def _new(function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Handle `x.new()`, whose result has the device type of `x` whatever its `device` argument says."""
     place = quick_placement(args[0])
     request = kwargs.get("device")
+    if len(args) == 2 and isinstance(args[1], Tensor):
+        _check_legacy_source(args[1], place)
     if gpus.simulated is not None and isinstance(request, requests.DEVICE_TYPES):
         check_legacy_device(place.device.type, request)
         place, kwargs = requests.destination(request), kwargs | {"device": None}

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import torch
+
 from devtypes._core import codes
 from devtypes._core.codes import Code
 from devtypes._ops import Role, Rule
@@ -13,8 +15,8 @@ from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.errors import SimulationError
 from devtypes._runtime.base.internals import is_deterministic
 from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
-from devtypes._runtime.device import autocast, gpus, randomness, widening
-from devtypes._runtime.device.kinds import GpuKind
+from devtypes._runtime.device import autocast, bounds, gpus, randomness, widening
+from devtypes._runtime.device.kinds import GpuKind, Requirement
 from devtypes._runtime.device.limits import Limits, no_kernel, refuse
 from devtypes._runtime.events import faults, policy
 from devtypes._runtime.handlers import syncs, wording
@@ -61,7 +63,7 @@ class Operation:
         self._gpus = simulated = gpus.simulated
         self._limits = None if simulated is None else Limits(simulated.kind, name)
         self._substitute = None if simulated is None else simulated.kind.substitutes.get(name)
-        self.is_special = self._substitute is not None or (self._limits is not None and self._limits.always)
+        self.is_special = self._substitute is not None or (self._limits is not None and self._limits.is_special)
         """Whether a GPU runs it otherwise than the CPU does, whatever the dtype."""
         self.special_dtypes = frozenset() if self._limits is None else self._limits.dtypes
         self.is_casting = autocast.switch_of(None if simulated is None else simulated.kind)
@@ -82,7 +84,7 @@ class Operation:
         else:
             try:
                 result = function(*args, **kwargs)
-            except RuntimeError as error:
+            except (RuntimeError, IndexError) as error:
                 result = self.recover(error, function, args, kwargs, place)
         inherit(result, place.after_reduction(HANDLER_DEPTH) if self.reduces and place.on_gpu else place)
         return result
@@ -99,7 +101,11 @@ class Operation:
             return result
 
         call = bind(self.rules, args, kwargs)
+        if call and self.short_name in ("index_put", "index_put_"):
+            _exempt_filling_value(call)
         mismatch = call and call.mismatch()
+        if call and simulated is not None and self._has_unruled_stray(function, call, simulated):
+            return mode.look_inside(function, args, kwargs)
         if call and mismatch and simulated is not None:
             if mode.can_look_inside(function):
                 return mode.look_inside(function, args, kwargs)  # The operators that it calls have the last word.
@@ -122,6 +128,13 @@ class Operation:
             raise
         _place_results(result, call, place)
         return result
+
+    def _has_unruled_stray(self, function: Any, call: BoundCall, gpu: Placement) -> bool:
+        """Return whether a layer's function has an operand on another device, which only some of its paths read."""
+        is_layer = self.name.startswith("torch.nn.functional.") and mode.can_look_inside(function)
+        return is_layer and any(
+            operand.parameter.device is None and operand.place.device is not gpu.device for operand in call.operands
+        )
 
     def _report_wrong_operands(self, call: BoundCall) -> None:
         """Report each operand that is on the wrong simulated device, and exempt it if the run keeps going."""
@@ -156,6 +169,8 @@ class Operation:
         if not place.simulated or simulated is None or limits is None:
             return self._call(function, args, kwargs)
         simulated.check_usable()
+        if limits.requirement is not None:
+            self._check_requirement(limits.requirement, args, kwargs, place)
         with ExitStack() as stack:
             if is_cast := self.is_casting():
                 stack.enter_context(autocast.applied(simulated.kind))
@@ -171,8 +186,15 @@ class Operation:
                 if limits.is_slow_in_half and not is_cast and (half := widening.sole_half(args, kwargs)):
                     return widening.run(function, args, kwargs, half)
                 return self._call(function, args, kwargs)
-            except RuntimeError as error:
+            except (RuntimeError, IndexError) as error:
                 return self.recover(error, function, args, kwargs, place)
+
+    def _check_requirement(self, requirement: Requirement, args: Args, kwargs: Kwargs, place: Placement) -> None:
+        if requirement.dtypes and not any(tensor.dtype in requirement.dtypes for tensor in tensors_in([args, kwargs])):
+            return
+        call = bind(self.rules, args, kwargs)
+        if call is not None and (refusal := requirement.check(call.values)) is not None:
+            refuse(refusal, place)
 
     def _check_custom(self, kind: GpuKind, place: Placement) -> None:
         if re.fullmatch(kind.host_only, operator := self.name.removeprefix("torch.ops.").replace(".", "::")):
@@ -184,12 +206,16 @@ class Operation:
         with mode.switched_on():  # The kernel may be the user's Python code.
             return internals.call_past_modes(function, (), args, kwargs)
 
-    def recover(self, error: RuntimeError, function: Any, args: Args, kwargs: Kwargs, place: Placement) -> Any:
+    def recover(self, error: Exception, function: Any, args: Args, kwargs: Kwargs, place: Placement) -> Any:
         """Return the GPU's result for a call that failed only because the CPU lacks a kernel for its dtype.
 
         Otherwise raise.
         """
-        if not place.simulated or self._gpus is None or self._limits is None or hasattr(error, "__notes__"):
+        if isinstance(error, IndexError) and self.short_name in bounds.READ_INDICES:
+            bounds.raise_as_on_gpu(error, place)
+        if not isinstance(error, RuntimeError) or hasattr(error, "__notes__"):
+            raise error
+        if not place.simulated or self._gpus is None or self._limits is None:
             raise error
         self._gpus.memory.explain(error, place.device)
         if "'CPU' backend" in str(error):
@@ -210,6 +236,16 @@ class Operation:
         if self.name.startswith("torch.fft."):
             widening.check_half_transform(self.short_name, args, kwargs, result)
         return result
+
+
+def _exempt_filling_value(call: BoundCall) -> None:
+    """Exempt the one CPU value that `index_put` writes under one mask (canDispatchToMaskedFill)."""
+    if len(call.operands) != 3 or call.values.get("accumulate"):
+        return
+    target, mask, value = call.operands
+    is_mask = mask.tensor.dtype in (torch.bool, torch.uint8) and mask.place.device is target.place.device
+    if is_mask and value.place.device is CPU and value.tensor.dim() and value.tensor.numel() == 1:
+        call.exempt(value)
 
 
 def _result_place(call: BoundCall | None, places: list[Placement]) -> tuple[Placement, Party]:

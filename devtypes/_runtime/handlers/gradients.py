@@ -118,11 +118,11 @@ def _set_grad(function: Any, args: Args, kwargs: Kwargs) -> Any:
 def _set_data(function: Any, args: Args, kwargs: Kwargs) -> Any:
     tensor = args[0]
     with internals.unwatched():
-        if tensor.is_leaf and tensor.grad is not None:
+        if has_gradient := tensor.is_leaf and tensor.grad is not None:
             _get_grad(lambda leaf: leaf.grad, (tensor,), {})  # It stays where the tensor has been until now.
         if (
             gpus.simulated is not None
-            and internals.is_held_elsewhere(tensor)
+            and (has_gradient or internals.is_held_elsewhere(tensor))
             and is_misplaced(args[1], recorded(tensor))
         ):
             gpus.simulated.displaced[id(tensor)] = tensor

@@ -1,14 +1,14 @@
 """Handles `x[i]` and `x[i] = v` with the device rules of TensorIndexing.h and TensorAdvancedIndexing.cpp."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from devtypes._core import codes
 from devtypes._runtime.base.mode import Args, Handler, Kwargs
-from devtypes._runtime.device import gpus, waits
+from devtypes._runtime.device import bounds, gpus, waits
 from devtypes._runtime.events import faults, levels, policy
 from devtypes._runtime.handlers import foreign, moves, wording
 from devtypes._runtime.tracking.parties import Party
@@ -132,7 +132,10 @@ def _read(function: Any, args: Args, kwargs: Kwargs) -> Any:
                 break
         else:
             _report_index_copies(index, place)
-    result = function(tensor, key)
+    try:
+        result = function(tensor, key)
+    except IndexError as error:
+        _raise_out_of_range(error, key, place)
     inherit(result, place)
     return result
 
@@ -153,7 +156,19 @@ def _write(function: Any, args: Args, kwargs: Kwargs) -> Any:
     _report_write_copies(args, index, source, place)
     if source is not None and (source.simulated or place.simulated):
         value = moves.with_own_gradient(value)
-    return function(tensor, key, value)
+    try:
+        return function(tensor, key, value)
+    except IndexError as error:
+        _raise_out_of_range(error, key, place)
+
+
+def _raise_out_of_range(error: IndexError, key: Any, place: Placement) -> NoReturn:
+    """Raise the GPU's error for a bad index. Plain integers are checked on the CPU, before any kernel runs."""
+    index = _Index.of(key)
+    has_integers = bool(index.numbers) or (isinstance(key, tuple) and any(type(part) is int for part in key))
+    if has_integers or not index.is_advanced:
+        raise error
+    bounds.raise_as_on_gpu(error, place)
 
 
 def _write_across_devices(function: Any, args: Args, source: Placement, place: Placement) -> Any:

@@ -140,6 +140,15 @@ def _to(function: Any, args: Args, kwargs: Kwargs) -> Any:
     return move(tensor, target, lambda staged: function(staged, device, *rest, **options), _is_blocking(rest, options))
 
 
+def _to_operator(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Handle the ATen operators behind `Tensor.to`, which an exported graph calls."""
+    if len(args) > 1 or kwargs.get("device") is None:
+        return _to(function, args, kwargs)
+    target = destination(kwargs["device"], HANDLER_DEPTH)
+    options = kwargs | {"device": _real_device(target)}
+    return move(args[0], target, lambda staged: function(staged, **options), _is_blocking((), kwargs))
+
+
 def _cuda(function: Any, args: Args, kwargs: Kwargs) -> Any:
     request = args[1] if len(args) > 1 else kwargs.get("device")
     target = destination("cuda" if request is None else request)
@@ -222,6 +231,7 @@ def _device(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 HANDLERS: dict[str, Handler] = {
     "torch.Tensor.to": _to,
+    **dict.fromkeys(("torch.ops.aten.to", internals.COPY_OPERATOR), _to_operator),
     "torch.Tensor.cuda": _cuda,
     "torch.Tensor.cpu": _cpu,
     "torch.Tensor.type": _type,

@@ -86,7 +86,7 @@ def for_operation(operation: Operation) -> Handler:
 
         try:
             result = function(*args, **kwargs) if kwargs else function(*args)
-        except RuntimeError as error:
+        except (RuntimeError, IndexError) as error:
             result = operation.recover(error, function, args, kwargs, place)
 
         # Give the result that placement. A reduction on a GPU also records its own line.

@@ -44,7 +44,7 @@ def error_for(name: str, call: BoundCall, mismatch: Mismatch) -> Exception:
     name = name if name.endswith("__") else name.removesuffix("_")
     wrong, reference = mismatch.wrong, mismatch.reference
     if reference is None:
-        return (TypeError if name in ("map", "map2") else RuntimeError)(_fixed_device_message(name, wrong))
+        return (TypeError if name in ("apply", "map", "map2") else RuntimeError)(_fixed_device_message(name, wrong))
     theirs, ours = wrong.place.device, reference.place.device
     if name == "index":
         return misplaced_index(ours)

@@ -1,7 +1,9 @@
 """Tells the user's frames from those of torch and other libraries, and names their lines."""
 
 import enum
+import functools
 import linecache
+import marshal
 import os
 import sys
 import sysconfig
@@ -89,6 +91,32 @@ def is_author_a_library(skipped: int = 0) -> bool:
 
 Line = tuple[CodeType, int]
 """A code object and an instruction's offset in it. Finding the line's number is left until an error needs it."""
+
+
+PackedLine = tuple[bytes, int, Owner | None]
+"""A line in a form that can be pickled for another process of the same interpreter."""
+_dumps = functools.lru_cache(maxsize=256)(lambda code, file: marshal.dumps(code))  # Code compares without its file.
+_loads = functools.lru_cache(maxsize=256)(marshal.loads)
+
+
+def packed(line: Line | None) -> PackedLine | None:
+    if line is None:
+        return None
+    code, offset = line
+    try:
+        return _dumps(code, code.co_filename), offset, _owners.get(code.co_filename)
+    except (TypeError, ValueError):
+        return None  # Generated code may hold constants that cannot be written.
+
+
+def unpacked(line: PackedLine | None) -> Line | None:
+    if line is None:
+        return None
+    data, offset, owner = line
+    code: CodeType = _loads(data)
+    if owner is not None:
+        _owners.setdefault(code.co_filename, owner)
+    return code, offset
 
 
 def user_lines(skipped: int = 0) -> tuple[Line | None, Line | None]:

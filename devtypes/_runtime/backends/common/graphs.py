@@ -38,11 +38,23 @@ def watch_displaced(gpus: Gpus, nodes: Iterable[Any]) -> list[Any]:
     """
     displaced, handles = set(gpus.displaced), []
     for node in nodes:
-        if not isinstance(node, BackwardCFunction) and any(
-            id(tensor) in displaced for tensor in internals.saved_tensors(node)
-        ):
+        if isinstance(node, BackwardCFunction):
+            continue
+        if id(getattr(node, "variable", None)) in displaced:
+            handles.append(node.register_prehook(partial(_compare_old_gradient, node.variable)))
+        elif any(id(tensor) in displaced for tensor in internals.saved_tensors(node)):
             handles.append(node.register_prehook(partial(_compare_saved, displaced)))
     return handles
+
+
+def _compare_old_gradient(leaf: Tensor, gradients: tuple[Any, ...]) -> None:
+    """Report a fault if a new gradient is added to one that stayed behind when its tensor moved (accumulate_grad.h)."""
+    with internals.unwatched():
+        old = leaf.grad
+    if old is not None and gradients[0] is not None and (place := recorded(leaf)) and is_misplaced(old, place):
+        party = Party.of("the earlier gradient", old)
+        error = wording.different_devices(place.device, party.place.device)
+        faults.fail(error, [party, Party("its tensor", place)], "set .grad to None when you replace .data")
 
 
 def _compare_saved(displaced: set[int], gradients: object) -> None:

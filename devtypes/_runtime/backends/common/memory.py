@@ -30,7 +30,7 @@ class Statistics:
             **{name: {"all": used, "large_pool": used, "small_pool": unused} for name in _SIZES},
             **{name: dict.fromkeys(("all", "large_pool", "small_pool"), unused) for name in _COUNTS},
             **dict.fromkeys(("oversize_allocations", "oversize_segments"), unused),
-            **dict.fromkeys(("num_alloc_retries", "num_device_alloc", "num_device_free"), 0),
+            **dict.fromkeys(("num_alloc_retries", "num_device_alloc", "num_device_free", "num_sync_all_streams"), 0),
             "num_ooms": account.refusals,
             "max_split_size": -1,
         }

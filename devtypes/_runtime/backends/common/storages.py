@@ -12,7 +12,7 @@ from devtypes._runtime.device import requests
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.events import faults
 from devtypes._runtime.tracking.parties import Party
-from devtypes._runtime.tracking.placement import UNSEEN, Placement, holder, is_simulating, mark, on_record, recorded
+from devtypes._runtime.tracking.placement import UNSEEN, Placement, holder, mark, on_record, recorded
 
 
 def install(patches: Patches, gpus: Gpus) -> None:
@@ -46,11 +46,6 @@ def install(patches: Patches, gpus: Gpus) -> None:
     patches.put(storage_type, "device", property(device))
     patches.put(storage_type, "__new__", staticmethod(new))
 
-    reducers = internals.process_reducers()
-    for kind in (Tensor, torch.nn.Parameter, storage_type):
-        patches.callback(reducers.__setitem__, kind, reducers[kind])
-        reducers[kind] = _sharing(reducers[kind])
-
 
 def _set(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Run `Tensor.set_`, and report a fault if the new storage is on another device.
@@ -77,26 +72,3 @@ def _source(given: Any) -> Party | None:
         return Party.of("the source", given)
     place: Placement | None = on_record(internals.untyped_storage(given))
     return None if place is None else Party("the storage", place)
-
-
-def _sharing(reduce: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
-    """Wrap a pickling reducer so that a tensor keeps its simulated GPU when it is sent to another process.
-
-    It travels through shared memory, where CUDA would use an IPC handle.
-    """
-
-    def reduce_with_device(tensor: Any) -> Any:
-        place = recorded(tensor) if isinstance(tensor, Tensor) else None
-        with internals.unwatched():
-            reduced = reduce(tensor)
-        return (_received, (*reduced, place.device.index)) if place is not None and place.simulated else reduced
-
-    return reduce_with_device
-
-
-def _received(rebuild: Callable[..., Tensor], args: tuple[Any, ...], index: int) -> Tensor:
-    with internals.unwatched():
-        tensor = rebuild(*args)
-    if is_simulating():
-        mark(holder(tensor), requests.destination(index))
-    return tensor

@@ -103,6 +103,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
         "_device_count_nvml": lambda: gpus.count,
         "_is_in_bad_fork": lambda: gpus.is_in_bad_fork,
         "_compile_kernel": refusal("a CUDA kernel"),
+        "is_initialized": partial(_is_initialized, gpus),
         "cudart": refusal("the CUDA runtime"),
         **dict.fromkeys(
             ("utilization", "memory_usage", "temperature", "power_draw", "clock_rate"), lambda device=None: 0
@@ -115,7 +116,7 @@ def install(patches: Patches, gpus: Gpus) -> None:
     for module in ("torch.cuda", "torch.cuda.random"):
         patches.around(f"{module}._lazy_call", queue)
     patches.put(torch.cuda.CUDAGraph, "__new__", staticmethod(refusal("a CUDA graph")))
-    patches.around(f"torch.cuda.{internals.CUDA_START}", _lazy_init)
+    patches.around(f"torch.cuda.{internals.CUDA_START}", partial(_lazy_init, gpus))
     patches.provide(internals.need("torch.cuda.graphs"), {"_cuda_isCurrentStreamCapturing": lambda: False})
     patches.provide(torch, dict.fromkeys(("_cufft_clear_plan_cache", "_cufft_set_plan_cache_max_size"), nothing))
     patches.provide(torch.autograd.profiler.emit_nvtx, dict.fromkeys(("__enter__", "__exit__"), nothing))
@@ -125,12 +126,21 @@ def install(patches: Patches, gpus: Gpus) -> None:
     patches.around("torch.backends.cuda.is_built", lambda original: True)
     # Recurrent layers would otherwise hand their weights to cuDNN.
     patches.around("torch.nn.RNNBase.flatten_parameters", lambda original, layer: None)
-    # Asking for one of CUDA's attention kernels alone would leave the CPU with none.
-    patches.around("torch._C._set_sdp_use_math", lambda original, enabled: original(True))
+    # Asking for one of CUDA's attention kernels alone would leave the CPU with none, so torch is not told.
+    attention: dict[str, Callable[..., Any]] = {
+        "_set_sdp_use_math": partial(setattr, gpus, "has_math_attention"),
+        "_get_math_sdp_enabled": lambda: gpus.has_math_attention,
+    }
+    patches.provide(internals.native, attention)
     patches.around("torch.autograd.profiler.profile.__init__", _profile_cpu_only)
     patches.around("torch._C._set_default_tensor_type", partial(_set_default_type, gpus))
     patches.put(torch, "Storage", vars(torch)["Storage"])
     _install_cudnn(patches)
+
+
+def _is_initialized(gpus: Gpus) -> bool:
+    """Return whether the program has used a GPU. `torch.cuda` itself is told yes, or it would start the driver."""
+    return bool(gpus.in_use) or sys._getframe(2).f_globals is vars(torch.cuda)
 
 
 def _count_afresh() -> int:
@@ -158,7 +168,7 @@ def _profile_cpu_only(original: Callable[..., None], *args: Any, **kwargs: Any) 
     original(*args, **kwargs)
 
 
-def _lazy_init(original: Callable[[], None]) -> None:
+def _lazy_init(gpus: Gpus, original: Callable[[], None]) -> None:
     """Replace `torch.cuda._lazy_init`, and raise `SimulationError` if the caller needs the real driver.
 
     torch's Python code calls this by name. A call from anywhere else comes from C++ that wants the driver.
@@ -170,6 +180,8 @@ def _lazy_init(original: Callable[[], None]) -> None:
             "in compiled extensions, in code that an operator calls back, such as a dispatch mode, and in a thread "
             "that was already busy when the simulation began"
         )
+    if gpus.count:
+        gpus.resolve(None)
 
 
 def _set_default_type(gpus: Gpus, original: Callable[..., Any], kind: Any) -> None:

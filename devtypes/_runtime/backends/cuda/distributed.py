@@ -15,6 +15,7 @@ from devtypes._runtime.base import internals
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device import races
 from devtypes._runtime.device.gpus import Gpus
+from devtypes._runtime.device.kinds import Refusal
 from devtypes._runtime.events import faults
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import CPU, UNSEEN, tensors_in
@@ -33,7 +34,10 @@ _COLLECTIVES = (
 """The methods of ProcessGroup, under the names that they have in any version."""
 _SHAPELESS = ("all_gather_single", "reduce_scatter_single", *internals.FLAT_COLLECTIVES)
 """NCCL counts the elements of these tensors, whatever their shapes."""
-_IN_PLACE = ("allreduce", "broadcast", "reduce")
+_ALL_CONTIGUOUS = ("allreduce", "broadcast", "reduce", "all_gather_single", internals.FLAT_COLLECTIVES[0])
+_MISSING = {"allgather_coalesced": "allgather_coalesced", "recv_anysource": "recvAnysource"}
+"""The collectives that NCCL lacks, with their names in its message."""
+_LOOPBACK = {"darwin": "lo0", "linux": "lo"}
 _RANK_FIX = "use this rank's own GPU: call torch.cuda.set_device(local_rank) and move to that device, not to cuda:0"
 
 
@@ -61,10 +65,10 @@ class _Nccl:
     ) -> Any:
         if "nccl" not in backend and backend != "undefined":
             return original(size, rank, ranks, backend, *rest, **options | {"device_id": None})
-        # gloo would otherwise listen on whatever address the host's name has.
-        chooses_interface = "GLOO_SOCKET_IFNAME" not in os.environ and _is_on_one_host()
+        # gloo would otherwise listen on whatever address the host's name has. On Windows it takes no interface.
+        chooses_interface = "GLOO_SOCKET_IFNAME" not in os.environ and sys.platform in _LOOPBACK and _is_on_one_host()
         if chooses_interface:
-            os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+            os.environ["GLOO_SOCKET_IFNAME"] = _LOOPBACK[sys.platform]
         try:
             options |= {"device_id": None, "backend_options": None}
             group, store = original(size, rank, ranks, dist.Backend("gloo"), *rest, **options)
@@ -82,8 +86,8 @@ class _Nccl:
             parties = [party for party in parties if party.place is not UNSEEN]
             for party in parties:
                 self._check(known, group, party, parties[0])
-                if original.__name__ in _IN_PLACE:
-                    _check_layout(party)
+            if parties and parties[0].place.simulated:
+                _check_arguments(original.__name__, parties, (*args, *kwargs.values()))
         races.settle()  # The host may wait here, out of sight.
         with internals.unwatched():
             return _on_gloo(original, group, args, kwargs) if known else original(group, *args, **kwargs)
@@ -113,6 +117,36 @@ class _Nccl:
     def object_device(self, original: Callable[..., Any], group: Any = None) -> Any:
         known = self._group(group)
         return "cuda" if known is not None and not known.takes_cpu else original(group)
+
+
+def _check_arguments(collective: str, parties: list[Party], arguments: tuple[Any, ...]) -> None:
+    """Report a fault if a collective's arguments are ones that gloo takes and ProcessGroupNCCL.cpp does not."""
+    if (refusal := _refusal(collective, next(tensors_in(arguments)), arguments)) is not None:
+        faults.fail(refusal[0], parties[:1], refusal[1], codes.UNSUPPORTED)
+    if collective in _ALL_CONTIGUOUS:
+        for party in parties:
+            _check_layout(party)
+    elif collective == "allgather":
+        _check_layout(parties[-1])  # The input comes after the outputs.
+
+
+def _refusal(collective: str, tensor: torch.Tensor, arguments: tuple[Any, ...]) -> Refusal | None:
+    if collective in _MISSING:
+        error = NotImplementedError(f"ProcessGroupNCCL does not support {_MISSING[collective]}")
+        return error, "use another collective, or give recv() its src"
+    if tensor.dtype is torch.int16:
+        return TypeError("Input tensor data type is not supported for NCCL process group: Short"), "convert it to int32"
+    if tensor.is_sparse and collective == "allreduce":
+        return RuntimeError("NCCL does not support all_reduce with sparse tensors."), "call .to_dense() on it"
+    reduction = next((argument.reduceOp for argument in arguments if hasattr(argument, "reduceOp")), None)
+    if reduction is None:
+        return None
+    for name in ("BAND", "BOR", "BXOR"):
+        if reduction == getattr(dist.ReduceOp, name):
+            return ValueError(f"Cannot use ReduceOp.{name} with NCCL"), "for flags, use ReduceOp.MIN or ReduceOp.MAX"
+    if reduction == dist.ReduceOp.AVG and tensor.dtype is torch.bool:
+        return TypeError("Cannot use ReduceOp.AVG with boolean inputs"), "call .float() on it"
+    return None
 
 
 def _check_layout(party: Party) -> None:

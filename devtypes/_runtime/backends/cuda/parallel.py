@@ -16,7 +16,7 @@ from devtypes._runtime.tracking.parties import Party
 def install(patches: Patches, gpus: Gpus) -> None:
     native: dict[str, Callable[..., Any]] = {
         "_broadcast": _broadcast,
-        "_broadcast_out": lambda tensor, out: [target.copy_(tensor) for target in out],
+        "_broadcast_out": _broadcast_out,
         "_broadcast_coalesced": _broadcast_coalesced,
         "_scatter": _scatter,
         "_scatter_out": _scatter_out,
@@ -47,7 +47,7 @@ def _scatter(
     return [chunk.to(index, non_blocking=True) for chunk, index in zip(chunks, devices, strict=False)]
 
 
-def _scatter_out(tensor: Tensor, out: Sequence[Tensor], dim: int, streams: Any) -> list[Tensor]:
+def _check_outputs(out: Sequence[Tensor]) -> None:
     for position, target in enumerate(out):
         if not target.is_cuda:
             error = RuntimeError(
@@ -55,6 +55,15 @@ def _scatter_out(tensor: Tensor, out: Sequence[Tensor], dim: int, streams: Any) 
                 f"'{target.device}'"
             )
             faults.fail(error, [Party.of("that tensor", target)], "create it on a GPU")
+
+
+def _broadcast_out(tensor: Tensor, out: Sequence[Tensor]) -> list[Tensor]:
+    _check_outputs(out)
+    return [target.copy_(tensor) for target in out]
+
+
+def _scatter_out(tensor: Tensor, out: Sequence[Tensor], dim: int, streams: Any) -> list[Tensor]:
+    _check_outputs(out)
     chunks = tensor.split_with_sizes([target.size(dim) for target in out], dim)
     return [target.copy_(chunk, non_blocking=True) for target, chunk in zip(out, chunks, strict=True)]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from devtypes._runtime.backends.common.absent import forget_mps_answers
 from devtypes._runtime.backends.common.accelerator import synchronize
 from devtypes._runtime.backends.common.memory import Statistics, empty_cache
 from devtypes._runtime.backends.common.streams import Event, Streams
-from devtypes._runtime.backends.cuda.driver import hide
 from devtypes._runtime.base import internals
 from devtypes._runtime.base.errors import refusal
 from devtypes._runtime.base.patches import Patches, nothing
@@ -17,7 +17,6 @@ from devtypes._runtime.device.gpus import Gpus
 
 _MACOS = 15, 0
 _CORES = 16
-_CACHED = ("is_available", "is_macos_or_newer", "is_macos13_or_newer", "get_name", "get_core_count")
 
 
 def install(patches: Patches, gpus: Gpus, streams: Streams, statistics: Statistics) -> None:
@@ -46,12 +45,11 @@ def install(patches: Patches, gpus: Gpus, streams: Streams, statistics: Statisti
     _install_events(patches, streams)
     patches.replace("torch._C._has_mps", bool(gpus.generators))
     patches.replace("torch.mps._default_mps_generator", next(iter(gpus.generators), None))
-    for cached in filter(None, (getattr(torch.backends.mps, name, None) for name in _CACHED)):
-        cached.cache_clear()
-        patches.callback(cached.cache_clear)
+    forget_mps_answers(patches)
     # The count may change, so this keeps no answer. Dynamo's import needs it to look as if it did.
     patches.put(torch.backends.mps, "is_available", lru_cache(maxsize=0)(torch.backends.mps.is_available.__wrapped__))
-    hide(patches)
+    # Lightning asks for an Apple processor as well. `platform.machine` chooses binaries, so it stays true.
+    patches.around("platform.processor", lambda original: "arm" if gpus.count else original())
 
 
 class _EventNumber(int):
