@@ -138,6 +138,26 @@ ERROR = _code(
     "{torch.float32: 1e-7}[x.dtype]",
     static=False,
 )
+RESULT = _code(
+    "device-result",
+    "A result, or a value for the caller's model or callback, is on a device that nobody chose.",
+    "The caller has given GPU tensors or a GPU module, and gets a tensor on the CPU or on another GPU, which fails in "
+    "the caller's next line. An explicit `.cpu()` is a choice, and is not reported.",
+    "import torch\n\n\ndef noise_for(x):\n    return {}\n",
+    "torch.randn(x.shape)",
+    "torch.randn_like(x)",
+    static=False,
+)
+CHECKPOINT = _code(
+    "device-checkpoint",
+    "What was saved on a GPU cannot be loaded without one.",
+    "`torch.load` puts each tensor on the device on which it was saved, and fails if there is none. Pass "
+    "`map_location`, or let the caller pass it.",
+    "import torch\n\n\ndef load(path):\n    return torch.load({})\n",
+    "path",
+    'path, map_location="cpu"',
+    static=False,
+)
 UNUSED_IGNORE = _code(
     "unused-ignore",
     "An ignore comment of devtypes' silences nothing.",
@@ -164,6 +184,8 @@ CODES: dict[str, Code] = {
         UNSUPPORTED,
         RACE,
         ERROR,
+        RESULT,
+        CHECKPOINT,
         UNUSED_IGNORE,
     )
 }

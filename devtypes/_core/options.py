@@ -8,6 +8,7 @@ from devtypes._core import values
 from devtypes._core.codes import CODES
 from devtypes._core.errors import DevtypesError
 from devtypes._core.hardware import ACCELERATORS
+from devtypes._core.scenarios import SCENARIOS
 from devtypes._core.values import DIRECTORY, SIZE, SWITCH, ValueType, list_of, one_of
 
 Command = Literal["check", "probe", "run", "pytest"]
@@ -188,6 +189,8 @@ RUNNING = (
     Option("on", values.text("DEVICE"), ("pytest",),
            "Run the project's code on this simulated GPU when CPU tests call it: cuda, cuda:N or mps.",
            setting=False, changes_findings=True),
+    Option("scenarios", list_of(one_of(SCENARIOS, "A,B"), has_commas=True), ("pytest",),
+           "Use the code in these ways, and in no other.", "all but mixed-inputs", changes_findings=True),
     Option("accelerator", one_of(ACCELERATORS), _RUNNING, "Simulate NVIDIA's GPUs or a Mac's.", "cuda",
            changes_findings=True),
     Option("gpus", values.whole_number(), _WATCHING, "Give the code this many GPUs.",

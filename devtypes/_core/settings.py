@@ -76,6 +76,8 @@ class Settings:
     gpu_memory: int | None = None
     keep_going: bool = False
     max_batches: int | None = None
+    scenarios: tuple[str, ...] = ()
+    """Those that the user has chosen. With none, the default ones run."""
     allow_writes: bool = False
     strict: bool = False
     transfers: str | None = None

@@ -67,6 +67,10 @@ class Finding:
     """The ids of the guesses that it rests on."""
     engines: tuple[str, ...] = field(default=(), compare=False)
     """The engines that found it, out of `check`, `tests`, `probe` and `run`. The report fills this in."""
+    scenario: str | None = field(default=None, compare=False)
+    """The scenario in which it was seen."""
+    reproduce: str | None = field(default=None, compare=False)
+    """For a finding that was seen, one shell command that shows it again."""
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:

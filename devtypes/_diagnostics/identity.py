@@ -15,7 +15,9 @@ from devtypes._core.sources import Source
 from devtypes._diagnostics import excerpts
 from devtypes._diagnostics.finding import Finding, Fix
 
-_PLACEMENT_CODES = {code.name for code in (codes.MISMATCH, codes.HARDCODED, codes.UNREGISTERED, codes.DISCARDED_MOVE)}
+_PLACEMENT_CODES = {
+    code.name for code in (codes.MISMATCH, codes.HARDCODED, codes.UNREGISTERED, codes.DISCARDED_MOVE, codes.RESULT)
+}
 
 
 class CauseKey(NamedTuple):
@@ -40,7 +42,7 @@ class Identity(NamedTuple):
 
 
 def kind_of(code: str) -> str:
-    """Return a code's kind of fault. The four codes for a tensor that is left on the wrong device are one kind."""
+    """Return a code's kind of fault. The codes for a tensor that is left on the wrong device are one kind."""
     return codes.MISMATCH.name if code in _PLACEMENT_CODES else code
 
 
@@ -69,6 +71,8 @@ def _combined(known: Finding, new: Finding) -> Finding:
     """Return the surer of two findings with one cause, or else the one that has a fix."""
     if new.confidence != known.confidence:
         return max(known, new, key=lambda finding: CONFIDENCES.index(finding.confidence))
+    if (known.code == codes.RESULT.name) != (new.code == codes.RESULT.name):  # A failure says more than a result.
+        return new if known.code == codes.RESULT.name else known
     if new.fix is None or known.fix is None:
         return known if new.fix is None else new
     is_same_expression = (new.column, new.end_column) == (known.column, known.end_column)

@@ -75,8 +75,9 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
 
         facts = {"stubs": list(map(str, settings.stubs)), "packages": own.packages}
         facts["disabled_guesses"] = settings.disabled_guesses
-        lifter = stack.enter_context(lifting(accelerator, index, is_projects, replay.journal, **facts))
-        config.pluginmanager.register(Lifted(replay, lifter), "devtypes-lifted")
+        session = lifting(accelerator, index, is_projects, replay.journal, replay.plan.imports_see_gpus, **facts)
+        lifter, triage = stack.enter_context(session)
+        config.pluginmanager.register(Lifted(replay, lifter, triage, asked, settings.scenarios), "devtypes-lifted")
         return
     findings = _start_findings(config, stack, settings)
     if importlib.util.find_spec("torch") is None:  # Importing it now could change what the tests see.

@@ -301,6 +301,32 @@ class HostWaits(Diagnosis):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Stale(Clash):
+    """The site stored a tensor in an attribute, where it stayed when the object was moved."""
+
+    attribute: str
+    is_cache: bool
+    """Whether a call stored it. Otherwise the class has a `.to()` of its own, which misses it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnchosenResult(Diagnosis):
+    """The site put a tensor on another device than the caller's, and the tensor reaches the caller at `use`."""
+
+    use: Site
+    device: str
+    wanted: str
+    is_for_callback: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadsGpuFile(Diagnosis):
+    """The site loads tensors that were saved on a GPU, and gives its caller no way to put them elsewhere."""
+
+    device: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class RaisedOnGpu(Diagnosis):
     """The site raises an error on a GPU, in a call that works on the CPU."""
 

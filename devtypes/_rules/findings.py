@@ -8,12 +8,14 @@ from devtypes._core.codes import Code
 from devtypes._diagnostics.finding import Cause, Confidence, Finding, Fix, Related
 from devtypes._rules import diagnoses, phrases
 from devtypes._rules.by_code import (
+    checkpoint,
     discarded_move,
     error,
     framework_mismatch,
     hardcoded,
     host_only,
     mismatch,
+    result,
     sync,
     unregistered,
 )
@@ -38,6 +40,9 @@ _RULES: dict[type[Diagnosis], tuple[Code, _Rule]] = {
     diagnoses.IndexOnGpu: (codes.HOST_ONLY, host_only.index_on_gpu),
     diagnoses.MixedFrameworks: (codes.FRAMEWORK_MISMATCH, framework_mismatch.mixed_frameworks),
     diagnoses.HostWaits: (codes.SYNC, sync.host_waits),
+    diagnoses.Stale: (codes.UNREGISTERED, unregistered.stale),
+    diagnoses.UnchosenResult: (codes.RESULT, result.unchosen_result),
+    diagnoses.LoadsGpuFile: (codes.CHECKPOINT, checkpoint.loads_gpu_file),
     diagnoses.RaisedOnGpu: (codes.ERROR, error.raised_on_gpu),
 }
 

@@ -338,9 +338,27 @@ LIBRARY_MOVES = Guess(
 
 # Signs that a failure in a run came from the way in which devtypes placed the values
 
-BUILT_ON_CPU = Guess(
-    "built-on-cpu", "possible", "A module is built on the CPU, even by a function that has GPU tensors at hand."
+TEST_TENSOR = Guess(
+    "test-tensor", "possible", "A tensor that the test has left on the CPU would be on the GPU for a GPU user."
 )
+ERROR_IS_HANDLED = Guess(
+    "error-is-handled", "possible", "Code that catches a device error, and then returns, has a way round it."
+)
+MOVED_AFTER_BUILDING = Guess(
+    "moved-after-building", "possible", "A module whose constructor is given the device is still moved with .to()."
+)
+DEFAULT_SET_BEFORE_IMPORT = Guess(
+    "default-set-before-import", "possible", "Whoever sets a default device does so before importing the project."
+)
+SMALL_RESULT = Guess(
+    "small-result", "possible", "A result that is one number, or holds integers or booleans, is of use on the CPU."
+)
+RESULT_OF_CPU_WORK = Guess(
+    "result-of-cpu-work",
+    "possible",
+    "A result that comes from NumPy, from Python's numbers or from a stored table is meant to be on the CPU.",
+)
+PRIVATE_RESULT = Guess("private-result", "possible", "The callers of a private function move its result.")
 SET_UP_WITHOUT_GPU = Guess(
     "set-up-without-gpu",
     "possible",
@@ -354,9 +372,6 @@ DEVICE_FROM_CALLER = Guess(
 )
 GPU_BRANCH = Guess(
     "gpu-branch", "possible", "A tensor that is moved under a flag such as use_cuda would be moved for a GPU user."
-)
-TENSOR_ARGUMENT = Guess(
-    "tensor-argument", "possible", "Where a function converts an argument to a tensor, a GPU user passes a tensor."
 )
 LOADED_DATA = Guess(
     "loaded-data", "possible", "What a test loads from a file or a DataLoader would be on the GPU for a GPU user."

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-import torch
-
-from devtypes._scenarios.scenario import Scenario
+from devtypes._scenarios.scenario import Use
 from devtypes._scenarios.subject import Subject
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -35,10 +33,12 @@ class CallError:
 
 
 class Runner:
-    """Runs one subject at a time in a scenario. With the CPU as its device, it is the control for a run on a GPU."""
+    """Runs one subject at a time in a scenario."""
 
-    def __init__(self, scenario: Scenario, device: torch.device) -> None:
-        self.scenario, self.device = scenario, device
+    def __init__(self, use: Use) -> None:
+        self.use = use
+        self.subject: Subject | None = None
+        """The one that is running."""
         self.errors: list[CallError] = []
         self._last_fault: Exception | None = None
 
@@ -56,8 +56,9 @@ class Runner:
 
     def begin(self, subject: Subject) -> None:
         """Arrange a subject whose call someone else is about to make. `end` must follow."""
-        self._last_fault = None
-        self.scenario.arrange(subject, self.device)
+        self.subject, self._last_fault = subject, None
+        subject.left_on_cpu = frozenset(name for function, name in self.use.left_on_cpu if function == subject.name)
+        self.use.scenario.arrange(subject, self.use)
 
     def note_fault(self, error: Exception) -> None:
         """Remember that the running call has met a device fault."""
@@ -65,6 +66,7 @@ class Runner:
 
     def end(self, subject: Subject, error: BaseException | None) -> None:
         """Undo the subject's arrangements, and keep the exception that ended its call, if one did."""
+        self.subject = None
         subject.undo.close()
         if isinstance(error, Exception | SystemExit):
             self.errors.append(CallError(error, subject, self._last_fault))

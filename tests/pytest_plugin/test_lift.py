@@ -52,6 +52,9 @@ LIBRARY = """
     def silenced(x):
         return x + torch.ones(2)  # devtypes: ignore[device-mismatch]
 
+    def weighted(x, weights):
+        return x * torch.as_tensor(weights)  # device-mismatch
+
     def opted_out(x):
         return x + torch.ones(2)
 
@@ -163,9 +166,6 @@ LIBRARY = """
     def optional(x, device=None):
         return x + torch.ones(2, device=device)
 
-    def weighted(x, weights):
-        return x * torch.as_tensor(weights)
-
     def careful(x):
         try:
             return x.numpy()
@@ -211,7 +211,7 @@ TESTS = """
         core.drawn(torch.distributions.Normal(x, 1))
         core.called_back(lambda y: y + FAR + torch.ones(2), x)
         assert [(each + x).device.type for each in core.steps(x)] == ["cpu", "cpu"]
-        core.forced(x), core.score(x), core.silenced(x)
+        core.forced(x), core.score(x), core.silenced(x), core.weighted(x, [1, 2])
 
     class TestModules(unittest.TestCase):
         def test_net(self):
@@ -244,7 +244,7 @@ TESTS = """
         core.recomputed(x.clone().requires_grad_()).sum().backward()
         core.Movable()(x), core.Agent().act(x), core.Agent("cpu").act(x), core.Rows(x)[0], core.plot_curve(x)
         core.packed(torch.ones(2, 2), torch.tensor([2, 1])), core.on_request(x), core.told(x, "cpu"), core.optional(x)
-        core.weighted(x, [1, 2]), core.careful(x), core.Fitter([core.Layer()])(x)
+        core.careful(x), core.Fitter([core.Layer()])(x)
         assert core.where(x) == x.device
         with core.holding(x) as device:
             assert torch.ones(1, device=device).device == x.device
@@ -287,7 +287,7 @@ def test_it_reports_the_marked_lines_and_changes_no_outcome(workers, workspace, 
     lines = enumerate(textwrap.dedent(LIBRARY).lstrip("\n").split("\n"), 1)
     marked = [("src/app/core.py", n, mark[1]) for n, line in lines if (mark := re.search(r"# (device-.*)", line))]
     assert [(row["file"], row["line"], row["code"]) for row in rows] == marked, done.stdout
-    assert all(row["related"][-1]["message"].endswith(" shows it") for row in rows)
+    assert all(row["related"][-1]["message"].endswith("(scenario moved)") for row in rows)
     assert outcomes(done) == outcomes(run_pytest())
     assert [name for outcome, name in outcomes(done) if "FAILED" in outcome] == ["tests/test_app.py::test_wrong"]
     assert re.search(r"test_parts.*AssertionError(.|\n)*test_last.*AssertionError", done.stdout)
@@ -331,7 +331,7 @@ def test_apples_gpu_and_a_call_that_repeats(workspace):
     workspace.write("pyproject.toml", "[tool.devtypes]\nallow-writes = true\n")
     done = workspace.run(sys.executable, "-m", "pytest", "--devtypes-on=mps")
     assert re.findall(r"(app.py:\d+): error: .*\[(.*)\]", done.stdout) == [("app.py:4", "device-unsupported")]
-    assert (workspace.root / "devices.txt").read_text() == "0 cpu cpu\n10 mps cpu\n"
+    assert (workspace.root / "devices.txt").read_text() == "0 cpu cpu\n6 mps cpu\n"
 
 
 def test_an_installed_copy_of_the_project_is_found_and_its_source_is_fixed(workspace):

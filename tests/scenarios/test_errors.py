@@ -86,7 +86,7 @@ def test_what_the_replay_itself_causes_is_no_finding(workspace):
         def apply(function, x):
             return function(x + 1)
         def kind(x):
-            return x.device.type
+            return str(x.device.type)
         def warm_up(x):
             calls.append(x.is_cuda)
             return 1 // (calls != [True])

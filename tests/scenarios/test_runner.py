@@ -32,23 +32,23 @@ PROGRAM = """
     from devtypes._scenarios.probing.search.call_sites import CallSites
     from devtypes._scenarios.probing.search.candidates import Candidates
     from devtypes._scenarios.probing.search.making import Placing
-    from devtypes._scenarios.scenario import Scenario
+    from devtypes._scenarios.scenario import Scenario, Use
 
-    def arrange(subject, device):
+    def arrange(subject, use):
         if subject.is_constructor:
-            subject.build_for(device)
+            subject.build_for(use.device)
         else:
-            subject.move_owner(device)
+            subject.move_owner(use.device)
             subject.place_arguments(torch.device("cpu"))
 
-    scenario, seen = Scenario("inputs-on-cpu", "The user moves the module only.", arrange), {}
-    with lifting("cuda", 1, lambda name, path: name == "net", Journal(pathlib.Path())) as lifter:
+    scenario, seen = Scenario("inputs-on-cpu", arrange, lambda subject: [0]), {}
+    with lifting("cuda", 1, lambda name, path: name == "net", Journal(pathlib.Path()), False) as (lifter, _):
         import net
         for function in (net.refuse, net.mix_and_refuse):
             with contextlib.suppress(KeyError):
                 function(torch.ones(4))
-        seen["errors"] = [[e.subject.name, e.error.args[0], e.follows_fault] for e in lifter.take_errors()]
-        lifter.runner.scenario = scenario
+        seen["errors"] = [[e.subject.name, e.error.args[0], e.follows_fault] for e in lifter.runner.errors]
+        lifter.start_run(Use(scenario, lifter.runner.use.device), {})
         net.Net()(torch.ones(4))
         seen["tests"] = net.calls.pop()
     with simulate():

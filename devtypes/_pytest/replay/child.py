@@ -5,16 +5,17 @@ Usage: python -m devtypes._pytest.replay.child PLAN
 
 import os
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Generator
-from itertools import pairwise
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from devtypes._diagnostics.journal import Journal
-from devtypes._pytest.replay.plan import Plan, RecordedTest
+from devtypes._pytest.replay.plan import Plan, Progress, RecordedTest, Step
 
 _OPTIONS_OFF: dict[str, Any] = {
     # The plan chooses the tests and the processes.
@@ -41,7 +42,6 @@ _OPTIONS_OFF: dict[str, Any] = {
     "allure_report_dir": None,
     "cov_source": [],
     "cacheclear": False,
-    "basetemp": None,
     "pastebin": None,
     "log_file": os.devnull,
 }
@@ -52,11 +52,14 @@ class Replay:
 
     __name__ = "devtypes-replay"
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, own_folder: str) -> None:
         self.journal = Journal(Path(plan.journal))
-        self.current: RecordedTest | None = None
-        """The test that is being replayed."""
-        self._plan, self._parent = plan, os.getppid()
+        self.plan, self.progress = plan, Progress(plan)
+        self.step = Step(0)
+        """The step that is being taken."""
+        self._parent = os.getppid()
+        self._own_folder = own_folder
+        """For the tests' temporary folders, which would otherwise be listed as the user's files."""
         self._import_errors: dict[str, str] = {}
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -67,6 +70,7 @@ class Replay:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
         _turn_options_off(config.option)
+        config.option.basetemp = os.path.join(self._own_folder, "tmp")
         return (yield)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -79,21 +83,30 @@ class Replay:
         for name in ("lfplugin", "nfplugin"):  # They would save the replay's tests in the user's .pytest_cache.
             if session.config.pluginmanager.has_plugin(name):
                 session.config.pluginmanager.unregister(name=name)
-        items = _items_for(self._plan.tests, session.items)
-        found = [item for item in items if item is not None]
-        following = dict(pairwise(found))
-        self._plan.add_step()
-        for self.current, item in zip(self._plan.tests, items, strict=True):  # noqa: B020
-            if os.getppid() != self._parent:  # The parent was killed.
-                break
-            if item is None:
-                cause = self._import_errors.get(self.current.nodeid.partition("::")[0])
-                reason = "the replay could not collect it"
-                self.journal.add_not_checked(self.current.nodeid, f"{reason}: {cause}" if cause else reason)
-            else:
-                item.ihook.pytest_runtest_protocol(item=item, nextitem=following.get(item))
-            self._plan.add_step()
+        items = _items_for(self.plan.tests, session.items)
+        while group := self.progress.next_group(self.plan.imports_see_gpus):
+            for step in group:
+                if items[step.test] is None:
+                    self._skip(step)
+            found = [(step, item) for step in group if (item := items[step.test]) is not None]
+            # The last has no next test, so the next group builds its wider fixtures anew.
+            for (self.step, item), (_, following) in zip_longest(found, found[1:], fillvalue=(None, None)):  # type: ignore[assignment]
+                if os.getppid() != self._parent:  # The parent was killed.
+                    return True
+                assert item is not None
+                self.progress.add("started", self.step)
+                item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+                self.progress.add("ended", self.step)
+            self.progress.read()
         return True
+
+    def _skip(self, step: Step) -> None:
+        nodeid = self.plan.tests[step.test].nodeid
+        reason = f"the replay could not collect it in the scenario {step.scenario}"
+        cause = self._import_errors.get(nodeid.partition("::")[0])
+        self.journal.add_not_checked(nodeid, f"{reason}: {cause}" if cause else reason)
+        self.progress.add("started", step)
+        self.progress.add("ended", step)
 
 
 def _turn_options_off(options: object) -> None:
@@ -120,7 +133,8 @@ def _items_for(tests: list[RecordedTest], collected: list[pytest.Item]) -> list[
 def main(path: str) -> int:
     plan = Plan.load(Path(path))
     sys.argv[:], sys.path[:] = plan.invocation.argv, plan.invocation.search_path
-    return pytest.main(plan.invocation.arguments, [*plan.invocation.plugins, Replay(plan)])
+    with tempfile.TemporaryDirectory(prefix="devtypes-", ignore_cleanup_errors=True) as folder:
+        return pytest.main(plan.invocation.arguments, [*plan.invocation.plugins, Replay(plan, folder)])
 
 
 if __name__ == "__main__":

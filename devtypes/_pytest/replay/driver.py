@@ -4,8 +4,9 @@ import math
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -14,12 +15,12 @@ from tqdm import tqdm
 from devtypes._containment.scratch import Scratch, scratch_folder
 from devtypes._diagnostics.display import count
 from devtypes._diagnostics.journal import Journal
-from devtypes._pytest.replay.plan import Invocation, Plan, RecordedTest
+from devtypes._pytest.replay.plan import Invocation, Plan, Progress, RecordedTest
 from devtypes._runtime.launch.programs import interpreter
 
 _POLL_SECONDS = 0.02
 _LEAST_SECONDS, _TIMES_SLOWER = 120.0, 50
-"""A step may take this long, plus this many times what it took plainly. A test may be replayed three times."""
+"""A step may take this long, plus this many times what it took plainly. Controls may run its test several times."""
 _SECONDS_TO_EXIT = 20.0
 
 
@@ -40,9 +41,10 @@ class Driver:
                 workers.append(worker := _Worker(self, tests, scratch, seconds_to_collect))
                 stack.callback(worker.close)
                 worker.start()
-            bar = stack.enter_context(tqdm(total=total, desc="Replaying", unit="test", leave=False, disable=None))
+            bar = stack.enter_context(tqdm(total=total, desc="Replaying", unit="run", leave=False, disable=None))
             while sum(worker.watch() for worker in workers) and time.monotonic() < deadline:
-                bar.update(total - sum(worker.count_left() for worker in workers) - bar.n)
+                bar.total = sum(worker.progress.started + len(worker.progress.waiting) for worker in workers)
+                bar.update(sum(worker.progress.started for worker in workers) - bar.n)
                 time.sleep(_POLL_SECONDS)
 
 
@@ -52,69 +54,74 @@ class _Worker:
     def __init__(self, driver: Driver, tests: list[RecordedTest], scratch: Scratch | None, seconds: float) -> None:
         self._driver, self._scratch, self._seconds_to_collect = driver, scratch, seconds
         self._folder = Path(tempfile.mkdtemp(prefix="replay-", dir=driver.journal.folder))
-        self._plan = self._plan_for(tests)
+        (log := self._folder / "log").touch()
+        self._plan = Plan(driver.invocation, tests, str(driver.journal.folder), str(log))
+        self.progress = Progress(self._plan)
         self._child: subprocess.Popen[bytes] | None = None
-        self._steps, self._step_began = 0, 0.0
+        self._started_before, self._last_news = 0, 0.0
 
     def start(self) -> None:
-        """Start a child for the tests of the plan."""
+        """Start a child for the next steps, if any are left. Those whose imports see GPUs come last."""
+        if not self.progress.waiting:
+            return
+        self._plan = replace(self._plan, imports_see_gpus=all(step.imports_see_gpus for step in self.progress.waiting))
         self._plan.save(path := self._folder / "plan")
         command = [*interpreter(), "-P", "-m", "devtypes._pytest.replay.child", str(path)]
-        start = self._scratch.start if self._scratch else subprocess.Popen
+        start: Callable[..., subprocess.Popen[bytes]] = self._scratch.start if self._scratch else subprocess.Popen
         with open(self._folder / "output", "wb") as output:
             place = {"cwd": self._plan.invocation.folder, "env": self._driver.environment}
-            self._child = start(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **place)  # type: ignore[call-overload]
-        self._steps, self._step_began = 0, time.monotonic()
-
-    def count_left(self) -> int:
-        """Return how many tests have not been replayed yet."""
-        return len(self._plan.tests) - max(self._plan.steps_done() - 1, 0)
+            self._child = start(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **place)
+        self._started_before, self._last_news = self.progress.started, time.monotonic()
 
     def watch(self) -> bool:
         """Deal with a child that has ended or hangs, and return whether there is still one at work."""
         if self._child is None:
             return False
         status = self._child.poll()
-        if (steps := self._plan.steps_done()) != self._steps:
-            self._steps, self._step_began = steps, time.monotonic()
-        if status is None and time.monotonic() - self._step_began < self._seconds_allowed():
+        if self.progress.read():
+            self._last_news = time.monotonic()
+        allowed = self._seconds_allowed()
+        if status is None and time.monotonic() - self._last_news < allowed:
             return True
         self._kill()
-        if self.count_left():
-            limit = f"it took more than {self._seconds_allowed():.0f} s"
-            self._recover(limit if status is None else f"its process ended with status {status}")
+        self._note_loss(
+            f"it took more than {allowed:.0f} s" if status is None else f"its process ended with status {status}"
+        )
+        self.start()
         return self._child is not None
 
     def close(self) -> None:
         """End the child, and record what was left undone and which files were protected."""
         self._kill()
-        if left := self.count_left():
-            self._driver.journal.add_unfinished(f"the replay was stopped with {count(left, 'test')} left")
+        self.progress.read()
+        if left := {step.test for step in (*self.progress.waiting, self.progress.running) if step is not None}:
+            self._driver.journal.add_unfinished(f"the replay was stopped with {count(len(left), 'test')} left")
         if self._scratch is not None:
             self._scratch.write_to(self._driver.journal)
 
-    def _recover(self, cause: str) -> None:
-        """Go on after the test that the child was at. A child that never got to a test would fail again."""
-        journal = self._driver.journal
-        if self._steps:
-            failed, *rest = self._plan.tests[self._steps - 1 :]
-            journal.add_not_checked(failed.nodeid, f"in the replay, {cause}")
-        else:
-            output, rest = (self._folder / "output").read_text("utf-8", "replace").strip(), []
-            journal.add_unfinished(f"the replay could not start: {cause}: {output.rpartition(chr(10))[2]}")
-        self._plan = self._plan_for(rest)
-        if rest:
-            self.start()
-
-    def _plan_for(self, tests: list[RecordedTest]) -> Plan:
-        (progress := self._folder / "progress").write_bytes(b"")
-        return Plan(self._driver.invocation, tests, str(self._driver.journal.folder), str(progress))
+    def _note_loss(self, cause: str) -> None:
+        """Give up the step that the child was at. If it never got to one, give up all its steps: another would not."""
+        journal, progress = self._driver.journal, self.progress
+        if (step := progress.running) is not None:
+            journal.add_not_checked(self._plan.tests[step.test].nodeid, f"in the scenario {step.scenario}, {cause}")
+            progress.running = None
+        elif progress.started == self._started_before:
+            output = (self._folder / "output").read_text("utf-8", "replace").strip()
+            reason = f"{cause}: {output.rpartition(chr(10))[2]}"
+            if self._plan.imports_see_gpus:  # The project may need a real GPU's packages then.
+                journal.add_not_checked(
+                    "the scenario own-choice", f"pytest does not start with GPUs in sight: {reason}"
+                )
+            else:
+                journal.add_unfinished(f"the replay could not start: {reason}")
+            progress.waiting.clear()
 
     def _seconds_allowed(self) -> float:
-        if not self.count_left():
-            return _SECONDS_TO_EXIT
-        plain = self._plan.tests[self._steps - 1].seconds if self._steps else self._seconds_to_collect
-        return _LEAST_SECONDS + _TIMES_SLOWER * plain
+        if (step := self.progress.running) is not None:
+            return _LEAST_SECONDS + _TIMES_SLOWER * self._plan.tests[step.test].seconds
+        if self.progress.started == self._started_before:
+            return _LEAST_SECONDS + _TIMES_SLOWER * self._seconds_to_collect
+        return _SECONDS_TO_EXIT
 
     def _kill(self) -> None:
         if self._child is not None and self._child.poll() is None:

@@ -1,40 +1,91 @@
-"""Replays one test with the project's code on the GPU, and finds out why if it then fails."""
+"""Replays one test in one scenario, and runs the controls that decide whose fault a failure is."""
 
 import doctest
-import random
-import sys
-from collections.abc import Callable, Generator
+import shlex
+from collections import defaultdict
+from collections.abc import Generator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pytest
-import torch
 
-from devtypes._diagnostics.finding import Finding, Related
+from devtypes._core import codes
+from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.identity import CauseKey, cause_of
 from devtypes._pytest.internals import run_quietly, tear_down_for
+from devtypes._pytest.replay.plan import Step
+from devtypes._pytest.replay.snapshots import Snapshot
 from devtypes._rules import guesses
+from devtypes._rules.guesses import Guess
+from devtypes._runtime.tracking.placement import CPU
 from devtypes._scenarios import errors
 from devtypes._scenarios.lifting import doubts
-from devtypes._scenarios.lifting.calls import Lifter
+from devtypes._scenarios.lifting.calls import Lifter, TraitTable
 from devtypes._scenarios.lifting.intercepted import InterceptedCall
+from devtypes._scenarios.lifting.triage import Sighting, Triage
+from devtypes._scenarios.runner import CallError
+from devtypes._scenarios.scenario import Use
+from devtypes._scenarios.ways import default_device, table
+from devtypes._scenarios.ways.moved import MOVED
 
 if TYPE_CHECKING:
     from devtypes._pytest.replay.child import Replay
 
-_Restore = Callable[[bool], None]
-"""Lets a test start again as it first did. It is told whether to restore the random numbers too."""
+_MOST_RERUNS = 3
+_Variant = tuple[str, int]
+"""The name of a scenario, and a variant of it."""
+
+
+@dataclass
+class _Outcome:
+    """How one run of a test went."""
+
+    failure: BaseException | None
+    """The exception with which it failed or was skipped, if it was."""
+    sightings: list[Sighting] = field(default_factory=list)
+    fault_keys: set[Any] = field(default_factory=set)
+    errors: list[CallError] = field(default_factory=list)
 
 
 class Lifted:
-    """The plugin that runs each test of a replay."""
+    """The plugin that takes each step of a replay."""
 
-    def __init__(self, replay: "Replay", lifter: Lifter) -> None:
-        self._replay, self._lifter = replay, lifter
+    def __init__(self, replay: "Replay", lifter: Lifter, triage: Triage, device: str, scenarios: Sequence[str]) -> None:
+        """`device` and `scenarios` are what the user has asked for."""
+        self._replay, self._lifter, self._triage = replay, lifter, triage
+        self._asked_device, self._chosen = device, scenarios
+        self._gpu = lifter.runner.use.device
         self._failure: BaseException | None = None
         self._has_failed_in_setup = False
         self._reported: set[CauseKey] = set()
+        self._wanted: set[_Variant] = set()
+        """What the calls of the running test, or of the fixture that is being set up, have called for."""
+        self._wanted_by_fixture: dict[str, set[_Variant]] = {}
+        self._branches_tried: dict[_Variant, set[int]] = defaultdict(set)
+        self._traits: dict[int, TraitTable] = {}
+        """What the first run of a test has shown, while it has further steps."""
+        lifter.on_end.append(self._note_wishes)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Count what the tests say of a default device as the project's word too."""
+        plugins = session.config.pluginmanager.get_plugins()
+        conftests = [name for plugin in plugins if str(name := getattr(plugin, "__file__", "")).endswith("conftest.py")]
+        for path in {*conftests, *(item.path for item in session.items)}:
+            with suppress(OSError), open(path, "rb") as file:
+                self._lifter.mentioned_defaults |= default_device.variants_mentioned(file.read())
+        self._report(self._triage.sightings, self._lifter.runner.use, None)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
+        """Remember what a fixture calls for, as the later tests that share it will not see it set up."""
+        outer, self._wanted = self._wanted, set()
+        try:
+            return (yield)
+        finally:
+            if self._wanted and fixturedef.scope != "function":
+                self._wanted_by_fixture[fixturedef.argname] = set(self._wanted)
+            self._wanted |= outer
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
@@ -46,86 +97,156 @@ class Lifted:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
-        assert self._replay.current is not None
         wishes = (marker.kwargs["lift"] for marker in item.iter_markers("devtypes") if "lift" in marker.kwargs)
         if next(wishes, True):
-            restore = _snapshot(item)
-            failure = self._run(item, is_lifted=True)
-            if failure is not None and self._replay.current.has_passed:
-                self._explain(item, failure, restore)
+            self._take(item, self._replay.step)
         with suppress(Exception, pytest.fail.Exception):  # The user's own run has reported it.
             tear_down_for(item.session, nextitem)
         return True
 
-    def _explain(self, item: pytest.Item, failure: BaseException, restore: _Restore) -> None:
-        """Run controls for a test that passed plainly and failed on the GPU, and record what they show."""
-        verdict = self._examine(failure)
-        if verdict.finding is not None and cause_of(verdict.finding) in self._reported:
-            return
-        restore(True)
-        if (control := self._run(item, is_lifted=False)) is not None:
-            reason = f"it fails when it runs a second time, on the CPU too: {errors.describe(control)}"
-        elif verdict.finding is None:
-            reason = f"it stops on the GPU with {errors.describe(failure)}; not reported, as {verdict.doubt}"
-        elif not self._fails_again(item, verdict.finding, restore):
-            reason = f"it stops on the GPU with {errors.describe(failure)}; not reported, as it did so only once"
-        else:
-            return self._report(verdict.finding, item)
-        self._replay.journal.add_not_checked(item.nodeid, reason)
+    def _take(self, item: pytest.Item, step: Step) -> None:
+        scenario = table.BY_NAME[step.scenario]
+        use = Use(
+            scenario, self._lifter.stage.gpus.devices[0] if scenario.uses_current_gpu else self._gpu, step.variant
+        )
+        self._snapshot, self._table = Snapshot(item), self._traits.get(step.test, {})
+        self._wanted = set()
+        is_chosen = not self._chosen or step.scenario in self._chosen
+        outcome = self._run(item, use, is_control=not is_chosen)
+        sightings, forced = outcome.sightings, frozenset[int]()
+        for _ in range(_MOST_RERUNS if is_chosen else 0):
+            sampler = self._lifter.run.sampler
+            if not self._triage.wants_another_run and not sampler.has_missed_a_branch():
+                break
+            forced |= sampler.missed
+            outcome = self._run(item, use, forced=forced)
+            sightings += outcome.sightings
+        if scenario is MOVED:
+            self._ask_for_steps(item, step)
+        self._settle(item, use, sightings, outcome)
+        if outcome.failure is not None and is_chosen and self._replay.plan.tests[step.test].has_passed:
+            self._explain(item, use, outcome)
 
-    def _examine(self, failure: BaseException) -> errors.Verdict:
-        """Decide whether the exception that failed the latest run is the project's fault."""
-        if isinstance(failure, doctest.UnexpectedException):
-            failure = failure.exc_info[1]
-        escaped = [raised for raised in self._lifter.take_errors() if raised.error in (failure, failure.__context__)]
-        if not escaped:
-            return errors.Verdict(doubt="the test itself raised that")
-        raised = escaped[-1]
-        verdict = errors.examine(raised, self._lifter.runner.device, self._lifter.files.__contains__)
-        if verdict.finding is None:
-            return verdict
-        call = raised.subject
-        assert isinstance(call, InterceptedCall)
-        reasons = (*call.doubts, *doubts.from_missing_state(raised.error, call.code, call.contents))
-        return errors.Verdict(guesses.lowered(verdict.finding, reasons))
-
-    def _fails_again(self, item: pytest.Item, finding: Finding, restore: _Restore) -> bool:
-        """Return whether the same line fails with other random numbers, since a GPU draws others than the CPU."""
-        restore(False)
-        failure = self._run(item, is_lifted=True)
-        again = failure and self._examine(failure).finding
-        return bool(again and cause_of(again) == cause_of(finding))
-
-    def _report(self, finding: Finding, item: pytest.Item) -> None:
-        if finding.confidence == "seen":
-            self._reported.add(cause_of(finding))
-        reproducer = Related(finding.file, finding.line, f"{item.nodeid} shows it")
-        self._replay.journal.add_finding(replace(finding, related=(*finding.related, reproducer)))
-
-    def _run(self, item: pytest.Item, is_lifted: bool) -> BaseException | None:
-        """Run a test, and return the exception with which it failed or was skipped, if it was."""
+    def _run(
+        self, item: pytest.Item, use: Use, is_control: bool = False, forced: frozenset[int] = frozenset()
+    ) -> _Outcome:
+        """Run a test from the state with which it first started."""
         if self._has_failed_in_setup:
             with suppress(Exception, pytest.fail.Exception):
                 tear_down_for(item.session, None)  # A wider fixture would remember its error.
         self._failure, self._has_failed_in_setup = None, False
-        self._lifter.start_test(is_lifted)
+        self._snapshot.restore()
+        self._triage.start_run(is_control)
+        self._lifter.start_run(use, self._table, forced)
         run_quietly(item)
-        return self._failure
+        failure, self._failure = self._failure, None
+        return _Outcome(failure, self._triage.sightings, self._triage.keys, self._lifter.runner.errors[:])
+
+    def _note_wishes(self, call: InterceptedCall, error: BaseException | None) -> None:
+        if self._lifter.runner.use.scenario is MOVED:
+            wanted = table.wanted_by(call, self._chosen, self._lifter.mentioned_defaults)
+            self._wanted.update((scenario.name, variant) for scenario, variant in wanted)
+
+    def _ask_for_steps(self, item: pytest.Item, step: Step) -> None:
+        """Add a step for each scenario that the test calls for, if it takes a branch that is new to that scenario."""
+        from_fixtures = (self._wanted_by_fixture.get(name, ()) for name in getattr(item, "fixturenames", ()))
+        branches = self._lifter.run.branches
+        for name, variant in sorted(self._wanted.union(*from_fixtures)):
+            if not branches <= self._branches_tried[name, variant]:
+                self._branches_tried[name, variant] |= branches
+                self._traits[step.test] = self._table
+                self._replay.progress.add(
+                    "wanted", Step(step.test, name, variant, table.BY_NAME[name].imports_see_gpus)
+                )
+
+    def _settle(self, item: pytest.Item, use: Use, sightings: list[Sighting], outcome: _Outcome) -> None:
+        """Report the sightings of a test. One that a control avoids is only possible, and names that control."""
+        controls: dict[Use, _Outcome] = {}
+
+        def is_avoided_by(control: Use, sighting: Sighting) -> bool:
+            if control not in controls:
+                controls[control] = self._run(item, control, is_control=True)
+            other = controls[control]
+            gets_as_far = other.failure is None or outcome.failure is not None
+            return gets_as_far and sighting.key not in other.fault_keys and other.fault_keys <= outcome.fault_keys
+
+        # If a control kills this process, these are not lost.
+        self._report([sighting for sighting in sightings if not _controls_for(sighting, use)], use, item)
+        for sighting in sightings:
+            if cause_of(sighting.finding) not in self._reported and (tries := _controls_for(sighting, use)):
+                reasons = [guess for guess, control in tries if is_avoided_by(control, sighting)]
+                self._report([replace(sighting, finding=guesses.lowered(sighting.finding, reasons))], use, item)
+
+    def _explain(self, item: pytest.Item, use: Use, outcome: _Outcome) -> None:
+        """Find out why a test that passed plainly fails on the GPU, and report either a finding or a gap."""
+        assert outcome.failure is not None
+        verdict, stop = self._examine(outcome, use), f"it stops on the GPU with {errors.describe(outcome.failure)}"
+        if verdict.finding is not None and cause_of(verdict.finding) in self._reported:
+            return
+        # The other scenarios make many a test's assertions wrong, as they change what it has passed.
+        if use.scenario is not MOVED and (verdict.finding is None or not use.scenario.reports_errors):
+            return
+        if (control := self._run(item, replace(use, device=CPU), is_control=True).failure) is not None:
+            reason = f"it fails when it runs a second time, on the CPU too: {errors.describe(control)}"
+        elif verdict.finding is None:
+            reason = f"{stop}; not reported, as {verdict.doubt}"
+        elif not self._fails_again(item, use, verdict.finding):
+            reason = f"{stop}; not reported, as it did so only once"
+        else:
+            self._report([Sighting(verdict.finding)], use, item)
+            return
+        if use.scenario is MOVED:
+            self._replay.journal.add_not_checked(item.nodeid, reason)
+
+    def _examine(self, outcome: _Outcome, use: Use) -> errors.Verdict:
+        """Decide whether the exception that failed a run is the project's fault."""
+        failure = outcome.failure
+        if isinstance(failure, doctest.UnexpectedException):
+            failure = failure.exc_info[1]
+        escaped = [raised for raised in outcome.errors if failure and raised.error in (failure, failure.__context__)]
+        if not escaped:
+            return errors.Verdict(doubt="the test itself raised that")
+        raised, stage = escaped[-1], self._lifter.stage
+        verdict = errors.examine(raised, use.device, stage.files.__contains__)
+        if verdict.finding is None:
+            return verdict
+        call = raised.subject
+        assert isinstance(call, InterceptedCall)
+        missing = () if stage.always_shows_gpus else doubts.from_missing_state(raised.error, call.code, call.contents)
+        return errors.Verdict(guesses.lowered(verdict.finding, (*call.doubts, *missing)))
+
+    def _fails_again(self, item: pytest.Item, use: Use, finding: Finding) -> bool:
+        """Return whether the same line fails with other random numbers, and with plain "cuda" for a named device."""
+        self._snapshot.forget_random_numbers()
+        if use.scenario.name == "built-on-gpu":
+            use = replace(use, device=self._lifter.stage.gpus.devices[0], is_bare=True)
+        outcome = self._run(item, use, is_control=True)
+        again = outcome.failure and self._examine(outcome, use).finding
+        return bool(again and cause_of(again) == cause_of(finding))
+
+    def _report(self, sightings: Sequence[Sighting], use: Use, item: pytest.Item | None) -> None:
+        """Write findings to the journal. With no test, they come from the collection."""
+        words = ["python", "-m", "pytest", "--devtypes-on", self._asked_device]
+        if item is not None:
+            words += ["--devtypes-scenarios", use.scenario.name, item.config.cwd_relative_nodeid(item.nodeid)]
+            if isinstance(item, pytest.DoctestItem):
+                words.append("--doctest-modules")
+        for sighting in sightings:
+            if (cause := cause_of(sighting.finding)) not in self._reported:
+                witness = "collecting the tests" if item is None else item.nodeid
+                self._replay.journal.add_finding(use.witnessed(sighting.finding, witness, shlex.join(words)))
+                if sighting.finding.confidence == "seen" and sighting.finding.code != codes.RESULT.name:
+                    self._reported.add(cause)
 
 
-def _snapshot(item: pytest.Item) -> _Restore:
-    """Note the state with which a test starts: the random numbers, and a doctest's names."""
-    numpy_random, example = sys.modules.get("numpy.random"), getattr(item, "dtest", None)
-    states = random.getstate(), torch.default_generator.get_state(), numpy_random and numpy_random.get_state()
-    names = dict(example.globs) if example else {}
-
-    def restore(with_random_numbers: bool) -> None:
-        if with_random_numbers:
-            random.setstate(states[0])
-            torch.default_generator.set_state(states[1])
-            if numpy_random:
-                numpy_random.set_state(states[2])
-        if example:
-            example.globs = dict(names)
-
-    return restore
+def _controls_for(sighting: Sighting, use: Use) -> list[tuple[Guess, Use]]:
+    """Return the other ways in which a GPU user might make a failing call, each with the guess that they would."""
+    controls: list[tuple[Guess, Use]] = []
+    if sighting.inputs_to_try:
+        controls.append((guesses.INPUT_ON_CPU, replace(use, left_on_cpu=sighting.inputs_to_try)))
+    # On the current GPU, a hard-coded one cannot show.
+    if sighting.was_told and use.device.index and sighting.finding.code != codes.HARDCODED.name:
+        first_gpu = type(use.device)(use.device.type, 0)
+        controls.append((guesses.DEVICE_GIVEN_OTHERWISE, replace(use, device=first_gpu, is_bare=True)))
+    is_sure = sighting.finding.confidence == "seen"
+    return [(guess, control) for guess, control in controls if is_sure and guess.is_on]

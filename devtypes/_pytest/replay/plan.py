@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 
 @dataclass
@@ -26,6 +26,16 @@ class Invocation:
     search_path: list[str]
 
 
+class Step(NamedTuple):
+    """One test in one variant of a scenario."""
+
+    test: int
+    """Its position in the plan."""
+    scenario: str = "moved"
+    variant: int = 0
+    imports_see_gpus: bool = False
+
+
 @dataclass(frozen=True)
 class Plan:
     """The tests that one child replays, in order."""
@@ -33,8 +43,10 @@ class Plan:
     invocation: Invocation
     tests: list[RecordedTest]
     journal: str
-    progress: str
-    """A file to which the child adds one byte when it has collected the tests, and one more after each test."""
+    log: str
+    """The file of `Progress`."""
+    imports_see_gpus: bool = False
+    """Which kind of steps this child takes."""
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)), "ascii")
@@ -46,11 +58,45 @@ class Plan:
         fields["tests"] = [RecordedTest(**test) for test in fields["tests"]]
         return cls(**fields)
 
-    def add_step(self) -> None:
-        """Tell the parent that the collection, or one more test, is done."""
-        with open(self.progress, "ab") as file:
-            file.write(b".")
 
-    def steps_done(self) -> int:
-        """Return 0 while the child collects, and then one more than the number of tests that it has finished."""
-        return Path(self.progress).stat().st_size
+class Progress:
+    """The steps of a plan that are left. Children append to its file, and everyone reads the new lines.
+
+    At first there is a step in the scenario `moved` for each test. Those steps add the others that are worth taking.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.waiting = dict.fromkeys(map(Step, range(len(plan.tests))))
+        self.running: Step | None = None
+        self.started = 0
+        """How many steps have begun."""
+        self._path, self._offset = plan.log, 0
+        self.read()
+
+    def add(self, event: str, step: Step) -> None:
+        """Record that a step is "wanted", has "started" or has "ended"."""
+        with open(self._path, "ab", buffering=0) as file:
+            file.write(json.dumps([event, *step]).encode() + b"\n")
+
+    def read(self) -> bool:
+        """Take in the lines that were added, and return whether there were any."""
+        with open(self._path, "rb") as file:
+            file.seek(self._offset)
+            lines = file.read().split(b"\n")[:-1]
+        for line in lines:
+            self._offset += len(line) + 1
+            event, *fields = json.loads(line)
+            if event == "wanted":
+                self.waiting[Step(*fields)] = None
+            elif event == "started":
+                self.running = Step(*fields)
+                self.waiting.pop(self.running, None)
+                self.started += 1
+            else:
+                self.running = None
+        return bool(lines)
+
+    def next_group(self, imports_see_gpus: bool) -> list[Step]:
+        """Return the waiting steps of one variant of one scenario, which can share their wider fixtures."""
+        steps = [step for step in self.waiting if step.imports_see_gpus == imports_see_gpus]
+        return [step for step in steps if step[1:] == steps[0][1:]]

@@ -28,6 +28,8 @@ def write(outcomes: Sequence[Outcome], stream: TextIO, failures: Sequence[str] =
                 "confidence": finding.confidence,
                 "guesses": finding.guesses,
                 "engines": finding.engines,
+                "scenario": finding.scenario,
+                "reproduce": finding.reproduce,
                 "fix": finding.fix
                 and {"safe": finding.fix.safe, "edits": [_edit(outcome, edit) for edit in finding.fix.edits]},
             }

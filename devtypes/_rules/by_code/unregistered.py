@@ -1,8 +1,8 @@
 """`device-unregistered`: a tensor or a layer that moving its module does not reach."""
 
 from devtypes._rules import misplacement, phrases
-from devtypes._rules.diagnoses import LeftBehind, Misplaced, MovedLeaf, MovedParameter
-from devtypes._rules.fixes import registration
+from devtypes._rules.diagnoses import LeftBehind, Misplaced, MovedLeaf, MovedParameter, Stale
+from devtypes._rules.fixes import registration, uses
 from devtypes._rules.phrases import excerpt, subject
 from devtypes._rules.rulings import Remark, Repair, Ruling
 
@@ -27,6 +27,18 @@ def left_behind(diagnosis: LeftBehind) -> Ruling:
     if diagnosis.holder == "tensor" and diagnosis.contents == "trained tensors":
         advice = "make it an nn.Parameter, since it is trained"
     return Ruling(message, remarks, advice, registration.register(diagnosis))
+
+
+def stale(diagnosis: Stale) -> Ruling:
+    """Advise moving a cached tensor where it is used, or having the object's own `.to()` move it."""
+    name, device = diagnosis.attribute, diagnosis.wrong.device
+    if diagnosis.is_cache:
+        message = f'"{name}" keeps a tensor from an earlier call, which stays on {device} when its object is moved'
+        advice = "move it where it is used, make it anew when the device changes, or keep it in a non-persistent buffer"
+    else:
+        message = f'"{name}" stays on {device} when its object is moved with .to()'
+        advice = "have .to() move it too"
+    return Ruling(message, phrases.what_it_meets(diagnosis), advice, uses.move_operand(diagnosis))
 
 
 def built_in_call(diagnosis: Misplaced) -> Ruling:

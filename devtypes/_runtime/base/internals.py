@@ -205,3 +205,8 @@ def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
 def function_of(context: Any) -> Any:
     """Return the custom autograd Function that a `ctx` belongs to."""
     return context._forward_cls
+
+
+def python_function_of(script: object) -> Any:
+    """Return the function from which a TorchScript function was compiled, or None if it was traced or loaded."""
+    return getattr(script, "_torchdynamo_inline", None)

@@ -28,6 +28,7 @@ def diagnose(context: FaultContext, code: Code, error: Exception) -> Diagnosis:
         return _of_one_operand(context, code, error)
     return (
         _dropped_move(context, wrong, to_gpu=reference.place.on_gpu)
+        or modules.kept_from_before_move(context, wrong)
         or origins.in_batch(context, wrong)
         or modules.in_module(context, wrong, reference)
         or origins.at_origin(context, wrong)

@@ -7,18 +7,18 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from devtypes._rules.diagnoses import Clash, Contents, CopiedBeforeMove, Holder, LeftBehind, Misplaced
+from devtypes._rules.diagnoses import Clash, Contents, CopiedBeforeMove, Holder, LeftBehind, Misplaced, Stale
 from devtypes._runtime.blame import holders
 from devtypes._runtime.blame.context import FaultContext, value_of
 from devtypes._runtime.blame.holders import Attribute
-from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking import frames, stale
 from devtypes._runtime.tracking.objects import is_a
 from devtypes._runtime.tracking.parties import Party
 from devtypes._runtime.tracking.placement import Cause, Placement
 from devtypes._source import variables
 from devtypes._source.instructions import Instruction, line_number, site_at, site_of_function
 from devtypes._source.sites import Site
-from devtypes._source.syntax import end
+from devtypes._source.syntax import end, receiver
 
 _NOT_CHOSEN = (Cause.DEFAULT, Cause.UNKNOWN, Cause.LOADED)
 """The causes by which no line asked for the CPU. A loaded module has its plain attributes as they were saved."""
@@ -39,6 +39,30 @@ def in_module(context: FaultContext, wrong: Party, reference: Party) -> Clash | 
         copied, moved = wrong.left_behind
         return CopiedBeforeMove(site=site_at(copied or moved), moved_at=site_at(moved), **context.clash())
     return _never_moved(context, place, modules)
+
+
+def kept_from_before_move(context: FaultContext, wrong: Party) -> Stale | None:
+    """Blame the line that stored a tensor which was left behind when its object was moved."""
+    if (mark := wrong.place.root.stale) is None:
+        return None
+    kind, name = mark
+    is_cache = bool(methods := stale.methods_that_fill(kind, name))
+    constructors = [member for base in kind.__mro__ if isinstance(member := vars(base).get("__init__"), FunctionType)]
+    for method in (*methods, *constructors):
+        function = site_of_function(method.__code__)
+        if (node := next(_fillings(function, name), None)) is not None and frames.is_users_file(function.path):
+            return Stale(site=function.on(node), attribute=name, is_cache=is_cache, **context.clash())
+    return Stale(site=context.use, attribute=name, is_cache=is_cache, **context.clash())
+
+
+def _fillings(function: Site, name: str) -> Iterator[ast.expr]:
+    """Yield each `self.name` of a function that is given a value other than a constant, or that an item is put into."""
+    yield from (target.node for target, value in _stores(function, name) if not isinstance(value, ast.Constant))  # type: ignore[misc]
+    for node in ast.walk(function.node):
+        is_store = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+        container = node.value if is_store else receiver(node)  # type: ignore[attr-defined]
+        if container is not None and function.text(container) == f"self.{name}":
+            yield container
 
 
 def _was_moved(context: FaultContext, module: nn.Module) -> bool:

@@ -75,19 +75,37 @@ def _is_given_device(context: FaultContext, site: Site, place: Placement) -> boo
 
 def _omitted_device(context: FaultContext, site: Site, place: Placement) -> OmittedDevice | None:
     """Blame the call, if the origin takes its device from a parameter that the call leaves to its default."""
-    given, function = syntax.device_argument(site.node), site.function
-    if not isinstance(given, ast.Name) or function is None or place.caller is None:
+    function = site.function
+    if function is None or place.caller is None or place.line is None:
         return None
-    if not variables.is_parameter(given.id, site) or not variables.is_untouched_at(given.id, site):
+    caller, given = site_at(place.caller), syntax.device_argument(site.node)
+    if isinstance(given, ast.Name) and variables.is_parameter(given.id, site):
+        names, is_device = [given.id] if variables.is_untouched_at(given.id, site) else [], True
+    elif not context.targets_at(place.line):  # Otherwise the function can find the device by itself.
+        names, is_device = _parameters_that_give_a_device(function), False
+    else:
         return None
-    caller = site_at(place.caller)
-    if caller.call is None or not syntax.certainly_omits(caller.call, function, given.id):
+    omitted = [name for name in names if caller.call and syntax.certainly_omits(caller.call, function, name)]
+    if not omitted:
         return None
     return OmittedDevice(
         site=caller,
-        parameter=given.id,
+        parameter=omitted[0],
         made_at=site,
-        targets=context.targets_at(place.caller),
+        targets=context.targets_at(place.caller) if is_device else (),
         route=context.route_from(place.caller),
         **context.clash(),
     )
+
+
+def _parameters_that_give_a_device(function: syntax.Definition) -> list[str]:
+    """Return the parameters after whose device a function makes or moves a tensor, as with `like.new_ones(n)`."""
+    sources: list[ast.AST | None] = []
+    for node in ast.walk(function):
+        callee = syntax.callee_name(node)
+        if isinstance(node, ast.Attribute) and (node.attr == "device" or node.attr.startswith("new_")):
+            sources.append(node.value)
+        elif isinstance(node, ast.Call) and node.args and (callee.endswith("_like") or callee in ("to", "type_as")):
+            sources.append(node.args[0])
+    names = {source.id for source in sources if isinstance(source, ast.Name)}
+    return [name for name in syntax.parameters(function) if name in names]

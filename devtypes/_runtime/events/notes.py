@@ -32,7 +32,7 @@ def by_suspicion(parties: Sequence[Party]) -> tuple[Party, Party]:
             forced = place.device.index == 0  # Then it is the literal "cuda:0" that is out of step.
         if not rival.on_gpu:
             forced = forced and rival.cause is Cause.CHOSEN and (place.line is None or spells_gpu(place.line))
-        return forced, not place.on_gpu, place.device.index == 0
+        return place.root.stale is not None, forced, not place.on_gpu, place.device.index == 0
 
     suspect, other = sorted((second, first), key=suspicion, reverse=True)
     return suspect, other

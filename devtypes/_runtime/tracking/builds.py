@@ -2,14 +2,18 @@
 
 import sys
 from collections.abc import Callable
+from itertools import chain
 from types import FrameType
 from typing import Any
 
+import torch
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from devtypes._runtime.base import internals
 from devtypes._runtime.base.patches import Patches
-from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking import frames, stale
+from devtypes._runtime.tracking.placement import recorded
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -22,6 +26,7 @@ class Builds:
         patches.around("torch.nn.Module.__setstate__", self._build)
         for name in ("to", "cuda"):
             patches.around(f"torch.nn.Module.{name}", self._move)
+        patches.around("torch.nn.Module.cpu", _move_and_mark)
 
     def line_of(self, module: nn.Module) -> frames.Line | None:
         line: frames.Line | None = self._lines.get(module)
@@ -40,7 +45,24 @@ class Builds:
 
     def _move(self, original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         self._moved.update((each, True) for each in module.modules())
-        return original(module, *args, **kwargs)
+        return _move_and_mark(original, module, *args, **kwargs)
+
+
+def _move_and_mark(original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    """Move a module, and mark as stale what its methods have stored on the device that it has left."""
+    with internals.unwatched():
+        before = _device_of(module)
+    result = original(module, *args, **kwargs)
+    with internals.unwatched():
+        if (after := _device_of(module)) is not None and before is not None and after != before:
+            stale.mark_stale(module, after, lambda kind, name, _: bool(stale.methods_that_fill(kind, name)))
+    return result
+
+
+def _device_of(module: nn.Module) -> torch.device | None:
+    tensor = next(chain(nn.Module.parameters(module), nn.Module.buffers(module)), None)
+    place = None if tensor is None else recorded(tensor)
+    return None if place is None else place.device
 
 
 def _constructs(frame: FrameType, module: nn.Module) -> bool:

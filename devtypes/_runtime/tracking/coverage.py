@@ -6,7 +6,7 @@ from typing import Any
 from devtypes._diagnostics.journal import Journal, Where
 from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
 from devtypes._runtime.tracking.frames import Owner, file_of, owner_of, stack, user_frame
-from devtypes._runtime.tracking.placement import MIXED, common_placement, first_gpu
+from devtypes._runtime.tracking.placement import MIXED, common_placement, first_gpu, tracker
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -27,6 +27,8 @@ class Coverage:
                 place = common_placement((result, *args))
                 place = first_gpu((result, args)) if place is MIXED else place
                 where: Where = "gpu" if place is not None and place.on_gpu else "cpu"
+                if where == "cpu" and (listener := tracker().on_cpu_operation) is not None:
+                    listener(frame, args)
                 if site not in self._sites[where]:
                     self._sites[where][site] = frame.f_code
                     self._note(where, frame)

@@ -6,6 +6,7 @@ import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -18,8 +19,10 @@ MODULE_MACHINERY = frozenset(vars(nn.Module()))
 
 _MOST_OBJECTS = 20_000
 """How many objects one walk looks at."""
-_LONG = 100
-"""A sequence of this length that begins with a number or a string is taken to hold nothing else."""
+_LONG, _SAMPLED, _SAMPLE_DEPTH = 32, 3, 4
+"""A container of this length is taken to be plain data if a few items at each end are, to this depth."""
+_MOST_SETTINGS = 500
+"""A dict of up to this size may be a configuration, which has a device or a tensor at any place."""
 _DATA_PACKAGES = ("types", "argparse", "collections", "test")
 """The packages of the standard library whose classes hold a program's own data."""
 _OPAQUE_PACKAGES = (PYTEST_PACKAGE, "pluggy", "hypothesis", "numpy", "scipy", "pandas", "matplotlib")
@@ -82,6 +85,11 @@ class Walk:
             yield self._pending.popleft()
 
 
+def can_hold_tensors(value: object) -> bool:
+    """Return whether a value is a tensor, or of a class whose instances a walk enters."""
+    return _reader_for(type(value)) is not None
+
+
 def parts_in(value: Any) -> Parts:
     """Return what an object that a `Walk` gave holds directly."""
     read = _reader_for(type(value))
@@ -113,14 +121,38 @@ def _read_module(module: nn.Module) -> Parts:
 
 
 def _read_sequence(sequence: Any) -> Parts:
-    base = next(kind for kind in _SEQUENCES if is_a(sequence, kind))
-    items = tuple(base.__iter__(sequence))  # A subclass's own `__iter__` is the program's code.
-    is_plain_data = len(items) >= _LONG and type(items[0]) in (int, float, str)
-    return Parts({}, () if is_plain_data else items)
+    return Parts({}, () if _is_long_and_plain(sequence) else tuple(_base_of(sequence).__iter__(sequence)))
 
 
 def _read_dict(mapping: dict[Any, Any]) -> Parts:
-    return Parts(mapping, tuple(dict.values(mapping)))
+    is_table = dict.__len__(mapping) > _MOST_SETTINGS and _is_long_and_plain(mapping)
+    return Parts({}, ()) if is_table else Parts(mapping, tuple(dict.values(mapping)))
+
+
+def _base_of(container: Any) -> Any:
+    """Return the built-in class of a container. A subclass's own `__iter__` is the program's code."""
+    return next(kind for kind in (dict, *_SEQUENCES) if is_a(container, kind))
+
+
+def _is_long_and_plain(container: Any) -> bool:
+    """Return whether a container is a dataset or a table with no tensors, at a cost that does not grow with it."""
+    return _base_of(container).__len__(container) >= _LONG and _seems_plain(container, _SAMPLE_DEPTH)
+
+
+def _seems_plain(value: Any, depth: int) -> bool:
+    read = _reader_for(type(value))
+    if read is None or read in (_read_tensor, _read_module) or not depth:
+        return read is None
+    if read not in (_read_sequence, _read_dict):
+        return all(_seems_plain(part, depth - 1) for part in read(value).stored)
+    base = _base_of(value)
+    first = iter(dict.values(value)) if base is dict else base.__iter__(value)
+    if base.__len__(value) < _LONG:
+        return all(_seems_plain(part, depth - 1) for part in first)
+    last = (
+        reversed(dict.values(value)) if base is dict else reversed(value) if type(value) in (list, tuple, deque) else ()
+    )
+    return all(_seems_plain(part, depth - 1) for part in (*islice(first, _SAMPLED), *islice(last, _SAMPLED)))
 
 
 def _read_function(function: types.FunctionType) -> Parts:

@@ -45,11 +45,13 @@ _UNKNOWN, _CURRENT_GPU = Cause.UNKNOWN, Cause.CURRENT_GPU
 class Tracker:
     """What one run knows of its tensors, beside the records on their storages."""
 
-    __slots__ = ("asked", "charge", "handles", "is_simulating", "key", "lent", "survey")
+    __slots__ = ("asked", "charge", "handles", "is_simulating", "key", "lent", "on_cpu_operation", "survey")
 
     def __init__(self) -> None:
         self.survey: Callable[[Placement], None] | None = None
         """While findings are recorded, is told of each placement that a finding might blame."""
+        self.on_cpu_operation: Callable[[Any, Any], None] | None = None
+        """While lines are counted, is told of the frame and the arguments of each operation on the CPU."""
         self.lent: WeakSet[Placement] | None = None
         """The placements on a simulated GPU, while those last for one call only."""
         self.forget()
@@ -95,6 +97,7 @@ class Placement:
         "line",
         "reduced",
         "simulated",
+        "stale",
         "via",
     )
 
@@ -120,6 +123,8 @@ class Placement:
         """The line that cloned this CPU tensor from another."""
         self.left_by: Placement | None = None
         """The target of a module's move, which has left behind any copy of its tensor."""
+        self.stale: tuple[type, str] | None = None
+        """The class and the attribute that kept this tensor where it was when their object was moved."""
         if _tracker.survey is not None and (not simulated or cause is _CURRENT_GPU):
             _tracker.survey(self)
         if _tracker.lent is not None and simulated:
@@ -226,6 +231,7 @@ def lending() -> Iterator[None]:
         for place in lent:
             place.device = place.handle = CPU
             place.simulated, place.cause, place.leader, place.reduced = False, Cause.GIVEN, None, None
+            place.stale = None
 
 
 def is_simulating() -> bool:

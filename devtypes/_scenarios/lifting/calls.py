@@ -3,9 +3,11 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -15,47 +17,71 @@ from devtypes._diagnostics.journal import Journal
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._scenarios.lifting.gate import gate
-from devtypes._scenarios.lifting.intercepted import InterceptedCall, Project
+from devtypes._scenarios.lifting.intercepted import InterceptedCall
 from devtypes._scenarios.lifting.sampling import Sampler
-from devtypes._scenarios.moved import MOVED
-from devtypes._scenarios.runner import CallError, Runner
+from devtypes._scenarios.lifting.stage import Stage
+from devtypes._scenarios.runner import Runner
+from devtypes._scenarios.scenario import Use
+from devtypes._scenarios.subject import Traits
+from devtypes._scenarios.ways import default_device
+from devtypes._scenarios.ways.moved import MOVED
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+TraitTable = dict[CodeType, Traits]
+
+
+@dataclass
+class Run:
+    """One run of one test, and what has been seen of it so far."""
+
+    sampler: Sampler
+    traits: TraitTable = field(default_factory=dict)
+    branches: set[int] = field(default_factory=set)
+    """The branches of the project's code that it has taken."""
 
 
 class Lifter:
     """Turns the calls that pass the gate into subjects, and hands them to the runner."""
 
-    def __init__(self, gpus: Gpus, index: int, journal: Journal) -> None:
-        self.files: set[str] = set()
-        """The project's files whose functions pass the gate."""
+    def __init__(self, gpus: Gpus, index: int, journal: Journal, always_shows_gpus: bool) -> None:
+        self.stage = Stage(gpus, self.leave, always_shows_gpus)
+        self.runner = Runner(Use(MOVED, gpus.devices[index]))
         self.call: InterceptedCall | None = None
         """The outermost call that is running now."""
-        self.runner = Runner(MOVED, gpus.devices[index])
+        self.run = Run(Sampler(set()))
         self.thread = threading.get_ident()
-        self._gpus, self._journal = gpus, journal
-        self._project = Project(gpus, self.leave, self._is_own_class, self.files)
-        self._sampler = Sampler()
-        self._process = os.getpid()
+        self.mentioned_defaults: set[int] = set()
+        """The variants of `default-device` that the project's files speak of."""
+        self.on_result: Callable[[InterceptedCall, Any], None] = lambda call, result: None
+        self.on_end: list[Callable[[InterceptedCall, BaseException | None], None]] = []
+        """These are told of each call that has ended, and of the exception that ended it."""
+        self._journal, self._process = journal, os.getpid()
+        self._branches_on_gpu: dict[tuple[str, int], set[int]] = defaultdict(set)
         self._gaps: set[tuple[str, int, str]] = set()
-        gpus.show(False)
+        self._is_importing = False
+        gpus.may_compile = False
 
-    def start_test(self, is_lifted: bool) -> None:
-        """Prepare for the next test. One that is not lifted is not watched either, and can use `torch.compile`."""
-        gate.handler = self if is_lifted else None
-        self._gpus.may_compile = not is_lifted
-        self._sampler.forget()
+    def start_run(self, use: Use, traits: TraitTable, forced: frozenset[int] = frozenset()) -> Run:
+        """Prepare for a run of a test. `traits` is what its first run has shown, and `forced` the calls to lift."""
+        self.stage.start_run()
+        self.runner.use = use
         self.runner.errors.clear()
+        self.run = Run(Sampler(self._branches_on_gpu[use.scenario.name, use.variant], forced), traits)
         self.thread = threading.get_ident()
+        return self.run
 
-    def take_errors(self) -> list[CallError]:
-        """Return the exceptions that have escaped from calls on the GPU since the test started, and forget them."""
-        errors, self.runner.errors = self.runner.errors, []
-        return errors
+    def note_question(self) -> None:
+        """Note that the running code would choose a GPU if it were shown one."""
+        if self._is_importing:
+            self.stage.import_asked_for_gpus = True
+        elif self.call is not None and not self.call.is_on_gpu:
+            self.call.traits.asks_for_gpus = True
 
-    def adopt(self, file: str) -> None:
+    def adopt(self, file: str, source: bytes) -> None:
         """Count a file as the project's own."""
-        self.files.add(file)
+        self.stage.files.add(file)
+        self.mentioned_defaults |= default_device.variants_mentioned(source)
 
     def leave(self, file: str, reason: str, line: int = 1) -> None:
         """Record, once, that the code at this line was not checked on a GPU, and why."""
@@ -69,15 +95,15 @@ class Lifter:
         if threading.get_ident() != self.thread:
             yield
             return
-        outer_frame, was_shown = gate.frame, bool(self._gpus.count)
-        gate.frame = outer_frame or sys._getframe()
-        self._gpus.show(False)
+        before = gate.frame, self._is_importing, bool(self.stage.gpus.count)
+        gate.frame, self._is_importing = gate.frame or sys._getframe(), True
+        self.stage.show_gpus(False)
         try:
             with mode.switched_on():
                 yield
         finally:
-            self._gpus.show(was_shown)
-            gate.frame = outer_frame
+            gate.frame, self._is_importing, was_shown = before
+            self.stage.show_gpus(was_shown)
 
     def skip_other_thread(self, frame: FrameType) -> None:
         """Record that a call was not lifted because it is outside the test's thread."""
@@ -88,37 +114,58 @@ class Lifter:
         """Arrange the call that runs in `frame`, and return whether `end` must be called for it."""
         if os.getpid() != self._process or _is_traced():
             return False
+        gate.branches.clear()
+        gate.branches.add(id(frame.f_code))
         with internals.unwatched():
             variables = dict(frame.f_locals)
-            if not self._sampler.takes(frame.f_code, variables):
+            if not self.run.sampler.takes(frame.f_code, variables):
                 return True
-            call = self.call = InterceptedCall(frame, variables, self._project)
-            if (obstacle := call.obstacle()) is None:
-                self.runner.begin(call)
-            else:
-                call.stay_on_cpu(obstacle)
+            if (traits := self.run.traits.get(frame.f_code)) is None:
+                traits = self.run.traits[frame.f_code] = Traits()
+            call = self.call = InterceptedCall(frame, variables, traits, self.stage)
+            obstacle = call.obstacle()
+        if obstacle is None:
+            call.undo.callback(default_device.forget)  # The project may set one, and the test has no GPU.
         call.undo.enter_context(mode.switched_on())
+        if obstacle is not None:
+            call.stay_on_cpu(obstacle)
+        elif not internals.is_in_backward():
+            self._begin_in_scenario(call)
+        elif self.stage.has_tensors_on_gpu:
+            call.continue_backward_pass(self.runner.use.device)
         return True
+
+    def _begin_in_scenario(self, call: InterceptedCall) -> None:
+        if (earlier := self.stage.last_traits.get(call.owner)) is not None:
+            earlier.is_followed = True
+        self.stage.last_traits.add(call.owner, call.traits)
+        call.traits.asks_for_gpus |= self.stage.import_asked_for_gpus
+        self.runner.begin(call)
+        if self.runner.use.scenario.name in ("moved", "moved-after-use") and not call.owner_was_used:
+            call.watch_for_kept_tensors()
 
     def hand_back(self, result: Any) -> Any:
         """Return what the outermost call returns or yields, as the test is to see it."""
         if self.call is None:
             return result
         with internals.unwatched():
+            self.on_result(self.call, result)
             return self.call.hand_back(result)
 
     def end(self, error: BaseException | None) -> None:
-        """Bring everything of the outermost call back to the CPU. `error` is the exception that ends it, if any."""
+        """Undo the arrangements of the outermost call. `error` is the exception that ends it, if any."""
+        self.run.branches |= gate.branches
         if (call := self.call) is None:
+            self.run.sampler.note_left_out(gate.branches)
             return
         self.call = None
         self.runner.end(call, error if call.is_on_gpu else None)
+        if call.is_on_gpu:
+            self.run.sampler.note_lifted(gate.branches)
         with internals.unwatched():
             call.finish()
-
-    def _is_own_class(self, kind: type) -> bool:
-        modules = (sys.modules.get(base.__module__) for base in kind.__mro__)
-        return any(getattr(module, "__file__", None) in self.files for module in modules)
+            for listener in self.on_end:
+                listener(call, error)
 
 
 def _is_traced() -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import is_dataclass
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,29 +12,12 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from devtypes._core import private_names
 from devtypes._rules import guesses
 from devtypes._runtime.tracking.objects import Walk, cached_per_class, parts_in
+from devtypes._scenarios.lifting.stored_devices import Stored
 
 DATA_LOADING_TYPES = (Dataset, DataLoader, Sampler)
 """The classes that load data, which they do on the CPU and often in a forked worker."""
 MOVE_METHODS = ("to", "cuda", private_names.MODULE_APPLY)
 """A class with one of these methods of its own takes its tensors along, by means that only it knows."""
-
-
-class StoredDevice(NamedTuple):
-    """A device, or a string that names one, in an attribute or under a key."""
-
-    owner: Any
-    table: dict[Any, Any]
-    key: Any
-
-    @property
-    def value(self) -> Any:
-        """The device or the string that is stored now."""
-        return self.table.get(self.key)
-
-    @property
-    def is_compute_device(self) -> bool:
-        """Whether its name says that the owner computes on this device."""
-        return type(self.key) is str and guesses.names_device_attribute(self.key)
 
 
 class Contents:
@@ -49,7 +32,9 @@ class Contents:
         self.free_roots, self.held_roots = list(free), list(held)
         self.free: list[Tensor] = []
         self.held: list[Tensor] = []
-        self.devices: list[StoredDevice] = []
+        self.devices: list[Stored] = []
+        self.flags: list[Stored] = []
+        """The flags and options, such as `use_cuda=False`, by which an object keeps off the GPU."""
         self.owners: list[Any] = []
         """The modules and other objects that were found."""
         self.modules: set[int] = set()
@@ -57,22 +42,31 @@ class Contents:
         self.free_modules: set[int] = set()
         self.has_unbuilt_module = False
         """Whether there is a module for which `Module.__init__` has not run yet."""
-        self.has_gpu_turned_off = False
         self._walk = Walk()
         for values, is_free in ((self.free_roots, True), (self.held_roots, False)):
             self._walk.add(values, is_free)
             for value, rank in self._walk:
                 self._visit(value, bool(rank))
 
-    def joined(self, other: "Contents") -> "Contents":
-        """Return the contents of both sets of values, without walking them again."""
+    @property
+    def is_empty(self) -> bool:
+        """Whether there is no tensor and no module."""
+        return not (self.free or self.held or self.modules)
+
+    def joined(self, others: Iterable["Contents"]) -> "Contents":
+        """Return the contents of several sets of values, without walking them again."""
         both = Contents(())
-        both.free_roots, both.held_roots = self.free_roots + other.free_roots, self.held_roots + other.held_roots
-        both.free, both.held = self.free + other.free, self.held + other.held
-        both.devices, both.owners = self.devices + other.devices, self.owners + other.owners
-        both.free_modules, both.modules = self.free_modules | other.free_modules, self.modules | other.modules
-        both.has_unbuilt_module = self.has_unbuilt_module or other.has_unbuilt_module
-        both.has_gpu_turned_off = self.has_gpu_turned_off or other.has_gpu_turned_off
+        for part in (self, *others):
+            both.free_roots += part.free_roots
+            both.held_roots += part.held_roots
+            both.free += part.free
+            both.held += part.held
+            both.devices += part.devices
+            both.flags += part.flags
+            both.owners += part.owners
+            both.modules |= part.modules
+            both.free_modules |= part.free_modules
+            both.has_unbuilt_module |= part.has_unbuilt_module
         return both
 
     def is_left_behind(self, module: nn.Module) -> bool:
@@ -122,9 +116,12 @@ class Contents:
         for key, value in tuple(dict.items(table)):
             kind = type(value)
             if kind is torch.device or (kind is str and type(key) is str and guesses.names_device_attribute(key)):
-                self.devices.append(StoredDevice(owner, table, key))
-            elif value is False and type(key) is str and guesses.names_gpu_flag(key):
-                self.has_gpu_turned_off = True
+                self.devices.append(Stored(owner, table, key))
+            elif type(key) is str and (
+                (value is False and guesses.names_gpu_flag(key))
+                or (key == "accelerator" and kind is str and value == "cpu")
+            ):
+                self.flags.append(Stored(owner, table, key))
 
 
 def is_movable(value: object) -> bool:

@@ -24,8 +24,6 @@ from devtypes._source.syntax import Definition, last_name, parameters
 
 _WORD = re.compile(r"[A-Z]?[a-z]+")
 _MENTIONS_DEVICE = re.compile(r"cuda|gpu|dev", re.IGNORECASE)
-_CONVERSIONS = ("tensor", "Tensor", "asarray", "from_numpy")
-"""The endings of the names of torch's functions that make a tensor from data."""
 
 
 def from_names(frame: FrameType, owner: object) -> tuple[Guess, ...]:
@@ -67,8 +65,6 @@ def from_origin(origin: Placement, project_files: Collection[str]) -> Iterator[G
             return
         if _is_moved_under_flag(site) or _calls_tensor_type_alias(site):
             yield guesses.GPU_BRANCH
-        if _converts_argument(site):
-            yield guesses.TENSOR_ARGUMENT
 
 
 def may_pass_device(site: Site) -> bool:
@@ -120,20 +116,25 @@ def _calls_tensor_type_alias(site: Site) -> bool:
     return any(node.attr.endswith("Tensor") and last_name(node.value) == "cuda" for node in attributes)
 
 
-def _converts_argument(site: Site) -> bool:
-    """Return whether a site makes a tensor from an argument for which a GPU user could have passed a tensor."""
-    call, function = site.call, site.function
-    if call is None or function is None or not call.args or not site.callee.endswith(_CONVERSIONS):
+def is_declared_tensor(function: Site, name: str) -> bool:
+    """Return whether a parameter's annotation speaks of a tensor, and of no NumPy array."""
+    parameter = next((node for node in ast.walk(function.node) if isinstance(node, ast.arg) and node.arg == name), None)
+    text = ast.unparse(parameter.annotation) if parameter is not None and parameter.annotation else ""
+    return "Tensor" in text and "array" not in text.lower()
+
+
+def defaults_to_cpu(constructor: Site) -> bool:
+    """Return whether a constructor's `device` has None or the CPU itself as its default, and no variable."""
+    if not isinstance(constructor.node, Definition):
         return False
-    if site.callee in ("as_tensor", "asarray") and site.text(call.args[0]) in parameters(function):
-        return True
-    converted = {node.id for node in ast.walk(call.args[0]) if isinstance(node, ast.Name)}
-    type_tested = {
-        site.text(node.args[0])
-        for node in ast.walk(function)
-        if isinstance(node, ast.Call) and node.args and last_name(node.func) in ("isinstance", "is_tensor", "type")
-    }
-    return bool(converted & type_tested & set(parameters(function)))
+    arguments = constructor.node.args
+    positional = [*arguments.posonlyargs, *arguments.args][::-1]
+    pairs = [
+        *zip(positional, arguments.defaults[::-1], strict=False),
+        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+    ]
+    defaults = (default for parameter, default in pairs if default and guesses.names_device_attribute(parameter.arg))
+    return any(re.fullmatch(r"None|'cpu'|\w+\.device\('cpu'\)", ast.unparse(default)) for default in defaults)
 
 
 def _attribute_names(tree: ast.AST) -> set[str]:

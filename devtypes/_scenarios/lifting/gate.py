@@ -30,12 +30,16 @@ class CallHandler(Protocol):
 class Gate:
     """The context manager around the body of each of the project's functions."""
 
-    __slots__ = ("frame", "handler")
+    __slots__ = ("branches", "frame", "handler", "take")
 
     def __init__(self) -> None:
         self.handler: CallHandler | None = None
         self.frame: FrameType | None = None
         """The frame of the outermost call."""
+        self.branches: set[int] = set()
+        """The numbers of the branches that were taken since the outermost call began."""
+        self.take = self.branches.add
+        """Each branch of the project's functions begins with a call of this."""
 
     def __enter__(self) -> None:
         if self.handler is not None and self.frame is None:

@@ -19,7 +19,7 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 class ImportObserver(Protocol):
     """The object that is told which files are rewritten, and which are not."""
 
-    def adopt(self, file: str) -> None:
+    def adopt(self, file: str, source: bytes) -> None:
         """Count a file as the project's own."""
 
     def leave(self, file: str, reason: str) -> None:
@@ -72,8 +72,9 @@ class _Loader(RewritingLoader):
         self._observer = observer
 
     def _enclose(self, tree: ast.Module) -> ast.Module:
-        if rewrite(tree, may_yield=b"yield" in self.get_data(self.path)):
-            self._observer.adopt(self.path)
+        source = self.get_data(self.path)
+        if rewrite(tree, may_yield=b"yield" in source):
+            self._observer.adopt(self.path, source)
         else:
             self._observer.leave(self.path, "it is written for a compiler such as Numba")
         return tree

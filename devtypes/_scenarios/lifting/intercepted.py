@@ -1,199 +1,271 @@
-"""A test's call into the project, as the subject of a scenario.
+"""A test's call into the project, as the subject of a scenario."""
 
-No data moves. The storages are tagged anew, so identity, views and gradients are as they would be without the lift.
-"""
-
-import inspect
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from devtypes._rules import guesses
-from devtypes._runtime.device.gpus import Gpus
+from devtypes._runtime.base import internals
 from devtypes._runtime.events import policy
-from devtypes._runtime.tracking import frames, placement
-from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark, on_record
-from devtypes._scenarios.lifting import doubts
+from devtypes._runtime.tracking import frames, stale
+from devtypes._runtime.tracking.objects import can_hold_tensors
+from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, on_record, put_on_record, recorded
+from devtypes._scenarios import device_arguments, movers, results
+from devtypes._scenarios.device_arguments import is_cpu
+from devtypes._scenarios.lifting import doubts, running_frames, stored_devices, tags
 from devtypes._scenarios.lifting.contents import DATA_LOADING_TYPES, MOVE_METHODS, Contents, is_movable, moves_itself
-from devtypes._scenarios.subject import Subject
-from devtypes._source.instructions import site_at
+from devtypes._scenarios.lifting.stage import Stage
+from devtypes._scenarios.subject import Subject, Traits
+from devtypes._scenarios.ways import default_device
+from devtypes._source.instructions import site_at, site_of_function
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
-
-_LOWERED = torch.device("cpu")
-"""The CPU device that takes the place of a GPU which the project has stored, until the next lifted call."""
-
-
-@dataclass
-class Project:
-    """What all the intercepted calls of one process share."""
-
-    gpus: Gpus
-    note_gap: Callable[[str, str, int], None]
-    """Records that code ran on the CPU only. It takes a file, a reason and a line."""
-    is_own_class: Callable[[type], bool]
-    files: set[str]
-    built_for_cpu: Any = field(default_factory=WeakIdKeyDictionary)
-    """The objects whose constructor a test has told to use the CPU."""
 
 
 class InterceptedCall(Subject):
     """The outermost call into the project, caught in its own frame before its first line runs."""
 
-    def __init__(self, frame: FrameType, variables: dict[str, Any], project: Project) -> None:
+    def __init__(self, frame: FrameType, variables: dict[str, Any], traits: Traits, stage: Stage) -> None:
         code, owner = frame.f_code, variables.get("self")
-        arguments = {name: variables[name] for name in _parameter_names(code) if name in variables and name != "self"}
+        parameters = running_frames.parameter_names(code)
+        arguments = {name: variables[name] for name in parameters if name in variables and name != "self"}
         super().__init__(
             name=code.co_qualname,
             file=code.co_filename,
             line=code.co_firstlineno,
             owner=owner,
             arguments=arguments,
+            owner_was_told=bool(stage.told_of_gpu.get(owner)),
+            owner_was_used=bool(stage.used.get(owner)),
+            traits=traits,
             doubts=doubts.from_names(frame, owner),
         )
-        self.code, self._project = code, project
+        self.code, self._frame, self._variables, self._stage = code, frame, variables, stage
+        self._keywords = running_frames.extra_keywords(code, variables)
         closure = [value for name, value in variables.items() if name not in arguments and name != "self"]
-        if "self" in _parameter_names(code) and is_movable(owner):
+        if "self" in parameters and is_movable(owner):
             self._own = Contents([owner], closure)
         else:
             self._own = Contents([], [owner, *closure])
-        self._given = Contents(arguments.values())
-        self._results: list[Any] = []
-        self.contents = contents = self._own.joined(self._given)
-        self.has_tensors = bool(contents.free or contents.held or contents.modules)
-
-        is_given_cpu = any(_is_cpu(value) and guesses.concerns_device(name) for name, value in variables.items())
-        is_init = code.co_name == "__init__"
-        self.is_constructor = contents.has_unbuilt_module or (
-            is_init and (is_given_cpu or isinstance(owner, nn.Module))
+        self._given = {name: Contents([value]) for name, value in arguments.items() if can_hold_tensors(value)}
+        self.contents = contents = self._own.joined(self._given.values())
+        self.inputs = tuple(
+            name for name, given in self._given.items() if not given.is_empty or _is_callback(arguments[name])
         )
+        self.has_tensors = not contents.is_empty
+        self.input_names: dict[Placement, str] = {}
+        """The input that has each placement which `place_arguments` has given out."""
+        self.inputs_used_on_cpu: set[Placement] = set()
+        """The placements of the inputs that the code has used as they came, as if they were on the CPU."""
+        self._results: list[Any] = []
+        self._earlier_tensors: dict[int, Tensor] | None = None
+        """The owner's plain tensors before the call, by id, if it is watched for new ones."""
+        self._keeps_default_device = False
+        self._named_device: torch.device | None = None
+        self._read_device_choice()
+
+    def _read_device_choice(self) -> None:
+        """Find out whether the call builds something, can be told a device, and was told to use the CPU."""
+        options = self._variables | self._keywords
+        is_given_cpu = any(is_cpu(value) and guesses.concerns_device(name) for name, value in options.items())
+        is_init = self.code.co_name == "__init__"
+        is_configured = is_init and any(map(stored_devices.is_cpu_choice, self._stored_in_arguments()))
+        self.takes_device = is_configured or device_arguments.names_any_gpu(self.arguments | self._keywords)
+        self.is_constructor = self.contents.has_unbuilt_module or (
+            is_init and (is_given_cpu or is_configured or isinstance(self.owner, nn.Module))
+        )
+        has_flag = bool(device_arguments.replacements(options, self._stage.gpus.devices[0], is_own_choice=True))
         if not self.is_constructor:
-            self.asks_for_cpu = is_given_cpu or self._has_gpu_turned_off(variables) or self._has_object_for_cpu()
-        elif is_init and is_given_cpu and _caller_names_device(frame):
+            self.asks_for_cpu = is_given_cpu or has_flag or bool(self.contents.flags) or self._has_cpu_object()
+            return
+        self.traits.asks_for_gpus |= (has_flag and not self.takes_device) or bool(self.contents.flags)
+        if is_init and is_given_cpu and _caller_names_device(self._frame):
             self.asks_for_cpu = True
-            with suppress(TypeError):  # It takes no weak reference.
-                project.built_for_cpu[owner] = True
 
     def obstacle(self) -> str | None:
         """Return why no scenario can lift this call, or None if one can. It is empty if the user need not be told."""
-        if self.is_constructor:
-            return None
-        if self.code.co_name in (*MOVE_METHODS, "cpu"):
-            return ""
-        if isinstance(self.owner, DATA_LOADING_TYPES):
-            return "it is a method of a Dataset, a DataLoader or a Sampler, which load data on the CPU"
-        if torch.is_autocast_enabled("cpu") or torch.get_default_device() != CPU:
+        if self.code.co_name in (*MOVE_METHODS, "cpu") or isinstance(self.owner, DATA_LOADING_TYPES):
+            return ""  # The test's own move would undo the lift, and data is loaded on the CPU.
+        if torch.is_autocast_enabled("cpu") or default_device.is_set():
             return "it is called under CPU autocast, or with a default device set"
-        lacked = self._project.gpus.kind.lacked_dtypes
+        lacked = self._stage.gpus.kind.lacked_dtypes
         tensors = (*self.contents.free, *self.contents.held)
-        if any(not _can_be_lifted(tensor) or tensor.dtype in lacked for tensor in tensors):
+        if any(not tags.can_be_tagged(tensor) or tensor.dtype in lacked for tensor in tensors):
             return "it is given a kind of tensor that the simulated GPU cannot hold"
         return None
 
     def move_owner(self, device: torch.device) -> None:
         """Put on the device what the owner and the function's closure would have there after a move."""
-        self._lift(self._own, device)
+        self._place(self._own, device)
 
     def place_arguments(self, device: torch.device) -> None:
-        """Put on the device what a user could move of the arguments."""
-        self._lift(self._given, device)
+        """Put on the device what a user could move of the arguments. An owner that was told of it is there already."""
+        self._see(device)
+        for name, contents in self._given.items():
+            place = self._place(contents, CPU if name in self.left_on_cpu else device)
+            self.input_names[place] = name
+            if name in self.left_on_cpu and _is_callback(callback := self.arguments[name]):
+                running_frames.rebind(self._frame, {name: _returning_on(place, callback)})
+        if self.owner_was_told:
+            with internals.unwatched():
+                tensors = [tensor for tensor in (*self._own.free, *self._own.held) if _was_given(tensor)]
+                tags.tag(tensors, tags.given_on(device))
+                stored_devices.put_back(self._own.devices, device)
 
     def build_for(self, device: torch.device) -> None:
         """Leave the constructor's arguments on the CPU. A later call finds them in the object, and lifts them."""
-        self.stay_on_cpu("")
+        if self.asks_for_cpu:
+            self._stage.built_for_cpu.add(self.owner)
+        elif isinstance(self.owner, nn.Module) and self.takes_device and not moves_itself(type(self.owner)):
+            is_left_out = not _caller_names_device(self._frame)
+            self._keeps_default_device = is_left_out and doubts.defaults_to_cpu(site_of_function(self.code))
+        self.stay_on_cpu()
 
-    def stay_on_cpu(self, reason: str) -> None:
+    def stay_on_cpu(self, reason: str = "") -> None:
         """Mark the arguments as the user's own, so that a later lifted call may move them."""
-        _mark_as_given(self.contents.free)
-        if reason and (self.contents.free or self.contents.held):
-            self._project.note_gap(self.file, reason, self.line)
+        if not self._stage.always_shows_gpus:
+            self._stage.bring_back()
+            with internals.unwatched():
+                tags.tag(self.contents.free, tags.given_on(CPU))
+        if reason and self.has_tensors:
+            self._stage.note_gap(self.file, reason, self.line)
+
+    def name_device(self, device: torch.device, is_own_choice: bool = False) -> None:
+        """Assign the device to the parameters that take one. `place_arguments` changes one in a configuration."""
+        changes = device_arguments.replacements(self.arguments, device, is_own_choice)
+        running_frames.rebind(self._frame, changes)
+        self._keywords.update(device_arguments.replacements(self._keywords, device, is_own_choice))
+        if is_own_choice:
+            stored_devices.turn_flags_on(self.contents.flags, device)
+        self._named_device, self.was_told = device, self.takes_device
+        if self.is_constructor and self.takes_device and not is_own_choice:
+            self._stage.told_of_gpu.add(self.owner, frozenset(self.arguments) or True)
+
+    def rehearse(self, device: torch.device) -> None:
+        """Call the method once more, inside this call. Whatever it raises is of no interest."""
+        self.move_owner(device)
+        self.place_arguments(device)
+        self.watch_for_kept_tensors()
+        with suppress(Exception):
+            running_frames.call_again(self.code, self._variables)
+        self._note_kept_tensors()
+
+    def move_after_use(self, device: torch.device) -> None:
+        """Call the owner's `.to()`. What stays is stale if a call stored it, or if the class should move it."""
+        self._see(self._stage.gpus.devices[0])
+        has_own_to = movers.has_own_to(type(self.owner))
+        if movers.move_in_place(self.owner, device):
+            with internals.unwatched():
+                stale.mark_stale(self.owner, device, lambda _, __, tensor: has_own_to or _was_kept(tensor))
+                self._own = Contents(self._own.free_roots, self._own.held_roots)
+            if has_own_to:
+                self._own.devices.clear()
+        self.move_owner(device)
+
+    def continue_backward_pass(self, device: torch.device) -> None:
+        """Let a hook or a custom `backward` see its forward pass's tensors where they were, and its gradients there."""
+        self._see(device)
+        with internals.unwatched():
+            gradients = results.tensors_in_result(list(self.arguments.values())[1:])
+            tags.tag([tensor for tensor in gradients if recorded(tensor) is None], tags.given_on(device))
+
+    def watch_for_kept_tensors(self) -> None:
+        """Have `finish` find out whether the call stores a tensor in a plain attribute of its owner."""
+        if not self.is_constructor and movers.can_be_moved(self.owner):
+            with internals.unwatched():
+                self._earlier_tensors = {id(tensor): tensor for _, _, tensor in self._plain_tensors()}
 
     def hand_back(self, result: Any) -> Any:
-        """Return a result as the test is to see it: on the CPU, and its own to move."""
-        if type(result) is Tensor:
-            _mark_as_given([result])
-        elif is_movable(result):
-            _mark_as_given(Contents([result]).free)
-        if not self.is_on_gpu:
+        """Return a result as the test is to see it: its own to move, and with the CPU in place of a GPU as a device."""
+        returned = [result] if type(result) is Tensor else Contents([result]).free if is_movable(result) else []
+        on_cpu = [tensor for tensor in returned if (place := recorded(tensor)) is None or not place.on_gpu]
+        if on_cpu:
+            tags.tag(on_cpu, tags.given_on(CPU))
+        if not self.is_on_gpu or self._stage.always_shows_gpus:
             return result
         self._results.append(result)
-        return _with_cpu_for_gpu(result)
+        return stored_devices.with_cpu_for_gpu(result)
 
     def finish(self) -> None:
-        """Leave what the call has stored fit for the test, which has no GPU."""
-        if self.is_on_gpu:
-            for stored in self._contents_now().devices:
-                if _is_gpu(stored.value):
-                    stored.table[stored.key] = _LOWERED if isinstance(stored.value, torch.device) else "cpu"
-        elif self.is_constructor:
-            _mark_as_given(self._contents_now().free)
+        """Leave what the call has stored fit for the test, which has no GPU, and note what it shows of its owner."""
+        self._note_kept_tensors()
+        if self.is_on_gpu and not self._stage.always_shows_gpus:
+            stored_devices.take_away(self._contents_now().devices)
+        elif self.is_constructor and not self.is_on_gpu:
+            tags.tag(self._contents_now().free, tags.given_on(CPU))
+            has_chosen = self.traits.asks_for_gpus or self._stage.import_asked_for_gpus
+            if self._keeps_default_device and not has_chosen:
+                for owner in self._contents_now().owners:
+                    self._stage.keeping_default_device.add(owner)
+
+    def _plain_tensors(self) -> list[tuple[Any, str, Tensor]]:
+        return [found for found in stale.plain_tensors(self.owner) if self._stage.is_own_class(type(found[0]))]
+
+    def _note_kept_tensors(self) -> None:
+        if self._earlier_tensors is not None:
+            with internals.unwatched():
+                for _, _, tensor in self._plain_tensors():
+                    if id(tensor) not in self._earlier_tensors:
+                        put_on_record(holder(tensor), "kept", True)
+                        self.traits.keeps_tensors = True
+                        self._stage.used.add(self.owner)
+            self._earlier_tensors = None
 
     def _contents_now(self) -> Contents:
         """Walk the call's values again, with its results, to find what the call has stored in them."""
         return Contents(self.contents.free_roots, [*self.contents.held_roots, *self._results])
 
-    def _lift(self, contents: Contents, device: torch.device) -> None:
-        """Tag the tensors as being on a device, and put a GPU in place of each stored device to compute on."""
-        if device.type == "cpu":
-            _mark_as_given(contents.free)
-            return
-        if not self.is_on_gpu:
-            self._show_gpus()
-        tensors = [*contents.free, *filter(self._came_from_user, contents.held)]
-        tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
-        _mark(tensors, Placement(device, True, Cause.GIVEN))
-        for stored in contents.devices:
-            if stored.value is _LOWERED or (stored.is_compute_device and _is_cpu(stored.value)):
-                stored.table[stored.key] = device if isinstance(stored.value, torch.device) else str(device)
+    def _stored_in_arguments(self) -> list[stored_devices.Stored]:
+        given = (stored for contents in self._given.values() for stored in contents.devices)
+        return [stored for stored in given if not isinstance(stored.owner, nn.Module)]
 
-    def _show_gpus(self) -> None:
-        """Let the project see GPUs until the call ends. Whatever is on one then is on the CPU again."""
-        self.is_on_gpu = True
-        self.undo.enter_context(placement.lending())
-        self.undo.callback(self._project.gpus.show, False)
-        self.undo.callback(setattr, policy.current, "watches_new_threads", False)
-        self._project.gpus.show(True)
-        policy.current.watches_new_threads = True
+    def _place(self, contents: Contents, device: torch.device) -> Placement:
+        """Tag the tensors as being on a device, and put that in place of each stored device to compute on."""
+        self._see(device)
+        with internals.unwatched():
+            place = tags.given_on(device)
+            tensors = [*contents.free, *filter(self._came_from_user, contents.held)]
+            if self.blames == "stale":
+                tensors = [tensor for tensor in tensors if contents is not self._own or not _is_stale(tensor)]
+            tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
+            tags.tag(tensors, place)
+            if device.type != "cpu":
+                unmoved = self._stage.keeping_default_device
+                moved = [stored for stored in contents.devices if not unmoved.get(stored.owner)]
+                stored_devices.choose(moved, self._named_device or device)
+        return place
+
+    def _see(self, device: torch.device) -> None:
+        """Let the project see GPUs until the call ends, unless the device is the CPU."""
+        if not self.is_on_gpu and device.type != "cpu":
+            self.is_on_gpu = True
+            self._stage.keep_on_gpu()
+            self._stage.show_gpus(True)
+            self.undo.callback(self._stage.show_gpus, False)
+            self.undo.callback(setattr, policy.current, "watches_new_threads", policy.current.watches_new_threads)
+            policy.current.watches_new_threads = True
 
     def _came_from_user(self, tensor: Tensor) -> bool:
         """Return whether a held tensor has its device from the user, and not from a line of the project's."""
         place: Placement | None = on_record(holder(tensor))
         if place is None or place.root.cause not in (Cause.DEFAULT, Cause.HOST):
             return True
-        return place.root.line is None or place.root.line[0].co_filename not in self._project.files
+        return place.root.line is None or place.root.line[0].co_filename not in self._stage.files
 
-    def _has_gpu_turned_off(self, variables: dict[str, Any]) -> bool:
-        """Return whether an argument or an attribute is a flag such as `use_cuda=False`."""
-        flags = (name for name, value in variables.items() if value is False)
-        return self.contents.has_gpu_turned_off or any(map(guesses.names_gpu_flag, flags))
-
-    def _has_object_for_cpu(self) -> bool:
+    def _has_cpu_object(self) -> bool:
         """Return whether the test has set up one of the call's objects for the CPU.
 
         An object of the project's that chose the CPU by default does not count: it gets the GPU in its place.
         """
-        built_for_cpu = self._project.built_for_cpu
-        owners = (owner for owner in self.contents.owners if type(owner).__weakrefoffset__)
-        if built_for_cpu and any(owner in built_for_cpu for owner in owners):
+        if self._stage.built_for_cpu.has_any(self.contents.owners):
             return True
-        for stored in self.contents.devices:
-            if stored.is_compute_device and _is_cpu(stored.value) and stored.value is not _LOWERED:
-                kind = type(stored.owner)
-                if not moves_itself(kind) and not self._project.is_own_class(kind):
-                    return True
-        return False
-
-
-def _parameter_names(code: CodeType) -> tuple[str, ...]:
-    count = code.co_argcount + code.co_kwonlyargcount
-    count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
-    return code.co_varnames[:count]
+        kinds = (type(stored.owner) for stored in self.contents.devices if stored_devices.is_cpu_choice(stored))
+        return any(not moves_itself(kind) and not self._stage.is_own_class(kind) for kind in kinds)
 
 
 def _caller_names_device(constructor: FrameType) -> bool:
@@ -203,40 +275,31 @@ def _caller_names_device(constructor: FrameType) -> bool:
     return doubts.may_pass_device(site_at((caller.f_code, caller.f_lasti)))
 
 
-def _mark_as_given(tensors: Iterable[Tensor]) -> None:
-    """Tag tensors as being on the CPU by the choice of the project's user."""
-    _mark(tensors, Placement(CPU, False, Cause.GIVEN))
+def _is_callback(value: object) -> bool:
+    return type(value) is FunctionType
 
 
-def _mark(tensors: Iterable[Tensor], place: Placement) -> None:
-    for tensor in tensors:
-        if type(tensor) in (Tensor, nn.Parameter) and tensor.layout is torch.strided and tensor.is_cpu:
-            try:
-                mark(tensor.untyped_storage(), place)
-            except RuntimeError:
-                mark(holder(tensor), place)
-        elif _can_be_lifted(tensor):
-            mark(holder(tensor), place)
+def _returning_on(place: Placement, callback: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that gives a callback's result a placement."""
+
+    @functools.wraps(callback)
+    def placed(*args: Any, **kwargs: Any) -> Any:
+        result = callback(*args, **kwargs)
+        with internals.unwatched():
+            if type(result) is Tensor:
+                tags.tag([result := result.clone()], place)
+        return result
+
+    return placed
 
 
-def _can_be_lifted(tensor: Tensor) -> bool:
-    is_plain = type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
-    return is_plain and tensor.is_cpu and not (tensor.is_quantized or tensor.is_mkldnn or tensor.is_nested)
+def _was_given(tensor: Tensor) -> bool:
+    return (place := recorded(tensor)) is None or place.root.cause is Cause.GIVEN
 
 
-def _is_cpu(value: object) -> bool:
-    return (type(value) is torch.device and value.type == "cpu") or (type(value) is str and value == "cpu")
+def _was_kept(tensor: Tensor) -> bool:
+    return bool(on_record(holder(tensor), "kept"))
 
 
-def _is_gpu(value: object) -> bool:
-    kind = value.type if isinstance(value, torch.device) else str(value).partition(":")[0]
-    return kind in ("cuda", "mps")
-
-
-def _with_cpu_for_gpu(result: Any) -> Any:
-    """Return a device, or a tuple or a list that has some, with the CPU in place of each GPU."""
-    if type(result) is torch.device:
-        return _LOWERED if _is_gpu(result) else result
-    if type(result) in (tuple, list) and any(type(item) is torch.device for item in result):
-        return type(result)(map(_with_cpu_for_gpu, result))
-    return result
+def _is_stale(tensor: Tensor) -> bool:
+    return (place := recorded(tensor)) is not None and place.stale is not None

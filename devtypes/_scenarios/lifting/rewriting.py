@@ -5,6 +5,7 @@ rewriting, but would slow down every call of the run.
 """
 
 import ast
+import itertools
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -21,6 +22,7 @@ _PLUMBING = frozenset(
 """The methods that stay outside the gate. Python and torch call them at moments of their own, and often."""
 _COMPILERS = frozenset({"numba", "taichi", "warp", "cython"})
 """The packages that read a function's bytecode or run it elsewhere, where there is no gate."""
+_branch_numbers = itertools.count()
 
 
 def rewrite(tree: ast.Module, may_yield: bool) -> bool:
@@ -40,6 +42,7 @@ def rewrite(tree: ast.Module, may_yield: bool) -> bool:
 
 def _enclose(function: ast.FunctionDef, may_yield: bool) -> None:
     """Wrap a function's body in `with gate:`, and pass what it returns and yields through the gate."""
+    _mark_branches(function)
     own = list(_own_nodes(function)) if may_yield else []
     if any(isinstance(node, ast.YieldFrom) for node in own):
         return  # It would be suspended with the gate open.
@@ -56,6 +59,26 @@ def _enclose(function: ast.FunctionDef, may_yield: bool) -> None:
     first = function.body[start]
     item = ast.withitem(_at(ast.Name(GATE, ast.Load()), first))
     function.body[start:] = [_at(ast.With([item], function.body[start:]), first)]
+
+
+def _mark_branches(function: ast.FunctionDef) -> None:
+    """Have each branch of a function tell the gate that it is taken. So does a missing `else`."""
+    for node in list(_own_nodes(function)):
+        if isinstance(node, ast.IfExp):
+            node.body, node.orelse = (
+                _at(ast.BoolOp(ast.Or(), [_taking(arm), arm]), arm) for arm in (node.body, node.orelse)
+            )
+        elif isinstance(node, ast.If | ast.For | ast.While | ast.ExceptHandler | ast.match_case):
+            blocks = [node.body, node.orelse] if isinstance(node, ast.If) else [node.body]
+            for block in blocks:
+                first = block[0] if block else node
+                assert isinstance(first, ast.stmt)
+                block.insert(0, _at(ast.Expr(_taking(first)), first))
+
+
+def _taking(model: ast.stmt | ast.expr) -> ast.expr:
+    """Return the syntax of `gate.take(N)` for a new number, whose value is None."""
+    return _through("take", _at(ast.Constant(next(_branch_numbers)), model))
 
 
 def _suspension(node: ast.Yield) -> ast.expr:

@@ -1,4 +1,7 @@
-"""Chooses which of a test's repeated calls to lift, so that a gradient check or a training loop stays quick."""
+"""Chooses which of a test's repeated calls to lift, so that a gradient check or a training loop stays quick.
+
+A call that is left out still tells which branches it takes. If one of them is new, the test runs again with that call.
+"""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -7,31 +10,51 @@ from typing import Any
 
 from torch import Tensor
 
-from devtypes._runtime.tracking.objects import stored
-
-_ALWAYS_LIFTED = 8
+_ALWAYS_LIFTED = 4
 _THEN_EVERY = 37
 """A prime, so that the lifted calls keep out of step with a loop's own period."""
 _OPTION_TYPES = frozenset({str, bool, type(None)})
+_MOST_ATTRIBUTES = 200
 
 
 class Sampler:
-    """Counts the calls of one test. Two count as the same if nothing but numbers and sizes tells them apart."""
+    """Counts the calls of one run. Two count as the same if nothing but numbers and sizes tells them apart."""
 
-    def __init__(self) -> None:
+    def __init__(self, branches_on_gpu: set[int], forced: frozenset[int] = frozenset()) -> None:
+        """`branches_on_gpu` outlasts the run. `forced` holds the numbers of calls that must be lifted."""
+        self.missed: set[int] = set()
+        """The numbers of the calls that were left out, and took a branch that has not run on a GPU."""
+        self._branches_on_gpu, self._forced = branches_on_gpu, forced
+        self._missed_branches: set[int] = set()
         self._counts: Counter[Hashable] = Counter()
-
-    def forget(self) -> None:
-        """Start counting anew, for the next test."""
-        self._counts.clear()
+        self._on_gpu: set[Hashable] = set()
+        self._number = 0
+        self._key: Hashable = None
 
     def takes(self, code: CodeType, variables: dict[str, Any]) -> bool:
         """Count a call, and return whether to lift it."""
-        attributes = stored(variables["self"]).values() if "self" in variables else ()
-        options = [value for value in attributes if type(value) in _OPTION_TYPES]
-        key = id(code), *map(_signature, variables.values()), *options
+        owner = variables.get("self")
+        attributes = object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else {}
+        options = [value for value in attributes.values() if type(value) in _OPTION_TYPES][:_MOST_ATTRIBUTES]
+        key = self._key = id(code), *map(_signature, variables.values()), *options
         count = self._counts[key] = self._counts[key] + 1
-        return count <= _ALWAYS_LIFTED or count % _THEN_EVERY == 0
+        self._number += 1
+        return count <= _ALWAYS_LIFTED or count % _THEN_EVERY == 0 or self._number in self._forced
+
+    def note_lifted(self, branches: set[int]) -> None:
+        """Note the branches that the latest call took on a GPU."""
+        self._on_gpu.add(self._key)
+        self._branches_on_gpu |= branches
+
+    def note_left_out(self, branches: set[int]) -> None:
+        """Note the branches that the latest call took without being lifted."""
+        if self._key in self._on_gpu and branches - self._branches_on_gpu - self._missed_branches:
+            self._missed_branches |= branches
+            self.missed.add(self._number)
+
+    def has_missed_a_branch(self) -> bool:
+        """Return whether a call that was left out took a branch that no lifted call has taken."""
+        return not self._missed_branches <= self._branches_on_gpu
 
 
 def _signature(value: Any) -> Hashable:

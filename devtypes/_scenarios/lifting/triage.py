@@ -1,110 +1,266 @@
-"""Sorts the device faults of lifted calls into findings, possible findings, and side effects of the lift."""
+"""Turns the device faults of lifted calls into findings, and names the guesses that cast doubt on each."""
 
+import ast
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 from types import FrameType
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from devtypes._core import codes
 from devtypes._diagnostics.emit import Event
+from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.journal import Journal
 from devtypes._rules import guesses
+from devtypes._rules.diagnoses import Refused
+from devtypes._rules.findings import finding_for
 from devtypes._rules.guesses import Guess
 from devtypes._runtime.base import internals
 from devtypes._runtime.blame.catching import is_handled
-from devtypes._runtime.blame.holders import running_modules
+from devtypes._runtime.blame.holders import is_registered, running_modules
 from devtypes._runtime.events.faults import Fault
 from devtypes._runtime.events.recorder import Recorder
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.objects import is_a
 from devtypes._runtime.tracking.parties import Party
-from devtypes._runtime.tracking.placement import Cause, Placement, holder
+from devtypes._runtime.tracking.placement import Cause, Placement, holder, tensors_in
+from devtypes._scenarios import results
 from devtypes._scenarios.lifting import doubts
 from devtypes._scenarios.lifting.calls import Lifter
 from devtypes._scenarios.lifting.gate import gate
 from devtypes._scenarios.lifting.intercepted import InterceptedCall
-from devtypes._source.instructions import site_at
+from devtypes._source.instructions import file_of, site_at, site_of_function
+from devtypes._source.sites import BareLine, Site
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A finding of one run, before any control has been run for it."""
+
+    finding: Finding
+    key: Hashable = None
+    """The key of its fault, by which a control tells whether it is still there."""
+    inputs_to_try: frozenset[tuple[str, str]] = frozenset()
+    """The inputs that a GPU user might leave on the CPU, each as its subject's name and its own."""
+    was_told: bool = False
+    """Whether the code was given a GPU with an index, for which it may want plain "cuda"."""
 
 
 class Triage(Recorder):
-    """The recorder of lifted tests. It leaves out only the faults for which no line of the project's is to blame."""
+    """The recorder of lifted tests. It goes on past every fault, and keeps a sighting of each new one."""
 
     def __init__(self, journal: Journal, lifter: Lifter) -> None:
         super().__init__(journal, keep_going=True)
-        self._lifter = lifter
+        self.sightings: list[Sighting] = []
+        self.keys: set[Hashable] = set()
+        """The keys of all the faults of this run, whether new or not."""
+        self.is_control = False
+        """Whether only the keys are wanted."""
+        self.wants_another_run = False
+        self._lifter, self._files = lifter, lifter.stage.files
         self._sorted: set[Hashable] = set()
-        """The faults that have been dealt with, each with the outermost function under which it was met."""
+        self._caught: list[tuple[Fault, Hashable, Sighting | None]] = []
+        """The faults that were raised in the running call, because it has a handler for them."""
+        self._never_handled: set[Hashable] = set()
+        lifter.on_result = self._check_result
+        lifter.on_end.append(self._settle_caught)
+
+    def start_run(self, is_control: bool) -> None:
+        self.sightings, self.keys, self.is_control, self.wants_another_run = [], set(), is_control, False
+
+    def add(self, finding: Finding) -> None:
+        """Keep a finding that comes from no fault."""
+        if not self.is_control and self._is_new((finding.file, finding.line, finding.code, finding.confidence)):
+            self.sightings.append(Sighting(finding))
 
     def hear(self, event: Event) -> bool:
-        """Record a fault of the running lifted call, and return whether the call is to go on past it."""
+        """Note a fault of the running lifted call, and return whether the code is to go on past it."""
         call = self._lifter.call
         if call is None or not call.is_on_gpu or gate.frame is None:
-            return False
+            return isinstance(event, Fault)  # It is the test's, or the leftover of an earlier call.
         if not isinstance(event, Fault):
             return True  # A contract that asks for the CPU is broken by the lift, not by the project.
-        frame = frames.user_frame()
-        if frame is not None and frame.f_code.co_filename not in self._lifter.files:
-            frame = None  # The fault is in a callback of the test's.
-        if is_handled(event.error, up_to=gate.frame):
-            if frame is not None:
-                self._note_gap(frame, "it fails on the GPU, and the error is caught")
+        self.keys.add(key := event.key)
+        is_caught = key not in self._never_handled and is_handled(event.error, up_to=gate.frame)
+        sighting = None
+        if not self.is_control and self._is_new((key, id(call.code), self._lifter.runner.use.scenario.name)):
+            with internals.unwatched():
+                sighting = self._sort(event, key, call)
+        if is_caught:
+            self._caught.append((event, key, sighting))
             return False
         self._lifter.runner.note_fault(event.error)
-        if frame is not None and (key := (event.key, id(call.code))) not in self._sorted:
-            self._sorted.add(key)
-            with internals.unwatched():
-                self._sort(event, call, frame)
+        self.sightings += [sighting] if sighting else []
         return True
 
-    def _sort(self, fault: Fault, call: InterceptedCall, frame: FrameType) -> None:
-        """Record a fault at a line of the project's as a finding, unless its cause lies outside the project."""
-        wrong, reference = fault.sides
-        if wrong is not None and reference is not None:
-            if wrong.place.root.cause is Cause.GIVEN:
-                return  # It was lifted earlier, and kept out of reach, as autograd keeps what it saves.
-            on_cpu = [] if reference.place.on_gpu else [reference]
-            if not all(self._was_placed_by_project(operand.place.root) for operand in (wrong, *on_cpu)):
-                self._note_gap(frame, "it meets a tensor that the test left on the CPU")
-                return
-        reasons = dict.fromkeys((*call.doubts, *self._doubts(fault, call, frame)))
-        self.record(fault, tuple(guess for guess in reasons if guess.is_on))
+    def check_callback(self, frame: FrameType, arguments: Any) -> None:
+        """Check the tensors of an operation on the CPU, if it is in code that the test has passed to the project."""
+        call = self._lifter.call
+        if call is not None and frame.f_code.co_filename not in self._files and self._checks_results(call):
+            callers = (caller for caller in frames.stack() if caller.f_code.co_filename in self._files)
+            self._check_tensors(tensors_in(arguments), call, next(callers, None), is_for_callback=True)
 
-    def _was_placed_by_project(self, origin: Placement) -> bool:
-        is_known = origin.cause not in (Cause.UNKNOWN, Cause.GIVEN)
-        return is_known and origin.line is not None and origin.line[0].co_filename in self._lifter.files
+    def _is_new(self, key: Hashable) -> bool:
+        is_new = key not in self._sorted
+        self._sorted.add(key)
+        return is_new
+
+    def _settle_caught(self, call: InterceptedCall, error: BaseException | None) -> None:
+        """Decide by the outcome of a call whether its handlers had a way round the faults that they caught."""
+        caught, self._caught = self._caught, []
+        for fault, key, sighting in caught:
+            has_escaped = error is not None and fault.error in (error, error.__cause__, error.__context__)
+            if has_escaped:
+                self._never_handled.add(key)
+                self.wants_another_run = True  # The rest of the test has not run.
+            if sighting is not None:
+                reasons = () if has_escaped or not guesses.ERROR_IS_HANDLED.is_on else (guesses.ERROR_IS_HANDLED,)
+                self.sightings.append(replace(sighting, finding=guesses.lowered(sighting.finding, reasons)))
+
+    def _check_result(self, call: InterceptedCall, result: Any) -> None:
+        if self._checks_results(call):
+            self._check_tensors(results.tensors_in_result(result), call, gate.frame, is_for_callback=False)
+
+    def _checks_results(self, call: InterceptedCall) -> bool:
+        """Return whether the caller has shown a device by giving the call something on it."""
+        has_device = call.has_tensors or call.was_told or call.owner_was_told
+        return call.is_on_gpu and has_device and call.blames == "project" and not call.left_on_cpu
+
+    def _check_tensors(
+        self, tensors: Iterator[Tensor], call: InterceptedCall, frame: FrameType | None, is_for_callback: bool
+    ) -> None:
+        device = self._lifter.runner.use.device
+        for tensor in tensors if frame is not None and not self.is_control else ():
+            origin = results.misplacement(tensor, device, self._files.__contains__)
+            if origin is None or origin.line is None or not self._is_new((origin.line, call.code, call.was_told)):
+                continue
+            assert frame is not None
+            use = site_at((frame.f_code, frame.f_lasti)) if is_for_callback else _returning_site(frame)
+            if (finding := results.finding_of(tensor, origin, call, device, use, is_for_callback)) is not None:
+                self.add(guesses.lowered(finding, self._on(self._doubts_from_origin(origin, call))))
+
+    def _sort(self, fault: Fault, key: Hashable, call: InterceptedCall) -> Sighting | None:
+        """Return the sighting of a fault, or None if its scenario is not about faults of its kind."""
+        wrong, reference = fault.sides
+        frame = next((frame for frame in frames.stack() if frame.f_code.co_filename in self._files), None)
+        if frame is None or not self._counts(fault, call):
+            return None
+        reasons = list(call.doubts)
+        if call.blames == "project":
+            if wrong is not None and reference is not None and not self._is_projects_fault(wrong, reference, call):
+                reasons.append(guesses.TEST_TENSOR)
+            elif frame is not frames.user_frame() and reference is None:
+                return None  # The test's own callback wants the CPU.
+            else:
+                reasons += self._doubts(fault, call, frame)
+        finding = fault.finding()
+        if finding.file not in self._files:
+            use = site_at((frame.f_code, frame.f_lasti))
+            reason = str(fault.error).partition("\n")[0]
+            finding = finding_for(Refused(site=use, code=fault.code, reason=reason), "seen")
+        was_told = call.was_told or call.owner_was_told
+        return Sighting(guesses.lowered(finding, self._on(reasons)), key, self._inputs_to_try(fault, call), was_told)
+
+    @staticmethod
+    def _on(reasons: Any) -> list[Guess]:
+        return [guess for guess in dict.fromkeys(reasons) if guess.is_on]
+
+    @staticmethod
+    def _counts(fault: Fault, call: InterceptedCall) -> bool:
+        origins = [party.place.root for party in fault.parties]
+        if call.blames == "stale":
+            return len(origins) == 2 and any(origin.stale is not None for origin in origins)
+        if call.blames == "inputs":
+            return any(call.input_names.get(origin) in call.left_on_cpu for origin in origins)
+        return call.blames == "project"
+
+    def _is_projects_fault(self, wrong: Party, reference: Party, call: InterceptedCall) -> bool:
+        """Return whether lines of the project's have placed the wrong operand, and the other if that is on the CPU."""
+        for origin in (wrong.place.root, *([] if reference.place.on_gpu else [reference.place.root])):
+            line = origin.batch if origin.batch is not None and self._moves_own_data(call) else origin.line
+            is_known = origin.cause not in (Cause.UNKNOWN, Cause.GIVEN) or line is origin.batch
+            if not is_known or line is None or line[0].co_filename not in self._files:
+                return False
+        return True
+
+    def _moves_own_data(self, call: InterceptedCall) -> bool:
+        """Return whether the code knows its device, and so must take a loader's batches there."""
+        return call.was_told or call.owner_was_told or self._lifter.stage.always_shows_gpus
 
     def _doubts(self, fault: Fault, call: InterceptedCall, frame: FrameType) -> Iterator[Guess]:
         """Yield the guesses by which a GPU user would not meet this fault."""
         wrong, reference = fault.sides
-        if _is_in_module_constructor():
-            yield guesses.BUILT_ON_CPU
         if wrong is None:
             return
         if reference is None:
             if fault.code is codes.HOST_ONLY:
                 site = site_at((frame.f_code, frame.f_lasti))
                 yield from doubts.from_libraries(site)
-                if _is_argument(wrong, call) and not doubts.detaches(site):
+                name = _argument_that_is(wrong, call)
+                if name is not None and not doubts.detaches(site) and not _expects_gpu(call, name):
+                    call.inputs_used_on_cpu.add(wrong.place.root)
+                if wrong.place.root in call.inputs_used_on_cpu:
                     yield guesses.CPU_ARGUMENT
             return
-        if wrong.place.root.cause is Cause.HOST and any(map(call.contents.is_left_behind, running_modules())):
+        modules = running_modules()
+        if wrong.place.root.cause is Cause.HOST and any(map(call.contents.is_left_behind, modules)):
             yield guesses.MODULE_LEFT_ON_CPU
-        yield from doubts.from_origin(wrong.place.root, self._lifter.files)
-        if not reference.place.on_gpu:
+        parameters = self._lifter.stage.told_of_gpu.get(call.owner)
+        # With `dtype` beside it, `device` is torch's own promise to make the weights there.
+        if parameters and "dtype" not in parameters and is_registered(wrong.place, modules):
+            yield guesses.MOVED_AFTER_BUILDING
+        yield from self._doubts_from_origin(wrong.place.root, call)
+        if not reference.place.on_gpu and not self._moves_own_data(call):
             yield guesses.DEVICE_FROM_CALLER
 
-    def _note_gap(self, frame: FrameType, reason: str) -> None:
-        self._lifter.leave(frame.f_code.co_filename, reason, frame.f_lineno)
+    def _doubts_from_origin(self, origin: Placement, call: InterceptedCall) -> Iterator[Guess]:
+        """Yield the doubts about a line that placed a tensor, less those that this scenario has put to the test."""
+        stage, settled = self._lifter.stage, set[Guess]()
+        if self._moves_own_data(call) or stage.keeping_default_device.has_any(running_modules()):
+            settled.add(guesses.DEVICE_FROM_CALLER)
+        if origin.batch is not None and self._moves_own_data(call):
+            return
+        if stage.always_shows_gpus:
+            settled.add(guesses.GPU_BRANCH)
+        if origin.line is not None:
+            yield from (guess for guess in doubts.from_origin(origin, self._files) if guess not in settled)
+            if origin.line[0].co_name == "<module>" and self._lifter.runner.use.scenario.name == "default-device":
+                yield guesses.DEFAULT_SET_BEFORE_IMPORT
+
+    @staticmethod
+    def _inputs_to_try(fault: Fault, call: InterceptedCall) -> frozenset[tuple[str, str]]:
+        """Return the inputs in a fault that the call could take on the CPU while it still works on a GPU."""
+        names = {call.input_names.get(party.place.root) for party in fault.parties} & {*call.inputs}
+        if not names or call.blames != "project":
+            return frozenset()
+        if call.was_told or call.owner_was_told:  # It may be written to move its inputs by itself.
+            names = {name for name in call.inputs if not isinstance(call.arguments[name], nn.Module)}
+        elif len(call.inputs) + isinstance(call.owner, nn.Module) < 2:
+            return frozenset()
+        else:
+            names = {name for name in names if not _expects_gpu(call, name)}
+        return frozenset((call.name, name) for name in names if not isinstance(call.arguments[name], nn.Module))
 
 
-def _is_in_module_constructor() -> bool:
-    constructors = (frame for frame in frames.stack() if frame.f_code.co_name == "__init__")
-    return any(is_a(frame.f_locals.get("self"), nn.Module) for frame in constructors)
+def _returning_site(frame: FrameType) -> Site:
+    """Return the `return` or `yield` that a frame is at. Its running instruction is the gate's, which has no source."""
+    file = file_of(frame.f_code)
+    exits = file.nodes[ast.Return] + file.nodes[ast.Yield]
+    node = next((node for node in exits if node.lineno <= frame.f_lineno <= node.end_lineno), None)
+    return Site(file, node or BareLine(frame.f_lineno))
 
 
-def _is_argument(operand: Party, call: InterceptedCall) -> bool:
-    """Return whether an operand is a tensor that the test passed, or a view of one, and no weight."""
-    if operand.tensor is None:
+def _argument_that_is(operand: Party, call: InterceptedCall) -> str | None:
+    """Return the name of the input that holds an operand or a tensor of which it is a view, unless that is a weight."""
+    name = call.input_names.get(operand.place.root, "self")
+    tensors = (tensor for tensor in call.contents.free if not isinstance(tensor, nn.Parameter))
+    is_given = operand.tensor is not None and any(holder(tensor) is holder(operand.tensor) for tensor in tensors)
+    return name if is_given else None
+
+
+def _expects_gpu(call: InterceptedCall, name: str) -> bool:
+    """Return whether there is evidence that users pass an input on the GPU: it is a layer's, or declared a tensor."""
+    if guesses.names_cpu_input(name):
         return False
-    storage = holder(operand.tensor)
-    return any(holder(tensor) is storage for tensor in call.contents.free if not isinstance(tensor, nn.Parameter))
+    is_layer = isinstance(call.owner, nn.Module) and call.code.co_name == "forward"
+    return is_layer or doubts.is_declared_tensor(site_of_function(call.code), name)

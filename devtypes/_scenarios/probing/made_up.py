@@ -89,9 +89,25 @@ class MadeUpCall(Subject):
         """Have the constructor told of the device. If its tensors do better on the CPU, a control run finds that."""
         self.place_arguments(device)
 
-    def stay_on_cpu(self, reason: str) -> None:
+    def stay_on_cpu(self, reason: str = "") -> None:
         """Have the arguments made on the CPU."""
         self.place_arguments(torch.device("cpu"))
+
+    def name_device(self, device: torch.device, is_own_choice: bool = False) -> None:
+        """Have the arguments that name a device name this one."""
+        self.was_told = True
+        self.place_arguments(device)
+
+    def rehearse(self, device: torch.device) -> None:
+        """Call the module once on a device."""
+        self.move_owner(device)
+        self.place_arguments(device)
+        with suppress(Exception):
+            self.call_module()
+
+    def move_after_use(self, device: torch.device) -> None:
+        """Move the module. The simulator marks what that leaves behind."""
+        self.move_owner(device)
 
     def call_module(self) -> Any:
         """Make the inputs, call the module with them, and return its result."""

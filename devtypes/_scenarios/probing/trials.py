@@ -25,7 +25,6 @@ from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.objects import tensors_and_modules_in
 from devtypes._runtime.tracking.placement import CPU, first_gpu
 from devtypes._scenarios import errors
-from devtypes._scenarios.moved import MOVED
 from devtypes._scenarios.probing.made_up import MadeUpCall, ProbedModule
 from devtypes._scenarios.probing.search import code
 from devtypes._scenarios.probing.search.attempts import seed
@@ -33,7 +32,8 @@ from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import MadeUp, Maker, Placing
 from devtypes._scenarios.probing.values import Plan
 from devtypes._scenarios.runner import CallError, Runner
-from devtypes._scenarios.scenario import Scenario
+from devtypes._scenarios.scenario import Scenario, Use
+from devtypes._scenarios.ways.moved import MOVED
 
 _Result = TypeVar("_Result")
 
@@ -149,7 +149,7 @@ class _TrialRun(Recorder):
         self._candidates, self._setup = candidates, setup
         self._maker = Maker(candidates, setup.plan, setup.placing)
         self._module = ProbedModule(candidates.kind, self._maker, setup.device_attributes)
-        self._runner = Runner(setup.scenario, setup.placing.device)
+        self._runner = Runner(Use(setup.scenario, setup.placing.device))
         self._trial = Trial(classes_run=self._module.classes_run)
         self._step = ""
 

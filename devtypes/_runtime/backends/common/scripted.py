@@ -25,6 +25,18 @@ def install_simulated(patches: Patches) -> None:
         patches.around("torch.jit.RecursiveScriptModule.__deepcopy__", _copy_script)
 
 
+def run_functions_as_python(patches: Patches) -> None:
+    """Have each function that was given to `torch.jit.script` run as the Python in which it is written."""
+
+    def call(original: Callable[..., Any], script: Any, /, *args: Any, **kwargs: Any) -> Any:
+        function = internals.python_function_of(script)
+        if function is None or internals.is_tracing():
+            return original(script, *args, **kwargs)
+        return function(*args, **kwargs)
+
+    patches.around("torch._C.ScriptFunction.__call__", call)
+
+
 def _copy_script(original: Callable[..., Any], module: Any, *args: Any) -> Any:
     copy = original(module, *args)
     for theirs, ours in zip(*([*script.parameters(), *script.buffers()] for script in (module, copy)), strict=False):

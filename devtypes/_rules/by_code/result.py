@@ -1,0 +1,14 @@
+"""`device-result`: a result, or a value for the caller's own code, is on a device that nobody chose."""
+
+from devtypes._rules.diagnoses import UnchosenResult
+from devtypes._rules.phrases import subject
+from devtypes._rules.rulings import Remark, Ruling
+
+
+def unchosen_result(diagnosis: UnchosenResult) -> Ruling:
+    """Blame the line that made the tensor. There is no fix, since a caller may have come to rely on its device."""
+    name, device = subject(diagnosis.site), diagnosis.device
+    fate = "is passed to the caller's code" if diagnosis.is_for_callback else "is returned"
+    message = f'"{name}" {fate} on {device}, though the caller works on {diagnosis.wanted}'
+    remarks = [] if diagnosis.use.shares_line(diagnosis.site) else [Remark(diagnosis.use, f"it {fate} here")]
+    return Ruling(message, remarks, "give it the device of an input or a weight, or write .cpu() if the CPU is meant")

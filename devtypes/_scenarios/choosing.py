@@ -1,0 +1,73 @@
+"""Notices code that chooses its own device, and in the scenario `own-choice` turns its choice of the CPU into the GPU.
+
+A test tells a program to use the CPU through its command line, or through a configuration that ends up in a trainer.
+"""
+
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from devtypes._runtime.base.patches import Patches
+from devtypes._scenarios import device_arguments
+from devtypes._scenarios.runner import Runner
+
+__tracebackhide__ = True  # pytest then ends a traceback at the user's line.
+
+_QUESTIONS = (
+    *(
+        f"torch.{backend}.{name}"
+        for backend in ("cuda", "mps", "accelerator")
+        for name in ("is_available", "device_count")
+    ),
+    "torch.backends.mps.is_available",
+    "torch.accelerator.current_accelerator",
+)
+_LIGHTNING = {
+    "lightning.pytorch.trainer.trainer": "Trainer",
+    "pytorch_lightning.trainer.trainer": "Trainer",
+    "lightning.fabric.fabric": "Fabric",
+}
+
+
+def install(patches: Patches, runner: Runner, on_question: Callable[[], None]) -> None:
+    """Call `on_question` whenever code outside torch asks whether there is a GPU, or is told to use the CPU."""
+
+    def ask(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not str(sys._getframe(2).f_globals.get("__name__")).startswith(("torch.", "devtypes.")):
+            on_question()
+        return original(*args, **kwargs)
+
+    def choose_gpu(options: dict[str, Any]) -> None:
+        """Change the options of a call into the project, if they ask for the CPU."""
+        if runner.subject is not None:
+            changes = device_arguments.replacements(options, runner.use.named_device, is_own_choice=True)
+            if changes:
+                on_question()
+                options.update(changes if runner.use.scenario.name == "own-choice" else {})
+
+    def parse(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        options, rest = original(*args, **kwargs)
+        choose_gpu(getattr(options, "__dict__", {}))
+        return options, rest
+
+    def build_trainer(original: Callable[..., None], trainer: Any, /, *args: Any, **kwargs: Any) -> None:
+        choose_gpu(kwargs)
+        original(trainer, *args, **kwargs)
+
+    def finish_arguments(original: Callable[..., None], arguments: Any) -> None:
+        choose_gpu(vars(arguments))
+        original(arguments)
+
+    def patch_lightning(module: ModuleType) -> None:
+        patches.around(f"{module.__name__}.{_LIGHTNING[module.__name__]}.__init__", build_trainer)
+
+    for question in _QUESTIONS:
+        patches.around(question, ask)
+    patches.around("argparse.ArgumentParser.parse_known_args", parse)
+    for name in _LIGHTNING:
+        patches.on_import(name, patch_lightning)
+    arguments = "transformers.training_args"
+    patches.on_import(
+        arguments, lambda _: patches.around(f"{arguments}.TrainingArguments.__post_init__", finish_arguments)
+    )

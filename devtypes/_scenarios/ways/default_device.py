@@ -1,0 +1,61 @@
+"""The scenario `default-device`: make the GPU the default device, or a CUDA type the default tensor type."""
+
+import re
+import warnings
+
+import torch
+
+from devtypes._runtime.base import internals
+from devtypes._runtime.device import gpus
+from devtypes._scenarios.scenario import Scenario, Use
+from devtypes._scenarios.subject import Subject
+
+DEVICE, TENSOR_TYPE = range(2)
+"""The variants."""
+
+_MENTIONS = {
+    DEVICE: re.compile(rb"\b[gs]et_default_device\b"),
+    TENSOR_TYPE: re.compile(rb"\bset_default_tensor_type\b"),
+}
+
+
+def variants_mentioned(source: bytes) -> set[int]:
+    """Return the variants that a file speaks of. A project that speaks of neither does not claim to work in them."""
+    return {variant for variant, pattern in _MENTIONS.items() if pattern.search(source)}
+
+
+def _arrange(subject: Subject, use: Use) -> None:
+    if subject.asks_for_cpu:
+        subject.stay_on_cpu()
+        return
+    subject.place_arguments(use.device)
+    if not subject.is_constructor:
+        subject.move_owner(use.device)
+    subject.undo.callback(forget)
+    if use.variant == TENSOR_TYPE and use.device.type == "cuda":
+        _set_tensor_type("torch.cuda")
+    else:
+        torch.set_default_device(use.named_device)
+
+
+def is_set() -> bool:
+    """Return whether anything but the CPU is the default device."""
+    modes = (internals.mode_at(position) for position in range(internals.mode_count()))
+    return any(isinstance(mode, internals.DeviceContext) and mode.device.type != "cpu" for mode in modes)
+
+
+def forget() -> None:
+    """Make the CPU the default device again."""
+    if is_set():
+        torch.set_default_device(None)
+    if gpus.simulated is not None and gpus.simulated.is_default_type:
+        _set_tensor_type("torch")
+
+
+def _set_tensor_type(module: str) -> None:
+    name = "DoubleTensor" if torch.get_default_dtype() is torch.float64 else "FloatTensor"
+    with warnings.catch_warnings(action="ignore"):  # It is deprecated.
+        torch.set_default_tensor_type(f"{module}.{name}")  # type: ignore[no-untyped-call]
+
+
+DEFAULT_DEVICE = Scenario("default-device", _arrange, lambda subject: [DEVICE, TENSOR_TYPE], uses_current_gpu=True)
