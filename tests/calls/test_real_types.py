@@ -204,7 +204,7 @@ class WithPydantic(pydantic.BaseModel):
 class Plain:
     a: "Tensor[Same]"
     b: Tensor[Same]
-    other: "OnlyForTypeCheckers"  # noqa: F821
+    other: "OnlyForTypeCheckers"
 
     def __init__(self, a, b):
         self.a, self.b = a, b
