@@ -13,7 +13,7 @@ from devtypes._core.values import DIRECTORY, SIZE, SWITCH, ValueType, list_of, o
 
 Command = Literal["check", "probe", "run", "pytest"]
 
-FORMATS = ("text", "json", "github", "sarif")
+FORMATS = ("text", "json", "github", "gitlab", "sarif")
 COLORS = ("auto", "always", "never")
 CONFIDENCES = ("possible", "likely", "certain", "seen")
 """From least to most."""

@@ -16,6 +16,7 @@ from devtypes._core.settings import Settings
 from devtypes._diagnostics.display import encodable
 from devtypes._diagnostics.journal import Journal, Seen
 from devtypes._project.checking import recheck_for_run
+from devtypes._pytest import junit
 from devtypes._pytest.progress import Progress
 from devtypes._pytest.watchdog import Watchdog
 from devtypes._report import termination
@@ -162,6 +163,7 @@ class Findings:
         results.has_passed = session.exitstatus == pytest.ExitCode.OK
         conclusion = pipeline.conclude(results, recheck_for_run(settings, results.files), self._wants_color())
         self._page = conclusion.as_one_text()
+        junit.add_failures(self._config, conclusion)
         if session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode(conclusion.status)
 

@@ -1,6 +1,9 @@
 """The private names of pytest that the plugin needs."""
 
+from typing import Any
+
 import pytest
+from _pytest.junitxml import xml_key
 from _pytest.runner import runtestprotocol
 from _pytest.skipping import evaluate_xfail_marks
 
@@ -19,6 +22,11 @@ def tear_down_for(session: pytest.Session, nextitem: pytest.Item | None) -> None
 def is_meant_to_fail(item: pytest.Item) -> bool:
     is_marked = getattr(getattr(item, "obj", None), "__unittest_expecting_failure__", False)
     return is_marked or evaluate_xfail_marks(item) is not None
+
+
+def junit_writer(config: pytest.Config) -> Any:
+    """Return the plugin that writes the file of `--junitxml`, or None if that is not wanted."""
+    return config.stash.get(xml_key, None)
 
 
 def put_last(session: pytest.Session, fixture: str, function: str) -> None:

@@ -29,6 +29,7 @@ _FIRST_LINE = re.compile(
     re.VERBOSE,
 )
 _SARIF = re.compile(r'\s*\{\s*"\$schema":[^{]*\{\s*"tool":\s*\{\s*"driver":\s*\{\s*"name":\s*"devtypes"')
+_GITLAB = re.compile(r'\s*\[\s*(\]\s*$|\{\s*"check_name":\s*"devtypes/)')
 _JSON_KEYS = ({"file", "line", "end_column", "code", "related"}, {"codes", "operations", "operations_known"})
 
 
@@ -112,7 +113,7 @@ class OutputFile:
 def _is_report(head: str) -> bool:
     """Return whether a file that starts so is empty, or is a report of ours in any format."""
     first_line = head.partition("\n")[0].removesuffix("\r")
-    if not head.strip() or _FIRST_LINE.match(first_line[:10_000]) or _SARIF.match(head):
+    if not head.strip() or _FIRST_LINE.match(first_line[:10_000]) or _SARIF.match(head) or _GITLAB.match(head):
         return True
     try:
         row = json.loads(first_line)

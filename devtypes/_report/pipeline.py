@@ -41,6 +41,10 @@ class Conclusion:
     remarks: str = ""
     """The files and functions that the static checks could not finish."""
     summary: str = ""
+    outcomes: Sequence[Outcome] = ()
+    """The findings as data."""
+    failures: Sequence[str] = ()
+    """The reasons why the command could not do all that it was asked to."""
 
     def as_one_text(self) -> str:
         """Return all of it, for a front end that has one stream only."""
@@ -95,7 +99,8 @@ class Pipeline:
         failures = [f"the run did not finish: {reason}" for reason in results.unfinished]
         if (too_little := summary.coverage_failure()) is not None:
             failures.append(too_little)
-        self._write(outcomes, [*results.errors, *failures], conclusion, color)
+        conclusion.outcomes, conclusion.failures = outcomes, [*results.errors, *failures]
+        self._write(outcomes, [*conclusion.failures], conclusion, color)
         lines = [*results.errors, *summary.lines(entries_gone), *results.details]
         lines += [f"devtypes: error: {printable(failure)}" for failure in failures]
         conclusion.summary = "".join(f"{line}\n" for line in lines)

@@ -141,14 +141,38 @@ def test_sarif_links_each_related_place_and_its_fixes_equal_those_of_the_command
     assert [file.read_bytes() for file in files] == repaired
 
 
-def test_sarif_stops_at_github_s_cap_and_says_so(tmp_path, capsys):
-    findings = [Finding("net.py", line, 1, line, 2, "device-mismatch", "wrong") for line in range(1, 25_003)]
+def test_sarif_keeps_the_surest_findings_that_github_shows_and_says_so(tmp_path, capsys):
+    confidences = ["possible", "possible", "possible", "seen", *["likely"] * 4_998]
+    findings = [
+        Finding("net.py", line, 1, line, 2, "device-mismatch", "wrong", confidence=confidence)
+        for line, confidence in enumerate(confidences, 1)
+    ]
     stream = io.StringIO()
-    sarif.write([Outcome(tmp_path / "net.py", Source("x\n" * 25_002, "utf-8"), findings)], stream)
+    sarif.write([Outcome(tmp_path / "net.py", Source("x\n" * 5_002, "utf-8"), findings)], stream)
     (run,) = json.loads(stream.getvalue())["runs"]
-    assert len(run["results"]) == 25_000
-    assert "first 25,000 of 25,002" in run["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"]
-    assert "first 25,000 of 25,002" in capsys.readouterr().err
+    assert [result["level"] for result in run["results"]] == ["error", *["warning"] * 4_998, "note"]
+    assert run["tool"]["driver"]["rules"][run["results"][0]["ruleIndex"]]["properties"] == {"precision": "low"}
+    assert "5,000 of 5,002" in run["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"]
+    assert "5,000 of 5,002" in capsys.readouterr().err
+
+
+def test_gitlab_gets_paths_from_the_repository_and_fingerprints_that_differ_and_last(workspace):
+    def issues():
+        workspace.check("--format=gitlab", "--output=quality.json", cwd=workspace.root / "src")
+        return json.loads((workspace.root / "src/quality.json").read_text())
+
+    workspace.environment["CI_PROJECT_DIR"] = str(workspace.root)
+    for name, code in (("a", HARDCODED), ("b", HARDCODED), ("c", "def (")):
+        workspace.write(f"src/{name}.py", code)
+    first, second, broken = issues()
+    assert (first["check_name"], first["location"]) == (
+        "devtypes/device-hardcoded",
+        {"path": "src/a.py", "lines": {"begin": 5}},
+    )
+    assert first["severity"] in ("major", "critical") and first["fingerprint"] != second["fingerprint"]
+    assert (broken["severity"], broken["location"]["path"]) == ("blocker", "src/c.py")
+    workspace.write("src/a.py", "# New.\n" + HARDCODED)
+    assert issues()[0]["fingerprint"] == first["fingerprint"]
 
 
 def test_no_text_of_a_checked_file_is_a_command_to_a_runner(workspace):
@@ -160,7 +184,7 @@ def test_no_text_of_a_checked_file_is_a_command_to_a_runner(workspace):
     )
     workspace.write_notebook("r.ipynb", metadata={"kernelspec": {"language": f"R{text}"}})
     workspace.write("settings.toml", f"[tool.devtypes]\n{json.dumps(text)} = 1")
-    runs = [[f"--format={form}"] for form in ("text", "json", "sarif", "github")]
+    runs = [[f"--format={form}"] for form in ("text", "json", "sarif", "github", "gitlab")]
     for flags in (*runs, ["--color=always"], ["--config=settings.toml"], ["--diff", "--exclude=b.py"]):
         done = workspace.check(*flags)
         assert "planted" in done.stdout + done.stderr

@@ -2,12 +2,15 @@
 
 import json
 import os
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from devtypes._core.sources import SourceLine
 from devtypes._diagnostics.display import LOG_COMMAND, shown
 from devtypes._diagnostics.finding import Finding
+from devtypes._diagnostics.identity import identity_of
 from devtypes._diagnostics.outcome import Outcome
 
 
@@ -42,9 +45,20 @@ def region_of(outcome: Outcome, finding: Finding) -> Region:
     return Region(start.file_line, end.file_line, (finding.column, finding.end_column) if start.cell is None else None)
 
 
+def fingerprinted(outcome: Outcome) -> Iterator[tuple[Finding, str]]:
+    """Yield a file's findings, each with a fingerprint by which its alert stays the same one when code moves."""
+    shown, seen = set(outcome.findings), Counter[str]()
+    # Those that are silenced count too, or silencing one would hand its alert to its twin.
+    for finding in sorted([*outcome.findings, *outcome.ignored, *outcome.accepted]):
+        digest = identity_of(finding, outcome.source).fingerprint()
+        seen[digest] += 1
+        if finding in shown:
+            yield finding, f"{digest}:{seen[digest]}"
+
+
 def repository() -> Path:
-    """Return the folder that GitHub resolves paths against, even where a step runs in a subdirectory."""
-    workspace = os.environ.get("GITHUB_WORKSPACE")
+    """Return the folder that GitHub or GitLab resolves paths against, even where a step runs in a subdirectory."""
+    workspace = os.environ.get("GITHUB_WORKSPACE") or os.environ.get("CI_PROJECT_DIR")
     return Path(workspace) if workspace and Path.cwd().is_relative_to(workspace) else Path.cwd()
 
 

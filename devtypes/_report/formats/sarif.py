@@ -2,39 +2,43 @@
 
 import os
 import sys
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
-from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 from urllib.parse import quote
 
 from devtypes._core.codes import CODES, Code
+from devtypes._core.options import CONFIDENCES
 from devtypes._diagnostics.display import relative
 from devtypes._diagnostics.finding import Finding, Fix
-from devtypes._diagnostics.identity import identity_of
 from devtypes._diagnostics.outcome import Outcome
-from devtypes._report.formats.places import Region, json_text, place_of, region_of, repository, severity
+from devtypes._report.formats.places import Region, fingerprinted, json_text, place_of, region_of, repository
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _ROOT = "%SRCROOT%"
 _TEXT_ESCAPES = str.maketrans({"\\": "\\\\", "[": "\\[", "]": "\\]", "{": "{{", "}": "}}"})
 """In a SARIF message, brackets make a link and braces a placeholder."""
 
-_MAX_RESULTS = 25_000
-"""GitHub refuses a run with more."""
+_MAX_RESULTS = 5_000
+"""GitHub shows no more of one run, and would choose among them without regard to confidence."""
+_LEVELS = {"seen": "error", "certain": "error", "likely": "warning", "possible": "note"}
+_PRECISIONS = {"seen": "very-high", "certain": "very-high", "likely": "high", "possible": "low"}
 
 _Json = dict[str, Any]
 
 
 def write(outcomes: Sequence[Outcome], stream: TextIO, failures: Sequence[str] = ()) -> None:
     """Write the log. It claims success only if every file was checked and there are no `failures`."""
-    driver = {"name": "devtypes", "version": version("devtypes"), "rules": [_rule(code) for code in CODES.values()]}
+    found = [(outcome, *marked) for outcome in outcomes for marked in fingerprinted(outcome)]
+    if (total := len(found)) > _MAX_RESULTS:
+        found = sorted(found, key=lambda row: -CONFIDENCES.index(row[1].confidence))[:_MAX_RESULTS]
+    rules = [_rule(code, [finding for _, finding, _ in found if finding.code == name]) for name, code in CODES.items()]
+    driver = {"name": "devtypes", "version": version("devtypes"), "rules": rules}
     notifications = [{"level": "error", "message": _message(failure)} for failure in failures]
     notifications += [notification for outcome in outcomes for notification in _notifications(outcome)]
-    if (total := sum(len(outcome.findings) for outcome in outcomes)) > _MAX_RESULTS:
-        cut = f"this log holds the first {_MAX_RESULTS:,} of {total:,} findings, since GitHub takes no more"
+    if total > _MAX_RESULTS:
+        cut = f"this log holds the surest {_MAX_RESULTS:,} of {total:,} findings, since GitHub shows no more"
         notifications.append({"level": "warning", "message": _message(cut)})
         print(f"devtypes: warning: {cut}", file=sys.stderr)
     invocation = {
@@ -46,12 +50,14 @@ def write(outcomes: Sequence[Outcome], stream: TextIO, failures: Sequence[str] =
         "invocations": [invocation],
         "originalUriBaseIds": {_ROOT: {"uri": repository().as_uri().removesuffix("/") + "/"}},
         "columnKind": "unicodeCodePoints",
-        "results": list(islice((result for outcome in outcomes for result in _results(outcome)), _MAX_RESULTS)),
+        "results": [_result(*row) for row in found],
     }
     print(json_text({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2), file=stream)
 
 
-def _rule(code: Code) -> _Json:
+def _rule(code: Code, findings: list[Finding]) -> _Json:
+    """Describe a code. GitHub reads precision from here only, so it is that of the code's least sure finding."""
+    least = min((finding.confidence for finding in findings), key=CONFIDENCES.index, default="likely")
     examples = f"Wrong:\n\n```python\n{code.wrong}```\n\nRight:\n\n```python\n{code.right}```\n"
     return {
         "id": code.name,
@@ -59,22 +65,11 @@ def _rule(code: Code) -> _Json:
         "fullDescription": {"text": code.explanation},
         "help": {"text": code.explanation, "markdown": f"{code.explanation}\n\n{examples}"},
         "defaultConfiguration": {"level": "error", "enabled": code.default},
+        "properties": {"precision": _PRECISIONS[least]},
     }
 
 
-def _results(outcome: Outcome) -> Iterator[_Json]:
-    """Yield a file's results, each with a fingerprint by which its alert stays the same one when code moves."""
-    shown, seen = set(outcome.findings), Counter[str]()
-    # Those that are silenced count too, or silencing one would hand its alert to its twin.
-    for finding in sorted([*outcome.findings, *outcome.ignored, *outcome.accepted]):
-        digest = identity_of(finding, outcome.source).fingerprint()
-        seen[digest] += 1
-        if finding in shown:
-            fingerprint = {"primaryLocationLineHash": f"{digest}:{seen[digest]}"}  # The only key that GitHub reads.
-            yield {**_result(outcome, finding), "partialFingerprints": fingerprint}
-
-
-def _result(outcome: Outcome, finding: Finding) -> _Json:
+def _result(outcome: Outcome, finding: Finding, fingerprint: str) -> _Json:
     related, lines = [], [finding.message.translate(_TEXT_ESCAPES)]
     for number, note in enumerate(finding.related, 1):
         line = place_of(outcome, note.file, note.line).file_line
@@ -83,10 +78,12 @@ def _result(outcome: Outcome, finding: Finding) -> _Json:
     return {
         "ruleId": finding.code,
         "ruleIndex": list(CODES).index(finding.code),
-        "level": severity(finding),
+        "level": _LEVELS[finding.confidence],
         "message": {"text": "\n".join(lines)},
         "locations": [_location(outcome.path, region_of(outcome, finding))],
         "relatedLocations": related,
+        "partialFingerprints": {"primaryLocationLineHash": fingerprint},  # The only key that GitHub reads.
+        "properties": {"confidence": finding.confidence, "precision": _PRECISIONS[finding.confidence]},
         **({"fixes": [_fix(outcome, finding.fix)]} if finding.fix else {}),
     }
 
