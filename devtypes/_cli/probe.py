@@ -97,8 +97,6 @@ def _files_to_probe(paths: list[Path], settings: Settings) -> Discovery:
 
 def _request(files: list[Path], paths: list[Path], settings: Settings) -> Request:
     jobs = min(cores(), _MOST_JOBS) if settings.jobs is None else settings.jobs
-    if jobs and not hasattr(os, "fork"):
-        raise DevtypesError("this system cannot fork a child for each module; pass --jobs 0")
     folders = [path for path in paths if path.is_dir() and not (path / "__init__.py").exists()]
     roots = [*settings.search_path, settings.root, settings.root / "src", Path.cwd(), *folders]
     if is_project(settings.root):
@@ -125,7 +123,7 @@ def _request(files: list[Path], paths: list[Path], settings: Settings) -> Reques
 
 def _probe(request: Request) -> Iterator[Result]:
     """Yield the result of each import and each module, with a progress bar on a terminal."""
-    from devtypes._scenarios.probing import scheduler
+    from devtypes._scenarios.probing import scheduler, spawning
 
     tqdm.monitor_interval = 0  # Its thread would be there at each fork.
     bar = tqdm(total=0, desc="Probing", unit="module", leave=False, dynamic_ncols=True, disable=None)
@@ -133,7 +131,8 @@ def _probe(request: Request) -> Iterator[Result]:
     def expect(more: int) -> None:
         bar.total = (bar.total or 0) + more
 
-    with bar, closing(scheduler.run(request, expect)) as results:
+    run = spawning.run if request.jobs and not hasattr(os, "fork") else scheduler.run
+    with bar, closing(run(request, expect)) as results:
         for result in results:
             bar.update(bool(result.name))
             yield result

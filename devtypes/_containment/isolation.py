@@ -18,6 +18,7 @@ def isolated(record: Callable[[str], object], for_good: bool) -> ExitStack:
         with suppress(OSError):  # A kernel may have been built without seccomp.
             linux.deny_calls(linux.call_numbers("execve", "execveat"), (socket.AF_INET, socket.AF_INET6))
     rules = refusals.for_programs(lambda command, environment: False)
+    rules["_winapi.CreateProcess"] = lambda *_: "starting a process"  # multiprocessing calls this itself.
     rules["socket.__new__"] = _opening_socket
     for name in ("connect", "bind", "sendto", "sendmsg"):
         rules[f"socket.{name}"] = lambda connection, address: _opening_socket(connection, connection.family)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -44,12 +45,17 @@ def _add_hook() -> None:
     sys.addaudithook(hook)
 
 
+def _words_of(line: str) -> list[str]:
+    """Split a command line, as which Windows passes every command. Quotes keep "Program Files" together."""
+    return [quoted or plain for quoted, plain in re.findall(r'"([^"]*)"|(\S+)', line)]
+
+
 def for_programs(is_allowed: Callable[[list[str], Mapping[Any, Any]], bool]) -> dict[str, Rule]:
     """Return rules that refuse to start a program, unless `is_allowed` accepts its command and its environment."""
 
     def decide(command: Any, environment: Mapping[Any, Any] | None) -> str | None:
         is_line = isinstance(command, str | bytes | os.PathLike)
-        words = os.fsdecode(command).replace('"', " ").split() if is_line else list(map(os.fsdecode, command))
+        words = _words_of(os.fsdecode(command)) if is_line else list(map(os.fsdecode, command))
         if is_allowed(words, os.environ if environment is None else environment):
             return None
         return f"starting {os.path.basename(words[0]) if words else 'a program'}"

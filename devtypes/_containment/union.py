@@ -99,7 +99,7 @@ class Union:
                 if stat.S_ISLNK(entry.mode) and (follow or names):
                     if (links := links + 1) > _MOST_LINKS:
                         raise failure(errno.ELOOP)
-                    target = self._os.readlink(entry.stored).removeprefix("\\\\?\\")
+                    target = _without_prefix(self._os.readlink(entry.stored))
                     trail, more = self._start(os.path.join(folder.path, target))
                     names += more
                 else:
@@ -189,7 +189,7 @@ class Union:
 
     def _start(self, path: str) -> tuple[list[Entry], list[str]]:
         """Split an absolute path into its root, and the names that follow it with the last one first."""
-        path = self.original_of(os.path.abspath(path) if os.name == "nt" else path)
+        path = self.original_of(_without_prefix(os.path.abspath(path)) if os.name == "nt" else path)
         drive, rest = os.path.splitdrive(path)
         root = drive + os.sep
         if self.is_passed(root):
@@ -284,5 +284,11 @@ def _mirror(tree: str, path: str) -> str:
     return (tree + folder + rest).rstrip(os.sep)
 
 
+def _without_prefix(path: str) -> str:
+    """Return a Windows path without the prefix that lifts the limit on its length."""
+    return path.replace("\\\\?\\UNC\\", "\\\\", 1).removeprefix("\\\\?\\")
+
+
 def _is_under(path: str, folders: Sequence[str]) -> bool:
-    return any(path == folder or path.startswith(folder + os.sep) for folder in folders)
+    inside = os.path.normcase(path) + os.sep
+    return any(inside.startswith(os.path.normcase(folder) + os.sep) for folder in folders)

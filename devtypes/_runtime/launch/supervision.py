@@ -40,7 +40,7 @@ def run(command: Sequence[str], folder: Path, is_contained: bool) -> int:
 def _supervise(command: Sequence[str], folder: Path, scratch: Scratch | None) -> int:
     start = scratch.start if scratch else subprocess.Popen
     if os.name != "posix":
-        return start(command).wait()
+        return _wait_on_windows(start(command), folder, scratch)
     numbers = [each for name in _PASSED_ON if signal.getsignal(each := signal.Signals[name]) is not signal.SIG_IGN]
     doomed: set[psutil.Process] = set()
     children: list[subprocess.Popen[bytes]] = []
@@ -65,6 +65,17 @@ def _supervise(command: Sequence[str], folder: Path, scratch: Scratch | None) ->
             for number, handler in handlers.items():
                 signal.signal(number, handler)
     return status
+
+
+def _wait_on_windows(child: "subprocess.Popen[bytes]", folder: Path, scratch: Scratch | None) -> int:
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # The console gives Ctrl-C to the program as well.
+    try:
+        status = child.wait()
+        if scratch:
+            _end(_members(folder, but=os.getppid()))
+        return status
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def die_of(number: int) -> NoReturn:
@@ -124,10 +135,10 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def _end(processes: set[psutil.Process]) -> None:
-    for number in (signal.SIGTERM, signal.SIGKILL):
+    for end in (psutil.Process.terminate, psutil.Process.kill):
         for process in processes:
             with suppress(psutil.Error):
-                process.send_signal(number)
+                end(process)
         deadline = time.monotonic() + _GRACE
         while any(map(_is_alive, processes)) and time.monotonic() < deadline:
             time.sleep(0.05)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ import psutil
 from devtypes._core.hardware import format_size
 from devtypes._scenarios.probing.requests import Limits
 
+_NO_MEMORY = ("can't allocate memory", "DefaultCPUAllocator: not enough memory")
+"""What torch says on Linux and macOS, and on Windows."""
 _FOR_THE_REPORT = 2.0
 """The seconds of CPU time that are kept for writing the report."""
 
@@ -31,7 +34,7 @@ def too_large(limits: Limits) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+    return isinstance(error, MemoryError) or any(text in str(error) for text in _NO_MEMORY)
 
 
 @contextmanager
@@ -45,6 +48,8 @@ def enforced(limits: Limits, left: int) -> Iterator[None]:
             if (share := _share_of_cpu(left)) is not None:
                 reason = 'it took more than its share of the CPU time that "ulimit -t" allows'
                 stack.enter_context(_timer(signal.ITIMER_PROF, signal.SIGPROF, share, reason))
+        elif sys.platform == "win32":
+            stack.enter_context(_thread_timer(signal.SIGBREAK, limits.seconds, too_slow(limits)))
         yield
 
 
@@ -101,4 +106,29 @@ def _timer(clock: int, number: int, seconds: float, reason: str) -> Iterator[Non
         yield
     finally:
         signal.setitimer(clock, 0)
+        signal.signal(number, handler)
+
+
+@contextmanager
+def _thread_timer(number: int, seconds: float, reason: str) -> Iterator[None]:
+    """Do what `_timer` does on Windows, which has no timers that send signals."""
+    has_ended = threading.Event()
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if not has_ended.is_set():
+            raise OutOfTime(reason)
+
+    def ring() -> None:
+        wait = seconds
+        while not has_ended.wait(wait):
+            signal.raise_signal(number)
+            wait = 1
+
+    handler, thread = signal.signal(number, interrupt), threading.Thread(target=ring, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        thread.join()
         signal.signal(number, handler)

@@ -41,8 +41,13 @@ _Message = Result | Path | int | None
 """A result, the file whose import begins, the number of modules once all are imported, or None at the end."""
 
 
-def run(request: Request, expect: Callable[[int], object]) -> Generator[Result, None, None]:
-    """Yield the result of each import and each module. `expect` is told how many more modules are coming."""
+def run(
+    request: Request, expect: Callable[[int], object], should_run: Callable[[Result], bool] = lambda result: True
+) -> Generator[Result, None, None]:
+    """Yield the result of each import and each module. `expect` is told how many more modules are coming.
+
+    `should_run` is given each one's empty result before it begins, and may settle it.
+    """
     trees: dict[Path, ast.Module] = {}
     for file in request.files:
         try:
@@ -69,6 +74,7 @@ def run(request: Request, expect: Callable[[int], object]) -> Generator[Result, 
         gpus.simulated.may_compile = False
         shrink_layers.install(stack.enter_context(Patches()))
         scheduler = _Scheduler(request, trees, scratch)
+        scheduler.should_run = should_run
         for targets in groups.values():
             for message in scheduler.in_children(targets) if request.jobs else scheduler.in_this_process(targets):
                 if isinstance(message, Result):
@@ -82,6 +88,8 @@ def run(request: Request, expect: Callable[[int], object]) -> Generator[Result, 
 
 class _Scheduler:
     """Imports files and probes their modules, each within the limits."""
+
+    should_run: Callable[[Result], bool]
 
     def __init__(self, request: Request, trees: dict[Path, ast.Module], scratch: Scratch | None) -> None:
         self._request, self._trees, self._scratch = request, trees, scratch
@@ -168,6 +176,8 @@ class _Scheduler:
 
     def _guarded(self, result: Result, work: Callable[[], Result], left: int = 1) -> Result:
         """Do some work within the limits and return its result. If it fails, return `result` with the reason."""
+        if not self.should_run(result):
+            return result
         folder = os.getcwd()
         try:
             with limits.enforced(self._request.limits, left):
