@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -10,7 +11,24 @@ from pathlib import Path
 import pytest
 
 # Each would change what a program prints, or where it keeps its cache.
-_OUTSIDE_SETTINGS = ("FORCE_COLOR", "NO_COLOR", "GITHUB_WORKSPACE", "MYPY_CACHE_DIR", "MYPYPATH", "MYPY_NUM_WORKERS")
+_OUTSIDE_SETTINGS = (
+    "FORCE_COLOR",
+    "NO_COLOR",
+    "GITHUB_WORKSPACE",
+    "CI_PROJECT_DIR",
+    "MYPY_CACHE_DIR",
+    "MYPYPATH",
+    "MYPY_NUM_WORKERS",
+)
+
+
+def pytest_configure():
+    """Undo the ignoring of signals by `&` and nohup, which the programs that tests interrupt would inherit."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    for name in ("SIGQUIT", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(signal.Signals[name]) is signal.SIG_IGN:
+            signal.signal(signal.Signals[name], lambda *_: None)  # Unlike SIG_IGN, a handler is not inherited.
 
 
 class Workspace:
