@@ -80,11 +80,22 @@ FRAMEWORK_MISMATCH = _code(
 )
 ANNOTATION = _code(
     "device-annotation",
-    "A devtypes annotation is malformed.",
-    "The annotation would raise `AnnotationError` at run time. The message says what to write.",
+    "A devtypes annotation is malformed, demands nothing, or contradicts the method that it overrides.",
+    "A malformed one would raise `AnnotationError` at run time. A variable that only the result has checks nothing. "
+    "The message says what to write.",
     "from devtypes import Device, Tensor\n\n\ndef double(x: Tensor[Device[{}], ...]):\n    return 2 * x\n",
     '"cuda0"',
     '"cuda:0"',
+)
+UNKNOWN = _code(
+    "device-unknown",
+    "The static checks cannot prove an annotation.",
+    "The function has a contract, and some value in it has a device that the checks do not know, or only guess. The "
+    "finding names the first one. Tag the function or field that it comes from, or annotate the variable.",
+    "from devtypes import Same, Tensor\n\n\ndef shifted(x: Tensor[Same], store) -> Tensor[Same]:\n    return x + {}\n",
+    "store.offset",
+    "store.offset.to(x.device)",
+    default=False,
 )
 SYNC = _code(
     "device-sync",
@@ -179,6 +190,7 @@ CODES: dict[str, Code] = {
         HOST_ONLY,
         FRAMEWORK_MISMATCH,
         ANNOTATION,
+        UNKNOWN,
         SYNC,
         TRANSFER,
         UNSUPPORTED,

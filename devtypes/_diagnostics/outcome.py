@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from devtypes._core.codes import CODES
 from devtypes._core.options import CONFIDENCES
@@ -11,6 +12,9 @@ from devtypes._core.sources import Source, SourceError
 from devtypes._diagnostics.baseline import Baseline
 from devtypes._diagnostics.finding import Finding, Note
 from devtypes._diagnostics.ignores import Ignore, Ignores
+
+ContractStatus = Literal["proved", "guessed", "unchecked", "broken"]
+"""How far the static checks got with a function's contract."""
 
 
 @dataclass
@@ -35,6 +39,8 @@ class Outcome:
     warnings: Sequence[Note] = ()
     operations: tuple[int, int] = (0, 0)
     """How many operations combine arrays, and in how many of them every device was known."""
+    contracts: Sequence[ContractStatus] = ()
+    """The status of each function that has a contract."""
     error: SourceError | None = None
     """Why the file was not checked at all."""
 

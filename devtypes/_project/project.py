@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from devtypes._core.codes import UNUSED_IGNORE
+from devtypes._core.codes import UNKNOWN, UNUSED_IGNORE
 from devtypes._core.settings import Settings
 from devtypes._core.sources import Source, SourceError
 from devtypes._diagnostics.baseline import Baseline
@@ -87,6 +87,7 @@ class Project:
                 entries,
                 self._min_confidence,
                 report.open_lines,
+                report.contracts if UNKNOWN.name in self._codes else (),
             )
         )
 
@@ -112,7 +113,9 @@ class Project:
     def _outcome(self, path: Path, report: Report, findings: Sequence[Finding]) -> Outcome:
         gaps = sorted(report.unchecked + report.faults)
         outcome = Outcome(path, revealed=report.revealed, gaps=gaps, operations=report.operations)
-        findings = [finding for finding in findings if finding.code in self._codes]
+        outcome.contracts = [verdict.status for verdict in report.contracts]
+        unproved = [verdict.finding for verdict in report.contracts if verdict.finding is not None]
+        findings = [finding for finding in (*findings, *unproved) if finding.code in self._codes]
         if not (findings or gaps or report.revealed) and report.open_lines is None:
             return outcome
         outcome.source = self.reports.source(path)
@@ -120,7 +123,7 @@ class Project:
             ignores = Ignores(outcome.source.text)
             outcome.warnings = list(unknown_codes(path, ignores))
             if UNUSED_IGNORE.name in self._codes and not gaps:
-                findings += unused(path, outcome.source, ignores, report.findings, set(report.open_lines))
+                findings += unused(path, outcome.source, ignores, (*report.findings, *unproved), set(report.open_lines))
         outcome.findings = findings
         return outcome
 

@@ -4,7 +4,14 @@ import json
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from devtypes._diagnostics.outcome import Outcome
+from devtypes._diagnostics.outcome import ContractStatus, Outcome
+
+_STATUSES: dict[ContractStatus, str] = {
+    "proved": "proved",
+    "guessed": "resting on a guess",
+    "unchecked": "unchecked",
+    "broken": "broken",
+}
 
 
 def write(outcomes: Sequence[Outcome], stream: TextIO, as_json: bool) -> None:
@@ -17,8 +24,11 @@ def write(outcomes: Sequence[Outcome], stream: TextIO, as_json: bool) -> None:
             row["safe_fixes" if finding.fix.safe else "unsafe_fixes"] += 1
     ordered = sorted(rows.values(), key=lambda row: (-row["count"], row["code"]))
     total, known = (sum(outcome.operations[part] for outcome in outcomes) for part in (0, 1))
+    statuses = [status for outcome in outcomes for status in outcome.contracts]
+    contracts = {status: statuses.count(status) for status in _STATUSES}
     if as_json:
-        print(json.dumps({"codes": ordered, "operations": total, "operations_known": known}), file=stream)
+        counts = {"codes": ordered, "operations": total, "operations_known": known}
+        print(json.dumps(counts | {"contracts": contracts} if statuses else counts), file=stream)
         return
     for row in ordered:
         fixes = f"{row['safe_fixes']} with a safe fix, {row['unsafe_fixes']} with an unsafe one"
@@ -26,3 +36,8 @@ def write(outcomes: Sequence[Outcome], stream: TextIO, as_json: bool) -> None:
     share = f" ({100 * known // total}%)" if total else ""
     if total or not rows:  # A run counts no operations.
         print(f"Devices were known in {known} of {total} operations on several arrays{share}", file=stream)
+    if statuses:
+        print(
+            "Contracts: " + ", ".join(f"{contracts[status]} {words}" for status, words in _STATUSES.items()),
+            file=stream,
+        )

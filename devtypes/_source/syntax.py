@@ -99,3 +99,16 @@ def top_level(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
 def without_docstring(body: list[ast.stmt]) -> list[ast.stmt]:
     """Return the statements of a body that follow its docstring."""
     return body[1:] if body and type(body[0]) is ast.Expr and type(body[0].value) is ast.Constant else body
+
+
+def has_no_body(function: Definition | ast.Lambda) -> bool:
+    """Return whether a function only stands for others, as one in a protocol or an abstract class does."""
+    body = [] if isinstance(function, ast.Lambda) else without_docstring(function.body)
+    is_empty = all(
+        type(line) is ast.Raise or (isinstance(getattr(line, "value", None), ast.Constant) and type(line) is ast.Expr)
+        for line in body
+    )
+    is_abstract = "abstractmethod" in map(last_name, getattr(function, "decorator_list", ()))
+    return not isinstance(function, ast.Lambda) and (
+        is_empty or (is_abstract and all(type(line) is ast.Pass for line in body))
+    )

@@ -1,5 +1,6 @@
 """Defines `Analyzer`, the entry point through which front ends run the static analysis on a file."""
 
+import ast
 import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -11,13 +12,17 @@ from typing import NamedTuple
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Note
 from devtypes._ops import RuleBook
+from devtypes._rules.diagnoses import Refused
+from devtypes._rules.findings import finding_for
 from devtypes._static.checks import coverage
 from devtypes._static.checks.callers import Calls
+from devtypes._static.checks.evidence import Candidate
 from devtypes._static.checks.findings import Confirmed, confirmed
+from devtypes._static.context.proof import Attempt, Obstacle
 from devtypes._static.entry_points import EntryPoints
 from devtypes._static.eval.tracer import Tracer
 from devtypes._static.eval.walker import Walker
-from devtypes._static.report import Callers, Premise, Report
+from devtypes._static.report import Callers, Premise, Report, Verdict
 from devtypes._static.sightings import Sighting, describe
 from devtypes._static.source.index import Source
 from devtypes._static.source.parameters import Parameter
@@ -106,7 +111,36 @@ class Analyzer:
         reads = self._sources.take_reads(source.path, map(str, ev.resolver.modules) if revealed else shown)
         counts, open_lines = coverage.counts(ev.checker), coverage.open_lines(ev.checker)
         report = Report((), notes[0], notes[1], notes[2], reads, counts, open_lines, _as_caller(ev.evidence.calls))
-        return _Analysis(found, report)
+        reported = {
+            (confirmation.finding.line, confirmation.finding.code)
+            for confirmation in found
+            if confirmation.finding.confidence != "possible"
+        }
+        verdicts = tuple(_verdict(node, *tried, reported) for node, tried in entries.attempts.items())
+        return _Analysis(found, replace(report, contracts=verdicts))
+
+
+def _verdict(
+    function: ast.AST, attempt: Attempt, candidates: list[Candidate], reported: set[tuple[int, str]]
+) -> Verdict:
+    """Return how far a function's contract was proved. `reported` has the line and code of each finding."""
+    if any(
+        (site.line, candidate.code) in reported
+        for candidate in candidates
+        for site in (candidate.site, *candidate.path)
+    ):
+        return Verdict("broken")
+    obstacle = attempt.unknown or attempt.guess
+    if obstacle is None and candidates:
+        obstacle = Obstacle(
+            candidates[0].path[0] if candidates[0].path else candidates[0].site, "a fault here is taken not to happen"
+        )
+    if obstacle is None:
+        return Verdict("proved")
+    reason = f'the contract of "{getattr(function, "name", "")}" is not proved: {obstacle.reason}'
+    advice = "tag that value where it comes from, or state its device with an annotated local"
+    diagnosis = Refused(site=obstacle.site, code=codes.UNKNOWN, reason=reason, operator_advice=advice)
+    return Verdict("unchecked" if attempt.unknown else "guessed", finding_for(diagnosis, "certain"))
 
 
 def _as_caller(calls: Calls) -> Callers:

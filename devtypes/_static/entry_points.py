@@ -1,15 +1,17 @@
 """Analyses each entry point of a file: its top level, and each function and method with made-up arguments."""
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, partial
 
 from devtypes._core.errors import AnnotationError
 from devtypes._diagnostics.finding import Note
 from devtypes._rules import guesses
 from devtypes._source.sites import Site
-from devtypes._source.syntax import Definition, last_name, top_level, without_docstring
-from devtypes._static.checks import mismatch
+from devtypes._source.syntax import Definition, has_no_body, last_name, top_level, without_docstring
+from devtypes._static.checks import mismatch, proofs
+from devtypes._static.checks.evidence import Candidate
+from devtypes._static.context.proof import Attempt
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CALLER, CHOSEN, OWN, AbstractDevice
 from devtypes._static.domain.queries import contents, place_of
@@ -29,8 +31,9 @@ from devtypes._static.domain.values import (
 from devtypes._static.eval import functions, instances, parameters
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import autograd
-from devtypes._static.resolve import annotations, classes, names
-from devtypes._static.semantics import contracts, module_moves
+from devtypes._static.resolve import annotations, classes, names, signatures
+from devtypes._static.semantics import contracts, declared, module_moves
+from devtypes._static.semantics.conforming import Bindings
 from devtypes._static.source import api_names, attribute_writes, cpu_code
 
 _MIN_STEPS = 300
@@ -43,6 +46,8 @@ class EntryPoints:
         self._ev = ev
         self.unchecked: list[Note] = []
         self.faults: list[Note] = []
+        self.attempts: dict[ast.AST, tuple[Attempt, list[Candidate]]] = {}
+        """For each function of the file that has a contract, what stood in the way of proving it."""
         self._done: set[ast.AST] = set()
         self._device_aware: dict[ast.AST, bool] = {}
 
@@ -134,13 +139,34 @@ class EntryPoints:
             return
         if guesses.names_loading(function.name) or (device == CALLER and self._is_host_code(function)):
             device = None
-        arguments, bindings = parameters.made_up(ev.resolver, function, receiver, device)
+        arguments, bindings = parameters.made_up(ev, function, receiver, device)
         after_self = list(arguments.values())[1:]
         if api_names.is_forward(function.name) and after_self and type(first := after_self[0]) is Symbolic:
             first.evidence = first.evidence or ARRAY_LIKE
         stated = (*hints.parameters.values(), hints.result) if hints else ()
         ev.ctx.own_is_declared = any(map(parameters.mentions_self, stated))
-        self._check_buffers(functions.run(ev, function, arguments, None, bindings))
+        if hints is None:
+            self._check_buffers(functions.run(ev, function, arguments, None, bindings))
+            return
+        signatures.check(ev.resolver, function)
+        earlier, attempt = len(ev.evidence.candidates), Attempt()
+        self._check_buffers(self._attempt(function, arguments, bindings, attempt))
+        if function.scope.source is ev.ctx.source and not has_no_body(function.node):
+            self.attempts.setdefault(function.node, (attempt, ev.evidence.candidates[earlier:]))
+
+    def _attempt(
+        self, function: Function, arguments: dict[Hashable, Value], bindings: Bindings, attempt: Attempt
+    ) -> Value:
+        """Run an entry point, record in `attempt` all that keeps it from being proved, and return its result."""
+        ev = self._ev
+        ev.ctx.attempt, ev.state.on_join = attempt, partial(proofs.note_join, ev.ctx)
+        result = functions.run(ev, function, arguments, None, bindings)
+        ev.ctx.attempt = ev.state.on_join = None
+        return result
+
+    def _is_checked_alone(self, function: Function) -> bool:
+        """Return whether a function is analysed with made-up arguments even if the file has called it."""
+        return contracts.signature(self._ev.resolver, function) is not None
 
     def _is_host_code(self, function: Function) -> bool:
         """Return whether a function looks meant for the CPU only, so that its arguments are not assumed to be on a GPU.
@@ -195,7 +221,7 @@ class EntryPoints:
             _check_autograd_function(ev, cls)
             return
         constructor = members.get("__init__")
-        if type(constructor) is Function and contracts.signature(ev.resolver, constructor):
+        if type(constructor) is Function and self._is_checked_alone(constructor):
             entry = partial(self._enter, constructor, instances.allocate(ev.resolver, cls), None)
             self._run_isolated(constructor.node, f'"{cls.node.name}.__init__"', entry)
         methods = list(self._methods(cls))
@@ -209,7 +235,7 @@ class EntryPoints:
                 instance.sites = dict(sites)  # Taking back a method's writes does not take back where it made them.
                 # A method that the class calls itself has been checked in the state in which it really runs.
                 is_internal = method.node in ev.called and method.node not in earlier
-                if method.name == "forward" or not is_internal or contracts.signature(ev.resolver, method):
+                if method.name == "forward" or not is_internal or self._is_checked_alone(method):
                     self._method(method, instance, device)
         finally:
             ev.budget.steps, ev.ctx.made_up_self = steps, False
@@ -231,7 +257,8 @@ class EntryPoints:
         kind = functions.kind_of(method)
         receiver: Value | None = None if kind == "static" else instance.cls if kind == "class" else instance
         is_setup = instance.is_module and kind != "static" and guesses.names_setup(method.name)
-        if is_setup or (not instance.is_module and guesses.names_loading(method.name)):
+        is_guessed_cpu_code = is_setup or (not instance.is_module and guesses.names_loading(method.name))
+        if is_guessed_cpu_code and not self._is_checked_alone(method):
             receiver, device = receiver and Symbolic(), None
         elif _collates(method):
             device = None
@@ -254,9 +281,7 @@ class EntryPoints:
         ev.ctx.constructing += 1
         if type(constructor) is Function and not classes.is_record(ev.resolver, cls):
             given = None if constructor.owner is cls and device and self._is_host_code(constructor) else device
-            arguments, bindings = parameters.made_up(
-                ev.resolver, constructor, instance, given, has_distinct_variables=False
-            )
+            arguments, bindings = parameters.made_up(ev, constructor, instance, given, has_distinct_variables=False)
             instance.built_with = tuple(arguments.values())[1:]
             functions.run(ev, constructor, arguments, None, bindings)
         elif not classes.is_record(ev.resolver, cls):
@@ -264,12 +289,14 @@ class EntryPoints:
         ev.ctx.constructing -= 1
         for name, value in list(instance.slots.items()):
             if isinstance(name, str) and self._may_have_changed(instance, name, value):
-                ev.state.write(instance, name, Symbolic())
+                ev.state.write(instance, name, contracts.declared_attribute(ev, instance, cls, name) or Symbolic())
         if not instance.is_module:
+            declared.place_lasting_fields(ev, instance, cls)
             return instance, device
         if self._prepares_data and not _holds_tensors(instance):
             return instance, None  # a step in a loader's pipeline, which is a module only so that it can be composed
         follows_caller = module_moves.move_made_up_module(ev, instance, Place(OWN, ev.ctx.site(cls.node), "parameter"))
+        declared.place_lasting_fields(ev, instance, cls)
         return instance, CHOSEN if follows_caller else None
 
     def _is_part_of_a_loader(self, cls: Class, instance: Instance) -> bool:
@@ -338,7 +365,7 @@ def _check_autograd_function(ev: Interpreter, cls: Class) -> None:
         return
     context = autograd.new_context()
     has_setup = classes.find(ev.resolver, cls, "setup_context") is not None
-    arguments, bindings = parameters.made_up(ev.resolver, forward, None if has_setup else context, CHOSEN)
+    arguments, bindings = parameters.made_up(ev, forward, None if has_setup else context, CHOSEN)
     inputs = [value for value in arguments.values() if value is not context]
     output = functions.run(ev, forward, arguments, None, bindings)
     autograd.run_backward(ev, cls, context, Call(cls.node, inputs), output)

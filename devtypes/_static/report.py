@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from devtypes._diagnostics.finding import Finding, Note
+from devtypes._diagnostics.outcome import ContractStatus
 from devtypes._static.source.parameters import Parameter
 from devtypes._static.source.reads import Reads
 
@@ -32,6 +33,15 @@ class Callers:
 
 
 @dataclass(frozen=True, slots=True)
+class Verdict:
+    """How far the analysis got with the contract of one function."""
+
+    status: ContractStatus
+    finding: Finding | None = None
+    """The `device-unknown` finding, unless the contract is proved, or another finding shows that it is broken."""
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     """Holds the findings and notes from the static analysis of one file.
 
@@ -52,3 +62,5 @@ class Report:
     open_lines: tuple[int, ...] | None = None
     """The lines that a run or another file's check may blame. None if the file has no ignore comment of ours."""
     callers: Callers = Callers()
+    contracts: tuple[Verdict, ...] = ()
+    """One for each function of the file that has a contract and a body."""

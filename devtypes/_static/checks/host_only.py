@@ -3,6 +3,7 @@
 import ast
 
 from devtypes._rules.diagnoses import NeedsCpu, Step
+from devtypes._static.checks import proofs
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.checks.naming import diagnosed_operand, name_of
@@ -17,6 +18,7 @@ _NUMPY = ("numpy()", "NumPy")
 def check(checker: Checker, operand: Operand, node: ast.AST, consumer: str, advice: str = "") -> None:
     """Report `operand` if it can be on a GPU, since `consumer` reads CPU memory."""
     ctx, place = checker.ctx, operand.array.place
+    proofs.note_cpu_needed(ctx, operand, node)
     if place is None or operand.array.framework != "torch" or place.device.kind == "first":
         return
     if place.device.kind == "cpu":

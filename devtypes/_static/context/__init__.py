@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from devtypes._source.sites import Site
+from devtypes._static.context.proof import Attempt, Obstacle
 from devtypes._static.domain.devices import CPU, AbstractDevice
 from devtypes._static.domain.state import Exit, Mark, State
 from devtypes._static.domain.structures import UNKNOWN, Choice, Store, Test, Value
@@ -61,6 +62,8 @@ class Context:
         """How many loops are on their second pass."""
         self.own_is_declared = False
         """Whether the entry point's annotations tell "self" from its other device variables."""
+        self.attempt: Attempt | None = None
+        """The attempt to prove the entry point's contract, unless the running code has no bearing on that."""
         self.made_up_self = False
         """Whether the entry point is a method of an object that the analysis made up."""
         self.needed_on_cpu: set[ast.AST] = set()
@@ -73,6 +76,27 @@ class Context:
 
     def is_running(self, function: Function) -> bool:
         return any(frame.scope.function and frame.scope.function.node is function.node for frame in self.frames)
+
+    def note_unknown(self, node: ast.AST | None, reason: str) -> None:
+        """Record that the entry point's contract cannot be proved, because of something that is not known."""
+        if self.attempt is not None and self.attempt.unknown is None:
+            self.attempt.unknown = self._obstacle(node, reason, "a device is not known in the code that this calls")
+
+    def note_guess(self, node: ast.AST | None, reason: str) -> None:
+        """Record that the entry point's contract holds only if a guess is right."""
+        if self.attempt is not None and self.attempt.guess is None:
+            self.attempt.guess = self._obstacle(node, reason, "a device is guessed in the code that this calls")
+
+    def _obstacle(self, node: ast.AST | None, reason: str, if_elsewhere: str) -> Obstacle:
+        """Return an obstacle on a line of the checked file. Nothing of other files is quoted, as those may change."""
+        if self.scope.source is self.source:
+            function = self.scope.function
+            return Obstacle(Site(self.source, node or (function.node if function else self.source.tree)), reason)
+        calls = (frame.called_at for frame in reversed(self.frames) if frame.called_at is not None)
+        return Obstacle(
+            next((site for site in calls if site.source is self.source), Site(self.source, self.source.tree)),
+            if_elsewhere,
+        )
 
     def site(self, node: ast.AST) -> Site:
         return Site(self.scope.source, node)
@@ -119,10 +143,12 @@ class Context:
         self.state.facts, self.settings, self.state.tests, self.loops = Store({}), Store({}), [], []
         self.frames = [*self.frames, Frame(scope, None)]
         self.muted += muted
+        attempt, self.attempt = self.attempt, None
         try:
             return self.within(scope, action)
         finally:
             self.muted -= muted
+            self.attempt = attempt
             self.state.facts, self.settings, self.state.tests, self.loops, self.frames = saved
 
     @contextmanager
@@ -137,5 +163,6 @@ class Context:
             close = self.state.keep if keep else self.state.undo
         finally:
             close(mark)
+            self.attempt = self.state.on_join = None
             self.scope, self.frames, self.state.tests, self.loops, self.spreads = stack
             self.muted, self.constructing, self.repeats, self.own_is_declared = counters

@@ -12,6 +12,10 @@ def unfollowed(ctx: Context, call: Call) -> Value:
     """Forget the devices that a call which is not followed could change in its arguments, and
     return an unknown result.
     """
+    if ctx.attempt is not None and any(
+        value is UNKNOWN or isinstance(value, _CHANGEABLE) for value in (*call.values(), *call.spread)
+    ):
+        ctx.note_unknown(call.node, "this call is not followed, and has no contract")
     for value in (*call.values(), *call.spread):
         if isinstance(value, _CHANGEABLE):
             escape(ctx, value)

@@ -63,6 +63,8 @@ class State:
         """The tests of the branches that are open, outermost first."""
         self._trail: list[tuple[Store, Hashable, Value | None]] = []
         self._barrier = 0
+        self.on_join: Callable[[Value, Value, Value], None] | None = None
+        """Is told of two values that meet, and of what they became, while a contract is being proved."""
 
     def write(self, store: Store, key: Hashable, value: Value | None) -> None:
         """Set a slot of a scope, object or container, or delete it if `value` is None, in an undoable way."""
@@ -189,7 +191,9 @@ class State:
         """
         _, merged, result = exits[-1]
         for test, changes, value in reversed(exits[:-1]):
-            result = join(test, value, result)
+            other, result = result, join(test, value, result)
+            if self.on_join is not None:
+                self.on_join(value, other, result)
             merged = {slot: self._joined(test, slot, changes, merged) for slot in changes | merged}
         for (store, key), new in merged.items():
             if new is not store.slots.get(key):
@@ -203,4 +207,7 @@ class State:
             return first if first is second else None
         if first is None or second is None:
             return first or second
-        return join(test, first, second, before)
+        joined = join(test, first, second, before)
+        if self.on_join is not None:
+            self.on_join(first, second, joined)
+        return joined

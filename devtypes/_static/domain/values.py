@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Final, Literal, NamedTuple
+from typing import TYPE_CHECKING, Final, Literal, NamedTuple
 
 from devtypes._ops import Exemption
 from devtypes._rules.guesses import Assumption
@@ -14,6 +14,9 @@ from devtypes._source.syntax import Definition
 from devtypes._static.domain.devices import AbstractDevice
 from devtypes._static.domain.structures import Store, Value
 from devtypes._static.source.index import Source
+
+if TYPE_CHECKING:
+    from devtypes._static.resolve.hints import Hint
 
 How = Literal["default", "literal", "given", "move", "layer", "load", "batch", "state", "parameter", "contract"]
 
@@ -142,6 +145,13 @@ ARRAY_LIKE: Final = 1
 TENSOR: Final = 2
 
 
+class Declared(NamedTuple):
+    """The type that an annotation gives a value, with what the variables in it were bound to there."""
+
+    hint: Hint
+    bindings: dict[str, Operand]
+
+
 class Symbolic(Cell):
     """An abstract value of unknown type, such as an unannotated parameter.
 
@@ -152,6 +162,7 @@ class Symbolic(Cell):
 
     __slots__ = (
         "children",
+        "declared",
         "evidence",
         "is_entry",
         "is_number",
@@ -168,6 +179,8 @@ class Symbolic(Cell):
         self.name = name
         self.parents = parents
         self.children: dict[Hashable, Value] = {}
+        self.declared: Declared | None = None
+        """Its class or its signature, if an annotation gives that."""
         self.evidence = 0
         self.is_entry = False
         """Whether it was taken out of its parent by indexing."""

@@ -2,13 +2,16 @@
 
 import ast
 from collections.abc import Hashable
+from dataclasses import replace
 
+from devtypes._core.tags import framework_named
 from devtypes._rules import guesses
 from devtypes._source.syntax import last_name
 from devtypes._static.checks import unregistered
 from devtypes._static.context import Context, placement
 from devtypes._static.context.escapes import escape
-from devtypes._static.domain.queries import alternatives, is_none, place_of
+from devtypes._static.domain.devices import ANY_INDEX, CUDA, parse_literal
+from devtypes._static.domain.queries import alternatives, is_none, place_of, string
 from devtypes._static.domain.references import (
     CONTENTS,
     OPEN,
@@ -22,12 +25,12 @@ from devtypes._static.domain.references import (
     Super,
 )
 from devtypes._static.domain.structures import NUMBER, UNKNOWN, Call, Choice, Seq, Template, Value
-from devtypes._static.domain.values import Array, Class, Const, DeviceValue, Function, Param, Part, Symbolic
+from devtypes._static.domain.values import Array, Class, Const, Declared, DeviceValue, Function, Param, Part, Symbolic
 from devtypes._static.eval import functions, instances
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import layers, modules, tensors
 from devtypes._static.resolve import classes, names
-from devtypes._static.semantics import contracts, symbols
+from devtypes._static.semantics import contracts, declared, symbols
 from devtypes._static.source import api_names
 
 _CONSTANTS = frozenset({"pi", "e", "inf", "nan"})
@@ -55,7 +58,7 @@ def load(ev: Interpreter, value: Value, name: str, node: ast.AST) -> Value:
     if type(value) is Super:
         return _of_super(ev, value, name, node)
     if type(value) is Class:
-        return _of_class(ev, value, name)
+        return _of_class(ev, value, name, node)
     return _of_plain_value(value, name, node)
 
 
@@ -89,6 +92,8 @@ def _of_plain_value(value: Value, name: str, node: ast.AST) -> Value:
         return DeviceValue(value.place, _DEVICE_PARTS[name])
     if type(value) is Seq and value.kind == "tuple" and name in ("values", "indices") and value.items.values:
         return value.items.values[0]  # the named results of torch.max and the like share a device
+    if name == "value" and string(value) is not None:
+        return value  # Only a member of an enum is a string with this attribute.
     if isinstance(value, (Seq, Dict, DeviceValue, Template)) or (type(value) is Const and not is_none(value)):
         return Method(value, name)
     if api_names.is_move(name) and not is_none(value):
@@ -105,6 +110,8 @@ def _names_settings(node: ast.AST) -> bool:
 def _of_symbolic(ev: Interpreter, value: Symbolic, name: str, node: ast.AST) -> Value:
     if ("field", name) in value.slots:
         return value.slots["field", name]
+    if value.declared is not None and (found := _of_declared(ev, value, value.declared, name, node)) is not None:
+        return found
     if value.type_tested and type(cls := ev.state.facts.slots.get(("class", value))) is Class:
         method = classes.find(ev.resolver, cls, name)
         if type(method) is Function and functions.kind_of(method) == "plain" and not api_names.is_move(name):
@@ -116,7 +123,17 @@ def _of_symbolic(ev: Interpreter, value: Symbolic, name: str, node: ast.AST) -> 
     return tensors.attribute(ev, value, name, node) or symbols.field(value, name)
 
 
-def _bound(ev: Interpreter, member: Value, receiver: Instance | Class, node: ast.AST | None) -> Value:
+def _of_declared(ev: Interpreter, value: Symbolic, known: Declared, name: str, node: ast.AST) -> Value | None:
+    """Return an attribute of an object whose class is only declared, or None if that class says nothing of use."""
+    narrowed = ev.state.facts.slots.get(("class", value)) if value.type_tested else None
+    if type(narrowed) is Class:
+        known = known._replace(hint=replace(known.hint, cls=narrowed))
+    if (method := declared.method(ev.resolver, known, name)) is not None:
+        return _bound(ev, method, value, node)
+    return declared.field(ev, value, known, name, node)
+
+
+def _bound(ev: Interpreter, member: Value, receiver: Instance | Class | Symbolic, node: ast.AST | None) -> Value:
     if type(member) is not Function:
         return member
     kind = functions.kind_of(member)
@@ -145,7 +162,7 @@ def _of_instance(ev: Interpreter, instance: Instance, name: str, node: ast.AST) 
         return modelled
     if name == "__dict__":
         escape(ev.ctx, instance)
-    value = (cls and contracts.declared_attribute(ev.resolver, instance, cls, name)) or Symbolic(name=name)
+    value = (cls and contracts.declared_attribute(ev, instance, cls, name)) or Symbolic(name=name)
     ev.state.write(instance, name, value)
     return value
 
@@ -168,12 +185,28 @@ def _of_super(ev: Interpreter, value: Super, name: str, node: ast.AST) -> Value:
     return Method(receiver, name) if type(receiver) is Instance else UNKNOWN
 
 
-def _of_class(ev: Interpreter, cls: Class, name: str) -> Value:
+def _of_class(ev: Interpreter, cls: Class, name: str, node: ast.AST) -> Value:
     member, base = classes.find(ev.resolver, cls, name), classes.library_base(ev.resolver, cls)
     if member is None:
         return Method(cls, name) if name == "apply" and base.endswith(".Function") else UNKNOWN
     is_rebound = type(member) is not Function and cls.scope.source.stores(name)
-    return UNKNOWN if is_rebound or base.startswith("enum.") else _bound(ev, member, cls, None)
+    if base.startswith("enum."):
+        return UNKNOWN if type(member) is Function else _enum_member(ev.ctx, name, member, node)
+    return UNKNOWN if is_rebound else _bound(ev, member, cls, None)
+
+
+def _enum_member(ctx: Context, name: str, value: Value, node: ast.AST) -> Value:
+    """Return a member of an enum as the string that it stands for, if its value or name is a device or a framework."""
+    for text in filter(None, (string(value), name.lower())):
+        if text.lower() == "gpu":
+            return Const(text, ctx.place(CUDA._replace(ordinal=ANY_INDEX), node, "given"))
+        if (device := parse_literal(text.lower())) is not None:
+            return Const(
+                text, ctx.place(device._replace(ordinal=ANY_INDEX) if device == CUDA else device, node, "given")
+            )
+        if framework_named(text) is not None:
+            return Const(text)
+    return UNKNOWN
 
 
 def store(ev: Interpreter, owner: Value, name: Hashable, value: Value, node: ast.AST) -> Value:
@@ -201,13 +234,13 @@ def _store_on_instance(ev: Interpreter, instance: Instance, name: Hashable, valu
         if type(setter := classes.find(ev.resolver, cls, f"{name}.setter")) is Function:
             functions.invoke(ev, setter, Call(node, [instance, value]))
             return
-        contracts.check_attribute(ev, instance, cls, name, value, node)
+        value = contracts.check_attribute(ev, instance, cls, name, value, node)
     if type(value) is Instance and value.library == layers.BUFFER:
         instance.buffers.add(name)
         value = value.slots[CONTENTS]
     if instance.is_module and type(value) is Array and value.grad == "copy":
         unregistered.check_moved_parameter(ev.checker, value, node)
-    if value is UNKNOWN or (type(value) is Symbolic and not value.name and not value.slots):
+    if value is UNKNOWN or (type(value) is Symbolic and not (value.name or value.slots or value.declared)):
         value = Symbolic(name=name if isinstance(name, str) else "")
     instance.sites[name] = ev.ctx.site(node)
     ev.state.write(instance, name, value)

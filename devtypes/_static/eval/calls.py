@@ -1,5 +1,6 @@
 """Evaluates a call of any kind of abstract value: a function, a method, a class, an object or a library name."""
 
+from devtypes._source.syntax import callee_name
 from devtypes._static.context import placement
 from devtypes._static.context.escapes import escape, unfollowed
 from devtypes._static.domain.queries import alternatives, place_of
@@ -11,7 +12,7 @@ from devtypes._static.eval import functions, inlining, instances
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import autograd, constructors, containers, dispatch, layers, modules, tensors, unread
 from devtypes._static.resolve import classes
-from devtypes._static.semantics import operations, symbols
+from devtypes._static.semantics import declared, operations, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import api_names
 
@@ -51,7 +52,15 @@ def call(ev: Interpreter, callee: Value, arguments: Call) -> Value:
         return call(ev, callee, arguments)
     if type(callee) is DeviceValue and callee.part == "tensor type":
         return constructors.legacy_constructor(ev.ctx, callee.place, arguments)
-    return unfollowed(ev.ctx, arguments) if type(callee) is Alias else symbols.call(ev.checker, callee, arguments)
+    if type(callee) is Alias:
+        return arguments.first() if callee_name(callee.node) == "NewType" else unfollowed(ev.ctx, arguments)
+    if (
+        type(callee) is Symbolic
+        and callee.declared
+        and (result := declared.call(ev, callee, callee.declared, arguments))
+    ):
+        return result
+    return symbols.call(ev.checker, callee, arguments)
 
 
 def _moves_a_module(callee: Value) -> bool:
@@ -91,6 +100,8 @@ def _external(ev: Interpreter, name: str, arguments: Call) -> Value:
         for value in arguments.values():
             if type(value) is Array:
                 escape(ev.ctx, value)
+                if value.framework == "torch" and name.startswith(("numpy.", "torch.")):
+                    ev.ctx.note_unknown(arguments.node, "no stub has a rule for this call")
         return UNKNOWN
     ev.evidence.calls.note_callbacks(ev.ctx, arguments)
     return unfollowed(ev.ctx, arguments)
@@ -107,7 +118,11 @@ def _method(ev: Evaluator, receiver: Value, name: str, arguments: Call) -> Value
 
 
 def _instance(ev: Interpreter, instance: Instance, arguments: Call) -> Value:
-    if not instance.is_built and inlining.is_routine(ev.ctx, arguments.with_args([instance, *arguments.args])):
+    if (
+        not instance.is_built
+        and ev.ctx.attempt is None
+        and inlining.is_routine(ev.ctx, arguments.with_args([instance, *arguments.args]))
+    ):
         return _assumed_output(ev.state, instance, arguments)
     for name in ("__call__", "forward") if instance.is_module else ("__call__",):
         if name in instance.slots or (

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Hashable
 
 from devtypes._source.sites import Site
-from devtypes._source.syntax import last_name, without_docstring
+from devtypes._source.syntax import last_name, required_parameters, without_docstring
 from devtypes._static.checks import hardcoded
 from devtypes._static.context import Block, Frame
 from devtypes._static.context.escapes import unfollowed
@@ -14,7 +14,8 @@ from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
 from devtypes._static.domain.values import ARRAY_LIKE, NONE, Array, Function, Omitted, Scope, Symbolic
 from devtypes._static.eval import backends, inlining
 from devtypes._static.eval.interpreter import MAX_FRAMES, Interpreter
-from devtypes._static.semantics import contracts, symbols
+from devtypes._static.resolve import annotations, signatures
+from devtypes._static.semantics import conforming, contracts, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 
 _KINDS = {
@@ -50,6 +51,8 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
     if kind_of(function) == "unknown":
         return unfollowed(ev.ctx, call)
     signature = contracts.signature(ev.resolver, function)
+    if signature is None and ev.resolver.reads_devtypes and (variant := _overload_for(ev, function, call)) is not None:
+        function, signature = variant, contracts.signature(ev.resolver, variant)
     if (backend := backends.chosen(ev, function, call)) is not None:
         return backend
     if "device" in ev.ctx.scope.arguments:
@@ -57,24 +60,55 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
     is_skipped = signature is None and inlining.is_skipped(ev, function, call)
     ev.evidence.calls.note(ev.ctx, function, call, is_followed=not is_skipped)
     if is_skipped:
-        return _skipped(ev, function, call)
+        ev.ctx.note_unknown(call.node, "this call is not followed, and has no contract")
+        return _declared_result(ev, function, _skipped(ev, function, call))
     omitted = Omitted([], call.node, ev.ctx.scope)
     arguments = _bind(ev, function, call, omitted.names)
     if function.scope.source is ev.ctx.source and not ev.ctx.is_running(function):
         ev.called.add(function.node)
     if signature is None:
         if not _follows(ev, function, call):
-            return unfollowed(ev.ctx, call)
+            return _declared_result(ev, function, unfollowed(ev.ctx, call))
         before = ev.budget.steps
         result = run(ev, function, arguments, call.node, omitted=omitted)
         ev.budget.spent[function.node] += ev.budget.steps - before
-        return result
-    bindings = contracts.check_call(ev.checker, function, signature, arguments, call)
+        return _declared_result(ev, function, result)
+    bindings = contracts.check_call(ev, function, signature, arguments, call)
     if bindings is None:
         return UNKNOWN
-    follows = _follows(ev, function, call)
+    # An object whose class is only declared may be of a subclass, so its method's own body says nothing.
+    is_declared = function.owner is not None and type(receiver := call.get(0)) is Symbolic and receiver.declared
+    follows = not is_declared and function.kind != "unknown" and _follows(ev, function, call)
+    attempt, ev.ctx.attempt = ev.ctx.attempt, None  # The callee's contract is proved by itself.
     result = run(ev, function, arguments, call.node, bindings, omitted) if follows else unfollowed(ev.ctx, call)
-    return contracts.promised(ev.ctx, signature, bindings, result, call.node)
+    ev.ctx.attempt = attempt
+    is_placeholder = result is NONE and signature.result.is_contract and not signature.result.optional
+    return conforming.refined(ev.ctx, signature.result, bindings, UNKNOWN if is_placeholder else result, call.node)
+
+
+def _declared_result(ev: Evaluator, function: Function, result: Value) -> Value:
+    """Return the result of a call with the class that the function declares for it, if nothing more is known."""
+    if not ev.resolver.reads_devtypes or not (result is UNKNOWN or type(result) is Symbolic):
+        return result
+    hint = annotations.read(ev.resolver, getattr(function.node, "returns", None), function.scope, function.owner)
+    return conforming.with_declared_type(hint, {}, result)
+
+
+def _overload_for(ev: Evaluator, function: Function, call: Call) -> Function | None:
+    """Return the one `@overload` of a function whose types a call fits, if that has tags."""
+    fitting = []
+    for variant in signatures.overloads_of(ev.resolver, function):
+        spec, hints = variant.node.args, signatures.written(ev.resolver, variant).parameters
+        given = dict(zip((arg.arg for arg in spec.posonlyargs + spec.args), call.args, strict=False))
+        is_complete = set(required_parameters(variant.node)) <= {*given, *call.kwargs}
+        has_room = (spec.vararg or len(given) == len(call.args)) and (spec.kwarg or call.kwargs.keys() <= hints.keys())
+        named = {name: value for name, value in (given | call.kwargs).items() if name in hints}
+        if is_complete and has_room and all(contracts.may_take(hints[name], value) for name, value in named.items()):
+            fitting.append(variant)
+    if len(fitting) != 1 or call.more_args or call.more_kwargs or not contracts.signature(ev.resolver, fitting[0]):
+        return None
+    fitting[0].kind = "unknown"  # Its body is a placeholder.
+    return fitting[0]
 
 
 def _skipped(ev: Interpreter, function: Function, call: Call) -> Value:
@@ -120,7 +154,7 @@ def run(
     function: Function,
     arguments: dict[Hashable, Value],
     node: ast.AST | None,
-    bindings: contracts.Bindings | None = None,
+    bindings: conforming.Bindings | None = None,
     omitted: Omitted | None = None,
 ) -> Value:
     """Run the body of `function` on `arguments`, and return its result.

@@ -162,7 +162,7 @@ def _is_result_unused(ctx: Context, node: ast.AST) -> bool:
     frame = ctx.frames[-1]
     function = frame.scope.function
     is_entry = frame.called_at is None and frame.body is not None
-    if not is_entry or function is None or isinstance(function.node, ast.Lambda) or frame.scope.bindings:
+    if not is_entry or function is None or isinstance(function.node, ast.Lambda) or frame.scope.bindings or ctx.attempt:
         return False
     *before, last = function.node.body
     if not isinstance(last, ast.Return):

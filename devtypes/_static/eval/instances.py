@@ -5,7 +5,7 @@ import ast
 from devtypes._static.context import Context, placement
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.queries import contents, is_none, place_of
-from devtypes._static.domain.references import BUILT, CONTENTS, OPEN, PENDING, Alias, Dict, Instance
+from devtypes._static.domain.references import BUILT, CONTENTS, OPEN, PENDING, Dict, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
 from devtypes._static.domain.values import TRUE, Array, Class, DeviceValue, Function, Param, Place, Symbolic
 from devtypes._static.eval import functions, inlining
@@ -120,7 +120,6 @@ def _fill_record(ev: Interpreter, instance: Instance, cls: Class, call: Call) ->
         instance.sites[name] = ev.ctx.site(call.node)
     if instance.library == "typing.NamedTuple":
         ev.state.write(instance, CONTENTS, Seq(tuple(instance.slots[name] for name in declared), kind="tuple"))
-    annotated = {name: Alias(statement.annotation, base.scope) for name, (base, statement) in declared.items()}
-    contracts.check_fields(ev, instance, annotated, call)
+    contracts.check_fields(ev, instance, call)
     if type(hook := find(ev.resolver, cls, "__post_init__")) is Function:
         functions.invoke(ev, hook, Call(call.node, [instance], more_args=True))

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable, Hashable
 
+from devtypes._static.checks import proofs
 from devtypes._static.context import Block, Context
 from devtypes._static.domain.joins import blend, samples
 from devtypes._static.domain.queries import array_of, is_none, place_of
@@ -46,6 +47,9 @@ def repeat(ev: Interpreter, node: ast.AST, body: Callable[[], Value | None]) -> 
     ended = _once(ev.ctx, body)
     again = ended is not None and ended is not BREAK and len(ev.ctx.loops) < 4 and not ev.budget.exhausted
     again = again and any(_differs(old, store.slots.get(key)) for (store, key), old in ev.state.earlier(mark).items())
+    if ev.ctx.attempt is not None:
+        changes = ((old, store.slots.get(key)) for (store, key), old in ev.state.earlier(mark).items())
+        proofs.note_loop(ev.ctx, changes, node)
     ev.state.keep(mark)
     if again:
         ev.ctx.repeats += 1

@@ -1,13 +1,14 @@
 """Makes up abstract arguments for a function that is analysed without a known caller."""
 
 import ast
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
+from dataclasses import replace
 
 from devtypes._core.tags import DeviceTag
 from devtypes._rules import guesses
 from devtypes._source.sites import Site
 from devtypes._static.domain.devices import CHOSEN, AbstractDevice
-from devtypes._static.domain.references import OPEN, Dict
+from devtypes._static.domain.references import OPEN, Dict, Instance
 from devtypes._static.domain.structures import DTYPE, NUMBER, Choice, Seq, Test, Value, tick
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
@@ -22,36 +23,40 @@ from devtypes._static.domain.values import (
     Place,
     Symbolic,
 )
-from devtypes._static.resolve import annotations
-from devtypes._static.resolve.annotations import Hint
-from devtypes._static.resolve.resolver import Resolver
+from devtypes._static.resolve import signatures
+from devtypes._static.resolve.hints import ANY, Hint, on_entry, parts
 from devtypes._static.semantics import contracts
+from devtypes._static.semantics.conforming import Bindings, conforming, device_for, with_declared_type
+from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import cpu_code
+
+_VAGUE = ("union", "recursion")
+"""The kinds of hint that say no more of an untagged argument than no annotation does."""
 
 
 def made_up(
-    resolver: Resolver,
+    ev: Evaluator,
     function: Function,
     receiver: Value | None,
     device: AbstractDevice | None,
     has_distinct_variables: bool = True,
-) -> tuple[dict[Hashable, Value], contracts.Bindings]:
+) -> tuple[dict[Hashable, Value], Bindings]:
     """Return made-up arguments for `function`, and the bindings of its annotations' device variables.
 
     The arguments are on `device`, apart from those that their annotations place. Without `has_distinct_variables`, as
     when the call only builds an object for another, its device variables are all taken to be one device.
     """
-    spec, scope = function.node.args, function.scope
+    resolver, spec, scope = ev.resolver, function.node.args, function.scope
     positional = spec.posonlyargs + spec.args
     defaults = [None] * (len(positional) - len(spec.defaults)) + spec.defaults + spec.kw_defaults
     parameters = list(zip(positional + spec.kwonlyargs, defaults, strict=True))
     arguments: dict[Hashable, Value] = {}
     if receiver is not None and positional:
         arguments[parameters.pop(0)[0].arg] = receiver
-    hints = {parameter: annotations.read(resolver, parameter.annotation, scope) for parameter, _ in parameters}
-    bindings = (
-        contracts.own_bindings(resolver.state, function, arguments) if contracts.signature(resolver, function) else {}
-    )
+    written = signatures.written(resolver, function)  # Reading it may show that the project uses devtypes.
+    contract = contracts.signature(resolver, function)
+    hints = (contract or written).parameters
+    bindings = contracts.own_bindings(ev, function, arguments) if contract else {}
 
     def value_for(parameter: ast.arg, hint: Hint, default: ast.expr | None) -> Value:
         site = Site(scope.source, parameter)
@@ -59,44 +64,42 @@ def made_up(
         if is_flag and cpu_code.selects_numpy(Site(scope.source, function.node), parameter.arg):
             return FALSE
         if hint.is_contract:
-            _bind_variables(hint, bindings, site, has_distinct_variables)
-            return resolver.ctx.within(
-                scope, lambda: contracts.conforming(resolver.ctx, hint, bindings, parameter, rank=1)
-            )
+            hint = on_entry(hint, parameter.arg)
+            bind_variables(hint, bindings, site, has_distinct_variables)
+            return resolver.ctx.within(scope, lambda: conforming(resolver.ctx, hint, bindings, parameter, rank=1))
         place = device and Place(device, site, "parameter", root=parameter)
         if guesses.names_dataset(parameter.arg) and not guesses.names_loader(parameter.arg):
             place = None
         if hint.kind == "mapping" and any(other.kind == "array" for other in hints.values()):
             place = None  # options or random draws that come with the data, which are often kept on the CPU
-        return _unannotated(parameter.arg, hint, default, place, site)
+        return with_declared_type(hint, bindings, _unannotated(parameter.arg, hint, default, place, site))
 
     for parameter, default in parameters:
-        arguments[parameter.arg] = value_for(parameter, hints[parameter], default)
+        arguments[parameter.arg] = value_for(parameter, hints[parameter.arg], default)
     if spec.vararg:
-        hint = annotations.read(resolver, spec.vararg.annotation, scope)
+        hint = hints[spec.vararg.arg]
+        hint = hint if hint.is_unpacked else hint.inner[0]
         value = value_for(spec.vararg, hint, None)
         arguments[spec.vararg.arg] = value if hint.is_unpacked else Seq((value,), False, "tuple")
     if spec.kwarg:
-        hint = annotations.read(resolver, spec.kwarg.annotation, scope)
-        whole = hint if hint.is_unpacked else Hint("mapping", inner=(hint,))
-        arguments[spec.kwarg.arg] = value_for(spec.kwarg, whole, None) if hint.is_contract else Dict({OPEN: TRUE})
+        hint = hints[spec.kwarg.arg]
+        arguments[spec.kwarg.arg] = value_for(spec.kwarg, hint, None) if hint.is_contract else Dict({OPEN: TRUE})
+    if contract and type(receiver) is Instance and function.name != "__init__" and mentions_self(contract.result):
+        # The object is somewhere, even if the analysis does not know where.
+        own = Array(Place(AbstractDevice("variable", "self"), Site(scope.source, function.node), "contract"), 1)
+        bindings.setdefault(contracts.SELF, Operand(own, own, label="the object itself"))
     return arguments, bindings
 
 
-def _leaves(hint: Hint) -> Iterator[Hint]:
-    yield hint
-    for inner in (*hint.inner, *hint.fields.values()):
-        yield from _leaves(inner)
-
-
 def mentions_self(hint: Hint) -> bool:
-    return any(DeviceTag("self") in leaf.tags for leaf in _leaves(hint))
+    return any(DeviceTag("self") in leaf.tags for leaf in parts(hint))
 
 
-def _bind_variables(hint: Hint, bindings: contracts.Bindings, site: Site, has_distinct_variables: bool) -> None:
-    for leaf in _leaves(hint):
+def bind_variables(hint: Hint, bindings: Bindings, site: Site, has_distinct_variables: bool = True) -> None:
+    """Give each device variable of a parameter's hint a device of its own, unless it has one."""
+    for leaf in parts(hint):
         tags = [tag for tag in leaf.tags if isinstance(tag, DeviceTag)]
-        fixed = next((contracts.device_for(tag.specs[0]) for tag in tags if len(tag.specs) == 1), None)
+        fixed = next((device_for(tag.specs[0]) for tag in tags if len(tag.specs) == 1), None)
         for tag in tags:
             if tag.variable is not None:
                 device = fixed or (AbstractDevice("variable", tag.variable) if has_distinct_variables else CHOSEN)
@@ -107,13 +110,14 @@ def _bind_variables(hint: Hint, bindings: contracts.Bindings, site: Site, has_di
 def _unannotated(name: str, hint: Hint, default: ast.expr | None, place: Place | None, site: Site) -> Value:
     literal = default.value if isinstance(default, ast.Constant) else ...
     names_device = guesses.names_device(name)
+    hint = replace(ANY, optional=hint.optional) if hint.kind in _VAGUE else hint
     if hint.kind == "device" or (names_device and guesses.concerns_device(name) and hint.kind in ("any", "plain")):
         assert isinstance(site.node, ast.arg)
         chosen = Place(CHOSEN, site, "given", root=site.node)
         value: Value = DeviceValue(chosen if names_device else None)
         optional = hint.optional or literal is None
         return Choice(Test(("given", site.node), about_device=True), value, NONE) if optional else value
-    hint = annotations.ANY if hint.kind == "parameter" else hint
+    hint = ANY if hint.kind == "parameter" else hint
     if hint.kind == "any" and isinstance(literal, (int, float, str)):
         hint = Hint("plain" if isinstance(literal, str) else "number")
     value = _of_kind(name, hint, place)
@@ -129,7 +133,7 @@ def _of_kind(name: str, hint: Hint, place: Place | None) -> Value:
         return DTYPE
     if hint.kind == "array":
         return Array(place if hint.framework == "torch" else None, 1, framework=hint.framework)
-    if hint.kind in ("sequence", "tuple") and all(inner.kind != "any" for inner in hint.inner):
+    if hint.kind in ("sequence", "tuple") and all(inner.kind not in ("any", *_VAGUE) for inner in hint.inner):
         members = (NUMBER if inner.kind == "number" else _of_kind("", inner, place) for inner in hint.inner)
         return Seq(tuple(members), hint.kind == "tuple", hint.kind)
     if hint.kind in ("number", "plain"):

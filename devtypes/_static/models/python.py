@@ -13,7 +13,7 @@ from devtypes._static.domain.values import NONE, Const, DeviceValue
 from devtypes._static.models import containers
 from devtypes._static.models.registry import models
 from devtypes._static.resolve import annotations
-from devtypes._static.semantics import conditions, subscripts
+from devtypes._static.semantics import conditions, contracts, subscripts
 from devtypes._static.semantics.evaluator import Evaluator
 
 _MAKE = "collections.namedtuple.__new__"
@@ -59,7 +59,8 @@ def _declared_type(ev: Evaluator, call: Call) -> Value:
 
 @models("typing.cast")
 def _cast(ev: Evaluator, call: Call) -> Value:
-    return call.get(1) or UNKNOWN
+    value, written = call.get(1) or UNKNOWN, getattr(call.node, "args", None)
+    return contracts.cast(ev, written[0], value) if written and len(written) == 2 else value
 
 
 @models("builtins.min", "builtins.max")

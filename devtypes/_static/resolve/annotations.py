@@ -3,55 +3,22 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import replace
 
 from devtypes._core.errors import AnnotationError
-from devtypes._core.tags import DeviceTag, FrameworkTag, parse_device, parse_framework
-from devtypes._source.syntax import last_name
+from devtypes._core.tags import ALIASES, DeviceTag, FrameworkTag, parse_device, parse_framework
+from devtypes._source.syntax import callee_name, keyword, last_name
 from devtypes._static.domain.queries import string
 from devtypes._static.domain.references import Alias, External
 from devtypes._static.domain.structures import UNKNOWN, Value
 from devtypes._static.domain.values import Class, DeviceValue, Scope
-from devtypes._static.resolve import classes
+from devtypes._static.resolve import classes, hints
+from devtypes._static.resolve.hints import ANY, RECURSION, Hint, Tag
 from devtypes._static.resolve.resolver import Resolver
 
-HintKind = Literal[
-    "any", "parameter", "none", "array", "scalar", "device", "number", "plain", "sequence", "tuple", "mapping", "record"
-]
-Tag = DeviceTag | FrameworkTag
-
-
-@dataclass(frozen=True, slots=True)
-class Hint:
-    """The parsed form of an annotation: the kind of value that it describes, and its device and framework tags.
-
-    A "sequence" or a "mapping" has one inner hint, and a "tuple" one for each member.
-    """
-
-    kind: HintKind = "any"
-    framework: str | None = None
-    tags: tuple[Tag, ...] = ()
-    inner: tuple[Hint, ...] = ()
-    fields: dict[str, Hint] = field(default_factory=dict)
-    cls: Class | None = None
-    """The class of a "record" whose fields are attributes."""
-    optional: bool = False
-    is_unpacked: bool = False
-    """Whether it describes all of `*args` or `**kwargs`, and not each of them."""
-    or_scalar: bool = False
-    """Whether a 0-dim tensor from elsewhere is accepted too."""
-
-    @property
-    def is_contract(self) -> bool:
-        return bool(self.tags) or any(hint.is_contract for hint in (*self.inner, *self.fields.values()))
-
-
-ANY = Hint()
 DECLARERS = ("typing.TypeVar", "typing.NewType", "typing.TypeAliasType", "typing.TypedDict")
 """The functions whose result is a type."""
 _TENSOR = Hint("array", "torch")
-_TAG_ALIASES = {"Same": "same", "CPU": "cpu", "CUDA": "cuda", "Own": "self"}
 _SIMPLE = {
     **dict.fromkeys(("torch.Tensor", "devtypes.Tensor", "torch.FloatTensor", "torch.LongTensor"), _TENSOR),
     **dict.fromkeys(("torch.BoolTensor", "torch.IntTensor", "torch.nn.Parameter"), _TENSOR),
@@ -80,15 +47,47 @@ _MAPPINGS = frozenset({"dict", "mapping", "mutablemapping", "ordereddict", "defa
 _TRANSPARENT = frozenset({"final", "classvar", "required", "notrequired", "readonly", "initvar"})
 
 
-def read(resolver: Resolver, node: ast.expr | None, scope: Scope) -> Hint:
-    """Return the parsed form of an annotation that is written in `scope`."""
+def read(resolver: Resolver, node: ast.expr | None, scope: Scope, owner: Class | None = None) -> Hint:
+    """Return the parsed form of an annotation that is written in `scope`, or there in the body of `owner`."""
     if node is None:
         return ANY
     hint: Hint | None = resolver.memo.get(node)
     if hint is None:
-        resolver.memo[node] = ANY  # an alias that contains itself ends here
-        hint = resolver.memo[node] = _Reader(resolver, scope).hint(node)
+        resolver.memo[node] = RECURSION
+        hint = resolver.memo[node] = _Reader(resolver, scope, owner=owner).hint(node)
     return hint
+
+
+def fields_of(resolver: Resolver, cls: Class) -> dict[str, Hint]:
+    """Return the hints of the annotated attributes of a class and its bases."""
+    key = ("fields", cls)
+    if key not in resolver.memo:
+        resolver.memo[key] = {}  # A class whose fields lead back to itself ends here.
+        found = {}
+        for base, line, name in classes.fields(resolver, cls):
+            hint, tag = read(resolver, line.annotation, base.scope, base), tag_of_tensors(resolver, base)
+            found[name] = hint if tag is None else hints.with_tensors_on(hint, tag)
+        resolver.memo[key] = found
+    fields: dict[str, Hint] = resolver.memo[key]
+    return fields
+
+
+def tag_of_tensors(resolver: Resolver, cls: Class | None) -> DeviceTag | None:
+    """Return the tag that `@devchecked(tensors=...)` gives the untagged tensors of a class."""
+    for decorator in cls.node.decorator_list if cls else ():
+        if cls and callee_name(decorator) == "devchecked" and (written := keyword(decorator, "tensors")) is not None:
+            tag = _Reader(resolver, cls.scope).tag(written)
+            return tag if isinstance(tag, DeviceTag) else None
+    return None
+
+
+def _parameter_names(cls: Class) -> list[str]:
+    """Return the names of a generic class's type parameters, in the order in which its arguments give them."""
+    generic = (base for base in cls.node.bases if isinstance(base, ast.Subscript))
+    listed = next((base.slice for base in generic if last_name(base.value) in ("Generic", "Protocol")), None)
+    if listed is not None:
+        return [last_name(item) for item in getattr(listed, "elts", [listed])]
+    return [parameter.name for parameter in getattr(cls.node, "type_params", ())]
 
 
 def check(resolver: Resolver, node: ast.expr) -> None:
@@ -97,7 +96,10 @@ def check(resolver: Resolver, node: ast.expr) -> None:
 
 
 class _Reader:
-    def __init__(self, resolver: Resolver, scope: Scope, quoted: ast.expr | None = None) -> None:
+    def __init__(
+        self, resolver: Resolver, scope: Scope, quoted: ast.expr | None = None, owner: Class | None = None
+    ) -> None:
+        self._owner = owner
         self._resolver = resolver
         self._scope = scope
         self._quoted = quoted
@@ -109,6 +111,8 @@ class _Reader:
             root = root.value
         if type(root) is not ast.Name:
             return UNKNOWN
+        if self._owner is not None and node is root and _is_alias_in(self._owner, root.id):
+            return classes.find(self._resolver, self._owner, root.id) or UNKNOWN
         value = self._resolver.ctx.detached(self._scope, lambda: self._resolver.evaluate(node))
         return External("torch.Tensor") if type(value) is DeviceValue and value.part == "tensor type" else value
 
@@ -121,7 +125,7 @@ class _Reader:
         if isinstance(node, ast.Constant):
             return self._literal(node)
         if isinstance(node, ast.BinOp):
-            return _union([self.hint(node.left), self.hint(node.right)])
+            return hints.union([self.hint(node.left), self.hint(node.right)])
         if isinstance(node, ast.Subscript):
             return self._generic(node)
         if isinstance(node, ast.Call):
@@ -132,8 +136,15 @@ class _Reader:
         if type(value) is Alias:
             return read(self._resolver, value.node, value.scope)
         if type(value) is Class:
-            return self._record(value)
-        return _SIMPLE.get(value.name, ANY) if type(value) is External else ANY
+            return self._class(value, [])
+        if type(value) is External:
+            return _SIMPLE.get(value.name) or (Hint(name=value.name) if value.name.startswith("torch.nn.") else ANY)
+        # The parameters of `class Box[T]` and `type Pair[T]` are bound by no statement.
+        is_parameter = type(node) is ast.Name and self._resolver.reads_devtypes and not self._is_bound(node.id)
+        return Hint("parameter", name=last_name(node)) if is_parameter else ANY
+
+    def _is_bound(self, name: str) -> bool:
+        return bool(self._scope.source.bound(name) or self._scope.source.bound("*"))
 
     def _declared(self, node: ast.Call) -> Hint:
         """Return the hint for a type that is made by a call, such as `TypeVar(...)` or `TypedDict(...)`."""
@@ -142,8 +153,8 @@ class _Reader:
             pairs = zip(keys.keys, keys.values, strict=True)
             return Hint("record", fields={str(getattr(key, "value", "")): self.hint(value) for key, value in pairs})
         if kind == "TypeVar" and not given:
-            return Hint("parameter")
-        return _union([*map(self.hint, given)]) if given and f"typing.{kind}" in DECLARERS else ANY
+            return Hint("parameter", name=str(getattr(node.args[0], "value", "")) if node.args else "")
+        return hints.union([*map(self.hint, given)]) if given and f"typing.{kind}" in DECLARERS else ANY
 
     def _literal(self, node: ast.Constant) -> Hint:
         if not isinstance(node.value, str) or self._quoted is not None:
@@ -152,26 +163,27 @@ class _Reader:
             inner = ast.parse(node.value.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError):
             return ANY
-        return _Reader(self._resolver, self._scope, node).hint(inner)
+        return _Reader(self._resolver, self._scope, node, self._owner).hint(inner)
 
-    def _record(self, cls: Class) -> Hint:
+    def _class(self, cls: Class, arguments: list[ast.expr]) -> Hint:
+        """Return the hint for one of the program's classes, with the arguments of a generic one."""
         resolver = self._resolver
         if not resolver.reads_devtypes and not any("TypedDict" in ast.unparse(base) for base in cls.node.bases):
-            return ANY
+            return Hint(cls=cls)
         has_keys = classes.library_base(resolver, cls) == "typing.TypedDict"
-        if not has_keys and not classes.is_record(resolver, cls):
-            return ANY
-        fields = {
-            name: read(resolver, line.annotation, base.scope) for base, line, name in classes.fields(resolver, cls)
-        }
-        hint = Hint("record", fields=fields, cls=None if has_keys else cls)
-        return hint if has_keys or hint.is_contract else ANY
+        hint = Hint("record", fields=fields_of(resolver, cls), cls=None if has_keys else cls)
+        if arguments:
+            hint = hints.filled(hint, dict(zip(_parameter_names(cls), map(self.hint, arguments), strict=False)))
+        if has_keys or (hint.is_contract and classes.is_record(resolver, cls)):
+            return hint
+        # Of any other object's variables, only "same" is shared with the call. The rest last as long as the object.
+        return Hint(cls=cls, fields={name: part for name, part in hint.fields.items() if _is_shared(part)})
 
     def _generic(self, node: ast.Subscript) -> Hint:
         base = self._resolve(node.value)
         items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         if type(base) is Class:
-            return self._record(base)
+            return self._class(base, items)
         if type(base) is Alias:
             return self._applied(base, items)
         if type(base) is not External or not items:
@@ -180,7 +192,7 @@ class _Reader:
         if base.name in ("devtypes.Tensor", "devtypes.Array"):
             return self._array(node, base.name == "devtypes.Tensor", items)
         if base.name in ("devtypes.Device", "devtypes.Framework"):
-            self._tag(node)
+            self.tag(node)
             return ANY
         if base.name == "jaxtyping.PyTree":
             return replace(self.hint(items[0]), kind="any")
@@ -189,12 +201,14 @@ class _Reader:
         if package == "jaxtyping" or short in _TRANSPARENT:
             return self.hint(items[0])
         if short == "annotated":
-            hint = self.hint(items[0])
-            return replace(hint, tags=(*hint.tags, *filter(None, map(self._tag, items[1:]))))
+            return hints.tagged(self.hint(items[0]), tuple(filter(None, map(self.tag, items[1:]))))
+        if short == "callable" and self._resolver.reads_devtypes:
+            call = tuple(map(self.hint, [*getattr(items[0], "elts", ()), items[-1]]))
+            return Hint(call=call) if any(hint.is_contract or hint.declares_type for hint in call) else ANY
         if short in ("optional", "union"):
-            return _union([*map(self.hint, items), *([Hint("none")] if short == "optional" else [])])
+            return hints.union([*map(self.hint, items), *([Hint("none")] if short == "optional" else [])])
         if short == "tuple" and getattr(items[-1], "value", None) is not Ellipsis:
-            return _tuple([*map(self.hint, items)])
+            return hints.tuple_of([*map(self.hint, items)])
         if short == "tuple" or short in _SEQUENCES:
             return Hint("sequence", inner=(self.hint(items[0]),))
         if short in _MAPPINGS:
@@ -202,12 +216,17 @@ class _Reader:
         return Hint("plain") if short == "literal" else _SIMPLE.get(base.name, ANY)
 
     def _applied(self, alias: Alias, items: list[ast.expr]) -> Hint:
-        """Return the hint for a subscripted generic alias. A single argument replaces the alias's type parameters."""
+        """Return the hint for a subscripted generic alias, whose parameters are in their order of appearance."""
         hint = read(self._resolver, alias.node, alias.scope)
-        return _filled(hint, self.hint(items[0])) if len(items) == 1 else hint
+        names = dict.fromkeys(part.name for part in hints.parts(hint) if part.kind == "parameter")
+        return (
+            hints.filled(hint, dict(zip(names, map(self.hint, items), strict=True)))
+            if len(names) == len(items)
+            else hint
+        )
 
     def _array(self, node: ast.Subscript, is_tensor: bool, items: list[ast.expr]) -> Hint:
-        tags = [self._tag(item) for item in items]
+        tags = [self.tag(item) for item in items]
         first, rest = ast.unparse(items[0]), items[1:]
         if isinstance(items[0], ast.Constant):
             name = items[0].value if isinstance(items[0].value, str) and " " not in items[0].value else "same"
@@ -224,17 +243,18 @@ class _Reader:
             self._report(node, f"Tensor[...] takes no shape; {advice}")
         return Hint("array", "torch" if is_tensor else None, tuple(filter(None, tags)))
 
-    def _tag(self, node: ast.expr) -> Tag | None:
+    def tag(self, node: ast.expr) -> Tag | None:
+        """Return the tag that `node` spells, or None if it is anything else."""
         value = self._resolve(node.value if isinstance(node, ast.Subscript) else node)
         if type(value) is Alias and not isinstance(node, ast.Subscript) and value.node is not node:
             return (
-                _Reader(self._resolver, value.scope)._tag(value.node) if isinstance(value.node, ast.Subscript) else None
+                _Reader(self._resolver, value.scope).tag(value.node) if isinstance(value.node, ast.Subscript) else None
             )
         if type(value) is not External or not value.name.startswith("devtypes."):
             return None
         kind = value.name.rpartition(".")[2]
-        if kind in _TAG_ALIASES:
-            return parse_device(_TAG_ALIASES[kind])
+        if kind in ALIASES:
+            return parse_device(ALIASES[kind])
         if kind not in ("Device", "Framework"):
             return None
         if not isinstance(node, ast.Subscript):
@@ -261,54 +281,11 @@ class _Reader:
         return string(value)
 
 
-def _filled(hint: Hint, argument: Hint) -> Hint:
-    if hint.kind == "parameter":
-        return replace(argument, tags=(*argument.tags, *hint.tags), optional=argument.optional or hint.optional)
-    return replace(hint, inner=tuple(_filled(inner, argument) for inner in hint.inner))
+def _is_shared(field: Hint) -> bool:
+    variables = {tag.variable for part in hints.parts(field) for tag in part.tags if isinstance(tag, DeviceTag)}
+    return field.is_contract and variables <= {"same", None}
 
 
-def _tuple(members: list[Hint]) -> Hint:
-    flat = [part for member in members for part in (member.inner if member.is_unpacked else (member,))]
-    if all(member.kind == "tuple" for member in members if member.is_unpacked):
-        return Hint("tuple", inner=tuple(flat))
-    return Hint("sequence", inner=(flat[0],)) if flat and all(part == flat[0] for part in flat) else ANY
-
-
-def _leaf_tags(hint: Hint) -> tuple[Tag, ...]:
-    """Return the tags that hold for everything in a value, if they are the same throughout, and otherwise none."""
-    inner = {_leaf_tags(member) for member in hint.inner}
-    return hint.tags or (inner.pop() if len(inner) == 1 else ())
-
-
-def _union(options: list[Hint]) -> Hint:
-    """Return the hint for a union of `options`. None and the scalar types become flags of the result."""
-    optional = any(option.kind == "none" or option.optional for option in options)
-    or_scalar = any(option.kind == "scalar" or option.or_scalar for option in options)
-    others = [option for option in options if option.kind not in ("none", "scalar")]
-    return replace(_combined(others) if others else ANY, optional=optional, or_scalar=or_scalar)
-
-
-def _combined(options: list[Hint]) -> Hint:
-    """Return one hint that holds for each of `options`, or `ANY` if they have nothing useful in common."""
-    kinds = {option.kind for option in options}
-    if "device" in kinds and kinds <= {"device", "plain", "number"}:
-        devices = [option for option in options if option.kind == "device"]
-        return devices[0] if len(devices) == 1 else ANY
-    if (contract := _combined_contract(options)) is not None:
-        return contract
-    if kinds <= {"number", "plain"}:
-        return Hint("number" if kinds == {"number"} else "plain")
-    return options[0] if all(option == options[0] for option in options) else ANY
-
-
-def _combined_contract(options: list[Hint]) -> Hint | None:
-    """Return the hint for a union whose tags hold whichever option a tensor takes, or None for any other union."""
-    kinds = {option.kind for option in options}
-    tagged = [option for option in options if option.is_contract]
-    if len(tagged) == 1 and kinds <= {tagged[0].kind, "number", "plain"} and len(kinds) == len(options) > 1:
-        return replace(tagged[0], kind="any", inner=(), fields={}) if tagged[0].tags else tagged[0]
-    if len(tagged) == len(options) > 1:
-        tags = {_leaf_tags(option) for option in options}
-        if len(tags) == 1 and () not in tags:
-            return options[0] if all(option == options[0] for option in options) else Hint(tags=tags.pop())
-    return None
+def _is_alias_in(cls: Class, name: str) -> bool:
+    """Return whether the body of a class gives `name` to a type expression."""
+    return isinstance(classes.members(cls).get(name), (ast.Subscript, ast.BinOp, Alias))

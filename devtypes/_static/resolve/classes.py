@@ -119,4 +119,6 @@ def is_record(resolver: Resolver, cls: Class) -> bool:
     called = [getattr(decorator, "func", decorator) for decorator in cls.node.decorator_list]
     decorators = {last_name(node) for node in called}
     generated = any(map(api_names.makes_constructor, decorators)) or library_base(resolver, cls) == "typing.NamedTuple"
+    # pydantic may convert what it is given, so its fields are followed only for the sake of their tags.
+    generated = generated or (resolver.reads_devtypes and library_base(resolver, cls) == "pydantic.BaseModel")
     return generated and "__init__" not in members(cls)

@@ -17,7 +17,9 @@ from devtypes._static.domain.values import TRUE, Class, Const, Function, Scope, 
 from devtypes._static.resolve.resolver import Resolver
 
 # Modelled rather than read, as is every package that has stubs.
-_LIBRARIES = frozenset({"devtypes", "jaxtyping", "beartype", "typing_extensions", "tqdm", *sys.stdlib_module_names})
+_LIBRARIES = frozenset(
+    {"devtypes", "jaxtyping", "beartype", "typing_extensions", "tqdm", "pydantic", *sys.stdlib_module_names}
+)
 # A package with more star imports than this re-exports a whole library, which is too much to search.
 _MAX_STAR_IMPORTS = 12
 _DEFINING_MODULE = re.compile(r"(torch\.(?:nn|optim|distributions|autograd|utils\.data))(?:\.\w+)+(\.[A-Z]\w+)")

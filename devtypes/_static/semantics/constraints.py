@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from devtypes._ops import Exemption
 from devtypes._source.syntax import last_name
-from devtypes._static.checks import coverage, framework_mismatch, mismatch
+from devtypes._static.checks import coverage, framework_mismatch, mismatch, proofs
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, guards
 from devtypes._static.domain.devices import can_differ
@@ -77,6 +77,8 @@ def constrain(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> O
     if len(operands) == 1:
         return operands[0]
     coverage.note(checker, operands, node)
+    if checker.ctx.attempt is not None:
+        proofs.note_operands(checker.ctx, operands, node)
     placed = [(given, place) for given in operands if (place := given.array.place) is not None]
     binding = [(given, place) for given, place in placed if not _is_exempt(given, place)]
     if not binding:

@@ -2,124 +2,145 @@
 
 import ast
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import NamedTuple
 
-from devtypes._core.spec import DeviceSpec
-from devtypes._core.tags import DeviceTag, FrameworkTag
+from devtypes._core import codes
+from devtypes._core.tags import ANYWHERE, BATCH_VARIABLES, DeviceTag, FrameworkTag, framework_named
+from devtypes._rules import guesses
+from devtypes._rules.diagnoses import Refused
 from devtypes._rules.phrases import excerpt, framework_name
-from devtypes._source.syntax import Definition
-from devtypes._static.checks import framework_mismatch, mismatch
+from devtypes._static.checks import framework_mismatch, mismatch, proofs
 from devtypes._static.checks.checker import Checker
-from devtypes._static.context import Context, guards
+from devtypes._static.checks.evidence import Candidate
+from devtypes._static.context import Context, guards, placement
 from devtypes._static.domain import objects
-from devtypes._static.domain.devices import ANY_INDEX, CPU, AbstractDevice
-from devtypes._static.domain.queries import contents, is_none
-from devtypes._static.domain.references import CONTENTS, OPEN, Alias, Dict, Instance
-from devtypes._static.domain.state import State
-from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Seq, Test, Value, tick
-from devtypes._static.domain.values import NONE, Array, Class, DeviceValue, Function, Operand, Place, Scope, Symbolic
-from devtypes._static.resolve import annotations, classes
-from devtypes._static.resolve.annotations import Hint
-from devtypes._static.resolve.resolver import Resolver
+from devtypes._static.domain.devices import ANY_INDEX
+from devtypes._static.domain.queries import contents, integer, is_none, is_number, is_tensor, place_of, string
+from devtypes._static.domain.references import OPEN, Dict, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Seq, Value
+from devtypes._static.domain.values import NONE, NOWHERE, Array, Class, Function, Operand, Place, Scope, Symbolic
+from devtypes._static.resolve import annotations, classes, hints, signatures
+from devtypes._static.resolve.hints import Hint, Tag
+from devtypes._static.resolve.signatures import Signature
 from devtypes._static.semantics import constraints, symbols
+from devtypes._static.semantics.conforming import Bindings, conforming, device_for, refined
 from devtypes._static.semantics.evaluator import Evaluator
 
-Bindings = dict[str, Operand]
-"""The first value seen for each variable, under the `repr` of its tag."""
 _Part = tuple[Hint, Value, str]
 
 SELF = repr(DeviceTag("self"))
 _SELF_FRAMEWORK = repr(FrameworkTag("self"))
 
-
-@dataclass(frozen=True, slots=True)
-class Signature:
-    parameters: dict[str, Hint]
-    result: Hint
+signature = signatures.contract_of
 
 
-def signature(resolver: Resolver, function: Function) -> Signature | None:
-    """Return the parsed annotations of a function, or None if none of them has a device or framework tag."""
-    node = function.node
-    if isinstance(node, ast.Lambda) or not (resolver.reads_devtypes or _imports_annotations(resolver, function)):
-        return None
-    if node not in resolver.memo:
-        spec, scope = node.args, function.scope
-        hints = {
-            p.arg: annotations.read(resolver, p.annotation, scope)
-            for p in spec.posonlyargs + spec.args + spec.kwonlyargs
-        }
-        for rest in filter(None, (spec.vararg, spec.kwarg)):
-            member = annotations.read(resolver, rest.annotation, scope)
-            whole = Hint("sequence" if rest is spec.vararg else "mapping", inner=(member,))
-            hints[rest.arg] = member if member.is_unpacked else whole
-        found = Signature(hints, annotations.read(resolver, node.returns, scope))
-        resolver.memo[node] = found if any(hint.is_contract for hint in (*hints.values(), found.result)) else None
-    result: Signature | None = resolver.memo[node]
-    return result
+class _Use(NamedTuple):
+    """Where values are held to their annotations."""
+
+    node: ast.AST
+    callee: str = ""
+    """The name of what takes them as arguments. It is empty for a result, a local or an attribute."""
 
 
-def _imports_annotations(resolver: Resolver, function: Function) -> bool:
-    """Read a function's annotations, and return whether any file read so far uses devtypes.
-
-    They may be aliases from a file that has contracts.
-    """
-    if function.scope.source is resolver.ctx.source and isinstance(function.node, Definition):
-        for parameter in function.node.args.args:
-            annotations.read(resolver, parameter.annotation, function.scope)
-    return resolver.reads_devtypes
-
-
-def device_for(spec: DeviceSpec) -> AbstractDevice | None:
-    if spec.torch_type is None:
-        return None
-    if spec.torch_type == "cpu":
-        return CPU._replace(ordinal=spec.device_index)
-    return AbstractDevice("fixed", spec.torch_type, ANY_INDEX if spec.device_index is None else spec.device_index)
-
-
-def own_bindings(state: State, function: Function, arguments: dict[Hashable, Value]) -> Bindings:
-    """Return the bindings of `Device["self"]` and `Framework["self"]` in a call of `function`."""
+def own_bindings(ev: Evaluator, function: Function, arguments: dict[Hashable, Value]) -> Bindings:
+    """Return the variables that the object of a method binds: "self", and those of its fields."""
     owner = next(iter(arguments.values()), None)
-    if function.owner is None or type(owner) is not Instance or function.name == "__init__":
+    is_static = any(
+        getattr(decorator, "id", "") == "staticmethod" for decorator in getattr(function.node, "decorator_list", ())
+    )
+    if function.owner is None or owner is None or function.name == "__init__" or is_static:
         return {}
-    return _of_owner(state, owner)
+    return of_object(ev, owner, function.node)
 
 
-def _of_owner(state: State, owner: Instance) -> Bindings:
-    array = objects.representative_array(state, owner)
-    if array is None:
-        return {}
-    operand = Operand(owner, array, label="the object itself")
-    return {key: operand for key, known in ((SELF, array.place), (_SELF_FRAMEWORK, array.framework)) if known}
+def of_object(ev: Evaluator, owner: Value, node: ast.AST, but: str = "") -> Bindings:
+    """Return the variables that an object binds, apart from that of its field `but`."""
+    if type(owner) is Symbolic:
+        # What is merely assumed of an untagged argument binds nothing.
+        is_stated = owner.array.place is None or owner.array.place.how != "parameter"
+        array = _representative(ev, owner, node) if is_stated and owner.declared is not None else None
+    else:
+        array = _representative(ev, owner, node) if type(owner) is Instance else None
+    bindings: Bindings = {}
+    if array is not None:
+        operand = Operand(owner, array, label="the object itself")
+        bindings = {key: operand for key, known in ((SELF, array.place), (_SELF_FRAMEWORK, array.framework)) if known}
+    if type(owner) is Instance and owner.cls is not None:
+        for name, tag in signatures.lasting_variables(ev.resolver, owner.cls).items():
+            held = next(contents(owner.slots.get(name, NONE)), NONE)
+            if (
+                name != but
+                and (array := objects.representative_array(ev.state, held)) is not None
+                and array.place is not None
+            ):
+                bindings.setdefault(repr(tag), Operand(held, array, label=f'"self.{name}"'))
+    return bindings
+
+
+def _representative(ev: Evaluator, value: Value, node: ast.AST) -> Array | None:
+    """Return an array with the device and the framework of a value. An object's own properties have the last word."""
+    array = objects.representative_array(ev.state, value)
+    if type(value) is Symbolic and array is not None and value.declared is not None:
+        return Array(array.place, 1, framework=value.array.framework if value.array.place else None)
+    if (name := framework_named(string(value) or "")) is not None:
+        return Array(None, 1, framework=name)
+    if type(value) is not Instance or value.cls is None or value.is_module:
+        return array
+    device, framework = (_declared_by(ev, value, value.cls, name, node) for name in ("device", "framework"))
+    place = (array and array.place) if device is None else place_of(device)
+    name = (array and array.framework) if framework is None else framework_named(string(framework) or "")
+    return Array(place or None, 1, framework=name or None) if place or name else None
+
+
+def _declared_by(ev: Evaluator, instance: Instance, cls: Class, name: str, node: ast.AST) -> Value | None:
+    """Return an object's `.device` or `.framework`, or None if it has none."""
+    member = instance.slots.get(name) or classes.find(ev.resolver, cls, name)
+    if type(member) is not Function:
+        return None if is_none(member) else member
+    if ev.ctx.is_running(member):
+        return UNKNOWN
+    value = ev.ctx.detached(ev.ctx.scope, lambda: ev.attribute(instance, name, node))
+    return None if is_none(value) else value
 
 
 def check_call(
-    checker: Checker, function: Function, hints: Signature, arguments: dict[Hashable, Value], call: Call
+    ev: Evaluator, function: Function, stated: Signature, arguments: dict[Hashable, Value], call: Call
 ) -> Bindings | None:
     """Check the arguments of a call against its annotations.
 
     Return the variables' bindings, or None after a violation.
     """
-    bindings = own_bindings(checker.state, function, arguments)
+    bindings = own_bindings(ev, function, arguments)
     name = function.owner.node.name if function.owner and function.name == "__init__" else function.name
-    parts = [
-        part for key, hint in hints.parameters.items() for part in _parts(checker.state, hint, arguments[key], key)
-    ]
-    return bindings if _check(checker, parts, bindings, call.node, f' of "{name}"') else None
+    given = [(hint, arguments[key], key) for key, hint in stated.parameters.items()]
+    return bindings if check_arguments(ev, given, bindings, call.node, name) else None
+
+
+def check_arguments(ev: Evaluator, given: list[_Part], bindings: Bindings, node: ast.AST, callee: str) -> bool:
+    """Check values, each with its hint and its name, and return whether all of them fit. `bindings` is added to."""
+    return _check(ev, given, bindings, _Use(node, callee))
 
 
 def check_result(ev: Evaluator, scope: Scope, value: Value, node: ast.AST) -> None:
-    hints = scope.function and signature(ev.resolver, scope.function)
-    if hints and not ev.ctx.frames[-1].yielded:
-        _check(ev.checker, list(_parts(ev.state, hints.result, value, "")), dict(scope.bindings), node, "")
+    """Check the value that an entry point returns."""
+    stated = scope.function and signature(ev.resolver, scope.function)
+    if stated and not ev.ctx.frames[-1].yielded:
+        _check(ev, [(stated.result, value, "")], dict(scope.bindings), _Use(node))
 
 
 def check_yielded(ev: Evaluator, scope: Scope, values: Sequence[Value], node: ast.AST) -> None:
-    hints = scope.function and signature(ev.resolver, scope.function)
-    if hints and hints.result.kind == "sequence":
-        parts = [part for value in values for part in _parts(ev.state, hints.result.inner[0], value, "[...]")]
-        _check(ev.checker, parts, dict(scope.bindings), node, "")
+    """Check the values that an entry point yields."""
+    stated = scope.function and signature(ev.resolver, scope.function)
+    if stated and stated.result.kind == "sequence":
+        _check(ev, [(stated.result.inner[0], value, "[...]") for value in values], dict(scope.bindings), _Use(node))
+
+
+def _bindings_here(ev: Evaluator) -> Bindings:
+    scope = ev.ctx.scope
+    if scope.function is not None and SELF not in scope.bindings:
+        scope.bindings |= own_bindings(ev, scope.function, scope.arguments) | scope.bindings
+    return scope.bindings
 
 
 def annotated_assignment(ev: Evaluator, node: ast.AnnAssign, value: Value) -> Value:
@@ -128,86 +149,120 @@ def annotated_assignment(ev: Evaluator, node: ast.AnnAssign, value: Value) -> Va
         return value
     hint = annotations.read(ev.resolver, node.annotation, ev.ctx.scope)
     if not hint.is_contract:
+        return refined(ev.ctx, hint, ev.ctx.scope.bindings, value, node)
+    bindings, label = _bindings_here(ev), excerpt(ev.ctx.site(node.target))
+    kept = _check(ev, [(hint, value, label)], bindings, _Use(node.value or node))
+    return refined(ev.ctx, hint, bindings, value if kept else UNKNOWN, node)
+
+
+def cast(ev: Evaluator, written: ast.expr, value: Value) -> Value:
+    """Return the value of `typing.cast(written, value)`. As for types, a cast is believed and not checked."""
+    if not ev.resolver.reads_devtypes:
         return value
-    bindings = ev.ctx.scope.bindings
-    if ev.ctx.scope.function is not None and SELF not in bindings:
-        bindings |= own_bindings(ev.state, ev.ctx.scope.function, ev.ctx.scope.arguments)
-    kept = _check(
-        ev.checker,
-        list(_parts(ev.state, hint, value, excerpt(ev.ctx.site(node.target)))),
-        bindings,
-        node.value or node,
-        "",
+    hint = annotations.read(ev.resolver, written, ev.ctx.scope)
+    if hint.is_contract:
+        ev.ctx.note_guess(written, "a cast is believed")
+    is_container = hint.is_contract and isinstance(value, (Seq, Dict))
+    return refined(
+        ev.ctx, hint, _bindings_here(ev) if hint.is_contract else {}, UNKNOWN if is_container else value, written
     )
-    return _refined(ev.ctx, hint, bindings, value if kept else UNKNOWN, node)
 
 
-def _declared(resolver: Resolver, cls: Class, name: str) -> Hint | None:
-    if not resolver.reads_devtypes:
-        return None
-    key = ("declared", cls)
-    if key not in resolver.memo:
-        hints = {
-            field: annotations.read(resolver, line.annotation, base.scope)
-            for base, line, field in classes.fields(resolver, cls)
-        }
-        resolver.memo[key] = {field: hint for field, hint in hints.items() if hint.is_contract}
-    hint: Hint | None = resolver.memo[key].get(name)
-    return hint
-
-
-def check_attribute(ev: Evaluator, instance: Instance, cls: Class, name: str, value: Value, node: ast.AST) -> None:
-    if (hint := _declared(ev.resolver, cls, name)) is not None:
-        bindings = {} if ev.ctx.constructing else _of_owner(ev.state, instance)
-        _check(ev.checker, list(_parts(ev.state, hint, value, f"self.{name}")), bindings, node, "")
-
-
-def declared_attribute(resolver: Resolver, instance: Instance, cls: Class, name: str) -> Value | None:
-    """Return the value of an attribute that unseen code has set, as its annotation describes it, or None if it has no
-    tag.
-    """
-    hint = _declared(resolver, cls, name)
+def check_attribute(ev: Evaluator, instance: Instance, cls: Class, name: str, value: Value, node: ast.AST) -> Value:
+    """Check a value that is assigned to an attribute, and return what the attribute then holds."""
+    hint = annotations.fields_of(ev.resolver, cls).get(name) if ev.resolver.reads_devtypes else None
     if hint is None:
+        return value
+    bindings: Bindings = {}
+    if hint.is_contract:
+        bindings = {} if ev.ctx.constructing else of_object(ev, instance, node, but=name)
+        per_call = {repr(DeviceTag(variable)) for variable in BATCH_VARIABLES}
+        if instance is next(iter(ev.ctx.scope.arguments.values()), None):
+            bindings |= {key: bound for key, bound in ev.ctx.scope.bindings.items() if key not in per_call}
+        _check(ev, [(hint, value, f"self.{name}")], bindings, _Use(node))
+        return value
+    return refined(ev.ctx, hint, bindings, value, node)
+
+
+def declared_attribute(ev: Evaluator, instance: Instance, cls: Class, name: str) -> Value | None:
+    """Return the value of an attribute that unseen code has set, if its annotation has a tag or names a class."""
+    hint = annotations.fields_of(ev.resolver, cls).get(name) if ev.resolver.reads_devtypes else None
+    if hint is None or not (hint.is_contract or hint.declares_type):
         return None
-    return resolver.ctx.within(
-        cls.scope, lambda: conforming(resolver.ctx, hint, _of_owner(resolver.state, instance), cls.node)
-    )
+    if not hint.is_contract:
+        return refined(ev.ctx, hint, {}, Symbolic(name=name), cls.node)
+    return ev.ctx.within(cls.scope, lambda: conforming(ev.ctx, hint, of_object(ev, instance, cls.node), cls.node, 1))
 
 
-def check_fields(ev: Evaluator, instance: Instance, fields: dict[str, Alias], call: Call) -> None:
+def check_fields(ev: Evaluator, instance: Instance, call: Call) -> None:
     """Check the fields of a new dataclass or named tuple against their annotations, which share their variables."""
     if instance.cls is not None and ev.resolver.reads_devtypes:
-        hints = {name: annotations.read(ev.resolver, written.node, written.scope) for name, written in fields.items()}
-        parts = [part for name, hint in hints.items() for part in _parts(ev.state, hint, instance.slots[name], name)]
-        _check(ev.checker, parts, {}, call.node, f' of "{instance.cls.node.name}"')
+        fields = annotations.fields_of(ev.resolver, instance.cls)
+        given = [(hint, instance.slots[name], name) for name, hint in fields.items() if name in instance.slots]
+        _check(ev, given, {}, _Use(call.node, instance.cls.node.name))
 
 
-def _parts(state: State, hint: Hint, value: Value, label: str) -> Iterator[_Part]:
+def _parts(ev: Evaluator, hint: Hint, value: Value, label: str, node: ast.AST) -> Iterator[_Part]:
     """Yield each tagged part of `hint`, with the part of `value` that it applies to and that part's label."""
-    value = state.present(value)
+    value = ev.state.present(value)
     if is_none(value) or not hint.is_contract:
         return
-    if hint.tags and not isinstance(value, (Seq, Dict)):
+    if hint.has_own_variables:
+        hint = hints.localized(hint, label or "the result")
+    if hint.kind == "union" and not hint.tags and type(value) is not Choice:
+        arms = [arm for arm in hint.inner if _may_fit(arm, value)]
+        if len(arms) == 1:
+            yield from _parts(ev, arms[0], value, label, node)
+        elif arms and all(arm.tags for arm in arms):
+            yield replace(hint, inner=tuple(arms)), value, label
+        elif type(value) is not Symbolic or len(arms) < len(hint.inner):
+            ev.ctx.note_unknown(node, f"it is not known which type of its union {_name(label)} has")
+        else:
+            yield from _parts(ev, next(arm for arm in arms if arm.is_contract), UNKNOWN, label, node)
+    elif type(value) is Choice or (hint.tags and not isinstance(value, (Seq, Dict))):
         yield hint, value, label
-        return
-    for inner, item, suffix in _members(hint, value):
-        yield from _parts(state, inner, item, label + suffix)
+    elif members := list(_members(ev, hint, value, node)):
+        for inner, item, suffix in members:
+            yield from _parts(ev, inner, item, label + suffix, node)
+    elif value is UNKNOWN or type(value) is Symbolic or (type(value) is Seq and not value.items.exact):
+        ev.ctx.note_unknown(node, f"it is not known what {_name(label)} holds")
 
 
-def _members(hint: Hint, value: Value) -> Iterator[_Part]:
+def _may_fit(hint: Hint, value: Value) -> bool:
+    """Return whether a value may be of the type of `hint`, whatever its device."""
+    if hint.kind in ("any", "parameter", "recursion", "union"):
+        return True
+    if type(value) is Array:
+        return hint.kind == "array" and (None in (hint.framework, value.framework) or hint.framework == value.framework)
+    if type(value) is Seq or type(value) is Dict:
+        return hint.kind in (("sequence", "tuple") if type(value) is Seq else ("mapping", "record"))
+    if is_number(value):
+        return hint.kind in ("number", "device")
+    return hint.kind == "array" and hint.framework in (None, "torch") if is_tensor(value) else True
+
+
+def may_take(hint: Hint, value: Value) -> bool:
+    """Return whether an argument may be of the type of a parameter, which is how an overload is chosen."""
+    if is_none(value):
+        return hint.optional or hint.kind in ("any", "none", "parameter")
+    return any(_may_fit(arm, value) for arm in (hint.inner if hint.kind == "union" else (hint,)))
+
+
+def _members(ev: Evaluator, hint: Hint, value: Value, node: ast.AST) -> Iterator[_Part]:
     """Yield the hint, the value and the label's suffix for each element or field of a container."""
     if hint.tags:
         yield from ((hint, item, "[...]") for item in contents(value))
-    elif type(value) is Instance and hint.cls is not None:
+    elif hint.cls is not None and (type(value) is Instance or (type(value) is Symbolic and value.declared is not None)):
         for name, field in hint.fields.items():
-            yield field, value.slots.get(name, NONE), f".{name}"
+            held = value.slots.get(name, NONE) if type(value) is Instance else ev.attribute(value, name, node)
+            yield field, held, f".{name}"
     elif type(value) is Seq and hint.inner:
         yield from _elements(hint, value)
     elif type(value) is Dict:
         for key, item in value.slots.items():
             inner = hint.inner[0] if hint.inner else hint.fields.get(str(key))
-            if inner is not None and key != OPEN:
-                yield inner, item, "[...]" if isinstance(key, tuple) else f"[{key!r}]"
+            if inner is not None:
+                yield inner, UNKNOWN if key == OPEN else item, "[...]" if isinstance(key, tuple) else f"[{key!r}]"
     elif type(value) is Symbolic and hint.inner and hint.kind != "tuple":
         yield hint.inner[0], symbols.item(value, None), "[...]"
 
@@ -221,57 +276,138 @@ def _elements(hint: Hint, sequence: Seq) -> Iterator[_Part]:
         yield inner, item, f"[{position}]" if items.exact else "[...]"
 
 
-def _check(checker: Checker, parts: list[_Part], bindings: Bindings, node: ast.AST, owner: str) -> bool:
-    reported = len(checker.evidence.candidates)
+def _name(label: str) -> str:
+    return f'"{label}"' if label[:1].isidentifier() else f"the result{label}"
 
-    def check(hint: Hint, value: Value, label: str, bindings: Bindings) -> Value:
+
+def _check(ev: Evaluator, given: list[_Part], bindings: Bindings, use: _Use) -> bool:
+    """Check values against their hints, and return whether none was reported."""
+    reported = len(ev.evidence.candidates)
+    parts = [part for hint, value, label in given for part in _parts(ev, hint, value, label, use.node)]
+    # What can be one of several things binds no variable until the rest have.
+    for hint, value, label in sorted(parts, key=lambda part: type(part[1]) is Choice or part[0].kind == "union"):
         if type(value) is Choice:
-            return checker.ctx.spread(value, lambda side: check(hint, side, label, dict(bindings)))
-        array = objects.representative_array(checker.state, value)
-        if array is not None and not (hint.or_scalar and array.rank == 0):
-            name = f'"{label}"' if label[:1].isidentifier() else f"the result{label}"
-            operand = Operand(value, array, label=name)
-            tags = [*([FrameworkTag(names=("torch",))] if hint.framework == "torch" else []), *hint.tags]
-            # A wrong framework is the deeper fault, so it is looked for first.
-            for tag in sorted(tags, key=lambda tag: isinstance(tag, DeviceTag)):
-                if not _meets(checker, tag, operand, bindings, node, name + owner):
-                    break
-        return UNKNOWN
 
-    for part in sorted(parts, key=lambda part: type(part[1]) is Choice):
-        check(*part, bindings)
-    return len(checker.evidence.candidates) == reported
+            def check_side(side: Value, hint: Hint = hint, label: str = label) -> Value:
+                _check(ev, [(hint, side, label)], dict(bindings), use)
+                return UNKNOWN
+
+            ev.ctx.spread(value, check_side)
+        elif hint.tags:
+            _check_value(ev, hint, value, label, bindings, use)
+        elif not any(_fits_quietly(ev, arm, value, bindings, use) for arm in hint.inner):
+            _check_value(ev, hint.inner[0], value, label, bindings, use)
+        else:
+            ev.ctx.note_guess(use.node, f"{_name(label)} is taken to fit one of the types of its union")
+    return len(ev.evidence.candidates) == reported
 
 
-def _meets(
-    checker: Checker, tag: annotations.Tag, operand: Operand, bindings: Bindings, node: ast.AST, name: str
-) -> bool:
-    place, framework = operand.array.place, operand.array.framework
+def _fits_quietly(ev: Evaluator, hint: Hint, value: Value, bindings: Bindings, use: _Use) -> bool:
+    return ev.ctx.detached(ev.ctx.scope, lambda: _check_value(ev, hint, value, "", dict(bindings), use))
+
+
+def _check_value(ev: Evaluator, hint: Hint, value: Value, label: str, bindings: Bindings, use: _Use) -> bool:
+    """Check one value that is no container against the tags of `hint`, and return whether it fits."""
+    array = _representative(ev, value, use.node)
+    if hint.kind == "device" and integer(value) is not None:
+        array = Array(placement.indexed(ev.ctx, value, use.node), 1, framework=None)
+    if array is None and (value is UNKNOWN or type(value) is Instance):
+        array = replace(NOWHERE, framework=None)
+    if array is None or (hint.or_scalar and array.rank == 0):
+        return True
+    operand = Operand(value, array, label=_name(label))
+    is_torch = hint.framework == "torch" and hint.kind == "array"
+    tags = [*([FrameworkTag(names=("torch",))] if is_torch else []), *(tag for tag in hint.tags if tag != ANYWHERE)]
+    # A wrong framework is the deeper fault, so it is looked for first.
+    return all(
+        _meets(ev.checker, tag, operand, bindings, use)
+        for tag in sorted(tags, key=lambda tag: isinstance(tag, DeviceTag))
+    )
+
+
+def _meets(checker: Checker, tag: Tag, operand: Operand, bindings: Bindings, use: _Use) -> bool:
+    name = f'{operand.label} of "{use.callee}"' if use.callee else operand.label
     if isinstance(tag, FrameworkTag):
-        if framework is None:
-            return True
-        other = bindings.setdefault(repr(tag), operand) if tag.variable else None
-        if other is None and framework not in tag.names:
-            other = Operand(UNKNOWN, Array(None, framework=tag.names[0]))
-            wanted = " or ".join(map(framework_name, tag.names))
-            violation = f"{name} is from {framework_name(framework)}, but must be from {wanted}"
-            framework_mismatch.report(checker, operand, other, node, violation)
-            return False
-        return other is None or _same_framework(checker, other, operand, node, name)
+        return _meets_framework(checker, tag, operand, bindings, use.node, name)
+    ctx, place = checker.ctx, operand.array.place
     if place is None:
+        proofs.is_known(ctx, operand, use.node)
+        return True
+    if place.assumption is not None and (not use.callee or place.assumption.guess is guesses.MODEL_KEEPS_DEVICE):
+        # The annotation beats the guess. It still binds a variable that nothing surer binds.
+        proofs.is_known(ctx, operand, use.node)
+        if tag.variable:
+            bindings.setdefault(repr(tag), operand)
         return True
     if tag.variable:
-        return _same_device(checker, bindings.setdefault(repr(tag), operand), operand, node, name)
-    demanded = [checker.ctx.place(device, node, "contract") for spec in tag.specs if (device := device_for(spec))]
-    if (
-        len(demanded) < len(tag.specs)
-        or place.how == "parameter"
-        or any(_satisfies(checker.ctx, place, d) for d in demanded)
-    ):
+        first = bindings.setdefault(repr(tag), operand)
+        if (
+            (home := first.array.place) is not None
+            and home.assumption
+            and home.assumption.guess is guesses.MODEL_KEEPS_DEVICE
+        ):
+            first = bindings[repr(tag)] = operand
+        proofs.note_pair(ctx, first, operand, use.node)
+        return _was_moved(checker, tag, first, operand, use) and _same_device(checker, first, operand, use.node, name)
+    demanded = [ctx.place(device, use.node, "contract") for spec in tag.specs if (device := device_for(spec))]
+    if len(demanded) < len(tag.specs):
+        ctx.note_unknown(use.node, f"only a run can judge {tag!r}")
+        return True
+    if not any(_is_exactly(place, home) for home in demanded):
+        ctx.note_guess(use.node, f"{name} is taken to be {tag!r}")
+    annotation = Operand(UNKNOWN, Array(demanded[0]), label="the annotation")
+    if place.how == "parameter" and not (place.device.kind == "own" and ctx.own_is_declared):
+        return _was_moved(checker, tag, annotation, operand, use)
+    if any(_satisfies(ctx, place, home) for home in demanded):
         return True
     violation = f"{name} is on {place.device}, but must be on {' or '.join(str(home.device) for home in demanded)}"
-    mismatch.report(checker, Operand(UNKNOWN, Array(demanded[0]), label="the annotation"), operand, node, violation)
+    mismatch.report(checker, annotation, operand, use.node, violation)
     return False
+
+
+def _was_moved(checker: Checker, tag: DeviceTag, wanted: Operand, result: Operand, use: _Use) -> bool:
+    """Report a result that is still wherever an untagged parameter is, although its annotation promises a device."""
+    place, home, ctx = result.array.place, wanted.array.place, checker.ctx
+    if not isinstance(use.node, ast.Return) or place is None or home is None or ctx.attempt is None:
+        return True
+    if home.how != "contract" and home.device.kind != "own":
+        return True
+    if place.how != "parameter" or place.root is None or not is_tensor(result.value):
+        return True
+    if place.root in ctx.attempt.combined or any(test.about_device for test in ctx.state.tests):
+        return True
+    if guards.known_to_agree(ctx.state, place.device, home.device) or isinstance(guards.on_cpu(ctx.state, place), bool):
+        return True
+    name = place.root.arg
+    reason = f'{result.label} is wherever "{name}" is, but must be {tag!r}'
+    advice = f'move it, or give "{name}" that tag too'
+    diagnosis = Refused(site=ctx.site(use.node), code=codes.MISMATCH, reason=reason, operator_advice=advice)
+    checker.propose(Candidate(diagnosis), use.node)
+    return False
+
+
+def _meets_framework(
+    checker: Checker, tag: FrameworkTag, operand: Operand, bindings: Bindings, node: ast.AST, name: str
+) -> bool:
+    framework = operand.array.framework
+    if framework is None:
+        if tag.names != ("torch",):
+            checker.ctx.note_unknown(node, f"the framework of {name} is not known")
+        return True
+    if tag.variable:
+        return _same_framework(checker, bindings.setdefault(repr(tag), operand), operand, node, name)
+    if framework not in tag.names:
+        other = Operand(UNKNOWN, Array(None, framework=tag.names[0]))
+        wanted = " or ".join(map(framework_name, tag.names))
+        framework_mismatch.report(
+            checker, operand, other, node, f"{name} is from {framework_name(framework)}, but must be from {wanted}"
+        )
+    return framework in tag.names
+
+
+def _is_exactly(place: Place, demanded: Place) -> bool:
+    found, wanted = place.device, demanded.device
+    return found[:2] == wanted[:2] and wanted.ordinal in (found.ordinal, ANY_INDEX)
 
 
 def _satisfies(ctx: Context, place: Place, demanded: Place) -> bool:
@@ -304,65 +440,3 @@ def check_agreement(checker: Checker, first: Operand, second: Operand, node: ast
     """Report two objects unless they have the same framework and the same device."""
     if _same_framework(checker, first, second, node, second.label):
         _same_device(checker, first, second, node, second.label)
-
-
-def promised(ctx: Context, hints: Signature, bindings: Bindings, result: Value, node: ast.AST) -> Value:
-    """Return the result of a call, with the devices that its return annotation promises."""
-    return _refined(ctx, hints.result, bindings, result, node) if hints.result.is_contract else result
-
-
-def _refined(ctx: Context, hint: Hint, bindings: Bindings, value: Value, node: ast.AST) -> Value:
-    """Return `value` on the devices that `hint` gives it."""
-    if type(value) is Instance or is_none(value):
-        return value
-    if type(value) is Seq and hint.kind == "tuple" and value.items.exact and len(hint.inner) == len(value.items.values):
-        pairs = zip(hint.inner, value.items.values, strict=True)
-        return Seq(tuple(_refined(ctx, inner, bindings, item, node) for inner, item in pairs), kind=value.kind)
-    if not hint.is_contract or isinstance(value, (Seq, Dict)):
-        return value
-    stated = conforming(ctx, hint, bindings, node)
-    if type(value) is Array and type(known := ctx.state.present(stated)) is Array:
-        keeps = known.place is None or (
-            value.place is not None and not constraints.may_conflict(ctx, value.place, known.place)
-        )
-        return value if keeps else value.at(known.place)
-    return stated
-
-
-def conforming(ctx: Context, hint: Hint, bindings: Bindings, node: ast.AST, rank: int = 0) -> Value:
-    """Return an abstract value of which nothing is known except that it meets `hint`."""
-    value: Value = UNKNOWN
-    if hint.tags and not hint.or_scalar:
-        place, framework = _stated(ctx, hint, bindings, node)
-        array = Array(place, rank, framework=framework)
-        value = array if hint.kind == "array" else DeviceValue(place) if hint.kind == "device" else Symbolic(array)
-    elif hint.kind in ("sequence", "tuple"):
-        value = Seq(
-            tuple(conforming(ctx, inner, bindings, node, rank) for inner in hint.inner), hint.kind == "tuple", hint.kind
-        )
-    elif hint.kind == "mapping":
-        value = Dict({("key", ""): conforming(ctx, hint.inner[0], bindings, node, rank)})
-    elif hint.kind == "record":
-        fields = {name: conforming(ctx, inner, bindings, node, rank) for name, inner in hint.fields.items()}
-        value = Dict.of(fields, is_open=True) if hint.cls is None else _record(hint.cls, fields)
-    return Choice(Test(tick()), value, NONE) if hint.optional else value
-
-
-def _record(cls: Class, fields: dict[str, Value]) -> Instance:
-    record = Instance(cls)
-    record.slots.update((name, Symbolic(name=name) if value is UNKNOWN else value) for name, value in fields.items())
-    record.slots[CONTENTS] = Seq(tuple(record.slots.values()), kind="tuple")
-    return record
-
-
-def _stated(ctx: Context, hint: Hint, bindings: Bindings, node: ast.AST) -> tuple[Place | None, str | None]:
-    place, framework = None, hint.framework
-    for tag in hint.tags:
-        bound = bindings.get(repr(tag))
-        if isinstance(tag, FrameworkTag):
-            framework = framework or (bound.array.framework if bound else tag.names[0] if len(tag.names) == 1 else None)
-        elif len(tag.specs) == 1 and (device := device_for(tag.specs[0])):
-            place = ctx.place(device, node, "contract")
-        elif bound is not None and place is None:
-            place = bound.array.place
-    return place, framework

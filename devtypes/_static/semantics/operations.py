@@ -52,6 +52,7 @@ def apply(checker: Checker, rules: Sequence[Rule], call: Call, own: Operand | No
         if arguments is not None:
             break
     else:
+        checker.ctx.note_unknown(call.node, "no stub has a rule for this call")
         return UNKNOWN
     groups: dict[str, list[Operand]] = {"self": [own]} if own is not None else {}
     for parameter, value in arguments:

@@ -3,7 +3,7 @@
 import ast
 
 from devtypes._rules import guesses
-from devtypes._static.checks import naming
+from devtypes._static.checks import naming, proofs
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, placement
 from devtypes._static.domain import objects
@@ -12,7 +12,16 @@ from devtypes._static.domain.queries import alternatives, array_of, integer, is_
 from devtypes._static.domain.references import Alias, Dict, External, Instance
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import NUMBER, TEXT, UNKNOWN, Call, Choice, Items, Seq, Template, Value
-from devtypes._static.domain.values import ARRAY_LIKE, Array, Class, Const, DeviceValue, Operand, Param, Symbolic
+from devtypes._static.domain.values import (
+    ARRAY_LIKE,
+    Array,
+    Class,
+    Const,
+    DeviceValue,
+    Operand,
+    Param,
+    Symbolic,
+)
 from devtypes._static.semantics import contracts, operations
 from devtypes._static.semantics.evaluator import Evaluator
 
@@ -79,6 +88,8 @@ def _on_other_values(ctx: Context, name: str, left: Value, right: Value, node: a
         return Alias(node, ctx.scope)
     if name == "or" and type(left) is Dict and type(right) is Dict:
         return Dict(left.slots | right.slots)
+    if ctx.attempt is not None and all(side is UNKNOWN or type(side) is Symbolic for side in (left, right)):
+        proofs.note_operands(ctx, [Operand(side, NOWHERE) for side in (left, right)], node)
     return NUMBER if _is_numeric(left) and _is_numeric(right) else UNKNOWN
 
 

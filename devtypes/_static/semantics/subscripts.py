@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from devtypes._ops import Exemption
 from devtypes._source.syntax import last_name
-from devtypes._static.checks import host_only, sync
+from devtypes._static.checks import host_only, proofs, sync
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, guards
 from devtypes._static.domain import objects
@@ -96,6 +96,8 @@ def get(ev: Evaluator, base: Value, index: Value, node: ast.AST) -> Value:
         return _of_instance(ev, base, index, node)
     if type(index) is not Const:
         sync.check_index(ev.checker, base, _index_parts(ev.state, index), node)
+        if ev.ctx.attempt is not None and (array_of(base) is not None or base is UNKNOWN):
+            proofs.note_indexing(ev.ctx, base, _index_parts(ev.state, index), node)
     if type(base) is Symbolic:
         if type(index) is Seq and any(map(_is_slice, index.items.values)):
             base.note(ARRAY_LIKE)
@@ -210,6 +212,8 @@ def put(ev: Evaluator, base: Value, index: Value, value: Value, node: ast.AST) -
         _put_symbolic(ev.ctx, base, value)
     elif (array := array_of(base)) is not None:
         sync.check_index(ev.checker, base, _index_parts(ev.state, index), node, value)
+        if ev.ctx.attempt is not None:
+            proofs.note_indexing(ev.ctx, base, _index_parts(ev.state, index), node, value)
         _put_array(ev.checker, Operand(base, array), _index_parts(ev.state, index), ev.state.present(value), node)
     return UNKNOWN
 

@@ -30,6 +30,8 @@ def _part(whole: Symbolic, key: tuple[str, Hashable], name: str, rank: int, is_s
     if type(part) is not Symbolic or part.array.place is not place:
         part = whole.children[key] = Symbolic(place and Array(place, rank), name, (whole,) if is_slice else ())
         part.is_entry = is_slice
+        if key[0] == "item" and (declared := whole.declared) and declared.hint.kind in ("sequence", "mapping"):
+            part.declared = declared._replace(hint=declared.hint.inner[0])
         if whole.evidence == NOT_TORCH and is_slice:
             part.evidence = NOT_TORCH
     return part

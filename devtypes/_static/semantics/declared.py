@@ -1,0 +1,112 @@
+"""Uses a value of which only the declared type is known: a class of the program's, a torch module, or a `Callable`."""
+
+import ast
+
+from devtypes._rules import guesses
+from devtypes._rules.guesses import Assumption
+from devtypes._static.domain.devices import AbstractDevice
+from devtypes._static.domain.queries import place_of
+from devtypes._static.domain.references import Bound, Instance
+from devtypes._static.domain.structures import UNKNOWN, Call, Value
+from devtypes._static.domain.values import ARRAY_LIKE, Array, Class, Declared, Function, Operand, Symbolic
+from devtypes._static.resolve import annotations, classes, signatures
+from devtypes._static.resolve.hints import Hint
+from devtypes._static.resolve.resolver import Resolver
+from devtypes._static.semantics import constraints, contracts, symbols
+from devtypes._static.semantics.conforming import Bindings, conforming, refined, with_declared_type
+from devtypes._static.semantics.evaluator import Evaluator
+
+_KEEPS_INPUT = Assumption(guesses.MODEL_KEEPS_DEVICE, "the module does not move its input")
+
+
+def method(resolver: Resolver, declared: Declared, name: str) -> Function | None:
+    """Return the declared class's method `name`, if it has a contract.
+
+    The object may be of a subclass, so only the method's annotations count, and not its body.
+    """
+    cls = declared.hint.cls
+    member = classes.find(resolver, cls, name) if cls is not None and resolver.reads_devtypes else None
+    if type(member) is not Function:
+        return None
+    has_contract = signatures.contract_of(resolver, member) is not None or signatures.overloads_of(resolver, member)
+    return member if has_contract else None
+
+
+def field(ev: Evaluator, owner: Symbolic, declared: Declared, name: str, node: ast.AST) -> Value | None:
+    """Return an attribute as the declared class annotates it, or None if that says nothing of use."""
+    cls = declared.hint.cls
+    if cls is None or not ev.resolver.reads_devtypes:
+        return None
+    if name in declared.hint.fields:
+        return conforming(ev.ctx, declared.hint.fields[name], declared.bindings, node, rank=1)
+    hint = annotations.fields_of(ev.resolver, cls).get(name)
+    if hint is None or not (hint.is_contract or hint.declares_type):
+        return None
+    if not hint.is_contract:
+        return with_declared_type(hint, {}, symbols.field(owner, name))
+    return conforming(ev.ctx, hint, contracts.of_object(ev, owner, node), node, rank=1)
+
+
+def call(ev: Evaluator, callee: Symbolic, declared: Declared, arguments: Call) -> Value | None:
+    """Check a call of a value with a declared type and return its result, or None if the type says nothing of calls."""
+    hint = declared.hint
+    if hint.call:
+        return _call_callable(ev, callee, declared, arguments)
+    is_a_module = is_module(ev.resolver, hint)
+    for name in ("__call__", "forward") if is_a_module else ("__call__",):
+        if (found := method(ev.resolver, declared, name)) is not None:
+            return ev.call(Bound(found, (callee,)), arguments)
+    home = place_of(callee)
+    if is_a_module and home is not None and (home.how == "contract" or home.device.kind == "own") and arguments.args:
+        return _call_module(ev, callee, hint, arguments)
+    return None
+
+
+def place_lasting_fields(ev: Evaluator, instance: Instance, cls: Class) -> None:
+    """Put each field of a made-up object that binds a lasting variable on that variable's device."""
+    if not ev.resolver.reads_devtypes:
+        return
+    bindings: Bindings = {}
+    for name, tag in signatures.lasting_variables(ev.resolver, cls).items():
+        home = Array(ev.ctx.place(AbstractDevice("variable", tag.variable or ""), cls.node, "contract"), 1)
+        bindings.setdefault(repr(tag), Operand(home, home))
+        value = conforming(ev.ctx, annotations.fields_of(ev.resolver, cls)[name], bindings, cls.node, rank=1)
+        if type(value) is Symbolic:
+            value.name = name
+        ev.state.write(instance, name, value)
+
+
+def is_module(resolver: Resolver, hint: Hint) -> bool:
+    """Return whether a hint declares a torch module."""
+    if hint.cls is not None:
+        return resolver.reads_devtypes and classes.is_module(resolver, hint.cls)
+    return hint.kind == "any" and hint.name.startswith("torch.nn.") and ".utils." not in hint.name
+
+
+def _call_callable(ev: Evaluator, callee: Symbolic, declared: Declared, arguments: Call) -> Value:
+    *parameters, result = declared.hint.call
+    pairs = enumerate(zip(parameters, arguments.args, strict=False), 1)
+    given = [(hint, value, f"argument {position}") for position, (hint, value) in pairs]
+    bindings = dict(declared.bindings)
+    if not contracts.check_arguments(ev, given, bindings, arguments.node, callee.name or "the callable"):
+        return UNKNOWN
+    return refined(ev.ctx, result, bindings, UNKNOWN, arguments.node)
+
+
+def _call_module(ev: Evaluator, module: Symbolic, hint: Hint, arguments: Call) -> Value:
+    """Hold the first argument of a tagged module to its device. Later ones may be indices or lengths."""
+    home = module.array.place
+    assert home is not None
+    # Only a layer of torch's own is known not to move what it is given.
+    if not ev.rules.lookup(f"{hint.name}.forward"):
+        home = home._replace(assumption=_KEEPS_INPUT)
+    given = ev.state.present(arguments.args[0])
+    operand = constraints.operand(ev.state, given)
+    if operand is not None and operand.array.holds != "positions":
+        weights = Operand(UNKNOWN, Array(home, 1), label=f'"{module.name}"' if module.name else "the module")
+        constraints.constrain(ev.checker, [weights, operand], arguments.node)
+    if len(arguments.values()) > 1:
+        ev.ctx.note_unknown(arguments.node, "it is not known what the module does with its further arguments")
+    result = Symbolic(Array(home, 1))
+    result.evidence = ARRAY_LIKE
+    return result
