@@ -14,6 +14,7 @@ from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import NUMBER, TEXT, UNKNOWN, Call, Choice, Items, Seq, Template, Value
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
+    NOWHERE,
     Array,
     Class,
     Const,
