@@ -145,8 +145,15 @@ ANALYSED = [code for code in CODES.values() if code.static and code is not UNUSE
 
 @pytest.mark.parametrize("code", ANALYSED, ids=lambda code: code.name)
 def test_the_examples_of_each_code(analyze, code):
-    assert [finding.code for finding in analyze(code.wrong)["main.py"].findings] == [code.name]
-    assert analyze(code.right)["main.py"].findings == ()
+    def codes_in(text):
+        report = analyze(text)["main.py"]
+        unproved = [
+            verdict.finding for verdict in report.contracts if verdict.finding and code.name == "device-unknown"
+        ]
+        return [finding.code for finding in (*report.findings, *unproved)]
+
+    assert codes_in(code.wrong) == [code.name]
+    assert codes_in(code.right) == []
 
 
 USES_LIBRARY = """

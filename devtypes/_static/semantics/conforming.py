@@ -7,7 +7,7 @@ from devtypes._core.spec import DeviceSpec
 from devtypes._core.tags import FrameworkTag
 from devtypes._static.context import Context
 from devtypes._static.domain.devices import ANY_INDEX, CPU, AbstractDevice
-from devtypes._static.domain.queries import is_none
+from devtypes._static.domain.queries import is_none, place_of
 from devtypes._static.domain.references import CONTENTS, Dict, Instance
 from devtypes._static.domain.structures import NUMBER, UNKNOWN, Choice, Seq, Test, Value, tick
 from devtypes._static.domain.values import NONE, Array, Class, Declared, DeviceValue, Operand, Place, Symbolic
@@ -42,7 +42,7 @@ def refined(ctx: Context, hint: Hint, bindings: Bindings, value: Value, node: as
     stated = conforming(ctx, hint, bindings, node)
     known = ctx.state.present(stated)
     if type(value) is Array and (type(known) is Array or type(known) is Symbolic):
-        promised, found = (known if type(known) is Array else known.array).place, value.place
+        promised, found = place_of(known), value.place
         is_sure = found is not None and found.assumption is None
         keeps = promised is None or (
             is_sure and found is not None and not constraints.may_conflict(ctx, found, promised)

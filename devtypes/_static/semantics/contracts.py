@@ -88,9 +88,9 @@ def _representative(ev: Evaluator, value: Value, node: ast.AST) -> Array | None:
     if type(value) is not Instance or value.cls is None or value.is_module:
         return array
     device, framework = (_declared_by(ev, value, value.cls, name, node) for name in ("device", "framework"))
-    place = (array and array.place) if device is None else place_of(device)
-    name = (array and array.framework) if framework is None else framework_named(string(framework) or "")
-    return Array(place or None, 1, framework=name or None) if place or name else None
+    place = place_of(array if device is None else device)
+    name = array.framework if array and framework is None else framework_named(string(framework) or "")
+    return Array(place, 1, framework=name) if place or name else None
 
 
 def _declared_by(ev: Evaluator, instance: Instance, cls: Class, name: str, node: ast.AST) -> Value | None:

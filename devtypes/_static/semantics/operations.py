@@ -9,7 +9,7 @@ from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, placement
 from devtypes._static.domain import ranks
 from devtypes._static.domain.devices import ANY_INDEX, CPU, FIRST, parse_literal
-from devtypes._static.domain.queries import is_none, is_tensor, place_of
+from devtypes._static.domain.queries import array_of, contents, is_none, is_tensor, place_of
 from devtypes._static.domain.references import Dict
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import NUMBER, UNKNOWN, Call, Choice, Seq, Value
@@ -52,7 +52,10 @@ def apply(checker: Checker, rules: Sequence[Rule], call: Call, own: Operand | No
         if arguments is not None:
             break
     else:
-        checker.ctx.note_unknown(call.node, "no stub has a rule for this call")
+        if checker.ctx.attempt is not None and any(
+            array_of(part) for value in call.values() for part in contents(value)
+        ):
+            checker.ctx.note_unknown(call.node, "no stub has a rule for this call")
         return UNKNOWN
     groups: dict[str, list[Operand]] = {"self": [own]} if own is not None else {}
     for parameter, value in arguments:
