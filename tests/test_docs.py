@@ -5,20 +5,23 @@ commands of a `console` block then run beside those files, and must print what i
 """
 
 import re
+import runpy
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 
-from devtypes._core.codes import CODES
-
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "models/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(
     r"^(?P<indent> *)```(?P<language>\w*)[^\n]*\n(?P<body>.*?)^(?P=indent)```$", re.DOTALL | re.MULTILINE
 )
 FILE_NAME = re.compile(r"# ([\w./-]+\.\w+)\n")
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 def blocks(page):
@@ -34,7 +37,7 @@ def save_files(workspace, page, last_line):
 
 
 SCRIPTS = [
-    pytest.param(page, line, body, id=f"{page.name}:{line}")
+    pytest.param(page, line, body, id=f"{name_of(page)}:{line}")
     for page in PAGES
     for line, language, body in blocks(page)
     if language == "python"
@@ -51,7 +54,7 @@ def test_python_block_runs(workspace, page, line, body):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", SESSIONS, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", SESSIONS, ids=name_of)
 def test_console_blocks_show_real_output(workspace, page, tmp_path_factory):
     # The device checks do not use torch's own types, which take mypy half a minute to read.
     home = tmp_path_factory.mktemp("config")
@@ -66,22 +69,35 @@ def test_console_blocks_show_real_output(workspace, page, tmp_path_factory):
             printed = workspace.run("sh", "-c", f"exec 2>&1; {command}").stdout
             pattern = ".*".join(re.escape(part.strip()) for part in without_line_ends(expected).split("..."))
             matches = re.fullmatch(pattern, without_line_ends(printed).strip(), re.DOTALL)
-            assert matches, f"{page.name}:{line}: `{command}` printed:\n{printed}"
+            assert matches, f"{name_of(page)}:{line}: `{command}` printed:\n{printed}"
 
 
 def without_line_ends(text):
     return "\n".join(line.rstrip() for line in text.split("\n"))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_between_pages_lead_somewhere(page):
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_to_a_page_and_a_heading(page):
     prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text("utf-8")))
-    targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = []
+    for name, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", prose):
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{name}#{anchor}")
+    assert broken == []
 
 
-@pytest.mark.parametrize("code", CODES.values(), ids=CODES)
-def test_the_page_of_codes_has_the_examples_that_explain_shows(code):
-    section = (ROOT / "docs/error-codes.md").read_text("utf-8").split(f"## {code.name}\n")[1].split("\n## ")[0]
-    assert code.explanation in " ".join(section.split())
-    assert [match["body"] for match in FENCE.finditer(section)] == [code.wrong, code.right]
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text("utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    paths = [page.relative_to(ROOT).as_posix() for page in PAGES[1:]]
+    assert [path for path in paths if f"]({path})" not in readme] == []
+
+
+def test_the_reference_is_up_to_date():
+    generator = runpy.run_path(str(ROOT / "tools/generate_reference.py"))
+    assert generator["PAGE"].read_text("utf-8") == generator["render"](), "run: python tools/generate_reference.py"
