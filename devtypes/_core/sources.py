@@ -1,4 +1,4 @@
-"""Read a Python file as Python itself would, remembering enough to write it back byte for byte."""
+"""Reads a Python file as Python itself would, and remembers enough to write it back byte for byte."""
 
 import ast
 import bisect
@@ -60,22 +60,24 @@ class Source:
 
     @cached_property
     def text(self) -> str:
-        """Python code whose lines end in a line feed."""
+        """Return the code with every line ended by a line feed."""
         return self.saved.replace("\r\n", "\n").replace("\r", "\n")
 
     @cached_property
     def lines(self) -> list[str]:
+        """Return the lines of `text`, without their ends."""
         return self.text.split("\n")
 
     def place(self, line: int) -> SourceLine:
+        """Return where the user finds a line of `text`."""
         return SourceLine(line, line)
 
     def position(self, line: int, column: int) -> int:
-        """The index in `saved` of a character of `text`. Lines count from 1 and columns from 0."""
+        """Return the index in `saved` of a character of `text`. Lines count from 1 and columns from 0."""
         return self._line_starts[line - 1] + column
 
     def span(self, line: int, offset: int, end_line: int, end_offset: int) -> tuple[int, int]:
-        """The indices in `saved` of a span that `ast` gives, whose offsets count UTF-8 bytes."""
+        """Return the indices in `saved` of a span that `ast` gives, whose offsets count UTF-8 bytes."""
         start, end = (
             self.position(number, len(self.lines[number - 1].encode()[:size].decode()))
             for number, size in ((line, offset), (end_line, end_offset))
@@ -83,12 +85,12 @@ class Source:
         return start, end
 
     def locate(self, position: int) -> tuple[int, int]:
-        """The line and column, both from 1, of an index in `saved`."""
+        """Return the line and column, both from 1, of an index in `saved`."""
         line = bisect.bisect_right(self._line_starts, position)
         return line, position - self._line_starts[line - 1] + 1
 
     def escape(self, code: str) -> str:
-        """Spell new code as this file would."""
+        """Return new code with the line ends that this file uses."""
         newline = NEWLINE.search(self.saved)
         return code.replace("\n", newline[0]) if newline else code
 
@@ -98,25 +100,28 @@ class Source:
 
 
 def is_notebook(path: Path) -> bool:
+    """Return whether a path names a Jupyter notebook."""
     return path.suffix.lower() == ".ipynb"
 
 
 def cell_name(notebook: str, cell: int) -> str:
-    """The file name under which `devtypes run` compiles a notebook's cell."""
+    """Return the file name under which `devtypes run` compiles a notebook's cell."""
     return f"{notebook}:cell {cell}"
 
 
 def split_cell_name(file: str) -> tuple[str, int | None]:
+    """Return the notebook and the cell's number in a name from `cell_name`. Any other name has no cell."""
     notebook, mark, cell = file.rpartition(":cell ")
     return (notebook, int(cell)) if mark and cell.isdecimal() and is_notebook(Path(notebook)) else (file, None)
 
 
 def size_limit(path: Path) -> int:
+    """Return the size in bytes above which a file is not read."""
     return MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_CODE_BYTES
 
 
 def read_bytes(path: Path) -> bytes:
-    """Read a regular file of a sane size."""
+    """Return a file's content. Raise SourceError unless it is a regular file within the size limit."""
     limit = size_limit(path)
     try:
         status = os.stat(path)
@@ -132,7 +137,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode_python(data: bytes) -> Source:
-    """Decode by the byte-order mark or the coding line, else as UTF-8."""
+    """Decode a Python file by its byte-order mark or its coding line, and else as UTF-8."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise SourceError("it is saved as UTF-16, which Python cannot run; save it as UTF-8")
     if b"\0" in data:
@@ -167,7 +172,10 @@ def parse(text: str) -> None:
 
 
 def _has_memory_to_parse(text: str) -> bool:
-    """The parser reports its own stack's overflow as a MemoryError too, so ask the system for the memory."""
+    """Return whether the system has the memory to parse this text.
+
+    The parser reports its own stack's overflow as a MemoryError too, so the error alone does not tell.
+    """
     try:
         mmap.mmap(-1, _PARSER_BYTES * len(text) + MEBIBYTE).close()
     except OSError:

@@ -107,7 +107,7 @@ class _Session:
         self._install_state(patches, origins.provide, placement.describe, None)
         patches.put(policy, "current", policy.Policy(config.get("default_gpu", 0)))
         self.recorders: list[Recorder] = []
-        patches.set(emit, "listener", lambda event: bool(self.recorders) and self.recorders[-1].hear(event))
+        patches.set(emit, "listener", lambda event: bool(self.recorders) and self.recorders[-1].on_event(event))
         for part in (threads, constructors, autograd, compiled, scripted, fast_paths, syncs, loaders):
             part.install(patches)
         if "max_batches" in config:

@@ -13,7 +13,7 @@ from devtypes._rules.diagnoses import UnchosenResult
 from devtypes._rules.findings import finding_for
 from devtypes._rules.guesses import Guess
 from devtypes._runtime.tracking.objects import is_a, tensors_and_modules_in
-from devtypes._runtime.tracking.placement import Cause, Placement, holder, on_record, recorded
+from devtypes._runtime.tracking.placement import PlacedBy, Placement, holder, on_record, recorded
 from devtypes._scenarios.subject import Subject
 from devtypes._source import syntax
 from devtypes._source.instructions import site_at
@@ -41,7 +41,7 @@ def misplacement(tensor: Tensor, device: torch.device, is_projects: Callable[[st
     origin = place.root
     if origin.line is None or not is_projects(origin.line[0].co_filename):
         return None
-    return origin if origin.cause is (Cause.CURRENT_GPU if place.on_gpu else Cause.DEFAULT) else None
+    return origin if origin.cause is (PlacedBy.CURRENT_GPU if place.on_gpu else PlacedBy.DEFAULT) else None
 
 
 def finding_of(

@@ -1,4 +1,4 @@
-"""The definitions of a file, each of which a reader can depend on by itself."""
+"""Indexes a file's top-level definitions, so that a reader can depend on one of them and not on the whole file."""
 
 import ast
 from functools import cached_property
@@ -10,9 +10,11 @@ from devtypes._source.tree import Tree
 
 
 class Definitions(Tree):
+    """A syntax tree that can be asked for its functions, classes and globals by name."""
+
     @index
     def binders(self) -> dict[str, list[ast.stmt]]:
-        """The top-level statements that bind each name; star imports are under "*"."""
+        """Return the top-level statements that bind each name. Star imports are under "*"."""
         found: dict[str, list[ast.stmt]] = {}
         for statement in top_level(self.tree.body):
             for name in _bound_names(statement):
@@ -20,7 +22,7 @@ class Definitions(Tree):
         return found
 
     def bound(self, name: str) -> list[ast.stmt]:
-        """The top-level statements that bind `name`. The bodies of their functions need `read_body`."""
+        """Return the top-level statements that bind `name`. To look inside a function, call `read_body` too."""
         self.asked.add(("_outline_shape", name))
         return self._bound(name)
 
@@ -29,22 +31,22 @@ class Definitions(Tree):
         return self.binders.get(name, [])
 
     def qualified_name(self, definition: ast.AST) -> str:
-        """Empty for one that lies inside a function."""
+        """Return the dotted name of a function or class, or "" if it lies inside a function."""
         return self._qualified.get(definition, "")
 
     def read_body(self, function: ast.AST) -> None:
-        """Record that a function runs. One that is nested was read with the code around it."""
+        """Record that the reader depends on a function's body. A nested one was read with the code around it."""
         if (name := self._qualified.get(function)) is not None:
             self.asked.add(("_body_shape", name))
 
     def around(self, name: str) -> list[ast.AST]:
-        """The nodes that contain an attribute `name`, or a call of a function of that name."""
+        """Return the nodes that contain an attribute `name`, or a call of a function of that name."""
         self.asked.add(("_uses_shape", name))
         return list(dict.fromkeys(node for path in self._uses(name) for node in path))
 
     @local
     def attributes(self, name: str, within: ast.AST) -> list[ast.Attribute]:
-        """The attributes of this name inside code that the caller has read."""
+        """Return the attributes of this name inside a node that the caller has already read."""
         found = (node for node in self._by_name.get(name, ()) if type(node) is ast.Attribute)
         return [node for node in found if within in self.ancestors(node)]
 
@@ -61,7 +63,7 @@ class Definitions(Tree):
 
     @cached_property
     def _definitions(self) -> dict[str, list[Definition | ast.ClassDef]]:
-        """The functions and classes that lie in no function, by qualified name."""
+        """Return the functions and classes that lie in no function, by qualified name."""
         found: dict[str, list[Definition | ast.ClassDef]] = {}
         pending = [("", self.tree.body)]
         for prefix, body in pending:

@@ -1,4 +1,4 @@
-"""Recording what an analysis learns from a file, so that its report can outlive edits to the rest of that file."""
+"""Records what an analysis asks of a file, so that its cached report can outlive edits to the rest of that file."""
 
 import functools
 import hashlib
@@ -13,13 +13,13 @@ Question = tuple[str, ...]
 """The name of a `question`, and its arguments."""
 
 WHOLE: Question = ()
-"""Stands for the file's every byte."""
+"""The question that makes its reader depend on every byte of the file."""
 
 _QUESTIONS: set[str] = set()
 
 
 class Tracked:
-    """Something whose readers are recorded in `asked`."""
+    """An object that records in `asked` the questions that are put to it."""
 
     def __init__(self) -> None:
         self.asked: set[Question] = set()
@@ -27,14 +27,14 @@ class Tracked:
         self._answers: dict[Question, str] = {}
 
     def answer(self, asked: Question) -> str:
-        """A word that is the same for two versions of a file only if they answer alike."""
+        """Return a digest of the answer to a question, by which two versions of a file can be compared."""
         if asked not in self._answers:
             value = getattr(self, asked[0])(*asked[1:]) if asked[0] in _QUESTIONS else None
             self._answers[asked] = hashlib.blake2b(ascii(value).encode(), digest_size=8).hexdigest()
         return self._answers[asked]
 
     def _keep(self, key: Hashable, compute: Callable[[], _T]) -> _T:
-        """What the computation reads is covered by whatever its caller has recorded."""
+        """Compute and cache a value. What it reads is not recorded, since its caller's record covers that."""
         asked, self.asked = self.asked, set()
         try:
             value = self._kept[key] = compute()
@@ -44,7 +44,10 @@ class Tracked:
 
 
 def question(method: Callable[Concatenate[_Self, _P], _T]) -> Callable[Concatenate[_Self, _P], _T]:
-    """For a method from strings to plain data that holds no line number and no set. A reader depends on that alone."""
+    """Mark a method whose reader depends on its answer alone.
+
+    It must take strings, and return plain data that holds no line number and no set.
+    """
     name = method.__name__
     _QUESTIONS.add(name)
 
@@ -60,7 +63,7 @@ def question(method: Callable[Concatenate[_Self, _P], _T]) -> Callable[Concatena
 
 
 class index(Generic[_T]):
-    """A cached property. Its reader depends on the whole file."""
+    """A cached property whose reader depends on the whole file."""
 
     def __init__(self, method: Callable[[Any], _T]) -> None:
         self._method = method
@@ -74,7 +77,7 @@ class index(Generic[_T]):
 
 
 def local(method: Callable[Concatenate[_Self, _P], _T]) -> Callable[Concatenate[_Self, _P], _T]:
-    """For a method whose answer lies within code that its caller has already read. It records nothing."""
+    """Mark a method whose answer lies within code that its caller has already read. It records nothing."""
 
     @functools.wraps(method)
     def look(self: _Self, /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:

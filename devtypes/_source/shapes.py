@@ -1,4 +1,4 @@
-"""Code as the analysis sees it: without comments, docstrings, or its position in the file."""
+"""Makes a digest of code that ignores its comments, its docstrings and its position in the file."""
 
 import ast
 import hashlib
@@ -7,7 +7,7 @@ from typing import Any
 
 
 def shape(roots: Iterable[ast.AST], without_bodies: Container[ast.AST] = ()) -> str:
-    """A digest of trees. Of their lines it keeps the order, since a few checks ask what shares or precedes a line."""
+    """Return a digest of syntax trees. It keeps the order of their lines, since a few checks compare lines."""
     words: list[object] = []
     lines: list[int] = []
     pending: list[Any] = list(roots)

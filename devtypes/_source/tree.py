@@ -1,4 +1,4 @@
-"""A parsed file, and the ways to move about its tree."""
+"""Parses a file, and finds its nodes by type or by what contains them."""
 
 import ast
 import warnings
@@ -20,6 +20,8 @@ _CHILDREN: dict[type, tuple[str, ...]] = {ast.Constant: (), ast.Name: ()}
 
 
 class Tree(Tracked):
+    """A file's syntax tree, with its path and its text."""
+
     def __init__(self, path: Path, text: str) -> None:
         super().__init__()
         self.path = path
@@ -31,11 +33,12 @@ class Tree(Tracked):
 
     @cached_property
     def lines(self) -> list[str]:
+        """Return the file's lines, without their ends."""
         return self.text.split("\n")
 
     @index
     def nodes(self) -> Mapping[type, list[Any]]:
-        """The nodes of each type, in no order."""
+        """Return the file's nodes, grouped by type and in no order."""
         return _nodes_by_type(self.tree)
 
     def column(self, line: int, offset: int) -> int:
@@ -43,7 +46,7 @@ class Tree(Tracked):
         return len(self.lines[line - 1].encode(errors="replace")[:offset].decode(errors="ignore")) + 1
 
     def ancestors(self, node: ast.AST) -> list[ast.AST]:
-        """The nodes that contain `node`, outermost first."""
+        """Return the nodes that contain `node`, outermost first."""
         if node not in self._ancestors:
             self._ancestors[node] = self._search(node)
         return self._ancestors[node][:]
@@ -62,7 +65,7 @@ class Tree(Tracked):
 
 
 def _children_at(node: ast.AST, line: int) -> Iterator[ast.AST]:
-    """The children that begin at or before `line`, less most of those that end before it."""
+    """Yield the children that begin at or before `line`, less most of those that end before it."""
     for name, field in ast.iter_fields(node):
         children = field if type(field) is list else [field]
         is_sorted = name in _IN_ORDER
@@ -79,7 +82,7 @@ def _first_line(node: ast.AST, default: int) -> int:
 
 
 def _nodes_by_type(tree: ast.AST) -> dict[type, list[Any]]:
-    """Docstrings are left out. This takes a third of the time of `ast.walk`."""
+    """Return a tree's nodes by type, without docstrings. This takes a third of the time of `ast.walk`."""
     found: dict[type, list[Any]] = defaultdict(list)
     pending: list[Any] = [tree]
     for node in pending:

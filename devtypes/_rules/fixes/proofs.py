@@ -180,8 +180,8 @@ def _has_open_type_test(name: str, site: Site) -> bool:
         if callee_name(call) in _TYPE_TESTS and call.args and getattr(call.args[0], "id", "") == name:
             statement = site.on(call).statement
             leaves = isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Raise | ast.Return)
-            is_settled = isinstance(statement, ast.Assert) or (leaves and statement not in site.nesting())
-            if not is_settled:
+            is_above = statement is not None and syntax.end(statement) <= syntax.start(site.node)
+            if not is_above or not (leaves or isinstance(statement, ast.Assert)):
                 return True
     return False
 

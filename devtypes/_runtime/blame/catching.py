@@ -14,7 +14,7 @@ from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.objects import stored
 from devtypes._source.instructions import site_at
 from devtypes._source.sites import Site
-from devtypes._source.syntax import Definition, last_name
+from devtypes._source.syntax import Definition, keyword, last_name
 
 _EXPECTATIONS = ("raises", "assertRaises", "assertRaisesRegex", "assert_raises", "assert_raises_regex", "RaisesExc")
 _KEPT_IN = ("expected_exceptions", "expected_exception", "expected")
@@ -22,7 +22,7 @@ _KEPT_IN = ("expected_exceptions", "expected_exception", "expected")
 
 
 def is_expected(error: Exception) -> bool:
-    """Whether a test waits for it, or a library that has a way round it. A handler in the program is no excuse."""
+    """Return whether a test waits for an error, or a library handles it. The program's own handlers do not count."""
     is_beneath_user = True
     for frame in frames.stack():
         is_users = frames.owner_of(frame) is frames.Owner.USER
@@ -37,7 +37,7 @@ def is_expected(error: Exception) -> bool:
 
 
 def _converted(guard: ast.AST, frame: FrameType, error: Exception) -> Exception:
-    """A handler that raises another error in its place gives a stand-in for that one, with no message."""
+    """Return the error that a handler raises in place of `error`, without its message, or else `error` itself."""
     if not isinstance(guard, ast.ExceptHandler) or (guard.type and not _is_among(error, guard.type, frame)):
         return error
     raised = getattr(guard.body[-1], "exc", None)
@@ -50,16 +50,16 @@ def _converted(guard: ast.AST, frame: FrameType, error: Exception) -> Exception:
 
 
 def _is_run_as_test(frame: FrameType) -> bool:
-    """In a training script, `test` is the evaluation loop."""
-    modules = (str(each.f_globals.get("__name__")) for each, _ in traceback.walk_stack(frame))
+    """Return whether pytest or unittest is running a frame. In a training script, `test` is the evaluation loop."""
+    modules = (str(caller.f_globals.get("__name__")) for caller, _ in traceback.walk_stack(frame))
     return any(name.startswith((f"{private_names.PYTEST_PACKAGE}.", "unittest.")) for name in modules)
 
 
 def is_handled(error: Exception, up_to: FrameType) -> bool:
-    """Whether any code within a call has a way round it."""
+    """Return whether any code between the running frame and `up_to` handles an error."""
     for frame in frames.stack():
         if frame.f_code.co_exceptiontable and any(
-            _takes(each, frame, error, True) for each in _guards((frame.f_code, frame.f_lasti))
+            _takes(guard, frame, error, True) for guard in _guards((frame.f_code, frame.f_lasti))
         ):
             return True
         if frame is up_to:
@@ -73,7 +73,7 @@ def _guards(line: frames.Line) -> tuple[ast.AST, ...]:
 
 
 def _around(site: Site) -> Iterator[ast.AST]:
-    """The handlers and the context managers around a site, and the call at it."""
+    """Yield the call at a site, and the handlers and context managers around it, from the inside out."""
     inner: ast.AST | None = site.node
     if site.call:
         yield site.call
@@ -88,9 +88,10 @@ def _around(site: Site) -> Iterator[ast.AST]:
 
 
 def _takes(guard: ast.AST, frame: FrameType, error: Exception, may_handle: bool) -> bool:
+    """Return whether a handler or a context manager stops an error, or expects it as `pytest.raises` does."""
     if isinstance(guard, ast.ExceptHandler):
         is_caught = may_handle and (guard.type is None or _is_among(error, guard.type, frame))
-        return is_caught and not any(isinstance(each, ast.Raise) for each in ast.walk(guard))
+        return is_caught and not any(isinstance(node, ast.Raise) for node in ast.walk(guard))
     if isinstance(guard, ast.Name):
         context = stored(value_of(guard, frame))
         return any(_is_instance(error, context.get(name)) for name in _KEPT_IN)
@@ -98,20 +99,19 @@ def _takes(guard: ast.AST, frame: FrameType, error: Exception, may_handle: bool)
         return False
     name = last_name(guard.func)
     if name == "suppress":
-        return may_handle and any(_is_among(error, each, frame) for each in guard.args)
+        return may_handle and any(_is_among(error, node, frame) for node in guard.args)
     if name not in _EXPECTATIONS or not _is_among(error, guard.args[0], frame):
         return False
-    patterns = (
-        guard.args[1:2] if name.lower().endswith("regex") else [e.value for e in guard.keywords if e.arg == "match"]
-    )
-    texts = [each.value for each in patterns if isinstance(each, ast.Constant) and isinstance(each.value, str)]
+    patterns = guard.args[1:2] if name.lower().endswith("regex") else [keyword(guard, "match")]
+    texts = [node.value for node in patterns if isinstance(node, ast.Constant) and isinstance(node.value, str)]
     return not error.args or all(re.search(text, str(error)) for text in texts)
 
 
 def _is_among(error: Exception, kinds: ast.expr, frame: FrameType) -> bool:
+    """Return whether an error is of a class that an `except` clause names."""
     members = kinds.elts if isinstance(kinds, ast.Tuple) else [kinds]
     names = {kind.__name__ for kind in type(error).__mro__}
-    return any(last_name(each) in names or _is_instance(error, value_of(each, frame)) for each in members)
+    return any(last_name(member) in names or _is_instance(error, value_of(member, frame)) for member in members)
 
 
 def _is_instance(error: Exception, kinds: object) -> bool:

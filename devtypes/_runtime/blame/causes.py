@@ -13,7 +13,7 @@ from devtypes._rules.diagnoses import Diagnosis, DroppedMove
 from devtypes._runtime.blame import modules, origins
 from devtypes._runtime.blame.context import FaultContext, value_of
 from devtypes._runtime.tracking.objects import is_a, stored
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._source import syntax, variables
 from devtypes._source.instructions import site_at
 from devtypes._source.sites import Site
@@ -48,7 +48,7 @@ def _of_one_operand(context: FaultContext, code: Code, error: Exception) -> Diag
     return diagnoses.Refused(site=use, code=code, reason=reason, operator_advice=context.advice, wrong=operand)
 
 
-def _needs_cpu(context: FaultContext, wrong: Party, error: Exception) -> Diagnosis:
+def _needs_cpu(context: FaultContext, wrong: FaultOperand, error: Exception) -> Diagnosis:
     use = context.use
     if wrong.moved_copy is wrong.place.dropped and (dropped := _dropped_move(context, wrong, to_gpu=False)):
         return dropped
@@ -69,7 +69,7 @@ def _needs_cpu(context: FaultContext, wrong: Party, error: Exception) -> Diagnos
     )
 
 
-def _collected_at(context: FaultContext, wrong: Party) -> Site | None:
+def _collected_at(context: FaultContext, wrong: FaultOperand) -> Site | None:
     """Return the one `.append()` that fills the list in which the failing call gets the tensor."""
     use = context.use
     for argument in use.call.args if use.call else ():
@@ -82,7 +82,7 @@ def _collected_at(context: FaultContext, wrong: Party) -> Site | None:
     return None
 
 
-def _dropped_move(context: FaultContext, wrong: Party, to_gpu: bool) -> DroppedMove | None:
+def _dropped_move(context: FaultContext, wrong: FaultOperand, to_gpu: bool) -> DroppedMove | None:
     """Blame a move of the wrong operand to the right kind of device, whose result was thrown away."""
     target = wrong.place.dropped or wrong.place.root.dropped
     if target is None or target.line is None or target.on_gpu != to_gpu:

@@ -18,8 +18,8 @@ from devtypes._runtime.blame import literals
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.builds import Builds
 from devtypes._runtime.tracking.objects import is_a, stored
-from devtypes._runtime.tracking.parties import Party
-from devtypes._runtime.tracking.placement import Cause, Placement, recorded, tensors_in
+from devtypes._runtime.tracking.operands import FaultOperand
+from devtypes._runtime.tracking.placement import PlacedBy, Placement, recorded, tensors_in
 from devtypes._runtime.tracking.scopes import DeviceExpression, Scopes, device_expressions
 from devtypes._source import syntax, variables
 from devtypes._source.instructions import Instruction, site_at
@@ -37,7 +37,9 @@ class Evidence:
 class FaultContext:
     """The surroundings of one fault. `wrong` is on the wrong device, and `reference` is what it meets, if anything."""
 
-    def __init__(self, wrong: Party | None, reference: Party | None, evidence: Evidence | None, advice: str) -> None:
+    def __init__(
+        self, wrong: FaultOperand | None, reference: FaultOperand | None, evidence: Evidence | None, advice: str
+    ) -> None:
         self.wrong, self.reference, self.evidence = wrong, reference, evidence
         self.advice = advice
         """What the operator's own rule advises."""
@@ -97,7 +99,7 @@ class FaultContext:
             ("passed on", place.via or place.line),
         ]
         steps: dict[tuple[str, int], Step] = {}
-        for event, instruction in events if place.cause is not Cause.UNKNOWN else ():
+        for event, instruction in events if place.cause is not PlacedBy.UNKNOWN else ():
             if instruction is not None and frames.is_users(instruction):
                 site = site_at(instruction)
                 if not site.shares_line(self.use) or event == "decided":
@@ -105,17 +107,17 @@ class FaultContext:
         device = diagnoses.Device(str(place.device), "fixed") if place.on_gpu else _off_gpu(place)
         return diagnoses.Operand(self.name_of(self.wrong), device, tuple(steps.values()))
 
-    def variable_for(self, operand: Party) -> ast.expr | None:
+    def variable_for(self, operand: FaultOperand) -> ast.expr | None:
         """Return the variable or attribute by which the failing operation names a tensor."""
         nodes = [node for node in ast.walk(self.use.node) if isinstance(node, ast.Name | ast.Attribute)]
         return next((node for node in nodes if _holds(node, self.frame, operand)), None)
 
-    def name_of(self, operand: Party) -> str:
+    def name_of(self, operand: FaultOperand) -> str:
         """Return an operand's variable in quotes, or else its description."""
         node = self.variable_for(operand)
         return operand.label if node is None else f'"{self.use.text(node)}"'
 
-    def expression_for(self, operand: Party, frame: FrameType | None = None) -> ast.expr | None:
+    def expression_for(self, operand: FaultOperand, frame: FrameType | None = None) -> ast.expr | None:
         """Return the one argument that is `operand`, in the failing operation or in the call that `frame` is making."""
         frame = frame or self.frame
         parts = movable_operands(_running_site(frame).node)
@@ -125,16 +127,20 @@ class FaultContext:
             found = [part for part in parts if _is_computed_from(part, frame, operand.place, is_operation)]
         return found[0] if len(found) == 1 else None
 
-    def _diagnosed_reference(self, reference: Party, wrong_origin: Placement) -> diagnoses.Operand:
+    def _diagnosed_reference(self, reference: FaultOperand, wrong_origin: Placement) -> diagnoses.Operand:
         place, name = reference.place, self.name_of(reference)
         history = []
-        if place.cause in (Cause.CHOSEN, Cause.CURRENT_GPU) and place.line is not None and frames.is_users(place.line):
+        if (
+            place.cause in (PlacedBy.CHOSEN, PlacedBy.CURRENT_GPU)
+            and place.line is not None
+            and frames.is_users(place.line)
+        ):
             history.append(Step("decided", site_at(place.line)))
         if not place.on_gpu:
             return diagnoses.Operand(name, _off_gpu(place), tuple(history))
         return diagnoses.Operand(name, _gpu_as_seen_from(place, wrong_origin), tuple(history))
 
-    def _move_at_use(self, wrong: Party) -> MoveAtUse | None:
+    def _move_at_use(self, wrong: FaultOperand) -> MoveAtUse | None:
         """Return where `wrong` can be moved: as it leaves the function that made it, or else in the operation."""
         if isinstance(wrong.tensor, nn.Parameter) or wrong.tensor is None:
             return None
@@ -153,7 +159,7 @@ class FaultContext:
         assert self.reference is not None
         wanted = self.reference.place.device
         # A bare "cuda" is the GPU that is current.
-        is_current = self.reference.place.root.cause is Cause.CURRENT_GPU
+        is_current = self.reference.place.root.cause is PlacedBy.CURRENT_GPU
         same = (wanted, torch.device(wanted.type)) if is_current else (wanted,)
         if exact := [option for option in options if option.device in same]:
             return exact
@@ -192,7 +198,7 @@ def _running_site(frame: FrameType) -> Site:
     return site_at((frame.f_code, frame.f_lasti))
 
 
-def _holds(node: ast.expr, frame: FrameType, operand: Party) -> bool:
+def _holds(node: ast.expr, frame: FrameType, operand: FaultOperand) -> bool:
     return operand.tensor is not None and value_of(node, frame) is operand.tensor
 
 

@@ -13,25 +13,25 @@ from devtypes._runtime.blame.context import FaultContext, value_of
 from devtypes._runtime.blame.holders import Attribute
 from devtypes._runtime.tracking import frames, stale
 from devtypes._runtime.tracking.objects import is_a
-from devtypes._runtime.tracking.parties import Party
-from devtypes._runtime.tracking.placement import Cause, Placement
+from devtypes._runtime.tracking.operands import FaultOperand
+from devtypes._runtime.tracking.placement import PlacedBy, Placement
 from devtypes._source import variables
 from devtypes._source.instructions import Instruction, line_number, site_at, site_of_function
 from devtypes._source.sites import Site
 from devtypes._source.syntax import end, receiver
 
-_NOT_CHOSEN = (Cause.DEFAULT, Cause.UNKNOWN, Cause.LOADED)
+_NOT_CHOSEN = (PlacedBy.DEFAULT, PlacedBy.UNKNOWN, PlacedBy.LOADED)
 """The causes by which no line asked for the CPU. A loaded module has its plain attributes as they were saved."""
 
 
-def in_module(context: FaultContext, wrong: Party, reference: Party) -> Clash | None:
+def in_module(context: FaultContext, wrong: FaultOperand, reference: FaultOperand) -> Clash | None:
     """Return the diagnosis for a tensor that belongs to a running module, if that is why it is misplaced."""
     place, modules = wrong.place, holders.running_modules()
     is_unchosen = not place.on_gpu and place.root.cause in _NOT_CHOSEN
     attribute = holders.plain_attribute(place, modules)
     # A view of a parameter may be kept in a plain attribute as well.
     if attribute is not None and (attribute.holds_layers or not holders.is_registered(place, modules)):
-        is_stranded = is_unchosen or place.root.cause is Cause.CURRENT_GPU or _was_moved(context, attribute.owner)
+        is_stranded = is_unchosen or place.root.cause is PlacedBy.CURRENT_GPU or _was_moved(context, attribute.owner)
         return _left_behind(context, attribute, place, is_unchosen) if is_stranded else None
     if not is_unchosen:
         return None
@@ -41,7 +41,7 @@ def in_module(context: FaultContext, wrong: Party, reference: Party) -> Clash | 
     return _never_moved(context, place, modules)
 
 
-def kept_from_before_move(context: FaultContext, wrong: Party) -> Stale | None:
+def kept_from_before_move(context: FaultContext, wrong: FaultOperand) -> Stale | None:
     """Blame the line that stored a tensor which was left behind when its object was moved."""
     if (mark := wrong.place.root.stale) is None:
         return None
@@ -105,10 +105,10 @@ def _left_behind(context: FaultContext, attribute: Attribute, place: Placement, 
     if getattr(site.function, "name", "") != "__init__" and contents not in ("layers", "parameters"):
         # A tensor that a later method makes, with the right device at hand, is best made there.
         has_device_at_hand = place.line is not None and context.targets_at(place.line)
-        if not is_unchosen or (has_device_at_hand and place.cause is not Cause.CHOSEN):
+        if not is_unchosen or (has_device_at_hand and place.cause is not PlacedBy.CHOSEN):
             return None
     made = place.root.line
-    is_origin_known = made is not None and place.root.cause is not Cause.UNKNOWN and frames.is_users(made)
+    is_origin_known = made is not None and place.root.cause is not PlacedBy.UNKNOWN and frames.is_users(made)
     return LeftBehind(
         site=site,
         attribute=attribute.name,

@@ -7,17 +7,17 @@ from devtypes._rules.diagnoses import Clash, Meeting, Misplaced, OmittedDevice, 
 from devtypes._runtime.blame import literals
 from devtypes._runtime.blame.context import FaultContext, value_of
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.parties import Party
-from devtypes._runtime.tracking.placement import Cause, Placement
+from devtypes._runtime.tracking.operands import FaultOperand
+from devtypes._runtime.tracking.placement import PlacedBy, Placement
 from devtypes._source import syntax, variables
 from devtypes._source.instructions import site_at
 from devtypes._source.sites import Site
 
 
-def at_origin(context: FaultContext, wrong: Party) -> Clash:
+def at_origin(context: FaultContext, wrong: FaultOperand) -> Clash:
     """Return the diagnosis at the line that decided the wrong operand's device, or else at the operation itself."""
     place = wrong.place.root
-    if place.line is None or place.cause is Cause.UNKNOWN or not frames.is_users(place.line):
+    if place.line is None or place.cause is PlacedBy.UNKNOWN or not frames.is_users(place.line):
         return _at_meeting(context)
     site, fields = site_at(place.line), context.clash()
     if (omitted := _omitted_device(context, site, place)) is not None:
@@ -36,7 +36,7 @@ def at_origin(context: FaultContext, wrong: Party) -> Clash:
     )
 
 
-def in_batch(context: FaultContext, wrong: Party) -> Misplaced | None:
+def in_batch(context: FaultContext, wrong: FaultOperand) -> Misplaced | None:
     """Blame the line that takes a batch from a loader. Data is made on the CPU for good reason, so it must move it."""
     place = wrong.place.root
     if place.batch is None or place.on_gpu:
@@ -55,11 +55,11 @@ def _at_meeting(context: FaultContext) -> Meeting:
 
 
 def _origin(site: Site, place: Placement, named_at: Site | None) -> Origin:
-    if place.cause is Cause.LOADED:
+    if place.cause is PlacedBy.LOADED:
         return "load"
     if site.callee in MOVE_METHODS and syntax.receiver(site.node) is not None:
         return "move"
-    if place.cause is Cause.DEFAULT or (place.cause is Cause.HOST and site.keyword("device") is None):
+    if place.cause is PlacedBy.DEFAULT or (place.cause is PlacedBy.HOST and site.keyword("device") is None):
         return "default"
     return "literal" if named_at is not None else "given"
 
@@ -67,7 +67,7 @@ def _origin(site: Site, place: Placement, named_at: Site | None) -> Origin:
 def _is_given_device(context: FaultContext, site: Site, place: Placement) -> bool:
     """Return whether the argument of `.to()` is known to be a device or its name, and no tensor."""
     given = syntax.device_argument(site.node)
-    if place.cause is Cause.CURRENT_GPU or site.keyword("device") or isinstance(given, ast.JoinedStr):
+    if place.cause is PlacedBy.CURRENT_GPU or site.keyword("device") or isinstance(given, ast.JoinedStr):
         return True
     frame = context.frame_of(place.line) if place.line else None
     return given is not None and frame is not None and type(value_of(given, frame)).__name__ in ("str", "device", "int")

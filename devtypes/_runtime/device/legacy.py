@@ -5,21 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from devtypes._core.spellings import LEGACY_DTYPE_NAMES
 from devtypes._runtime.base import internals
 from devtypes._runtime.tracking.placement import placement_of
 
-LEGACY_DTYPES = {
-    "FloatTensor": torch.float32,
-    "DoubleTensor": torch.float64,
-    "HalfTensor": torch.float16,
-    "BFloat16Tensor": torch.bfloat16,
-    "ByteTensor": torch.uint8,
-    "CharTensor": torch.int8,
-    "ShortTensor": torch.int16,
-    "IntTensor": torch.int32,
-    "LongTensor": torch.int64,
-    "BoolTensor": torch.bool,
-}
+LEGACY_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, dtype) for name, dtype in LEGACY_DTYPE_NAMES.items()}
 C10_NAMES = {dtype: name.removesuffix("Tensor") for name, dtype in LEGACY_DTYPES.items()} | {
     torch.complex32: "ComplexHalf",
     torch.complex64: "ComplexFloat",

@@ -18,7 +18,7 @@ from devtypes._runtime.device.kinds import Alert, GpuKind, Refusal, caller_name
 from devtypes._runtime.device.legacy import C10_NAMES
 from devtypes._runtime.events import faults, policy
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import Placement, is_simulating, recorded, tensors_in
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -137,7 +137,7 @@ def _before_gradient(check: Callable[[], None], gradients: object) -> None:
 
 
 def refuse(refusal: Refusal, place: Placement) -> None:
-    faults.fail(refusal[0], [Party("the operand", place)], refusal[1], codes.UNSUPPORTED)
+    faults.fail(refusal[0], [FaultOperand("the operand", place)], refusal[1], codes.UNSUPPORTED)
 
 
 def _refuse_gradient(refusal: Refusal, place: Placement, line: frames.Line | None) -> None:
@@ -176,7 +176,9 @@ def refusing_dtypes(kind: GpuKind, handler: Handler) -> Handler:
             advice = (
                 f"{kind.type.upper()} has no {result.dtype}; ask for torch.float32, or call .float() before the move"
             )
-            faults.fail(TypeError(lacked[result.dtype]), [Party.of("the result", result)], advice, codes.UNSUPPORTED)
+            faults.fail(
+                TypeError(lacked[result.dtype]), [FaultOperand.of("the result", result)], advice, codes.UNSUPPORTED
+            )
         return result
 
     return handle

@@ -20,6 +20,7 @@ from devtypes._runtime.events.report import holder_lines
 from devtypes._runtime.events.tally import current_rank
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import charge_to, on_record
+from devtypes._source.instructions import file_name, line_number
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -159,7 +160,7 @@ class Memory:
         if line is None:
             return None
         if (key := (id(line[0]), line[1])) not in self._sites:
-            self._sites[key] = line, (frames.file_of(line[0]), frames.number_of(line))
+            self._sites[key] = line, (file_name(line[0]), line_number(line))
         return self._sites[key][1]
 
 

@@ -10,8 +10,8 @@ from devtypes._runtime.base import internals
 from devtypes._runtime.base.mode import Args, Kwargs
 from devtypes._runtime.device import gpus
 from devtypes._runtime.events import faults
-from devtypes._runtime.tracking.parties import Party
-from devtypes._runtime.tracking.placement import Cause, Placement, on_record
+from devtypes._runtime.tracking.operands import FaultOperand
+from devtypes._runtime.tracking.placement import PlacedBy, Placement, on_record
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -39,7 +39,7 @@ def place_of(generator: Any) -> Placement:
     known: Placement | None = on_record(generator)
     if generator is torch.default_generator and gpus.simulated is not None:
         known = gpus.simulated.seeded
-    return known or Placement(_Real.device.__get__(generator), False, Cause.UNKNOWN)
+    return known or Placement(_Real.device.__get__(generator), False, PlacedBy.UNKNOWN)
 
 
 def among(args: Args, kwargs: Kwargs) -> Any:
@@ -47,18 +47,18 @@ def among(args: Args, kwargs: Kwargs) -> Any:
     return next((arg for arg in (*args, *kwargs.values()) if isinstance(arg, _Real)), None)
 
 
-def check(generator: Any, party: Party) -> None:
+def check(generator: Any, operand: FaultOperand) -> None:
     """Report a fault if a generator's device type differs from the operand's.
 
     The index is not compared (Generator.h check_generator).
     """
     if gpus.simulated is not None and isinstance(generator, _Real):
-        wanted, found = party.place.device.type, place_of(generator).device.type
+        wanted, found = operand.place.device.type, place_of(generator).device.type
         if wanted not in (found, "meta"):
             error = RuntimeError(f"Expected a '{wanted}' device type for generator but found '{found}'")
-            faults.fail(error, [Party("the generator", place_of(generator)), party], _ADVICE)
+            faults.fail(error, [FaultOperand("the generator", place_of(generator)), operand], _ADVICE)
 
 
-def explain(error: Exception, generator: Any, party: Party) -> None:
+def explain(error: Exception, generator: Any, operand: FaultOperand) -> None:
     if "device type for generator" in str(error):
-        faults.explain(error, [Party("the generator", place_of(generator)), party], _ADVICE)
+        faults.explain(error, [FaultOperand("the generator", place_of(generator)), operand], _ADVICE)

@@ -9,13 +9,13 @@ from devtypes._runtime.base import internals
 from devtypes._runtime.device import gpus
 from devtypes._runtime.events.faults import bad_index, fail
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.placement import CPU, Cause, Placement, last_asked, owner_of_handle, real
+from devtypes._runtime.tracking.placement import CPU, PlacedBy, Placement, last_asked, owner_of_handle, real
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 NO_CUDA = "Torch not compiled with CUDA enabled"
 DEVICE_TYPES = (torch.device, str, int)
-_CHOSEN = Cause.CHOSEN
+_CHOSEN = PlacedBy.CHOSEN
 _parsed: dict[object, torch.device] = {}
 
 
@@ -67,7 +67,7 @@ def destination(request: Any, skipped: int = 0) -> Placement:
         if gpus.simulated is not None and device.type in gpus.simulated.hidden_types:
             raise RuntimeError(f"PyTorch is not linked with support for {device.type} devices")
         return Placement(real(device), False, _CHOSEN, skipped + 1)
-    cause = Cause.CURRENT_GPU if device.index is None and device.type == "cuda" else _CHOSEN
+    cause = PlacedBy.CURRENT_GPU if device.index is None and device.type == "cuda" else _CHOSEN
     if gpus.simulated is not None:
         if not is_simulated(device):
             _refuse_cuda(gpus.simulated)
@@ -78,7 +78,7 @@ def destination(request: Any, skipped: int = 0) -> Placement:
 
 
 def _led_by(leader: Placement, skipped: int) -> Placement:
-    if leader.cause is not Cause.UNKNOWN and frames.is_author_a_library(skipped + 1):
+    if leader.cause is not PlacedBy.UNKNOWN and frames.is_author_a_library(skipped + 1):
         return leader.followed(skipped + 1)
     place = Placement(leader.device, leader.simulated, _CHOSEN, skipped + 1)
     place.leader = leader.root
@@ -98,4 +98,4 @@ def default_place(takes_default: bool = True) -> Placement:
                 return destination(beneath.device)
     if gpus.simulated is not None and gpus.simulated.is_default_type:
         return destination("cuda")
-    return Placement(CPU, False, Cause.DEFAULT)
+    return Placement(CPU, False, PlacedBy.DEFAULT)

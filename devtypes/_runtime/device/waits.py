@@ -38,7 +38,7 @@ def report(event: str, size: int = 0, *, seen_by_debug_mode: bool = True) -> Non
     if debug_mode == _WARN and (frame := frames.author()) is not None:
         registry = frame.f_globals.setdefault("__warningregistry__", {})
         warnings.warn_explicit(_DEBUG_MESSAGE, UserWarning, frame.f_code.co_filename, frame.f_lineno, registry=registry)
-    levels.offend("syncs", event, _ADVICE, size)
+    levels.report("syncs", event, _ADVICE, size)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from torch import Tensor
 from devtypes._core import codes
 from devtypes._runtime.base.mode import Args, Kwargs
 from devtypes._runtime.events import faults
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import tensors_in
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -84,4 +84,4 @@ def check_half_transform(name: str, args: Args, kwargs: Kwargs, result: Tensor) 
             f"but got a signal size of{sizes}"
         )
         advice = "pass it through .float(); autocast does not do that for a Fourier transform"
-        faults.fail(error, [Party.of("the signal", given["input"])], advice, codes.UNSUPPORTED)
+        faults.fail(error, [FaultOperand.of("the signal", given["input"])], advice, codes.UNSUPPORTED)

@@ -1,1 +1,1 @@
-"""What goes wrong in a run, as data, and what becomes of it."""
+"""Holds what goes wrong in a run as data, and raises, logs, counts or records it."""

@@ -1,4 +1,4 @@
-"""A device fault: what torch raises on a real GPU, and the tensors that it is about."""
+"""Defines a device fault, which is what torch raises on a real GPU, and the ways for handlers to report one."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -11,71 +11,82 @@ from devtypes._diagnostics.finding import Finding
 from devtypes._rules.findings import finding_for
 from devtypes._runtime.blame.causes import diagnose
 from devtypes._runtime.blame.context import FaultContext
+from devtypes._runtime.blame.priority import wrong_and_reference
 from devtypes._runtime.events import policy
-from devtypes._runtime.events.notes import by_suspicion, note_for
+from devtypes._runtime.events.notes import fix_for, note_for
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 @dataclass
 class Fault:
+    """An error that a real GPU raises, with the tensors that it is about."""
+
     error: Exception
-    parties: Sequence[Party]
-    """Two that ought to be on one device, or one that may not be where it is."""
+    operands: Sequence[FaultOperand]
+    """Two operands that ought to be on one device, or one that may not be where it is."""
     advice: str | None
     code: Code
     can_go_on: bool
     note: str | None = None
-    """Takes the place of the note on the parties."""
+    """The note to add to the error, in place of the usual one on the operands."""
 
     @cached_property
-    def sides(self) -> tuple[Party | None, Party | None]:
-        """The party at fault, and the one that it meets."""
-        if len(self.parties) == 2 and self.code is not codes.HOST_ONLY:
-            return by_suspicion(self.parties)
-        return self.parties[0] if self.parties else None, None
+    def sides(self) -> tuple[FaultOperand | None, FaultOperand | None]:
+        """Return the wrong operand, and the reference operand that it meets."""
+        if len(self.operands) == 2 and self.code is not codes.HOST_ONLY:
+            return wrong_and_reference(*self.operands, default_gpu=policy.current.default_gpu)
+        return self.operands[0] if self.operands else None, None
 
     @property
     def key(self) -> Hashable:
-        """Equal for faults that would give the same finding, and much cheaper than making it."""
-        place = self.sides[0] and self.sides[0].place
-        lines = (
-            (place.root.line, place.root.caller, place.root.batch, place.dropped and place.dropped.line)
-            if place
-            else ()
-        )
-        return self.code.name, *(line and (id(line[0]), line[1]) for line in (frames.user_lines()[0], *lines))
+        """Return a value that is equal for faults that would give the same finding, and is much cheaper to make."""
+        lines = [frames.user_lines()[0]]
+        if (wrong := self.sides[0]) is not None:
+            origin, dropped = wrong.place.root, wrong.place.dropped
+            lines += [origin.line, origin.caller, origin.batch, dropped.line if dropped else None]
+        return self.code.name, *(line and (id(line[0]), line[1]) for line in lines)
 
     def exception(self) -> Exception:
-        self.error.add_note(self.note or note_for(self.parties, self.advice))
+        """Return torch's error, with a note on its tensors and a likely fix."""
+        self.error.add_note(self.note or note_for(self.operands, self.advice or self._likely_fix()))
         return self.error
 
-    def finding(self) -> Finding:
+    def _likely_fix(self) -> str:
         wrong, reference = self.sides
-        if self.code is codes.HOST_ONLY and len(self.parties) == 2:
-            reference = self.parties[1]  # The tensor on the CPU that `wrong` indexes.
+        assert wrong is not None and reference is not None
+        return fix_for(wrong, reference)
+
+    def finding(self) -> Finding:
+        """Return the finding for this fault. Call it while the failing operation is on the stack."""
+        wrong, reference = self.sides
+        if self.code is codes.HOST_ONLY and len(self.operands) == 2:
+            reference = self.operands[1]  # The tensor on the CPU that `wrong` indexes.
         context = FaultContext(wrong, reference, policy.current.evidence, self.advice or "")
         return finding_for(diagnose(context, self.code, self.error), "seen")
 
 
 def fail(
-    error: Exception, parties: Sequence[Party], advice: str | None = None, code: Code = codes.MISMATCH
-) -> Party | None:
-    """Fail as a real GPU would. If the run keeps going, this returns the one of two parties that is to blame."""
-    fault = Fault(error, parties, advice, code, can_go_on=True)
+    error: Exception, operands: Sequence[FaultOperand], advice: str | None = None, code: Code = codes.MISMATCH
+) -> FaultOperand | None:
+    """Raise `error` as a real GPU would. If the run keeps going, return the wrong operand instead."""
+    fault = Fault(error, operands, advice, code, can_go_on=True)
     emit(fault)
     return fault.sides[0]
 
 
-def explain(error: Exception, parties: Sequence[Party], advice: str | None = None, code: Code = codes.MISMATCH) -> None:
-    """Raise again what torch itself has raised, with the reason."""
+def explain(
+    error: Exception, operands: Sequence[FaultOperand], advice: str | None = None, code: Code = codes.MISMATCH
+) -> None:
+    """Raise again an error that torch itself has raised, with a note on its cause."""
     if not any(note.startswith("devtypes") for note in getattr(error, "__notes__", ())):
-        emit(Fault(error, parties, advice, code, can_go_on=False))
+        emit(Fault(error, operands, advice, code, can_go_on=False))
 
 
 def bad_index(error: RuntimeError, remark: str) -> None:
+    """Report a device index that names no GPU."""
     line, _ = frames.user_lines()
     note = f"devtypes: {remark}" + (f"; the index is given at {frames.quote(line)}" if line else "")
     emit(Fault(error, (), remark, codes.HARDCODED, can_go_on=True, note=note))

@@ -1,5 +1,6 @@
-"""The levels of `strict()` that are in force, and what happens to a line that goes against them."""
+"""Holds the levels of `strict()` that are in force, and counts, logs or refuses the events that they cover."""
 
+from collections.abc import Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType
@@ -25,6 +26,8 @@ _CODES = {"transfers": codes.TRANSFER, "syncs": codes.SYNC, "frameworks": codes.
 
 @dataclass(frozen=True)
 class Strictness:
+    """The level for each kind of event inside one `strict()` block."""
+
     levels: dict[StrictKind, Level]
     logged: set[tuple[str, int]] = field(default_factory=set)
     """The lines already warned of. Nested contexts share one set."""
@@ -34,7 +37,7 @@ strictness: ContextVar[Strictness | None] = ContextVar("devtypes_strictness", de
 
 
 def chosen(*sources: object) -> dict[StrictKind, Level]:
-    """Each level as the first of `sources` (flags, then settings) gives it, or else its default."""
+    """Return each level as the first of `sources` (flags, then settings) gives it, or else its default."""
     return {
         kind: next(filter(None, (getattr(source, kind) for source in sources)), default)
         for kind, default in DEFAULTS.items()
@@ -42,11 +45,12 @@ def chosen(*sources: object) -> dict[StrictKind, Level]:
 
 
 def is_watched(kind: StrictKind) -> bool:
+    """Return whether events of this kind are being counted, logged or refused."""
     current = strictness.get()
     return policy.current.tally is not None or (current is not None and current.levels[kind] != "allow")
 
 
-def offend(
+def report(
     kind: StrictKind,
     event: str,
     advice: str,
@@ -68,13 +72,15 @@ def offend(
         return
     is_logged = current.levels[kind] == "log"
     if not (is_logged and (file, line) in current.logged):
-        emit(Offence(kind, is_logged, (frame.f_code, frame.f_lasti), event, advice, notes))
+        emit(StrictEvent(kind, is_logged, (frame.f_code, frame.f_lasti), event, advice, notes))
         if is_logged:
             current.logged.add((file, line))
 
 
 @dataclass(frozen=True)
-class Offence:
+class StrictEvent:
+    """A transfer, a sync or a mix of frameworks that `strict()` logs or refuses."""
+
     kind: StrictKind
     is_logged: bool
     line: frames.Line
@@ -83,7 +89,13 @@ class Offence:
     notes: tuple[str, ...]
     can_go_on = True
 
+    @property
+    def key(self) -> Hashable:
+        """Return a value that is equal for events that would give the same finding."""
+        return self.kind, self.line
+
     def exception(self) -> Exception:
+        """Return the warning or the error that the program is to see."""
         text = f"{frames.name_of(self.line)}: {self.event}; {self.advice}  [{self.kind}]"
         if self.is_logged:
             return StrictWarning(text)
@@ -93,5 +105,6 @@ class Offence:
         return error
 
     def finding(self) -> Finding:
+        """Return the event as a finding at its line."""
         site, code = site_at(self.line), _CODES[self.kind]
         return finding_for(Refused(site=site, code=code, reason=self.event, operator_advice=self.advice), "seen")

@@ -1,4 +1,4 @@
-"""What one run listens for."""
+"""Holds the settings and the shared state of the current run."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:  # This module is imported before torch is.
 
 
 class Policy:
+    """The settings and the shared state of one run."""
+
     __slots__ = ("_said", "careful", "default_gpu", "evidence", "say", "tally", "watches_new_threads")
 
     def __init__(self, default_gpu: int = 0) -> None:
@@ -33,6 +35,7 @@ class Policy:
         self.warn_once(message, SimulationWarning)
 
     def warn_once(self, message: str, category: type[Warning] = UserWarning) -> None:
+        """Issue a warning, unless this run has issued the same one."""
         if message not in self._said:
             self._said.add(message)
             self.say(message, category)

@@ -12,11 +12,13 @@ from devtypes._rules.guesses import Guess, lowered
 from devtypes._runtime.base import environment, internals
 from devtypes._runtime.blame.catching import is_expected
 from devtypes._runtime.events.faults import Fault
-from devtypes._runtime.events.levels import Offence
+from devtypes._runtime.events.levels import StrictEvent
 from devtypes._runtime.events.tally import current_rank
 
 
 class Recorder:
+    """The listener of `emit` that writes findings to a journal."""
+
     def __init__(self, journal: Journal, keep_going: bool) -> None:
         self.journal = journal
         self._keep_going = keep_going
@@ -27,15 +29,15 @@ class Recorder:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Faults are raised, and not recorded, as a test that is expected to fail needs."""
+        """Raise faults and record none inside this block, as a test that is expected to fail needs."""
         self._is_paused = True
         try:
             yield
         finally:
             self._is_paused = False
 
-    def hear(self, event: Event) -> bool:
-        """Whether the program is to be spared the event."""
+    def on_event(self, event: Event) -> bool:
+        """Record an event unless the code expects its error, and return whether the program goes on past it."""
         error = event.error if isinstance(event, Fault) else event.exception()
         if self._is_paused or isinstance(error, Warning) or is_expected(error):
             return False
@@ -45,22 +47,21 @@ class Recorder:
 
     def record(self, event: Event, doubts: tuple[Guess, ...] = ()) -> None:
         """Write an event's finding, unless its cause is known. With `doubts` it is a `possible` one that names them."""
-        key = (
-            event.key if isinstance(event, Fault) else (event.kind, event.line) if isinstance(event, Offence) else None
-        )
+        key = event.key if isinstance(event, Fault | StrictEvent) else None
         if key is not None and (key, doubts) in self._known:
             return
         with internals.unwatched():
             finding = lowered(event.finding(), doubts)
         cause = finding.file, finding.line, finding.column, finding.code
         if (cause, doubts) not in self._known:
-            self.journal.add_finding(_with_witness(finding, self._names_tests))
+            self.journal.add_finding(_with_reproducer(finding, self._names_tests))
         self._known |= {(key, doubts), (cause, doubts)}
 
 
-def _with_witness(finding: Finding, names_tests: bool) -> Finding:
+def _with_reproducer(finding: Finding, names_tests: bool) -> Finding:
+    """Return the finding with a note that names the test or the rank in which it was seen."""
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0] if names_tests else ""
-    witness = test or (None if (rank := current_rank()) is None else f"rank {rank}")
-    if witness is None:
+    reproducer = test or (None if (rank := current_rank()) is None else f"rank {rank}")
+    if reproducer is None:
         return finding
-    return replace(finding, related=(*finding.related, Related(finding.file, finding.line, f"{witness} shows it")))
+    return replace(finding, related=(*finding.related, Related(finding.file, finding.line, f"{reproducer} shows it")))

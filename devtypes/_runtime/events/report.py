@@ -1,4 +1,4 @@
-"""The tables with which a run may end: its transfers and syncs, and its memory."""
+"""Formats the tables with which a run may end: its transfers and syncs, and its memory."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,7 +15,7 @@ _LOWER_BOUND = (
 
 
 def table(folder: Path) -> str:
-    """The counts of every process of the run, most frequent first."""
+    """Return a table of the transfers and syncs of every process of the run, most frequent first."""
     rows = sorted(tally.merged(folder).items(), key=lambda item: (-item[1].count, item[0]))
     if not rows:
         return "devtypes: no transfers or syncs in your code"
@@ -34,11 +34,12 @@ def table(folder: Path) -> str:
 
 
 def holder_lines(holders: Iterable[tuple[str, int, int]]) -> list[str]:
+    """Return one line of text for each source line whose tensors hold memory."""
     return [f"{format_size(size):>11}  {frames.shortened(file)}:{line}" for file, line, size in holders]
 
 
 def memory(peaks: Iterable[Peak], limit: int | None) -> str:
-    """Each GPU's peak in the process that used most of it, with the lines whose tensors were alive then."""
+    """Return a report of each GPU's highest peak, with the lines whose tensors were alive then."""
     highest = {peak.device: peak for peak in sorted(peaks, key=lambda peak: peak.size)}
     lines = []
     for device, peak in sorted(highest.items()):

@@ -19,13 +19,15 @@ _Key = tuple[str, str, int]
 
 @dataclass
 class Row:
+    """The count and the total size of one kind of event at one line."""
+
     event: str
     count: int = 0
     size: int = 0
     ranks: set[int] = field(default_factory=set)
 
     def include(self, event: str) -> None:
-        """Say so if the line has events of another sort than its first."""
+        """Mark the row's description if the line has events of another sort than its first."""
         if event != self.event and not self.event.endswith(_OTHERS):
             self.event += _OTHERS
 
@@ -45,6 +47,7 @@ class Tally:
         self._lock = threading.RLock()
 
     def add(self, kind: str, file: str, line: int, event: str, size: int) -> None:
+        """Count one event of `size` bytes."""
         if self._process != os.getpid():
             # A forked child holds its parent's counts, and multiprocessing ends it without running atexit.
             import multiprocessing.util
@@ -62,6 +65,7 @@ class Tally:
                 self.save()
 
     def save(self) -> None:
+        """Write this process's counts to its file."""
         if self._process != os.getpid():
             return
         with self._lock, suppress(FileNotFoundError):  # A child may outlive the run and its folder.
@@ -73,7 +77,7 @@ class Tally:
 
 
 def current_rank() -> int | None:
-    """This process's rank in a distributed run."""
+    """Return this process's rank in a distributed run, or None outside one."""
     import torch.distributed
 
     if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -83,7 +87,7 @@ def current_rank() -> int | None:
 
 
 def merged(folder: Path) -> dict[_Key, Row]:
-    """The sum of all the processes' counts."""
+    """Return the sum of the counts of all the processes."""
     rows: dict[_Key, Row] = {}
     for path in sorted(folder.glob("*.json")):
         for kind, file, line, event, count, size, ranks in json.loads(path.read_text()):

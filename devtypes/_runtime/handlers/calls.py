@@ -8,7 +8,7 @@ from torch import Tensor
 from devtypes._core.spec import BARE_TYPES
 from devtypes._ops import Exemption, Parameter, Role, Rule
 from devtypes._runtime.base.mode import Args, Kwargs
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import CPU, UNSEEN, Placement, placement_of, tensors_in
 
 _OPERANDS = {"self": "the first operand", "other": "the second operand"}
@@ -36,10 +36,10 @@ class Operand:
         ) and self.tensor.dim() == 0
 
     @property
-    def party(self) -> Party:
+    def for_fault(self) -> FaultOperand:
         suffix = "" if self.position is None else f"[{self.position}]"
         label = _OPERANDS.get(self.parameter.name + suffix, f'"{self.parameter.name}{suffix}"')
-        return Party(label, self.place, self.tensor)
+        return FaultOperand(label, self.place, self.tensor)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,10 +12,10 @@ from devtypes._runtime.events import faults, policy
 from devtypes._runtime.handlers import host, moves, wording
 from devtypes._runtime.handlers.calls import bind
 from devtypes._runtime.handlers.general import Operation
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import (
     CPU,
-    Cause,
+    PlacedBy,
     Placement,
     inherit,
     is_misplaced,
@@ -29,7 +29,7 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 _TAKE_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 _SHARE_DATA = ("as_tensor", "asarray")
 """These return their argument's memory when they can."""
-_DEFAULT = Cause.DEFAULT
+_DEFAULT = PlacedBy.DEFAULT
 SIMPLE_KEYWORDS = frozenset({"device", "dtype", "requires_grad", "size", "memory_format"})
 
 
@@ -119,7 +119,7 @@ class Factory:
             result = operation.compute(function, args, kwargs, place)
         except RuntimeError as error:
             if (generator := kwargs.get("generator")) is not None:
-                randomness.explain(error, generator, Party("the new tensor", place))
+                randomness.explain(error, generator, FaultOperand("the new tensor", place))
             raise
         if self._data is not None and place.on_gpu and not isinstance(self._data_in(args, kwargs), Tensor):
             result = self._copied_to_gpu(result, place)
@@ -157,20 +157,20 @@ class Factory:
             model = args[position] if position < len(args) else kwargs.get(name)
             if isinstance(model, Tensor):
                 default = requests.default_place(self._takes_default) if self._takes_default else None
-                is_overridden = default is not None and default.cause is not Cause.DEFAULT
+                is_overridden = default is not None and default.cause is not PlacedBy.DEFAULT
                 return default if default and is_overridden else placement_of(model).followed()
         return requests.default_place(self._takes_default)
 
     def _check_keywords(self, kwargs: Kwargs, place: Placement, pinned: bool) -> Kwargs:
-        party = Party("the new tensor", place)
-        randomness.check(kwargs.get("generator"), party)
+        operand = FaultOperand("the new tensor", place)
+        randomness.check(kwargs.get("generator"), operand)
         if isinstance(out := kwargs.get("out"), Tensor):
-            target = Party.of('"out"', out)
+            target = FaultOperand.of('"out"', out)
             if target.place.device is not place.device and (target.place.simulated or place.simulated):
-                faults.fail(wording.different_devices(place.device, target.place.device), [target, party])
+                faults.fail(wording.different_devices(place.device, target.place.device), [target, operand])
         if pinned and place.simulated:
             faults.fail(
-                RuntimeError("Only dense CPU tensors can be pinned"), [party], "drop pin_memory=True", codes.HOST_ONLY
+                RuntimeError("Only dense CPU tensors can be pinned"), [operand], "drop pin_memory=True", codes.HOST_ONLY
             )
         return kwargs | {"pin_memory": False} if pinned else kwargs
 
@@ -187,9 +187,9 @@ class Factory:
         def brought(value: Any) -> Any:
             if isinstance(value, Tensor):
                 if kwargs.get("copy") is False and is_misplaced(value, place):
-                    party = Party.of("the data", value)
-                    error = ValueError(f"can't alias tensor from device '{party.place.device}' to '{place.device}'.")
-                    faults.fail(error, [party, Party("the new tensor", place)], "drop copy=False")
+                    operand = FaultOperand.of("the data", value)
+                    error = ValueError(f"can't alias tensor from device '{operand.place.device}' to '{place.device}'.")
+                    faults.fail(error, [operand, FaultOperand("the new tensor", place)], "drop copy=False")
                 return moves.move(value, place, lambda tensor: tensor.to(CPU if place.simulated else place.device))
             if policy.current.careful and isinstance(value, (list, tuple)):
                 for element in tensors_in(value):
@@ -209,10 +209,10 @@ def check_legacy_device(expected: str, request: Any) -> None:
 
 def _check_legacy_source(source: Tensor, place: Placement) -> None:
     """Report a fault if `x.new(source)` gets a tensor of another device type (tensor_new.cpp legacy_tensor_ctor)."""
-    party = Party.of("the argument", source)
-    if is_misplaced(source, place) and party.place.device.type != place.device.type:
-        error = TypeError(f"expected TensorOptions(device={place.device.type}) (got device={party.place.device})")
-        faults.fail(error, [party, Party("the tensor", place)])
+    operand = FaultOperand.of("the argument", source)
+    if is_misplaced(source, place) and operand.place.device.type != place.device.type:
+        error = TypeError(f"expected TensorOptions(device={place.device.type}) (got device={operand.place.device})")
+        faults.fail(error, [operand, FaultOperand("the tensor", place)])
 
 
 def _new(function: Any, args: Args, kwargs: Kwargs) -> Any:

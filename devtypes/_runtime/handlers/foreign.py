@@ -36,7 +36,7 @@ def checking_operands(handler: Handler) -> Handler:
     def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
         if type(other := args[-1]) not in (Tensor, int, float) and is_array(other):
             library = type(other).__module__.partition(".")[0]
-            levels.offend("frameworks", f"a torch tensor meets a {library} array", _ADVICE)
+            levels.report("frameworks", f"a torch tensor meets a {library} array", _ADVICE)
         return handler(function, args, kwargs)
 
     return handle
@@ -59,4 +59,4 @@ def check_conversion() -> None:
     )
     if current is not None and current.opname in ("BINARY_OP", "COMPARE_OP") and current.argrepr != "[]":
         event = f'"{current.argrepr}" joins a torch tensor and a NumPy or other foreign array'
-        levels.offend("frameworks", event, _ADVICE, frame=frame)
+        levels.report("frameworks", event, _ADVICE, frame=frame)

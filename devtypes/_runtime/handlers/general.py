@@ -21,11 +21,11 @@ from devtypes._runtime.device.limits import Limits, no_kernel, refuse
 from devtypes._runtime.events import faults, policy
 from devtypes._runtime.handlers import syncs, wording
 from devtypes._runtime.handlers.calls import BoundCall, Mismatch, Operand, bind, is_fixed
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import (
     CPU,
     MIXED,
-    Cause,
+    PlacedBy,
     Placement,
     common_placement,
     inherit,
@@ -124,7 +124,7 @@ class Operation:
             if mismatch:
                 faults.explain(error, *_fault_details(mismatch))
             elif generator is not None:
-                randomness.explain(error, generator, Party("the result", place))
+                randomness.explain(error, generator, FaultOperand("the result", place))
             raise
         _place_results(result, call, place)
         return result
@@ -248,22 +248,22 @@ def _exempt_filling_value(call: BoundCall) -> None:
         call.exempt(value)
 
 
-def _result_place(call: BoundCall | None, places: list[Placement]) -> tuple[Placement, Party]:
+def _result_place(call: BoundCall | None, places: list[Placement]) -> tuple[Placement, FaultOperand]:
     """Return where a call computes, and the operand that decides it. Without a rule, the first GPU is taken."""
     if call is not None and (reference := call.reference(call.rule.results[0].device)) is not None:
-        return reference.place, reference.party
+        return reference.place, reference.for_fault
     place = next((candidate for candidate in places if candidate.on_gpu), places[0])
-    return place, Party("the result", place)
+    return place, FaultOperand("the result", place)
 
 
-def _fault_details(mismatch: Mismatch) -> tuple[list[Party], str | None, Code]:
+def _fault_details(mismatch: Mismatch) -> tuple[list[FaultOperand], str | None, Code]:
     """Return the operands, the advice and the code with which to report a broken rule."""
-    party, demand = mismatch.wrong.party, mismatch.wrong.parameter.device
+    operand, demand = mismatch.wrong.for_fault, mismatch.wrong.parameter.device
     if mismatch.reference is not None:
-        return [party, mismatch.reference.party], None, codes.MISMATCH
+        return [operand, mismatch.reference.for_fault], None, codes.MISMATCH
     if demand == "cpu":
-        return [party], f"pass {party.label} through .cpu()", codes.HOST_ONLY
-    return [party], f'pass {party.label} through .to("{demand}")', codes.MISMATCH
+        return [operand], f"pass {operand.label} through .cpu()", codes.HOST_ONLY
+    return [operand], f'pass {operand.label} through .to("{demand}")', codes.MISMATCH
 
 
 def _place_results(result: Any, call: BoundCall | None, place: Placement) -> None:
@@ -281,6 +281,6 @@ def _place_results(result: Any, call: BoundCall | None, place: Placement) -> Non
 
 def _promised_place(call: BoundCall, demand: str | None, otherwise: Placement) -> Placement:
     if demand == "cpu":
-        return Placement(CPU, False, Cause.HOST)
+        return Placement(CPU, False, PlacedBy.HOST)
     reference = None if demand is None else call.reference(demand)
     return reference.place if reference else otherwise

@@ -12,7 +12,7 @@ from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.mode import Args, Handler, Kwargs
 from devtypes._runtime.device import gpus
 from devtypes._runtime.events import faults
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import UNSEEN, Placement, holder, is_misplaced, mark, placement_of, recorded
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -43,9 +43,11 @@ def validated(gradient: Any, place: Placement | None, prefix: str, index: int) -
         return gradient
     if gradient.dim() == 0:
         return placed(gradient, place)
-    party = Party.of("the gradient", gradient)
-    message = f"{prefix}invalid gradient at index {index} - expected device {place.device} but got {party.place.device}"
-    faults.fail(RuntimeError(message), [party, Party("its tensor", place)], _GRADIENT_FIX)
+    operand = FaultOperand.of("the gradient", gradient)
+    message = (
+        f"{prefix}invalid gradient at index {index} - expected device {place.device} but got {operand.place.device}"
+    )
+    faults.fail(RuntimeError(message), [operand, FaultOperand("its tensor", place)], _GRADIENT_FIX)
     return placed(gradient, place)
 
 
@@ -96,9 +98,9 @@ def _get_grad(function: Any, args: Args, kwargs: Kwargs) -> Any:
 def _set_grad(function: Any, args: Args, kwargs: Kwargs) -> Any:
     tensor, gradient = args
     if isinstance(gradient, Tensor):
-        parties = [Party.of("the gradient", gradient), Party.of("its tensor", tensor)]
-        if is_misplaced(gradient, parties[1].place):
-            theirs, ours = (party.place.device for party in parties)
+        operands = [FaultOperand.of("the gradient", gradient), FaultOperand.of("its tensor", tensor)]
+        if is_misplaced(gradient, operands[1].place):
+            theirs, ours = (operand.place.device for operand in operands)
             if theirs.type != ours.type:
                 clash = f"with device type '{theirs.type}' to a tensor with device type '{ours.type}'"
             else:
@@ -110,8 +112,8 @@ def _set_grad(function: Any, args: Args, kwargs: Kwargs) -> Any:
                 f"attempting to assign a gradient {clash}. "
                 "Please ensure that the gradient and the tensor are on the same device"
             )
-            faults.fail(RuntimeError(message), parties, _GRADIENT_FIX)
-            gradient = placed(gradient, parties[1].place)
+            faults.fail(RuntimeError(message), operands, _GRADIENT_FIX)
+            gradient = placed(gradient, operands[1].place)
     return function(tensor, gradient)
 
 
@@ -143,12 +145,12 @@ def _register_hook(function: Any, args: Args, kwargs: Kwargs) -> Any:
         with current_gpu([now]):
             result = hook(placed(gradient, now))
         if is_misplaced(result, now):
-            party = Party.of("the hook's result", result)
-            was, got = ("CUDA" if side.simulated else "CPU" for side in (now, party.place))
+            operand = FaultOperand.of("the hook's result", result)
+            was, got = ("CUDA" if side.simulated else "CPU" for side in (now, operand.place))
             change = f"type of value (was {was} tensor got {got} tensor)"
             change = change if was != got else "device of value"
             error = RuntimeError(f"hook '{getattr(hook, '__name__', hook)}' has changed the {change}")
-            faults.fail(error, [party, Party("its tensor", now)], _GRADIENT_FIX)
+            faults.fail(error, [operand, FaultOperand("its tensor", now)], _GRADIENT_FIX)
             return placed(result, now)
         return result
 

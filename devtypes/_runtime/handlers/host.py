@@ -14,7 +14,7 @@ from devtypes._runtime.device import gpus, legacy, waits
 from devtypes._runtime.events import faults
 from devtypes._runtime.handlers import foreign
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import (
     CPU,
     UNSEEN,
@@ -66,12 +66,12 @@ def _numpy(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if place.simulated:
         message = f"can't convert {place.device} device type tensor to numpy. "
         message += "Use Tensor.cpu() to copy the tensor to host memory first."
-        faults.fail(TypeError(message), [Party.of("the tensor", tensor)], advice, codes.HOST_ONLY)
+        faults.fail(TypeError(message), [FaultOperand.of("the tensor", tensor)], advice, codes.HOST_ONLY)
         return function(tensor.detach(), *args[1:], **kwargs).copy()
     try:
         return function(*args, **kwargs)
     except TypeError as error:
-        faults.explain(error, [Party.of("the tensor", tensor)], advice, codes.HOST_ONLY)
+        faults.explain(error, [FaultOperand.of("the tensor", tensor)], advice, codes.HOST_ONLY)
         raise
 
 
@@ -104,7 +104,7 @@ def _pin_memory(function: Any, args: Args, kwargs: Kwargs) -> Any:
     place = placement_of(tensor)
     if place.simulated:
         message = f"cannot pin '{legacy.legacy_name(tensor)}' only dense CPU tensors can be pinned"
-        faults.fail(RuntimeError(message), [Party.of("the tensor", tensor)], _PINNING_ADVICE, codes.HOST_ONLY)
+        faults.fail(RuntimeError(message), [FaultOperand.of("the tensor", tensor)], _PINNING_ADVICE, codes.HOST_ONLY)
     elif gpus.simulated is not None and _overlaps(tensor) and not is_pinned(tensor):
         # Memory.cpp _pin_memory keeps the strides, and copy_ refuses them.
         error = RuntimeError(
@@ -112,7 +112,7 @@ def _pin_memory(function: Any, args: Args, kwargs: Kwargs) -> Any:
             "location. Please clone() the tensor before performing the operation."
         )
         advice = "an expanded tensor cannot be pinned; call .contiguous() on it"
-        faults.fail(error, [Party.of("the tensor", tensor)], advice, codes.UNSUPPORTED)
+        faults.fail(error, [FaultOperand.of("the tensor", tensor)], advice, codes.UNSUPPORTED)
     try:
         if gpus.simulated is None:
             result = function(*args, **kwargs)
@@ -121,7 +121,7 @@ def _pin_memory(function: Any, args: Args, kwargs: Kwargs) -> Any:
             pin(result)
     except RuntimeError as error:
         if place.on_gpu:
-            faults.explain(error, [Party.of("the tensor", tensor)], _PINNING_ADVICE, codes.HOST_ONLY)
+            faults.explain(error, [FaultOperand.of("the tensor", tensor)], _PINNING_ADVICE, codes.HOST_ONLY)
         raise
     mark(holder(result), place)
     return result

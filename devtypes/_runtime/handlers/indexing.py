@@ -11,11 +11,11 @@ from devtypes._runtime.base.mode import Args, Handler, Kwargs
 from devtypes._runtime.device import bounds, gpus, waits
 from devtypes._runtime.events import faults, levels, policy
 from devtypes._runtime.handlers import foreign, moves, wording
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import (
     CPU,
     UNSEEN,
-    Cause,
+    PlacedBy,
     Placement,
     inherit,
     placement_of,
@@ -81,9 +81,9 @@ def _is_elsewhere(tensor: Tensor, place: Placement) -> bool:
 
 def _report_transfer(what: str, tensor: Tensor, target: torch.device, advice: str) -> None:
     if levels.is_watched("transfers"):
-        party = Party.of(what, tensor)
-        event = f"{what} is copied from {party.place.device} to {target}"
-        levels.offend("transfers", event, advice, waits.size_of(tensor), notes=(party.origin(),))
+        operand = FaultOperand.of(what, tensor)
+        event = f"{what} is copied from {operand.place.device} to {target}"
+        levels.report("transfers", event, advice, waits.size_of(tensor), notes=(operand.origin(),))
 
 
 def _report_index_copies(index: _Index, place: Placement, fills_by_mask: bool = False) -> None:
@@ -102,7 +102,7 @@ def _report_index_copies(index: _Index, place: Placement, fills_by_mask: bool = 
         event = f"the index is copied from the CPU to {place.device}"
         size = getattr(sequence, "nbytes", 8 * len(sequence))
         if foreign.is_array(sequence):
-            levels.offend("transfers", event, "keep the index in a tensor on that device", size)
+            levels.report("transfers", event, "keep the index in a tensor on that device", size)
         stalls.append((event, size))
     for number in index.numbers:
         waits.read(number, "a GPU tensor is read as an index")
@@ -121,14 +121,14 @@ def _read(function: Any, args: Args, kwargs: Kwargs) -> Any:
         index = _Index.of(key)
         for indexer in index.tensors:
             if _is_elsewhere(indexer, place) and (own := placement_of(indexer)).device is not CPU:
-                parties = [Party.of("the index", indexer), Party.of("the indexed tensor", tensor)]
+                operands = [FaultOperand.of("the index", indexer), FaultOperand.of("the indexed tensor", tensor)]
                 if not (own.simulated or (place.simulated and own.on_gpu)):
-                    return _explaining(function, args, parties, _INDEX_FIX)
+                    return _explaining(function, args, operands, _INDEX_FIX)
                 # What the program itself has put on the CPU is meant to be there, and the index must come to it.
-                is_meant = place.device is CPU and place.root.cause in (Cause.HOST, Cause.CHOSEN)
+                is_meant = place.device is CPU and place.root.cause in (PlacedBy.HOST, PlacedBy.CHOSEN)
                 code = codes.HOST_ONLY if is_meant else codes.MISMATCH
-                wrong_operand = faults.fail(wording.misplaced_index(place.device), parties, _INDEX_FIX, code)
-                place = own if wrong_operand is parties[1] else place
+                wrong_operand = faults.fail(wording.misplaced_index(place.device), operands, _INDEX_FIX, code)
+                place = own if wrong_operand is operands[1] else place
                 break
         else:
             _report_index_copies(index, place)
@@ -174,11 +174,11 @@ def _raise_out_of_range(error: IndexError, key: Any, place: Placement) -> NoRetu
 def _write_across_devices(function: Any, args: Args, source: Placement, place: Placement) -> Any:
     """Report `x[indices] = values` with the values on another device, which torch refuses."""
     tensor, _, value = args
-    parties = [Party.of("the value", value), Party.of("the indexed tensor", tensor)]
+    operands = [FaultOperand.of("the value", value), FaultOperand.of("the indexed tensor", tensor)]
     if (source.simulated or place.simulated) and "meta" not in (source.device.type, place.device.type):
-        faults.fail(wording.different_devices(place.device, source.device), parties)
+        faults.fail(wording.different_devices(place.device, source.device), operands)
         return function(*args)
-    return _explaining(function, args, parties, None)
+    return _explaining(function, args, operands, None)
 
 
 def _report_write_copies(args: Args, index: _Index, source: Placement | None, place: Placement) -> None:
@@ -200,12 +200,12 @@ def _report_write_copies(args: Args, index: _Index, source: Placement | None, pl
             waits.report(f"a number is copied from the CPU to {place.device}", tensor.element_size())
 
 
-def _explaining(function: Any, args: Args, parties: list[Party], fix: str | None) -> Any:
+def _explaining(function: Any, args: Args, operands: list[FaultOperand], fix: str | None) -> Any:
     """Run a call on real devices, and add the tensors' origins to the error that torch raises."""
     try:
         return function(*args)
     except RuntimeError as error:
-        faults.explain(error, parties, fix)
+        faults.explain(error, operands, fix)
         raise
 
 

@@ -12,11 +12,11 @@ from devtypes._runtime.device import gpus, races, waits
 from devtypes._runtime.device.legacy import legacy_name, type_name
 from devtypes._runtime.device.requests import DEVICE_TYPES, destination, parse
 from devtypes._runtime.handlers import host
-from devtypes._runtime.tracking.parties import remember_move
+from devtypes._runtime.tracking.operands import remember_move
 from devtypes._runtime.tracking.placement import (
     CPU,
     UNSEEN,
-    Cause,
+    PlacedBy,
     Placement,
     holder,
     inherit,
@@ -29,7 +29,7 @@ from devtypes._runtime.tracking.placement import (
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
-_CHOSEN, _DEFAULT, _GIVEN = Cause.CHOSEN, Cause.DEFAULT, Cause.GIVEN
+_CHOSEN, _DEFAULT, _GIVEN = PlacedBy.CHOSEN, PlacedBy.DEFAULT, PlacedBy.GIVEN
 
 
 def move(tensor: Tensor, target: Placement, convert: Callable[[Tensor], Tensor], blocking: bool = True) -> Tensor:
@@ -165,7 +165,7 @@ def _cuda(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _cpu(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    return move(args[0], Placement(CPU, False, Cause.HOST), lambda tensor: function(tensor, *args[1:], **kwargs))
+    return move(args[0], Placement(CPU, False, PlacedBy.HOST), lambda tensor: function(tensor, *args[1:], **kwargs))
 
 
 def _type_as(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -187,7 +187,7 @@ def _type(function: Any, args: Args, kwargs: Kwargs) -> Any:
             kind == "torch.Tensor" and gpus.simulated is not None and gpus.simulated.is_default_type
         )
         if not wants_gpu:
-            target = Placement(CPU, False, Cause.HOST)
+            target = Placement(CPU, False, PlacedBy.HOST)
         elif source.device.type != "cuda":
             target = destination("cuda")
         kind = kind.replace(".cuda.", ".") if target.simulated else kind

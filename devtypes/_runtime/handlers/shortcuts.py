@@ -18,7 +18,7 @@ from devtypes._runtime.events import policy
 from devtypes._runtime.handlers.factories import SIMPLE_KEYWORDS, Factory
 from devtypes._runtime.handlers.general import Operation
 from devtypes._runtime.tracking import frames, placement
-from devtypes._runtime.tracking.placement import CPU, INERT, Cause, Placement, inherit
+from devtypes._runtime.tracking.placement import CPU, INERT, PlacedBy, Placement, inherit
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -148,7 +148,7 @@ def for_factory(factory: Factory) -> Handler:
             if basis is None and tracker.survey is not None:
                 tracker.survey(place)  # A later visit may be the first with a GPU in scope.
         elif request is None:
-            made = basis.followed(HANDLER_DEPTH) if basis else Placement(CPU, False, Cause.DEFAULT, HANDLER_DEPTH)
+            made = basis.followed(HANDLER_DEPTH) if basis else Placement(CPU, False, PlacedBy.DEFAULT, HANDLER_DEPTH)
             place = cache.learn(basis, made)
         elif simulated is not None and type(request) is device_type and simulated.in_use.get(request) is request:
             place = cache.learn(basis, requests.destination(request, HANDLER_DEPTH))

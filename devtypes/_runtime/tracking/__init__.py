@@ -1,1 +1,1 @@
-"""Where each tensor is, and which line put it there."""
+"""Tracks the device of each tensor, the line that chose it, and whose code is running."""

@@ -1,4 +1,7 @@
-"""Where each module was built, and whether it has been moved. A model that never is has one cause, not one a layer."""
+"""Records where each module was built, and whether it has been moved.
+
+With that, a model that is never moved gives one finding, and not one for each layer.
+"""
 
 import sys
 from collections.abc import Callable
@@ -19,6 +22,8 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 class Builds:
+    """The line that built each live module, and the modules that `.to()` or `.cuda()` has reached."""
+
     def __init__(self, patches: Patches) -> None:
         self._lines: Any = WeakIdKeyDictionary()
         self._moved: Any = WeakIdKeyDictionary()
@@ -29,10 +34,12 @@ class Builds:
         patches.around("torch.nn.Module.cpu", _move_and_mark)
 
     def line_of(self, module: nn.Module) -> frames.Line | None:
+        """Return the user's line that built a module, outside its own constructors."""
         line: frames.Line | None = self._lines.get(module)
         return line
 
     def was_moved(self, module: nn.Module) -> bool:
+        """Return whether `.to()` or `.cuda()` has been called on a module, or on one that holds it."""
         return module in self._moved
 
     def _build(self, original: Callable[..., None], module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
@@ -44,7 +51,7 @@ class Builds:
         original(module, *args, **kwargs)
 
     def _move(self, original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        self._moved.update((each, True) for each in module.modules())
+        self._moved.update((part, True) for part in module.modules())
         return _move_and_mark(original, module, *args, **kwargs)
 
 

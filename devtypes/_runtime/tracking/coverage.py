@@ -5,19 +5,23 @@ from typing import Any
 
 from devtypes._diagnostics.journal import Journal, Where
 from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
-from devtypes._runtime.tracking.frames import Owner, file_of, owner_of, stack, user_frame
+from devtypes._runtime.tracking.frames import Owner, owner_of, stack, user_frame
 from devtypes._runtime.tracking.placement import MIXED, common_placement, first_gpu, tracker
+from devtypes._source.instructions import file_name
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 class Coverage:
+    """Writes to the journal each of the user's lines that has run an operation, on the CPU or on a GPU."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._sites: dict[Where, dict[tuple[int, int], CodeType]] = {"cpu": {}, "gpu": {}}
         self._noted: dict[Where, set[tuple[str, int]]] = {"cpu": set(), "gpu": set()}
 
     def around(self, handler: Handler) -> Handler:
+        """Return a handler that calls `handler`, and then notes the running line."""
         done = self._sites["gpu"]
 
         def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -37,8 +41,8 @@ class Coverage:
         return handle
 
     def _note(self, where: Where, frame: FrameType) -> None:
-        """The lines that have led to a GPU operation count too."""
-        callers = [each for each in stack() if owner_of(each) is Owner.USER] if where == "gpu" else [frame]
-        for line in {(file_of(each.f_code), each.f_lineno) for each in callers} - self._noted[where]:
+        """Write the running line to the journal. For a GPU operation, write the lines that led to it too."""
+        callers = [caller for caller in stack() if owner_of(caller) is Owner.USER] if where == "gpu" else [frame]
+        for line in {(file_name(caller.f_code), caller.f_lineno) for caller in callers} - self._noted[where]:
             self._noted[where].add(line)
             self._journal.add_line(where, *line)

@@ -13,20 +13,23 @@ from types import CodeType, FrameType
 
 from devtypes._core import private_names
 from devtypes._core.locations import PACKAGE
+from devtypes._source.instructions import Instruction, line_number
 
 
 class Owner(enum.Enum):
+    """Whose code a frame runs."""
+
     USER = enum.auto()
     LIBRARY = enum.auto()
-    DOORWAY = enum.auto()
-    """Code that only carries a call from its author to the watcher."""
+    FORWARDER = enum.auto()
+    """Code that only passes a call on to the watcher, such as `torch.nn.functional`."""
 
 
-_USER, _LIBRARY, _DOORWAY = Owner  # Looking a member up is slow on Python 3.11.
+_USER, _LIBRARY, _FORWARDER = Owner  # Looking a member up is slow on Python 3.11.
 _DEVTYPES = str(PACKAGE) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
-_DOORWAYS = (
+_FORWARDERS = (
     *("torch.overrides", "torch.functional", "torch.nn.functional"),
     *private_names.TORCH_FORWARDING_MODULES,
     *("torch.cuda", "torch.cuda.streams", "torch.accelerator"),
@@ -35,22 +38,24 @@ _GENERATED = ("<frozen ", "<@beartype", "<devchecked", "<devtypes", "<eval_with_
 
 
 class Owners(dict[str, Owner]):
-    """The owner of each file that a run has met."""
+    """A cache of the owner of each file that a run has met."""
 
     def __init__(self, packages: Sequence[str] = ()) -> None:
         self.packages = packages
-        """Those that are the user's own code, wherever they are installed."""
+        """The packages that are the user's own code, wherever they are installed."""
 
 
 _owners = Owners()
 
 
 def use(owners: Owners) -> None:
+    """Make `owners` the table of the current run."""
     global _owners
     _owners = owners
 
 
 def owner_of(frame: FrameType) -> Owner:
+    """Return whose code a frame runs."""
     file = frame.f_code.co_filename
     if (owner := _owners.get(file)) is None:
         owner = _owners[file] = _classify(file, str(frame.f_globals.get("__name__")))
@@ -58,12 +63,13 @@ def owner_of(frame: FrameType) -> Owner:
 
 
 def is_ours(frame: FrameType) -> bool:
+    """Return whether a frame runs devtypes' own code."""
     return frame.f_code.co_filename.startswith(_DEVTYPES)
 
 
 def _classify(file: str, module: str) -> Owner:
-    if file.startswith(_DEVTYPES) or module in _DOORWAYS:
-        return Owner.DOORWAY
+    if file.startswith(_DEVTYPES) or module in _FORWARDERS:
+        return Owner.FORWARDER
     if any(module == package or module.startswith(f"{package}.") for package in _owners.packages):
         return Owner.USER
     if module.partition(".")[0] == "torch" or file.startswith((_STANDARD_LIBRARY, *_GENERATED)):
@@ -75,21 +81,22 @@ def _classify(file: str, module: str) -> Owner:
 
 
 def author(skipped: int = 0) -> FrameType | None:
-    """The frame whose line called the operation now being watched."""
+    """Return the frame whose line called the operation that is being watched."""
     frame: FrameType | None = sys._getframe(1 + skipped)
-    while frame is not None and owner_of(frame) is _DOORWAY:
+    while frame is not None and owner_of(frame) is _FORWARDER:
         frame = frame.f_back
     return frame
 
 
 def is_author_a_library(skipped: int = 0) -> bool:
+    """Return whether a library, and not the user's code, called the operation that is being watched."""
     if _owners.get(sys._getframe(1 + skipped).f_code.co_filename) is _USER:
         return False
     frame = author(skipped + 1)
     return frame is not None and owner_of(frame) is _LIBRARY
 
 
-Line = tuple[CodeType, int]
+Line = Instruction
 """A code object and an instruction's offset in it. Finding the line's number is left until an error needs it."""
 
 
@@ -120,10 +127,10 @@ def unpacked(line: PackedLine | None) -> Line | None:
 
 
 def user_lines(skipped: int = 0) -> tuple[Line | None, Line | None]:
-    """The innermost line of the user's on the stack, and the user's line that called its function, if one did.
+    """Return the user's innermost line on the stack, and the user's line that called its function, if one did.
 
-    A thread with no user code, such as a DataLoader's worker, gives its innermost library line. `skipped` counts
-    the frames above the caller's that are known to be the watcher's, which saves building them.
+    A thread with no user code, such as a DataLoader's worker, gives its innermost library line. `skipped` counts the
+    frames above the caller's that are known to be the watcher's, which saves building them.
     """
     frame: FrameType | None = sys._getframe(2 + skipped)
     fallback = None
@@ -141,7 +148,7 @@ def user_lines(skipped: int = 0) -> tuple[Line | None, Line | None]:
 
 
 def user_frame(skipped: int = 0) -> FrameType | None:
-    """The innermost frame of the user's."""
+    """Return the innermost frame that runs the user's code."""
     frame: FrameType | None = sys._getframe(1 + skipped)
     while frame is not None and (_owners.get(frame.f_code.co_filename) or owner_of(frame)) is not _USER:
         frame = frame.f_back
@@ -149,28 +156,22 @@ def user_frame(skipped: int = 0) -> FrameType | None:
 
 
 def stack() -> Iterator[FrameType]:
-    """The frames of the user and of libraries, from the inside out."""
+    """Yield the frames of the user and of libraries, from the inside out."""
     return (frame for frame, _ in traceback.walk_stack(sys._getframe(1)) if not is_ours(frame))
 
 
 def is_users(line: Line) -> bool:
+    """Return whether a line is in the user's own code."""
     return _owners.get(line[0].co_filename) is _USER
 
 
 def is_users_file(file: str) -> bool:
+    """Return whether a file that the run has met holds the user's own code."""
     return _owners.get(file) is _USER
 
 
-def file_of(code: CodeType) -> str:
-    return code.co_filename if code.co_filename.startswith("<") else os.path.abspath(code.co_filename)
-
-
-def number_of(line: Line) -> int:
-    code, offset = line
-    return next((n for start, end, n in code.co_lines() if start <= offset < end and n), code.co_firstlineno)
-
-
 def shortened(file: str) -> str:
+    """Return a file's name relative to the working directory, if it lies under that."""
     try:
         return file.removeprefix(os.path.join(os.getcwd(), ""))
     except OSError:
@@ -178,11 +179,11 @@ def shortened(file: str) -> str:
 
 
 def name_of(line: Line) -> str:
-    """As in "file.py:12"."""
-    return f"{shortened(line[0].co_filename)}:{number_of(line)}"
+    """Return a line's file and number, as in "file.py:12"."""
+    return f"{shortened(line[0].co_filename)}:{line_number(line)}"
 
 
 def quote(line: Line) -> str:
-    """The line's name, and its text if the source is at hand."""
-    text = linecache.getline(line[0].co_filename, number_of(line)).strip()
+    """Return a line's file and number, and its text if the source is at hand."""
+    text = linecache.getline(line[0].co_filename, line_number(line)).strip()
     return f"{name_of(line)}: {text}" if text else name_of(line)

@@ -1,4 +1,4 @@
-"""Where each tensor is and why.
+"""Records the device of each tensor, and the line that decided it.
 
 The record is an attribute of the tensor's storage, so views, `.data` and `Parameter` share it by themselves.
 """
@@ -21,7 +21,7 @@ from devtypes._runtime.tracking import frames
 CPU = torch.device("cpu")
 
 
-class Cause(enum.Enum):
+class PlacedBy(enum.Enum):
     """How a tensor came to be on its device."""
 
     DEFAULT = enum.auto()
@@ -39,24 +39,25 @@ class Cause(enum.Enum):
     """The watcher did not see it made; the line is that of its first use."""
 
 
-_UNKNOWN, _CURRENT_GPU = Cause.UNKNOWN, Cause.CURRENT_GPU
+_UNKNOWN, _CURRENT_GPU = PlacedBy.UNKNOWN, PlacedBy.CURRENT_GPU
 
 
 class Tracker:
-    """What one run knows of its tensors, beside the records on their storages."""
+    """The state of one run's tracking, apart from the records on the storages."""
 
-    __slots__ = ("asked", "charge", "handles", "is_simulating", "key", "lent", "on_cpu_operation", "survey")
+    __slots__ = ("asked", "charge", "handles", "is_simulating", "key", "on_cpu_operation", "survey", "temporary")
 
     def __init__(self) -> None:
         self.survey: Callable[[Placement], None] | None = None
-        """While findings are recorded, is told of each placement that a finding might blame."""
+        """The function to call, while findings are recorded, for each placement that a finding might blame."""
         self.on_cpu_operation: Callable[[Any, Any], None] | None = None
-        """While lines are counted, is told of the frame and the arguments of each operation on the CPU."""
-        self.lent: WeakSet[Placement] | None = None
+        """The function to call, while lines are counted, with the frame and the arguments of each CPU operation."""
+        self.temporary: WeakSet[Placement] | None = None
         """The placements on a simulated GPU, while those last for one call only."""
         self.forget()
 
     def forget(self) -> None:
+        """Forget every placement."""
         self.key = sys.intern(f"_devtypes_{os.urandom(4).hex()}")
         """The attribute that holds a storage's placement. Changing it forgets every placement at once."""
         self.asked: dict[int, Placement] = {}
@@ -65,18 +66,20 @@ class Tracker:
         """The placements that have a `handle` of their own, by its id."""
         self.is_simulating = False
         self.charge: Callable[[object, torch.device], None] | None = None
-        """Is told of each storage that may have come to a simulated GPU, grown there, or left it."""
+        """The function to call for each storage that may have come to a simulated GPU, grown there, or left it."""
 
 
 _tracker = Tracker()
 
 
 def use(tracker: Tracker) -> None:
+    """Make `tracker` that of the current run."""
     global _tracker
     _tracker = tracker
 
 
 def tracker() -> Tracker:
+    """Return the tracker of the current run."""
     return _tracker
 
 
@@ -101,7 +104,7 @@ class Placement:
         "via",
     )
 
-    def __init__(self, device: torch.device, simulated: bool, cause: Cause, skipped: int = 0) -> None:
+    def __init__(self, device: torch.device, simulated: bool, cause: PlacedBy, skipped: int = 0) -> None:
         self.device = device
         """One object for each device, so that identity compares them."""
         self.simulated = simulated
@@ -110,7 +113,7 @@ class Placement:
         self.via: frames.Line | None = None
         """The line that made this tensor after the pattern of another, as `zeros_like` does."""
         self.reduced: frames.Line | None = None
-        """The line that made this loss or statistic, which is where it would best be taken to the host."""
+        """The line that made this loss or statistic, which is where it would best be taken to the CPU."""
         self.handle = device
         """What `.device` answers: an equal object, which may tell this placement from others on its device."""
         self.leader: Placement | None = None
@@ -127,41 +130,44 @@ class Placement:
         """The class and the attribute that kept this tensor where it was when their object was moved."""
         if _tracker.survey is not None and (not simulated or cause is _CURRENT_GPU):
             _tracker.survey(self)
-        if _tracker.lent is not None and simulated:
-            _tracker.lent.add(self)
+        if _tracker.temporary is not None and simulated:
+            _tracker.temporary.add(self)
 
     @property
     def root(self) -> "Placement":
-        """The placement that decided this one's device."""
+        """Return the placement that decided this one's device, which may be this one."""
         return self.leader or self
 
     @property
     def on_gpu(self) -> bool:
+        """Return whether the device is a GPU, simulated or real."""
         return self.simulated or self.device.type not in ("cpu", "meta")
 
     def followed(self, skipped: int = 0) -> "Placement":
-        """The placement of a tensor that the running line makes like this one."""
+        """Return the placement of a tensor that the running line makes on this one's device."""
         copy = Placement(self.device, self.simulated, self.cause, skipped + 1)
         copy.via, copy.line, copy.caller = copy.line, self.line, self.caller
         copy.leader = self.root
         return copy
 
     def after_cloning(self) -> "Placement":
+        """Return the placement of a clone that the running line makes."""
         copy = self.followed()
         copy.copied, copy.via, copy.dropped = copy.via, self.via, self.dropped
         return copy
 
     def after_reduction(self, skipped: int = 0) -> "Placement":
+        """Return the placement of a loss or a statistic that the running line computes."""
         copy = Placement(self.device, self.simulated, self.cause, skipped + 1)
         copy.reduced, copy.line, copy.caller, copy.via = copy.line, self.line, self.caller, self.via
         copy.leader = self.root
         return copy
 
 
-UNSEEN = Placement(torch.device("cpu"), False, Cause.UNKNOWN)
-"""A tensor that the autograd engine made out of sight. It may be anywhere, so it is never at fault."""
-MIXED = Placement(torch.device("cpu"), False, Cause.UNKNOWN)
-"""Stands for operands that need a closer look."""
+UNSEEN = Placement(torch.device("cpu"), False, PlacedBy.UNKNOWN)
+"""The placement of a tensor that the autograd engine made out of sight. It may be anywhere, so it is never at fault."""
+MIXED = Placement(torch.device("cpu"), False, PlacedBy.UNKNOWN)
+"""The answer of `common_placement` for operands that are not plainly on one device."""
 UNSEEN.line = UNSEEN.caller = None
 
 _real_devices = {CPU: CPU}
@@ -169,12 +175,12 @@ INERT = frozenset({int, float, bool, str, type(None), torch.dtype, torch.Size})
 
 
 def real(device: torch.device) -> torch.device:
-    """The one object that stands for a device that is not simulated."""
+    """Return the one object that stands for a device that is not simulated."""
     return _real_devices.get(device) or _real_devices.setdefault(device, CPU if device.type == "cpu" else device)
 
 
 def holder(tensor: Tensor) -> object:
-    """The object that carries a tensor's placement."""
+    """Return the object that carries a tensor's placement, which is usually its storage."""
     with internals.unwatched():
         while internals.is_transform_wrapper(tensor):
             tensor = internals.unwrap_transform(tensor)
@@ -192,7 +198,7 @@ def holder(tensor: Tensor) -> object:
 
 
 def _wrapped_by(tensor: Any) -> Tensor | None:
-    """The tensor that holds the data of a wrapper such as DTensor."""
+    """Return the tensor that holds the data of a wrapper such as DTensor, or None for any other tensor."""
     if not hasattr(type(tensor), "__tensor_flatten__"):
         return None
     try:
@@ -203,47 +209,50 @@ def _wrapped_by(tensor: Any) -> Tensor | None:
 
 
 def parts_of(tensor: Tensor) -> Iterator[Tensor]:
-    """The tensors inside one whose class does its own dispatching."""
+    """Yield the tensors inside one whose class does its own dispatching."""
     if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         for part in tensors_in(vars(tensor)):
             if part is not tensor:
                 yield part
 
 
-def on_record(keeper: object, fact: str = "") -> Any:
-    """The placement that this run has given to a storage or a generator, or another `fact` about it. Else None."""
-    return getattr(keeper, _tracker.key + fact, None)
+def on_record(storage: object, fact: str = "") -> Any:
+    """Return the placement that this run has recorded on a storage or a generator, or another `fact`, or None."""
+    return getattr(storage, _tracker.key + fact, None)
 
 
-def put_on_record(keeper: object, fact: str, value: object) -> None:
-    setattr(keeper, _tracker.key + fact, value)
+def put_on_record(storage: object, fact: str, value: object) -> None:
+    """Record a fact on a storage or a generator, for this run only."""
+    setattr(storage, _tracker.key + fact, value)
 
 
 @contextmanager
-def lending() -> Iterator[None]:
-    """Whatever comes to a simulated GPU in this block is on the CPU afterwards, wherever it is kept."""
-    lent = _tracker.lent = WeakSet()
+def temporary_placements() -> Iterator[None]:
+    """Make the placements on a simulated GPU last for this block only. Their tensors are on the CPU afterwards."""
+    temporary = _tracker.temporary = WeakSet()
     try:
         yield
     finally:
-        _tracker.lent = None
+        _tracker.temporary = None
         _tracker.asked.clear()
-        for place in lent:
+        for place in temporary:
             place.device = place.handle = CPU
-            place.simulated, place.cause, place.leader, place.reduced = False, Cause.GIVEN, None, None
+            place.simulated, place.cause, place.leader, place.reduced = False, PlacedBy.GIVEN, None, None
             place.stale = None
 
 
 def is_simulating() -> bool:
+    """Return whether GPUs are being simulated."""
     return _tracker.is_simulating
 
 
 def charge_to(ledger: Callable[[object, torch.device], None]) -> None:
+    """Have `ledger` called for each storage whose use of a simulated GPU's memory may have changed."""
     _tracker.charge = ledger
 
 
 def hand_out(place: Placement) -> torch.device:
-    """The answer to `tensor.device`, which can be traced back to its placement."""
+    """Return the answer to `tensor.device`, and record it so that it can be traced back to this placement."""
     if _tracker.survey is not None and (place.device is CPU or place.root.cause is _CURRENT_GPU):
         if place.handle is place.device:
             with internals.unwatched():
@@ -257,39 +266,41 @@ def hand_out(place: Placement) -> torch.device:
 
 
 def last_asked(device: object) -> Placement | None:
-    """The latest placement to have answered `.device` with this very object."""
+    """Return the latest placement to have answered `.device` with this very object."""
     return _tracker.asked.get(id(device))
 
 
 def owner_of_handle(device: object) -> Placement | None:
+    """Return the placement that `hand_out` made this device object for, if it made it for just one."""
     return None if _tracker.survey is None else _tracker.handles.get(id(device))
 
 
 def recorded(tensor: Tensor) -> Placement | None:
+    """Return a tensor's placement if it has one on record, and record nothing."""
     found: Placement | None = getattr(holder(tensor), _tracker.key, None)
     return None if found is UNSEEN else found
 
 
 def first_gpu(values: Any) -> Placement | None:
-    """The first placement on a GPU that is on record for the tensors in `values`."""
+    """Return the first placement on a GPU that is on record for the tensors in `values`."""
     return next((place for place in map(recorded, tensors_in(values)) if place and place.on_gpu), None)
 
 
 def placement_of(tensor: Tensor) -> Placement:
-    """A tensor's placement. One that is new to the watcher is on its real device from now on."""
-    keeper = holder(tensor)
-    found: Placement | None = getattr(keeper, _tracker.key, None)
+    """Return a tensor's placement. One that is new to the watcher is recorded as being on its real device."""
+    storage = holder(tensor)
+    found: Placement | None = getattr(storage, _tracker.key, None)
     if found is None:
         if _tracker.is_simulating and internals.is_in_backward():
             return UNSEEN
         with internals.unwatched():
-            found = Placement(real(tensor.device), False, Cause.UNKNOWN)
-        setattr(keeper, _tracker.key, found)
+            found = Placement(real(tensor.device), False, PlacedBy.UNKNOWN)
+        setattr(storage, _tracker.key, found)
     return found
 
 
 def is_misplaced(value: Any, place: Placement | None) -> bool:
-    """Whether `value` is a tensor that only the simulation knows to be elsewhere than `place`."""
+    """Return whether `value` is a tensor that only the simulation knows to be elsewhere than `place`."""
     known = recorded(value) if isinstance(value, Tensor) else None
     if known is None or place is None or place is UNSEEN:
         return False
@@ -297,7 +308,7 @@ def is_misplaced(value: Any, place: Placement | None) -> bool:
 
 
 def quick_placement(tensor: Tensor) -> Placement:
-    """`placement_of`, for handlers only: elsewhere the mode would see the look at the storage."""
+    """Return what `placement_of` does, faster. Only handlers may call it, as the mode would see it elsewhere."""
     if type(tensor) is Tensor or type(tensor) is Parameter:
         try:
             return getattr(tensor.untyped_storage(), _tracker.key)  # type: ignore[no-any-return]
@@ -307,7 +318,7 @@ def quick_placement(tensor: Tensor) -> Placement:
 
 
 def quick_holder(tensor: Tensor) -> object:
-    """`holder`, for handlers only."""
+    """Return what `holder` does, faster. Only handlers may call it."""
     if type(tensor) is Tensor or type(tensor) is Parameter:
         try:
             return tensor.untyped_storage()
@@ -317,7 +328,7 @@ def quick_holder(tensor: Tensor) -> object:
 
 
 def common_placement(values: Iterable[Any]) -> Placement | None:
-    """The placement of the first tensor among a call's arguments if all are on one device, else MIXED."""
+    """Return the placement of the first tensor among a call's arguments, or MIXED if they are not on one device."""
     found = None
     for value in values:
         kind = type(value)
@@ -344,46 +355,47 @@ def common_placement(values: Iterable[Any]) -> Placement | None:
     return found
 
 
-def mark(keeper: object, place: Placement) -> None:
+def mark(storage: object, place: Placement) -> None:
     """Record the placement of a storage, or of whatever else `holder` gave."""
-    setattr(keeper, _tracker.key, place)
+    setattr(storage, _tracker.key, place)
     if _tracker.charge is not None:
-        _tracker.charge(keeper, place.device)
+        _tracker.charge(storage, place.device)
 
 
 def inherit(result: Any, place: Placement) -> None:
     """Give `place` to the new tensors in an operation's result. Views keep the placement that they have."""
     if type(result) is Tensor:
         try:
-            keeper: object = result.untyped_storage()
+            storage: object = result.untyped_storage()
         except RuntimeError:
-            keeper = holder(result)
+            storage = holder(result)
     elif isinstance(result, Tensor):
         inherit(list(parts_of(result)), place)
-        keeper = holder(result)
+        storage = holder(result)
     else:
         if isinstance(result, (tuple, list)) and type(result) is not torch.Size:
-            for each in result:
-                inherit(each, place)
+            for part in result:
+                inherit(part, place)
         return
-    if not hasattr(keeper, _tracker.key):
-        setattr(keeper, _tracker.key, place)
-    if _tracker.charge is not None and (own := getattr(keeper, _tracker.key)).simulated:
-        _tracker.charge(keeper, own.device)  # Also one that is not new, since `out=` may have resized it.
+    if not hasattr(storage, _tracker.key):
+        setattr(storage, _tracker.key, place)
+    if _tracker.charge is not None and (own := getattr(storage, _tracker.key)).simulated:
+        _tracker.charge(storage, own.device)  # Also one that is not new, since `out=` may have resized it.
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Yield a tensor, or the tensors in nested lists, tuples and dicts."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, (tuple, list, dict)):
-        for each in value.values() if isinstance(value, dict) else value:
-            if type(each) not in INERT:
-                yield from tensors_in(each)
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) not in INERT:
+                yield from tensors_in(item)
 
 
 def describe(tensor: object) -> str | None:
-    """The origin of a tensor, as "file.py:12"."""
+    """Return the line that decided a tensor's device, as "file.py:12", if the run saw it."""
     place = recorded(tensor) if isinstance(tensor, Tensor) else None
-    if place is None or place.line is None or place.cause is Cause.UNKNOWN:
+    if place is None or place.line is None or place.cause is PlacedBy.UNKNOWN:
         return None
     return frames.name_of(place.line)

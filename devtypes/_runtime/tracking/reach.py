@@ -20,20 +20,20 @@ _FOUNDATIONS = sys.stdlib_module_names | {"torch", "numpy", "devtypes"}
 
 
 def names_a_device(function: Any) -> bool:
-    """Whether the function's own body does, or for a module's call that of its `forward`."""
+    """Return whether a function's own body names a device. For a module's call, its `forward` is read."""
     function = inspect.unwrap(function)
     owner = getattr(function, "__self__", function)
     code = getattr(owner.forward if isinstance(owner, torch.nn.Module) else function, "__code__", None)
     words = () if code is None else (*code.co_names, *code.co_consts)
-    return any(each in _HOST_NAMES or _GPU_NAME.fullmatch(each) for each in words if isinstance(each, str))
+    return any(word in _HOST_NAMES or _GPU_NAME.fullmatch(word) for word in words if isinstance(word, str))
 
 
 class Reach:
-    """What a call can get at: its arguments, and the variables and attributes that its code names."""
+    """The result of searching a call's arguments, and the variables that its code names, for a GPU."""
 
     def __init__(self, roots: list[Any]) -> None:
         self.place: Placement | None = None
-        """That of some GPU tensor."""
+        """The placement of some GPU tensor that was found."""
         self.names_gpu = False
         seen: dict[int, object] = {}
         with internals.unwatched():
@@ -44,6 +44,7 @@ class Reach:
                     self.names_gpu |= len(seen) > _MOST_OBJECTS
 
     def _behind(self, value: Any) -> list[Any]:
+        """Note whether a value is on a GPU or names one, and return the objects that it leads to."""
         kind = type(value)
         if kind is str or kind is torch.device:
             self.names_gpu |= _GPU_NAME.fullmatch(str(value)) is not None
@@ -64,19 +65,21 @@ class Reach:
 
 
 def _is_foundation(module: object) -> bool:
-    """torch's and Python's own code goes where its tensors are."""
+    """Return whether a module belongs to Python, torch, NumPy or devtypes, whose code picks no device by itself."""
     return str(module).partition(".")[0] in _FOUNDATIONS
 
 
 def _named_by(function: FunctionType) -> list[Any]:
-    """The globals that a function names, and what it names in the modules among them."""
+    """Return the globals that a function names, and what it names in the modules among them."""
     codes, names = [function.__code__], set[str]()
     for code in codes:
         names.update(code.co_names)
-        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+        codes += [value for value in code.co_consts if isinstance(value, CodeType)]
     scopes, found = [function.__globals__], []
     for scope in scopes:
         found += (values := [scope[name] for name in names & scope.keys()])
-        modules = (each for each in values if issubclass(type(each), ModuleType) and not _is_foundation(each.__name__))
-        scopes += [vars(each) for each in modules if not any(vars(each) is known for known in scopes)]
+        modules = (
+            value for value in values if issubclass(type(value), ModuleType) and not _is_foundation(value.__name__)
+        )
+        scopes += [vars(value) for value in modules if not any(vars(value) is known for known in scopes)]
     return found

@@ -15,7 +15,7 @@ from torch import nn
 from devtypes._rules import guesses
 from devtypes._rules.guesses import Guess
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.placement import Cause, Placement
+from devtypes._runtime.tracking.placement import PlacedBy, Placement
 from devtypes._scenarios.lifting.contents import Contents, moves_itself
 from devtypes._source import imports
 from devtypes._source.instructions import file_of, site_at
@@ -53,11 +53,11 @@ def from_origin(origin: Placement, project_files: Collection[str]) -> Iterator[G
     """Yield the guesses by which a GPU user would not have a tensor where a line of the project's has put it."""
     assert origin.line is not None
     site = site_at(origin.line)
-    if origin.batch is not None or origin.cause is Cause.LOADED:
+    if origin.batch is not None or origin.cause is PlacedBy.LOADED:
         yield guesses.LOADED_DATA
-    elif origin.cause is Cause.CHOSEN and not any(map(_is_device_literal, ast.walk(site.node))):
+    elif origin.cause is PlacedBy.CHOSEN and not any(map(_is_device_literal, ast.walk(site.node))):
         yield guesses.DEVICE_FROM_CALLER
-    elif origin.cause is Cause.DEFAULT:
+    elif origin.cause is PlacedBy.DEFAULT:
         device = site.keyword("device") or site.keyword(None)
         if device is not None:  # Its value was None.
             if not _project_left_device_out(origin, site, device, project_files):

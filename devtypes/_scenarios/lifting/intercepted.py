@@ -14,7 +14,7 @@ from devtypes._runtime.base import internals
 from devtypes._runtime.events import policy
 from devtypes._runtime.tracking import frames, stale
 from devtypes._runtime.tracking.objects import can_hold_tensors
-from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, on_record, put_on_record, recorded
+from devtypes._runtime.tracking.placement import CPU, PlacedBy, Placement, holder, on_record, put_on_record, recorded
 from devtypes._scenarios import device_arguments, movers, results
 from devtypes._scenarios.device_arguments import is_cpu
 from devtypes._scenarios.lifting import doubts, running_frames, stored_devices, tags
@@ -253,7 +253,7 @@ class InterceptedCall(Subject):
     def _came_from_user(self, tensor: Tensor) -> bool:
         """Return whether a held tensor has its device from the user, and not from a line of the project's."""
         place: Placement | None = on_record(holder(tensor))
-        if place is None or place.root.cause not in (Cause.DEFAULT, Cause.HOST):
+        if place is None or place.root.cause not in (PlacedBy.DEFAULT, PlacedBy.HOST):
             return True
         return place.root.line is None or place.root.line[0].co_filename not in self._stage.files
 
@@ -294,7 +294,7 @@ def _returning_on(place: Placement, callback: Callable[..., Any]) -> Callable[..
 
 
 def _was_given(tensor: Tensor) -> bool:
-    return (place := recorded(tensor)) is None or place.root.cause is Cause.GIVEN
+    return (place := recorded(tensor)) is None or place.root.cause is PlacedBy.GIVEN
 
 
 def _was_kept(tensor: Tensor) -> bool:

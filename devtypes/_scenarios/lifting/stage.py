@@ -68,7 +68,7 @@ class Stage:
         """
         if self._lent is None:
             self._lent = ExitStack()
-            self._lent.enter_context(placement.lending())
+            self._lent.enter_context(placement.temporary_placements())
 
     def bring_back(self) -> None:
         """Make every tensor that has come to a GPU one that its user has put on the CPU."""

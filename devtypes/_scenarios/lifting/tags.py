@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark
+from devtypes._runtime.tracking.placement import CPU, PlacedBy, Placement, holder, mark
 
 
 def given_on(device: torch.device) -> Placement:
     """Return a new placement for tensors that the project's user has put on a device."""
-    place = Placement(CPU, False, Cause.GIVEN) if device.type == "cpu" else Placement(device, True, Cause.GIVEN)
+    place = Placement(CPU, False, PlacedBy.GIVEN) if device.type == "cpu" else Placement(device, True, PlacedBy.GIVEN)
     place.line = place.caller = None  # The running line is the first of the project's function, which decided nothing.
     return place
 

@@ -22,8 +22,8 @@ from devtypes._runtime.blame.holders import is_registered, running_modules
 from devtypes._runtime.events.faults import Fault
 from devtypes._runtime.events.recorder import Recorder
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.parties import Party
-from devtypes._runtime.tracking.placement import Cause, Placement, holder, tensors_in
+from devtypes._runtime.tracking.operands import FaultOperand
+from devtypes._runtime.tracking.placement import PlacedBy, Placement, holder, tensors_in
 from devtypes._scenarios import results
 from devtypes._scenarios.lifting import doubts
 from devtypes._scenarios.lifting.calls import Lifter
@@ -73,7 +73,7 @@ class Triage(Recorder):
         if not self.is_control and self._is_new((finding.file, finding.line, finding.code, finding.confidence)):
             self.sightings.append(Sighting(finding))
 
-    def hear(self, event: Event) -> bool:
+    def on_event(self, event: Event) -> bool:
         """Note a fault of the running lifted call, and return whether the code is to go on past it."""
         call = self._lifter.call
         if call is None or not call.is_on_gpu or gate.frame is None:
@@ -167,18 +167,18 @@ class Triage(Recorder):
 
     @staticmethod
     def _counts(fault: Fault, call: InterceptedCall) -> bool:
-        origins = [party.place.root for party in fault.parties]
+        origins = [operand.place.root for operand in fault.operands]
         if call.blames == "stale":
             return len(origins) == 2 and any(origin.stale is not None for origin in origins)
         if call.blames == "inputs":
             return any(call.input_names.get(origin) in call.left_on_cpu for origin in origins)
         return call.blames == "project"
 
-    def _is_projects_fault(self, wrong: Party, reference: Party, call: InterceptedCall) -> bool:
+    def _is_projects_fault(self, wrong: FaultOperand, reference: FaultOperand, call: InterceptedCall) -> bool:
         """Return whether lines of the project's have placed the wrong operand, and the other if that is on the CPU."""
         for origin in (wrong.place.root, *([] if reference.place.on_gpu else [reference.place.root])):
             line = origin.batch if origin.batch is not None and self._moves_own_data(call) else origin.line
-            is_known = origin.cause not in (Cause.UNKNOWN, Cause.GIVEN) or line is origin.batch
+            is_known = origin.cause not in (PlacedBy.UNKNOWN, PlacedBy.GIVEN) or line is origin.batch
             if not is_known or line is None or line[0].co_filename not in self._files:
                 return False
         return True
@@ -203,7 +203,7 @@ class Triage(Recorder):
                     yield guesses.CPU_ARGUMENT
             return
         modules = running_modules()
-        if wrong.place.root.cause is Cause.HOST and any(map(call.contents.is_left_behind, modules)):
+        if wrong.place.root.cause is PlacedBy.HOST and any(map(call.contents.is_left_behind, modules)):
             yield guesses.MODULE_LEFT_ON_CPU
         parameters = self._lifter.stage.told_of_gpu.get(call.owner)
         # With `dtype` beside it, `device` is torch's own promise to make the weights there.
@@ -230,7 +230,7 @@ class Triage(Recorder):
     @staticmethod
     def _inputs_to_try(fault: Fault, call: InterceptedCall) -> frozenset[tuple[str, str]]:
         """Return the inputs in a fault that the call could take on the CPU while it still works on a GPU."""
-        names = {call.input_names.get(party.place.root) for party in fault.parties} & {*call.inputs}
+        names = {call.input_names.get(operand.place.root) for operand in fault.operands} & {*call.inputs}
         if not names or call.blames != "project":
             return frozenset()
         if call.was_told or call.owner_was_told:  # It may be written to move its inputs by itself.
@@ -250,7 +250,7 @@ def _returning_site(frame: FrameType) -> Site:
     return Site(file, node or BareLine(frame.f_lineno))
 
 
-def _argument_that_is(operand: Party, call: InterceptedCall) -> str | None:
+def _argument_that_is(operand: FaultOperand, call: InterceptedCall) -> str | None:
     """Return the name of the input that holds an operand or a tensor of which it is a view, unless that is a weight."""
     name = call.input_names.get(operand.place.root, "self")
     tensors = (tensor for tensor in call.contents.free if not isinstance(tensor, nn.Parameter))

@@ -211,7 +211,7 @@ class _TrialRun(Recorder):
 
     def record(self, event: Event, doubts: tuple[Guess, ...] = ()) -> None:
         """Add an event's finding to the trial, unless the probe itself has caused it."""
-        operands = event.parties if isinstance(event, Fault) else ()
+        operands = event.operands if isinstance(event, Fault) else ()
         made_up = [root for operand in operands if isinstance(root := operand.place.root, MadeUp)]
         if isinstance(event, Fault):
             self._runner.note_fault(event.error)

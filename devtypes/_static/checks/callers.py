@@ -1,4 +1,4 @@
-"""What the file's own calls pass, which overrules what is assumed of an unseen caller."""
+"""Records what the file's own calls pass, which overrules what is assumed of an unseen caller."""
 
 import ast
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import Instance
-from devtypes._static.domain.structures import Call
+from devtypes._static.domain.structures import Call, Value
 from devtypes._static.domain.values import DeviceValue, Function, Place
 from devtypes._static.source import api_names
 
@@ -17,7 +17,7 @@ _Key = TypeVar("_Key")
 
 
 class Calls:
-    """The calls that were seen."""
+    """The devices of the arguments that each function of the file was called with."""
 
     def __init__(self) -> None:
         self._sources: dict[ast.arg, set[ast.arg | None]] = {}
@@ -35,21 +35,19 @@ class Calls:
         """Whether the file makes a GPU the default device."""
 
     def note(self, ctx: Context, function: Function, call: Call, is_followed: bool) -> None:
-        spec = function.node.args
-        given = dict(zip(spec.posonlyargs + spec.args, call.args, strict=False))
-        if call.kwargs:
-            given |= {each: call.kwargs[each.arg] for each in spec.args + spec.kwonlyargs if each.arg in call.kwargs}
+        """Record the devices of one call's arguments."""
+        spec, given = function.node.args, _arguments_by_parameter(function, call)
         owner = call.args[0] if call.args and function.name != "__init__" else None
         if function.scope.source is not ctx.source:
             if not ctx.constructing and not (type(owner) is Instance and owner.is_module):
-                known = ((each.arg, place) for each, value in given.items() if (place := place_of(value)))
+                known = ((parameter.arg, place) for parameter, value in given.items() if (place := place_of(value)))
                 self.foreign.update((function, name, place.device.kind == "cpu") for name, place in known)
             return
         if ctx.is_running(function):
             return
         if type(owner) is Instance and owner.is_module and not api_names.is_forward(function.name):
             self._in_setup[function.node] = ctx.constructing > 0 and self._in_setup.get(function.node, True)
-        places = {each: [*filter(None, map(place_of, contents(value, 2)))] for each, value in given.items()}
+        places = {parameter: [*filter(None, map(place_of, contents(value, 2)))] for parameter, value in given.items()}
         on_gpu = any(place.device.kind != "cpu" for some in places.values() for place in some)
         if not is_followed and not on_gpu:
             return
@@ -66,11 +64,15 @@ class Calls:
             self._note_argument(parameter, places.get(parameter, []))
 
     def note_callbacks(self, ctx: Context, call: Call) -> None:
-        """A library that is handed a function with some tensors, as a solver is, calls it with tensors like them."""
-        callbacks = [each for each in call.values() if type(each) is Function and each.scope.source is ctx.source]
+        """Record that a library, such as a solver, will call a function with tensors like those it is given."""
+        callbacks = [
+            argument for argument in call.values() if type(argument) is Function and argument.scope.source is ctx.source
+        ]
         if not callbacks:
             return
-        tensors = [part for each in call.values() for part in contents(each, 2) if type(part) is not DeviceValue]
+        tensors = [
+            part for argument in call.values() for part in contents(argument, 2) if type(part) is not DeviceValue
+        ]
         if places := [*filter(None, map(place_of, tensors))]:
             for callback in callbacks:
                 for parameter in callback.node.args.posonlyargs + callback.node.args.args:
@@ -90,23 +92,38 @@ class Calls:
         self._sources.setdefault(parameter, set())
 
     def keep_on_cpu(self, parameter: ast.arg) -> bool:
-        """Whether no call hands `parameter` a GPU. One that hands on its own parameter counts as its callers do."""
+        """Return whether no call passes a GPU tensor for `parameter`, directly or from its own parameter."""
         return _all_have_callers(
-            lambda each: self._sources.get(each) if each is parameter or each in self._on_cpu else None, parameter
+            lambda candidate: (
+                self._sources.get(candidate) if candidate is parameter or candidate in self._on_cpu else None
+            ),
+            parameter,
         )
 
     def reach(self, function: ast.AST) -> bool:
+        """Return whether any code in the file calls a function."""
         return function in self._entries
 
     def set_a_default_for(self, function: ast.AST) -> bool:
+        """Return whether every call of a function is made under a default device."""
         return _all_have_callers(self._entries.get, function)
 
     def keep_on_host(self, method: ast.AST) -> bool:
+        """Return whether a method was only called with everything on the CPU, or only by constructors."""
         return self._on_host.get(method, False) or self._in_setup.get(method, False)
 
 
+def _arguments_by_parameter(function: Function, call: Call) -> dict[ast.arg, Value]:
+    spec = function.node.args
+    given = dict(zip(spec.posonlyargs + spec.args, call.args, strict=False))
+    for parameter in spec.args + spec.kwonlyargs if call.kwargs else ():
+        if parameter.arg in call.kwargs:
+            given[parameter] = call.kwargs[parameter.arg]
+    return given
+
+
 def _all_have_callers(callers_of: Callable[[_Key], set[_Key | None] | None], start: _Key) -> bool:
-    """Whether `start` has callers, and so has each of those in turn."""
+    """Return whether `start` has callers, and so has each of those in turn."""
     pending: list[_Key | None] = [start]
     for key in pending:
         if key is None or (callers := callers_of(key)) is None:

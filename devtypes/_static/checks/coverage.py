@@ -1,4 +1,4 @@
-"""How much of a file the analysis could judge."""
+"""Counts the operations of a file whose devices the analysis knew."""
 
 import ast
 import builtins
@@ -17,20 +17,25 @@ def note(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> None:
     """Record an operation whose operands must share a device. It is known if they all had one, in any call."""
     operations = checker.evidence.operations
     if checker.ctx.scope.source is checker.ctx.source and not operations.get(node):
-        arrays = [each for each in operands if type(each.value) is not Symbolic or each.value.evidence != NOT_TORCH]
+        arrays = [
+            operand
+            for operand in operands
+            if type(operand.value) is not Symbolic or operand.value.evidence != NOT_TORCH
+        ]
         if len(arrays) > 1:
-            places = [place for each in arrays if (place := each.array.place) is not None]
+            places = [place for operand in arrays if (place := operand.array.place) is not None]
             operations[node] = len(places) == len(arrays)
             if len({place.root for place in places if place.device.is_free}) > 1:
                 checker.evidence.assumed_to_agree.add(node)
 
 
 def counts(checker: Checker) -> tuple[int, int]:
+    """Return how many operations combine arrays, and in how many of them every device was known."""
     return len(checker.evidence.operations), sum(checker.evidence.operations.values())
 
 
 def open_lines(checker: Checker) -> tuple[int, ...] | None:
-    """The lines that a run, or the check of another file, may blame though this analysis does not."""
+    """Return the lines that a run or another file's check may blame, or None if the file has no ignore comment."""
     source = checker.ctx.source
     if "devtypes:" not in source.text:
         return None
@@ -39,10 +44,11 @@ def open_lines(checker: Checker) -> tuple[int, ...] | None:
 
 
 def _is_open(checker: Checker, node: ast.AST) -> bool:
+    """Return whether an operation may have a fault that this analysis cannot see."""
     if (is_known := checker.evidence.operations.get(node)) is not None:
         return not is_known or node in checker.evidence.assumed_to_agree
     if isinstance(node, ast.Assign):  # Moving a module may leave it behind.
-        return any(type(each) is ast.Attribute for each in node.targets) and type(node.value) is not ast.Constant
+        return any(type(part) is ast.Attribute for part in node.targets) and type(node.value) is not ast.Constant
     if isinstance(node, ast.Expr):  # It may drop a move.
         return api_names.is_move(last_name(getattr(node.value, "func", None)))
     parts = list(ast.iter_child_nodes(node))
@@ -53,6 +59,6 @@ def _is_open(checker: Checker, node: ast.AST) -> bool:
         is_method = type(node.func) is ast.Attribute and bool(checker.rules.lookup(f"torch.Tensor.{name}"))
         if not is_method and not (is_torch and checker.rules.lookup(f"torch.{name}")):
             return True
-        parts = [*node.args, *(each.value for each in node.keywords), *([] if is_torch else [node.func])]
+        parts = [*node.args, *(part.value for part in node.keywords), *([] if is_torch else [node.func])]
     variable = [part for part in parts if any(type(inner) is ast.Name for inner in ast.walk(part))]
     return len(variable) > 1

@@ -1,4 +1,4 @@
-"""What the interpreter saw while it ran a file. `findings` decides which of it to report."""
+"""Holds what the interpreter saw while it ran a file. `findings` decides which of it to report."""
 
 import ast
 from dataclasses import dataclass, field

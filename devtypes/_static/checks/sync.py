@@ -16,7 +16,7 @@ from devtypes._static.source import api_names
 
 
 def check(checker: Checker, value: Value, node: ast.AST, doing: str = "") -> None:
-    """Record that evaluating `node` makes the host wait for the tensor `value`."""
+    """Record that evaluating `node` makes the CPU wait for the tensor `value`."""
     ctx = checker.ctx
     if ctx.muted or ctx.scope.source is not ctx.source or not _is_on_gpu(value) or not hasattr(node, "lineno"):
         return
@@ -33,6 +33,7 @@ def check_rule(checker: Checker, rule: Rule, arguments: list[tuple[Parameter, Va
 
 
 def _holds(condition: Condition, values: dict[str, Value]) -> bool:
+    """Return whether the call's arguments are known to meet one of the stub's conditions for a wait."""
     given = [values.get(name) for name in condition.parameters]
     first = given[0]
     match condition.question:
@@ -101,6 +102,7 @@ def _hot_code(checker: Checker) -> Literal["forward", "a training loop"] | None:
 
 
 def _trains(checker: Checker, loop: Site) -> bool:
+    """Return whether a loop is a training loop: it calls `backward` outside any inner loop."""
     if loop.node not in checker.evidence.trains:
         checker.evidence.trains[loop.node] = _calls_backward(loop.node)
     return checker.evidence.trains[loop.node]

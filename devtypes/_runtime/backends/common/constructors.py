@@ -13,10 +13,10 @@ from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device import gpus, legacy, requests, waits
 from devtypes._runtime.events import faults
 from devtypes._runtime.handlers import factories
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import (
     CPU,
-    Cause,
+    PlacedBy,
     Placement,
     holder,
     mark,
@@ -78,7 +78,7 @@ def _sparse_on_gpu(legacy_type: Any, *args: Any) -> Tensor:
     return tensor
 
 
-def _note_origin(tensor: Tensor, cause: Cause) -> None:
+def _note_origin(tensor: Tensor, cause: PlacedBy) -> None:
     if mode.is_on() and on_record(storage := holder(tensor)) is None:
         with internals.unwatched():
             mark(storage, Placement(real(tensor.device), False, cause))
@@ -93,13 +93,13 @@ def _tensor_made(tensor: Tensor, *args: Any, **kwargs: Any) -> None:
             and not any(isinstance(arg, Tensor) for arg in args)
         ):
             factories.check_legacy_device("cuda", kwargs.get("device"))
-            mark(holder(tensor), Placement(gpus.simulated.resolve(None), True, Cause.CURRENT_GPU))
-        _note_origin(tensor, Cause.DEFAULT)
+            mark(holder(tensor), Placement(gpus.simulated.resolve(None), True, PlacedBy.CURRENT_GPU))
+        _note_origin(tensor, PlacedBy.DEFAULT)
 
 
 def _from_host_memory(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     tensor = original(*args, **kwargs)
-    _note_origin(tensor, Cause.DEFAULT)
+    _note_origin(tensor, PlacedBy.DEFAULT)
     return tensor
 
 
@@ -113,9 +113,9 @@ def _restore(original: Callable[..., Any], storage: Any, location: str) -> Any:
     untyped = internals.untyped_storage(restored)
     known: Placement | None = on_record(untyped)
     if known is not None and known.simulated:
-        mark(untyped, Placement(known.device, True, Cause.LOADED))
+        mark(untyped, Placement(known.device, True, PlacedBy.LOADED))
     else:
-        mark(untyped, Placement(real(untyped.device), False, Cause.LOADED))
+        mark(untyped, Placement(real(untyped.device), False, PlacedBy.LOADED))
     return restored
 
 
@@ -139,7 +139,7 @@ class _LegacyType(type):
         if legacy_type.is_cuda and gpus.simulated is not None:
             return _on_simulated_gpu(legacy_type, args, kwargs.pop("device", None), kwargs)
         tensor = legacy_type(*args, **kwargs)
-        _note_origin(tensor, Cause.CURRENT_GPU if legacy_type.is_cuda else Cause.DEFAULT)
+        _note_origin(tensor, PlacedBy.CURRENT_GPU if legacy_type.is_cuda else PlacedBy.DEFAULT)
         return tensor
 
     def __instancecheck__(cls, value: object) -> bool:
@@ -185,7 +185,9 @@ def _check_source(legacy_type: Any, source: Tensor) -> None:
             f"expected TensorOptions(dtype={legacy_type.dtype}, device={'cuda' if legacy_type.is_cuda else 'cpu'}) "
             f"(got TensorOptions(dtype={source.dtype}, device={place.device}))"
         )
-        faults.fail(error, [Party.of("the argument", source)], "convert with .to(), not with a legacy constructor")
+        faults.fail(
+            error, [FaultOperand.of("the argument", source)], "convert with .to(), not with a legacy constructor"
+        )
 
 
 def _on_simulated_gpu(legacy_type: Any, args: tuple[Any, ...], device: Any, kwargs: dict[str, Any]) -> Tensor:

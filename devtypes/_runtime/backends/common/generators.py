@@ -20,8 +20,8 @@ from devtypes._runtime.device import gpus, requests
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.device.randomness import place_of
 from devtypes._runtime.events import faults
-from devtypes._runtime.tracking.parties import Party
-from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark, placement_of, real
+from devtypes._runtime.tracking.operands import FaultOperand
+from devtypes._runtime.tracking.placement import CPU, PlacedBy, Placement, holder, mark, placement_of, real
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -46,7 +46,7 @@ def _to_gpu_state(state: Tensor, seed: int, size: int) -> Tensor:
     with internals.unwatched():
         key = (seed.to_bytes(_WORD, "little") + _digest(state)).ljust(size, b"\0")
         short = torch.tensor(list(key), dtype=torch.uint8, device=CPU)
-    mark(holder(short), Placement(CPU, False, Cause.HOST))
+    mark(holder(short), Placement(CPU, False, PlacedBy.HOST))
     vars(short)["host_state"] = _states[key] = state
     _states.move_to_end(key)
     if len(_states) > _MAX_STATES:
@@ -83,7 +83,7 @@ class Generator(_Real, metaclass=_Meta):  # type: ignore[misc]
     __module__ = "torch"
 
     def __new__(cls, device: Any = None) -> Any:
-        device, cause = ("cpu", Cause.DEFAULT) if device is None else (device, Cause.CHOSEN)
+        device, cause = ("cpu", PlacedBy.DEFAULT) if device is None else (device, PlacedBy.CHOSEN)
         if gpus.simulated is None and cls is Generator:
             return _Real(device)
         asked, is_simulated = requests.parse(device), requests.names_gpu(device)
@@ -144,7 +144,10 @@ def _require_cpu_state(state: Any) -> Any:
     if isinstance(state, Tensor) and placement_of(state).simulated:
         error = TypeError("RNG state must be a torch.ByteTensor")
         faults.fail(
-            error, [Party.of("the state", state)], "call .cpu() on it; map_location moves it too", codes.HOST_ONLY
+            error,
+            [FaultOperand.of("the state", state)],
+            "call .cpu() on it; map_location moves it too",
+            codes.HOST_ONLY,
         )
     return state
 
@@ -170,7 +173,7 @@ class _DefaultGenerator(Generator):
             frame = frame.f_back
         together = frame is not None and frame.f_globals.get("__name__") == "torch.random"
         if together and gpus.simulated is not None:
-            gpus.simulated.seeded = Placement(CPU, False, Cause.DEFAULT)
+            gpus.simulated.seeded = Placement(CPU, False, PlacedBy.DEFAULT)
         return self._compare_with_cpu(together)
 
     def seed(self) -> int:

@@ -11,7 +11,7 @@ from devtypes._runtime.base import internals
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.events import faults
 from devtypes._runtime.handlers import wording
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import Placement, is_misplaced, recorded
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -52,9 +52,9 @@ def _compare_old_gradient(leaf: Tensor, gradients: tuple[Any, ...]) -> None:
     with internals.unwatched():
         old = leaf.grad
     if old is not None and gradients[0] is not None and (place := recorded(leaf)) and is_misplaced(old, place):
-        party = Party.of("the earlier gradient", old)
-        error = wording.different_devices(place.device, party.place.device)
-        faults.fail(error, [party, Party("its tensor", place)], "set .grad to None when you replace .data")
+        operand = FaultOperand.of("the earlier gradient", old)
+        error = wording.different_devices(place.device, operand.place.device)
+        faults.fail(error, [operand, FaultOperand("its tensor", place)], "set .grad to None when you replace .data")
 
 
 def _compare_saved(displaced: set[int], gradients: object) -> None:
@@ -84,6 +84,6 @@ def _must_be_with_the_gradient(tensor: Tensor) -> bool:
 
 
 def _refuse(saved: Tensor, place: Placement, advice: str) -> None:
-    party = Party.of("the saved tensor", saved)
-    error = wording.different_devices(place.device, party.place.device)
-    faults.fail(error, [party, Party("the gradient", place)], advice)
+    operand = FaultOperand.of("the saved tensor", saved)
+    error = wording.different_devices(place.device, operand.place.device)
+    faults.fail(error, [operand, FaultOperand("the gradient", place)], advice)

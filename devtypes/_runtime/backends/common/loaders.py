@@ -6,7 +6,7 @@ from typing import Any
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark, placement_of, tensors_in
+from devtypes._runtime.tracking.placement import CPU, PlacedBy, Placement, holder, mark, placement_of, tensors_in
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -34,10 +34,10 @@ def _take(original: Callable[..., Any], iterator: Any) -> Any:
     batch = original(iterator)
     for tensor in tensors_in(batch) if mode.is_on() else ():
         if (made := placement_of(tensor)).device is CPU:
-            taken = Placement(CPU, False, Cause.DEFAULT)
+            taken = Placement(CPU, False, PlacedBy.DEFAULT)
             taken.batch = taken.line
             # A batch from a worker, or from the thread that pins, has no line of the user's behind it.
-            if made.cause is not Cause.UNKNOWN and made.line is not None and frames.is_users(made.line):
+            if made.cause is not PlacedBy.UNKNOWN and made.line is not None and frames.is_users(made.line):
                 taken.cause, taken.line, taken.caller, taken.via = made.cause, made.line, made.caller, made.via
             mark(holder(tensor), taken)
     return batch

@@ -9,7 +9,7 @@ from devtypes._runtime.base import mode
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.events import faults
 from devtypes._runtime.handlers import moves
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import is_misplaced, placement_of, tensors_in
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -33,7 +33,9 @@ def _add_parameters(original: Callable[..., Any], optimizer: Any, group: Any) ->
         ):
             fix = "create it on the device, or move the data first: nn.Parameter(data.to(device))"
             faults.fail(
-                ValueError("can't optimize a non-leaf Tensor"), [Party.of("the parameter's copy", parameter)], fix
+                ValueError("can't optimize a non-leaf Tensor"),
+                [FaultOperand.of("the parameter's copy", parameter)],
+                fix,
             )
             parameter.detach_().requires_grad_()
     return original(optimizer, group)
@@ -54,7 +56,11 @@ def _group_by_device(original: Callable[..., Any], lists: list[list[Any]], with_
                     "that can be CPU and float32/64 notwithstanding"
                 )
                 fix = "move the model before the optimizer is built or its state is loaded"
-                faults.fail(error, [Party.of("the parameter", first), Party.of("its state or gradient", other)], fix)
+                faults.fail(
+                    error,
+                    [FaultOperand.of("the parameter", first), FaultOperand.of("its state or gradient", other)],
+                    fix,
+                )
     groups = {}
     for device, chosen in positions.items():
         subsets = [[tensors[position] for position in chosen] if tensors else [] for tensors in lists]

@@ -18,10 +18,10 @@ from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device import requests
 from devtypes._runtime.events import faults
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import (
     CPU,
-    Cause,
+    PlacedBy,
     Placement,
     holder,
     is_simulating,
@@ -39,7 +39,7 @@ class _Origin:
     """A tensor's placement, in a form that can be pickled."""
 
     gpu: int | None
-    cause: Cause
+    cause: PlacedBy
     line: frames.PackedLine | None
     caller: frames.PackedLine | None
     process: int
@@ -54,7 +54,7 @@ def install(patches: Patches) -> None:
 
 
 def _refuse(message: str, place: Placement, advice: str) -> None:
-    faults.fail(RuntimeError(message), [Party("the tensor", place)], advice, codes.UNSUPPORTED)
+    faults.fail(RuntimeError(message), [FaultOperand("the tensor", place)], advice, codes.UNSUPPORTED)
 
 
 def _check_shareable(place: Placement | None) -> None:
@@ -82,7 +82,7 @@ def _send(reduce: Callable[[Tensor], Any], tensor: Tensor) -> Any:
         _refuse(message, place, "send a .clone() of it")
     with internals.unwatched():
         reduced = reduce(tensor)
-    if place is None or not (place.simulated or (place.device is CPU and place.cause is not Cause.UNKNOWN)):
+    if place is None or not (place.simulated or (place.device is CPU and place.cause is not PlacedBy.UNKNOWN)):
         return reduced
     if place.simulated:
         put_on_record(holder(tensor), "sent", True)
@@ -105,7 +105,7 @@ def _received(rebuild: Callable[..., Tensor], args: tuple[Any, ...], origin: _Or
         tensor = rebuild(*args)
     if not is_simulating():
         return tensor
-    place = Placement(CPU, False, Cause.UNKNOWN) if origin.gpu is None else requests.destination(origin.gpu)
+    place = Placement(CPU, False, PlacedBy.UNKNOWN) if origin.gpu is None else requests.destination(origin.gpu)
     place.cause, place.line, place.caller = origin.cause, frames.unpacked(origin.line), frames.unpacked(origin.caller)
     mark(holder(tensor), place)
     if origin.gpu is not None and origin.process != os.getpid():

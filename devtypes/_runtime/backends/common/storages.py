@@ -11,7 +11,7 @@ from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device import requests
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.events import faults
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import UNSEEN, Placement, holder, mark, on_record, recorded
 
 
@@ -53,7 +53,7 @@ def _set(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: 
     `set_` cannot change a tensor's device, not even when it is given no storage and makes an empty one.
     """
     if mode.is_on() and (theirs := _source(args[0] if args else kwargs.get("source"))) is not None:
-        ours = Party.of("the tensor", tensor)
+        ours = FaultOperand.of("the tensor", tensor)
         if ours.place.device is not theirs.place.device and UNSEEN not in (ours.place, theirs.place):
             error = RuntimeError(
                 f'Attempted to set the storage of a tensor on device "{ours.place.device}" to a storage on different '
@@ -67,8 +67,8 @@ def _set(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: 
     return result
 
 
-def _source(given: Any) -> Party | None:
+def _source(given: Any) -> FaultOperand | None:
     if isinstance(given, Tensor):
-        return Party.of("the source", given)
+        return FaultOperand.of("the source", given)
     place: Placement | None = on_record(internals.untyped_storage(given))
-    return None if place is None else Party("the storage", place)
+    return None if place is None else FaultOperand("the storage", place)

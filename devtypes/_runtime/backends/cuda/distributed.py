@@ -17,7 +17,7 @@ from devtypes._runtime.device import races
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.device.kinds import Refusal
 from devtypes._runtime.events import faults
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import CPU, UNSEEN, tensors_in
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
@@ -82,24 +82,24 @@ class _Nccl:
 
     def run(self, original: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
         if (known := self._group(group)) is not None:
-            parties = [Party.of("the tensor", tensor) for tensor in tensors_in([args, kwargs])]
-            parties = [party for party in parties if party.place is not UNSEEN]
-            for party in parties:
-                self._check(known, group, party, parties[0])
-            if parties and parties[0].place.simulated:
-                _check_arguments(original.__name__, parties, (*args, *kwargs.values()))
+            operands = [FaultOperand.of("the tensor", tensor) for tensor in tensors_in([args, kwargs])]
+            operands = [operand for operand in operands if operand.place is not UNSEEN]
+            for operand in operands:
+                self._check(known, group, operand, operands[0])
+            if operands and operands[0].place.simulated:
+                _check_arguments(original.__name__, operands, (*args, *kwargs.values()))
         races.settle()  # The host may wait here, out of sight.
         with internals.unwatched():
             return _on_gloo(original, group, args, kwargs) if known else original(group, *args, **kwargs)
 
-    def _check(self, known: _Group, group: Any, party: Party, first: Party) -> None:
-        device = party.place.device
+    def _check(self, known: _Group, group: Any, operand: FaultOperand, first: FaultOperand) -> None:
+        device = operand.place.device
         if device is CPU and not known.takes_cpu:
             error = RuntimeError("No backend type associated with device type cpu")
-            faults.fail(error, [party], "NCCL takes GPU tensors only; move it to this rank's GPU first")
+            faults.fail(error, [operand], "NCCL takes GPU tensors only; move it to this rank's GPU first")
         elif device is not first.place.device:
-            faults.fail(ValueError("Expecting all tensors on the same device"), [party, first])
-        if party.place.simulated and device not in known.claimed:
+            faults.fail(ValueError("Expecting all tensors on the same device"), [operand, first])
+        if operand.place.simulated and device not in known.claimed:
             # NCCL refuses two ranks on one GPU. The first rank to name a GPU in the store has it.
             visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
             gpu = visible[device.index] if device.index < len(visible) and visible[0] else str(device.index)
@@ -111,7 +111,7 @@ class _Nccl:
                     f"Duplicate GPU detected : rank {max(rank, owner)} and rank {min(rank, owner)} "
                     f"both on CUDA device {device}"
                 )
-                faults.fail(error, [party], _RANK_FIX)
+                faults.fail(error, [operand], _RANK_FIX)
             known.claimed.add(device)
 
     def object_device(self, original: Callable[..., Any], group: Any = None) -> Any:
@@ -119,15 +119,15 @@ class _Nccl:
         return "cuda" if known is not None and not known.takes_cpu else original(group)
 
 
-def _check_arguments(collective: str, parties: list[Party], arguments: tuple[Any, ...]) -> None:
+def _check_arguments(collective: str, operands: list[FaultOperand], arguments: tuple[Any, ...]) -> None:
     """Report a fault if a collective's arguments are ones that gloo takes and ProcessGroupNCCL.cpp does not."""
     if (refusal := _refusal(collective, next(tensors_in(arguments)), arguments)) is not None:
-        faults.fail(refusal[0], parties[:1], refusal[1], codes.UNSUPPORTED)
+        faults.fail(refusal[0], operands[:1], refusal[1], codes.UNSUPPORTED)
     if collective in _ALL_CONTIGUOUS:
-        for party in parties:
-            _check_layout(party)
+        for operand in operands:
+            _check_layout(operand)
     elif collective == "allgather":
-        _check_layout(parties[-1])  # The input comes after the outputs.
+        _check_layout(operands[-1])  # The input comes after the outputs.
 
 
 def _refusal(collective: str, tensor: torch.Tensor, arguments: tuple[Any, ...]) -> Refusal | None:
@@ -149,15 +149,15 @@ def _refusal(collective: str, tensor: torch.Tensor, arguments: tuple[Any, ...]) 
     return None
 
 
-def _check_layout(party: Party) -> None:
+def _check_layout(operand: FaultOperand) -> None:
     """Report a fault if a collective's GPU tensor is not contiguous (ProcessGroupNCCL.cpp check_gpu_single_tensor)."""
-    tensor = party.tensor
-    if tensor is None or not party.place.simulated or tensor.layout is not torch.strided:
+    tensor = operand.tensor
+    if tensor is None or not operand.place.simulated or tensor.layout is not torch.strided:
         return
     formats = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
     if not any(tensor.is_contiguous(memory_format=layout) for layout in formats):
         advice = "give the collective a .contiguous() copy, and copy the result back"
-        faults.fail(ValueError("Tensors must be contiguous"), [party], advice, codes.UNSUPPORTED)
+        faults.fail(ValueError("Tensors must be contiguous"), [operand], advice, codes.UNSUPPORTED)
 
 
 def _on_gloo(collective: Callable[..., Any], group: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from devtypes._runtime.base import internals
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._runtime.events import faults
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 
 
 def install(patches: Patches, gpus: Gpus) -> None:
@@ -36,7 +36,7 @@ def _broadcast_coalesced(tensors: Sequence[Tensor], devices: Sequence[int], buff
     for tensor in tensors:
         if tensor.get_device() != devices[0]:
             error = RuntimeError(f"All tensors must be on devices[0]: {devices[0]}")
-            faults.fail(error, [Party.of("a tensor", tensor)], f"move the module to cuda:{devices[0]} first")
+            faults.fail(error, [FaultOperand.of("a tensor", tensor)], f"move the module to cuda:{devices[0]} first")
     return [[tensor.to(index, non_blocking=True) for tensor in tensors] for index in devices]
 
 
@@ -54,7 +54,7 @@ def _check_outputs(out: Sequence[Tensor]) -> None:
                 f"Expected all output tensors to be CUDA tensors, but output tensor at index {position} has device "
                 f"'{target.device}'"
             )
-            faults.fail(error, [Party.of("that tensor", target)], "create it on a GPU")
+            faults.fail(error, [FaultOperand.of("that tensor", target)], "create it on a GPU")
 
 
 def _broadcast_out(tensor: Tensor, out: Sequence[Tensor]) -> list[Tensor]:
@@ -75,6 +75,8 @@ def _gather(tensors: Sequence[Tensor], dim: int, destination: int | None) -> Ten
                 "Expected all input tensors to be CUDA tensors, "
                 f"but tensor at index {position} has device {tensor.device}"
             )
-            faults.fail(error, [Party.of("that tensor", tensor)], "create it on the device of the replica's input")
+            faults.fail(
+                error, [FaultOperand.of("that tensor", tensor)], "create it on the device of the replica's input"
+            )
     target: Any = "cuda" if destination is None else "cpu" if destination < 0 else destination
     return torch.cat([tensor.to(target, non_blocking=target != "cpu") for tensor in tensors], dim)

@@ -9,15 +9,15 @@ from devtypes._runtime.backends.common.streams import Event, Streams
 from devtypes._runtime.base import internals
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.events import faults
-from devtypes._runtime.tracking.parties import Party
+from devtypes._runtime.tracking.operands import FaultOperand
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 def _record_stream(original: Callable[..., None], tensor: torch.Tensor, stream: Any) -> None:
-    if not (party := Party.of("the tensor", tensor)).place.simulated:
+    if not (operand := FaultOperand.of("the tensor", tensor)).place.simulated:
         error = NotImplementedError("Could not run 'aten::record_stream' with arguments from the 'CPU' backend.")
-        faults.fail(error, [party], "call record_stream() only on a tensor that is on a GPU")
+        faults.fail(error, [operand], "call record_stream() only on a tensor that is on a GPU")
 
 
 def install(patches: Patches, streams: Streams) -> None:

@@ -10,7 +10,7 @@ from torch import nn
 
 from devtypes._core.private_names import BUFFERS, MODULES, PARAMETERS
 from devtypes._runtime.base import internals
-from devtypes._runtime.tracking.placement import CPU, Cause, Placement, holder, mark
+from devtypes._runtime.tracking.placement import CPU, PlacedBy, Placement, holder, mark
 from devtypes._scenarios.probing import values
 from devtypes._scenarios.probing.search import names
 from devtypes._scenarios.probing.search.candidates import Candidates
@@ -26,7 +26,7 @@ class MadeUp(Placement):
     __slots__ = ("maker", "path")
 
     def __init__(self, device: torch.device, maker: "Maker", path: Path) -> None:
-        super().__init__(device, device is not CPU, Cause.CHOSEN)
+        super().__init__(device, device is not CPU, PlacedBy.CHOSEN)
         self.line = self.caller = None
         self.maker, self.path = maker, path
 

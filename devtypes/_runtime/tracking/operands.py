@@ -1,4 +1,4 @@
-"""The tensors that a fault is about, each with the story of its device."""
+"""Describes the tensors that a fault is about, each with the history of its device."""
 
 from dataclasses import dataclass
 from opcode import opmap
@@ -7,31 +7,35 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.placement import Cause, Placement, holder, on_record, placement_of, put_on_record
+from devtypes._runtime.tracking.placement import PlacedBy, Placement, holder, on_record, placement_of, put_on_record
 
 _CACHE, _POP_TOP = bytes([opmap["CACHE"]]), bytes([opmap["POP_TOP"]])
 
 
 @dataclass(frozen=True)
-class Party:
-    """A tensor or generator that an error is about."""
+class FaultOperand:
+    """A tensor or a generator that takes part in a fault, with its placement and a label for messages."""
 
     label: str
     place: Placement
     tensor: Tensor | None = None
 
     @classmethod
-    def of(cls, label: str, tensor: Tensor) -> "Party":
+    def of(cls, label: str, tensor: Tensor) -> "FaultOperand":
+        """Return the operand for a tensor, at its present placement."""
         return cls(label, placement_of(tensor), tensor)
 
     @property
     def moved_copy(self) -> Placement | None:
-        """Where the latest move of this tensor put its copy."""
+        """Return where the latest move of this tensor put its copy."""
         return None if self.tensor is None else on_record(holder(self.tensor), "moved")
 
     @property
     def left_behind(self) -> tuple[frames.Line | None, frames.Line] | None:
-        """For a tensor made from a module's before that was moved: the line that made it, if known, and the move's."""
+        """Return the lines of a copy of a module's tensor and of the module's later move, if this is such a copy.
+
+        The first is None if the line that made the copy is not known.
+        """
         move = self.place.root.left_by
         if move is None or move.line is None or not frames.is_users(move.line) or self.moved_copy is not None:
             return None
@@ -39,11 +43,12 @@ class Party:
         return made if made is not None and frames.is_users(made) else None, move.line
 
     def origin(self) -> str:
+        """Return the lines of an error's note that say where this tensor is, and which line decided that."""
         place = self.place
         text = f"{self.label} is on {place.device}"
         if place.line is None:
             return text
-        if place.cause is Cause.UNKNOWN:
+        if place.cause is PlacedBy.UNKNOWN:
             return f"{text}; it was made before the watched run or out of its sight, and first seen at " + frames.quote(
                 place.line
             )
@@ -57,11 +62,13 @@ class Party:
         return text if place.caller is None else f"{text}\n    called from {frames.quote(place.caller)}"
 
     def where(self) -> str:
-        known = self.place.line is not None and self.place.cause is not Cause.UNKNOWN
+        """Return words for the line that decided the device, such as "at file.py:12"."""
+        known = self.place.line is not None and self.place.cause is not PlacedBy.UNKNOWN
         return f"at {frames.name_of(self.place.line)}" if known and self.place.line else f"where {self.label} is made"
 
 
 def remember_move(tensor: Tensor, source: Placement, target: Placement) -> None:
+    """Record a move that has copied `tensor`, so that a later fault can be traced to it."""
     put_on_record(holder(tensor), "moved", target)
     if isinstance(tensor, Parameter) and frames.is_author_a_library():
         source.left_by = target
@@ -70,6 +77,6 @@ def remember_move(tensor: Tensor, source: Placement, target: Placement) -> None:
 
 
 def _is_dropped(line: frames.Line) -> bool:
-    """Whether the instruction after a call throws its result away."""
+    """Return whether the instruction after a call throws its result away."""
     code, offset = line
     return code.co_code[offset + 2 : offset + 32].lstrip(_CACHE)[:1] == _POP_TOP
