@@ -31,16 +31,20 @@ def is_bound_at(name: str, site: Site) -> bool:
 
 
 def is_readable_at(name: str, site: Site) -> bool:
-    """Return whether reading the variable at `site` cannot raise NameError, be it local, enclosing or global."""
+    """Return whether a variable that had a value at `site` once has one there on every path.
+
+    It may be local, enclosing or global. One that the file never binds came from a star import or an earlier cell.
+    """
+    if not site.source.bindings(name):
+        return True
     nesting, bindings = site.nesting(), local_bindings(name, site)
     if is_parameter(name, site):
         return not any(map(_unbinds, bindings))
     if bindings or isinstance(nesting[0], ast.Module):
         return is_bound_at(name, site)
     outer = site.on(nesting[0])
-    if not isinstance(outer.nesting()[0], Definition | ast.Lambda):
-        return is_global_on_import(name, site) if outer.function is None else is_readable_at(name, outer)
-    return is_readable_at(name, outer)
+    is_nested = any(isinstance(node, Definition | ast.Lambda) for node in outer.ancestors())
+    return is_readable_at(name, outer) if is_nested else is_global_on_import(name, site)
 
 
 def is_global_on_import(name: str, site: Site) -> bool:

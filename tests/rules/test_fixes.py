@@ -140,3 +140,10 @@ def test_an_error_on_the_gpu_is_quoted_at_its_line_and_has_no_fix():
     finding = finding_for(diagnosis, "seen")
     assert (finding.code, finding.line, finding.fix) == ("device-error", caught.tb.tb_lineno, None)
     assert finding.message == "this works on the CPU, but raises KeyError on cuda:0: 'torch.cuda.FloatTensor'"
+
+
+def test_a_fix_may_use_what_an_earlier_cell_defined(write):
+    cell = write("def f(x, _):\n    return torch.ones(3) + torch.ones(3).to(device)\n")
+    with devtypes.simulate(keep_going=True) as run:
+        runpy.run_path(str(cell), {"torch": torch, "device": "cuda"})["f"](None, None)
+    assert "torch.ones(3, device=device) + " in fixed(cell.read_text(), run.findings)

@@ -132,7 +132,7 @@ def test_a_swallowed_error_is_reported_and_changes_no_status_then_a_baseline_and
     workspace.write("train.py", TRAINING)
     done = workspace.run(*RUN, "--max-batches", "1", "train.py")
     assert done.returncode == 0
-    assert 'train.py:9: error: "labels" comes from the loader on the CPU' in done.stderr
+    assert 'train.py:9: error: each batch of "loader" is on the CPU' in done.stderr
     assert "The program caught what was raised" in done.stderr
     again = [*RUN, "--keep-going", "--max-batches", "1"]
     assert "Recorded 1 finding" in workspace.run(*again, "--baseline", "known.json", "train.py").stderr
