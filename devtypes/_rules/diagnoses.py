@@ -327,6 +327,26 @@ class LoadsGpuFile(Diagnosis):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WrongGenerator(Diagnosis):
+    """A library draws on one kind of device from a generator of another. The site makes it, or the loader that does."""
+
+    use: Site
+    device: str
+    wanted: str
+    is_given: bool
+    """Whether the site makes the generator itself."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnsupportedData(Diagnosis):
+    """The site makes data of a dtype that the GPU lacks, and a library moves it there."""
+
+    use: Site
+    dtype: str
+    device: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class RaisedOnGpu(Diagnosis):
     """The site raises an error on a GPU, in a call that works on the CPU."""
 

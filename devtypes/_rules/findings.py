@@ -18,6 +18,7 @@ from devtypes._rules.by_code import (
     result,
     sync,
     unregistered,
+    unsupported,
 )
 from devtypes._rules.diagnoses import Diagnosis, Misplaced, Refused
 from devtypes._rules.rulings import Remark, Ruling
@@ -43,6 +44,8 @@ _RULES: dict[type[Diagnosis], tuple[Code, _Rule]] = {
     diagnoses.Stale: (codes.UNREGISTERED, unregistered.stale),
     diagnoses.UnchosenResult: (codes.RESULT, result.unchosen_result),
     diagnoses.LoadsGpuFile: (codes.CHECKPOINT, checkpoint.loads_gpu_file),
+    diagnoses.WrongGenerator: (codes.MISMATCH, mismatch.wrong_generator),
+    diagnoses.UnsupportedData: (codes.UNSUPPORTED, unsupported.unsupported_data),
     diagnoses.RaisedOnGpu: (codes.ERROR, error.raised_on_gpu),
 }
 

@@ -46,6 +46,7 @@ class _Outcome:
     sightings: list[Sighting] = field(default_factory=list)
     fault_keys: set[Any] = field(default_factory=set)
     errors: list[CallError] = field(default_factory=list)
+    ended_on_gpu: set[str] = field(default_factory=set)
 
 
 class Lifted:
@@ -139,8 +140,8 @@ class Lifted:
         self._triage.start_run(is_control)
         self._lifter.start_run(use, self._table, forced)
         run_quietly(item)
-        failure, self._failure = self._failure, None
-        return _Outcome(failure, self._triage.sightings, self._triage.keys, self._lifter.runner.errors[:])
+        triage, failure, self._failure = self._triage, self._failure, None
+        return _Outcome(failure, triage.sightings, triage.keys, self._lifter.runner.errors[:], triage.ended_on_gpu)
 
     def _note_wishes(self, call: InterceptedCall, error: BaseException | None) -> None:
         if self._lifter.runner.use.scenario is MOVED:
@@ -167,6 +168,10 @@ class Lifted:
             if control not in controls:
                 controls[control] = self._run(item, control, is_control=True)
             other = controls[control]
+            # With all its work on the CPU any code is right, which shows nothing unless it asks for the CPU.
+            must_use_gpu = sighting.finding.code != codes.HOST_ONLY.name
+            if must_use_gpu and not {function for function, _ in control.left_on_cpu} <= other.ended_on_gpu:
+                return False
             gets_as_far = other.failure is None or outcome.failure is not None
             return gets_as_far and sighting.key not in other.fault_keys and other.fault_keys <= outcome.fault_keys
 

@@ -1,7 +1,7 @@
 """`device-mismatch`: tensors on different devices meet, and no more specific code fits."""
 
 from devtypes._rules import misplacement, phrases
-from devtypes._rules.diagnoses import CopiedBeforeMove, Meeting, Misplaced, OmittedDevice, ShufflesOnCpu
+from devtypes._rules.diagnoses import CopiedBeforeMove, Meeting, Misplaced, OmittedDevice, ShufflesOnCpu, WrongGenerator
 from devtypes._rules.fixes import origins, targets, uses
 from devtypes._rules.phrases import excerpt, subject
 from devtypes._rules.rulings import Remark, Repair, Ruling
@@ -57,4 +57,15 @@ def shuffles_on_cpu(diagnosis: ShufflesOnCpu) -> Ruling:
     """Advise a generator on the default device, which is where `RandomSampler` draws."""
     message = f"the loader shuffles with a generator on the CPU, but the default device is {diagnosis.device}"
     remarks = [Remark(diagnosis.default_at, "the default device is set here")]
+    return Ruling(message, remarks, 'add "generator=torch.Generator(torch.get_default_device())"')
+
+
+def wrong_generator(diagnosis: WrongGenerator) -> Ruling:
+    """Advise a generator on the default device, which is where a library such as a loader's sampler draws."""
+    device, wanted = (name if name != "cpu" else "the CPU" for name in (diagnosis.device, diagnosis.wanted))
+    remarks = [] if diagnosis.use.shares_line(diagnosis.site) else [Remark(diagnosis.use, "it is drawn from here")]
+    if diagnosis.is_given:
+        message = f'"{subject(diagnosis.site)}" is a generator on {device}, but a library draws from it on {wanted}'
+        return Ruling(message, remarks, f'make it with torch.Generator("{diagnosis.wanted}")')
+    message = f"the loader shuffles with a generator on {device}, but the default device is {wanted}"
     return Ruling(message, remarks, 'add "generator=torch.Generator(torch.get_default_device())"')

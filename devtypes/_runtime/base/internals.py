@@ -210,3 +210,8 @@ def function_of(context: Any) -> Any:
 def python_function_of(script: object) -> Any:
     """Return the function from which a TorchScript function was compiled, or None if it was traced or loaded."""
     return getattr(script, "_torchdynamo_inline", None)
+
+
+def dataset_of(iterator: Any) -> Any:
+    """Return the dataset that a DataLoader's iterator reads."""
+    return iterator._dataset

@@ -10,7 +10,7 @@ from devtypes._core import codes
 from devtypes._core.codes import Code
 from devtypes._rules import diagnoses
 from devtypes._rules.diagnoses import Diagnosis, DroppedMove
-from devtypes._runtime.blame import modules, origins
+from devtypes._runtime.blame import libraries, modules, origins
 from devtypes._runtime.blame.context import FaultContext, value_of
 from devtypes._runtime.tracking.objects import is_a, stored
 from devtypes._runtime.tracking.operands import FaultOperand
@@ -27,7 +27,8 @@ def diagnose(context: FaultContext, code: Code, error: Exception) -> Diagnosis:
     if wrong is None or reference is None:
         return _of_one_operand(context, code, error)
     return (
-        _dropped_move(context, wrong, to_gpu=reference.place.on_gpu)
+        libraries.wrong_generator(context, (wrong, reference))
+        or _dropped_move(context, wrong, to_gpu=reference.place.on_gpu)
         or modules.kept_from_before_move(context, wrong)
         or origins.in_batch(context, wrong)
         or modules.in_module(context, wrong, reference)
@@ -40,6 +41,13 @@ def _of_one_operand(context: FaultContext, code: Code, error: Exception) -> Diag
     wrong, use = context.wrong, context.use
     if wrong is not None and wrong.place.line is not None and "non-leaf" in str(error):
         return diagnoses.MovedLeaf(site=site_at(wrong.place.line), use=use)
+    if (
+        wrong is not None
+        and code is codes.UNSUPPORTED
+        and isinstance(error, TypeError)
+        and (data := libraries.unsupported_data(context, wrong))
+    ):
+        return data
     match use.node:
         case ast.Call(ast.Attribute(_, "to" | "cuda"), [ast.Call(ast.Attribute(tensor, "get_device")), *_]):
             if code is codes.HARDCODED:

@@ -1,6 +1,7 @@
 """Blames the line that gave a tensor its device."""
 
 import ast
+import re
 
 from devtypes._core.spellings import MOVE_METHODS
 from devtypes._rules.diagnoses import Clash, Meeting, Misplaced, OmittedDevice, Origin
@@ -10,7 +11,7 @@ from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import PlacedBy, Placement
 from devtypes._source import syntax, variables
-from devtypes._source.instructions import site_at
+from devtypes._source.instructions import Instruction, site_at
 from devtypes._source.sites import Site
 
 
@@ -81,7 +82,7 @@ def _omitted_device(context: FaultContext, site: Site, place: Placement) -> Omit
     caller, given = site_at(place.caller), syntax.device_argument(site.node)
     if isinstance(given, ast.Name) and variables.is_parameter(given.id, site):
         names, is_device = [given.id] if variables.is_untouched_at(given.id, site) else [], True
-    elif not context.targets_at(place.line):  # Otherwise the function can find the device by itself.
+    elif not _has_device_at_hand(context, site, place.line):
         names, is_device = _parameters_that_give_a_device(function), False
     else:
         return None
@@ -96,6 +97,12 @@ def _omitted_device(context: FaultContext, site: Site, place: Placement) -> Omit
         route=context.route_from(place.caller),
         **context.clash(),
     )
+
+
+def _has_device_at_hand(context: FaultContext, site: Site, instruction: Instruction) -> bool:
+    """Return whether a function's own variables give the right device, so that it need not be told."""
+    roots = (re.split(r"\W", target.expression.removeprefix("next("))[0] for target in context.targets_at(instruction))
+    return any(variables.is_parameter(name, site) or variables.local_bindings(name, site) for name in roots)
 
 
 def _parameters_that_give_a_device(function: syntax.Definition) -> list[str]:

@@ -92,6 +92,7 @@ class Placement:
         "caller",
         "cause",
         "copied",
+        "dataset",
         "device",
         "dropped",
         "handle",
@@ -120,6 +121,8 @@ class Placement:
         """The placement of the tensor whose `.device` chose this one."""
         self.batch: frames.Line | None = None
         """The line that took this tensor from a DataLoader."""
+        self.dataset: object = None
+        """That loader's dataset."""
         self.dropped: Placement | None = None
         """The target of a move whose result was thrown away."""
         self.copied: frames.Line | None = None

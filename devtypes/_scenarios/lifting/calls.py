@@ -76,7 +76,7 @@ class Lifter:
         if self._is_importing:
             self.stage.import_asked_for_gpus = True
         elif self.call is not None and not self.call.is_on_gpu:
-            self.call.traits.asks_for_gpus = True
+            self.call.has_asked_for_gpus = True
 
     def adopt(self, file: str, source: bytes) -> None:
         """Count a file as the project's own."""
@@ -139,7 +139,6 @@ class Lifter:
         if (earlier := self.stage.last_traits.get(call.owner)) is not None:
             earlier.is_followed = True
         self.stage.last_traits.add(call.owner, call.traits)
-        call.traits.asks_for_gpus |= self.stage.import_asked_for_gpus
         self.runner.begin(call)
         if self.runner.use.scenario.name in ("moved", "moved-after-use") and not call.owner_was_used:
             call.watch_for_kept_tensors()
@@ -164,6 +163,7 @@ class Lifter:
             self.run.sampler.note_lifted(gate.branches)
         with internals.unwatched():
             call.finish()
+            call.traits.asks_for_gpus |= call.has_asked_for_gpus or self.stage.import_asked_for_gpus
             for listener in self.on_end:
                 listener(call, error)
 

@@ -65,6 +65,7 @@ class InterceptedCall(Subject):
         self._results: list[Any] = []
         self._earlier_tensors: dict[int, Tensor] | None = None
         """The owner's plain tensors before the call, by id, if it is watched for new ones."""
+        self.has_asked_for_gpus = False
         self._keeps_default_device = False
         self._named_device: torch.device | None = None
         self._read_device_choice()
@@ -197,10 +198,12 @@ class InterceptedCall(Subject):
         if self.is_on_gpu and not self._stage.always_shows_gpus:
             stored_devices.take_away(self._contents_now().devices)
         elif self.is_constructor and not self.is_on_gpu:
-            tags.tag(self._contents_now().free, tags.given_on(CPU))
-            has_chosen = self.traits.asks_for_gpus or self._stage.import_asked_for_gpus
-            if self._keeps_default_device and not has_chosen:
-                for owner in self._contents_now().owners:
+            contents = self._contents_now()
+            tags.tag(contents.free, tags.given_on(CPU))
+            # In place of None it may have stored a device that was chosen at import.
+            may_use_import = self._stage.import_asked_for_gpus and not any(map(is_cpu, self.arguments.values()))
+            if self._keeps_default_device and not self.has_asked_for_gpus and not (may_use_import and contents.devices):
+                for owner in contents.owners:
                     self._stage.keeping_default_device.add(owner)
 
     def _plain_tensors(self) -> list[tuple[Any, str, Tensor]]:

@@ -23,7 +23,7 @@ from devtypes._runtime.events.faults import Fault
 from devtypes._runtime.events.recorder import Recorder
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.operands import FaultOperand
-from devtypes._runtime.tracking.placement import PlacedBy, Placement, holder, tensors_in
+from devtypes._runtime.tracking.placement import PlacedBy, Placement, first_gpu, holder, tensors_in
 from devtypes._scenarios import results
 from devtypes._scenarios.lifting import doubts
 from devtypes._scenarios.lifting.calls import Lifter
@@ -54,6 +54,8 @@ class Triage(Recorder):
         self.sightings: list[Sighting] = []
         self.keys: set[Hashable] = set()
         """The keys of all the faults of this run, whether new or not."""
+        self.ended_on_gpu: set[str] = set()
+        """In a control, the names of the subjects that have returned a tensor on a GPU."""
         self.is_control = False
         """Whether only the keys are wanted."""
         self.wants_another_run = False
@@ -67,6 +69,7 @@ class Triage(Recorder):
 
     def start_run(self, is_control: bool) -> None:
         self.sightings, self.keys, self.is_control, self.wants_another_run = [], set(), is_control, False
+        self.ended_on_gpu = set()
 
     def add(self, finding: Finding) -> None:
         """Keep a finding that comes from no fault."""
@@ -118,6 +121,8 @@ class Triage(Recorder):
                 self.sightings.append(replace(sighting, finding=guesses.lowered(sighting.finding, reasons)))
 
     def _check_result(self, call: InterceptedCall, result: Any) -> None:
+        if self.is_control and first_gpu(list(results.tensors_in_result(result))) is not None:
+            self.ended_on_gpu.add(call.name)
         if self._checks_results(call):
             self._check_tensors(results.tensors_in_result(result), call, gate.frame, is_for_callback=False)
 
@@ -235,7 +240,7 @@ class Triage(Recorder):
             return frozenset()
         if call.was_told or call.owner_was_told:  # It may be written to move its inputs by itself.
             names = {name for name in call.inputs if not isinstance(call.arguments[name], nn.Module)}
-        elif len(call.inputs) + isinstance(call.owner, nn.Module) < 2:
+        elif len(call.inputs) < 2 and (call.is_constructor or not isinstance(call.owner, nn.Module)):
             return frozenset()
         else:
             names = {name for name in names if not _expects_gpu(call, name)}

@@ -1,12 +1,22 @@
 """Patches DataLoaders to record the line that takes each batch, and to limit the number of batches."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from devtypes._runtime.base import internals, mode
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.tracking import frames
-from devtypes._runtime.tracking.placement import CPU, PlacedBy, Placement, holder, mark, placement_of, tensors_in
+from devtypes._runtime.tracking.placement import (
+    CPU,
+    PlacedBy,
+    Placement,
+    holder,
+    mark,
+    placement_of,
+    put_on_record,
+    tensors_in,
+)
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -15,6 +25,7 @@ _NEXT = f"{internals.LOADER_ITERATOR}.__next__"
 
 def install(patches: Patches) -> None:
     patches.around(_NEXT, _take)
+    patches.around("torch.utils.data.DataLoader.__init__", _build)
 
 
 def limit(patches: Patches, batches: int) -> None:
@@ -30,12 +41,19 @@ def limit(patches: Patches, batches: int) -> None:
         patches.around(path, lambda original, loader: min(original(loader), batches))
 
 
+def _build(original: Callable[..., None], loader: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Note on a loader's sampler the line that built the loader, which is where a generator would be given."""
+    original(loader, *args, **kwargs)
+    with suppress(AttributeError):  # The sampler may be a list.
+        put_on_record(loader.sampler, "built", frames.user_lines()[0])
+
+
 def _take(original: Callable[..., Any], iterator: Any) -> Any:
     batch = original(iterator)
     for tensor in tensors_in(batch) if mode.is_on() else ():
         if (made := placement_of(tensor)).device is CPU:
             taken = Placement(CPU, False, PlacedBy.DEFAULT)
-            taken.batch = taken.line
+            taken.batch, taken.dataset = taken.line, internals.dataset_of(iterator)
             # A batch from a worker, or from the thread that pins, has no line of the user's behind it.
             if made.cause is not PlacedBy.UNKNOWN and made.line is not None and frames.is_users(made.line):
                 taken.cause, taken.line, taken.caller, taken.via = made.cause, made.line, made.caller, made.via
