@@ -15,16 +15,18 @@ from devtypes._source.sites import Site
 from devtypes._source.syntax import LOOPS, Definition, end, start
 
 _VIEWS = frozenset(
-    """T H mT mH data real imag flat adjoint as_strided chunk conj contiguous detach diagonal dsplit expand expand_as
-    flatten hsplit movedim moveaxis narrow permute ravel reshape reshape_as resolve_conj resolve_neg select split
-    split_with_sizes squeeze swapaxes swapdims t tensor_split transpose unbind unflatten unfold unsqueeze values view
-    view_as view_as_real view_as_complex vsplit broadcast_to expand_dims atleast_1d atleast_2d atleast_3d flip dropout
-    float double half bfloat16 long int short char byte bool pin_memory numpy from_numpy as_tensor asarray asanyarray
-    ascontiguousarray frombuffer from_dlpack Tensor FloatTensor DoubleTensor LongTensor Variable Parameter
+    """T H mT mH data real imag flat adjoint as_strided chunk conj contiguous detach diagonal dsplit expand
+    expand_as flatten hsplit movedim moveaxis narrow permute ravel reshape reshape_as resolve_conj resolve_neg
+    select split split_with_sizes squeeze swapaxes swapdims t tensor_split transpose unbind unflatten unfold
+    unsqueeze values view view_as view_as_real view_as_complex vsplit broadcast_to expand_dims atleast_1d atleast_2d
+    atleast_3d flip dropout float double half bfloat16 long int short char byte bool pin_memory numpy from_numpy
+    as_tensor asarray asanyarray fliplr flipud rot90 rollaxis array_split diag require matrix nditer
+    sliding_window_view trim_zeros asfortranarray ascontiguousarray frombuffer from_dlpack Tensor FloatTensor
+    DoubleTensor LongTensor Variable Parameter
     """.split()  # noqa: SIM905
 ).union(MOVE_METHODS)
 """The attributes, methods and functions of torch and NumPy whose result may share memory with their argument."""
-_NUMPY_MUTATORS = ("fill", "sort", "put", "resize", "itemset", "partition", "setfield", "__setitem__")
+_NUMPY_MUTATORS = ("fill", "sort", "put", "resize", "itemset", "partition", "setfield", "byteswap", "__setitem__")
 _NUMPY_WRITERS = ("copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal", "shuffle", "at")
 _FLAG_SETTERS = ("requires_grad_", "detach_", "share_memory_")
 """The methods that are named as in-place ones are, but write no value."""
@@ -129,7 +131,8 @@ def _viewed(site: Site) -> ast.expr | None:
         return None if is_own_attribute else node.value
     if not isinstance(node, ast.Call):
         return None
-    if site.callee not in _VIEWS and site.callee not in _FLAG_SETTERS:
+    may_skip_copy = syntax.keyword(node, "copy") is not None or site.callee in _VIEWS
+    if not may_skip_copy and site.callee not in _FLAG_SETTERS:
         return syntax.keyword(node, "out") or written_argument(node)
     if isinstance(node.func, ast.Name) or imports.meaning(site.source, node.func):
         return node.args[0] if node.args else None
@@ -199,8 +202,8 @@ def _is_only_read(site: Site) -> bool:
         case ast.Call(ast.Name(name)) if name in _READING_BUILTINS:
             return True
         case ast.Call(function):
-            # A second array may be the place for the result, as in `np.add(a, b, c)`, and `copy=False` keeps a view.
-            is_first = parent.args[:1] == [site.node] and syntax.keyword(parent, "copy") is None
+            # A second array may be the place for the result, as in `np.add(a, b, c)`.
+            is_first = parent.args[:1] == [site.node]
             return is_first and imports.meaning(site.source, function).startswith("numpy.")
     return False
 

@@ -100,9 +100,13 @@ def _takes(guard: ast.AST, frame: FrameType, error: Exception, may_handle: bool)
     name = last_name(guard.func)
     if name == "suppress":
         return may_handle and any(_is_among(error, node, frame) for node in guard.args)
-    if name not in _EXPECTATIONS or not _is_among(error, guard.args[0], frame):
-        return False
-    patterns = guard.args[1:2] if name.lower().endswith("regex") else [keyword(guard, "match")]
+    return name in _EXPECTATIONS and _is_among(error, guard.args[0], frame) and _matches_pattern(error, guard)
+
+
+def _matches_pattern(error: Exception, expectation: ast.Call) -> bool:
+    """Return whether an error's message fits the literal pattern of `pytest.raises` or its kin, if there is one."""
+    is_positional = last_name(expectation.func).lower().endswith("regex")
+    patterns = expectation.args[1:2] if is_positional else [keyword(expectation, "match")]
     texts = [node.value for node in patterns if isinstance(node, ast.Constant) and isinstance(node.value, str)]
     return not error.args or all(re.search(text, str(error)) for text in texts)
 

@@ -107,6 +107,7 @@ _loads = functools.lru_cache(maxsize=256)(marshal.loads)
 
 
 def packed(line: Line | None) -> PackedLine | None:
+    """Return a line in a form that can be sent to another process, or None if it has no such form."""
     if line is None:
         return None
     code, offset = line
@@ -117,6 +118,7 @@ def packed(line: Line | None) -> PackedLine | None:
 
 
 def unpacked(line: PackedLine | None) -> Line | None:
+    """Return the line that `packed` was given in another process."""
     if line is None:
         return None
     data, offset, owner = line

@@ -36,17 +36,26 @@ class Calls:
 
     def note(self, ctx: Context, function: Function, call: Call, is_followed: bool) -> None:
         """Record the devices of one call's arguments."""
-        spec, given = function.node.args, _arguments_by_parameter(function, call)
+        given = _arguments_by_parameter(function, call)
         owner = call.args[0] if call.args and function.name != "__init__" else None
+        is_of_module = type(owner) is Instance and owner.is_module
         if function.scope.source is not ctx.source:
-            if not ctx.constructing and not (type(owner) is Instance and owner.is_module):
-                known = ((parameter.arg, place) for parameter, value in given.items() if (place := place_of(value)))
-                self.foreign.update((function, name, place.device.kind == "cpu") for name, place in known)
-            return
-        if ctx.is_running(function):
-            return
-        if type(owner) is Instance and owner.is_module and not api_names.is_forward(function.name):
-            self._in_setup[function.node] = ctx.constructing > 0 and self._in_setup.get(function.node, True)
+            if not ctx.constructing and not is_of_module:
+                self._note_foreign(function, given)
+        elif not ctx.is_running(function):
+            if is_of_module and not api_names.is_forward(function.name):
+                self._in_setup[function.node] = ctx.constructing > 0 and self._in_setup.get(function.node, True)
+            self._note_own(ctx, function, given, owner if type(owner) is Instance else None, is_followed)
+
+    def _note_foreign(self, function: Function, given: dict[ast.arg, Value]) -> None:
+        for parameter, value in given.items():
+            if (place := place_of(value)) is not None:
+                self.foreign.add((function, parameter.arg, place.device.kind == "cpu"))
+
+    def _note_own(
+        self, ctx: Context, function: Function, given: dict[ast.arg, Value], owner: Instance | None, is_followed: bool
+    ) -> None:
+        """Record a call of one of this file's functions. `owner` is the object, if the function is its method."""
         places = {parameter: [*filter(None, map(place_of, contents(value, 2)))] for parameter, value in given.items()}
         on_gpu = any(place.device.kind != "cpu" for some in places.values() for place in some)
         if not is_followed and not on_gpu:
@@ -54,12 +63,13 @@ class Calls:
         entries = self._entries.setdefault(function.node, set())
         if "default" not in ctx.settings.slots:
             entries.add(ctx.entry.node if ctx.entry else None)
-        if type(owner) is Instance and owner.is_module:
+        if owner is not None and owner.is_module:
             if not on_gpu:
-                return  # a module that is tried out on the CPU is still meant to be moved
-        elif type(owner) is Instance and self._on_host.get(function.node, True):
+                return  # A module that is tried out on the CPU is still meant to be moved.
+        elif owner is not None and self._on_host.get(function.node, True):
             home = None if on_gpu else place_of(objects.representative_array(ctx.state, owner))
             self._on_host[function.node] = home is not None and home.device.kind == "cpu"
+        spec = function.node.args
         for parameter in spec.posonlyargs + spec.args + spec.kwonlyargs:
             self._note_argument(parameter, places.get(parameter, []))
 

@@ -31,10 +31,8 @@ def check(checker: Checker, statement: ast.Expr, written: ast.expr, receiver: Va
         receiver.moved = True
     if not is_move or not isinstance(receiver, (Array, Param, Symbolic)) or array is None or array.framework != "torch":
         return False
-    if not isinstance(written, (ast.Name, ast.Attribute, ast.Subscript)):
-        return False  # The value was computed only to be moved: a warm-up, or a wait for the GPU.
-    if ctx.scope.parent is None and ctx.scope.source.path.suffix == ".ipynb" and place and place.device == CPU:
-        return False  # The cell shows the tensor.
+    if _is_dropped_on_purpose(ctx, written, array):
+        return False
 
     holds, can_assign = _kind_of_receiver(ctx, written, receiver, array), _can_assign(ctx, written)
     diagnosis = DroppedMove(site=ctx.site(statement.value), receiver=written, holds=holds, can_assign=can_assign)
@@ -50,6 +48,14 @@ def check(checker: Checker, statement: ast.Expr, written: ast.expr, receiver: Va
     elif type(receiver) is Array and receiver.place is not None:
         checker.evidence.explained.setdefault(receiver.place.site.node, len(checker.evidence.candidates))
     return type(receiver) is Array and not isinstance(written, ast.Subscript)
+
+
+def _is_dropped_on_purpose(ctx: Context, written: ast.expr, moved: Array) -> bool:
+    """Return whether a move is a warm-up or a wait for the GPU, or fetches a tensor for a notebook's cell to show."""
+    if not isinstance(written, (ast.Name, ast.Attribute, ast.Subscript)):
+        return True
+    is_cell = ctx.scope.parent is None and ctx.scope.source.path.suffix == ".ipynb"
+    return is_cell and moved.place is not None and moved.place.device == CPU
 
 
 def _kind_of_receiver(

@@ -67,20 +67,23 @@ def check_index(checker: Checker, base: Value, parts: list[Value], node: ast.AST
     The GPU must count a mask's elements, and an index on the CPU must be copied.
     """
     for part in parts:
-        array = array_of(part)
-        if array is None:
-            members = part.items.values if type(part) is Seq and part.kind == "list" else ()
-            waits = bool(members) and all(map(is_number, members))  # a list of slices is read as a tuple
-        elif not _is_on_gpu(part):
-            waits = _is_on_cpu(part) and array.holds == "positions" and array.rank > 0
-        elif array.holds == "mask":
-            waits = put is None or (is_tensor(put) and _is_on_gpu(put))  # a number fills with a kernel
-        else:
-            waits = (array.exact and not array.rank) or (array.holds == "positions" and is_number(put))
-        if waits:
+        if _index_waits(part, put):
             check(checker, base, node)
     if is_number(put) and type(base) is Array and base.exact and base.rank == len(parts) and all(map(is_number, parts)):
         check(checker, base, node)  # a number is copied into a single element
+
+
+def _index_waits(index: Value, put: Value | None) -> bool:
+    """Return whether one part of a subscript makes the CPU wait. `put` is the value that is written, if any."""
+    array = array_of(index)
+    if array is None:
+        members = index.items.values if type(index) is Seq and index.kind == "list" else ()
+        return bool(members) and all(map(is_number, members))  # A list of slices is read as a tuple.
+    if not _is_on_gpu(index):
+        return _is_on_cpu(index) and array.holds == "positions" and array.rank > 0
+    if array.holds == "mask":
+        return put is None or (is_tensor(put) and _is_on_gpu(put))  # A number is filled in by a kernel.
+    return (array.exact and not array.rank) or (array.holds == "positions" and is_number(put))
 
 
 def _is_on_gpu(value: Value | None) -> bool:
