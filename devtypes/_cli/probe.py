@@ -1,4 +1,4 @@
-"""`devtypes probe`: build each module of some files, and call it on a simulated GPU."""
+"""`devtypes probe`: call the modules, functions and methods of some files on a simulated GPU."""
 
 import argparse
 import dataclasses
@@ -118,15 +118,18 @@ def _request(files: list[Path], paths: list[Path], settings: Settings) -> Reques
         disabled_guesses=settings.disabled_guesses,
         allow_writes=settings.allow_writes,
         accelerator=settings.accelerator or "cuda",
+        scenarios=settings.scenarios,
+        project=settings.root,
+        supplier=settings.probe_arguments,
     )
 
 
 def _probe(request: Request) -> Iterator[Result]:
-    """Yield the result of each import and each module, with a progress bar on a terminal."""
+    """Yield the result of each import, module and function, with a progress bar on a terminal."""
     from devtypes._scenarios.probing import scheduler, spawning
 
     tqdm.monitor_interval = 0  # Its thread would be there at each fork.
-    bar = tqdm(total=0, desc="Probing", unit="module", leave=False, dynamic_ncols=True, disable=None)
+    bar = tqdm(total=0, desc="Probing", unit="call", leave=False, dynamic_ncols=True, disable=None)
 
     def expect(more: int) -> None:
         bar.total = (bar.total or 0) + more

@@ -64,6 +64,7 @@ class Settings:
     # Probing.
     inputs: tuple[str, ...] = ()
     only_classes: tuple[str, ...] = ()
+    probe_arguments: tuple[Path, str] | None = None
     timeout: float = 60
     memory_limit: int = 4 * 2**30
 

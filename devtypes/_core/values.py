@@ -59,6 +59,20 @@ def path(metavar: str) -> ValueType:
     return ValueType(metavar, _read_path)
 
 
+def function_in_file() -> ValueType:
+    """Return the type of a function that is named as "FILE:FUNCTION". It is read as the file and the name."""
+
+    def read(value: object, root: Path) -> tuple[Path, str]:
+        file, _, name = _read_text(value, root).rpartition(":")
+        if not file or not name.isidentifier():
+            raise ValueError(f'must be a file and a function, as in "tests/probing.py:arguments", not {value!r}')
+        if not os.path.isfile(root / file):
+            raise ValueError(f"names {root / file}, which is not a file")
+        return Path(os.path.abspath(root / file)), name
+
+    return ValueType("FILE:FUNCTION", read)
+
+
 def list_of(item: ValueType, has_commas: bool = False) -> ValueType:
     """Return the type of a list of such items."""
     return replace(item, is_list=True, has_commas=has_commas)

@@ -71,6 +71,8 @@ class Seen:
     refused: set[str] = field(default_factory=set)
     """The side effects that were refused, each as a phrase."""
     not_checked: set[NotChecked] = field(default_factory=set)
+    examples: list[dict[str, Any]] = field(default_factory=list)
+    """The calls that tests have made, as JSON data for the probe."""
 
 
 class Journal:
@@ -120,6 +122,10 @@ class Journal:
         """Record something that could not be checked. The summary lists it, and the exit status stays as it is."""
         self._append("not checked", [subject, reason])
 
+    def add_example(self, call: dict[str, Any]) -> None:
+        """Record a call that a test has made, for the probe to start from."""
+        self._append("example", call)
+
     def add_peak(self, peak: Peak) -> None:
         """Record a peak of memory, in place of the process's earlier ones on that device."""
         self._append("peak", asdict(peak))
@@ -140,11 +146,14 @@ class Journal:
                 seen.protected.add(Protected(*value))
             elif kind == "refused":
                 seen.refused.add(value)
+            elif kind == "example":
+                seen.examples.append(value)
             elif kind == "not checked":
                 seen.not_checked.add(NotChecked(*value))
             else:
                 seen.lines[kind][value[0]].add(value[1])
         seen.findings = merge(seen.findings)
+        seen.examples.sort(key=lambda call: (len(text := json.dumps(call)), text))  # The simplest first, in any run.
         return seen
 
     def _rows(self) -> Iterator[Row]:

@@ -415,6 +415,29 @@ INPUT_ON_CPU = Guess(
 INPUT_IS_NUMBER = Guess(
     "input-is-number", "possible", "If a module works with a number in place of a tensor, its users pass a number."
 )
+INPUT_IS_ARRAY = Guess(
+    "input-is-array",
+    "possible",
+    "If a function works with a NumPy array in place of a tensor, its users pass an array.",
+)
+LOADED_BATCHES = Guess("loaded-batches", "possible", "A loader that is passed to a function gives batches on the CPU.")
+BUILT_FROM_GPU_TENSORS = Guess(
+    "built-from-gpu-tensors", "possible", "If a module works once it is built from GPU tensors, its users build it so."
+)
+NO_GPU_CALLER = Guess(
+    "no-gpu-caller",
+    "possible",
+    "A function is only given CPU tensors if it names no device, no layer calls it, it declares no tensor, and it is "
+    "no part of a library's interface.",
+)
+PRIVATE_CALLEE = Guess(
+    "private-callee",
+    "possible",
+    "The callers of a private function give it other arguments than the probe has made up.",
+)
+CALLED_BEFORE_MOVE = Guess(
+    "called-before-move", "possible", "A method that sets a module up is called before the module is moved."
+)
 UNUSUAL_DTYPE = Guess(
     "made-up-dtype", "possible", "If a GPU refuses a dtype that the probe made up, the module's users pass another."
 )

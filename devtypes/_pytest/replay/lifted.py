@@ -1,10 +1,11 @@
 """Replays one test in one scenario, and runs the controls that decide whose fault a failure is."""
 
 import doctest
+import os
 import shlex
 from collections import defaultdict
 from collections.abc import Generator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,8 @@ from devtypes._scenarios.lifting import doubts
 from devtypes._scenarios.lifting.calls import Lifter, TraitTable
 from devtypes._scenarios.lifting.intercepted import InterceptedCall
 from devtypes._scenarios.lifting.triage import Sighting, Triage
+from devtypes._scenarios.probing.examples.recording import ExampleRecorder
+from devtypes._scenarios.probing.requests import KEEP_EXAMPLES
 from devtypes._scenarios.runner import CallError
 from devtypes._scenarios.scenario import Use
 from devtypes._scenarios.ways import default_device, table
@@ -66,6 +69,8 @@ class Lifted:
         self._branches_tried: dict[_Variant, set[int]] = defaultdict(set)
         self._traits: dict[int, TraitTable] = {}
         """What the first run of a test has shown, while it has further steps."""
+        keeps_examples = os.environ.get(KEEP_EXAMPLES)
+        self._examples = ExampleRecorder(lifter.stage.files, replay.journal.add_example) if keeps_examples else None
         lifter.on_end.append(self._note_wishes)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -113,7 +118,8 @@ class Lifted:
         self._snapshot, self._table = Snapshot(item), self._traits.get(step.test, {})
         self._wanted = set()
         is_chosen = not self._chosen or step.scenario in self._chosen
-        outcome = self._run(item, use, is_control=not is_chosen)
+        with self._examples.watching() if self._examples and scenario is MOVED else nullcontext():
+            outcome = self._run(item, use, is_control=not is_chosen)
         sightings, forced = outcome.sightings, frozenset[int]()
         for _ in range(_MOST_RERUNS if is_chosen else 0):
             sampler = self._lifter.run.sampler

@@ -1,6 +1,6 @@
 """Decides by control runs whether a fault is the project's, or may come from what the probe made up.
 
-The probe may have put a tensor of lengths on the GPU, or passed a tensor where a number was meant. So a module with
+The probe may have put a tensor of lengths on the GPU, or passed a tensor where a number was meant. So a callee with
 faults is run again with each other choice that its user could have made. A fault that one of those avoids is kept as a
 `possible` finding, which names that choice as its guess.
 """
@@ -17,24 +17,34 @@ from devtypes._diagnostics.identity import CauseKey
 from devtypes._rules import guesses
 from devtypes._rules.guesses import Guess
 from devtypes._runtime.device import gpus
-from devtypes._scenarios.probing import trials, values
-from devtypes._scenarios.probing.search import code, names
+from devtypes._scenarios.probing import doubts, trials, values
+from devtypes._scenarios.probing.made_up import Building
+from devtypes._scenarios.probing.reading import code
+from devtypes._scenarios.probing.reading.callees import is_module
+from devtypes._scenarios.probing.search import names
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import Placing
 from devtypes._scenarios.probing.trials import Setup, Sighting, Trial
-from devtypes._scenarios.probing.values import CALL, INIT, Device, Path, Plan, Tensor
+from devtypes._scenarios.probing.values import INIT, Device, Path, Plan, Tensor, Value
+from devtypes._scenarios.scenario import Scenario
+from devtypes._scenarios.ways.built_on_gpu import BUILT_ON_GPU
+from devtypes._scenarios.ways.moved import MOVED
 
 _NOT_SETTERS = ("__init__", "to", "cuda", "cpu", private_names.MODULE_APPLY, "forward")
+_SIGNS_OF_CPU = (guesses.names_cpu_input, guesses.LOADED_BATCHES, guesses.INPUT_IS_ARRAY)
+_ALL_BUT_HARDCODED = codes.CODES.keys() - {codes.HARDCODED.name}
+"""On the current GPU, a hard-coded one cannot show."""
+_LONGEST_LIST = 16
 _MOST_SINGLE_INPUTS, _MOST_SINGLE_CONSTRUCTOR_TENSORS = 8, 4
 
 
 class _Construction(NamedTuple):
-    """Another way to build the module, which is as good as the first."""
+    """Another way to build the object or to name the GPU, which is as good as the first."""
 
     guess: Guess
     setup: Setup
-    is_on_current_gpu: bool = False
-    """Whether it uses the current GPU, where a hard-coded GPU cannot show."""
+    codes: Collection[str] | None = None
+    """The only codes that it can lower, if it cannot lower all."""
 
 
 def spare_gpu() -> torch.device:
@@ -43,15 +53,15 @@ def spare_gpu() -> torch.device:
     return gpus.simulated.devices[(gpus.simulated.current + 1) % gpus.simulated.count]
 
 
-def run_with_controls(candidates: Candidates, plan: Plan) -> tuple[Trial, Setup]:
-    """Run a plan on a GPU, and return the trial with the fewest faults and its setup. The rest are its `possible`."""
-    setup = _first_setup(plan)
+def run_with_controls(candidates: Candidates, setup: Setup) -> tuple[Trial, Setup]:
+    """Run a setup, and return the trial with the fewest faults and its setup. The other faults are its `possible`."""
     trial = trials.run(candidates, setup)
     only_raises = all(sighting.findings[0].code == codes.ERROR.name for sighting in trial.seen.values())
-    if not trial.calls and only_raises and setup.placing.device.index != setup.current_gpu:
+    is_off_current = setup.placing.device.index != setup.current_gpu
+    if not trial.calls and only_raises and is_off_current and setup.scenario.reports_errors:
         setup = _on_current_gpu(setup)  # DataParallel, for one, wants its module on the first GPU.
         trial = trials.run(candidates, setup)
-    if trial.seen:
+    if trial.seen and setup.scenario.reports_errors:  # The other scenarios are about one placement, which must stay.
         trial, setup = _try_other_inputs(candidates, trial, setup)
         _try_other_constructions(candidates, trial, setup)
     return trial, setup
@@ -68,9 +78,12 @@ def _try_other_inputs(candidates: Candidates, trial: Trial, setup: Setup) -> tup
             continue
         avoided = trial.seen.keys() - other.seen.keys()
         # With everything on the CPU any module is right, so that counts only if there is a sign that it is meant.
-        wants_cpu = guess is guesses.names_cpu_input or all(trial.seen[cause].needs_input_on_cpu for cause in avoided)
-        if other.ends_on_gpu or wants_cpu:
+        wants_cpu = guess in _SIGNS_OF_CPU or all(trial.seen[cause].needs_input_on_cpu for cause in avoided)
+        is_no_tensor = guess is guesses.INPUT_IS_NUMBER and candidates.callee.style != "module"
+        if other.ends_on_gpu or wants_cpu or is_no_tensor:
             other.possible += [*trial.possible, *_take_as_possible(trial, avoided, guess)]
+            other.is_on_gpu |= trial.is_on_gpu
+            other.subjects = trial.subjects
             trial, setup = other, other_setup
     return trial, setup
 
@@ -84,8 +97,8 @@ def _try_other_constructions(candidates: Candidates, trial: Trial, setup: Setup)
         if not _gets_as_far(other, trial):
             continue
         avoided = trial.seen.keys() - other.seen.keys()
-        if construction.is_on_current_gpu:
-            avoided = {cause for cause in avoided if trial.seen[cause].findings[0].code != codes.HARDCODED.name}
+        if construction.codes is not None:
+            avoided = {cause for cause in avoided if trial.seen[cause].findings[0].code in construction.codes}
         trial.possible += _take_as_possible(trial, avoided, construction.guess)
 
 
@@ -101,12 +114,12 @@ def _take_as_possible(trial: Trial, causes: Collection[CauseKey], guess: Guess) 
     return [replace(trial.seen.pop(cause), doubts=(guess,)) for cause in sorted(causes)]
 
 
-def _first_setup(plan: Plan) -> Setup:
+def first_setup(plan: Plan, scenario: Scenario, variant: int) -> Setup:
     """Return the setup with which a user would run a plan. It is on a GPU that is not current, if one can say so."""
     assert gpus.simulated is not None
-    setup = Setup(plan, Placing(spare_gpu()), gpus.simulated.current)
+    setup = Setup(plan, Placing(spare_gpu()), gpus.simulated.current, scenario=scenario, variant=variant)
     forms = {value.form for value in plan.values() if isinstance(value, Device)}
-    if gpus.simulated.is_default_type or torch.get_default_device().type != "cpu":
+    if scenario.uses_current_gpu or gpus.simulated.is_default_type or torch.get_default_device().type != "cpu":
         return _on_current_gpu(setup)
     if forms & {"index", "indices"}:  # Whoever passes a rank makes that GPU current.
         return replace(setup, current_gpu=setup.placing.device.index)
@@ -129,10 +142,15 @@ def _changed(setup: Setup, change: Plan | tuple[Path, ...]) -> Setup:
 
 def _other_inputs(candidates: Candidates, plan: Plan, trial: Trial) -> Iterator[tuple[Guess, Plan | tuple[Path, ...]]]:
     """Yield groups of inputs to leave on the CPU, and then numbers to pass for tensors, each with its guess."""
-    tensors = {path: value for path, value in plan.items() if path[:1] == CALL and isinstance(value, Tensor)}
+    tensors = {path: value for path, value in plan.items() if _is_input_tensor(candidates, path, value)}
     lengths = tuple(path for path in tensors if any(map(names.may_be_on_cpu, path[1:])))
     integers = tuple(path for path, tensor in tensors.items() if not tensor.dtype.startswith("float"))
     arguments = tuple(dict.fromkeys(path[:2] for path in tensors))
+
+    if loaders := tuple(path for path in arguments if names.is_loader(path[-1])):
+        yield guesses.LOADED_BATCHES, loaders
+    if candidates.callee.style != "module":
+        yield from _other_kinds(candidates, tensors)
 
     groups = [lengths, integers, *((path,) for path in (*arguments, *list(tensors)[:_MOST_SINGLE_INPUTS]))]
     if any(sighting.needs_input_on_cpu for sighting in trial.seen.values()):
@@ -142,30 +160,76 @@ def _other_inputs(candidates: Candidates, plan: Plan, trial: Trial) -> Iterator[
         if needs_cpu_tensor or not any(names.is_moved_with_batch(path[-1]) for path in group):
             yield guesses.names_cpu_input if set(group) <= set(lengths) else guesses.INPUT_ON_CPU, group
 
-    for path in list(tensors)[1:] or integers:
+    for path in (list(tensors)[1:] or integers) if candidates.callee.style == "module" else ():
         if not candidates.is_surely_a_tensor(path) and not names.is_moved_with_batch(path[-1]):
             yield guesses.INPUT_IS_NUMBER, {path: values.of(2 if path in integers else 0.5)}
 
 
-def _other_constructions(candidates: Candidates, setup: Setup, trial: Trial) -> Iterator[_Construction]:
-    """Yield the other ways in which a user might give the constructor its tensors, or tell the module its GPU."""
-    kinds = (Tensor, values.DefaultTensor)
-    tensors = tuple(path for path, value in setup.plan.items() if path[:1] == INIT and isinstance(value, kinds))
-    groups = [tensors, *((path,) for path in tensors[:_MOST_SINGLE_CONSTRUCTOR_TENSORS])]
-    for group in dict.fromkeys(filter(None, groups)):
-        yield _Construction(guesses.INPUT_ON_CPU, _changed(setup, group))
+def _is_input_tensor(candidates: Candidates, path: Path, value: Value) -> bool:
+    """Return whether a value is a tensor that the probe puts on the GPU, whatever the scenario."""
+    return (
+        isinstance(value, Tensor) and not value.is_numpy and (values.is_input(path) or not is_module(candidates.kind))
+    )
 
+
+def _other_kinds(candidates: Candidates, tensors: dict[Path, Tensor]) -> Iterator[tuple[Guess, Plan]]:
+    """Yield arrays, numbers and lists in place of the tensors that nothing declares to be tensors."""
+    doubted = {path: tensor for path, tensor in tensors.items() if not _is_declared(candidates, path)}
+    arrays: Plan = {path: replace(tensor, is_numpy=True) for path, tensor in doubted.items()}
+    if len(arrays) > 1:
+        yield guesses.INPUT_IS_ARRAY, arrays
+    for path, tensor in list(doubted.items())[:_MOST_SINGLE_INPUTS]:
+        yield guesses.INPUT_IS_ARRAY, {path: arrays[path]}
+        if not candidates.is_surely_a_tensor(path):
+            yield guesses.INPUT_IS_NUMBER, {path: values.of(0.5 if tensor.dtype.startswith("float") else 2)}
+            if len(tensor.shape) == 1 and tensor.shape[0] <= _LONGEST_LIST:
+                number = 0.5 if tensor.dtype.startswith("float") else tensor.fill or 1
+                yield guesses.INPUT_IS_NUMBER, {path: values.of([number] * tensor.shape[0])}
+
+
+def _is_declared(candidates: Candidates, path: Path) -> bool:
+    """Return whether a tensor, or the list that holds it, is declared to be one."""
+    return candidates.is_declared_a_tensor(path[:-1] if path[-1].isdecimal() else path)
+
+
+def _other_constructions(candidates: Candidates, setup: Setup, trial: Trial) -> Iterator[_Construction]:
+    """Yield the other ways in which a user might give the constructor its tensors, or tell the code its GPU."""
+    if is_module(candidates.kind):
+        yield from _other_constructor_arguments(candidates, setup)
     told_otherwise, on_current = guesses.DEVICE_GIVEN_OTHERWISE, _on_current_gpu(setup)
+    if candidates.callee.style != "module" and not candidates.knowledge.is_library and on_current != setup:
+        yield _Construction(guesses.SAME_GPU, on_current)
     forms = {value.form for value in setup.plan.values() if isinstance(value, Device)}
     if forms & {"name", "device"}:  # The code may test `device == "cuda"`.
         bare = replace(on_current, placing=replace(on_current.placing, is_bare=True))
-        yield _Construction(told_otherwise, bare, is_on_current_gpu=True)
-    settable = [name for kind in (candidates.kind, *trial.classes_run) for name in _device_attributes(kind)]
-    if settable:
-        with_setters = replace(on_current, device_attributes=tuple(dict.fromkeys(settable)))
-        yield _Construction(told_otherwise, with_setters, is_on_current_gpu=True)
+        yield _Construction(told_otherwise, bare, _ALL_BUT_HARDCODED)
+    kinds = [kind for kind in (candidates.kind, *trial.classes_run) if kind is not None]
+    if settable := sorted({name for kind in kinds for name in _device_attributes(kind)}):
+        building = replace(setup.building, device_attributes=settable)
+        yield _Construction(told_otherwise, replace(on_current, building=building), _ALL_BUT_HARDCODED)
     if not forms and candidates.takes_any_keyword:
         yield _Construction(told_otherwise, _changed(setup, {(*INIT, "device"): Device("device")}))
+
+
+def _other_constructor_arguments(candidates: Candidates, setup: Setup) -> Iterator[_Construction]:
+    """Yield a module's constructor with its tensors on the other device, and with the device that was left out."""
+    assert candidates.kind is not None
+    given = {path: value for path, value in setup.plan.items() if path[:1] == INIT}
+    tensors = tuple(path for path, value in given.items() if isinstance(value, Tensor | values.DefaultTensor))
+    if tensors and setup.scenario is MOVED:
+        yield _Construction(guesses.BUILT_FROM_GPU_TENSORS, replace(setup, building=Building(gives_gpu_tensors=True)))
+    for group in dict.fromkeys(
+        filter(None, [tensors, *((path,) for path in tensors[:_MOST_SINGLE_CONSTRUCTOR_TENSORS])])
+    ):
+        is_promised = setup.scenario is BUILT_ON_GPU and doubts.promises_gpu_tensors(candidates, group)
+        yield _Construction(
+            guesses.INPUT_ON_CPU, _changed(setup, group), [codes.HOST_ONLY.name] if is_promised else None
+        )
+    if setup.scenario is MOVED and any(isinstance(value, Device) for value in given.values()):
+        knowledge = candidates.knowledge
+        callers_tell = not knowledge.is_library and knowledge.call_sites.passes_device(candidates.kind)
+        told = replace(setup, building=Building(tells_device=True))
+        yield _Construction(guesses.DEVICE_FROM_CALLER, told, None if callers_tell else [codes.HARDCODED.name])
 
 
 def _device_attributes(kind: type) -> Iterator[str]:

@@ -30,7 +30,7 @@ class Input:
 
     text: str
     name: str | None
-    """The class that it is for. Without one, it is for every class that takes it."""
+    """The class, the function or the method that it is for. Without one, it is for every module that takes it."""
     init: Arguments | None
     call: Arguments | None
 
@@ -88,9 +88,25 @@ def _literal(node: ast.expr) -> Any:
         raise ValueError(f'"{ast.unparse(node)}" is neither a literal nor a tensor') from None
 
 
+def spell_call(name: str, plan: Plan, needs_object: bool, is_property: bool) -> str:
+    """Return a plan for a function or a method as a call, such as "Noise(width=4).sample(count=4)"."""
+    earlier = [f"{attribute}({_listed(plan, path)})" for path, attribute in values.earlier_calls(plan)]
+    if not needs_object:
+        return ", then ".join([*earlier, f"{name}({_listed(plan, CALL)})"])
+    class_name, _, method = name.rpartition(".")
+    calls = [*earlier, method if is_property else f"{method}({_listed(plan, CALL)})"]
+    return f"{spell_construction(class_name, plan)}.{', then .'.join(calls)}"
+
+
+def spell_construction(name: str, plan: Plan) -> str:
+    """Return the call of the constructor in a plan."""
+    return f"{name}({_listed(plan, INIT)}){'.double()' if values.DOUBLE in plan else ''}"
+
+
 def spell(name: str, plan: Plan) -> str:
     """Return a plan as `--input` would spell it. What that cannot express, such as a stand-in, is in angle brackets."""
-    return f"{name}({_listed(plan, INIT)}): {_listed(plan, CALL)}".rstrip()
+    earlier = "".join(f".{attribute}({_listed(plan, path)})" for path, attribute in values.earlier_calls(plan))
+    return f"{spell_construction(name, plan)}{earlier}: {_listed(plan, CALL)}".rstrip()
 
 
 def _listed(plan: Plan, path: Path) -> str:
@@ -120,6 +136,10 @@ def _spelled(plan: Plan, path: Path) -> str:
             return f"<{_listed(plan, path) or 'an object'}>"
         case values.Layer():
             return "<a layer>"
+        case values.Supplied():
+            return "<supplied>"
+        case values.File():
+            return "<a path>"
         case values.Device():
             return "<the GPU>"
     return "<its default>"

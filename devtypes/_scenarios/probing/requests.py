@@ -1,17 +1,21 @@
 """What a front end asks of the probe, and what it gets back. Nothing here needs torch."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal
 
 from devtypes._core.hardware import Accelerator
 from devtypes._diagnostics.journal import Row
 from devtypes._scenarios.probing.inputs import Input
 
+KEEP_EXAMPLES = "DEVTYPES_EXAMPLES"
+"""The environment variable under which the replay of tests records their calls for the probe."""
+
 
 @dataclass(frozen=True)
 class Limits:
-    """The time and the memory allowed for each file's import, and for each module."""
+    """The time and the memory allowed for each file's import, and for each module or function."""
 
     seconds: float
     memory: int
@@ -28,7 +32,7 @@ class Request:
     roots: Sequence[Path]
     """Where the project's absolute imports start from."""
     callers: Sequence[Path] = ()
-    """The files in which to look for calls of the constructors."""
+    """The files in which to look for calls of the constructors and the functions."""
     inputs: Sequence[Input] = ()
     only: Sequence[str] = ()
     stubs: Sequence[Path] = ()
@@ -37,23 +41,41 @@ class Request:
     disabled_guesses: Sequence[str] = ()
     allow_writes: bool = False
     """Whether the probed code may really change files."""
+    scenarios: Sequence[str] = ()
+    """The scenarios that the user has chosen. With none, the default ones run."""
+    project: Path | None = None
+    """The project's root, whose files say whether it is a library."""
+    supplier: tuple[Path, str] | None = None
+    """The file and the name of the user's function that gives arguments."""
+    examples: Sequence[dict[str, Any]] = ()
+    """The calls that tests have made, as `Seen.examples` holds them."""
+    covered: Mapping[Path, Collection[int]] = field(default_factory=dict)
+    """The lines that have already run on a GPU. A function with no other tensor code is not called."""
+    targets: Mapping[Path, Collection[int]] = field(default_factory=dict)
+    """The lines to reach, even if they have run before."""
 
 
 @dataclass
 class Result:
-    """The outcome of probing one module or, if it has no `name`, of importing a file."""
+    """The outcome of probing one module, function or method or, if it has no `name`, of importing a file."""
 
     file: Path
     line: int = 0
     name: str = ""
     failure: str = ""
     """Why nothing of it was checked."""
+    kind: Literal["import", "module", "constructor", "function"] = "import"
+    """What it is about. Methods and properties count as functions."""
     call: str = ""
-    """The arguments with which it ran, as `--input` takes them."""
+    """The arguments with which it ran on a GPU."""
     took_input: bool = False
     gaps: list[str] = field(default_factory=list)
-    """What was left unchecked of a module that ran."""
+    """What was left unchecked of something that ran."""
+    unreached: list[int] = field(default_factory=list)
+    """The targets, and the lines that make or move tensors, that nothing has reached in its own source."""
     inside: set[tuple[str, str]] = field(default_factory=set)
     """The file and the name of each class that ran as a part of this one."""
     rows: list[Row] = field(default_factory=list)
     """Its findings and the lines that it covered, for a journal."""
+    examples: list[dict[str, Any]] = field(default_factory=list)
+    """The arguments that were found to work, for later searches to start from."""

@@ -1,7 +1,7 @@
 """Probes all the files of a request.
 
 This process starts the simulation. A child of it imports the files that share a search path, once, and forks a child
-of its own for each module. If an import takes that child with it, another starts without the file.
+of its own for each module and function. If an import takes that child with it, another starts without the file.
 """
 
 import ast
@@ -20,31 +20,34 @@ from devtypes._containment.scratch import Scratch, scratch_folder
 from devtypes._core.sources import SourceError
 from devtypes._diagnostics.journal import MemoryJournal
 from devtypes._ops import RuleBook
+from devtypes._rules import guesses
 from devtypes._runtime import contexts, session
+from devtypes._runtime.backends.common import scripted
 from devtypes._runtime.base import mode
 from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device import gpus
 from devtypes._runtime.events.recorder import Recorder
 from devtypes._runtime.handlers.routing import Router
 from devtypes._runtime.tracking import frames
-from devtypes._scenarios.probing import children, files, limits, modules, shrink_layers
+from devtypes._scenarios.probing import children, files, limits, probe, shrink_layers
 from devtypes._scenarios.probing.children import Child, Lost
+from devtypes._scenarios.probing.examples.supplied import Supplier
 from devtypes._scenarios.probing.files import Target
-from devtypes._scenarios.probing.modules import ModuleClass
 from devtypes._scenarios.probing.operations import OperationCounter
+from devtypes._scenarios.probing.reading.callees import Callee, callees_in
 from devtypes._scenarios.probing.requests import Request, Result
-from devtypes._scenarios.probing.search import code
+from devtypes._scenarios.probing.rounds import Rounds, Survey, Task, defines_any, unimported_functions
 from devtypes._scenarios.probing.search.attempts import describe
-from devtypes._scenarios.probing.search.call_sites import CallSites
+from devtypes._scenarios.probing.search.knowledge import Knowledge
 
 _Message = Result | Path | int | None
-"""A result, the file whose import begins, the number of modules once all are imported, or None at the end."""
+"""A result, the file whose import begins, the number of callees in the round that begins, or None at the end."""
 
 
 def run(
     request: Request, expect: Callable[[int], object], should_run: Callable[[Result], bool] = lambda result: True
 ) -> Generator[Result, None, None]:
-    """Yield the result of each import and each module. `expect` is told how many more modules are coming.
+    """Yield the result of each import, module and function. `expect` is told how many more results are coming.
 
     `should_run` is given each one's empty result before it begins, and may settle it.
     """
@@ -57,11 +60,7 @@ def run(
         except (SourceError, ValueError, RecursionError, MemoryError) as error:
             yield Result(file, failure=str(error) or type(error).__name__)
     if request.only:
-        trees = {
-            file: tree
-            for file, tree in trees.items()
-            if any({name, node.name} & {*request.only} for name, node in files.classes_in(tree))
-        }
+        trees = {file: tree for file, tree in trees.items() if defines_any(tree, request.only)}
     groups: dict[tuple[Path, ...], list[Target]] = {}
     for target in files.targets(trees, request.roots):
         groups.setdefault(target.path, []).append(target)
@@ -72,7 +71,9 @@ def run(
         stack.enter_context(contexts.simulate(accelerator=request.accelerator))
         assert gpus.simulated is not None
         gpus.simulated.may_compile = False
-        shrink_layers.install(stack.enter_context(Patches()))
+        shrink_layers.install(patches := stack.enter_context(Patches()))
+        scripted.run_functions_as_python(patches)
+        os.environ["MPLBACKEND"] = "Agg"  # Or a function that shows a plot would open a window, and wait.
         scheduler = _Scheduler(request, trees, scratch)
         scheduler.should_run = should_run
         for targets in groups.values():
@@ -87,7 +88,7 @@ def run(
 
 
 class _Scheduler:
-    """Imports files and probes their modules, each within the limits."""
+    """Imports files and probes what they define, each within the limits."""
 
     should_run: Callable[[Result], bool]
 
@@ -95,8 +96,8 @@ class _Scheduler:
         self._request, self._trees, self._scratch = request, trees, scratch
         self._journal = MemoryJournal()
         self._counter = OperationCounter(self._journal)
-        classes = {node.name for tree in trees.values() for _, node in files.classes_in(tree)}
-        self._call_sites = CallSites(dict.fromkeys((*trees, *request.callers)), classes)
+        self._survey = Survey(request, trees)
+        self._supplier: Supplier | None = None
         owners = frames.Owners(request.packages)
         owners |= {frame.f_code.co_filename: frames.Owner.LIBRARY for frame in frames.stack()}
         owners |= {str(file): frames.Owner.USER for file in request.files}  # Even if they are installed.
@@ -113,7 +114,7 @@ class _Scheduler:
 
     def in_children(self, targets: list[Target]) -> Iterator[_Message]:
         """Probe files that share a search path in a child, and start another if an import ends that one."""
-        imported: dict[Path, Result] = {}
+        imported: dict[tuple[Path, str], Result] = {}
         while targets:
             child = Child(partial(self._import_and_probe, targets), self._request.limits, self._scratch)
             importing: Path | None = targets[0].file
@@ -125,52 +126,73 @@ class _Scheduler:
                     elif isinstance(message, int):
                         importing = None
                         child.stop_clock()
-                    elif not message.name and imported.setdefault(message.file, message) is not message:
+                    elif importing and imported.setdefault((message.file, message.name), message) is not message:
                         continue
                     yield message
                 return
             except Lost as lost:
                 failed = [target.file for target in targets if importing in (target.file, None)]
                 yield from (Result(file, failure=str(lost)) for file in failed)
-                failed += [file for file, result in imported.items() if result.failure]
+                failed += [result.file for result in imported.values() if result.failure]
                 targets = [target for target in targets if target.file not in failed]
             finally:
                 child.end()
 
     def _import_and_probe(self, targets: Sequence[Target]) -> Iterator[_Message]:
-        request, found = self._request, list[ModuleClass]()
+        request, found = self._request, list[Callee]()
         with _importing_from(targets[0].path):
             for target in targets:
                 yield target.file
-                yield self._guarded(Result(target.file), lambda: self._import(target, found))  # noqa: B023
-            if request.only:
-                found = [module for module in found if {module.name, module.name.split(".")[-1]} & {*request.only}]
-            yield len(found)
-            yield from (module.result(reason) for module in found if (reason := modules.obstacle(module)))
-            found = [module for module in found if not modules.obstacle(module)]
-            if not request.jobs:
-                yield from map(self._probe, found, range(len(found), 0, -1))
-            else:
-                for kind in (module.kind for module in found if module.kind):
-                    code.methods_of(kind)  # Parsed once, and not in each child.
-                gc.freeze()  # Or each child would copy every page that it collects.
-                for subject, answer in children.map_in_children(found, self._probe, request.jobs, request.limits):
-                    yield subject.result(str(answer)) if isinstance(answer, Lost) else answer
+                result = self._guarded(Result(target.file), partial(self._import, target, found))
+                if result.failure and not target.has_modules:
+                    yield from unimported_functions(result, self._trees[target.file])
+                    result.failure = ""
+                yield result
+            yield 0
+            if request.supplier is not None:
+                yield (loaded := self._guarded(Result(request.supplier[0]), self._load_supplier))
+                found = [] if loaded.failure else found
+            with guesses.disabled(request.disabled_guesses):
+                rounds = Rounds(request, found, self._survey, self._supplier)
+            for tasks in rounds:
+                yield len(tasks)
+                for task, result in self._probe_all(tasks, rounds.knowledge):
+                    rounds.note(task, result)
+                    yield result
         yield None
 
-    def _import(self, target: Target, found: list[ModuleClass]) -> Result:
+    def _probe_all(self, tasks: list[Task], knowledge: Knowledge) -> Iterator[tuple[Task, Result]]:
+        """Probe the callees of one round, and yield each with its result."""
+        yield from ((task, task.result(task.obstacle)) for task in tasks if task.obstacle)
+        tasks = [task for task in tasks if not task.obstacle]
+        work = partial(self._probe, knowledge)
+        if not self._request.jobs:
+            yield from zip(tasks, map(work, tasks, range(len(tasks), 0, -1)), strict=True)
+            return
+        gc.freeze()  # Or each child would copy every page that it collects.
+        for task, answer in children.map_in_children(tasks, work, self._request.jobs, self._request.limits):
+            yield task, task.result(str(answer)) if isinstance(answer, Lost) else answer
+
+    def _import(self, target: Target, found: list[Callee]) -> Result:
+        tree = self._trees[target.file]
+        end = None if target.has_modules else files.work_starts_at(tree)
         with session.recording(Recorder(self._journal, keep_going=True)):
-            module = files.load(target)
-        found += modules.classes_in(target.file, self._trees[target.file], module)
+            module = files.load(target) if end is None else files.load_definitions(target, tree, end)
+        found += callees_in(target.file, tree, module)
         return Result(target.file)
 
-    def _probe(self, subject: ModuleClass, left: int = 1) -> Result:
-        arguments = subject, self._request, self._call_sites, self._counter, self._journal
+    def _load_supplier(self) -> Result:
+        assert self._request.supplier is not None
+        self._supplier = Supplier(*self._request.supplier)
+        return Result(self._request.supplier[0])
+
+    def _probe(self, knowledge: Knowledge, task: Task, left: int = 1) -> Result:
+        work = partial(probe.run, task, self._request, knowledge, self._counter, self._journal)
         refused: list[str] = []
         with _torch_restored(), isolated(refused.append, for_good=bool(self._request.jobs)):
-            result = self._guarded(subject.result(), lambda: modules.probe(*arguments), left)
+            result = self._guarded(task.result(), work, left)
         for action in dict.fromkeys(refused):
-            self._journal.add_refused(f"{action}, in {subject.name}")
+            self._journal.add_refused(f"{action}, in {task.callee.name}")
         result.rows += self._journal.take()
         return result
 

@@ -1,11 +1,17 @@
 """Describes arguments as plain data, so that a search can compare them and a trial can make them on any device."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 SIZE = 4
 """Every size starts as this one, so that those which must agree do."""
+
+Pattern = Literal["signed", "identity", "definite", "simplex", "sorted"]
+"""Numbers of both signs, identity or positive definite matrices, rows that sum to one, or rows in rising order."""
+Parts = tuple[tuple[str, "Value"], ...]
+"""The named parts that a value starts with. A plan's own entries for them go first."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,9 @@ class Tensor:
     fill: int | None = None
     """The value of every element, or None for random ones."""
     is_numpy: bool = False
+    pattern: Pattern | None = None
+    data: tuple[float, ...] = ()
+    """The numbers of a real tensor. If they do not fill the shape, others of their range are made."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +57,16 @@ class Items:
 class Record:
     """A configuration or a batch, which has whatever attribute or key it is asked for."""
 
+    parts: Parts = ()
+
 
 @dataclass(frozen=True)
 class Layer:
     """A stand-in for a module, a function or the class of a layer."""
+
+    gives: Literal["input", "mean", "result"] = "input"
+    """What it returns: its first tensor, the mean of that as a loss would, or its made-up part named "result"."""
+    parts: Parts = ()
 
 
 @dataclass(frozen=True)
@@ -59,6 +74,30 @@ class Instance:
     """An object of a class, whose constructor's arguments lie under its path in the plan."""
 
     kind: type
+    parts: Parts = ()
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """An argument that the user's own function gives."""
+
+    callee: str
+    parameter: str
+
+
+@dataclass(frozen=True)
+class File:
+    """The path of a file, or of a folder, in which one made-up call can save what another loads."""
+
+    is_folder: bool = False
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A call that comes before the one that is probed. Its arguments lie under its path in the plan."""
+
+    attribute: str
+    """The name of a method of the same class, or of a function of the same file."""
 
 
 @dataclass(frozen=True)
@@ -71,18 +110,21 @@ class Device:
     switch_for_cpu: Constant | None = None
 
 
-Value = Constant | Tensor | DefaultTensor | Items | Record | Layer | Instance | Device
+Value = Constant | Tensor | DefaultTensor | Items | Record | Layer | Instance | Supplied | File | Earlier | Device
 Path = tuple[str, ...]
 """Names an argument or a part of one, as ("init", "config", "width") and ("call", "features", "0") do."""
 Plan = Mapping[Path, Value]
 """The arguments of a constructor and of a call. One that is left out keeps its default or gets its first candidate."""
 INIT: Path = ("init",)
 CALL: Path = ("call",)
+DOUBLE: Path = ("double",)
+"""If a plan has this path, its module is converted with `.double()` once it is built."""
 
 
 def constant(value: object) -> Constant:
     """Return the description of a value that is passed as it is."""
-    return Constant(getattr(value, "__name__", None) or repr(value), value)
+    name = getattr(value, "__name__", None)
+    return Constant(name if isinstance(name, str) else re.sub(r" at 0x\w+", "", repr(value)), value)
 
 
 def of(value: object) -> Value:
@@ -94,15 +136,52 @@ def of(value: object) -> Value:
     return constant(value)
 
 
-def changed(plan: Plan, changes: Plan) -> Plan:
-    """Return a plan with some values replaced. The old values' parts go with them."""
-    kept = {path: value for path, value in plan.items() if not any(path[: len(prefix)] == prefix for prefix in changes)}
-    return {**kept, **changes}
+def changed(plan: Plan, changes: Plan, without: Collection[Path] = ()) -> Plan:
+    """Return a plan with some values replaced, and some left out. The old values' parts go with them."""
+    gone = (*changes, *without)
+    return {**{path: value for path, value in plan.items() if not is_under(path, gone)}, **changes}
+
+
+def is_under(path: Path, prefixes: Collection[Path]) -> bool:
+    """Return whether a path is one of some others, or names a part of one."""
+    return any(path[: len(prefix)] == prefix for prefix in prefixes)
 
 
 def parts(plan: Plan, path: Path) -> list[Path]:
     """Return the paths in a plan that lie directly under this one."""
     return [part for part in plan if part[:-1] == path]
+
+
+def is_input(path: Path) -> bool:
+    """Return whether a path lies among the arguments of a call, and not those of the object's constructor."""
+    return path[:1] != INIT
+
+
+def earlier_calls(plan: Plan) -> list[tuple[Path, str]]:
+    """Return the path and the name of each call that comes before the probed one, in their order."""
+    return sorted((path, value.attribute) for path, value in plan.items() if isinstance(value, Earlier))
+
+
+def as_earlier(plan: Plan, attribute: str) -> Plan:
+    """Return a plan whose call has become the last of the earlier ones, so that another can follow it."""
+    root = (f"earlier {len(earlier_calls(plan))}",)
+    moved = {(*root, *path[1:]) if path[:1] == CALL else path: value for path, value in plan.items()}
+    return {root: Earlier(attribute), **moved}
+
+
+def folded(plan: Plan, root: Path) -> dict[str, Value]:
+    """Return the values directly under a path by their names, each with all of its parts inside it."""
+    found: dict[str, Value] = {}
+    for path in parts(plan, root):
+        value, inner = plan[path], folded(plan, path)
+        if isinstance(value, Items):
+            names = value.keys or map(str, range(len(value.items)))
+            items = (inner.get(name, item) for name, item in zip(names, value.items, strict=True))
+            value = replace(value, items=tuple(items))
+        elif isinstance(value, Instance | Record | Layer):
+            value = replace(value, parts=tuple(inner.items()))
+        found[path[-1]] = value
+    return found
 
 
 def integer(value: Value) -> int | None:

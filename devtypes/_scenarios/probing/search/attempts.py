@@ -1,11 +1,15 @@
-"""Builds and calls a module once with made-up arguments, and records how that fails."""
+"""Makes a call once with made-up arguments, and records how that fails."""
 
 import ast
 import random
+import re
 import sys
 import traceback
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType, TracebackType
+from typing import Any
 
 import torch
 from torch import nn
@@ -13,15 +17,18 @@ from torch import nn
 from devtypes._runtime.base import internals
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import holder, mark
+from devtypes._scenarios.probing import values
+from devtypes._scenarios.probing.examples.supplied import SupplierError
 from devtypes._scenarios.probing.operations import OperationCounter, TooCostly
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import MadeUp, Maker, Placing
-from devtypes._scenarios.probing.values import INIT, Path, Plan
+from devtypes._scenarios.probing.values import CALL, Path, Plan
 from devtypes._source.instructions import site_at
 from devtypes._source.sites import Site
+from devtypes._source.syntax import without_docstring
 
-_MOST_WORK = 12.0
-"""The most work for one attempt, in the operation counter's seconds."""
+_MOST_WORK, _MOST_FOR_CALL = 12.0, 0.5
+"""The most work for one attempt at a module and at anything else, in the operation counter's seconds."""
 _OVERHEAD = 3e-3
 _MOST_FRAMES = 12
 _LONGEST_REASON = 160
@@ -52,6 +59,9 @@ class Failure:
     def is_beyond_arguments(self) -> bool:
         """Whether the code lacks a name, a package or a file, so that only a way round the line can help."""
         lacks = isinstance(self.error, AttributeError) and str(self.error).startswith("module ")
+        if isinstance(self.error, NotImplementedError) and self.stack:
+            site = self.stack[0][1]
+            lacks = site.function is not None and without_docstring(site.function.body) == [site.statement]
         return lacks or type(self.error) is NameError or isinstance(self.error, ImportError | OSError)
 
     @property
@@ -78,6 +88,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, TooCostly):
         return "it is too much work for the CPU"
     first = str(error).strip().partition("\n")[0]
+    first = re.sub(r" at 0x\w+|[^\s'\"]*devtypes-probe-\w+", "", first)  # These differ from run to run.
     text = f"{type(error).__name__}: {first}" if first else type(error).__name__
     text = f"it exits, with {error.code!r}" if isinstance(error, SystemExit) else text
     text = text if len(text) <= _LONGEST_REASON else text[: _LONGEST_REASON - 3] + "..."
@@ -95,40 +106,51 @@ def seed(number: int = 0) -> None:
 
 
 class Attempts:
-    """Runs the attempts of one search, and adds up their work. A module is reused while its arguments stay the same."""
+    """Runs the attempts of one search, and adds up their work. An object is reused while that changes nothing."""
 
     def __init__(self, candidates: Candidates, counter: OperationCounter) -> None:
         self._candidates, self._counter = candidates, counter
-        self._built: tuple[Plan, Maker, nn.Module] | None = None
+        self._built: tuple[Plan, Maker, Any] | None = None
         self._lines_of_build: set[tuple[str, int]] = set()
         self.lines: set[tuple[str, int]] = set()
-        """The lines on which the last attempt ran an operation."""
+        """The lines on which the last attempt ran an operation. While `traced_files` has any, all their lines."""
+        self.traced_files: Collection[str] = ()
         self.count, self.work = 0, 0.0
         self.needs_gradients = False
 
     def run(self, plan: Plan, placing: Placing, is_training: bool) -> tuple[Plan, Failure | None]:
         """Try a plan. Return it with all the values that were filled in, and its failure, or None if it worked."""
-        maker, builder, module = Maker(self._candidates, plan, placing), None, None
-        self._counter.reset(_MOST_WORK)
+        maker, builder, is_built = Maker(self._candidates, plan, placing), None, False
+        is_forward = self._candidates.callee.style == "module"
+        self._counter.reset(
+            _MOST_WORK if is_forward or self._candidates.callee.style == "constructor" else _MOST_FOR_CALL
+        )
         self._counter.is_measuring = True
         failure = None
         try:
-            seed()
-            wanted = {path: value for path, value in plan.items() if path[:1] == INIT}
-            if self._built is not None and self._built[0] == wanted and self._built[1].used == wanted:
-                _, builder, module = self._built
-            else:
-                self._built, builder = None, Maker(self._candidates, plan, placing)
-                module = self._build(builder, placing)
-                self._built, self._lines_of_build = (dict(builder.used), builder, module), set(self._counter.lines)
-            self._counter.steps.clear()
-            module.train(is_training)
-            args, kwargs = maker.inputs()
-            with torch.set_grad_enabled(self.needs_gradients):
-                module(*args, **kwargs)
+            with _tracing(self.traced_files, self._counter.lines):
+                seed()
+                wanted = {path: value for path, value in plan.items() if path[:1] != CALL}
+                if self._built is not None and self._built[0] == wanted and self._built[1].used == wanted:
+                    _, builder, owner = self._built
+                else:
+                    self._built, builder = None, Maker(self._candidates, plan, placing)
+                    owner = self._build(builder, plan, placing)
+                    self._lines_of_build = set(self._counter.lines)
+                    # A method may leave its object in a state that a new one would not have.
+                    if is_forward or not self._candidates.reach.writes:
+                        self._built = dict(builder.used), builder, owner
+                is_built = True
+                self._counter.steps.clear()
+                if isinstance(owner, nn.Module):
+                    owner.train(is_training)
+                with torch.set_grad_enabled(self.needs_gradients or not is_forward):
+                    maker.call(owner)
         except (Exception, SystemExit, TooCostly) as error:
             self._counter.is_measuring = False
-            failure = self._failure(error, module is not None)
+            if isinstance(error, SupplierError):
+                raise
+            failure = self._failure(error, is_built)
         finally:
             self._counter.is_measuring = False
             self.count, self.work = self.count + 1, self.work + self._counter.work + _OVERHEAD
@@ -137,19 +159,23 @@ class Attempts:
         return used | {path: value for path, value in plan.items() if path not in used}, failure
 
     def forget(self) -> None:
-        """Drop the module that was kept, so that the next attempt builds a new one."""
+        """Drop the object that was kept, so that the next attempt builds a new one."""
         self._built = None
 
-    def _build(self, builder: Maker, placing: Placing) -> nn.Module:
-        module = builder.build()
-        if placing.device.type != "cpu":
-            module.to(placing.device)
-        # A cache that outlives the attempt may take its device from these.
-        place = MadeUp(placing.device, builder, ())
-        for tensor in (*module.parameters(), *module.buffers()):
-            if not nn.parameter.is_lazy(tensor):
-                mark(holder(tensor), place)
-        return module
+    def _build(self, builder: Maker, plan: Plan, placing: Placing) -> Any:
+        """Build the object, make the calls that come before the probed one, and return the object."""
+        owner = builder.build()
+        if isinstance(owner, nn.Module):
+            if placing.device.type != "cpu":
+                owner.to(placing.device)
+            # A cache that outlives the attempt may take its device from these.
+            place = MadeUp(placing.device, builder, ())
+            for tensor in (*owner.parameters(), *owner.buffers()):
+                if not nn.parameter.is_lazy(tensor):
+                    mark(holder(tensor), place)
+        for root, _ in values.earlier_calls(plan):
+            builder.call(owner, root)
+        return owner
 
     def _failure(self, error: BaseException, is_built: bool) -> Failure:
         entries: list[TracebackType] = []
@@ -166,6 +192,27 @@ class Attempts:
             roots = [operand.place.root for operand in operands if operand.place is not None]
             failure.sources = list(dict.fromkeys(root.path for root in roots if isinstance(root, MadeUp) and root.path))
         return failure
+
+
+@contextmanager
+def _tracing(files: Collection[str], lines: set[tuple[str, int]]) -> Iterator[None]:
+    """Add each line of these files that runs in the block to `lines`."""
+
+    def trace(frame: FrameType, event: str, argument: object) -> Any:
+        if frame.f_code.co_filename not in files:
+            return None
+        if event == "line":
+            lines.add((frame.f_code.co_filename, frame.f_lineno))
+        return trace
+
+    before = sys.gettrace()
+    if files:
+        sys.settrace(trace)
+    try:
+        yield
+    finally:
+        if files:
+            sys.settrace(before)
 
 
 def _is_projects(frame: FrameType) -> bool:

@@ -1,57 +1,106 @@
-"""Puts annotations, names and other clues together into the values to try for each argument of one class."""
+"""Puts annotations, names and other clues together into the values to try for each argument of one callee."""
 
+import inspect
 import sys
 import typing
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
 import torch
+from torch import nn
 
 from devtypes._scenarios.probing import values
-from devtypes._scenarios.probing.search import code, hints, names, signatures
-from devtypes._scenarios.probing.search.call_sites import CallSites
+from devtypes._scenarios.probing.reading import code, signatures
+from devtypes._scenarios.probing.reading.callees import Callee, is_module
+from devtypes._scenarios.probing.reading.signatures import Slot
+from devtypes._scenarios.probing.search import hints, names, offers
 from devtypes._scenarios.probing.search.clues import Clues, Usage, add_prose
 from devtypes._scenarios.probing.search.hints import GENERIC, kind_of
-from devtypes._scenarios.probing.search.signatures import Slot
+from devtypes._scenarios.probing.search.knowledge import Knowledge
 from devtypes._scenarios.probing.values import CALL, INIT, SIZE, Device, Items, Path, Plan, Tensor, Value
 
+_MOST_CLASSES = 3
+_DEEPEST_OBJECT = 3
 _NONE = values.of(None)
 _KINDS_FOR_CONSTRUCTORS = ("int", "float", "items", "layer", "record", "bool", "str", "tensor")
 _KINDS_FOR_CALLS = ("tensor", "int", "items", "float", "record", "bool", "layer")
 
 
 class Candidates:
-    """The parameters of one module class's constructor and call method, and the values to try for each."""
+    """The parameters of one callee and of its object's constructor, and the values to try for each."""
 
-    def __init__(self, kind: type, method: str, call_sites: CallSites) -> None:
-        self.kind, self.method = kind, method
+    def __init__(self, callee: Callee, knowledge: Knowledge) -> None:
+        self.callee, self.knowledge, self.kind = callee, knowledge, callee.kind
+        self.reach = knowledge.reach(callee)
+        building = knowledge.reach(callee, "__init__").close if self.kind else []
+        self.bodies = list(dict.fromkeys([*self.reach.close, *building]))
+        """The functions whose conditions the arguments can decide."""
         self.slots: dict[Path, Slot] = {}
         """The parameters that have been met so far, also those of the classes of arguments."""
-        self.takes_any_keyword = signatures.takes_any_keyword(kind)
-        self._usage = Usage(code.methods_of(kind))
+        self.takes_any_keyword = self.kind is not None and signatures.takes_any_keyword(self.kind)
+        self._usage = Usage(body.node for body in self.reach.close)
         self._options: dict[Path, list[Value]] = {}
-        self._signatures: dict[tuple[type, str], list[Slot]] = {}
-        self.signature(CALL, kind, method)
-        self.examples: list[Plan] = [
-            {(*INIT, name): value for name, value in arguments.items() if self.forced((*INIT, name)) is None}
-            for arguments in call_sites.arguments(kind, self.signature(INIT, kind))
-        ]
-        """The project's own calls of the constructor."""
+        self._signatures: dict[tuple[object, str], list[Slot]] = {}
+        self._supplied: dict[str, list[str]] = {}
+        self._supplied_at: dict[Path, str] = {}
+        self.call_signature(CALL, callee)
+        if self.kind is not None:
+            self.signature(INIT, self.kind)
+        self.offers = offers.for_callee(callee, knowledge, self.slots)
+        """The arguments of real calls, from which the search can start."""
         self._from_examples: dict[Path, list[Value]] = {}
-        for example in self.examples:
-            for path, value in example.items():
+        for plan in (*self.offers.tried, *self.offers.written):
+            for path, value in plan.items():
                 self._from_examples.setdefault(path, []).append(value)
 
-    def signature(self, path: Path, kind: type, method: str = "__init__") -> list[Slot]:
-        """Return the parameters of a class's method, and remember them as the parts of the argument at `path`."""
-        if (kind, method) not in self._signatures:
-            self._signatures[kind, method] = signatures.slots_of(kind, method)
-        self.slots |= {(*path, slot.name): slot for slot in self._signatures[kind, method]}
-        return self._signatures[kind, method]
+    def starts(self, given: Plan, fixed: Collection[Path]) -> list[Plan]:
+        """Return the plans from which to search, each with the given values. Those that have worked come first."""
+        plans = [*self.offers.tried, {}, *self.offers.written]
+        plans = [values.changed(plan, {}, without=fixed) for plan in plans]
+        free = ({path: value for path, value in plan.items() if self.accepts(path, value)} for plan in plans)
+        starts = (values.changed(plan, given) for plan in free)
+        return list({frozenset(start.items()): start for start in starts}.values())
+
+    def accepts(self, path: Path, value: Value) -> bool:
+        """Return whether an argument may take its value from an example. A device is the probe's to choose."""
+        forced, slot = self.forced(path), self._slot(path)
+        if not slot.is_required and forced is None:
+            return value != values.of(slot.default)
+        return forced is None or (isinstance(forced, Device) and isinstance(value, Device))
+
+    def signature(self, path: Path, kind: type) -> list[Slot]:
+        """Return the parameters of a class's constructor, and remember them as the parts of the argument at `path`."""
+        if (kind, "__init__") not in self._signatures:
+            self._signatures[kind, "__init__"] = signatures.slots_of(kind, "__init__")
+            self._usage.add(code.methods_of(kind))
+        return self._remember(path, kind.__qualname__, self._signatures[kind, "__init__"])
+
+    def call_signature(self, path: Path, callee: Callee) -> list[Slot]:
+        """Return the parameters of a call, and remember them as the parts of `path`."""
+        key = callee, callee.attribute
+        if key not in self._signatures:
+            self._signatures[key] = callee.slots()
+        name = f"{callee.name}.{callee.attribute}" if callee.style in ("module", "constructor") else callee.name
+        return self._remember(path, name, self._signatures[key])
+
+    def _remember(self, path: Path, name: str, slots: list[Slot]) -> list[Slot]:
+        self.slots |= {(*path, slot.name): slot for slot in slots}
+        if (supplier := self.knowledge.supplier) is not None:
+            self._supplied_at[path] = name
+            if name not in self._supplied:
+                self._supplied[name] = list(supplier.arguments(name))
+        return slots
+
+    def supplied(self, path: Path) -> list[str]:
+        """Return the names of the arguments that the user's function gives for the call at a path."""
+        return self._supplied.get(self._supplied_at.get(path, ""), [])
 
     def forced(self, path: Path) -> Value | None:
         """Return the value that an argument gets whatever its default, such as the GPU for `device`, or else None."""
         slot = self._slot(path)
+        if path[-1] in self.supplied(path[:-1]):
+            return values.Supplied(self._supplied_at[path[:-1]], path[-1])
         if isinstance(slot.default, torch.Tensor):
             return values.DefaultTensor(slot.default)
         if names.asks_for_download(slot.name) and (slot.default is True or slot.hint is bool):
@@ -69,25 +118,55 @@ class Candidates:
 
     def named(self, path: Path) -> list[Value]:
         """Return the values that an argument's name suggests."""
-        return names.values_for(path[-1], path[:1] == CALL)
+        return names.values_for(path[-1], self._is_input(path), is_forward=self.callee.style == "module")
 
     def choices(self, path: Path) -> list[object]:
         """Return the modes that the annotation or the code names for an argument."""
         hint = self._slot(path).hint
         return [*dict.fromkeys(typing.get_args(hint) if hints.is_closed(hint) else self._clues(path).choices)]
 
+    def of_class(self, hint: object, path: Path) -> list[Value]:
+        """Return values of a class or an annotation. Objects that are known to work, of any subclass, come first."""
+        examples, found = self.knowledge.examples, list[Value]()
+        for value in hints.allowed(hint, self._is_input(path)):
+            if not isinstance(value, values.Instance):
+                found.append(value)
+                continue
+            kinds = [
+                *([] if inspect.isabstract(value.kind) else [value.kind]),
+                *self.knowledge.classes.below(value.kind),
+            ]
+            if value.kind.__subclasses__() and not examples.can_build(value.kind):
+                kinds.sort(key=lambda kind: not examples.can_build(kind))
+            found += map(examples.instance_of, kinds[:_MOST_CLASSES])
+        return found
+
     def is_surely_a_tensor(self, path: Path) -> bool:
-        """Return whether the annotation or the code shows an argument to be a tensor, and nothing else."""
+        """Return whether the annotation or the code shows an argument to be a tensor or an array, and nothing else."""
         kinds = [*map(kind_of, hints.allowed(self._slot(path).hint, True)), *self._clues(path).kinds]
         return bool(kinds) and set(kinds) <= {"tensor", "none"}
+
+    def is_declared_a_tensor(self, path: Path) -> bool:
+        """Return whether an annotation, a docstring, a check or a real call says that an argument can be a tensor."""
+        said = [*hints.allowed(self._slot(path).hint, True), *self.offers.own.get(path, ())]
+        is_said = any(isinstance(value, Tensor) and not value.is_numpy for value in said)
+        return is_said or self._clues(path).is_said_to_be_tensor
 
     def _slot(self, path: Path) -> Slot:
         """Return the parameter at a path. A field of a made-up record counts as a required one."""
         return self.slots.get(path) or Slot(path[-1], True, False)
 
+    def _is_input(self, path: Path) -> bool:
+        """Return whether an argument is likely to be data, and no size or setting of a constructor."""
+        if path[-1] == "result" and path not in self.slots:
+            return True
+        is_setting = self.callee.style != "module" and any(map(names.is_settings, path[1:-1]))
+        is_for_constructor = len(path) > 2 and path in self.slots and is_module(self.slots[path].owner)
+        return values.is_input(path) and not is_setting and not is_for_constructor
+
     def _special_options(self, path: Path) -> list[Value]:
         """Return the few values for a device, a path, a download, `*args` or a list of choices. Else it is empty."""
-        slot, is_input, forced = self._slot(path), path[:1] == CALL, self.forced(path)
+        slot, is_input, forced = self._slot(path), self._is_input(path), self.forced(path)
         # The name of an input may mislead, so a tensor is always among the values to try.
         tensor: list[Value] = [Tensor()] if is_input and slot.is_required and slot.hint is None else []
         if isinstance(forced, Device):
@@ -97,7 +176,9 @@ class Candidates:
         if forced is not None:
             return [forced]
         if names.is_path(slot.name) and slot.hint not in (int, float, bool):
-            return [_NONE, *tensor]
+            has_checkpoint = is_input and (self.reach.calls_torch("save") or self.reach.calls_torch("load"))
+            is_folder = names.is_folder(slot.name)
+            return [*([values.File(is_folder), values.File(not is_folder)] if has_checkpoint else []), _NONE, *tensor]
         if names.asks_for_download(slot.name):
             return [values.of(False), _NONE, Tensor((SIZE, SIZE))]
         if slot.name.startswith("*"):
@@ -107,11 +188,14 @@ class Candidates:
 
     def _general_options(self, path: Path) -> list[Value]:
         """Return the values from every source that the annotation allows, with the likeliest kinds first."""
-        slot, is_input, clues = self._slot(path), path[:1] == CALL, self._clues(path)
-        hinted, named = hints.allowed(slot.hint, is_input), self.named(path)
+        slot, is_input, clues = self._slot(path), self._is_input(path), self._clues(path)
+        hinted, named = self.of_class(slot.hint, path), self.named(path)
         borrowed = self._from_examples.get(path, [])
         if not borrowed and slot.name == "block" and not is_input:
             borrowed = self._block_classes()
+        if not borrowed:
+            tested = self.knowledge.examples.for_parameter(slot.name)
+            borrowed = [value for value in tested if kind_of(value) in ("record", "layer", "str")][:2]
 
         pool = list(map(values.of, clues.choices))
         # The project's own sizes are large, and right only with the rest of their call, so they come last.
@@ -127,21 +211,48 @@ class Candidates:
             pool = _allowed_by_hint(pool, slot, hinted, borrowed)
         kinds = [*map(kind_of, hinted), *_likely_kinds(clues, named, borrowed, is_input)]
         pool.sort(key=lambda value: hints.rank_of_kind(value, kinds))
-        return [_fitted(pool[0], clues), *_varied(list(dict.fromkeys(pool)))]
+        options = [_fitted(pool[0], clues), *_varied(list(dict.fromkeys(pool)))]
+        if not hinted and not isinstance(options[0], values.Instance):
+            likely, possible = self._own_objects(path, clues)
+            options = [*likely, options[0], *possible, *options[1:]]
+        return options
+
+    def _own_objects(self, path: Path, clues: Clues) -> tuple[list[Value], list[Value]]:
+        """Return objects of the project's classes that fit an argument: those to try first, and those to try later."""
+        classes, examples = self.knowledge.classes, self.knowledge.examples
+        if len(path) > _DEEPEST_OBJECT or names.is_settings(path[-1]):
+            return [], []
+        is_no_tensor = any(
+            not hasattr(torch.Tensor, name) and not hasattr(nn.Module, name) for name in clues.attributes
+        )
+        fitting = classes.with_attributes(clues.attributes) if is_no_tensor and not clues.is_numpy else []
+        said = [kind for name in (*clues.class_names, path[-1]) for kind in classes.named(name)]
+        if self.kind is not None and path == (*CALL, "other"):
+            said.append(self.kind)
+        kinds = [kind for kind in (*said, *fitting) if kind in fitting or not is_no_tensor]
+        kinds = [kind for kind in dict.fromkeys(kinds) if values.is_input(path) or kind is not self.kind]
+        kinds.sort(key=lambda kind: not examples.can_build(kind))
+        objects = [examples.instance_of(kind) for kind in kinds[:_MOST_CLASSES]]
+        likely = [found for found in objects if found.kind in fitting and examples.can_build(found.kind)]
+        return [*likely], [found for found in objects if found not in likely]
 
     def _block_classes(self) -> list[Value]:
         """Return the classes beside this one that can be the `block` of a network in the manner of ResNet."""
-        beside = getattr(sys.modules.get(self.kind.__module__), "__dict__", {}).values()
-        modules = [value for value in beside if isinstance(value, type) and issubclass(value, torch.nn.Module)]
+        beside = getattr(sys.modules.get(getattr(self.kind, "__module__", "")), "__dict__", {}).values()
+        modules = [value for value in beside if is_module(value)]
         return [values.of(kind) for kind in modules if hasattr(kind, "expansion") and kind is not self.kind][:2]
 
     def _clues(self, path: Path) -> Clues:
         if (slot := self.slots.get(path)) is None:
             return self._usage.of_field(path[-1])
-        clues = self._usage.of_parameter(code.node_of(slot.function), slot.name)
+        function = getattr(slot.function, "__func__", slot.function)
+        clues = self._usage.of_parameter(code.node_of(function), slot.name)
         if not clues.kinds and len(path) > 2:
             clues = self._usage.of_field(slot.name)
-        add_prose(clues, code.prose_of(slot.function, slot.owner), slot.name)
+        elif not clues.kinds and path[:1] == CALL:  # It may be handed on under the same name.
+            handed_on = (self._usage.of_parameter(body.node, slot.name) for body in self.reach.close[1:])
+            clues = next((other for other in handed_on if other.kinds), clues)
+        add_prose(clues, code.prose_of(function, slot.owner), slot.name)
         return clues
 
 
@@ -192,7 +303,8 @@ def _is_like_any(value: Value, hinted: list[Value]) -> bool:
 def _fitted(value: Value, clues: Clues) -> Value:
     """Return a value with the shape, the dtype or the length that the clues give."""
     if isinstance(value, Tensor):
-        return replace(value, shape=clues.shape or value.shape, dtype=clues.dtype or value.dtype)
+        is_numpy = value.is_numpy or (clues.is_numpy and not clues.is_said_to_be_tensor)
+        return replace(value, shape=clues.shape or value.shape, dtype=clues.dtype or value.dtype, is_numpy=is_numpy)
     if isinstance(value, Items) and value.items and clues.length:
         return Items((value.items * clues.length)[: clues.length], tuple)
     return value

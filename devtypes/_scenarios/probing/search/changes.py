@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from devtypes._scenarios.probing import values
+from devtypes._scenarios.probing.operations import TooCostly
 from devtypes._scenarios.probing.search import demands, hints, reshaping
 from devtypes._scenarios.probing.search.attempts import Failure
 from devtypes._scenarios.probing.search.candidates import Candidates
@@ -40,16 +41,25 @@ _WANTED_KINDS = (
 def after_failure(plan: Plan, failure: Failure, candidates: Candidates) -> Iterator[Proposal]:
     """Yield every change worth trying after this plan failed in this way, each with its cost."""
     paths = [*plan, *(path for path in candidates.slots if path not in plan and len(path) == 2)]
+    paths = [path for path in paths if path[:1] in (INIT, CALL)]
     if not failure.is_built:
         paths = [path for path in paths if path[:1] == INIT]
     if failure.is_beyond_arguments:
         yield from _other_modes(plan, paths, candidates)
         return
+    if isinstance(failure.error, TooCostly):
+        yield -1, _smaller_numbers(plan, paths, candidates)
     wanted, involved = demands.read(failure), _involved(paths, failure)
     yield from reshaping.proposals(plan, failure, wanted, involved)
-    yield from _demanded_values(plan, wanted, involved, paths)
+    yield from _demanded_values(plan, wanted, involved, paths, candidates)
     yield from _other_lengths(plan, failure, wanted, involved, paths)
     yield from _Replacements(plan, failure, candidates, involved).proposals(paths)
+
+
+def _smaller_numbers(plan: Plan, paths: list[Path], candidates: Candidates) -> Plan:
+    """Return the change that makes every large count small, such as a default of a thousand epochs."""
+    held = {path: plan.get(path) or values.of(candidates.slots[path].default) for path in paths}
+    return {path: values.of(2) for path, value in held.items() if (values.integer(value) or 0) > 2 * SIZE}
 
 
 def _other_modes(plan: Plan, paths: list[Path], candidates: Candidates) -> Iterator[Proposal]:
@@ -85,6 +95,8 @@ class _Replacements:
                 cost, options = self._for_present(path, kind, is_named)
             cost += min(self._involved.index(path), 4) * 0.5 if is_involved else 3.5
             options = self._by_wanted_kind(options, path, kind, is_named)
+            if isinstance(current, values.Layer) and current.gives == "input" and is_named:
+                yield cost, {path: values.Layer("result")}  # It was given no tensor to return.
 
             for position, option in enumerate(options[: 12 if is_involved else 4]):
                 is_unwanted = bool(self._wanted_kinds) and kind_of(option) not in self._wanted_kinds
@@ -171,11 +183,14 @@ def _involved(paths: list[Path], failure: Failure) -> list[Path]:
                     words.append(word)
     words += re.findall(r"\w+", str(failure.error))
     named = [path for word in dict.fromkeys(words) for path in paths if path[-1].lstrip("*") == word]
+    named += [(*path, "result") for path in paths if (*path, "result") in paths]
     first_items = [(*path, "0") for path in named if (*path, "0") in paths]
     return list(dict.fromkeys([*failure.sources, *named, *first_items]))
 
 
-def _demanded_values(plan: Plan, wanted: Demands, involved: list[Path], paths: list[Path]) -> Iterator[Proposal]:
+def _demanded_values(
+    plan: Plan, wanted: Demands, involved: list[Path], paths: list[Path], candidates: Candidates
+) -> Iterator[Proposal]:
     """Yield the constants and the classes that the failing test or message asks for."""
     for position, (refused, accepted) in enumerate(wanted.choices):
         for path in paths:
@@ -190,7 +205,7 @@ def _demanded_values(plan: Plan, wanted: Demands, involved: list[Path], paths: l
                 yield position * 0.2 + 1, {path: values.of(accepted)}
     for path in involved[:3]:
         for kind in wanted.classes:
-            yield from ((0.5, {path: value}) for value in hints.allowed(kind, path[:1] == CALL)[:2])
+            yield from ((0.5, {path: value}) for value in candidates.of_class(kind, path)[:2])
 
 
 def _other_lengths(

@@ -16,6 +16,8 @@ _OF_LIST = frozenset({"append", "insert", "extend", "pop", "copy"})
 _OF_MODULE = frozenset({"parameters", "children", "modules", "eval", "forward", "state_dict", "expansion"})
 _OF_TENSOR = frozenset(dir(torch.Tensor)) - {"type", "name", "names", "mode", "dim", "stride", "device", "dtype"}
 _TAKE_SEQUENCES = frozenset({"len", "zip", "enumerate", "list", "tuple", "sum", "reversed", "cat", "stack"})
+_TAKE_SIZES = frozenset({"zeros", "ones", "empty", "eye", "arange", "rand", "randn", "randperm", "randint"})
+_OF_ARRAY = frozenset({"astype", "tobytes", "flags", "strides"})
 _KINDS = {
     "tensor": r"\w*tensor|variable",
     "items": r"list|tuple|sequence|iterable",
@@ -39,6 +41,13 @@ class Clues:
     length: int | None = None
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
+    is_numpy: bool = False
+    is_said_to_be_tensor: bool = False
+    """Whether a docstring or an `isinstance` test speaks of it as a tensor."""
+    attributes: set[str] = field(default_factory=set)
+    """The attributes that are read from it."""
+    class_names: list[str] = field(default_factory=list)
+    """The words in its description that may name its class."""
 
     def rank(self, rank: int) -> None:
         """Note that the value is a tensor with this many axes."""
@@ -53,7 +62,15 @@ class Usage:
         self._parents: dict[ast.AST, ast.AST] = {}
         self._variables: dict[tuple[Definition, str], list[ast.Name]] = {}
         self._fields: dict[str, list[ast.expr]] = {}
+        self._functions: set[Definition] = set()
+        self.add(functions)
+
+    def add(self, functions: Iterable[Definition]) -> None:
+        """Index more functions."""
         for function in functions:
+            if function in self._functions:
+                continue
+            self._functions.add(function)
             for node in ast.walk(function):
                 self._parents.update((child, node) for child in ast.iter_child_nodes(node))
                 match node:
@@ -99,6 +116,15 @@ class Usage:
                 clues.kinds.append("layer")
             case ast.Call(func) if last_name(func) == "range":
                 clues.kinds.append("int")
+            case ast.Call(func, [first, *_]) if last_name(func) == "from_numpy" and first is use:
+                clues.kinds.append("tensor")
+                clues.is_numpy = True
+            case ast.Call(func, [first, *others]) if last_name(func) in ("isinstance", "is_tensor") and first is use:
+                tested = " ".join(map(ast.unparse, others))
+                clues.is_said_to_be_tensor |= not others or "Tensor" in tested
+                clues.class_names += re.findall(r"\w+", tested)
+            case ast.Call(func) if last_name(func) in _TAKE_SIZES:
+                return ["int"]
             case ast.Call(func, [first, *_]) if last_name(func) in ("cat", "stack") and first is use:
                 clues.kinds.append("items")
             case ast.Call(func) if last_name(func) in _TAKE_SEQUENCES and isinstance(func, ast.Name):
@@ -132,6 +158,11 @@ class Usage:
     def _note_attribute(self, node: ast.Attribute, name: str, clues: Clues) -> None:
         """Add to the clues what reading this attribute of the value proves."""
         above = self._parents[node]
+        clues.attributes.add(name)
+        if name in _OF_ARRAY:
+            clues.kinds.append("tensor")
+            clues.is_numpy = True
+            return
         call = above if isinstance(above, ast.Call) and above.func is node else None
         if name == "shape" or (name == "size" and call and not call.args):
             match self._parents[call or node]:
@@ -158,6 +189,12 @@ def add_prose(clues: Clues, prose: str, name: str) -> None:
     for line in re.findall(rf"{head}(.*)", prose, re.MULTILINE):
         start = re.match(r"[\s:(`~]*(?:obj:`)?(?:optional\[)?(?:torch\.)?([\w.]+)", line.lower())
         clues.kinds += [kind for kind, words in _KINDS.items() if start and re.fullmatch(words, start[1])]
+        clues.class_names += re.findall(r"\b[A-Z]\w+", line)[:3]
+        if re.search(r"(?i)tensor", line):
+            clues.is_said_to_be_tensor = True
+        elif re.search(r"(?i)ndarray|numpy|np\.array", line):
+            clues.kinds.append("tensor")
+            clues.is_numpy = True
         if re.search(r"LongTensor|IntTensor|torch\.long|int64", line):
             clues.dtype = "int64"
         elif re.search(r"BoolTensor|torch\.bool", line):

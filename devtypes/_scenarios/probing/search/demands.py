@@ -38,6 +38,7 @@ _DTYPES = {
     "int64": r"Long|long|int64|Int\b|integer|[iI]ntegral|indices",
     "bool": r"Bool|bool|bitwise|~",
     "float32": r"Float|float|Double",
+    "float64": r"Double|double|float64",
     "complex64": r"[cC]omplex",
 }
 

@@ -2,10 +2,10 @@
 
 import ast
 import heapq
-import inspect
 import itertools
 import re
 import traceback
+from collections import deque
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,11 +14,13 @@ import torch
 
 from devtypes._scenarios.probing import limits, values
 from devtypes._scenarios.probing.operations import OperationCounter
-from devtypes._scenarios.probing.search import changes, demands, variants
+from devtypes._scenarios.probing.reading.callees import is_module
+from devtypes._scenarios.probing.search import aiming, changes, demands
+from devtypes._scenarios.probing.search.aiming import Aim
 from devtypes._scenarios.probing.search.attempts import Attempts, Failure, describe, tests_before
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import Placing
-from devtypes._scenarios.probing.values import CALL, INIT, Path, Plan
+from devtypes._scenarios.probing.values import CALL, Path, Plan
 
 
 class _Budget(NamedTuple):
@@ -29,9 +31,20 @@ class _Budget(NamedTuple):
     """The work, in the operation counter's seconds."""
 
 
-_WHOLE, _IDLE = _Budget(250, 5.0), _Budget(70, 1.5)
-"""The budgets of a whole search, and of a stretch in which no attempt gets further."""
-_VARIANT, _VARIANTS = _Budget(25, 0.3), 1.0
+class _Budgets(NamedTuple):
+    """The budgets of a whole search, of a stretch in which no attempt gets further, and of one variant."""
+
+    whole: _Budget
+    idle: _Budget
+    variant: _Budget
+
+
+_FOR_MODULE = _Budgets(_Budget(250, 5.0), _Budget(70, 1.5), _Budget(25, 0.3))
+_FOR_OTHERS = _Budgets(_Budget(150, 2.0), _Budget(45, 1.0), _Budget(10, 0.2))
+_VARIANTS = 1.0
+"""The most work for all the variants of one plan."""
+_MOST_CHANGES, _MOST_FURTHER_CHANGES = 16, 4
+_EFFORT_WHEN_ASKED = 4
 _FALLING_BEHIND = 2.5
 """The extra cost of a change for each time that a later attempt has got further than the one which it changes."""
 
@@ -44,6 +57,8 @@ class NotFound:
     is_built: bool
     reason: str
     is_out_of_memory: bool = False
+    was_tried: bool = False
+    """Whether any attempt was made. None is for an `--input` that does not fit the parameters."""
 
 
 class _Entry(NamedTuple):
@@ -58,22 +73,21 @@ class _Entry(NamedTuple):
 
 
 class Finder:
-    """A best-first search for the arguments of one module class."""
+    """A best-first search for the arguments of one callee."""
 
     def __init__(self, candidates: Candidates, counter: OperationCounter, gpu: torch.device) -> None:
         self._candidates, self._counter, self._gpu = candidates, counter, gpu
         self._attempts = Attempts(candidates, counter)
         self._placing = Placing()
+        self._budgets = _FOR_MODULE if candidates.callee.style == "module" else _FOR_OTHERS
 
-    def find(self, given: Plan, fixed: Collection[Path]) -> list[Plan] | NotFound:
-        """Return a plan that works, and then others that reach more code. Nothing under `fixed` is changed."""
-        examples = (values.changed(example, given) for example in self._candidates.examples)
-        found = self._search([given, *examples], fixed, _WHOLE)
-        if not isinstance(found, NotFound):
-            return [found, *self._variants(found, fixed)]
-        if found.is_built:  # Training may need what evaluation does without, such as targets.
+    def find(self, given: Plan, fixed: Collection[Path]) -> Plan | NotFound:
+        """Return a plan that works and has the given values. Nothing under `fixed` is changed."""
+        found = self._search(self._candidates.starts(given, fixed), fixed, self._budgets.whole)
+        if isinstance(found, NotFound) and found.is_built and is_module(self._candidates.kind):
+            # Training may need what evaluation does without, such as targets.
             plan, failure = self._attempts.run(found.plan, self._placing, is_training=False)
-            return found if failure else [plan]
+            return found if failure else plan
         return found
 
     def find_with_tensor_input(self, plans: Sequence[Plan]) -> Plan | None:
@@ -82,27 +96,59 @@ class Finder:
         first = next((path for path in slots if path[:-1] == CALL and slots[path].is_required), None)
         if first is None or slots[first].hint is not None or any(map(_has_tensor_input, plans)):
             return None
-        found = self._search([values.changed(plans[0], {first: values.Tensor()})], (), _VARIANT)
+        found = self._search([values.changed(plans[0], {first: values.Tensor()})], (), self._budgets.variant)
         return found if not isinstance(found, NotFound) and _has_tensor_input(found) else None
 
-    def _variants(self, plan: Plan, fixed: Collection[Path]) -> Iterator[Plan]:
-        """Yield variants of a working plan that reach lines which make or move tensors, and which it did not reach."""
-        kind, limit = self._candidates.kind, self._attempts.work + _VARIANTS
-        file = getattr(inspect.getmodule(kind), "__file__", None)
+    def aim(self, plan: Plan, fixed: Collection[Path], aims: list[Aim], is_asked: bool) -> Iterator[Plan]:
+        """Yield variants of a working plan that reach aims which it does not. Each aim that is reached leaves `aims`.
 
-        def reached() -> set[int]:
-            return {line for where, line in self._attempts.lines if where == file}
-
-        wanted = variants.unreached(kind, seen := reached())
-        built = {path: value for path, value in plan.items() if path[:1] == INIT or _is_fixed({path: value}, fixed)}
-        for change in variants.changes(self._candidates, plan) if wanted else ():
-            if not wanted or self._attempts.work > limit or _is_fixed(change, fixed):
+        It must follow the `find` that gave the plan. With `is_asked`, the aims are targets, and it tries harder.
+        """
+        aims[:] = [aim for aim in aims if not aim.is_in(self._attempts.lines)]
+        if not aims:
+            return
+        self._attempts.traced_files = {body.file for body in self._candidates.bodies}
+        self._attempts.forget()
+        self._attempts.run(plan, self._placing, is_training=True)
+        seen = set(self._attempts.lines)
+        aims[:] = [aim for aim in aims if not aim.is_in(seen)]
+        effort = _EFFORT_WHEN_ASKED if is_asked else 1
+        limit, changes_left = self._attempts.work + _VARIANTS * effort, _MOST_CHANGES * effort
+        # A variant that passes one condition on the way to an aim is changed further, for the next.
+        pending = deque(self._proposals(plan, fixed, aims, seen))
+        while pending and aims and changes_left and self._attempts.work <= limit:
+            changes_left -= 1
+            other = self._variant(*pending.popleft(), fixed)
+            if isinstance(other, NotFound) or self._attempts.lines <= seen:
                 continue
-            held = [path for path, value in change.items() if not isinstance(value, values.Tensor)]
-            other = self._search([values.changed(base, change) for base in (plan, built)], (*fixed, *held), _VARIANT)
-            if not isinstance(other, NotFound) and wanted & reached():
-                wanted = variants.unreached(kind, seen := seen | reached())
+            reached = set(self._attempts.lines)
+            seen |= reached
+            left = [aim for aim in aims if not aim.is_in(reached)]
+            if len(left) < len(aims):
+                aims[:] = left
                 yield other
+            pending.extendleft(reversed(self._proposals(other, fixed, aims, reached)[:_MOST_FURTHER_CHANGES]))
+        self._attempts.traced_files = ()
+
+    def _proposals(
+        self, plan: Plan, fixed: Collection[Path], aims: list[Aim], reached: set[aiming.Line]
+    ) -> list[tuple[Plan, Plan]]:
+        found = aiming.changes(self._candidates, plan, aims, reached) if aims else []
+        return [(plan, change) for change in found if not _is_fixed(change, fixed)]
+
+    def _variant(self, plan: Plan, change: Plan, fixed: Collection[Path]) -> Plan | NotFound:
+        """Search for a plan that works with one value changed. Inputs that were alike may have to change alike."""
+        [(path, value)] = change.items()
+        starts = [values.changed(plan, change)]
+        if isinstance(value, values.Tensor) and path in plan:
+            starts.append(values.changed(plan, {other: value for other in plan if plan[other] == plan[path]}))
+        starts = [
+            start for start in starts if all(start[kept] == plan[kept] for kept in plan if values.is_under(kept, fixed))
+        ]
+        built = {kept: held for kept, held in plan.items() if kept[:1] != CALL or values.is_under(kept, fixed)}
+        is_loose = isinstance(value, values.Tensor | values.Instance) and not isinstance(plan.get(path), values.Tensor)
+        held_paths = fixed if is_loose else (*fixed, path)
+        return self._search([*starts, values.changed(built, change)], held_paths, self._budgets.variant)
 
     def _search(self, starts: Sequence[Plan], fixed: Collection[Path], budget: _Budget) -> Plan | NotFound:
         """Return the first plan that works, starting from these, or the furthest failure once the budget is spent."""
@@ -113,7 +159,7 @@ class Finder:
         tried, met = set[Hashable](), set[Hashable]()
         best, furthest, advances = NotFound({}, False, ""), tuple[int, ...](), 0
         start = advanced = self._spent()
-        while frontier and self._is_within(start, budget) and self._is_within(advanced, _IDLE):
+        while frontier and self._is_within(start, budget) and self._is_within(advanced, self._budgets.idle):
             _, _, spent, parent, change = heapq.heappop(frontier)
             if (key := frozenset((plan := values.changed(parent, change)).items())) in tried:
                 continue
@@ -123,7 +169,8 @@ class Finder:
             tried |= {key, frozenset(plan.items())}
             if failure.progress > furthest:
                 furthest, advances, spent, advanced = failure.progress, advances + 1, 0, self._spent()
-                best = NotFound(plan, failure.is_built, describe(failure.error), limits.is_out_of_memory(failure.error))
+                is_large = limits.is_out_of_memory(failure.error)
+                best = NotFound(plan, failure.is_built, describe(failure.error), is_large, was_tried=True)
             elif (failure.progress, failure.text) in met and not demands.is_too_small(failure):
                 continue
             else:
@@ -161,7 +208,7 @@ def _has_tensor_input(plan: Plan) -> bool:
 
 def _is_fixed(change: Plan, fixed: Collection[Path]) -> bool:
     """Return whether a change touches an argument that must stay as it is."""
-    return any(path[: len(prefix)] == prefix for path in change for prefix in fixed)
+    return any(values.is_under(path, fixed) for path in change)
 
 
 def _wants_gpu(failure: Failure) -> bool:

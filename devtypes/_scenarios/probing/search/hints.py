@@ -20,10 +20,11 @@ GENERIC: dict[str, list[object]] = {
     "str": ["default"],
     "tensor": [Tensor(), Tensor((SIZE,) * 2), Tensor((SIZE,), "int64")],
     "items": [[SIZE] * SIZE, (SIZE, SIZE), [SIZE] * 3, [Layer()] * 2],
-    "layer": [Layer()],
+    "layer": [Layer(), Layer("result"), Layer("mean")],
     "record": [Record()],
 }
 _DTYPES = {"Long": "int64", "Int": "int64", "Bool": "bool", "Byte": "uint8", "Complex": "complex64"}
+_ARRAY_PACKAGES = ("torch", "numpy", "jaxtyping", "torchtyping", "devtypes", "abc")
 _SEQUENCES = (list, tuple, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection, torch.Size)
 
 
@@ -62,7 +63,10 @@ def allowed(hint: Any, is_input: bool) -> list[Value]:
         return list(map(values.of, arguments))
     if any(origin is sequence for sequence in _SEQUENCES):
         return _sequences(tuple if origin is tuple else list, arguments, is_input)
-    if (tensors := _tensors(hint)) or not isinstance(origin, type) or origin in (object, Any):
+    # A project may have a class of its own that is named like a tensor.
+    is_namesake = isinstance(origin, type) and origin.__module__.partition(".")[0] not in _ARRAY_PACKAGES
+    tensors = [] if is_namesake and not issubclass(origin, torch.Tensor) else _tensors(hint)
+    if tensors or not isinstance(origin, type) or origin in (object, Any):
         return tensors
     return list(map(values.of, _of_class(origin, arguments)))
 
@@ -81,10 +85,14 @@ def _of_class(kind: type, arguments: tuple[Any, ...]) -> list[Any]:
             Layer(),
             *(argument for argument in arguments if isinstance(argument, type) and argument is not nn.Module),
         ],
-        **dict.fromkeys((nn.Module, collections.abc.Callable), [Layer()]),  # noqa: RUF024
+        **dict.fromkeys((nn.Module, collections.abc.Callable), GENERIC["layer"]),
+        torch.Generator: [None],
+        torch.utils.data.DataLoader: [[(Tensor((SIZE,) * 2), Tensor((SIZE,), "int64"))] * 2, [(Tensor(),) * 2] * 2],
     }
     if kind in known:
         return known[kind]
+    if issubclass(kind, torch.optim.Optimizer):
+        return [Record()]
     if kind.__module__ in ("builtins", "collections", "collections.abc", "argparse", "types"):
         return [Record()]
     return [Instance(kind), Layer() if issubclass(kind, nn.Module) else Record()]

@@ -1,23 +1,33 @@
-"""Makes the real objects that a plan describes."""
+"""Makes the real objects that a plan describes, and the calls."""
 
 import copy
-from collections.abc import Callable, Collection
+import inspect
+import itertools
+import math
+import os
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import nn
 
-from devtypes._core.private_names import BUFFERS, MODULES, PARAMETERS
+from devtypes._rules import guesses
 from devtypes._runtime.base import internals
 from devtypes._runtime.tracking.placement import CPU, PlacedBy, Placement, holder, mark
+from devtypes._scenarios import movers
 from devtypes._scenarios.probing import values
-from devtypes._scenarios.probing.search import names
+from devtypes._scenarios.probing.examples.supplied import WHOLE_OBJECT
+from devtypes._scenarios.probing.reading.callees import Callee
+from devtypes._scenarios.probing.reading.signatures import Slot
 from devtypes._scenarios.probing.search.candidates import Candidates
+from devtypes._scenarios.probing.search.stand_ins import Layer, Record
 from devtypes._scenarios.probing.values import CALL, INIT, Path, Plan, Value
 
-_DEEPEST = 7
+_DEEPEST = 9
 """Parts within parts of an argument."""
+_MOST_YIELDS = 3
 
 
 class MadeUp(Placement):
@@ -42,31 +52,44 @@ class Placing:
     """Whether the device's name is given without its index."""
     has_no_gpu: bool = False
     """Whether flags such as `use_cuda` are set as on a machine with no GPU."""
+    omits_device: bool = False
+    """Whether a `device` parameter whose default is None keeps that."""
 
 
 class Maker:
-    """Makes the arguments of one plan, and builds the module with them."""
+    """Makes the arguments of one plan, builds the object with them, and makes the calls."""
 
     def __init__(self, candidates: Candidates, plan: Plan, placing: Placing) -> None:
-        self._candidates, self._plan, self._placing = candidates, plan, placing
+        self._candidates, self._plan, self.placing = candidates, dict(plan), placing
         self.used: dict[Path, Value] = {}
         """The whole plan, with the values that were filled in where it had none."""
         self.tensors: list[torch.Tensor] = []
         self.wants_gradients = False
         """Whether inputs are made as an earlier layer would give them."""
 
-    def place_on(self, device: torch.device) -> None:
-        """Make all further arguments on this device."""
-        self._placing = replace(self._placing, device=device)
+    def build(self) -> Any:
+        """Return a new object, built with the plan's constructor arguments, or None if the callee needs none."""
+        if self._candidates.kind is None:
+            return None
+        owner = self._construct(self._candidates.kind, INIT)
+        if values.DOUBLE in self._plan and isinstance(owner, nn.Module):
+            self.used[values.DOUBLE] = self._plan[values.DOUBLE]
+            owner.double()
+        return owner
 
-    def build(self) -> nn.Module:
-        """Return a new module, built with the plan's constructor arguments."""
-        module: nn.Module = self._construct(self._candidates.kind, INIT)
-        return module
+    def callee_at(self, root: Path) -> Callee:
+        """Return what is called with the arguments under a path: the probed callee, or one that comes before it."""
+        if root == CALL:
+            return self._candidates.callee
+        earlier = self.used[root] = self._plan[root]
+        assert isinstance(earlier, values.Earlier)
+        return self._candidates.callee.sibling(earlier.attribute)
 
-    def inputs(self) -> tuple[list[Any], dict[str, Any]]:
-        """Return new positional and keyword arguments for a call of the module."""
-        return self._arguments(CALL, self._candidates.kind, self._candidates.method)
+    def call(self, owner: Any, root: Path = CALL) -> Any:
+        """Make new arguments for one of the plan's calls, make that call, and return its result."""
+        callee = self.callee_at(root)
+        result = callee.call(owner, *self._arguments(root, self._candidates.call_signature(root, callee)))
+        return list(itertools.islice(result, _MOST_YIELDS)) if inspect.isgenerator(result) else result
 
     def field(self, path: Path) -> Any:
         """Return a new object for the argument at a path: the one in the plan, or else its likeliest candidate."""
@@ -79,136 +102,165 @@ class Maker:
         return getattr(self.used.get(path), "dtype", "float32") != "float32"
 
     def _construct(self, kind: type, path: Path) -> Any:
-        args, kwargs = self._arguments(path, kind, "__init__")
+        slots = self._candidates.signature(path, kind)
+        if WHOLE_OBJECT in self._candidates.supplied(path):
+            return self.field((*path, WHOLE_OBJECT))
+        args, kwargs = self._arguments(path, slots)
         return kind(*args, **kwargs)
 
-    def _arguments(self, path: Path, kind: type, method: str) -> tuple[list[Any], dict[str, Any]]:
-        """Return new positional and keyword arguments for a class's method, from the plan's values under `path`."""
+    def _arguments(self, path: Path, slots: list[Slot]) -> tuple[list[Any], dict[str, Any]]:
+        """Return new positional and keyword arguments for some parameters, from the plan's values under `path`."""
         args, kwargs = list[Any](), dict[str, Any]()
-        slots = self._candidates.signature(path, kind, method)
         for slot in slots:
-            if slot.is_required or (*path, slot.name) in self._plan or self._candidates.forced((*path, slot.name)):
-                value = self.field((*path, slot.name))
+            part = (*path, slot.name)
+            chosen = self._plan.get(part) or self._candidates.forced(part)
+            if (slot.is_required or chosen) and not is_omitted(slot, chosen, self.placing):
+                value = self.field(part)
                 if slot.is_positional:
                     args += value if slot.name.startswith("*") else [value]
                 else:
                     kwargs[slot.name] = value
-        # The user's own keywords, for a `**kwargs`.
-        extra = [part for part in values.parts(self._plan, path) if part not in self._candidates.slots]
-        return args, kwargs | {part[-1]: self.field(part) for part in extra}
+        # Further keywords, for a `**kwargs`.
+        extra = [part[-1] for part in values.parts(self._plan, path)] + self._candidates.supplied(path)
+        known = {slot.name for slot in slots}
+        return args, kwargs | {name: self.field((*path, name)) for name in extra if name not in known}
 
     def _make(self, path: Path, value: Value) -> Any:
+        if isinstance(value, values.Instance | values.Record | values.Layer) and value.parts:
+            value = self._unfolded(path, value)
         self.used[path] = value
         match value:
             case values.Constant(value=held):
-                return copy.deepcopy(held) if isinstance(held, dict | set) else held
+                return _fresh(held)
             case values.Tensor():
                 with internals.unwatched():
                     tensor = _filled(value)
                     if self.wants_gradients and tensor.is_floating_point() and not value.is_numpy:
                         tensor = tensor.requires_grad_().clone()
-                return tensor.numpy() if value.is_numpy else self._placed(tensor, path)
-            case values.DefaultTensor(tensor):
-                with internals.unwatched():
-                    tensor = tensor.detach().clone()
+                    if value.is_numpy:
+                        return tensor.numpy()
                 return self._placed(tensor, path)
+            case values.DefaultTensor(tensor):
+                return self._given(tensor, path)
             case values.Items(items, kind, keys):
                 paths = [(*path, str(key)) for key in keys or range(len(items))]
                 made = [self._make(at, self._plan.get(at, item)) for at, item in zip(paths, items, strict=True)]
                 return kind(zip(keys, made, strict=True) if kind is dict else made)
             case values.Instance(kind):
-                made = self._construct(kind, path)
-                return made.to(self._placing.device) if path[:1] == CALL and isinstance(made, nn.Module) else made
+                return self._moved(self._construct(kind, path), path)
+            case values.Supplied(callee, parameter):
+                assert self._candidates.knowledge.supplier is not None
+                return self._given(self._candidates.knowledge.supplier.arguments(callee)[parameter], path)
+            case values.File(is_folder):
+                folder = self._candidates.knowledge.folder
+                return folder if is_folder else os.path.join(folder, "checkpoint.pt")
             case values.Device():
                 return self.device(value)
-            case values.Record():
-                return Record(lambda name: self.field((*path, name)))
-        layer = Layer(lambda name: self.field((*path, name)))
-        return layer.to(self._placing.device) if path[:1] == CALL else layer
+            case values.Layer(gives):
+                is_model = self._candidates.callee.style != "module" and guesses.names_model(path[-1])
+                return self._moved(Layer(lambda name: self.field((*path, name)), gives, is_model), path)
+        return Record(lambda name: self.field((*path, name)))
+
+    def _unfolded(self, path: Path, value: values.Instance | values.Record | values.Layer) -> Value:
+        """Enter a value's own parts in the plan, where a search can change each, and return it without them."""
+        if isinstance(value, values.Instance):
+            self._candidates.signature(path, value.kind)
+        for name, part in value.parts:
+            if self._candidates.accepts((*path, name), part):
+                self._plan.setdefault((*path, name), part)
+        return replace(value, parts=())
 
     def device(self, value: values.Device) -> Any:
         """Return the argument that names the device, in the form that a parameter wants."""
-        device = self._placing.device
-        if self._placing.has_no_gpu:
-            for_cpu = {"device": CPU, "name": "cpu", "index": -1, "indices": []}
-            return value.switch_for_cpu.value if value.switch_for_cpu else for_cpu[value.form]
-        if value.switch is not None:
-            return value.switch.value
-        name, index = device.type if self._placing.is_bare else str(device), device.index or 0
-        return {"device": torch.device(name), "name": name, "index": index, "indices": [index]}[value.form]
+        return device_argument(value, self.placing)
+
+    def _given(self, value: Any, path: Path) -> Any:
+        """Return an object that is not the probe's own, as its user would have it on the device."""
+        if type(value) in (torch.Tensor, nn.Parameter):
+            with internals.unwatched():
+                tensor = value.detach().clone()
+            return self._placed(tensor, path)
+        if type(value) in (list, tuple):
+            return type(value)(self._given(item, path) for item in value)
+        if type(value) is dict:
+            return {key: self._given(item, path) for key, item in value.items()}
+        return self._moved(value, path)
+
+    def _moved(self, made: Any, path: Path) -> Any:
+        """Return an object after its own `.to()`, if it has one."""
+        device = device_at(path, self.placing)
+        if device.type == "cpu" or not movers.can_be_moved(made):
+            return made
+        return moved_with_to(made, device)
 
     def _placed(self, tensor: torch.Tensor, path: Path) -> torch.Tensor:
         """Tag a new tensor as being on its device, and return it."""
-        is_on_cpu = any(path[: len(prefix)] == prefix for prefix in self._placing.on_cpu)
-        mark(holder(tensor), MadeUp(CPU if is_on_cpu else self._placing.device, self, path))
+        mark(holder(tensor), MadeUp(device_at(path, self.placing), self, path))
         self.tensors.append(tensor)
         return tensor
 
 
+def moved_with_to(owner: Any, device: torch.device) -> Any:
+    """Call an object's `.to()`, and return the moved object, which may be a copy."""
+    if isinstance(owner, nn.Module):
+        owner.to(device)
+        return owner
+    try:
+        result = owner.to(device)
+    except (TypeError, ValueError, AttributeError):  # Its `to` means something else.
+        return owner
+    return result if isinstance(result, type(owner)) else owner
+
+
+def device_at(path: Path, placing: Placing) -> torch.device:
+    """Return the device of the tensors and the modules of one argument."""
+    return CPU if values.is_under(path, placing.on_cpu) else placing.device
+
+
+def is_omitted(slot: Slot, value: Value | None, placing: Placing) -> bool:
+    """Return whether a parameter is a device that is left to its default of None."""
+    is_optional = not slot.is_required and slot.default is None
+    return placing.omits_device and is_optional and isinstance(value, values.Device) and value.switch is None
+
+
+def device_argument(value: values.Device, placing: Placing) -> Any:
+    """Return the argument that names a placing's device, in the form that a parameter wants."""
+    if placing.has_no_gpu:
+        for_cpu = {"device": CPU, "name": "cpu", "index": -1, "indices": []}
+        return value.switch_for_cpu.value if value.switch_for_cpu else for_cpu[value.form]
+    if value.switch is not None:
+        return value.switch.value
+    name, index = placing.device.type if placing.is_bare else str(placing.device), placing.device.index or 0
+    return {"device": torch.device(name), "name": name, "index": index, "indices": [index]}[value.form]
+
+
+def _fresh(held: Any) -> Any:
+    """Return a copy of a constant that a call might change."""
+    if not callable(held) and not isinstance(held, int | float | str | None):
+        with suppress(Exception):
+            return copy.deepcopy(held)
+    return held
+
+
 def _filled(value: values.Tensor) -> torch.Tensor:
     """Return a real tensor of the described shape and dtype."""
-    dtype = getattr(torch, value.dtype)
+    dtype, shape, count = getattr(torch, value.dtype), value.shape, math.prod(value.shape)
+    is_real = dtype.is_floating_point or dtype.is_complex
     if value.fill is not None:
-        return torch.full(value.shape, value.fill, dtype=dtype)
-    if dtype.is_floating_point or dtype.is_complex:
-        return torch.rand(value.shape, dtype=dtype)
-    # Zeros and ones are labels and indices everywhere. Each row has both.
-    return (torch.arange(torch.Size(value.shape).numel()) + 1).remainder(2).reshape(value.shape).to(dtype)
-
-
-class Record(dict[str, Any]):
-    """A stand-in for a configuration or a batch, which makes up each key or attribute when it is first read."""
-
-    def __init__(self, guess: Callable[[str], Any]) -> None:
-        vars(self)["_guess"] = guess
-
-    def __missing__(self, key: object) -> Any:
-        if not isinstance(key, str):
-            raise KeyError(key)
-        value = self[key] = self._guess(key)
-        return value
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self[name]
-
-    def __setattr__(self, name: str, value: object) -> None:
-        self[name] = value
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or (isinstance(key, str) and names.device_for(key, None) is not None)
-
-    def get(self, key: str, *default: Any) -> Any:
-        return self[key] if key in self or not default else default[0]
-
-    def copy(self) -> "Record":
-        return self
-
-    def __deepcopy__(self, memo: object) -> "Record":
-        return self
-
-
-class Layer(nn.Module):
-    """A stand-in for a module, a function or a layer's class. It returns its first tensor, or else a new layer."""
-
-    expansion = 1
-
-    def __init__(self, guess: Callable[[str], Any]) -> None:
-        super().__init__()
-        self._guess = guess
-        self.weight = nn.Parameter(torch.ones(values.SIZE, values.SIZE))
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        tensor = next((value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)), None)
-        return Layer(self._guess) if tensor is None else tensor
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or any(name in vars(self)[store] for store in (PARAMETERS, BUFFERS, MODULES)):
-            return super().__getattr__(name)
-        if name in ("weight", "bias", "reset_parameters"):
-            raise AttributeError(name)
-        return self._guess(name)
+        return torch.full(shape, value.fill, device=CPU).to(dtype)
+    if value.data and (len(value.data) == count or not is_real):
+        return torch.tensor((value.data * (count // len(value.data) + 1))[:count], device=CPU).reshape(shape).to(dtype)
+    if value.pattern in ("identity", "definite") and len(shape) > 1:
+        identity = torch.eye(*shape[-2:], device=CPU).expand(shape)
+        return (identity + 0.1 * (value.pattern == "definite")).to(dtype).contiguous()
+    if not is_real:
+        # Zeros and ones are labels and indices everywhere. Each row has both.
+        numbers = (torch.arange(count, device=CPU) + 1).remainder(2).reshape(shape).to(dtype)
+    elif value.pattern == "signed":
+        numbers = torch.randn(shape, dtype=dtype, device=CPU)
+    else:
+        low, high = min(value.data, default=0), max(value.data, default=1)
+        numbers = torch.rand(shape, dtype=dtype, device=CPU) * (high - low) + low
+    if value.pattern == "simplex" and is_real:
+        return numbers.softmax(-1)
+    return numbers.sort().values if value.pattern == "sorted" else numbers

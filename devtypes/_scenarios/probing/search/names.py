@@ -17,7 +17,12 @@ _MASKS: list[object] = [Tensor((SIZE,) * 2, "bool"), _MATRIX, Tensor(), Tensor(d
 _FLAG = r"(use|is|has|with|do|return|apply|need|enable|share|freeze)_.*|output_(attentions?|hidden_states)|train(ing)?"
 _CONFIG = r"(.*_)?(config|configs|cfg|conf|args|opt|opts|options|hparams|hps|hp|params|settings|flags)"
 
+_BATCHES = r"\w*loader|dl|batches"
+
 _EITHER: list[tuple[str, list[object]]] = [
+    (_BATCHES, [[(_MATRIX, _LABELS)] * 2, [(Tensor(), Tensor())] * 2, [_MATRIX] * 2, [Record()] * 2]),
+    (r"(.*_)?(criterion|loss_?(fn|fct|func|function))", [Layer("mean"), Layer()]),
+    (r"(.*_)?(optimizer|optim|scheduler|logger|writer)", [Record(), None]),
     (_CONFIG, [Record()]),
     (rf"{_FLAG}|verbose|debug|bias|affine|bidirectional|batch_first|inplace|causal|residual|reverse", [False, True]),
     (r"(.*_)?dtype", [torch.float32]),
@@ -69,12 +74,37 @@ _CALL: list[tuple[str, list[object]]] = [
 ]
 
 
-def values_for(name: str, is_input: bool) -> list[Value]:
-    """Return the values that a parameter of this name usually takes, in a call or else in a constructor."""
+_FUNCTION: list[tuple[str, list[object]]] = [
+    (r"(.*_)?(epochs|iters?|iterations|steps|restarts)", [2, 1]),
+    (r"count|(.*_)?samples|order|degree|rank", [SIZE, 2, 1]),
+]
+
+
+def is_settings(name: str) -> bool:
+    """Return whether a parameter holds a configuration, whose fields are sizes and rates and no tensors."""
+    return re.fullmatch(_CONFIG, _normalised(name)) is not None
+
+
+def is_loader(name: str) -> bool:
+    """Return whether a parameter yields batches, which a real loader keeps on the CPU."""
+    return guesses.names_loader.is_on and re.fullmatch(_BATCHES, _normalised(name)) is not None
+
+
+def is_folder(name: str) -> bool:
+    """Return whether a parameter that is a path names a folder."""
+    return re.search(r"dir|folder|root", _normalised(name)) is not None
+
+
+def values_for(name: str, is_input: bool, is_forward: bool = True) -> list[Value]:
+    """Return the values that a parameter of this name usually takes, in a call or else in a constructor.
+
+    A module's `forward` takes tensors above all. Other functions also take what a constructor does.
+    """
     if not guesses.ARGUMENT_NAME.is_on:
         return []
     name = _normalised(name)
-    for pattern, usual in (*_EITHER, *(_CALL if is_input else _CONSTRUCTOR)):
+    in_call = _CALL if is_forward else [*_FUNCTION, *_CALL, *_CONSTRUCTOR]
+    for pattern, usual in (*_EITHER, *(in_call if is_input else _CONSTRUCTOR)):
         if re.fullmatch(pattern, name):
             return list(map(values.of, usual))
     return []

@@ -24,6 +24,17 @@ _LARGE = 1 << 13
 """The number of elements past which a batch of two is used, to save time."""
 _LARGEST_SIZE = 4096
 """The largest number that is given to a constructor."""
+_WANTS_ARRAY = (
+    r"(?i)ndarray|numpy|'Tensor' object has no attribute '(astype|copy)'|'builtin_function_or_method'|\baxis\b"
+)
+_WANTS_TENSOR = r"ndarray|numpy|'int' object is not callable"
+_PATTERNS: dict[values.Pattern, str] = {
+    "definite": r"(?i)definite|singular|symmetric|hermitian",
+    "identity": r"(?i)invertible|singular|orthogonal|orthonormal|rotation|determinant",
+    "simplex": r"(?i)simplex|sums? (up )?to|normali[sz]ed|stochastic",
+    "sorted": r"(?i)sorted|monoton|increasing|ascending",
+}
+"""The words of the errors that numbers of each pattern may avoid."""
 
 
 def proposals(plan: Plan, failure: Failure, demands: Demands, involved: list[Path]) -> Iterator[Proposal]:
@@ -36,9 +47,16 @@ def proposals(plan: Plan, failure: Failure, demands: Demands, involved: list[Pat
     for cost, group in _groups(tensors, involved):
         yield from _other_shapes(cost, group, tensors, failure, demands)
         yield from _other_dtypes(cost, group, tensors, demands)
+        yield from _other_contents(cost, group, tensors, failure)
         if len(group) == 1:
             yield from _for_one_tensor(cost, group[0], tensors, failure)
     yield from _constructor_sizes(plan, failure, demands)
+    if "float64" in demands.dtypes and failure.is_built and values.DOUBLE not in plan:
+        doubled = {
+            path: replace(tensor, dtype="float64") for path, tensor in tensors.items() if tensor.dtype == "float32"
+        }
+        yield 0.2, {values.DOUBLE: values.of(True), **doubled}
+        yield 1.5, {values.DOUBLE: values.of(True)}
 
 
 def _groups(tensors: dict[Path, Tensor], involved: list[Path]) -> Iterator[tuple[float, list[Path]]]:
@@ -82,6 +100,18 @@ def _other_dtypes(cost: float, group: list[Path], tensors: dict[Path, Tensor], d
         yield cost + position + (len(group) > 1), {path: replace(tensors[path], dtype=dtype) for path in group}
         if dtype == "int64" and len(first.shape) > 2:
             yield cost + position - 0.5, {path: Tensor(first.shape[:2], dtype) for path in group}
+
+
+def _other_contents(
+    cost: float, group: list[Path], tensors: dict[Path, Tensor], failure: Failure
+) -> Iterator[Proposal]:
+    """Yield NumPy arrays for tensors or the reverse, and numbers with the structure that the error asks for."""
+    is_numpy = tensors[group[0]].is_numpy
+    if re.search(_WANTS_TENSOR if is_numpy else _WANTS_ARRAY, failure.text):
+        yield cost - 0.5, {path: replace(tensors[path], is_numpy=not is_numpy) for path in group}
+    for pattern, words in _PATTERNS.items():
+        if re.search(words, failure.text):
+            yield cost, {path: replace(tensors[path], pattern=pattern, fill=None, data=()) for path in group}
 
 
 def _for_one_tensor(cost: float, path: Path, tensors: dict[Path, Tensor], failure: Failure) -> Iterator[Proposal]:

@@ -1,5 +1,6 @@
 """Finds the syntax and the prose of the project's functions."""
 
+import functools
 import inspect
 import linecache
 from types import CodeType, FunctionType
@@ -7,12 +8,31 @@ from types import CodeType, FunctionType
 from devtypes._source.instructions import file_of, functions_in
 from devtypes._source.syntax import Definition
 
+_MOST_DECORATORS = 16
+_WRAPPERS = (FunctionType, type(functools.cache(len)))
 _indexes: dict[str, dict[int, Definition]] = {}
 
 
 def is_projects(kind: type) -> bool:
     """Return whether a class is the project's or a library's, and not one of torch's."""
     return kind is not object and kind.__module__.partition(".")[0] != "torch"
+
+
+def function_of(member: object) -> FunctionType | None:
+    """Return the Python function behind a function, a method or a property, without its decorators."""
+    for _ in range(_MOST_DECORATORS):
+        kind = type(member)
+        if issubclass(kind, property):
+            member = getattr(member, "fget", None)
+        elif issubclass(kind, functools.cached_property):
+            member = getattr(member, "func", None)
+        elif issubclass(kind, staticmethod | classmethod):
+            member = getattr(member, "__func__", None)
+        elif issubclass(kind, _WRAPPERS) and "__wrapped__" in vars(member):
+            member = vars(member)["__wrapped__"]
+        else:
+            break
+    return member if type(member) is FunctionType else None
 
 
 def node_of(function: object) -> Definition | None:
@@ -35,7 +55,7 @@ def _functions(code: CodeType) -> dict[int, Definition]:
 def methods_of(kind: type) -> list[Definition]:
     """Return the `def` statements of a class's methods and properties, inherited ones too, unless from torch."""
     members = (member for base in kind.__mro__ if is_projects(base) for member in vars(base).values())
-    return [node for member in members if (node := node_of(getattr(member, "fget", member))) is not None]
+    return [node for member in members if (node := node_of(function_of(member))) is not None]
 
 
 def prose_of(function: object, owner: type) -> str:
@@ -44,5 +64,9 @@ def prose_of(function: object, owner: type) -> str:
     if (node := node_of(function)) is not None and isinstance(function, FunctionType):
         source = linecache.getlines(inspect.unwrap(function).__code__.co_filename)[node.lineno - 1 : node.end_lineno]
         lines = [line.partition("#")[2] for line in source if "#" in line]
-    texts = (getattr(function, "__doc__", None) if node else None, "".join(lines), owner.__doc__)
+    texts = (
+        getattr(function, "__doc__", None) if node else None,
+        "".join(lines),
+        None if owner is object else owner.__doc__,
+    )
     return "\n".join(text for text in texts if isinstance(text, str))

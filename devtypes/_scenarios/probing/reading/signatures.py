@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from devtypes._scenarios.probing.search import code
+from devtypes._scenarios.probing.reading import code
 from devtypes._source.syntax import Definition, last_name
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -56,7 +56,14 @@ def takes_any_keyword(kind: type) -> bool:
 def slots_of(kind: type, method: str) -> list[Slot]:
     """Return the parameters of a class's method, without `self`."""
     owners = [base for base in kind.__mro__ if method in vars(base) and base not in (nn.Module, object)]
+    if method == "__init__" and not owners and inspect.isfunction(kind.__new__):
+        return slots_of_function(kind.__new__)[1:]  # A subclass of Tensor or of tuple is built there.
     return _slots([(owner, getattr(owner, method)) for owner in owners], method)
+
+
+def slots_of_function(function: Any) -> list[Slot]:
+    """Return the parameters of a plain function."""
+    return _slots([(object, function)], "")
 
 
 def _slots(chain: _Chain, method: str) -> list[Slot]:
@@ -67,7 +74,7 @@ def _slots(chain: _Chain, method: str) -> list[Slot]:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         return []
-    takes_self = not isinstance(vars(owner)[method], staticmethod | classmethod)
+    takes_self = bool(method) and not isinstance(vars(owner)[method], staticmethod | classmethod)
     if parameters and takes_self and parameters[0].kind not in _VARIADIC:
         del parameters[0]
     slots = [_slot(parameter, function, owner) for parameter in parameters if parameter.kind not in _VARIADIC]
@@ -80,6 +87,8 @@ def _slots(chain: _Chain, method: str) -> list[Slot]:
         slots += [
             Slot(key, is_required, False, None, None, function, owner) for key, is_required in _keys(node, kwargs)
         ]
+    if owner is nn.Sequential:
+        return [Slot("*args", False, True, (), None, function, owner)]
     base_call = _BaseCall(0, set()) if node is None else _base_call(node, method)
     if base_call is not None:
         known = base_call.named | {slot.name for slot in slots}

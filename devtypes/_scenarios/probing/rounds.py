@@ -1,0 +1,262 @@
+"""Decides what the probe calls, and in which order.
+
+Modules come first. Then the other classes are built, then the public functions and methods are called, and last the
+private ones that no caller has reached. Each round starts from the arguments that the earlier ones have found, and
+leaves out what they have run.
+"""
+
+import ast
+import functools
+import inspect
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from devtypes._core.sources import SourceError, read_bytes
+from devtypes._rules import guesses
+from devtypes._scenarios.probing import files
+from devtypes._scenarios.probing.examples.call_sites import CallSites
+from devtypes._scenarios.probing.examples.store import Examples
+from devtypes._scenarios.probing.examples.supplied import Supplier
+from devtypes._scenarios.probing.reading import code, tensor_lines
+from devtypes._scenarios.probing.reading.callees import Callee
+from devtypes._scenarios.probing.reading.classes import Classes
+from devtypes._scenarios.probing.reading.reach import Body
+from devtypes._scenarios.probing.reading.tensor_lines import lines_of
+from devtypes._scenarios.probing.requests import Request, Result
+from devtypes._scenarios.probing.search.aiming import Aim
+from devtypes._scenarios.probing.search.knowledge import Knowledge
+from devtypes._scenarios.ways import default_device
+from devtypes._source.syntax import Definition, top_level
+
+_MOST_SUBCLASSES = 2
+_DISTRIBUTION = re.compile(rb"^\[(build-system|tool\.poetry|tool\.setuptools[^\]]*|tool\.flit[^\]]*)\]", re.MULTILINE)
+
+
+@dataclass
+class Task:
+    """One callee to probe."""
+
+    callee: Callee
+    aims: list[Aim] = field(default_factory=list)
+    """The lines that it should reach."""
+    has_targets: bool = False
+    """Whether the request itself names some of those."""
+    kinds: list[type] = field(default_factory=list)
+    """For a method, the classes on whose objects to try it: its own, and subclasses that inherit it."""
+    obstacle: str = ""
+
+    def result(self, failure: str = "") -> Result:
+        """Return an empty result for this task, with the reason why nothing was checked, if there is one."""
+        callee = self.callee
+        result = Result(callee.file, callee.line, callee.name, failure, "function", unreached=self.own_lines(self.aims))
+        if callee.style in ("module", "constructor"):
+            result.kind = "module" if callee.style == "module" else "constructor"
+        return result
+
+    def own_lines(self, aims: Sequence[Aim]) -> list[int]:
+        """Return the first lines of those aims that lie in the callee's own file."""
+        return sorted({aim.lines.start for aim in aims if aim.body.file == str(self.callee.file)})
+
+
+class Survey:
+    """What the project's source shows before anything is imported."""
+
+    def __init__(self, request: Request, trees: Mapping[Path, ast.Module]) -> None:
+        paths = list(dict.fromkeys((*trees, *request.callers)))
+        definitions = (node for tree in trees.values() for _, node in _definitions(tree))
+        self.call_sites = CallSites(paths, {node.name for node in definitions})
+        self.files = {str(path) for path in paths if path in trees or not guesses.is_test(path)}
+        self.default_devices = {variant for path in paths for variant in default_device.variants_mentioned(_read(path))}
+        root = request.project
+        self.is_library = root is not None and (
+            (root / "setup.py").exists() or _DISTRIBUTION.search(_read(root / "pyproject.toml")) is not None
+        )
+
+
+def _read(path: Path) -> bytes:
+    with suppress(SourceError):
+        return read_bytes(path)
+    return b""
+
+
+def _definitions(tree: ast.Module) -> Iterator[tuple[str, ast.ClassDef | Definition]]:
+    """Yield the classes, the methods and the top-level functions of a file, with their qualified names."""
+    yield from ((node.name, node) for node in top_level(tree.body) if isinstance(node, Definition))
+    for name, statement in files.classes_in(tree):
+        yield name, statement
+        yield from ((f"{name}.{node.name}", node) for node in statement.body if isinstance(node, Definition))
+
+
+def defines_any(tree: ast.Module, names: Collection[str]) -> bool:
+    """Return whether a file defines something that `--only` names, or a class that may inherit it."""
+    wanted = {*names, *(name.rpartition(".")[0] for name in names)}
+    return any(is_named(name, wanted) for name, _ in _definitions(tree))
+
+
+def is_named(name: str, wanted: Collection[str]) -> bool:
+    """Return whether a qualified name, or its class's, ends in one of these."""
+    owners = (name, name.rpartition(".")[0])
+    return any(f".{qualified}".endswith(f".{other}") for qualified in owners for other in wanted if other)
+
+
+def unimported_functions(failed: Result, tree: ast.Module) -> Iterator[Result]:
+    """Yield a result for each function that handles tensors in a file whose import has failed."""
+    for name, node in _definitions(tree):
+        if isinstance(node, Definition) and any(map(tensor_lines.places_tensor, ast.walk(node))):
+            yield Result(failed.file, node.lineno, name, f"cannot import its file: {failed.failure}", "function")
+
+
+class Rounds:
+    """Gives the tasks of one round at a time. It must be told all their results before it is asked for the next."""
+
+    def __init__(self, request: Request, callees: list[Callee], survey: Survey, supplier: Supplier | None) -> None:
+        self._request = request
+        self._probed_files = {str(file) for file in request.files}
+        self._classes = [callee for callee in callees if callee.style in ("module", "constructor")]
+        self._others = [callee for callee in callees if callee.style not in ("module", "constructor")]
+        kinds = [callee.home for callee in self._classes if callee.home is not None]
+        self.knowledge = Knowledge(
+            survey.files,
+            survey.call_sites,
+            Classes(kinds),
+            Examples(),
+            supplier,
+            root=request.project,
+            is_library=survey.is_library,
+            default_devices=survey.default_devices,
+        )
+        self.knowledge.examples.add(request.examples)
+        self._targets = {str(file): set(lines) for file, lines in request.targets.items()}
+        self._on_gpu = defaultdict(set, {str(file): set(lines) for file, lines in request.covered.items()})
+        self._on_cpu: dict[str, set[int]] = defaultdict(set)
+        self._reached_targets: set[tuple[str, int]] = set()
+        self._results: dict[Callee, Result] = {}
+        self._why_unbuilt: dict[type, str] = {}
+
+    def __iter__(self) -> Iterator[list[Task]]:
+        for make_tasks in (self._modules, self._constructors, self._public, self._private):
+            with guesses.disabled(self._request.disabled_guesses):
+                tasks = [task for task in make_tasks() if self._is_chosen(task.callee)]
+            yield tasks
+            for task in tasks:  # In their own order, and not in that of their results, which varies.
+                self._learn(task.callee, self._results.pop(task.callee))
+
+    def note(self, task: Task, result: Result) -> None:
+        """Take the result of one task of the running round."""
+        self._results[task.callee] = result
+
+    def _learn(self, callee: Callee, result: Result) -> None:
+        self.knowledge.examples.add(result.examples)
+        if callee.style in ("module", "constructor") and callee.home is not None:
+            self._why_unbuilt[callee.home] = result.failure.removeprefix("cannot build it: ")
+        for where, place in result.rows:
+            if where in ("gpu", "cpu"):
+                (self._on_gpu if where == "gpu" else self._on_cpu)[place[0]].add(place[1])
+                self._reached_targets.update([tuple(place)] if where == "gpu" else [])
+
+    def _is_chosen(self, callee: Callee) -> bool:
+        return not self._request.only or is_named(callee.name, self._request.only)
+
+    def _modules(self) -> Iterator[Task]:
+        for callee in self._classes:
+            if callee.style == "module" and callee.obstacle:
+                yield Task(callee, obstacle=callee.obstacle)
+            elif callee.style == "module":
+                reach = self.knowledge.reach(callee)
+                self.knowledge.used_by_layers.update(reach.all)
+                yield self._task(callee, [*reach.close, *self.knowledge.reach(callee, "__init__").close])
+
+    def _constructors(self) -> Iterator[Task]:
+        """Yield the classes that have no `forward`, if they handle tensors."""
+        for callee in self._classes:
+            methods = code.methods_of(callee.home) if callee.style == "constructor" and not callee.obstacle else []
+            if any(_mentions_tensors(method) for method in methods):
+                yield self._task(callee, self.knowledge.reach(callee).close)
+
+    def _public(self) -> Iterator[Task]:
+        for callee in self._others:
+            if not callee.is_private and self._is_wanted(callee):
+                yield self._call_task(callee)
+
+    def _private(self) -> Iterator[Task]:
+        for callee in self._others:
+            own = self._own_bodies(callee) if callee.is_private and callee.attribute in vars(callee.home) else []
+            is_asked_for = bool(self._request.only)
+            if own and (
+                is_asked_for or self._has_target(own[0]) or (own[0].has_tensor_code and not self._has_run(own[0]))
+            ):
+                yield self._call_task(callee)
+
+    def _own_bodies(self, callee: Callee) -> list[Body]:
+        """Return the functions for whose sake a callee may be called: itself, and the private ones that it leads to."""
+        close = self.knowledge.reach(callee).close
+        bodies = [*close[:1], *(body for body in close[1:] if guesses.names_private(body.node.name))]
+        if callee.attribute not in vars(callee.home):  # Its base class has a task of its own.
+            own = {code.function_of(member) for member in vars(callee.home).values()}
+            bodies = [body for body in bodies if body.function in own]
+        return [body for body in bodies if body.file in self._probed_files]
+
+    def _is_wanted(self, callee: Callee) -> bool:
+        """Return whether a callee leads to tensor code that has not yet run on a GPU, or to a target."""
+        bodies, reach = self._own_bodies(callee), self.knowledge.reach(callee)
+        if any(self._aims(body) for body in bodies) or callee.name in self._request.only:
+            return True
+        if any(is_named(callee.name, [given.name]) and "." in f"{given.name}" for given in self._request.inputs):
+            return True
+        # It may also meet a tensor that another function, or its constructor, has made.
+        building = self.knowledge.reach(callee, "__init__").all if callee.kind and reach.reads else []
+        meets_tensors = any(body.has_tensor_code for body in (*reach.all, *building))
+        is_new = any(body.computes and not self._has_run(body) for body in bodies)
+        return (
+            is_new and meets_tensors and any(_mentions_tensors(body.node) or body.has_tensor_code for body in reach.all)
+        )
+
+    def _call_task(self, callee: Callee) -> Task:
+        task = self._task(callee, self._own_bodies(callee))
+        if callee.kind is not None and not task.obstacle:
+            can_build = self.knowledge.examples.can_build
+            below = self.knowledge.classes.below(callee.kind)
+            heirs = [
+                kind for kind in below if can_build(kind) and replace(callee, home=kind).function is callee.function
+            ]
+            is_open = can_build(callee.kind) or not self._why_unbuilt.get(callee.kind)
+            task.kinds = [
+                *([callee.kind] if is_open and not inspect.isabstract(callee.kind) else []),
+                *heirs[:_MOST_SUBCLASSES],
+            ]
+            if not task.kinds:
+                reason = self._why_unbuilt.get(callee.kind) or "it is abstract"
+                task.obstacle = f"cannot build {callee.kind.__name__}: {reason}"
+        return task
+
+    def _task(self, callee: Callee, bodies: list[Body]) -> Task:
+        bodies = [body for body in dict.fromkeys(bodies) if body.file in self._probed_files]
+        aims = [aim for body in bodies for aim in self._aims(body)]
+        return Task(callee, aims, any(map(self._has_target, bodies)), obstacle=callee.obstacle)
+
+    def _has_run(self, body: Body) -> bool:
+        return not self._on_gpu[body.file].isdisjoint(lines_of(body.node))
+
+    def _has_target(self, body: Body) -> bool:
+        return bool(self._open_targets(body))
+
+    def _open_targets(self, body: Body) -> list[int]:
+        lines = self._targets.get(body.file, set()).intersection(lines_of(body.node))
+        return sorted(line for line in lines if (body.file, line) not in self._reached_targets)
+
+    def _aims(self, body: Body) -> list[Aim]:
+        """Return a function's open targets, and then its lines that place a tensor and have not run with a GPU."""
+        on_gpu, on_cpu = self._on_gpu[body.file], self._on_cpu[body.file] if self._has_run(body) else set[int]()
+        calls = sorted(body.placing, key=lambda call: (not tensor_lines.chooses_no_device(call), call.lineno))
+        spans = [range(line, line + 1) for line in self._open_targets(body)]
+        spans += [span for span in map(lines_of, calls) if on_gpu.isdisjoint(span) and on_cpu.isdisjoint(span)]
+        return [Aim(body, span) for span in dict.fromkeys(spans)]
+
+
+@functools.cache
+def _mentions_tensors(function: Definition) -> bool:
+    return tensor_lines.may_compute_on_tensors(function)

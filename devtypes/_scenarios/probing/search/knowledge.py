@@ -1,0 +1,40 @@
+"""All that the probe knows of a project, beyond the one callee that it is searching arguments for."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from devtypes._scenarios.probing.examples.call_sites import CallSites
+from devtypes._scenarios.probing.examples.store import Examples
+from devtypes._scenarios.probing.examples.supplied import Supplier
+from devtypes._scenarios.probing.reading.callees import Callee
+from devtypes._scenarios.probing.reading.classes import Classes
+from devtypes._scenarios.probing.reading.reach import Body, Reach
+
+
+@dataclass
+class Knowledge:
+    """The project's files and classes, and the calls that are known to work."""
+
+    files: Collection[str]
+    call_sites: CallSites
+    classes: Classes
+    examples: Examples
+    supplier: Supplier | None = None
+    root: Path | None = None
+    is_library: bool = False
+    """Whether the project is made to be installed, so that any caller may pass GPU tensors to its public functions."""
+    default_devices: Collection[int] = ()
+    """The variants of the scenario `default-device` that the project speaks of."""
+    folder: str = ""
+    """A temporary folder for the files that made-up calls save."""
+    used_by_layers: set[Body] = field(default_factory=set)
+    """The functions that the `forward` of some module leads to."""
+    _reaches: dict[tuple[object, str], Reach] = field(default_factory=dict)
+
+    def reach(self, callee: Callee, attribute: str = "") -> Reach:
+        """Return the functions that a callee may run or, with an attribute, those that a sibling of it may run."""
+        key = callee.home, attribute or callee.attribute
+        if key not in self._reaches:
+            self._reaches[key] = Reach(*key, self.files)
+        return self._reaches[key]
