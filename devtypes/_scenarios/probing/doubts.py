@@ -59,7 +59,7 @@ def _has_gpu_callers(candidates: Candidates, finding: Finding) -> bool:
     if _is_for_data(candidates.callee.file, knowledge.root):
         return False
     # A function that makes an array of a tensor may well be meant for CPU tensors, whatever its annotation.
-    needs_cpu = finding.code in (codes.HOST_ONLY.name, codes.RESULT.name)
+    needs_cpu = finding.code == codes.HOST_ONLY.name
     return knowledge.is_library or (not needs_cpu and _has_tensor_annotation(candidates, candidates.slots))
 
 

@@ -37,6 +37,7 @@ _LONGEST_CALL = 120
 """How many characters of a failed call's arguments are shown."""
 _MOST_EARLIER_CALLS = 2
 _NO_GPU = "it takes no tensor and no device, so it runs on the CPU"
+_NO_SCENARIO = "none of the chosen scenarios applies to it"
 _ONLY_ON_CPU = "it works only with its inputs on the CPU, which is a possible finding"
 
 
@@ -177,7 +178,8 @@ class _Probe:
         elif problems:
             self._failures.append(f"it runs on the CPU, but on a simulated GPU {problems[0]}")
         else:
-            self._failures.append("none of the chosen scenarios applies to it" if self._request.scenarios else _NO_GPU)
+            has_device = any(isinstance(value, values.Tensor | values.Device) for value in plan.values())
+            self._failures.append(_NO_SCENARIO if has_device and self._request.scenarios else _NO_GPU)
 
     def _trials(self, candidates: Candidates, plan: Plan) -> Iterator[tuple[Trial, Setup]]:
         """Run a plan in `moved`, and then in each chosen scenario in which it may do something new."""

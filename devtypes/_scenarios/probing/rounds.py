@@ -195,6 +195,8 @@ class Rounds:
         """Return the functions for whose sake a callee may be called: itself, and the private ones that it leads to."""
         close = self.knowledge.reach(callee).close
         bodies = [*close[:1], *(body for body in close[1:] if guesses.names_private(body.node.name))]
+        if callee.is_autograd_function:
+            bodies += self.knowledge.reach(callee, "backward").close
         if callee.attribute not in vars(callee.home):  # Its base class has a task of its own.
             own = {code.function_of(member) for member in vars(callee.home).values()}
             bodies = [body for body in bodies if body.function in own]

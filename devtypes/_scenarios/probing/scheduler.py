@@ -132,7 +132,8 @@ class _Scheduler:
                 return
             except Lost as lost:
                 failed = [target.file for target in targets if importing in (target.file, None)]
-                yield from (Result(file, failure=str(lost)) for file in failed)
+                for target in (target for target in targets if target.file in failed):
+                    yield from self._failed_import(target, Result(target.file, failure=str(lost)))
                 failed += [result.file for result in imported.values() if result.failure]
                 targets = [target for target in targets if target.file not in failed]
             finally:
@@ -144,10 +145,7 @@ class _Scheduler:
             for target in targets:
                 yield target.file
                 result = self._guarded(Result(target.file), partial(self._import, target, found))
-                if result.failure and not target.has_modules:
-                    yield from unimported_functions(result, self._trees[target.file])
-                    result.failure = ""
-                yield result
+                yield from self._failed_import(target, result) if result.failure else [result]
             yield 0
             if request.supplier is not None:
                 yield (loaded := self._guarded(Result(request.supplier[0]), self._load_supplier))
@@ -160,6 +158,13 @@ class _Scheduler:
                     rounds.note(task, result)
                     yield result
         yield None
+
+    def _failed_import(self, target: Target, result: Result) -> Iterator[Result]:
+        """Yield the results for a file that cannot be imported. That is an error only if it may define a module."""
+        if not target.has_modules:
+            yield from unimported_functions(result, self._trees[target.file])
+            result.failure = ""
+        yield result
 
     def _probe_all(self, tasks: list[Task], knowledge: Knowledge) -> Iterator[tuple[Task, Result]]:
         """Probe the callees of one round, and yield each with its result."""

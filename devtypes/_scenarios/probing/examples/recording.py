@@ -131,7 +131,9 @@ class ExampleRecorder:
         if kind.__name__ == "ndarray" and value.dtype.kind in "fib":
             return _tensor(torch.from_numpy(value.copy()), is_numpy=True)
         if kind in (list, tuple, torch.Size) and depth and len(value) <= _MOST_ITEMS:
-            return values.Items(tuple(self._describe(item, depth - 1) for item in value), list if kind is list else tuple)
+            return values.Items(
+                tuple(self._describe(item, depth - 1) for item in value), list if kind is list else tuple
+            )
         if kind is dict and depth and 0 < len(value) <= _MOST_ITEMS and all(type(key) is str for key in value):
             return values.Items(tuple(self._describe(item, depth - 1) for item in value.values()), dict, tuple(value))
         if isinstance(value, torch.nn.Module) or (kind is FunctionType and "<" in value.__qualname__):
