@@ -36,6 +36,7 @@ class Action:
     placing: Placing
     root: Path = ()
     """For the building or a call, the path of its arguments."""
+    wants_gradients: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class ProbedObject:
 
     def call(self, root: Path) -> Any:
         """Make one of the plan's calls, and return its result."""
-        self.actions.append(Action("call", self.maker.placing, root))
+        self.actions.append(Action("call", self.maker.placing, root, self.maker.wants_gradients))
         before = self._plain_tensors()
         try:
             return self.maker.call(self.instance, root)

@@ -1,7 +1,7 @@
 """Counts the operations of an attempt: how far it gets, what it costs, and which operation fails."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +47,10 @@ class OperationCounter(Coverage):
         """The operations that have worked. Those of a loop count once, but not those of a stack of layers."""
         self.lines: set[tuple[str, int]] = set()
         self.failed: tuple[BaseException, str, list[Operand]] | None = None
+
+    def lines_on_gpu(self) -> Collection[tuple[str, int]]:
+        """Return the lines that have worked on GPU tensors in this process, outside the attempts."""
+        return self._noted["gpu"]
 
     def around(self, handler: Handler) -> Handler:
         """Return a handler that counts each operation, and runs large layers in a cheaper form."""

@@ -78,8 +78,9 @@ class _Probe:
                 self._try_plans(candidates, plans)
                 break
         if result.call:
+            on_gpu = self._counter.lines_on_gpu()  # A backward pass runs only in a trial.
             result.gaps += [failure for failure in self._failures if failure != _NO_GPU]
-            result.unreached = self._task.own_lines(self._aims)
+            result.unreached = self._task.own_lines([aim for aim in self._aims if not aim.is_in(on_gpu)])
         else:
             result.failure, result.gaps = self._failures[0], []
         return result
@@ -167,6 +168,7 @@ class _Probe:
                 problems = _problems(trial) or problems
             if trial.is_on_gpu and (trial.calls or trial.seen or trial.possible):
                 has_run = True
+                self._note_entered(candidates, trial)
                 if setup.placing.on_cpu and not trial.ends_on_gpu and not trial.has_gpu_input:
                     problems.append(_ONLY_ON_CPU)
                 result.call = result.call or _spell(candidates.callee, setup.plan)
@@ -180,6 +182,12 @@ class _Probe:
         else:
             has_device = any(isinstance(value, values.Tensor | values.Device) for value in plan.values())
             self._failures.append(_NO_SCENARIO if has_device and self._request.scenarios else _NO_GPU)
+
+    def _note_entered(self, candidates: Candidates, trial: Trial) -> None:
+        """Count a function as run on a GPU if it was given GPU values, even if it only made CPU tensors."""
+        if trial.calls and trial.has_gpu_input and candidates.callee.style != "constructor":
+            for body in candidates.reach.close[:1]:
+                self._journal.add_line("gpu", body.file, body.node.body[0].lineno)
 
     def _trials(self, candidates: Candidates, plan: Plan) -> Iterator[tuple[Trial, Setup]]:
         """Run a plan in `moved`, and then in each chosen scenario in which it may do something new."""

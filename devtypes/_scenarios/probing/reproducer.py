@@ -1,6 +1,7 @@
 """Writes the calls that have shown a finding as a short program, and runs that to be sure that it shows it too."""
 
 import enum
+import inspect
 import itertools
 import math
 import os
@@ -106,6 +107,7 @@ class _Program:
         self._imports = {"import torch": None}
         self._folders: dict[str, None] = {}
         self._lines: list[str] = []
+        self._wants_gradients = False
         self._owner = "model" if is_module(self.candidates.kind) else "subject"
 
     def write(self, finding: Finding, is_short: bool) -> str:
@@ -149,7 +151,10 @@ class _Program:
             if called.style == "property":
                 self._lines.append(f"{prefix}{owner}.{called.attribute}")
             else:
+                self._wants_gradients = action.wants_gradients
                 self._lines.append(self._call(prefix, self._function(called), action.root, action.placing))
+                if prefix and inspect.isgeneratorfunction(called.function):
+                    self._lines.append("result = next(result)")
 
     def _function(self, callee: Callee) -> str:
         if callee.style == "module":
@@ -190,6 +195,8 @@ class _Program:
             case values.Constant(value=held):
                 return self._constant(held)
             case values.Tensor():
+                if self._wants_gradients and value.dtype.startswith("float"):
+                    moved += ".requires_grad_()"
                 return _tensor(value) + (".numpy()" if value.is_numpy else moved)
             case values.Items(kind=kind, keys=keys):
                 items = [self._value((*path, str(key)), placing) for key in keys or range(len(value.items))]

@@ -116,6 +116,7 @@ class Trial:
     is_on_gpu: bool = False
     """Whether the probed call, or for a constructor the building, was given anything that is on a GPU or names one."""
     has_gpu_input: bool = False
+    """Whether any argument, or any weight of the object, was on a GPU."""
     keeps_tensors: bool = False
     actions: dict[str, tuple[Action, ...]] = field(default_factory=dict)
     """For each step that raised, what had been done by then."""
@@ -203,7 +204,7 @@ class _TrialRun(Recorder):
             if not self._runner.errors and self._candidates.callee.style != "constructor":
                 self._use()
         self._trial.keeps_tensors = self._traits.keeps_tensors = bool(self._probed.kept)
-        self._trial.has_gpu_input = first_gpu(self._maker.tensors) is not None
+        self._trial.has_gpu_input = first_gpu(self._maker.tensors) is not None or self._has_gpu_weights()
         return self._trial
 
     def _prepare(self) -> None:
