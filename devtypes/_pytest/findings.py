@@ -96,8 +96,9 @@ class Findings:
             self.journal.add_unfinished(f"the session ended with {type(error).__name__}")
             raise
         finally:
-            for reason in self._progress.reasons_unfinished(session):
-                self.journal.add_unfinished(reason)
+            if not self._is_worker:  # A worker sees only its own share of the tests.
+                for reason in self._progress.reasons_unfinished(session):
+                    self.journal.add_unfinished(reason)
             self._finish(session)
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from devtypes._core.settings import SettingsError
+from devtypes._core.options import SettingsError
 from devtypes._core.values import nearest_hint
 from devtypes._diagnostics.finding import Finding, Related
 

@@ -125,3 +125,12 @@ def test_what_is_not_checked_is_said(workspace, mypy):
     done = mypy.run("huge.py")
     assert "huge.py:1: note: devtypes cannot check this file: it is larger than the limit of 8 MiB" in done.stdout
     assert done.returncode == 0
+
+
+def test_a_possible_finding_is_hidden_or_a_note_and_fails_nothing(workspace, mypy):
+    workspace.write("net.py", "import torch\ndef f(x):\n    return x + torch.ones(3)\nf(torch.ones(3))\n")
+    assert "net.py" not in mypy.run(".").stdout
+    workspace.write("pyproject.toml", '[tool.devtypes]\nmin-confidence = "possible"')
+    done, checked = mypy.run("."), workspace.check()
+    assert (done.returncode, checked.returncode) == (0, 0)
+    assert "net.py:3: note: " in done.stdout and "net.py:3: warning: " in checked.stdout

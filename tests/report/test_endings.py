@@ -98,3 +98,9 @@ def test_the_probe_reports_what_it_had_found_before_sigterm(workspace):
     done = workspace.run("devtypes", "probe", *flags, "net.py", stdin=subprocess.DEVNULL)
     assert (done.returncode, log_of(workspace)) == (-signal.SIGTERM, (False, 1))
     assert "net.py:4: error: " in done.stdout and "the probe was ended by SIGTERM" in done.stdout
+
+
+def test_a_session_with_workers_that_all_finish_is_a_success(workspace):
+    workspace.write("test_app.py", "def test_one(): ...\n")
+    done = workspace.run(*PYTEST, "--devtypes-on=cuda", "--devtypes-min-coverage=0", "-n", "2")
+    assert (done.returncode, log_of(workspace)) == (0, (True, 0)), done.stdout
