@@ -116,8 +116,11 @@ def _read_module(module: nn.Module) -> Parts:
     attributes = vars(module)
     plain = [value for name, value in tuple(attributes.items()) if name not in MODULE_MACHINERY]
     # The tables are missing until `Module.__init__` has run, and those of a scripted module are no dicts.
-    tables = [attributes[name] for name in (PARAMETERS, BUFFERS, MODULES) if name in attributes]
-    return Parts(attributes, plain, registered=[value for table in tables for value in table.values()])
+    registered: list[Any] = []
+    for table in (PARAMETERS, BUFFERS, MODULES):
+        if table in attributes:
+            registered += attributes[table].values()
+    return Parts(attributes, plain, registered)
 
 
 def _read_sequence(sequence: Any) -> Parts:

@@ -18,6 +18,8 @@ DATA_LOADING_TYPES = (Dataset, DataLoader, Sampler)
 """The classes that load data, which they do on the CPU and often in a forked worker."""
 MOVE_METHODS = ("to", "cuda", private_names.MODULE_APPLY)
 """A class with one of these methods of its own takes its tensors along, by means that only it knows."""
+_SETTING_TYPES = frozenset({torch.device, str, bool})
+"""The types of the attributes that can choose a device."""
 
 
 class Contents:
@@ -95,9 +97,10 @@ class Contents:
         self.owners.append(module)
         if is_free:
             self.free_modules.add(id(module))
-        self._note_devices(module, parts.by_name)
         self._walk.add(parts.registered, is_free)
         self._walk.add(parts.stored, is_free and moves_itself(type(module)))
+        if not _SETTING_TYPES.isdisjoint(map(type, parts.stored)):
+            self._note_devices(module, parts.by_name)
 
     def _visit_object(self, value: Any, is_free: bool) -> None:
         parts = parts_in(value)
@@ -132,7 +135,8 @@ def is_movable(value: object) -> bool:
 
 def moves_itself(kind: type) -> bool:
     """Return whether a class has a method of its own that moves its tensors."""
-    return any(name in MOVE_METHODS or guesses.names_mover(name) for name in _methods_that_may_move(kind))
+    names = _methods_that_may_move(kind)
+    return bool(names) and any(name in MOVE_METHODS or guesses.names_mover(name) for name in names)
 
 
 @cached_per_class

@@ -104,8 +104,7 @@ class _Scheduler:
         frames.use(owners)
         mode.watcher.use(Router(RuleBook(request.stubs), self._counter))
         torch.set_num_threads(1)  # A pool of threads does not survive a fork.
-        if request.jobs:
-            _warm_up()
+        _warm_up()
 
     def in_this_process(self, targets: list[Target]) -> Iterator[_Message]:
         """Probe files that share a search path without starting a child."""
@@ -222,7 +221,7 @@ class _Scheduler:
 
 
 def _warm_up() -> None:
-    """Load what each child would otherwise load for itself."""
+    """Load what torch imports lazily, so that no child repeats that and no module's time limit interrupts it."""
     layer = torch.nn.Sequential(torch.nn.Conv1d(1, 1, 1), torch.nn.Linear(1, 1)).to(0)
     output = layer(torch.ones(1, 1, 1).to(0))
     output.backward(torch.ones_like(output))
