@@ -184,6 +184,7 @@ def stubs():
             for position, each in enumerate([*rule.parameters, *rule.results]):
                 given = [field.name for field in dataclasses.fields(each) if getattr(each, field.name) != field.default]
                 said = ", ".join(f"{field}={getattr(each, field)}" for field in given)
+                said = said.replace("exemption=Exemption", "excuse=Excuse")  # The first release's private names.
                 yield f"{name} #{number}.{position} is a {type(each).__name__}: {said}"
 
 
