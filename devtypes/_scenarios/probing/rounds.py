@@ -7,13 +7,16 @@ leaves out what they have run.
 
 import ast
 import functools
+import importlib
 import inspect
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import ModuleType
 
 from devtypes._core.sources import SourceError, read_bytes
 from devtypes._rules import guesses
@@ -27,6 +30,7 @@ from devtypes._scenarios.probing.reading.classes import Classes
 from devtypes._scenarios.probing.reading.reach import Body
 from devtypes._scenarios.probing.reading.tensor_lines import lines_of
 from devtypes._scenarios.probing.requests import Request, Result
+from devtypes._scenarios.probing.search import clues
 from devtypes._scenarios.probing.search.aiming import Aim
 from devtypes._scenarios.probing.search.knowledge import Knowledge
 from devtypes._scenarios.ways import default_device
@@ -83,6 +87,14 @@ def _read(path: Path) -> bytes:
     return b""
 
 
+def _imported_classes(project_files: Collection[str]) -> Iterator[type]:
+    """Yield the classes of the project's files that have been imported, also of those that are not probed."""
+    for name, module in sorted(sys.modules.items()):
+        scope = vars(module) if type(module) is ModuleType else {}
+        if scope.get("__file__") in project_files:
+            yield from (value for value in scope.values() if issubclass(type(value), type) and value.__module__ == name)
+
+
 def _definitions(tree: ast.Module) -> Iterator[tuple[str, ast.ClassDef | Definition]]:
     """Yield the classes, the methods and the top-level functions of a file, with their qualified names."""
     yield from ((node.name, node) for node in top_level(tree.body) if isinstance(node, Definition))
@@ -119,6 +131,7 @@ class Rounds:
         self._classes = [callee for callee in callees if callee.style in ("module", "constructor")]
         self._others = [callee for callee in callees if callee.style not in ("module", "constructor")]
         kinds = [callee.home for callee in self._classes if callee.home is not None]
+        kinds = list(dict.fromkeys([*kinds, *_imported_classes(survey.files)]))
         self.knowledge = Knowledge(
             survey.files,
             survey.call_sites,
@@ -134,6 +147,7 @@ class Rounds:
         self._on_gpu = defaultdict(set, {str(file): set(lines) for file, lines in request.covered.items()})
         self._on_cpu: dict[str, set[int]] = defaultdict(set)
         self._reached_targets: set[tuple[str, int]] = set()
+        self._classes_read: set[type] = set()
         self._results: dict[Callee, Result] = {}
         self._why_unbuilt: dict[type, str] = {}
 
@@ -141,6 +155,8 @@ class Rounds:
         for make_tasks in (self._modules, self._constructors, self._public, self._private):
             with guesses.disabled(self._request.disabled_guesses):
                 tasks = [task for task in make_tasks() if self._is_chosen(task.callee)]
+            for task in tasks if self._request.jobs else ():
+                self._read_ahead(task.callee)
             yield tasks
             for task in tasks:  # In their own order, and not in that of their results, which varies.
                 self._learn(task.callee, self._results.pop(task.callee))
@@ -148,6 +164,20 @@ class Rounds:
     def note(self, task: Task, result: Result) -> None:
         """Take the result of one task of the running round."""
         self._results[task.callee] = result
+
+    def _read_ahead(self, callee: Callee) -> None:
+        """Do here, once, the reading that each child would otherwise do for itself."""
+        if callee.home is None:
+            return
+        reach = self.knowledge.reach(callee)
+        functions = [body.node for body in reach.close]
+        if callee.kind is not None and callee.kind not in self._classes_read:
+            self._classes_read.add(callee.kind)
+            functions += code.methods_of(callee.kind)
+        for function in functions:
+            clues.index_of(function)
+        if reach.mentions("optim"):
+            importlib.import_module("torch._dynamo")  # The first optimizer imports it, which takes seconds.
 
     def _learn(self, callee: Callee, result: Result) -> None:
         self.knowledge.examples.add(result.examples)

@@ -144,7 +144,7 @@ def changed(plan: Plan, changes: Plan, without: Collection[Path] = ()) -> Plan:
 
 def is_under(path: Path, prefixes: Collection[Path]) -> bool:
     """Return whether a path is one of some others, or names a part of one."""
-    return any(path[: len(prefix)] == prefix for prefix in prefixes)
+    return any(path[:length] in prefixes for length in range(1, len(path) + 1)) if prefixes else False
 
 
 def parts(plan: Plan, path: Path) -> list[Path]:

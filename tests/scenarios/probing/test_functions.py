@@ -86,8 +86,8 @@ def test_the_result_is_the_same_with_any_number_of_jobs(workspace):
     assert len({(done.stdout, done.stderr) for done in runs}) == 1
 
 
-def test_what_the_tests_built_is_offered_and_lines_can_be_aimed_at(workspace, monkeypatch):
-    monkeypatch.setenv("DEVTYPES_EXAMPLES", "1")
+def test_what_the_tests_built_is_offered_and_lines_can_be_aimed_at(workspace):
+    workspace.environment["DEVTYPES_EXAMPLES"] = "1"
     workspace.write("lexicon.py", LEXICON)
     workspace.write(
         "test_lexicon.py",

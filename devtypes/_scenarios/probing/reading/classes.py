@@ -1,11 +1,13 @@
 """Finds the project's classes that an argument could be an object of, from the attributes that the code asks it for."""
 
 import ast
+import functools
 import inspect
 import re
 from collections.abc import Collection, Iterable
 
 from devtypes._scenarios.probing.reading import code
+from devtypes._source.syntax import Definition
 
 
 class Classes:
@@ -52,15 +54,21 @@ def _simplified(name: str) -> str:
     return re.sub(r"[_\d]", "", name).lower()
 
 
+@functools.cache
+def _assigned_in(method: Definition) -> set[str]:
+    """Return the attributes of `self` that a method gives a value."""
+    names = set()
+    for node in ast.walk(method):
+        match node:
+            case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                names.add(name)
+            case ast.Call(ast.Attribute(_, "register_buffer"), [ast.Constant(str(name)), *_]):
+                names.add(name)
+    return names
+
+
 def _attributes_of(kind: type) -> set[str]:
     """Return the names that a class defines or assigns to, without those that it inherits from torch."""
     own_bases = [base for base in kind.__mro__ if code.is_projects(base)]
     names = {name for base in own_bases for name in (*vars(base), *vars(base).get("__annotations__", ()))}
-    for method in code.methods_of(kind):
-        for node in ast.walk(method):
-            match node:
-                case ast.Attribute(ast.Name("self"), name, ast.Store()):
-                    names.add(name)
-                case ast.Call(ast.Attribute(_, "register_buffer"), [ast.Constant(str(name)), *_]):
-                    names.add(name)
-    return names
+    return names.union(*map(_assigned_in, code.methods_of(kind)))

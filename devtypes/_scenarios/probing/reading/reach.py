@@ -11,7 +11,7 @@ import torch
 
 from devtypes._rules import guesses
 from devtypes._scenarios.probing.reading import code, tensor_lines
-from devtypes._source.syntax import Definition, last_name
+from devtypes._source.syntax import Definition, keyword, last_name, parameters
 
 _MOST_FUNCTIONS = 48
 _CHANGING_METHODS = frozenset({"append", "extend", "update", "add", "insert", "setdefault"})
@@ -151,6 +151,17 @@ class Reach:
     def calls_torch(self, name: str) -> bool:
         """Return whether any of the functions calls `torch.load` or `torch.save`, whichever is named."""
         return any(last_name(call.func) == name for body in self.all for call in body.placing)
+
+    def hands_on_device(self) -> bool:
+        """Return whether the function gives its `**kwargs` to one that takes a `device`."""
+        if not self.close or (keywords := self.close[0].node.args.kwarg) is None:
+            return False
+        takers = {body.node.name for body in self.all[1:] if "device" in parameters(body.node)}
+        for call in ast.walk(self.close[0].node):
+            if isinstance(call, ast.Call) and last_name(keyword(call, None)) == keywords.arg:
+                is_taker = last_name(call.func) in takers or call in self.close[0].placing
+                return is_taker and keyword(call, "device") is None
+        return False
 
     def _follow(self, found: list[Body], only_close: bool) -> None:
         for body in found:  # It grows meanwhile.

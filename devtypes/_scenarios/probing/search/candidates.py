@@ -81,6 +81,9 @@ class Candidates:
         key = callee, callee.attribute
         if key not in self._signatures:
             self._signatures[key] = callee.slots()
+            names_device = any(slot.name == "device" for slot in self._signatures[key])
+            if callee.style != "module" and not names_device and self.knowledge.reach(callee).hands_on_device():
+                self._signatures[key].append(Slot("device", is_required=False, is_positional=False))
         name = f"{callee.name}.{callee.attribute}" if callee.style in ("module", "constructor") else callee.name
         return self._remember(path, name, self._signatures[key])
 
@@ -182,8 +185,9 @@ class Candidates:
         if names.asks_for_download(slot.name):
             return [values.of(False), _NONE, Tensor((SIZE, SIZE))]
         if slot.name.startswith("*"):
-            item = Tensor() if is_input else values.of(SIZE)
-            return [Items((item,) * length, tuple) for length in (1, 2, 3)]
+            items = [Tensor(), values.of(SIZE)] if is_input else [values.of(SIZE)]
+            items.sort(key=lambda item: kind_of(item) not in map(kind_of, self.named(path)[:1]))
+            return [Items((item,) * length, tuple) for item in items for length in (1, 2, 3)]
         return hints.allowed(slot.hint, is_input) if hints.is_closed(slot.hint) else []
 
     def _general_options(self, path: Path) -> list[Value]:
@@ -233,7 +237,12 @@ class Candidates:
         kinds = [kind for kind in dict.fromkeys(kinds) if values.is_input(path) or kind is not self.kind]
         kinds.sort(key=lambda kind: not examples.can_build(kind))
         objects = [examples.instance_of(kind) for kind in kinds[:_MOST_CLASSES]]
-        likely = [found for found in objects if found.kind in fitting and examples.can_build(found.kind)]
+        sure = [
+            *fitting,
+            *(kind for name in clues.class_names for kind in classes.named(name) if kind.__name__ == name),
+        ]
+        is_only_one = len(set(sure)) == 1 and self.callee.style != "module" and len(path) == 2
+        likely = [found for found in objects if found.kind in sure and (is_only_one or examples.can_build(found.kind))]
         return [*likely], [found for found in objects if found not in likely]
 
     def _block_classes(self) -> list[Value]:

@@ -52,6 +52,8 @@ def after_failure(plan: Plan, failure: Failure, candidates: Candidates) -> Itera
     wanted, involved = demands.read(failure), _involved(paths, failure)
     yield from reshaping.proposals(plan, failure, wanted, involved)
     yield from _demanded_values(plan, wanted, involved, paths, candidates)
+    yield from _own_objects(plan, failure, involved, candidates)
+    yield from _smaller_indices(plan, failure)
     yield from _other_lengths(plan, failure, wanted, involved, paths)
     yield from _Replacements(plan, failure, candidates, involved).proposals(paths)
 
@@ -60,6 +62,29 @@ def _smaller_numbers(plan: Plan, paths: list[Path], candidates: Candidates) -> P
     """Return the change that makes every large count small, such as a default of a thousand epochs."""
     held = {path: plan.get(path) or values.of(candidates.slots[path].default) for path in paths}
     return {path: values.of(2) for path, value in held.items() if (values.integer(value) or 0) > 2 * SIZE}
+
+
+def _own_objects(plan: Plan, failure: Failure, involved: list[Path], candidates: Candidates) -> Iterator[Proposal]:
+    """Yield objects of the project's classes that have the attribute which a made-up tensor or number lacks."""
+    name = getattr(failure.error, "name", None)
+    if not isinstance(failure.error, AttributeError) or not name or hasattr(torch.Tensor, name):
+        return
+    examples = candidates.knowledge.examples
+    kinds = sorted(candidates.knowledge.classes.with_attributes([name]), key=lambda kind: not examples.can_build(kind))
+    inputs = [path for path, value in plan.items() if path[:1] == CALL and isinstance(value, Tensor) and len(path) < 4]
+    for position, kind in enumerate(kinds[:2]):
+        for place, path in enumerate(
+            list(dict.fromkeys([*(path for path in involved if path in inputs), *inputs]))[:3]
+        ):
+            alike = values.parts(plan, path[:-1]) if path[-1].isdecimal() else [path]
+            yield position + place - 0.5, dict.fromkeys(alike, examples.instance_of(kind))
+
+
+def _smaller_indices(plan: Plan, failure: Failure) -> Iterator[Proposal]:
+    """Yield 1 and 0 for the call's numbers, if one of them was an index or an axis that is too large."""
+    if isinstance(failure.error, IndexError):
+        numbers = [path for path, value in plan.items() if path[:1] == CALL and values.integer(value) == SIZE]
+        yield from ((1.5 - small / 2, dict.fromkeys(numbers, values.of(small))) for small in (1, 0))
 
 
 def _other_modes(plan: Plan, paths: list[Path], candidates: Candidates) -> Iterator[Proposal]:
@@ -87,6 +112,8 @@ class _Replacements:
         together: dict[Path, Value] = {}
         for path in paths:
             is_involved, current = path in self._involved, self._plan.get(path)
+            if isinstance(current, values.Device) and not is_involved:
+                continue
             kind = kind_of(current or values.of(self._candidates.slots[path].default))
             is_named = bool(re.search(rf"\b({_TYPE_NAMES.get(kind, kind)})\b", self._failure.text))
             if current is None and kind == "none":
@@ -168,6 +195,8 @@ def _options(path: Path, current: Value | None, candidates: Candidates) -> list[
         options += candidates.named(path[:-1])
     else:
         options = candidates.options(path)
+    if isinstance(current, values.Device):
+        return [option for option in options if option != current]
     if is_input and isinstance(current, Tensor) and any(isinstance(option, Items) for option in options):
         options = [*options[:3], Items((current, current), tuple), *options[3:]]
     return [option for option in options if option != current and (current is not None or kind_of(option) != "none")]

@@ -1,6 +1,7 @@
 """Infers what a parameter takes from how the code uses it, and from its docstring and comments."""
 
 import ast
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -55,33 +56,47 @@ class Clues:
         self.shape = self.shape or (SIZE,) * rank
 
 
+class _Index:
+    """The uses of each variable and attribute in one function."""
+
+    def __init__(self, function: Definition) -> None:
+        self.parents: dict[ast.AST, ast.AST] = {}
+        self.variables: dict[str, list[ast.Name]] = {}
+        self.fields: dict[str, list[ast.expr]] = {}
+        for node in ast.walk(function):
+            self.parents.update((child, node) for child in ast.iter_child_nodes(node))
+            match node:
+                case ast.Name(name):
+                    self.variables.setdefault(name, []).append(node)
+                case ast.Attribute(_, name, ast.Load()) | ast.Subscript(_, ast.Constant(str(name)), ast.Load()):
+                    self.fields.setdefault(name, []).append(node)
+
+
+index_of = functools.cache(_Index)
+"""Return a function's index. One that is made before a fork serves every child."""
+
+
 class Usage:
     """An index of the uses of each variable and attribute in some functions."""
 
     def __init__(self, functions: Iterable[Definition]) -> None:
         self._parents: dict[ast.AST, ast.AST] = {}
-        self._variables: dict[tuple[Definition, str], list[ast.Name]] = {}
-        self._fields: dict[str, list[ast.expr]] = {}
-        self._functions: set[Definition] = set()
+        self._indexes: dict[Definition, _Index] = {}
         self.add(functions)
 
     def add(self, functions: Iterable[Definition]) -> None:
         """Index more functions."""
         for function in functions:
-            if function in self._functions:
-                continue
-            self._functions.add(function)
-            for node in ast.walk(function):
-                self._parents.update((child, node) for child in ast.iter_child_nodes(node))
-                match node:
-                    case ast.Name(name):
-                        self._variables.setdefault((function, name), []).append(node)
-                    case ast.Attribute(_, name, ast.Load()) | ast.Subscript(_, ast.Constant(str(name)), ast.Load()):
-                        self._fields.setdefault(name, []).append(node)
+            if function not in self._indexes:
+                self._indexes[function] = index_of(function)
+                self._parents |= self._indexes[function].parents
+
+    def _fields(self, name: str) -> list[ast.expr]:
+        return [node for index in self._indexes.values() for node in index.fields.get(name, ())]
 
     def of_parameter(self, function: Definition | None, name: str) -> Clues:
         """Return the clues from a parameter's uses, up to the line that first assigns to it."""
-        found = self._variables.get((function, name), []) if function else []
+        found = self._indexes[function].variables.get(name, []) if function in self._indexes else []
         rebound = [node for node in found if isinstance(node.ctx, ast.Store)]
         last = min((getattr(self._parents[node], "end_lineno", None) or node.lineno for node in rebound), default=None)
         reads = [node for node in found if isinstance(node.ctx, ast.Load)]
@@ -90,7 +105,7 @@ class Usage:
 
     def of_field(self, name: str) -> Clues:
         """Return the clues from the uses of an attribute or a key of this name, on anything but `self`."""
-        return self._read([node for node in self._fields.get(name, []) if _receiver(node) not in ("self", "nn", "F")])
+        return self._read([node for node in self._fields(name) if _receiver(node) not in ("self", "nn", "F")])
 
     def _read(self, uses: list[ast.expr]) -> Clues:
         clues, weak = Clues(), list[str]()
@@ -104,7 +119,7 @@ class Usage:
         for use in uses:
             match self._parents[use]:
                 case ast.Assign([ast.Attribute(ast.Name("self"), name)]):
-                    yield from (node for node in self._fields.get(name, []) if _receiver(node) == "self")
+                    yield from (node for node in self._fields(name) if _receiver(node) == "self")
 
     def _note(self, use: ast.expr, clues: Clues) -> list[str]:
         """Add to the clues what a use proves, and return the kinds that it only suggests."""
@@ -122,7 +137,7 @@ class Usage:
             case ast.Call(func, [first, *others]) if last_name(func) in ("isinstance", "is_tensor") and first is use:
                 tested = " ".join(map(ast.unparse, others))
                 clues.is_said_to_be_tensor |= not others or "Tensor" in tested
-                clues.class_names += re.findall(r"\w+", tested)
+                clues.class_names += re.findall(r"(?<!torch\.)\b[A-Z]\w+", tested)
             case ast.Call(func) if last_name(func) in _TAKE_SIZES:
                 return ["int"]
             case ast.Call(func, [first, *_]) if last_name(func) in ("cat", "stack") and first is use:
@@ -189,7 +204,7 @@ def add_prose(clues: Clues, prose: str, name: str) -> None:
     for line in re.findall(rf"{head}(.*)", prose, re.MULTILINE):
         start = re.match(r"[\s:(`~]*(?:obj:`)?(?:optional\[)?(?:torch\.)?([\w.]+)", line.lower())
         clues.kinds += [kind for kind, words in _KINDS.items() if start and re.fullmatch(words, start[1])]
-        clues.class_names += re.findall(r"\b[A-Z]\w+", line)[:3]
+        clues.class_names += re.findall(r"(?<!torch\.)\b[A-Z]\w+", line)[:3]
         if re.search(r"(?i)tensor", line):
             clues.is_said_to_be_tensor = True
         elif re.search(r"(?i)ndarray|numpy|np\.array", line):

@@ -208,7 +208,7 @@ def _has_tensor_input(plan: Plan) -> bool:
 
 def _is_fixed(change: Plan, fixed: Collection[Path]) -> bool:
     """Return whether a change touches an argument that must stay as it is."""
-    return any(values.is_under(path, fixed) for path in change)
+    return bool(fixed) and any(values.is_under(path, fixed) for path in change)
 
 
 def _wants_gpu(failure: Failure) -> bool:

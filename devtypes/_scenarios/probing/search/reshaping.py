@@ -162,7 +162,7 @@ def _demanded_sizes(shape: Shape, operand_rank: int, failure: Failure, demands: 
     for position, resize in enumerate(demands.sizes[: 1 if is_layer else 6]):
         for cost, axis, size in _resized(shape, resize):
             yield cost + 0.5 * bool(demands.ranks) + position * 0.3, _with_size(axis, size)
-        if len(shape) > 2 and resize.got > 0:
+        if len(shape) > 2 and resize.got > 0 and resize.want >= 0:
             is_flattened = resize.axis == -1 and operand_rank == 2 and resize.want > resize.got
             for place, side in enumerate(_nearest_sides(shape, resize)[: 4 if is_flattened else 1]):
                 yield (0.6 if is_flattened else 2.5) + place * 0.5 + position * 0.3, _with_sides(side)
