@@ -31,7 +31,10 @@ _WANTED_KINDS = (
     (r"has no attribute", ["record", "tensor", "layer"]),
     (r"as an integer|be (a )?tuple of ints|must be int|converted to (a )?(Python )?[sS]calar|to an index", ["int"]),
     (r"Boolean value of Tensor", ["bool", "int", "float"]),
-    (r"must be Tensor|expected Tensor", ["tensor"]),
+    (
+        r"must be Tensor|expected Tensor|expected np.ndarray|array of dimension 0|0-d array|0-dimensional array",
+        ["tensor"],
+    ),
     (r"invalid data type 'str'|indices must be integers|too many indices for tensor", ["record", "items"]),
     (r"unsupported operand|not supported between|multiply sequence|invalid combination", ["int", "float", "tensor"]),
 )
@@ -151,7 +154,8 @@ class _Replacements:
         options = _options(path, current, self._candidates)
         alike = ("int", "float") if kind in ("int", "float") else (kind,)
         if current is None:
-            options = [option for option in options if kind_of(option) in alike]
+            kinds = (*alike, *(self._wanted_kinds if is_named else ()))
+            options = [option for option in options if kind_of(option) in kinds]
             if not is_involved:
                 options = options[:1] if kind == "bool" else []
             return 3, options
