@@ -12,7 +12,7 @@ from devtypes._core.errors import DevtypesError
 _COMMANDS = {
     "check": "Find device faults in Python files and notebooks, without running them.",
     "explain": "Describe a finding's code, with a wrong and a right example.",
-    "probe": "Build each nn.Module in some files and call it on a simulated GPU. Unlike check, this RUNS the code.",
+    "probe": "Call the modules and functions of some files on a simulated GPU. Unlike check, this RUNS the code.",
     "run": "Run an unchanged program on simulated GPUs.",
     "server": "Show findings and devices in an editor, as a language server.",
 }

@@ -7,7 +7,6 @@ leaves out what they have run.
 
 import ast
 import functools
-import importlib
 import inspect
 import re
 import sys
@@ -17,6 +16,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
+
+import torch
 
 from devtypes._core.sources import SourceError, read_bytes
 from devtypes._rules import guesses
@@ -177,7 +178,7 @@ class Rounds:
         for function in functions:
             clues.index_of(function)
         if reach.mentions("optim"):
-            importlib.import_module("torch._dynamo")  # The first optimizer imports it, which takes seconds.
+            _load_optimizers()
 
     def _learn(self, callee: Callee, result: Result) -> None:
         self.knowledge.examples.add(result.examples)
@@ -287,6 +288,12 @@ class Rounds:
         spans = [range(line, line + 1) for line in self._open_targets(body)]
         spans += [span for span in map(lines_of, calls) if on_gpu.isdisjoint(span) and on_cpu.isdisjoint(span)]
         return [Aim(body, span) for span in dict.fromkeys(spans)]
+
+
+@functools.cache
+def _load_optimizers() -> None:
+    """Make an optimizer. The first one imports torch's compiler, which takes seconds."""
+    torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr=1)
 
 
 @functools.cache
