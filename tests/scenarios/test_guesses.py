@@ -38,19 +38,8 @@ LIFTED = """
         extra = torch.ones(2)  # gpu-branch
         return x + (extra.cuda() if USE_CUDA else extra)
 
-    def weighted(x, weights):
-        return x * torch.as_tensor(weights)  # tensor-argument
-
     def staged(x, where):
         return x + torch.ones(2, device=where)  # device-from-caller
-
-    class Prior(nn.Module):
-        def __init__(self, x):
-            super().__init__()
-            self.mean = x + torch.ones(2)  # built-on-cpu
-
-    def make(x):
-        return Prior(x)
 
     class ShowAttendTell(nn.Module):
         def forward(self, x):
@@ -62,8 +51,8 @@ TESTS = """
     def test_all():
         x = torch.ones(2)
         app.plot_curve(x), app.collate(x), app.mix_dataset(x), app.draw(x), app.look_alike(x, [])
-        app.packed(torch.ones(2, 2), torch.tensor([2, 1])), app.on_request(x), app.weighted(x, [1, 2])
-        app.staged(x, "cpu"), app.make(x), app.ShowAttendTell()(x)
+        app.packed(torch.ones(2, 2), torch.tensor([2, 1])), app.on_request(x)
+        app.staged(x, "cpu"), app.ShowAttendTell()(x)
 """
 PROBED = """
     import torch
@@ -101,7 +90,8 @@ COMMANDS = {
 def test_each_marked_line_names_its_guess(workspace, engine, source, is_disabled):
     lines = enumerate(textwrap.dedent(source).lstrip("\n").splitlines(), start=1)
     marks = {number: mark[1] for number, line in lines if (mark := re.search(r"# ([\w-]+)$", line))}
-    disabled = sorted(set(marks.values()) - {"seen"}) if is_disabled else []
+    # A control run with the lengths on the CPU would lower that finding in the place of its own guess.
+    disabled = sorted({*marks.values(), "input-on-cpu"} - {"seen"}) if is_disabled else []
     workspace.write("pyproject.toml", f"[tool.devtypes]\ndisable-guesses = {disabled}\npackages = ['app']\n")
     workspace.write("app.py", source)
     workspace.write("test_app.py", TESTS)

@@ -62,6 +62,8 @@ class InterceptedCall(Subject):
         """The input that has each placement which `place_arguments` has given out."""
         self.inputs_used_on_cpu: set[Placement] = set()
         """The placements of the inputs that the code has used as they came, as if they were on the CPU."""
+        self.cpu_arguments = {name for name, value in arguments.items() if is_cpu(value)}
+        """The parameters for which the test has passed the CPU as a device, and which still name it."""
         self._results: list[Any] = []
         self._earlier_tensors: dict[int, Tensor] | None = None
         """The owner's plain tensors before the call, by id, if it is watched for new ones."""
@@ -140,6 +142,7 @@ class InterceptedCall(Subject):
         """Assign the device to the parameters that take one. `place_arguments` changes one in a configuration."""
         changes = device_arguments.replacements(self.arguments, device, is_own_choice)
         running_frames.rebind(self._frame, changes)
+        self.cpu_arguments.difference_update(changes)
         self._keywords.update(device_arguments.replacements(self._keywords, device, is_own_choice))
         if is_own_choice:
             stored_devices.turn_flags_on(self.contents.flags, device)

@@ -221,7 +221,8 @@ class Triage(Recorder):
     def _doubts_from_origin(self, origin: Placement, call: InterceptedCall) -> Iterator[Guess]:
         """Yield the doubts about a line that placed a tensor, less those that this scenario has put to the test."""
         stage, settled = self._lifter.stage, set[Guess]()
-        if self._moves_own_data(call) or stage.keeping_default_device.has_any(running_modules()):
+        knows_device = self._moves_own_data(call) or stage.keeping_default_device.has_any(running_modules())
+        if knows_device and not call.cpu_arguments:
             settled.add(guesses.DEVICE_FROM_CALLER)
         if origin.batch is not None and self._moves_own_data(call):
             return
