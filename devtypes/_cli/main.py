@@ -10,6 +10,7 @@ from devtypes._core.errors import DevtypesError
 
 # Each is a module of this package, with `add_arguments(parser)` and `main(options) -> int`.
 _COMMANDS = {
+    "annotate": "Write device annotations, from what the code proves and what a run saw.",
     "check": "Find device faults in Python files and notebooks, without running them.",
     "explain": "Describe a finding's code, with a wrong and a right example.",
     "probe": "Call the modules and functions of some files on a simulated GPU. Unlike check, this RUNS the code.",

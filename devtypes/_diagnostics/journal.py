@@ -13,6 +13,7 @@ from typing import Any, Literal
 from devtypes._diagnostics.display import printable
 from devtypes._diagnostics.finding import Finding, Note
 from devtypes._diagnostics.identity import merge
+from devtypes._diagnostics.observed_calls import ObservedCall
 
 Where = Literal["cpu", "gpu"]
 Change = Literal["changed", "added", "deleted"]
@@ -74,6 +75,9 @@ class Seen:
     examples: list[dict[str, Any]] = field(default_factory=list)
     """The calls that tests have made, as JSON data for the probe."""
 
+    calls: set[ObservedCall] = field(default_factory=set)
+    """Where the tensors of each function's calls were. A run records these only if its results are to be saved."""
+
 
 class Journal:
     """A folder in which the processes of a run record what they see."""
@@ -126,6 +130,10 @@ class Journal:
         """Record a call that a test has made, for the probe to start from."""
         self._append("example", call)
 
+    def add_call(self, call: ObservedCall) -> None:
+        """Record where the tensors of a call were."""
+        self._append("observed call", call)
+
     def add_peak(self, peak: Peak) -> None:
         """Record a peak of memory, in place of the process's earlier ones on that device."""
         self._append("peak", asdict(peak))
@@ -144,6 +152,8 @@ class Journal:
                 seen.gaps.add(Note(**value))
             elif kind == "protected":
                 seen.protected.add(Protected(*value))
+            elif kind == "observed call":
+                seen.calls.add(ObservedCall.from_json(value))
             elif kind == "refused":
                 seen.refused.add(value)
             elif kind == "example":

@@ -16,6 +16,8 @@ from devtypes._hints.kinds import ArrayKind, Tag
 from devtypes._hints.shapes import is_array_hint
 from devtypes._hints.written import LazyLocals
 
+_GLOBALS = {"__builtins__": {"__import__": __import__}}
+"""Names come from the scope. Subscripting a generic class imports `typing` through the caller's builtins."""
 _WORD = re.compile(r"[^\W\d]\w*")
 NAMES_A_TAG = re.compile(r"\b(Device\[|Framework\[|Same\b|CPU\b|CUDA\b|Own\b|Anywhere\b)")
 
@@ -76,7 +78,7 @@ class Scope(dict[str, Any]):
         if text not in self._values:
             try:
                 # The brackets allow line breaks, and a star as in `*args: *Ts`.
-                self._values[text] = eval(f"[{text}\n][0]", {"__builtins__": {}}, self)
+                self._values[text] = eval(f"[{text}\n][0]", _GLOBALS, self)
             except AnnotationError:
                 raise
             except Exception as error:

@@ -17,6 +17,7 @@ from devtypes._static.report import Report
 if TYPE_CHECKING:
     from devtypes._ops import RuleBook
     from devtypes._static.analyzer import Analyzer
+    from devtypes._static.inferred import InferredFunction
     from devtypes._static.sightings import Sighting
     from devtypes._static.source.sources import Sources, Trees
 
@@ -82,6 +83,10 @@ class Engine:
     def sightings(self, path: Path) -> "list[Sighting]":
         """Return the inferred devices of a file's expressions, for an editor."""
         return self._run(self._analyzer.sightings, path)
+
+    def infer(self, path: Path) -> "list[InferredFunction]":
+        """Return what each function of a file shows of the devices of its parameters and results."""
+        return self._run(self._analyzer.infer, path)
 
     def still_answers(self, file: str, answers: str) -> bool:
         """Return whether a changed file still gives the answers that another file's analysis got from it."""

@@ -13,6 +13,7 @@ from devtypes._project.files import UNSTEADY, Files
 from devtypes._static.report import Report
 
 if TYPE_CHECKING:
+    from devtypes._static.inferred import InferredFunction
     from devtypes._static.sightings import Sighting
 
 _BYTES_A_WORKER = 200_000
@@ -53,6 +54,10 @@ class Reports:
     def sightings(self, path: Path) -> "list[Sighting]":
         """Return the inferred devices of a file's expressions, for an editor."""
         return self._engine.sightings(path)
+
+    def infer(self, path: Path) -> "list[InferredFunction]":
+        """Return what each function of a file shows of its devices, for writing annotations."""
+        return self._engine.infer(path)
 
     def source(self, path: Path) -> Source:
         """Return the text that the file's report is about."""

@@ -4,7 +4,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args
 
 from devtypes._core.hardware import ACCELERATORS, Accelerator, parse_size
@@ -110,9 +110,15 @@ def recording(journal: Journal, keep_going: bool) -> Iterator["Recorder"]:
     """Record the faults of this process and its children in `journal` during the block, and yield the recorder."""
     from devtypes._runtime import session
     from devtypes._runtime.events.recorder import Recorder
+    from devtypes._runtime.tracking.observing import CallObserver, tracing
 
     recorder = Recorder(journal, keep_going)
-    with session.recording(recorder), environment.inheriting(journal=str(journal.folder), keep_going=keep_going):
+    is_observed = environment.inherited().get("observes_calls")
+    with (
+        session.recording(recorder),
+        environment.inheriting(journal=str(journal.folder), keep_going=keep_going),
+        tracing(CallObserver(journal)) if is_observed else nullcontext(),
+    ):
         yield recorder
 
 

@@ -22,6 +22,8 @@ from devtypes._static.context.proof import Attempt, Obstacle
 from devtypes._static.entry_points import EntryPoints
 from devtypes._static.eval.tracer import Tracer
 from devtypes._static.eval.walker import Walker
+from devtypes._static.inference import Inference
+from devtypes._static.inferred import InferredFunction
 from devtypes._static.report import Callers, Premise, Report, Verdict
 from devtypes._static.sightings import Sighting, describe
 from devtypes._static.source.index import Source
@@ -88,6 +90,13 @@ class Analyzer:
             ev = Tracer(self._sources.load(path, text), self._sources, self._rules)
             EntryPoints(ev).run()
             return list(describe(ev.ctx.source, ev.sightings()))
+
+    def infer(self, path: Path, text: str) -> list[InferredFunction]:
+        """Return what each function of a file shows of the devices of its parameters and results."""
+        with _collector_paused(), _deep_stack():
+            inference = Inference(Walker(self._sources.load(path, text), self._sources, self._rules))
+            inference.run()
+            return sorted(inference.functions.values(), key=lambda function: function.line)
 
     def _of_file(self, source: Source) -> _Analysis:
         if source.path not in self._analyses:

@@ -3,7 +3,10 @@
 import sys
 from threading import get_ident
 from types import FrameType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from devtypes._runtime.tracking.observing import CallObserver
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -30,10 +33,12 @@ class CallHandler(Protocol):
 class Gate:
     """The context manager around the body of each of the project's functions."""
 
-    __slots__ = ("branches", "frame", "handler", "take")
+    __slots__ = ("branches", "frame", "handler", "observer", "take")
 
     def __init__(self) -> None:
         self.handler: CallHandler | None = None
+        self.observer: CallObserver | None = None
+        """Is told of every call, and not only of the outermost, if the run's results are to be saved."""
         self.frame: FrameType | None = None
         """The frame of the outermost call."""
         self.branches: set[int] = set()
@@ -44,13 +49,21 @@ class Gate:
     def __enter__(self) -> None:
         if self.handler is not None and self.frame is None:
             self._open(self.handler, sys._getframe(1))
+        if self.observer is not None and self.frame is not None:
+            self.observer.start(sys._getframe(1))
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self.observer is not None and error is not None:
+            self.observer.abandon(sys._getframe(1))
+        elif self.observer is not None:
+            self.observer.finish(sys._getframe(1), None)
         if self.frame is not None and self.frame is sys._getframe(1):
             self._close(error)
 
     def returned(self, value: Any) -> Any:
         """Return the value of a `return` statement, as the caller is to see it."""
+        if self.observer is not None:
+            self.observer.finish(sys._getframe(1), value)
         if self.frame is not None and self.frame is sys._getframe(1) and self.handler is not None:
             return self.handler.hand_back(value)
         return value

@@ -16,6 +16,7 @@ from devtypes._runtime.base.patches import Patches
 from devtypes._runtime.device import gpus
 from devtypes._runtime.events import policy
 from devtypes._runtime.tracking import frames, placement
+from devtypes._runtime.tracking.observing import CallObserver
 from devtypes._scenarios import checkpoints, choosing
 from devtypes._scenarios.lifting.calls import Lifter
 from devtypes._scenarios.lifting.gate import gate
@@ -60,6 +61,7 @@ def lifting(
         finder = Finder(is_projects, lifter)
         sys.meta_path.insert(0, finder)
         stack.callback(sys.meta_path.remove, finder)
+        patches.set(gate, "observer", CallObserver(journal) if config.get("observes_calls") else None)
         gate.handler = lifter  # A test's module may call the project as it is collected.
         stack.callback(setattr, gate, "handler", None)
         yield lifter, triage

@@ -98,6 +98,7 @@ def note_join(ctx: Context, one: Value, other: Value, joined: Value) -> None:
         and (_devices(one) | _devices(other)) - kept
         and kept
     ):
+        ctx.attempt.has_merged = True
         ctx.note_guess(None, "a device that differs between two paths is taken from one of them")
 
 
@@ -106,6 +107,8 @@ def note_loop(ctx: Context, changes: Iterable[tuple[Value | None, Value | None]]
     if any(
         old is not None and new is not None and _devices(old) and _devices(old) != _devices(new) for old, new in changes
     ):
+        if ctx.attempt is not None:
+            ctx.attempt.has_merged = True
         ctx.note_guess(node, "a device depends on how often this loop runs")
 
 

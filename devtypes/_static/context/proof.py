@@ -25,6 +25,8 @@ class Attempt:
     """The first step that rested on a guess."""
     has_conflict: bool = False
     """Whether two devices met that can differ."""
+    has_merged: bool = False
+    """Whether a device that differs between two paths was taken from one of them."""
     combined: set[ast.arg] = field(default_factory=set)
     """The untagged parameters that have met another tensor, and so are where that is."""
     ties: list[tuple[AbstractDevice, AbstractDevice]] | None = None

@@ -79,7 +79,9 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
     # An object whose class is only declared may be of a subclass, so its method's own body says nothing.
     is_declared = function.owner is not None and type(receiver := call.get(0)) is Symbolic and receiver.declared
     follows = not is_declared and function.kind != "unknown" and _follows(ev, function, call)
-    attempt, ev.ctx.attempt = ev.ctx.attempt, None  # The callee's contract is proved by itself.
+    attempt = ev.ctx.attempt
+    if attempt is not None and contracts.covers(signature, arguments, is_method=function.owner is not None):
+        ev.ctx.attempt = None  # The callee's contract is proved by itself.
     result = run(ev, function, arguments, call.node, bindings, omitted) if follows else unfollowed(ev.ctx, call)
     ev.ctx.attempt = attempt
     is_placeholder = result is NONE and signature.result.is_contract and not signature.result.optional

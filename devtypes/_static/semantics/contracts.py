@@ -117,6 +117,13 @@ def check_call(
     return bindings if check_arguments(ev, given, bindings, call.node, name) else None
 
 
+def covers(stated: Signature, arguments: dict[Hashable, Value], is_method: bool) -> bool:
+    """Return whether each argument that is known to hold a tensor goes to a parameter with a tag."""
+    untagged = [name for name, hint in list(stated.parameters.items())[is_method:] if not hint.is_contract]
+    held = (part for name in untagged for part in contents(arguments[name]))
+    return not any(is_tensor(part) or (type(part) is Symbolic and part.array.place is not None) for part in held)
+
+
 def check_arguments(ev: Evaluator, given: list[_Part], bindings: Bindings, node: ast.AST, callee: str) -> bool:
     """Check values, each with its hint and its name, and return whether all of them fit. `bindings` is added to."""
     return _check(ev, given, bindings, _Use(node, callee))

@@ -1,0 +1,49 @@
+"""What the analysis can say of the devices of a function, as plain data for `devtypes annotate`."""
+
+from typing import Literal, NamedTuple
+
+from devtypes._source.syntax import Position
+
+RESULT = "return"
+"""The name of the slot of a whole result. The members of a tuple are "return.0", "return.1" and so on."""
+
+OWN, ON_CPU = "self", "on the CPU"
+"""The two groups that mean more than that their slots agree."""
+
+
+class Leaf(NamedTuple):
+    """A part of an annotation that stands for tensors, and so can take a tag."""
+
+    start: Position
+    end: Position
+    is_plain: bool
+    """Whether it is just a name of `torch.Tensor`, with no shape, subclass or container."""
+
+
+class Slot(NamedTuple):
+    """A parameter, a result or a member of a result, which holds tensors or may do so."""
+
+    name: str
+    kind: Literal["tensors", "device", "unannotated"]
+    leaves: tuple[Leaf, ...] = ()
+    """Where its annotation takes the tag. It is empty if it has no annotation, or none that can take one."""
+    group: str = ""
+    """The slots of one group are on one device. It is empty where nothing is known."""
+    is_tensor: bool = False
+    """For an unannotated slot, whether the code shows it to be one tensor, unless it is None."""
+    is_optional: bool = False
+    tag: str = ""
+    """The alias of the tag that it has already, such as "Same". It is "?" for any other contract."""
+
+
+class InferredFunction(NamedTuple):
+    """A function, with what its code shows of where its tensors are."""
+
+    name: str
+    """Its qualified name."""
+    line: int
+    slots: tuple[Slot, ...]
+    is_complete: bool = False
+    """Whether every step of it was understood, so that slots of different groups need not agree."""
+    has_conflict: bool = False
+    """Whether it fails, or may, for some device of its arguments."""

@@ -1,0 +1,204 @@
+"""`devtypes annotate` writes what it proves, keeps all else in a file, and settles after one run."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from devtypes._annotate.rounds import Annotator
+from devtypes._cli.main import main
+from devtypes._core.settings import load_settings
+from devtypes._diagnostics.observed_calls import ObservedCall, ObservedValue
+
+TYPED = """
+    '''A docstring.'''
+
+    from typing import Any, Optional
+
+    import torch
+    from jaxtyping import Float
+    from torch import nn
+
+    Pair = tuple[torch.Tensor, torch.Tensor]
+
+
+    def add(
+        x: Float[torch.Tensor, "b c"],  # the input
+        y: Optional[torch.Tensor] = None,
+    ) -> torch.Tensor:
+        return x if y is None else x + y
+
+
+    def fetch(x: torch.Tensor, like: torch.Tensor) -> tuple[torch.Tensor, int, torch.Tensor]:
+        return x.to(like.device), 1, x.cpu()
+
+
+    def unknown(x: torch.Tensor, call: Any) -> torch.Tensor:
+        return call(x)
+
+
+    def wrong(x: torch.Tensor) -> torch.Tensor:
+        return x + torch.ones(3)
+
+
+    class Net(nn.Linear):
+        def both(self, pair: Pair) -> torch.Tensor:
+            return add(pair[0], pair[1]) @ self.weight
+"""
+ANNOTATED = """
+    '''A docstring.'''
+
+    from typing import Annotated, Any, Optional
+
+    import torch
+    from devtypes import CPU, Anywhere, Own, Same, Tensor
+    from jaxtyping import Float
+    from torch import nn
+
+    Pair = tuple[torch.Tensor, torch.Tensor]
+
+
+    def add(
+        x: Annotated[Float[torch.Tensor, "b c"], Same],  # the input
+        y: Optional[Tensor[Same]] = None,
+    ) -> Tensor[Same]:
+        return x if y is None else x + y
+
+
+    def fetch(x: Tensor[Anywhere], like: Tensor[Same]) -> tuple[Tensor[Same], int, Tensor[CPU]]:
+        return x.to(like.device), 1, x.cpu()
+
+
+    def unknown(x: torch.Tensor, call: Any) -> torch.Tensor:
+        return call(x)
+
+
+    def wrong(x: torch.Tensor) -> torch.Tensor:
+        return x + torch.ones(3)
+
+
+    class Net(nn.Linear):
+        def both(self, pair: Annotated[Pair, Own]) -> Tensor[Own]:
+            return add(pair[0], pair[1]) @ self.weight
+"""
+UNTYPED = """
+    #!/usr/bin/env python
+    import torch
+
+
+    def blend(x, y=None, weight=0.5, name="é"):
+        return torch.relu(x) if y is None else torch.cat([x, y]) * weight
+
+
+    def halves(x):  # (first, second):
+        return torch.relu(x), torch.tanh(x)
+"""
+
+
+def code(text):
+    return textwrap.dedent(text).lstrip("\n")
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pyproject.toml").touch()
+    return tmp_path / "model.py"
+
+
+def annotate(file, text, *calls, for_type_checking=False):
+    """Return the annotated text of a file, after checking that annotating it again changes nothing."""
+    file.write_bytes(code(text).encode())
+    observed = [
+        ObservedCall(str(file), name, tuple(ObservedValue(*value) for value in values)) for name, *values in calls
+    ]
+    for is_again in (False, True):
+        result = Annotator(load_settings(file.parent), [file], observed, for_type_checking).run()
+        assert not result.errors and not (is_again and result.changes)
+        if result.changes:
+            file.write_bytes(result.changes[file][1])
+    return file.read_bytes().decode()
+
+
+def test_typed_code_keeps_its_shapes_comments_and_layout(file):
+    assert annotate(file, TYPED) == code(ANNOTATED)
+
+
+def test_untyped_code_gets_types_for_its_tensors_only(file):
+    text = annotate(file, UNTYPED)
+    assert text.startswith("#!/usr/bin/env python\nimport torch\nfrom devtypes import Same, Tensor\n\n\ndef")
+    assert 'def blend(x: Tensor[Same], y: Tensor[Same] | None = None, weight=0.5, name="é") -> Tensor[Same]:' in text
+    assert "def halves(x: Tensor[Same]) -> tuple[Tensor[Same], Tensor[Same]]:  # (first, second):" in text
+
+
+@pytest.mark.parametrize("text", [TYPED, UNTYPED])
+@pytest.mark.parametrize("for_type_checking", [False, True])
+def test_ruff_finds_nothing_new(file, text, for_type_checking):
+    def ruff():
+        command = [sys.executable, "-m", "ruff", "check", "--isolated", "--extend-select", "I", "--statistics", file]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+    file.write_bytes(code(text).encode())
+    before = ruff()
+    assert "Same" in annotate(file, text, for_type_checking=for_type_checking)
+    assert ruff() == before
+
+
+def test_a_library_need_not_import_devtypes(file):
+    text = annotate(file, UNTYPED, for_type_checking=True)
+    assert (
+        "from typing import TYPE_CHECKING\n\nimport torch\n\nif TYPE_CHECKING:\n    from devtypes import Same" in text
+    )
+    assert 'def halves(x: "Tensor[Same]") -> "tuple[Tensor[Same], Tensor[Same]]":' in text
+
+
+def test_names_that_the_file_has_already_are_left_to_it(file):
+    text = annotate(file, "import torch\nfrom torch import Tensor\nSame = 1\ndef f(x): return torch.relu(x)\n")
+    assert "import devtypes\n" in text and "def f(x: devtypes.Tensor[devtypes.Same])" in text
+
+
+GPU, CPU = ("tensor", "cuda:0"), ("tensor", "cpu")
+OPAQUE = "import torch\ndef f(x, y, call):\n    return call(x, y)\n"
+
+
+@pytest.mark.parametrize(
+    ("calls", "signature"),
+    [
+        ([(GPU, GPU, GPU), (CPU, CPU, CPU)], "(x: Tensor[Same], y: Tensor[Same], call) -> Tensor[Same]:"),
+        ([(GPU, GPU, GPU), (GPU, CPU, GPU)], "(x: Tensor[Same], y: Tensor[Anywhere], call) -> Tensor[Same]:"),
+        ([(GPU, GPU, CPU), (GPU, ("other",), CPU)], "(x: Tensor[Anywhere], y, call) -> Tensor[CPU]:"),
+        ([(CPU, CPU, CPU)], "(x, y, call):"),
+    ],
+)
+def test_a_run_adds_only_what_held_in_every_call(file, calls, signature):
+    rows = [("f", ("x", *x), ("y", *y), ("call", "other"), ("return", *result)) for x, y, result in calls]
+    assert f"def f{signature}" in annotate(file, OPAQUE, *rows)
+
+
+def test_a_later_run_completes_a_function_that_has_some_tags(file):
+    text = "import torch\nfrom devtypes import Same, Tensor\ndef f(x: Tensor[Same], y, call):\n    return call(x, y)\n"
+    row = ("f", ("x", *GPU), ("y", *GPU), ("call", "other"), ("return", *GPU))
+    assert "def f(x: Tensor[Same], y: Tensor[Same], call) -> Tensor[Same]:" in annotate(file, text, row)
+
+
+def test_tags_that_a_caller_would_break_are_not_written(file, capsys):
+    file.write_text(
+        "import torch\ndef scale(x: torch.Tensor, by: torch.Tensor):\n    return x * by\n"
+        "scale(torch.ones(3).cuda(), torch.tensor(2.0))\n"
+    )
+    assert main(["annotate"]) == 0
+    assert '"scale" gets no tags: with them, "by" of "scale" is on the CPU' in capsys.readouterr().out
+    assert "Same" not in file.read_text()
+
+
+def test_the_command_keeps_the_encoding_and_line_endings_and_names_bad_files(file, capfdbinary):
+    original = ("# coding: latin-1\n" + code(UNTYPED)).replace("\n", "\r\n").encode("latin-1")
+    file.write_bytes(original)
+    assert main(["annotate", "--diff"]) == 1
+    assert file.read_bytes() == original
+    (file.parent / "broken.py").write_text("def f(:\n")
+    assert main(["annotate"]) == 2
+    assert b"broken.py: error: not annotated: syntax error" in capfdbinary.readouterr().out
+    data = file.read_bytes()
+    assert b'name="\xe9") -> Tensor[Same]:\r\n' in data and data.count(b"\n") == data.count(b"\r\n")
