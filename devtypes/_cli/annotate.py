@@ -24,15 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", type=absolute_path, metavar="PATH", help=help_text)
     parser.add_argument("--diff", action="store_true", help="Print the changes as a patch, and write nothing.")
     parser.add_argument(
-        "--from",
-        dest="saved",
-        action="append",
-        default=[],
-        type=absolute_path,
-        metavar="FILE",
-        help="Also use the calls that a run saw, from the results that it saved with --save. May be repeated.",
-    )
-    parser.add_argument(
         "--type-checking",
         action="store_true",
         help="Import devtypes under `if TYPE_CHECKING:`, so that the code runs without it.",
@@ -46,12 +37,11 @@ def main(options: argparse.Namespace) -> int:
     settings = load_settings(Path(os.path.commonpath(paths)))
     tops = [path for path in paths if os.path.isdir(path) and not os.path.exists(path / "__init__.py")]
     settings = dataclasses.replace(settings, search_path=(*settings.search_path, *tops))
-    calls = [call for file in options.saved for call in _observed_calls(file)]
     found = discover(paths, settings)
     files = [path for path in found.files if not is_notebook(path) and path.suffix != ".pyi"]
     if not files and not found.unreadable:
         raise DevtypesError(f"there are no Python files to annotate in {', '.join(map(shown, paths))}")
-    result = Annotator(settings, files, calls, options.type_checking).run()
+    result = Annotator(settings, files, (), options.type_checking).run()
     result.errors |= found.unreadable
     if options.diff:
         sys.stdout.buffer.write(patch(result.changes)[0] if result.changes else b"")
@@ -59,13 +49,9 @@ def main(options: argparse.Namespace) -> int:
     else:
         _write(result)
     stream = sys.stderr if options.diff else sys.stdout
-    for line in _summary(result, options.diff, has_run=bool(calls)):
+    for line in _summary(result, options.diff):
         print(encodable(printable(line), stream), file=stream)
     return 2 if result.errors else 1 if options.diff and result.changes else 0
-
-
-def _observed_calls(file: Path) -> list:
-    return []
 
 
 def _write(result: Annotated) -> None:
@@ -80,7 +66,7 @@ def _write(result: Annotated) -> None:
             del result.changes[path]
 
 
-def _summary(result: Annotated, is_diff: bool, has_run: bool) -> list[str]:
+def _summary(result: Annotated, is_diff: bool) -> list[str]:
     lines = [f"{shown(path)}: error: not annotated: {reason}" for path, reason in sorted(result.errors.items())]
     for (path, function), reason in sorted(result.left_out.items()):
         lines.append(f'{shown(path)}: note: "{function}" gets no tags: {reason}')
@@ -91,6 +77,4 @@ def _summary(result: Annotated, is_diff: bool, has_run: bool) -> list[str]:
     if result.total and not result.errors:
         share = f"{result.tagged} of {result.total} tensor parameters and results"
         lines.append(f"Tagged: {share} ({100 * result.tagged // result.total}%), {result.written} of them new.")
-    if result.tagged < result.total and not has_run:
-        lines.append("To tag more, save a run with --save FILE (in pytest, --devtypes-save), and pass --from FILE.")
     return lines
