@@ -15,6 +15,7 @@ from devtypes._project.layout import OwnCode
 from devtypes._pytest.findings import Findings
 from devtypes._pytest.lift import describe_gaps, holds_tests
 from devtypes._pytest.replay.recording import Recording
+from devtypes._pytest.replay.repeats import Repeats
 from devtypes._pytest.strict import Strict
 from devtypes._runtime import contexts
 from devtypes._runtime.base import environment
@@ -84,6 +85,11 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
         contexts.require_torch()
     recording = Recording(config, f"{accelerator}:{index}", findings.journal, settings.allow_writes)
     config.pluginmanager.register(recording, "devtypes-recording")
+    patterns = [
+        f"{config.rootpath}/*",
+        *(f"*/{name.replace('.', '/')}{end}" for name in own.packages for end in ("/*", ".py")),
+    ]
+    config.pluginmanager.register(Repeats(patterns), "devtypes-repeats")
     findings.before_report = recording.replay
     findings.is_binding, findings.remarks, findings.roots = True, describe_gaps, own.places
     findings.advice = f"No test passed a tensor or a module to {', '.join(own.packages) or 'the project'}. "

@@ -71,3 +71,24 @@ def test_a_replay_that_cannot_start_fails_the_session(workspace):
     done, lines = run(workspace, "-k", "last")
     assert (done.returncode != 0, lines) == (True, [])
     assert re.search("replay could not start.*FileExistsError", done.stdout)
+
+
+def test_cases_that_reach_nothing_new_are_not_replayed(workspace):
+    workspace.write(
+        "app.py", "import torch\ndef pad(x):\n    if len(x) == 5:\n        return x + torch.ones(5)\n    return -x\n"
+    )
+    workspace.write(
+        "test_app.py",
+        """
+        import time, app, pytest, torch
+        @pytest.mark.parametrize("size", range(1, 7))
+        @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+        def test_pad(size, dtype):
+            time.sleep(0.02)
+            app.pad(torch.ones(size, dtype=dtype))
+        """,
+    )
+    workspace.environment["TMPDIR"] = str(workspace.root)
+    done = workspace.run(sys.executable, "-m", "pytest", "--devtypes-on=mps")
+    assert "app.py:4: error" in done.stdout
+    assert "replaying 4 tests on mps:0; 8 more reach nothing new" in done.stdout

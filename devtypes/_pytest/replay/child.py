@@ -3,6 +3,7 @@
 Usage: python -m devtypes._pytest.replay.child PLAN
 """
 
+import importlib
 import os
 import sys
 import tempfile
@@ -73,6 +74,10 @@ class Replay:
         config.option.basetemp = os.path.join(self._own_folder, "tmp")
         return (yield)
 
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """Keep out of the scratch folder, which is inside the project if TMPDIR is."""
+        return (collection_path.name.startswith("devtypes-") and (collection_path / "layers").is_dir()) or None
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             last_line = report.longreprtext.strip().rpartition("\n")[2]
@@ -132,6 +137,9 @@ def _items_for(tests: list[RecordedTest], collected: list[pytest.Item]) -> list[
 
 def main(path: str) -> int:
     plan = Plan.load(Path(path))
+    # Once it has started, pytest would rewrite all these modules, and the scratch folder keeps none of that work.
+    for module in ("devtypes._pytest.replay.lifted", "devtypes._scenarios.lifting.session"):
+        importlib.import_module(module)
     sys.argv[:], sys.path[:] = plan.invocation.argv, plan.invocation.search_path
     with tempfile.TemporaryDirectory(prefix="devtypes-", ignore_cleanup_errors=True) as folder:
         return pytest.main(plan.invocation.arguments, [*plan.invocation.plugins, Replay(plan, folder)])

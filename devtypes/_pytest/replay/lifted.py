@@ -239,7 +239,9 @@ class Lifted:
         """Write findings to the journal. With no test, they come from the collection."""
         words = ["python", "-m", "pytest", "--devtypes-on", self._asked_device]
         if item is not None:
-            words += ["--devtypes-scenarios", use.scenario.name, item.config.cwd_relative_nodeid(item.nodeid)]
+            _, separator, name = item.nodeid.partition("::")
+            path = os.path.relpath(item.path, item.config.invocation_params.dir)
+            words += ["--devtypes-scenarios", use.scenario.name, path + separator + name]
             if isinstance(item, pytest.DoctestItem):
                 words.append("--doctest-modules")
         for sighting in sightings:

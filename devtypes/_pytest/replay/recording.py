@@ -30,6 +30,7 @@ class Recording:
         self._seconds_to_collect: float | None = None
         self._running: dict[str, RecordedTest] = {}
         self._skipped: set[str] = set()
+        self._repeats = 0
         self._by_worker: dict[str, dict[str, RecordedTest]] = defaultdict(dict)
 
     def pytest_report_header(self) -> str:
@@ -43,6 +44,9 @@ class Recording:
         test = self._running.setdefault(nodeid, RecordedTest(nodeid))
         test.seconds += report.duration
         test.has_passed &= report.passed and not hasattr(report, "wasxfail")
+        if getattr(report, "devtypes_is_repeat", False):
+            self._repeats += 1
+            self._skipped.add(nodeid)
         if report.skipped and report.when == "setup":
             self._skipped.add(nodeid)
         # A test that crashed its worker, or never ended, has no teardown. It would do the same in the replay.
@@ -58,7 +62,10 @@ class Recording:
         reporter = self._config.pluginmanager.get_plugin("terminalreporter")
         if reporter is not None and self._config.get_verbosity() >= 0:
             reporter.ensure_newline()
-            reporter.write_line(f"\ndevtypes: replaying {count(sum(map(len, shares)), 'test')} on {self._device}")
+            others = f"; {self._repeats} more reach nothing new" if self._repeats else ""
+            reporter.write_line(
+                f"\ndevtypes: replaying {count(sum(map(len, shares)), 'test')} on {self._device}{others}"
+            )
             reporter.flush()
         seconds = _SECONDS_WHEN_TERMINATED if is_terminating else None
         self._driver.replay(shares, self._seconds_to_collect or 0.0, seconds)

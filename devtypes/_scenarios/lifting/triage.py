@@ -236,7 +236,7 @@ class Triage(Recorder):
     @staticmethod
     def _inputs_to_try(fault: Fault, call: InterceptedCall) -> frozenset[tuple[str, str]]:
         """Return the inputs in a fault that the call could take on the CPU while it still works on a GPU."""
-        names = {call.input_names.get(operand.place.root) for operand in fault.operands} & {*call.inputs}
+        names = {call.input_names.get(operand.place.root, "") for operand in fault.operands} & {*call.inputs}
         if not names or call.blames != "project":
             return frozenset()
         if call.was_told or call.owner_was_told:  # It may be written to move its inputs by itself.

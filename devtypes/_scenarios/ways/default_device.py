@@ -55,7 +55,7 @@ def forget() -> None:
 def _set_tensor_type(module: str) -> None:
     name = "DoubleTensor" if torch.get_default_dtype() is torch.float64 else "FloatTensor"
     with warnings.catch_warnings(action="ignore"):  # It is deprecated.
-        torch.set_default_tensor_type(f"{module}.{name}")  # type: ignore[no-untyped-call]
+        torch.set_default_tensor_type(f"{module}.{name}")
 
 
 DEFAULT_DEVICE = Scenario("default-device", _arrange, lambda subject: [DEVICE, TENSOR_TYPE], uses_current_gpu=True)
