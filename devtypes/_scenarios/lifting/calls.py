@@ -39,6 +39,8 @@ class Run:
     traits: TraitTable = field(default_factory=dict)
     branches: set[int] = field(default_factory=set)
     """The branches of the project's code that it has taken."""
+    watched: set[CodeType] = field(default_factory=set)
+    """The functions of which one call was watched for tensors that it stores. That takes two more walks."""
 
 
 class Lifter:
@@ -140,7 +142,9 @@ class Lifter:
             earlier.is_followed = True
         self.stage.last_traits.add(call.owner, call.traits)
         self.runner.begin(call)
-        if self.runner.use.scenario.name in ("moved", "moved-after-use") and not call.owner_was_used:
+        is_first = self.runner.use.scenario is MOVED and call.code not in self.run.watched
+        if is_first or (call.blames == "stale" and not call.owner_was_used):
+            self.run.watched.add(call.code)
             call.watch_for_kept_tensors()
 
     def hand_back(self, result: Any) -> Any:
