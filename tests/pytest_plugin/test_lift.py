@@ -62,7 +62,7 @@ LIBRARY = """
         def __init__(self, prior, helpers):
             super().__init__()
             self.layer = nn.Linear(2, 2)
-            self.prior = prior * torch.ones(2)
+            self.prior = prior * torch.ones(2)  # device-mismatch
             self.helpers = helpers
             self.offset = torch.ones(2)  # device-unregistered
             self.spare = [nn.Linear(2, 2)]  # device-unregistered
@@ -287,7 +287,7 @@ def test_it_reports_the_marked_lines_and_changes_no_outcome(workers, workspace, 
     lines = enumerate(textwrap.dedent(LIBRARY).lstrip("\n").split("\n"), 1)
     marked = [("src/app/core.py", n, mark[1]) for n, line in lines if (mark := re.search(r"# (device-.*)", line))]
     assert [(row["file"], row["line"], row["code"]) for row in rows] == marked, done.stdout
-    assert all(row["related"][-1]["message"].endswith("(scenario moved)") for row in rows)
+    assert all(row["related"][-1]["message"].endswith(("(scenario moved)", "(scenario built-on-gpu)")) for row in rows)
     assert outcomes(done) == outcomes(run_pytest())
     assert [name for outcome, name in outcomes(done) if "FAILED" in outcome] == ["tests/test_app.py::test_wrong"]
     assert re.search(r"test_parts.*AssertionError(.|\n)*test_last.*AssertionError", done.stdout)
