@@ -1,4 +1,6 @@
+import inspect
 import json
+import os
 import re
 import socket
 import sys
@@ -11,8 +13,18 @@ import devtypes
 
 
 @pytest.fixture
-def gpus():
-    with devtypes.simulate(gpus=2):
+def gpus(request):
+    """Two simulated GPUs, unless `scripts/test --gpu` asks for others, as with "real:1"."""
+    kind, count = os.environ.get("DEVTYPES_TEST_GPUS", "simulated:2").split(":")
+    if count == "1":
+        parameters = getattr(getattr(request.node, "callspec", None), "params", {})
+        source = "".join(
+            inspect.getsource(x) if callable(x) else repr(x) for x in (request.function, *parameters.values())
+        )
+        if re.search(r"cuda:1|(cuda|to)\(1\)|device=1|\bh\b", source):
+            pytest.skip("it needs two GPUs")
+    # Tests of origins expect every operation to be watched.
+    with devtypes.simulate(gpus=int(count)) if kind == "simulated" else devtypes.strict("allow", "allow", "allow"):
         yield
 
 

@@ -36,7 +36,7 @@ def global_settings():
 
 
 @pytest.mark.parametrize(
-    "row", [row for name in ("mixed-devices", "edge-cases", "limits", "mps") for row in rows(f"{name}.json")]
+    "row", [row for name in ("mixed-devices", "edge-cases", "limits", "mps", "further") for row in rows(f"{name}.json")]
 )
 def test_a_device_does_what_its_table_says(row, global_settings, request):
     if row["id"].startswith("mps-") and row["group"] in ("operators", "dtype"):

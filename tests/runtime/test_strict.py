@@ -15,7 +15,8 @@ from devtypes import Same, StrictError, StrictWarning, Tensor, strict
 
 @pytest.fixture
 def names(gpus):
-    values = {"c": torch.ones(2), "g": torch.ones(2).cuda(), "h": torch.ones(2).cuda(1), "i": torch.tensor([0, 1])}
+    last = torch.cuda.device_count() - 1
+    values = {"c": torch.ones(2), "g": torch.ones(2).cuda(), "h": torch.ones(2).cuda(last), "i": torch.tensor([0, 1])}
     return values | {"n": np.ones(2), "np": np, "torch": torch}
 
 
