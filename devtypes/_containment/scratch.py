@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
 import tempfile
@@ -78,6 +79,7 @@ class Scratch:
         libraries.install(union, stand_ins)
         stand_ins.replace_references()
         if self.method == "guard":
+            platform.uname()  # On Windows its first call starts cmd.exe, and importing torch calls it.
             rules = guard.rules(union, {SCRATCH_VARIABLE: self._as_json()})
             stand_ins.enter_context(refusals.refuse(rules, self._record_refusal))
         return stand_ins

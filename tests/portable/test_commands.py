@@ -112,9 +112,9 @@ def test_a_shortened_run_finds_the_bug_and_changes_no_file(project):
 
 def test_the_probe_without_fork_outlasts_crashes_and_hangs_and_contains_the_code(project):
     project.write("a_unruly.py", UNRULY)
-    done = project.run(sys.executable, "-c", WITHOUT_FORK, "probe", ".", "--timeout=8", "--format=json", "--verbose")
+    done = project.run(sys.executable, "-c", WITHOUT_FORK, "probe", ".", "--timeout=10", "--format=json", "--verbose")
     assert places(done) == FOUND
-    for text in ("exited with status 7", "took more than 8 s", "using the network", "Notes.txt"):
+    for text in ("exited with status 7", "took more than 10 s", "using the network", "Notes.txt"):
         assert text in done.stderr, done.stderr
     assert "it was allowed" not in done.stderr
     assert (project.root / "Notes.txt").read_text() == "kept"

@@ -45,7 +45,7 @@ _Message = Result | Path | int | None
 
 
 def run(
-    request: Request, expect: Callable[[int], object], should_run: Callable[[Result], bool] = lambda result: True
+    request: Request, expect: Callable[[int], object], should_run: Callable[[Result], bool] | None = None
 ) -> Generator[Result, None, None]:
     """Yield the result of each import, module and function. `expect` is told how many more results are coming.
 
@@ -75,7 +75,9 @@ def run(
         scripted.run_functions_as_python(patches)
         os.environ["MPLBACKEND"] = "Agg"  # Or a function that shows a plot would open a window, and wait.
         scheduler = _Scheduler(request, trees, scratch)
-        scheduler.should_run = should_run
+        if should_run is not None:
+            scheduler.should_run = should_run
+            _warm_up()  # Or the first module of each worker would be timed for it.
         for targets in groups.values():
             for message in scheduler.in_children(targets) if request.jobs else scheduler.in_this_process(targets):
                 if isinstance(message, Result):
@@ -90,7 +92,7 @@ def run(
 class _Scheduler:
     """Imports files and probes what they define, each within the limits."""
 
-    should_run: Callable[[Result], bool]
+    should_run: Callable[[Result], bool] | None = None
 
     def __init__(self, request: Request, trees: dict[Path, ast.Module], scratch: Scratch | None) -> None:
         self._request, self._trees, self._scratch = request, trees, scratch
@@ -202,7 +204,7 @@ class _Scheduler:
 
     def _guarded(self, result: Result, work: Callable[[], Result], left: int = 1) -> Result:
         """Do some work within the limits and return its result. If it fails, return `result` with the reason."""
-        if not self.should_run(result):
+        if self.should_run is not None and not self.should_run(result):
             return result
         folder = os.getcwd()
         try:
