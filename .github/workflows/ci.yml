@@ -25,6 +25,7 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: requirements/*.txt
+      - uses: mamba-org/setup-micromamba@v2  # For scripts/test-oldest.
       - run: .ci/run
         env:
           PYTHON: python
