@@ -101,7 +101,7 @@ def test_half_precision_products_add_up_in_float32(gpus):
         with torch.autocast("cuda"):
             assert F.linear(row.float(), row.float()).dtype is torch.float16
         row @ row.T
-    products = [each.input_dtypes[0] for each in profile.events() if each.name == "aten::mm"]
+    products = [event.dtypes()[0] for event in profile.profiler.kineto_results.events() if event.name() == "aten::mm"]
     assert products == ["float", "float"]  # The CPU's own kernel for half precision is tens of times slower.
 
 

@@ -148,16 +148,21 @@ def is_held_elsewhere(tensor: Any) -> bool:
     return bool(tensor._use_count() > 1)
 
 
-def saved_tensors(node: Any) -> list[torch.Tensor]:
+def saved_tensors(node: Any, may_have_hooks: bool) -> list[torch.Tensor]:
     """Return the tensors that an autograd node has saved for backward, except those that only a hook could unpack."""
     found = []
     for name in dir(node):
         if name.startswith("_raw_saved_"):
             with suppress(RuntimeError):  # An earlier backward has freed it.
-                saved = getattr(node, name)
-                # Older versions of torch do not show what a slot holds.
-                found += [getattr(slot, "data", None) for slot in (saved if isinstance(saved, tuple) else [saved])]
+                if hasattr(native._autograd.SavedTensor, "data"):
+                    found += [slot.data for slot in _as_tuple(getattr(node, name)) if slot is not None]
+                elif not may_have_hooks:  # Older versions of torch show a tensor only by unpacking it.
+                    found += _as_tuple(getattr(node, name.removeprefix("_raw")))
     return [value for value in found if isinstance(value, torch.Tensor)]
+
+
+def _as_tuple(saved: Any) -> tuple[Any, ...]:
+    return saved if isinstance(saved, tuple) else (saved,)
 
 
 def untyped_storage(storage: Any) -> Any:

@@ -41,6 +41,8 @@ class Gpus:
         """The default random generator of each GPU."""
         self.displaced: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
         """By id, the tensors that changed their device while a graph that awaits backward may have held them."""
+        self.has_saved_tensor_hooks = False
+        """Whether any graph may hold tensors that a hook has packed."""
         self.under_way: object | None = None
         """A token shared by the non-blocking copies to the CPU that have begun since the CPU last waited."""
         self.may_compile = True

@@ -35,7 +35,7 @@ from devtypes._runtime.tracking.placement import (
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
-_NO_DTYPE = re.compile(r"not implemented for '|Unsupported dtype|doesn't support tensors of type")
+_NO_DTYPE = re.compile(r"not implemented for '|Unsupported dtype|doesn't support tensors of type|Double but found Half")
 
 
 class Operation:

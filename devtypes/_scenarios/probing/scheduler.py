@@ -40,17 +40,16 @@ from devtypes._scenarios.probing.rounds import Rounds, Survey, Task, defines_any
 from devtypes._scenarios.probing.search.attempts import describe
 from devtypes._scenarios.probing.search.knowledge import Knowledge
 
+Supervisor = Callable[[Result, Callable[[], Result]], Result]
+"""Is given each piece of work, after its empty result. It does the work, or returns a result that it knows already."""
 _Message = Result | Path | int | None
 """A result, the file whose import begins, the number of callees in the round that begins, or None at the end."""
 
 
 def run(
-    request: Request, expect: Callable[[int], object], should_run: Callable[[Result], bool] | None = None
+    request: Request, expect: Callable[[int], object], supervise: Supervisor = lambda result, work: work()
 ) -> Generator[Result, None, None]:
-    """Yield the result of each import, module and function. `expect` is told how many more results are coming.
-
-    `should_run` is given each one's empty result before it begins, and may settle it.
-    """
+    """Yield the result of each import, module and function. `expect` is told how many more results are coming."""
     trees: dict[Path, ast.Module] = {}
     for file in request.files:
         try:
@@ -74,10 +73,7 @@ def run(
         shrink_layers.install(patches := stack.enter_context(Patches()))
         scripted.run_functions_as_python(patches)
         os.environ["MPLBACKEND"] = "Agg"  # Or a function that shows a plot would open a window, and wait.
-        scheduler = _Scheduler(request, trees, scratch)
-        if should_run is not None:
-            scheduler.should_run = should_run
-            _warm_up()  # Or the first module of each worker would be timed for it.
+        scheduler = _Scheduler(request, trees, scratch, supervise)
         for targets in groups.values():
             for message in scheduler.in_children(targets) if request.jobs else scheduler.in_this_process(targets):
                 if isinstance(message, Result):
@@ -92,10 +88,11 @@ def run(
 class _Scheduler:
     """Imports files and probes what they define, each within the limits."""
 
-    should_run: Callable[[Result], bool] | None = None
-
-    def __init__(self, request: Request, trees: dict[Path, ast.Module], scratch: Scratch | None) -> None:
+    def __init__(
+        self, request: Request, trees: dict[Path, ast.Module], scratch: Scratch | None, supervise: Supervisor
+    ) -> None:
         self._request, self._trees, self._scratch = request, trees, scratch
+        self._supervise = supervise
         self._journal = MemoryJournal()
         self._counter = OperationCounter(self._journal)
         self._survey = Survey(request, trees)
@@ -204,8 +201,9 @@ class _Scheduler:
 
     def _guarded(self, result: Result, work: Callable[[], Result], left: int = 1) -> Result:
         """Do some work within the limits and return its result. If it fails, return `result` with the reason."""
-        if self.should_run is not None and not self.should_run(result):
-            return result
+        return self._supervise(result, partial(self._within_limits, result, work, left))
+
+    def _within_limits(self, result: Result, work: Callable[[], Result], left: int) -> Result:
         folder = os.getcwd()
         try:
             with limits.enforced(self._request.limits, left):

@@ -1,7 +1,7 @@
 """Runs the probe in a spawned process, on a system that cannot fork.
 
 One worker does all the pieces of work in turn, since each new process must import torch. If a piece crashes it, or
-breaks a limit, another worker starts, and passes over all that has been settled.
+breaks a limit, another worker starts, and is told the results so far, from which the later pieces follow.
 """
 
 import os
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -38,7 +39,8 @@ from {__name__} import serve
 serve()
 """
 
-_Key = tuple[Path, int, str]
+_Key = tuple[Path, int, str, int]
+"""A piece of work's file, line and name, and how many with those have come before it."""
 
 
 @dataclass(frozen=True)
@@ -46,46 +48,58 @@ class _Begun:
     """The message that a worker has begun a piece of work, to which the limits apply."""
 
     key: _Key
+    empty: Result
     process: int
     """The worker's id. In a virtual environment on Windows, the process that was started is only its launcher."""
     memory: int
+
+
+@dataclass(frozen=True)
+class _Ended:
+    """The message that a worker has finished a piece of work."""
+
+    key: _Key
+    result: Result
 
 
 class _Lost(Exception):
     """A worker exited or was killed before it had finished. The message says why."""
 
 
-def _key(result: Result) -> _Key:
-    return result.file, result.line, result.name
+def _next_key(result: Result, met: Counter[tuple[Path, int, str]]) -> _Key:
+    place = result.file, result.line, result.name
+    met[place] += 1
+    return *place, met[place]
 
 
 def run(request: Request, expect: Callable[[int], object]) -> Generator[Result, None, None]:
     """Yield what `scheduler.run` would."""
-    settled: dict[_Key, str] = {}
-    """The pieces that need not run again, each with its failure, if it had one."""
-    shown: set[_Key] = set()
+    settled: dict[_Key, Result] = {}
+    """The results of the pieces that need not run again."""
+    shown: dict[_Key, str] = {}
+    """The results that have been yielded, each with its failure, if it had one."""
     expected = 0
     with ExitStack() as stack:
         scratch = None if request.allow_writes else stack.enter_context(scratch_folder())
         while True:
-            worker, counted = _Worker(request, settled, scratch), 0
+            worker, counted, met = _Worker(request, settled, scratch), 0, Counter[tuple[Path, int, str]]()
             try:
                 for message in worker.messages():
                     if isinstance(message, int):
                         counted += message
                         expect(max(counted - expected, 0))
                         expected = max(expected, counted)
-                    elif (key := _key(message)) not in shown:
-                        shown.add(key)
-                        if message.name or message.failure:  # A file that could be imported is needed again.
-                            settled[key] = message.failure
+                    elif isinstance(message, _Ended):
+                        if message.result.name or message.result.failure:  # An import that worked is needed again.
+                            settled[message.key] = message.result
+                    elif (key := _next_key(message, met)) not in shown or message.failure != shown[key]:
+                        shown[key] = message.failure
                         yield message
                 break
             except _Lost as lost:
                 if worker.latest is None or worker.latest.key in settled:
                     raise DevtypesError(f"the probe's worker stopped: {lost}") from None
-                settled[worker.latest.key] = str(lost)
-                shown.discard(worker.latest.key)
+                settled[worker.latest.key] = replace(worker.latest.empty, failure=str(lost))
             finally:
                 worker.end()
         if scratch is not None and request.files:
@@ -96,7 +110,7 @@ def run(request: Request, expect: Callable[[int], object]) -> Generator[Result, 
 class _Worker:
     """A process that probes a request, as its parent sees it."""
 
-    def __init__(self, request: Request, settled: dict[_Key, str], scratch: Scratch | None) -> None:
+    def __init__(self, request: Request, settled: dict[_Key, Result], scratch: Scratch | None) -> None:
         self._limits = request.limits
         self.latest: _Begun | None = None
         self._deadline: float | None = None
@@ -120,7 +134,7 @@ class _Worker:
             except Exception:  # A process that dies may leave any part of a message.
                 self._inbox.put(_Lost())
 
-    def messages(self) -> Iterator[Result | int]:
+    def messages(self) -> Iterator[Result | _Ended | int]:
         """Yield each result, and each number of modules to expect. Raise `_Lost` if the worker does not finish."""
         while (message := self._receive()) is not None:
             if isinstance(message, DevtypesError):
@@ -165,7 +179,8 @@ class _Worker:
 
 def serve() -> None:
     """Be the worker: read a request on standard input, and write messages on standard output."""
-    parent, request, settled = pickle.load(sys.stdin.buffer)
+    task: tuple[int, Request, dict[_Key, Result]] = pickle.load(sys.stdin.buffer)
+    (parent, request, settled), met = task, Counter[tuple[Path, int, str]]()
     threading.Thread(target=_exit_with, args=(psutil.Process(parent),), daemon=True).start()
     sys.stdout.flush()
     pipe = os.fdopen(os.dup(1), "wb")
@@ -176,17 +191,17 @@ def serve() -> None:
         pickle.dump(message, pipe)
         pipe.flush()
 
-    def should_run(result: Result) -> bool:
-        if (key := _key(result)) in settled:
-            result.failure = settled[key]
-            return False
-        send(_Begun(key, os.getpid(), psutil.Process().memory_info().rss))
-        return True
+    def supervise(empty: Result, work: Callable[[], Result]) -> Result:
+        if (key := _next_key(empty, met)) not in settled:
+            send(_Begun(key, empty, os.getpid(), psutil.Process().memory_info().rss))
+            settled[key] = work()
+            send(_Ended(key, settled[key]))
+        return settled[key]
 
     try:
         from devtypes._scenarios.probing import scheduler
 
-        for result in scheduler.run(request, send, should_run):
+        for result in scheduler.run(request, send, supervise):
             send(result)
         send(None)
     except DevtypesError as error:

@@ -65,6 +65,8 @@ def _push_hooks(original: Callable[..., Any], pack: Callable[[Tensor], Any], unp
         graphs.check_unpacked(tensor, packed.place)
         return tensor
 
+    if gpus.simulated is not None:
+        gpus.simulated.has_saved_tensor_hooks = True
     is_torchs = str(getattr(pack, "__module__", "")).startswith("torch.")
     return original(pack, unpack) if is_torchs else original(packing, unpacking)
 

@@ -42,7 +42,7 @@ def watch_displaced(gpus: Gpus, nodes: Iterable[Any]) -> list[Any]:
             continue
         if id(getattr(node, "variable", None)) in displaced:
             handles.append(node.register_prehook(partial(_compare_old_gradient, node.variable)))
-        elif any(id(tensor) in displaced for tensor in internals.saved_tensors(node)):
+        elif any(id(tensor) in displaced for tensor in internals.saved_tensors(node, gpus.has_saved_tensor_hooks)):
             handles.append(node.register_prehook(partial(_compare_saved, displaced)))
     return handles
 
@@ -58,7 +58,7 @@ def _compare_old_gradient(leaf: Tensor, gradients: tuple[Any, ...]) -> None:
 
 
 def _compare_saved(displaced: set[int], gradients: object) -> None:
-    saved = list(filter(_must_be_with_the_gradient, internals.saved_tensors(internals.running_node())))
+    saved = list(filter(_must_be_with_the_gradient, internals.saved_tensors(internals.running_node(), False)))
     for moved in (tensor for tensor in saved if id(tensor) in displaced):
         for other in (tensor for tensor in saved if id(tensor) not in displaced):
             if (place := recorded(other)) is not None and is_misplaced(moved, place):
