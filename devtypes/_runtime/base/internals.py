@@ -196,7 +196,7 @@ def unchosen_start_method() -> str | None:
     multiprocessing records its default as if it were a choice once it uses it. So until then, this swaps the default
     for a marked copy.
     """
-    contexts = multiprocessing.context._default_context  # type: ignore[attr-defined]
+    contexts: Any = multiprocessing.context._default_context
     if (context := contexts._actual_context) is None:
         context = contexts._default_context = copy.copy(contexts._default_context)
         context._devtypes_is_default = True
