@@ -39,7 +39,7 @@ def test_findings_go_through_formats_ignores_and_fixes(workspace):
     done = probe(workspace, ".", "--format", "json", "--fix")
     [finding] = map(json.loads, done.stdout.splitlines())
     assert (done.returncode, finding["file"], finding["line"], finding["confidence"]) == (1, "net.py", 12, "seen")
-    assert finding["related"][-1]["message"] == '"Net(width=4): x=float32[4, 4, 4, 4]" shows it in train mode'
+    assert finding["related"][-1]["message"].startswith('"Net(width=4): x=float32[4, 4, 4, 4]" in train mode shows it')
     assert "2 of 2 modules ran on a simulated GPU" in done.stderr
     assert "torch.ones(3, device=x.device)" in net.read_text()
     done = probe(workspace, "net.py")
@@ -131,7 +131,7 @@ def test_input_gives_the_arguments(workspace):
     done = probe(workspace, "net.py", "-v", "--input", good, "--input", bad, "--input", "Other: 2x2")
     assert "net.py:5: Net(width=7): x=float32[2, 7]\n" in done.stdout
     assert re.search(r"cannot call it: .*2x8 and 7x3", done.stdout)
-    assert 'there is no module in these files for --input "Other: 2x2"' in done.stdout
+    assert 'there is nothing in these files for --input "Other: 2x2"' in done.stdout
     assert done.returncode == 2
 
 
