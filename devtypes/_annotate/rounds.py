@@ -71,8 +71,9 @@ class Annotator:
             lambda package: any((root / package).is_dir() or (root / f"{package}.py").is_file() for root in roots),
             for_type_checking,
             is_scripted=any(re.search(rb"\bjit\.script\(|\bScriptModule\b", data) for data in self._contents.values()),
-            has_star_imports=any(re.search(rb"\bimport\s+\*", data) for data in self._contents.values()),
         )
+        stars = (re.findall(rb"(\w*)\s+import\s+\*", data) for data in self._contents.values())
+        self._star_imported = {name.decode() for names in stars for name in names}
 
     def run(self) -> Annotated:
         """Annotate until nothing more can be, and return the outcome."""
@@ -147,8 +148,10 @@ class Annotator:
         """Return a file's content with the proposed tags. Those that cannot be written are taken out of `proposed`."""
         try:
             source = _decoded(self._contents[path])
+            names = {path.parent.name, ""} if path.stem == "__init__" else {path.stem}
+            style = dataclasses.replace(self._style, is_star_imported=bool(names & self._star_imported))
             with warnings.catch_warnings(action="ignore"):  # Python's warnings of bad escapes are not our business.
-                writer = Writer(source, self._style, {function.line: tags for function, tags in proposed.items()})
+                writer = Writer(source, style, {function.line: tags for function, tags in proposed.items()})
                 content = writer.content()
         except SourceError as error:
             self._result.errors[path] = str(error)
@@ -177,19 +180,17 @@ def _identity(finding: Finding) -> tuple[str, str, str]:
 
 def _suspects(finding: Finding, proposals: _Proposals) -> list[tuple[Path, InferredFunction]]:
     """Return the fewest proposals that can have caused a new finding: those that it names, or else those near it."""
-    proposed = [(path, function) for path, functions in proposals.items() for function in functions]
     texts = [finding.message, *(related.message for related in finding.related)]
     quoted = {name.rpartition(".")[2] for text in texts for name in re.findall(r'"([\w.]+)"', text)}
     files = {finding.file, *(related.file for related in finding.related)}
-    own_name = finding.scope.rpartition(".")[2]
-    candidates = (
-        [
-            (path, function)
-            for path, function in proposed
-            if (str(path), function.name) == (finding.file, finding.scope)
-        ],
-        [(path, function) for path, function in proposed if function.name.rpartition(".")[2] in quoted],
-        [(path, function) for path, function in proposed if function.name.rpartition(".")[2] == own_name],
-        [(path, function) for path, function in proposed if str(path) in files],
-    )
-    return next(filter(None, candidates), proposed)
+
+    def distance(path: Path, function: InferredFunction) -> tuple[bool, ...]:
+        name = function.name.rpartition(".")[2]
+        is_its_own = (str(path), function.name) == (finding.file, finding.scope)
+        is_namesake = name == finding.scope.rpartition(".")[2]  # It may override that method, or be its base.
+        has_named_value = any(slot.name in quoted for slot in function.slots)
+        return not is_its_own, name not in quoted, str(path) not in files, not is_namesake, not has_named_value
+
+    distances = {(path, function): distance(path, function) for path in proposals for function in proposals[path]}
+    nearest = min(distances.values())
+    return [suspect for suspect, found in distances.items() if found == nearest]

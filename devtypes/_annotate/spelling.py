@@ -21,15 +21,15 @@ _READERS = re.compile(r"\b(jaxtyped|beartype|typechecked|validate_call|validate_
 
 @dataclass(frozen=True)
 class Style:
-    """How the tags of a project are to be written."""
+    """How the tags of a file are to be written."""
 
     is_own_package: Callable[[str], bool]
     for_type_checking: bool = False
     """Whether the imports go under `if TYPE_CHECKING:`."""
     is_scripted: bool = False
     """Whether the project uses TorchScript, which reads `Tensor[Same]` but no `Annotated` and no union with it."""
-    has_star_imports: bool = False
-    """Whether a name that one file imports may replace another file's, so that `Tensor` must not be bound."""
+    is_star_imported: bool = False
+    """Whether another file imports all of this one's names, where our `Tensor` might replace torch's."""
 
 
 class CannotWrite(Exception):
@@ -160,7 +160,7 @@ class Writer:
         """Return how the file is to spell a name of a module, and note the import that this needs."""
         if (module, name) in self._imported:
             return self._imported[module, name]
-        if name not in self._taken and not (name == "Tensor" and self._style.has_star_imports):
+        if name not in self._taken and not (name == "Tensor" and self._style.is_star_imported):
             self._needed[module].add(name)
             return name
         if (module, "") not in self._imported:

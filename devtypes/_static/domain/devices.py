@@ -30,7 +30,8 @@ class AbstractDevice(NamedTuple):
 
     def __str__(self) -> str:
         if self.kind == "variable":
-            return f'device "{self.name}"'
+            is_anywhere = self.name.startswith("of ")  # A parameter that may be anywhere has a variable of its own.
+            return f'the device of "{self.name[3:]}"' if is_anywhere else f'device "{self.name}"'
         if self.kind in _DESCRIPTIONS:
             return _DESCRIPTIONS[self.kind]
         if self.ordinal in (None, ANY_INDEX):

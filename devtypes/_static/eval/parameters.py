@@ -24,7 +24,7 @@ from devtypes._static.domain.values import (
     Symbolic,
 )
 from devtypes._static.resolve import signatures
-from devtypes._static.resolve.hints import ANY, Hint, on_entry, parts
+from devtypes._static.resolve.hints import ANY, Hint, holds_only_numpy, on_entry, parts
 from devtypes._static.semantics import contracts
 from devtypes._static.semantics.conforming import Bindings, conforming, device_for, with_declared_type
 from devtypes._static.semantics.evaluator import Evaluator
@@ -110,7 +110,8 @@ def bind_variables(hint: Hint, bindings: Bindings, site: Site, has_distinct_vari
 def _unannotated(name: str, hint: Hint, default: ast.expr | None, place: Place | None, site: Site) -> Value:
     literal = default.value if isinstance(default, ast.Constant) else ...
     names_device = guesses.names_device(name)
-    hint = replace(ANY, optional=hint.optional) if hint.kind in _VAGUE else hint
+    if hint.kind in _VAGUE:
+        hint = Hint("plain" if holds_only_numpy(hint) and not names_device else "any", optional=hint.optional)
     if hint.kind == "device" or (names_device and guesses.concerns_device(name) and hint.kind in ("any", "plain")):
         assert isinstance(site.node, ast.arg)
         chosen = Place(CHOSEN, site, "given", root=site.node)

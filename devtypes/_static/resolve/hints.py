@@ -72,6 +72,12 @@ def parts(hint: Hint) -> Iterator[Hint]:
         yield from parts(inner)
 
 
+def holds_only_numpy(hint: Hint) -> bool:
+    """Return whether a union is of NumPy arrays, numbers and containers of them, and so can hold no tensor."""
+    leaves = [part for part in parts(hint) if not part.inner]
+    return hint.kind == "union" and all(leaf.framework == "numpy" or leaf.kind == "number" for leaf in leaves)
+
+
 def rewritten(hint: Hint, change: Callable[[Hint], Hint | None]) -> Hint:
     """Return `hint` with each outermost part replaced for which `change` gives a hint."""
     if (changed := change(hint)) is not None:
@@ -207,8 +213,8 @@ def _combined(options: list[Hint]) -> Hint:
         return Hint("number" if kinds == {"number"} else "plain")
     if all(option == options[0] for option in options):
         return options[0]
-    has_tensors = any(part.is_tensor or part.tags for option in options for part in parts(option))
-    return Hint("union", inner=tuple(options)) if has_tensors else ANY
+    has_arrays = any(part.kind == "array" or part.tags for option in options for part in parts(option))
+    return Hint("union", inner=tuple(options)) if has_arrays else ANY
 
 
 def _combined_contract(options: list[Hint]) -> Hint | None:

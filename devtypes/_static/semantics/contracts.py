@@ -9,13 +9,14 @@ from devtypes._core import codes
 from devtypes._core.tags import ANYWHERE, BATCH_VARIABLES, DeviceTag, FrameworkTag, framework_named
 from devtypes._rules import guesses
 from devtypes._rules.diagnoses import Refused
+from devtypes._rules.guesses import Assumption
 from devtypes._rules.phrases import excerpt, framework_name
 from devtypes._static.checks import framework_mismatch, mismatch, proofs
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.context import Context, guards, placement
 from devtypes._static.domain import objects
-from devtypes._static.domain.devices import ANY_INDEX
+from devtypes._static.domain.devices import ANY_INDEX, CHOSEN
 from devtypes._static.domain.queries import contents, integer, is_none, is_number, is_tensor, place_of, string
 from devtypes._static.domain.references import OPEN, Dict, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Seq, Value
@@ -43,7 +44,9 @@ class _Use(NamedTuple):
     """The name of what takes them as arguments. It is empty for a result, a local or an attribute."""
 
 
-def own_bindings(ev: Evaluator, function: Function, arguments: dict[Hashable, Value]) -> Bindings:
+def own_bindings(
+    ev: Evaluator, function: Function, arguments: dict[Hashable, Value], node: ast.AST | None = None
+) -> Bindings:
     """Return the variables that the object of a method binds: "self", and those of its fields."""
     owner = next(iter(arguments.values()), None)
     is_static = any(
@@ -51,7 +54,7 @@ def own_bindings(ev: Evaluator, function: Function, arguments: dict[Hashable, Va
     )
     if function.owner is None or owner is None or function.name == "__init__" or is_static:
         return {}
-    return of_object(ev, owner, function.node)
+    return of_object(ev, owner, node or function.node)
 
 
 def of_object(ev: Evaluator, owner: Value, node: ast.AST, but: str = "") -> Bindings:
@@ -60,6 +63,9 @@ def of_object(ev: Evaluator, owner: Value, node: ast.AST, but: str = "") -> Bind
         # What is merely assumed of an untagged argument binds nothing.
         is_stated = owner.array.place is None or owner.array.place.how != "parameter"
         array = _representative(ev, owner, node) if is_stated and owner.declared is not None else None
+        if array is not None and array.place is None and _is_declared_module(ev, owner):
+            assumption = Assumption(guesses.GPU_ARGUMENT, f'"{owner.name or "the module"}" can be on a GPU')
+            array = array.at(ev.ctx.place(CHOSEN, node, "given")._replace(assumption=assumption))
     else:
         array = _representative(ev, owner, node) if type(owner) is Instance else None
     bindings: Bindings = {}
@@ -76,6 +82,11 @@ def of_object(ev: Evaluator, owner: Value, node: ast.AST, but: str = "") -> Bind
             ):
                 bindings.setdefault(repr(tag), Operand(held, array, label=f'"self.{name}"'))
     return bindings
+
+
+def _is_declared_module(ev: Evaluator, value: Symbolic) -> bool:
+    cls = value.declared.hint.cls if value.declared else None
+    return cls is not None and classes.is_module(ev.resolver, cls)
 
 
 def _representative(ev: Evaluator, value: Value, node: ast.AST) -> Array | None:
@@ -111,7 +122,7 @@ def check_call(
 
     Return the variables' bindings, or None after a violation.
     """
-    bindings = own_bindings(ev, function, arguments)
+    bindings = own_bindings(ev, function, arguments, call.node)
     name = function.owner.node.name if function.owner and function.name == "__init__" else function.name
     given = [(hint, arguments[key], key) for key, hint in stated.parameters.items()]
     return bindings if check_arguments(ev, given, bindings, call.node, name) else None

@@ -32,7 +32,7 @@ def _part(whole: Symbolic, key: tuple[str, Hashable], name: str, rank: int, is_s
         part.is_entry = is_slice
         if key[0] == "item" and (declared := whole.declared) and declared.hint.kind in ("sequence", "mapping"):
             part.declared = declared._replace(hint=declared.hint.inner[0])
-        if whole.evidence == NOT_TORCH and is_slice:
+        if whole.evidence == NOT_TORCH and (is_slice or key[0] == "item"):
             part.evidence = NOT_TORCH
     return part
 
