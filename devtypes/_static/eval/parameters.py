@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Hashable
-from dataclasses import replace
 
 from devtypes._core.tags import DeviceTag
 from devtypes._rules import guesses
