@@ -112,7 +112,8 @@ def test_a_shortened_run_finds_the_bug_and_changes_no_file(project):
 
 def test_the_probe_without_fork_outlasts_crashes_and_hangs_and_contains_the_code(project):
     project.write("a_unruly.py", UNRULY)
-    done = project.run(sys.executable, "-c", WITHOUT_FORK, "probe", ".", "--timeout=10", "--format=json", "--verbose")
+    arguments = "probe", ".", "--timeout=10", "--format=json", "--verbose"
+    done = project.run(sys.executable, "-c", WITHOUT_FORK, *arguments, timeout=550)
     assert places(done) == FOUND
     for text in ("exited with status 7", "took more than 10 s", "using the network", "Notes.txt"):
         assert text in done.stderr, done.stderr
