@@ -17,12 +17,12 @@ from devtypes._frameworks.torch_internals import run_while_compiling
 from devtypes._frameworks.tracing import is_compiling, not_for_autograph
 from devtypes._hints.bindings import Bindings
 from devtypes._hints.contract import Contract, Definition
-from devtypes._hints.inheritance import defining_class
 from devtypes._hints.nodes import Node
 from devtypes._hints.reader import NotYet
 from devtypes._hints.shapes import Axes, has_known_shape, remember
 from devtypes._hints.violation_event import ViolationEvent
 from devtypes._hints.violations import Use, Violation
+from devtypes._source.inheritance import defining_class
 
 _MAX_CACHED_SHAPES = 512
 

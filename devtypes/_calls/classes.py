@@ -12,10 +12,10 @@ from typing_extensions import is_protocol, is_typeddict
 
 from devtypes._calls.functions import Options, check_function, is_disabled, is_wrapper
 from devtypes._hints.contract import Definition
-from devtypes._hints.inheritance import overridden
 from devtypes._hints.reader import TENSORS, declared_fields, is_namedtuple, possibly_tagged_fields
 from devtypes._hints.scope import Scope
 from devtypes._hints.written import annotations_of, signature_of
+from devtypes._source.inheritance import overridden
 
 DESCRIPTORS = (staticmethod, classmethod, property, functools.cached_property)
 

@@ -11,7 +11,7 @@ from typing import Any
 from devtypes._core.errors import AnnotationError
 from devtypes._core.tags import BATCH_VARIABLES, DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
-from devtypes._hints import containers, inheritance
+from devtypes._hints import containers
 from devtypes._hints.bindings import Bindings
 from devtypes._hints.nodes import ANYTHING, AllOf, Node
 from devtypes._hints.plain import Plain, spell
@@ -19,6 +19,7 @@ from devtypes._hints.reader import TENSORS, Reader, is_unpacked, possibly_tagged
 from devtypes._hints.scope import Scope, UnresolvedAnnotationError
 from devtypes._hints.violations import RESULT, Use, Violation
 from devtypes._hints.written import LazyLocals, signature_of
+from devtypes._source import inheritance
 
 _EMPTY = inspect.Parameter.empty
 _STREAMS = (abc.Generator, abc.Iterator, abc.Iterable, abc.AsyncGenerator, abc.AsyncIterator, abc.AsyncIterable)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Final, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from devtypes._ops import Exemption
 from devtypes._rules.guesses import Assumption
@@ -14,9 +14,6 @@ from devtypes._source.syntax import Definition
 from devtypes._static.domain.devices import AbstractDevice
 from devtypes._static.domain.structures import Store, Value
 from devtypes._static.source.index import Source
-
-if TYPE_CHECKING:
-    from devtypes._static.resolve.hints import Hint
 
 How = Literal["default", "literal", "given", "move", "layer", "load", "batch", "state", "parameter", "contract"]
 
@@ -148,7 +145,8 @@ TENSOR: Final = 2
 class Declared(NamedTuple):
     """The type that an annotation gives a value, with what the variables in it were bound to there."""
 
-    hint: Hint
+    hint: Any
+    """A `resolve.hints.Hint`, which is defined on a higher layer."""
     bindings: dict[str, Operand]
 
 
