@@ -174,7 +174,7 @@ def _is_input_tensor(candidates: Candidates, path: Path, value: Value) -> bool:
 
 def _other_kinds(candidates: Candidates, tensors: dict[Path, Tensor]) -> Iterator[tuple[Guess, Plan]]:
     """Yield arrays, numbers and lists in place of the tensors that nothing declares to be tensors."""
-    doubted = {path: tensor for path, tensor in tensors.items() if not _is_declared(candidates, path)}
+    doubted = {path: tensor for path, tensor in tensors.items() if not _is_declared(candidates, path, tensor)}
     arrays: Plan = {path: replace(tensor, is_numpy=True) for path, tensor in doubted.items()}
     if len(arrays) > 1:
         yield guesses.INPUT_IS_ARRAY, arrays
@@ -187,9 +187,9 @@ def _other_kinds(candidates: Candidates, tensors: dict[Path, Tensor]) -> Iterato
                 yield guesses.INPUT_IS_NUMBER, {path: values.of([number] * tensor.shape[0])}
 
 
-def _is_declared(candidates: Candidates, path: Path) -> bool:
+def _is_declared(candidates: Candidates, path: Path, tensor: Tensor) -> bool:
     """Return whether a tensor, or the list that holds it, is declared to be one."""
-    return candidates.is_declared_a_tensor(path[:-1] if path[-1].isdecimal() else path)
+    return tensor.pattern == "weight" or candidates.is_declared_a_tensor(path[:-1] if path[-1].isdecimal() else path)
 
 
 def _other_constructions(candidates: Candidates, setup: Setup, trial: Trial) -> Iterator[_Construction]:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from torch import nn, optim
+
 from devtypes._core import codes
 from devtypes._diagnostics.finding import Finding
 from devtypes._rules import guesses
@@ -50,7 +52,7 @@ def about_callee(candidates: Candidates, finding: Finding) -> list[Guess]:
 def _has_gpu_callers(candidates: Candidates, finding: Finding) -> bool:
     """Return whether there is evidence that a function or a method is given GPU tensors."""
     kind, knowledge = candidates.kind, candidates.knowledge
-    if kind is not None and (is_module(kind) or movers.has_own_to(kind)):
+    if kind is not None and (issubclass(kind, nn.Module | optim.Optimizer) or movers.has_own_to(kind)):
         return True
     if candidates.callee.is_autograd_function or not knowledge.used_by_layers.isdisjoint(candidates.reach.close[:1]):
         return True

@@ -67,11 +67,13 @@ class ProbedObject:
         self.classes_run: set[type] = set()
         """The project's classes whose `forward` has run as a part of it."""
         self.actions: list[Action] = []
+        self._built_from: list[torch.Tensor] = []
 
     def build(self) -> None:
         """Build the object with the maker's arguments."""
         self.actions.append(Action("build", self.maker.placing, INIT))
         self.instance, self.device = self.maker.build(), None
+        self._built_from = self.maker.tensors[:]
         if isinstance(self.instance, nn.Module):
             for part in self.instance.modules():
                 if code.is_projects(type(part)):
@@ -109,10 +111,10 @@ class ProbedObject:
             owner.cuda()
 
     def holds_tensors(self) -> bool:
-        """Return whether the object holds a module, or a tensor that is on a GPU."""
+        """Return whether the object holds a module, or holds or was given a tensor that is on a GPU."""
         held = list(tensors_and_modules_in(list(getattr(self.instance, "__dict__", {}).values()), _DEPTH))
         has_module = any(isinstance(value, nn.Module) for value in (self.instance, *held))
-        return has_module or first_gpu([self.instance, *held]) is not None
+        return has_module or first_gpu([self.instance, *held, *self._built_from]) is not None
 
     def _move_held_modules(self, device: torch.device) -> None:
         """Move the modules of an object that has no `.to()` and was told of no device, as its user would have to."""

@@ -195,7 +195,7 @@ class _Program:
             case values.Constant(value=held):
                 return self._constant(held)
             case values.Tensor():
-                if self._wants_gradients and value.dtype.startswith("float"):
+                if (self._wants_gradients or value.pattern == "weight") and value.dtype.startswith("float"):
                     moved += ".requires_grad_()"
                 return _tensor(value) + (".numpy()" if value.is_numpy else moved)
             case values.Items(kind=kind, keys=keys):
@@ -290,4 +290,6 @@ def _tensor(value: values.Tensor) -> str:
         return made if value.dtype == "int64" else f"{made}.to(torch.{value.dtype})"
     is_signed = value.pattern == "signed" or min(value.data, default=0) < 0
     made = f"torch.{'randn' if is_signed else 'rand'}({sizes}{dtype})"
+    if value.pattern == "missing":
+        return f"{made}.put(torch.tensor([{count // 2}]), torch.tensor([torch.nan]{dtype}))"
     return made + {"simplex": ".softmax(-1)", "sorted": ".sort().values"}.get(value.pattern or "", "")

@@ -204,7 +204,7 @@ class _TrialRun(Recorder):
             if not self._runner.errors and self._candidates.callee.style != "constructor":
                 self._use()
         self._trial.keeps_tensors = self._traits.keeps_tensors = bool(self._probed.kept)
-        self._trial.has_gpu_input = first_gpu(self._maker.tensors) is not None or self._has_gpu_weights()
+        self._trial.has_gpu_input |= first_gpu(self._maker.tensors) is not None
         return self._trial
 
     def _prepare(self) -> None:
@@ -289,6 +289,7 @@ class _TrialRun(Recorder):
 
     def _call(self) -> list[Tensor]:
         """Make the probed call, and return the tensors in its result."""
+        self._trial.has_gpu_input |= self._has_gpu_weights()
         found = tensors_and_modules_in(self._probed.call(CALL), _OUTPUT_DEPTH)
         outputs = [value for value in found if isinstance(value, Tensor)]
         self._probed.was_used = True

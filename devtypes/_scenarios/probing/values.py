@@ -8,8 +8,9 @@ from typing import Any, Literal
 SIZE = 4
 """Every size starts as this one, so that those which must agree do."""
 
-Pattern = Literal["signed", "identity", "definite", "simplex", "sorted"]
-"""Numbers of both signs, identity or positive definite matrices, rows that sum to one, or rows in rising order."""
+Pattern = Literal["signed", "identity", "definite", "simplex", "sorted", "missing", "weight"]
+"""Numbers of both signs, identity or positive definite matrices, rows that sum to one, rows in rising order, numbers
+with a NaN among them, or a parameter that has a gradient."""
 Parts = tuple[tuple[str, "Value"], ...]
 """The named parts that a value starts with. A plan's own entries for them go first."""
 

@@ -184,3 +184,19 @@ class Clipped(torch.autograd.Function):
     @staticmethod
     def backward(context, gradient):
         return gradient * torch.ones(gradient.shape)  # E: device-mismatch
+
+
+class Momentum(torch.optim.Optimizer):
+    def __init__(self, params):
+        super().__init__(params, {})
+
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            speed = self.state[weight].setdefault("speed", torch.zeros(weight.shape))  # E: device-mismatch
+            weight.data -= speed.add(weight.grad)
+
+
+def filled(x: torch.Tensor):
+    if x.isnan().any():
+        return torch.where(x.isnan(), torch.zeros(x.shape), x)  # E: device-mismatch
+    return x

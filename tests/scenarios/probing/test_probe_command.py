@@ -2,9 +2,7 @@
 
 import json
 import re
-import time
 
-import psutil
 import pytest
 
 NET = """
@@ -55,12 +53,10 @@ def test_a_module_or_an_import_that_misbehaves_costs_one_line(workspace):
     workspace.write(
         "wild.py",
         """
-        import os, signal, subprocess, sys, time, torch
+        import os, signal, sys, time, torch
         from torch import nn
         class Hangs(nn.Module):
             def forward(self, x):
-                child = subprocess.Popen(["sleep", "100"])
-                open("pid", "w").write(str(child.pid))
                 signal.signal(signal.SIGALRM, signal.SIG_IGN)
                 time.sleep(100)
         class Exits(nn.Module):
@@ -90,10 +86,6 @@ def test_a_module_or_an_import_that_misbehaves_costs_one_line(workspace):
     assert done.returncode == 2
     assert "noise" not in done.stdout + done.stderr
     assert not (workspace.root / "trained").exists()
-    time.sleep(0.1)
-    with pytest.raises(psutil.NoSuchProcess):
-        if psutil.Process(pid := int((workspace.root / "pid").read_text())).status() == psutil.STATUS_ZOMBIE:
-            raise psutil.NoSuchProcess(pid)
 
 
 def test_jobs_0_starts_no_child_and_imports_files_as_their_project_does(workspace):

@@ -26,7 +26,7 @@ from devtypes._scenarios.probing.examples.encoding import NotPortable
 from devtypes._scenarios.probing.examples.store import Arguments, Row
 from devtypes._scenarios.probing.values import Value
 
-_MOST_EVENTS = 300_000
+_MOST_EVENTS = 150_000
 """How many calls of any Python function one test is watched for. The rest of a long test runs at full speed."""
 _MOST_LOOKS, _MOST_ROWS = 40, 4
 """How many calls of one function on one class are looked at, and how many different ones are kept."""
@@ -41,7 +41,9 @@ class ExampleRecorder:
 
     def __init__(self, project_files: Container[str], keep: Callable[[Row], object]) -> None:
         self._files, self._keep = project_files, keep
-        self._is_of_interest: dict[CodeType, bool] = {}
+        self._codes: dict[int, CodeType] = {}
+        """Every function that has been met, by its id, since hashing a code object is slow."""
+        self._of_interest: set[int] = set()
         self._built: dict[int, tuple[weakref.ref[Any], values.Instance]] = {}
         """How each living object was built, by its id."""
         self._looks: Counter[tuple[CodeType, type | None]] = Counter()
@@ -63,11 +65,12 @@ class ExampleRecorder:
         if self._events_left < 0:
             sys.settrace(None)
         code = frame.f_code
-        if (is_of_interest := self._is_of_interest.get(code)) is None:
+        if (key := id(code)) not in self._codes:
+            self._codes[key] = code
             is_function = not code.co_flags & inspect.CO_GENERATOR and "<" not in code.co_qualname
-            is_of_interest = code.co_name == "__init__" or (is_function and code.co_filename in self._files)
-            self._is_of_interest[code] = is_of_interest and not frames.is_ours(frame)
-        if not self._is_of_interest[code]:
+            if _may_build(frame) or (is_function and code.co_filename in self._files):
+                self._of_interest.add(key)
+        if key not in self._of_interest:
             return None
         with suppress(Exception), internals.unwatched():  # Nothing here may change how a test goes.
             if (row := self._row_for(frame)) is not None:
@@ -152,6 +155,12 @@ def _arguments_of(frame: FrameType) -> dict[str, Any]:
     return found | (variables.get(kwargs, {}) if kwargs else {})
 
 
+def _may_build(frame: FrameType) -> bool:
+    """Return whether a frame is that of a constructor of the user's, or of one of the parts of torch that are kept."""
+    is_kept = str(frame.f_globals.get("__name__")).startswith(_BUILDABLE)
+    return frame.f_code.co_name == "__init__" and (is_kept or frames.owner_of(frame) is frames.Owner.USER)
+
+
 def _is_buildable(kind: type, constructor: FrameType) -> bool:
     """Return whether a class is the project's, a test's or one of the parts of torch that tests hand to a project."""
     is_users = frames.owner_of(constructor) is frames.Owner.USER and "site-packages" not in _file_of(kind)
@@ -179,7 +188,8 @@ def _tensor(tensor: torch.Tensor, is_numpy: bool) -> values.Tensor:
     else:
         numbers = flat[:_MOST_NUMBERS].tolist()
     dtype = str(tensor.dtype).removeprefix("torch.")
-    return values.Tensor(tuple(tensor.shape), dtype, is_numpy=is_numpy, data=tuple(numbers))
+    is_weight = tensor.requires_grad and tensor.is_leaf
+    return values.Tensor(tuple(tensor.shape), dtype, None, is_numpy, "weight" if is_weight else None, tuple(numbers))
 
 
 def _outline(data: Any) -> Any:

@@ -170,6 +170,8 @@ def _tested_classes(guard: _Guard) -> list[object]:
 def _edge_tensors(tensor: Tensor, condition: str, numbers: list[int]) -> Iterator[Tensor]:
     """Yield a tensor with another rank, another size, another dtype or other values, as a condition suggests."""
     shape = tensor.shape
+    if "isnan" in condition:
+        yield replace(tensor, fill=None, data=(), pattern="missing")
     if _ABOUT_RANK.search(condition):
         ranks = [rank for number in numbers for rank in (number, number + 1, number - 1) if 0 <= rank < 7]
         yield from (replace(tensor, shape=((SIZE,) * rank + shape)[len(shape) :]) for rank in ranks)
@@ -179,6 +181,8 @@ def _edge_tensors(tensor: Tensor, condition: str, numbers: list[int]) -> Iterato
             yield replace(tensor, shape=(size, *shape[1:]))
             if size:
                 yield from (replace(tensor, shape=(*shape[:axis], size, *shape[axis + 1 :])) for axis in _inner(shape))
+    elif re.search(r"isfinite|requires_grad", condition):
+        yield replace(tensor, fill=None, data=(), pattern="weight" if "grad" in condition else "missing")
     elif re.search(r"dtype|is_floating|is_complex", condition):
         yield from (replace(tensor, dtype=dtype) for dtype in ("int64", "float64", "bool", "complex64"))
     else:

@@ -178,6 +178,8 @@ class Candidates:
             return [forced, *other_forms, *flag, *tensor]
         if forced is not None:
             return [forced]
+        if slot.name == "params" and issubclass(slot.owner, torch.optim.Optimizer):
+            return [Items((Tensor((SIZE, SIZE), pattern="weight"), Tensor((SIZE,), pattern="weight")))]
         if names.is_path(slot.name) and slot.hint not in (int, float, bool):
             has_checkpoint = is_input and (self.reach.calls_torch("save") or self.reach.calls_torch("load"))
             is_folder = names.is_folder(slot.name)

@@ -205,6 +205,8 @@ def add_prose(clues: Clues, prose: str, name: str) -> None:
         start = re.match(r"[\s:(`~]*(?:obj:`)?(?:optional\[)?(?:torch\.)?([\w.]+)", line.lower())
         clues.kinds += [kind for kind, words in _KINDS.items() if start and re.fullmatch(words, start[1])]
         clues.class_names += re.findall(r"(?<!torch\.)\b[A-Z]\w+", line)[:3]
+        if clues.kinds[:1] == ["str"] and not clues.choices:
+            clues.choices += re.findall(r"""['"`]([A-Za-z][\w.-]*)['"`]""", line)
         if re.search(r"(?i)tensor", line):
             clues.is_said_to_be_tensor = True
         elif re.search(r"(?i)ndarray|numpy|np\.array", line):

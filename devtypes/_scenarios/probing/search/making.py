@@ -135,7 +135,10 @@ class Maker:
             case values.Tensor():
                 with internals.unwatched():
                     tensor = _filled(value)
-                    if self.wants_gradients and tensor.is_floating_point() and not value.is_numpy:
+                    if value.pattern == "weight" and tensor.is_floating_point() and not value.is_numpy:
+                        tensor = nn.Parameter(tensor)
+                        tensor.grad = self._placed(torch.rand_like(tensor), path)
+                    elif self.wants_gradients and tensor.is_floating_point() and not value.is_numpy:
                         tensor = tensor.requires_grad_().clone()
                     if value.is_numpy:
                         return tensor.numpy()
@@ -261,6 +264,8 @@ def _filled(value: values.Tensor) -> torch.Tensor:
     else:
         low, high = min(value.data, default=0), max(value.data, default=1)
         numbers = torch.rand(shape, dtype=dtype, device=CPU) * (high - low) + low
+    if value.pattern == "missing" and is_real and count:
+        numbers.view(-1)[count // 2] = math.nan
     if value.pattern == "simplex" and is_real:
         return numbers.softmax(-1)
     return numbers.sort().values if value.pattern == "sorted" else numbers

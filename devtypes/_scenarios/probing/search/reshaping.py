@@ -32,6 +32,7 @@ _PATTERNS: dict[values.Pattern, str] = {
     "definite": r"(?i)definite|singular|symmetric|hermitian",
     "identity": r"(?i)invertible|singular|orthogonal|orthonormal|rotation|determinant",
     "simplex": r"(?i)simplex|sums? (up )?to|normali[sz]ed|stochastic",
+    "weight": r"requires?[ _]grad|non-leaf",
     "sorted": r"(?i)sorted|monoton|increasing|ascending",
 }
 """The words of the errors that numbers of each pattern may avoid."""
