@@ -5,6 +5,7 @@
 The time is the CPU time of the whole command, on one thread. Each test starts from the same random state.
 """
 
+import json
 import os
 import resource
 import subprocess
@@ -56,9 +57,14 @@ def main(checkout: str, *arguments: str) -> None:
         plain, plain_time = run(checkout, folder, *arguments)
         flags = ("--devtypes-on=cuda", "--devtypes-format=json", f"--devtypes-output={folder}/found")
         lifted, lifted_time = run(checkout, folder, *flags, *arguments)
-        findings = len((folder / "found").read_text().splitlines())
+        findings = [json.loads(line) for line in (folder / "found").read_text().splitlines()]
     changed = sorted(test for test in plain.keys() | lifted.keys() if plain.get(test) != lifted.get(test))
-    print(f"{len(plain)} tests, {len(changed)} changed outcomes, {findings} findings")
+    print(f"{len(plain)} tests, {len(changed)} changed outcomes, {len(findings)} findings")
+    for finding in findings:
+        print(
+            f"{finding['file']}:{finding['line']}: {finding['message']} [{finding['code']}]\n  {finding['reproduce']}"
+        )
+    print(f"The largest process held {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:.0f} MiB")
     print(
         f"{lifted_time / plain_time:.2f}x the plain run ({lifted_time:.1f} s and {plain_time:.1f} s)",
         *changed,

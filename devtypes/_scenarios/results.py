@@ -12,6 +12,7 @@ from devtypes._rules import guesses
 from devtypes._rules.diagnoses import UnchosenResult
 from devtypes._rules.findings import finding_for
 from devtypes._rules.guesses import Guess
+from devtypes._runtime.blame.origins import parameters_that_give_a_device
 from devtypes._runtime.tracking.objects import is_a, tensors_and_modules_in
 from devtypes._runtime.tracking.placement import PlacedBy, Placement, holder, on_record, recorded
 from devtypes._scenarios.subject import Subject
@@ -52,7 +53,7 @@ def finding_of(
     site = site_at(origin.line)
     if origin.on_gpu and _is_moved_argument(origin, subject):
         return None  # Moving is what the function is for.
-    if not origin.on_gpu and (subject.takes_device and not subject.was_told):
+    if not origin.on_gpu and _declines_to_choose(subject, use):
         return None
     diagnosis = UnchosenResult(
         site=site,
@@ -63,6 +64,13 @@ def finding_of(
     )
     reasons = (*subject.doubts, *(() if origin.on_gpu else _doubts(tensor, origin, site, subject, use)))
     return guesses.lowered(finding_for(diagnosis, "seen"), [guess for guess in dict.fromkeys(reasons) if guess.is_on])
+
+
+def _declines_to_choose(subject: Subject, use: Site) -> bool:
+    """Return whether the caller could have named a device, or given a tensor to take it from, and has not."""
+    optional = parameters_that_give_a_device(use.function) if use.function is not None else []
+    is_left_out = any(name in subject.arguments and subject.arguments[name] is None for name in optional)
+    return is_left_out or (subject.takes_device and not subject.was_told)
 
 
 def _is_moved_argument(origin: Placement, subject: Subject) -> bool:

@@ -152,6 +152,16 @@ LIBRARY = """
         def forward(self, x):
             return x * self.cache.setdefault(x.device, torch.ones(2, device=x.device))
 
+    class Backend:
+        def __init__(self):
+            self.example = torch.ones(1)
+
+        def zeros(self, x, like=None):
+            return torch.zeros(x.shape) if like is None else like.new_zeros(x.shape)
+
+        def ones(self):
+            return torch.ones(2)
+
     def add(x, y):
         return x + y
     """
@@ -173,6 +183,7 @@ CALLS = {
     "default_device": "app.table()",
     "blameless": "app.to_best_gpu(x), app.on_cpu(x), app.masked(x, torch.tensor([1, 2])), app.add(x, x + 1)",
     "told": "app.moves_its_input(x, 'cpu'), app.wants_plain_name(x + 1, 'cpu'), app.Told('cpu')(x + 2)",
+    "backend": "app.Backend().zeros(x), app.Backend().ones()",
     "keyed_cache": "app.KeyedCache()(x)",
 }
 

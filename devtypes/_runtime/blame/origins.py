@@ -83,7 +83,7 @@ def _omitted_device(context: FaultContext, site: Site, place: Placement) -> Omit
     if isinstance(given, ast.Name) and variables.is_parameter(given.id, site):
         names, is_device = [given.id] if variables.is_untouched_at(given.id, site) else [], True
     elif not _has_device_at_hand(context, site, place.line):
-        names, is_device = _parameters_that_give_a_device(function), False
+        names, is_device = parameters_that_give_a_device(function), False
     else:
         return None
     omitted = [name for name in names if caller.call and syntax.certainly_omits(caller.call, function, name)]
@@ -105,7 +105,7 @@ def _has_device_at_hand(context: FaultContext, site: Site, instruction: Instruct
     return any(variables.is_parameter(name, site) or variables.local_bindings(name, site) for name in roots)
 
 
-def _parameters_that_give_a_device(function: syntax.Definition) -> list[str]:
+def parameters_that_give_a_device(function: syntax.Definition) -> list[str]:
     """Return the parameters after whose device a function makes or moves a tensor, as with `like.new_ones(n)`."""
     sources: list[ast.AST | None] = []
     for node in ast.walk(function):

@@ -29,6 +29,7 @@ from devtypes._scenarios.lifting import doubts
 from devtypes._scenarios.lifting.calls import Lifter
 from devtypes._scenarios.lifting.gate import gate
 from devtypes._scenarios.lifting.intercepted import InterceptedCall
+from devtypes._scenarios.movers import can_be_moved
 from devtypes._source.instructions import file_of, site_at, site_of_function
 from devtypes._source.sites import BareLine, Site
 
@@ -128,7 +129,7 @@ class Triage(Recorder):
 
     def _checks_results(self, call: InterceptedCall) -> bool:
         """Return whether the caller has shown a device by giving the call something on it."""
-        has_device = call.has_tensors or call.was_told or call.owner_was_told
+        has_device = call.was_told or call.owner_was_told or bool(call.contents.free) or can_be_moved(call.owner)
         return call.is_on_gpu and has_device and call.blames == "project" and not call.left_on_cpu
 
     def _check_tensors(
