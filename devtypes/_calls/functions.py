@@ -68,13 +68,7 @@ def check_function(function: Any, options: Options, definition: Definition | Non
 
     definition = definition or Definition.of(function)
     if options.owner is not None:
-        definition.owner = options.owner
-        if options.checks_fields:
-            definition.overrides = {
-                f"self.{name}": field for name, field in possibly_tagged_fields(options.owner, definition.scope).items()
-            }
-            definition.late_fields = tuple(definition.overrides)
-        definition.scope.classes += [vars(options.owner), {options.owner.__name__: options.owner}]
+        _set_owner(definition, options.owner, options.checks_fields)
     definition.lenient = options.lenient or options.devices_only or not enforce
     definition.devices_only = options.devices_only
     check = CallCheck(definition, options.guard, options.demand_guard, enforce)
@@ -86,6 +80,16 @@ def check_function(function: Any, options: Options, definition: Definition | Non
         if shapes.is_array_hint(hint) and isinstance(hint.array_type, ArrayKind) and hint.array_type.torch_only:
             declare_tensor_hint(hint)
     return wrapper
+
+
+def _set_owner(definition: Definition, owner: type, checks_fields: bool) -> None:
+    """Make `definition` a method of `owner`, which sees that class's names and may also check its fields."""
+    definition.owner = owner
+    if checks_fields:
+        fields = possibly_tagged_fields(owner, definition.scope)
+        definition.overrides = {f"self.{name}": field for name, field in fields.items()}
+        definition.late_fields = tuple(definition.overrides)
+    definition.scope.classes += [vars(owner), {owner.__name__: owner}]
 
 
 def _merge_options(earlier: Options, options: Options) -> Options | None:

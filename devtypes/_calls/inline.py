@@ -73,17 +73,23 @@ class Inliner:
         ordered = sorted(tensors.items(), key=lambda item: item[1].optional)
         conditions[:0] = [self._tensor_argument(tensor, position, lines) for position, tensor in ordered]
 
-        shaped = {contract.names[position]: tensor for position, tensor in tensors.items() if tensor.shape}
-        result = self._as_tensor(contract.result)
-        inner = self._shapes(shaped, values) if shaped or (result and result.shape) else []
-        axes = "_dt_axes" if inner else "None"
-        inner += self._result(call, result)
-        if contract.result is not ANYTHING or contract.stream:
-            inner.append(f"return _dt[0].finish(_dt_result, {values}, {self._bound()}, {axes})")
+        inner = self._checked_call(call, values, tensors)
         if not conditions:
             return lines + inner
         test = ["if (", f"    {conditions[0]}", *(f"    and {condition}" for condition in conditions[1:]), "):"]
         return [*lines, *test, *(f"    {line}" for line in inner), *fallback]
+
+    def _checked_call(self, call: str, values: str, tensors: dict[int, _Tensor]) -> list[str]:
+        """Return the lines that check the arguments' shapes, make the call and check its result."""
+        contract = self._contract
+        shaped = {contract.names[position]: tensor for position, tensor in tensors.items() if tensor.shape}
+        result = self._as_tensor(contract.result)
+        lines = self._shapes(shaped, values) if shaped or (result and result.shape) else []
+        axes = "_dt_axes" if lines else "None"
+        lines += self._result(call, result)
+        if contract.result is not ANYTHING or contract.stream:
+            lines.append(f"return _dt[0].finish(_dt_result, {values}, {self._bound()}, {axes})")
+        return lines
 
     def _as_tensor(self, node: Node) -> _Tensor | None:
         """Return what a node asks of a single torch tensor, or None if it cannot be checked inline as one."""

@@ -107,11 +107,7 @@ class Reader:
             return False
         seen[id(hint)] = hint  # Holding it keeps its id from being used again.
         hint = self.resolve(hint, scope)
-        if isinstance(hint, (ArrayKind, Tag)) or is_bare_tag(hint):
-            return True
-        if shapes.is_array_hint(hint) or shapes.is_pytree_hint(hint):
-            return True
-        if self.tensors is not None and _is_untagged_tensor(hint):
+        if _is_tagged_itself(hint) or (self.tensors is not None and _is_untagged_tensor(hint)):
             return True
         origin, args = typing.get_origin(hint), typing.get_args(hint)
         if origin is Annotated:
@@ -368,6 +364,12 @@ def possibly_tagged_fields(cls: type, scope: Scope, has_tagged_arguments: bool =
             if (is_open or inner.may_have_tag(hint)) and "ClassVar" not in str(hint):
                 found[name] = (hint, inner)
     return found
+
+
+def _is_tagged_itself(hint: object) -> bool:
+    """Return whether `hint` is a tag, or an array annotation of devtypes or jaxtyping."""
+    is_ours = isinstance(hint, (ArrayKind, Tag)) or is_bare_tag(hint)
+    return is_ours or shapes.is_array_hint(hint) or shapes.is_pytree_hint(hint)
 
 
 def is_unpacked(hint: object) -> bool:

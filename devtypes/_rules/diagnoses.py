@@ -9,7 +9,7 @@ from devtypes._core.codes import Code
 from devtypes._source.sites import Site
 
 
-class Device(NamedTuple):
+class NamedDevice(NamedTuple):
     """A device as a finding names it, with who decides it."""
 
     label: str
@@ -21,7 +21,7 @@ class Device(NamedTuple):
         return self.label
 
 
-CPU = Device("the CPU", "cpu")
+CPU = NamedDevice("the CPU", "cpu")
 
 
 Event = Literal["decided", "declared", "named", "computed", "called", "passed on", "collected", "passed in"]
@@ -41,7 +41,7 @@ class Operand:
 
     name: str
     """Its variable in quotes, or a description such as "a tensor"."""
-    device: Device
+    device: NamedDevice
     history: tuple[Step, ...] = ()
 
 
@@ -258,7 +258,7 @@ class DeviceNotPassedOn(Diagnosis):
     """The site is in a function that has a `device`, and leaves its callee's `device` to a literal default."""
 
     callee: str
-    device: Device
+    device: NamedDevice
     default_at: Site
 
 
@@ -271,7 +271,7 @@ class LegacyDefaultQuery(Diagnosis):
 class ShufflesOnCpu(Diagnosis):
     """The site builds a shuffling loader, whose generator is on the CPU, under a default device that is a GPU."""
 
-    device: Device
+    device: NamedDevice
     default_at: Site
 
 

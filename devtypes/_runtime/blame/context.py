@@ -104,7 +104,7 @@ class FaultContext:
                 site = site_at(instruction)
                 if not site.shares_line(self.use) or event == "decided":
                     steps.setdefault((site.path, site.line), Step(event, site))
-        device = diagnoses.Device(str(place.device), "fixed") if place.on_gpu else _off_gpu(place)
+        device = diagnoses.NamedDevice(str(place.device), "fixed") if place.on_gpu else _off_gpu(place)
         return diagnoses.Operand(self.name_of(self.wrong), device, tuple(steps.values()))
 
     def variable_for(self, operand: FaultOperand) -> ast.expr | None:
@@ -225,20 +225,20 @@ def _shares_origin(tensor: Tensor, place: Placement) -> bool:
     return own is not None and own.root is place.root
 
 
-def _off_gpu(place: Placement) -> diagnoses.Device:
-    return diagnoses.CPU if place.device.type == "cpu" else diagnoses.Device(str(place.device), "fixed")
+def _off_gpu(place: Placement) -> diagnoses.NamedDevice:
+    return diagnoses.CPU if place.device.type == "cpu" else diagnoses.NamedDevice(str(place.device), "fixed")
 
 
-def _gpu_as_seen_from(place: Placement, wrong_origin: Placement) -> diagnoses.Device:
+def _gpu_as_seen_from(place: Placement, wrong_origin: Placement) -> diagnoses.NamedDevice:
     """Return a GPU with who decides it, for the function that made the wrong operand.
 
     It is that function's caller who chooses, unless the function itself names the GPU.
     """
     label, decided = str(place.device), place.root.line
     if decided is None or wrong_origin.line is None or decided[0] is not wrong_origin.line[0]:
-        return diagnoses.Device(label, "chosen")
+        return diagnoses.NamedDevice(label, "chosen")
     site = site_at(decided)
     if (literal := literals.named_at(site)) is not None:
-        return diagnoses.Device(label, "auto" if literals.is_conditional(literal) else "fixed")
+        return diagnoses.NamedDevice(label, "auto" if literals.is_conditional(literal) else "fixed")
     is_bare_cuda = site.call is not None and site.callee == "cuda" and not site.call.args
-    return diagnoses.Device(label, "fixed" if is_bare_cuda else "chosen")
+    return diagnoses.NamedDevice(label, "fixed" if is_bare_cuda else "chosen")

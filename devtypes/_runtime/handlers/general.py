@@ -103,7 +103,7 @@ class Operation:
         call = bind(self.rules, args, kwargs)
         if call and self.short_name in ("index_put", "index_put_"):
             _exempt_filling_value(call)
-        mismatch = call and call.mismatch()
+        mismatch = None if call is None else call.mismatch()
         if call and simulated is not None and self._has_unruled_stray(function, call, simulated):
             return mode.look_inside(function, args, kwargs)
         if call and mismatch and simulated is not None:
@@ -111,7 +111,18 @@ class Operation:
                 return mode.look_inside(function, args, kwargs)  # The operators that it calls have the last word.
             self._report_wrong_operands(call)
             mismatch = None
+        return self._run_matched(function, args, kwargs, call, mismatch, places)
 
+    def _run_matched(
+        self,
+        function: Any,
+        args: Args,
+        kwargs: Kwargs,
+        call: BoundCall | None,
+        mismatch: Mismatch | None,
+        places: list[Placement],
+    ) -> Any:
+        """Run a call and place its results. A `mismatch` is one between real devices, which torch itself raises."""
         place, operand = _result_place(call, places)
         generator = randomness.among(args, kwargs)
         randomness.check(generator, operand)

@@ -25,7 +25,7 @@ from devtypes._scenarios.probing.search import names
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import Placing
 from devtypes._scenarios.probing.trials import Setup, Sighting, Trial
-from devtypes._scenarios.probing.values import INIT, Device, Path, Plan, Tensor, Value
+from devtypes._scenarios.probing.values import INIT, DeviceArgument, Path, Plan, Tensor, Value
 from devtypes._scenarios.scenario import Scenario
 from devtypes._scenarios.ways.built_on_gpu import BUILT_ON_GPU
 from devtypes._scenarios.ways.moved import MOVED
@@ -118,7 +118,7 @@ def first_setup(plan: Plan, scenario: Scenario, variant: int) -> Setup:
     """Return the setup with which a user would run a plan. It is on a GPU that is not current, if one can say so."""
     assert gpus.simulated is not None
     setup = Setup(plan, Placing(spare_gpu()), gpus.simulated.current, scenario=scenario, variant=variant)
-    forms = {value.form for value in plan.values() if isinstance(value, Device)}
+    forms = {value.form for value in plan.values() if isinstance(value, DeviceArgument)}
     if scenario.uses_current_gpu or gpus.simulated.is_default_type or torch.get_default_device().type != "cpu":
         return _on_current_gpu(setup)
     if forms & {"index", "indices"}:  # Whoever passes a rank makes that GPU current.
@@ -199,7 +199,7 @@ def _other_constructions(candidates: Candidates, setup: Setup, trial: Trial) -> 
     told_otherwise, on_current = guesses.DEVICE_GIVEN_OTHERWISE, _on_current_gpu(setup)
     if candidates.callee.style != "module" and not candidates.knowledge.is_library and on_current != setup:
         yield _Construction(guesses.SAME_GPU, on_current)
-    forms = {value.form for value in setup.plan.values() if isinstance(value, Device)}
+    forms = {value.form for value in setup.plan.values() if isinstance(value, DeviceArgument)}
     if forms & {"name", "device"}:  # The code may test `device == "cuda"`.
         bare = replace(on_current, placing=replace(on_current.placing, is_bare=True))
         yield _Construction(told_otherwise, bare, _ALL_BUT_HARDCODED)
@@ -208,7 +208,7 @@ def _other_constructions(candidates: Candidates, setup: Setup, trial: Trial) -> 
         building = replace(setup.building, device_attributes=settable)
         yield _Construction(told_otherwise, replace(on_current, building=building), _ALL_BUT_HARDCODED)
     if not forms and candidates.takes_any_keyword:
-        yield _Construction(told_otherwise, _changed(setup, {(*INIT, "device"): Device("device")}))
+        yield _Construction(told_otherwise, _changed(setup, {(*INIT, "device"): DeviceArgument("device")}))
 
 
 def _other_constructor_arguments(candidates: Candidates, setup: Setup) -> Iterator[_Construction]:
@@ -225,7 +225,7 @@ def _other_constructor_arguments(candidates: Candidates, setup: Setup) -> Iterat
         yield _Construction(
             guesses.INPUT_ON_CPU, _changed(setup, group), [codes.HOST_ONLY.name] if is_promised else None
         )
-    if setup.scenario is MOVED and any(isinstance(value, Device) for value in given.values()):
+    if setup.scenario is MOVED and any(isinstance(value, DeviceArgument) for value in given.values()):
         knowledge = candidates.knowledge
         callers_tell = not knowledge.is_library and knowledge.call_sites.passes_device(candidates.kind)
         told = replace(setup, building=Building(tells_device=True))

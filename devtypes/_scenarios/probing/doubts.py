@@ -99,7 +99,7 @@ def _about_fault(fault: Fault, probed: ProbedObject, scenario: Scenario) -> Iter
     if scenario is DEFAULT_DEVICE and origin.line[0].co_name == "<module>":
         yield guesses.DEFAULT_SET_BEFORE_IMPORT
     if probed.candidates.callee.style != "module" and origin.stale is None and site_at(origin.line).function:
-        has_device = any(isinstance(value, values.Device) for value in probed.plan.values())
+        has_device = any(isinstance(value, values.DeviceArgument) for value in probed.plan.values())
         for guess in of_tests.from_origin(origin, probed.candidates.knowledge.files):
             if not (has_device and guess is guesses.DEVICE_FROM_CALLER):
                 yield guess

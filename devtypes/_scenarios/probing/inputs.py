@@ -116,7 +116,7 @@ def _listed(plan: Plan, path: Path) -> str:
 
 def _spelled(plan: Plan, path: Path) -> str:
     match plan[path]:
-        case values.Constant(text) | values.Device(switch=values.Constant(text)):
+        case values.Constant(text) | values.DeviceArgument(switch=values.Constant(text)):
             return text
         case values.Tensor(shape, dtype, is_numpy=is_numpy):
             text = f"{dtype}[{', '.join(map(str, shape)) or '()'}]"
@@ -140,6 +140,6 @@ def _spelled(plan: Plan, path: Path) -> str:
             return "<supplied>"
         case values.File():
             return "<a path>"
-        case values.Device():
+        case values.DeviceArgument():
             return "<the GPU>"
     return "<its default>"

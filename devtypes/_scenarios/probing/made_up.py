@@ -145,9 +145,9 @@ class MadeUpCall(Subject):
         given = {path: value for path, value in probed.plan.items() if path[:1] == root}
         inputs = tuple(dict.fromkeys(path[1] for path, value in given.items() if _holds_tensors(value)))
         slots = probed.candidates.slots
-        self._devices = [value for value in given.values() if isinstance(value, values.Device)]
+        self._devices = [value for value in given.values() if isinstance(value, values.DeviceArgument)]
         self._needs_device = any(
-            isinstance(value, values.Device)
+            isinstance(value, values.DeviceArgument)
             and not (path in slots and making.is_omitted(slots[path], value, Placing(omits_device=True)))
             for path, value in given.items()
         )

@@ -180,7 +180,7 @@ class _Probe:
         elif problems:
             self._failures.append(f"it runs on the CPU, but on a simulated GPU {problems[0]}")
         else:
-            has_device = any(isinstance(value, values.Tensor | values.Device) for value in plan.values())
+            has_device = any(isinstance(value, values.Tensor | values.DeviceArgument) for value in plan.values())
             self._failures.append(_NO_SCENARIO if has_device and self._request.scenarios else _NO_GPU)
 
     def _note_entered(self, candidates: Candidates, trial: Trial) -> None:

@@ -207,7 +207,7 @@ class _Program:
                 return f"[{', '.join(items)}]" if kind is list else f"({', '.join(items)}{',' * (len(items) == 1)})"
             case values.Instance(kind):
                 return f"{self._named(kind)}({', '.join(self._arguments(path, placing))}){moved * is_module(kind)}"
-            case values.Device():
+            case values.DeviceArgument():
                 argument = making.device_argument(value, placing)
                 return (
                     _device(argument)

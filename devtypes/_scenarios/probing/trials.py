@@ -187,7 +187,7 @@ class _TrialRun(Recorder):
         self._runner = Runner(setup.use)
         self._trial = Trial(classes_run=self._probed.classes_run)
         self._step, self._faults = "", 0
-        has_flag = any(isinstance(value, values.Device) and value.switch for value in setup.plan.values())
+        has_flag = any(isinstance(value, values.DeviceArgument) and value.switch for value in setup.plan.values())
         self._traits = Traits(
             asks_for_gpus=has_flag or any("is_available" in body.words for body in candidates.bodies),
             keeps_tensors=setup.keeps_tensors,

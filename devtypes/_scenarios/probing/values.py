@@ -102,7 +102,7 @@ class Earlier:
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceArgument:
     """An argument that chooses the GPU: a `torch.device`, "cuda:1", 1, [1], or a constant such as True."""
 
     form: Literal["device", "name", "index", "indices", "switch"]
@@ -111,7 +111,9 @@ class Device:
     switch_for_cpu: Constant | None = None
 
 
-Value = Constant | Tensor | DefaultTensor | Items | Record | Layer | Instance | Supplied | File | Earlier | Device
+Value = (
+    Constant | Tensor | DefaultTensor | Items | Record | Layer | Instance | Supplied | File | Earlier | DeviceArgument
+)
 Path = tuple[str, ...]
 """Names an argument or a part of one, as ("init", "config", "width") and ("call", "features", "0") do."""
 Plan = Mapping[Path, Value]

@@ -29,11 +29,11 @@ def name_of(ctx: Context, operand: Operand, node: ast.AST) -> str:
     return "a tensor"
 
 
-def diagnosed_device(device: AbstractDevice) -> diagnoses.Device:
+def diagnosed_device(device: AbstractDevice) -> diagnoses.NamedDevice:
     """Return an abstract device in the terms of a diagnosis."""
     if device.kind == "cpu" or device.kind == "fixed":
-        return diagnoses.Device(str(device), device.kind)
-    return diagnoses.Device(str(device), "chosen" if device.is_free else "auto")
+        return diagnoses.NamedDevice(str(device), device.kind)
+    return diagnoses.NamedDevice(str(device), "chosen" if device.is_free else "auto")
 
 
 def diagnosed_operand(name: str, place: Place, *later_steps: Step) -> diagnoses.Operand:

@@ -15,6 +15,7 @@ from devtypes._static.domain.values import ARRAY_LIKE, NONE, Array, Function, Om
 from devtypes._static.eval import backends, inlining
 from devtypes._static.eval.interpreter import MAX_FRAMES, Interpreter
 from devtypes._static.resolve import annotations, signatures
+from devtypes._static.resolve.signatures import Signature
 from devtypes._static.semantics import conforming, contracts, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 
@@ -73,6 +74,18 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
         result = run(ev, function, arguments, call.node, omitted=omitted)
         ev.budget.spent[function.node] += ev.budget.steps - before
         return _declared_result(ev, function, result)
+    return _invoke_with_contract(ev, function, signature, call, arguments, omitted)
+
+
+def _invoke_with_contract(
+    ev: Interpreter,
+    function: Function,
+    signature: Signature,
+    call: Call,
+    arguments: dict[Hashable, Value],
+    omitted: Omitted,
+) -> Value:
+    """Check a call against the function's annotations, and return its result on the devices that they promise."""
     bindings = contracts.check_call(ev, function, signature, arguments, call)
     if bindings is None:
         return UNKNOWN

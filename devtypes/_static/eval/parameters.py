@@ -1,7 +1,7 @@
 """Makes up abstract arguments for a function that is analysed without a known caller."""
 
 import ast
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from devtypes._core.tags import DeviceTag
 from devtypes._rules import guesses
@@ -66,11 +66,9 @@ def made_up(
             hint = on_entry(hint, parameter.arg)
             bind_variables(hint, bindings, site, has_distinct_variables)
             return resolver.ctx.within(scope, lambda: conforming(resolver.ctx, hint, bindings, parameter, rank=1))
-        place = device and Place(device, site, "parameter", root=parameter)
-        if guesses.names_dataset(parameter.arg) and not guesses.names_loader(parameter.arg):
-            place = None
-        if hint.kind == "mapping" and any(other.kind == "array" for other in hints.values()):
-            place = None  # options or random draws that come with the data, which are often kept on the CPU
+        place = None
+        if device is not None and not _may_stay_on_cpu(parameter.arg, hint, hints):
+            place = Place(device, site, "parameter", root=parameter)
         return with_declared_type(hint, bindings, _unannotated(parameter.arg, hint, default, place, site))
 
     for parameter, default in parameters:
@@ -104,6 +102,14 @@ def bind_variables(hint: Hint, bindings: Bindings, site: Site, has_distinct_vari
                 device = fixed or (AbstractDevice("variable", tag.variable) if has_distinct_variables else CHOSEN)
                 array = Array(Place(device, site, "contract"), 1)
                 bindings.setdefault(repr(tag), Operand(array, array, label=f'"{getattr(site.node, "arg", "")}"'))
+
+
+def _may_stay_on_cpu(name: str, hint: Hint, hints: Mapping[str, Hint]) -> bool:
+    """Return whether a parameter looks like one that callers keep on the CPU. `hints` are those of all parameters."""
+    if guesses.names_dataset(name) and not guesses.names_loader(name):
+        return True
+    # A mapping beside the tensors holds options or random draws that come with the data.
+    return hint.kind == "mapping" and any(other.kind == "array" for other in hints.values())
 
 
 def _unannotated(name: str, hint: Hint, default: ast.expr | None, place: Place | None, site: Site) -> Value:

@@ -188,7 +188,6 @@ class _Reader:
             return self._applied(base, items)
         if type(base) is not External or not items:
             return ANY
-        package, short = base.name.partition(".")[0], base.name.rpartition(".")[2].lower()
         if base.name in ("devtypes.Tensor", "devtypes.Array"):
             return self._array(node, base.name == "devtypes.Tensor", items)
         if base.name in ("devtypes.Device", "devtypes.Framework"):
@@ -196,6 +195,11 @@ class _Reader:
             return ANY
         if base.name == "jaxtyping.PyTree":
             return replace(self.hint(items[0]), kind="any")
+        return self._typing_form(base.name, items)
+
+    def _typing_form(self, name: str, items: list[ast.expr]) -> Hint:
+        """Return the hint for a subscripted library name, such as `Optional[...]`, `list[...]` or `Float[...]`."""
+        package, short = name.partition(".")[0], name.rpartition(".")[2].lower()
         if short == "unpack":
             return replace(self.hint(items[0]), is_unpacked=True)
         if package == "jaxtyping" or short in _TRANSPARENT:
@@ -213,7 +217,7 @@ class _Reader:
             return Hint("sequence", inner=(self.hint(items[0]),))
         if short in _MAPPINGS:
             return Hint("mapping", inner=(self.hint(items[-1]),))
-        return Hint("plain") if short == "literal" else _SIMPLE.get(base.name, ANY)
+        return Hint("plain") if short == "literal" else _SIMPLE.get(name, ANY)
 
     def _applied(self, alias: Alias, items: list[ast.expr]) -> Hint:
         """Return the hint for a subscripted generic alias, whose parameters are in their order of appearance."""

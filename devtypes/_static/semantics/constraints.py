@@ -86,18 +86,25 @@ def constrain(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> O
             return None
         return max(placed, key=lambda pair: _reference_priority(*pair))[0]
     anchor, home = binding[0] if len(binding) == 1 else max(binding, key=lambda pair: _reference_priority(*pair))
-    for other, place in binding:
+    _compare_with_anchor(checker, anchor, home, binding, node)
+    if anchor.array.exact and not anchor.array.rank and any(_may_be_large(*pair) for pair in placed):
+        return None  # either this fails, or something here is not what it seems
+    if anchor.doubts and len(binding) < len(operands):
+        return None  # it may be a number, and then the result follows one of the others
+    return anchor
+
+
+def _compare_with_anchor(
+    checker: Checker, anchor: Operand, home: Place, placed: list[tuple[Operand, Place]], node: ast.AST
+) -> None:
+    """Report each operand that can be elsewhere than `anchor`, and note the CPU tensors that rely on each other."""
+    for other, place in placed:
         if other is anchor:
             continue
         if may_conflict(checker.ctx, home, place):
             mismatch.report(checker, anchor, other, node)
         elif home.device.kind == "cpu" and place.site != home.site:
             checker.ctx.needed_on_cpu.update((home.site.node, place.site.node))
-    if anchor.array.exact and not anchor.array.rank and any(_may_be_large(*pair) for pair in placed):
-        return None  # either this fails, or something here is not what it seems
-    if anchor.doubts and len(binding) < len(operands):
-        return None  # it may be a number, and then the result follows one of the others
-    return anchor
 
 
 def _is_deliberately_on_cpu(place: Place | None) -> bool:

@@ -228,15 +228,7 @@ def _parts(ev: Evaluator, hint: Hint, value: Value, label: str, node: ast.AST) -
     if hint.has_own_variables:
         hint = hints.localized(hint, label or "the result")
     if hint.kind == "union" and not hint.tags and type(value) is not Choice:
-        arms = [arm for arm in hint.inner if _may_fit(arm, value)]
-        if len(arms) == 1:
-            yield from _parts(ev, arms[0], value, label, node)
-        elif arms and all(arm.tags for arm in arms):
-            yield replace(hint, inner=tuple(arms)), value, label
-        elif type(value) is not Symbolic or len(arms) < len(hint.inner):
-            ev.ctx.note_unknown(node, f"it is not known which type of its union {_name(label)} has")
-        else:
-            yield from _parts(ev, next(arm for arm in arms if arm.is_contract), UNKNOWN, label, node)
+        yield from _parts_of_union(ev, hint, value, label, node)
     elif type(value) is Choice or (hint.tags and not isinstance(value, (Seq, Dict))):
         yield hint, value, label
     elif members := list(_members(ev, hint, value, node)):
@@ -244,6 +236,19 @@ def _parts(ev: Evaluator, hint: Hint, value: Value, label: str, node: ast.AST) -
             yield from _parts(ev, inner, item, label + suffix, node)
     elif value is UNKNOWN or type(value) is Symbolic or (type(value) is Seq and not value.items.exact):
         ev.ctx.note_unknown(node, f"it is not known what {_name(label)} holds")
+
+
+def _parts_of_union(ev: Evaluator, hint: Hint, value: Value, label: str, node: ast.AST) -> Iterator[_Part]:
+    """Yield the tagged parts of those arms of a union whose type `value` may have."""
+    arms = [arm for arm in hint.inner if _may_fit(arm, value)]
+    if len(arms) == 1:
+        yield from _parts(ev, arms[0], value, label, node)
+    elif arms and all(arm.tags for arm in arms):
+        yield replace(hint, inner=tuple(arms)), value, label
+    elif type(value) is not Symbolic or len(arms) < len(hint.inner):
+        ev.ctx.note_unknown(node, f"it is not known which type of its union {_name(label)} has")
+    else:
+        yield from _parts(ev, next(arm for arm in arms if arm.is_contract), UNKNOWN, label, node)
 
 
 def _may_fit(hint: Hint, value: Value) -> bool:
@@ -367,6 +372,12 @@ def _meets(checker: Checker, tag: Tag, operand: Operand, bindings: Bindings, use
             first = bindings[repr(tag)] = operand
         proofs.note_pair(ctx, first, operand, use.node)
         return _was_moved(checker, tag, first, operand, use) and _same_device(checker, first, operand, use.node, name)
+    return _meets_fixed_device(checker, tag, operand, place, use, name)
+
+
+def _meets_fixed_device(checker: Checker, tag: DeviceTag, operand: Operand, place: Place, use: _Use, name: str) -> bool:
+    """Return whether an operand at `place` may be on one of the devices that `tag` lists, and report it if not."""
+    ctx = checker.ctx
     demanded = [ctx.place(device, use.node, "contract") for spec in tag.specs if (device := device_for(spec))]
     if len(demanded) < len(tag.specs):
         ctx.note_unknown(use.node, f"only a run can judge {tag!r}")

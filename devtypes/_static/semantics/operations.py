@@ -52,9 +52,7 @@ def apply(checker: Checker, rules: Sequence[Rule], call: Call, own: Operand | No
         if arguments is not None:
             break
     else:
-        if checker.ctx.attempt is not None and any(
-            array_of(part) for value in call.values() for part in contents(value)
-        ):
+        if checker.ctx.attempt is not None and _passes_array(call):
             checker.ctx.note_unknown(call.node, "no stub has a rule for this call")
         return UNKNOWN
     groups: dict[str, list[Operand]] = {"self": [own]} if own is not None else {}
@@ -65,9 +63,7 @@ def apply(checker: Checker, rules: Sequence[Rule], call: Call, own: Operand | No
             continue
         if parameter.device == "cpu" and rule.name.startswith("torch.") and type(checker.state.present(value)) is Seq:
             continue  # torch reads the members of a list as numbers
-        if parameter.many and not parameter.variadic and type(sequence := checker.state.present(value)) is Symbolic:
-            value = symbols.member(sequence)
-        for item in _flattened(checker.state, value):
+        for item in _given_arrays(checker.state, parameter, value):
             if type(item) is Choice:
                 return checker.ctx.spread(item, lambda side: apply(checker, rules, _with(call, item, side), own))  # noqa: B023
             if type(item) is Symbolic and _demands_tensor(rule, rules, parameter, call):
@@ -75,6 +71,17 @@ def apply(checker: Checker, rules: Sequence[Rule], call: Call, own: Operand | No
             if (operand := constraints.operand(checker.state, item, parameter.exemption)) is not None:
                 groups.setdefault(parameter.device, []).append(operand)
     return _outcome(checker, rule, call, arguments, groups)
+
+
+def _passes_array(call: Call) -> bool:
+    return any(array_of(part) for value in call.values() for part in contents(value))
+
+
+def _given_arrays(state: State, parameter: Parameter, value: Value) -> Iterator[Value]:
+    """Yield the values that an argument gives as arrays: itself, or its elements if it is a sequence."""
+    if parameter.many and not parameter.variadic and type(sequence := state.present(value)) is Symbolic:
+        value = symbols.member(sequence)
+    return _flattened(state, value)
 
 
 def _with(call: Call, choice: Choice, side: Value) -> Call:

@@ -58,7 +58,7 @@ def _encode(value: Value) -> list[Any]:
             return ["record", encode_arguments(dict(parts))]
         case values.Layer(gives, parts):
             return ["layer", gives, encode_arguments(dict(parts))]
-        case values.Device(form) if form != "switch":
+        case values.DeviceArgument(form) if form != "switch":
             return ["device", form]
     raise NotPortable
 
@@ -97,7 +97,7 @@ def _decode(data: list[Any]) -> Value:
         case ["layer", gives, parts]:
             return values.Layer(gives, tuple(decode_arguments(parts).items()))
         case ["device", form]:
-            return values.Device(form)
+            return values.DeviceArgument(form)
     raise NotPortable
 
 

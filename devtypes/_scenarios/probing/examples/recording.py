@@ -126,7 +126,7 @@ class ExampleRecorder:
         if isinstance(value, int | float | str | bytes | enum.Enum | torch.dtype | type | None):
             return values.constant(value)
         if kind is torch.device:
-            return values.Device("device")
+            return values.DeviceArgument("device")
         if (built := self._built.get(id(value))) is not None:
             return built[1] if "<locals>" not in kind.__qualname__ else _stand_in(value)
         if issubclass(kind, torch.Tensor):

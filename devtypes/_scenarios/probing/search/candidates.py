@@ -18,7 +18,7 @@ from devtypes._scenarios.probing.search import hints, names, offers
 from devtypes._scenarios.probing.search.clues import Clues, Usage, add_prose
 from devtypes._scenarios.probing.search.hints import GENERIC, kind_of
 from devtypes._scenarios.probing.search.knowledge import Knowledge
-from devtypes._scenarios.probing.values import CALL, INIT, SIZE, Device, Items, Path, Plan, Tensor, Value
+from devtypes._scenarios.probing.values import CALL, INIT, SIZE, DeviceArgument, Items, Path, Plan, Tensor, Value
 
 _MOST_CLASSES = 3
 _DEEPEST_OBJECT = 3
@@ -67,7 +67,7 @@ class Candidates:
         forced, slot = self.forced(path), self._slot(path)
         if not slot.is_required and forced is None:
             return value != values.of(slot.default)
-        return forced is None or (isinstance(forced, Device) and isinstance(value, Device))
+        return forced is None or (isinstance(forced, DeviceArgument) and isinstance(value, DeviceArgument))
 
     def signature(self, path: Path, kind: type) -> list[Slot]:
         """Return the parameters of a class's constructor, and remember them as the parts of the argument at `path`."""
@@ -109,7 +109,7 @@ class Candidates:
         if names.asks_for_download(slot.name) and (slot.default is True or slot.hint is bool):
             return values.of(False)
         if slot.hint is torch.device:
-            return Device("device")
+            return DeviceArgument("device")
         example = slot.hint() if slot.default is None and slot.hint in (bool, int, str) else slot.default
         return names.device_for(slot.name, example)
 
@@ -172,9 +172,11 @@ class Candidates:
         slot, is_input, forced = self._slot(path), self._is_input(path), self.forced(path)
         # The name of an input may mislead, so a tensor is always among the values to try.
         tensor: list[Value] = [Tensor()] if is_input and slot.is_required and slot.hint is None else []
-        if isinstance(forced, Device):
-            other_forms = [Device("name"), Device("index")] if forced.form == "device" else []
-            flag = [Device("switch", values.constant(True), values.constant(False))] if slot.name == "gpu" else []
+        if isinstance(forced, DeviceArgument):
+            other_forms = [DeviceArgument("name"), DeviceArgument("index")] if forced.form == "device" else []
+            flag = (
+                [DeviceArgument("switch", values.constant(True), values.constant(False))] if slot.name == "gpu" else []
+            )
             return [forced, *other_forms, *flag, *tensor]
         if forced is not None:
             return [forced]

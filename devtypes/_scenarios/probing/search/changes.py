@@ -115,7 +115,7 @@ class _Replacements:
         together: dict[Path, Value] = {}
         for path in paths:
             is_involved, current = path in self._involved, self._plan.get(path)
-            if isinstance(current, values.Device) and not is_involved:
+            if isinstance(current, values.DeviceArgument) and not is_involved:
                 continue
             kind = kind_of(current or values.of(self._candidates.slots[path].default))
             is_named = bool(re.search(rf"\b({_TYPE_NAMES.get(kind, kind)})\b", self._failure.text))
@@ -199,7 +199,7 @@ def _options(path: Path, current: Value | None, candidates: Candidates) -> list[
         options += candidates.named(path[:-1])
     else:
         options = candidates.options(path)
-    if isinstance(current, values.Device):
+    if isinstance(current, values.DeviceArgument):
         return [option for option in options if option != current]
     if is_input and isinstance(current, Tensor) and any(isinstance(option, Items) for option in options):
         options = [*options[:3], Items((current, current), tuple), *options[3:]]

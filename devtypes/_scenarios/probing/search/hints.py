@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from devtypes._scenarios.probing import values
-from devtypes._scenarios.probing.values import SIZE, Device, Instance, Items, Layer, Record, Tensor, Value
+from devtypes._scenarios.probing.values import SIZE, DeviceArgument, Instance, Items, Layer, Record, Tensor, Value
 
 GENERIC: dict[str, list[object]] = {
     "int": [SIZE, 1, 2, 3, 16, 64],
@@ -79,7 +79,7 @@ def _of_class(kind: type, arguments: tuple[Any, ...]) -> list[Any]:
         return list(kind)
     known: dict[object, list[Any]] = {
         types.NoneType: [None],
-        torch.device: [Device("device")],
+        torch.device: [DeviceArgument("device")],
         torch.dtype: [torch.float32],
         type: [
             Layer(),

@@ -157,7 +157,7 @@ class Maker:
             case values.File(is_folder):
                 folder = self._candidates.knowledge.folder
                 return folder if is_folder else os.path.join(folder, "checkpoint.pt")
-            case values.Device():
+            case values.DeviceArgument():
                 return self.device(value)
             case values.Layer(gives):
                 is_model = self._candidates.callee.style != "module" and guesses.names_model(path[-1])
@@ -173,7 +173,7 @@ class Maker:
                 self._plan.setdefault((*path, name), part)
         return replace(value, parts=())
 
-    def device(self, value: values.Device) -> Any:
+    def device(self, value: values.DeviceArgument) -> Any:
         """Return the argument that names the device, in the form that a parameter wants."""
         return device_argument(value, self.placing)
 
@@ -223,10 +223,10 @@ def device_at(path: Path, placing: Placing) -> torch.device:
 def is_omitted(slot: Slot, value: Value | None, placing: Placing) -> bool:
     """Return whether a parameter is a device that is left to its default of None."""
     is_optional = not slot.is_required and slot.default is None
-    return placing.omits_device and is_optional and isinstance(value, values.Device) and value.switch is None
+    return placing.omits_device and is_optional and isinstance(value, values.DeviceArgument) and value.switch is None
 
 
-def device_argument(value: values.Device, placing: Placing) -> Any:
+def device_argument(value: values.DeviceArgument, placing: Placing) -> Any:
     """Return the argument that names a placing's device, in the form that a parameter wants."""
     if placing.has_no_gpu:
         for_cpu = {"device": CPU, "name": "cpu", "index": -1, "indices": []}

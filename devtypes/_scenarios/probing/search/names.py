@@ -7,7 +7,7 @@ import torch
 from devtypes._rules import guesses
 from devtypes._runtime.device import gpus
 from devtypes._scenarios.probing import values
-from devtypes._scenarios.probing.values import SIZE, Device, Layer, Record, Tensor, Value
+from devtypes._scenarios.probing.values import SIZE, DeviceArgument, Layer, Record, Tensor, Value
 
 _IDS, _LABELS = Tensor((SIZE, SIZE), "int64"), Tensor((SIZE,), "int64")
 _LENGTHS = Tensor((SIZE,), "int64", fill=SIZE)
@@ -130,15 +130,15 @@ def asks_for_download(name: str) -> bool:
     return guesses.names_download(_normalised(name))
 
 
-def device_for(name: str, default: object) -> Device | None:
+def device_for(name: str, default: object) -> DeviceArgument | None:
     """Return what a GPU user would pass for a parameter with this name and default, or None if it is not about that."""
     name = _normalised(name)
     accelerator = gpus.simulated.kind.type if gpus.simulated else "cuda"
     is_tensor_type = type(default) is type(torch.FloatTensor)
     if isinstance(default, torch.device):
-        return Device("device")
+        return DeviceArgument("device")
     if isinstance(default, str) and re.fullmatch(r"cpu|cuda(:\d+)?", default):
-        return _switch(accelerator, on_cpu="cpu") if name.endswith("type") else Device("name")
+        return _switch(accelerator, on_cpu="cpu") if name.endswith("type") else DeviceArgument("name")
     if accelerator != "cuda" and ("cuda" in name or is_tensor_type):  # A Mac's user turns CUDA off.
         is_off_switch = guesses.names_cpu_flag(name)
         return _switch(is_off_switch, on_cpu=is_off_switch) if isinstance(default, bool) else None
@@ -151,25 +151,25 @@ def device_for(name: str, default: object) -> Device | None:
     # A layer's `rank` is that of a matrix. A device for storage is no device to compute on, but needs a device too.
     is_device = guesses.names_device(name) and "rank" not in name
     if (is_device or (guesses.concerns_device(name) and name.endswith("device"))) and not isinstance(default, float):
-        return Device("index" if type(default) is int else "name" if isinstance(default, str) else "device")
+        return DeviceArgument("index" if type(default) is int else "name" if isinstance(default, str) else "device")
     return None
 
 
-def _gpu_option(name: str, default: object) -> Device | None:
+def _gpu_option(name: str, default: object) -> DeviceArgument | None:
     """Return the value for a parameter that says how many GPUs to use, which ones, or whether to use any."""
     if re.fullmatch(r"(n|num)_?gpus?", name):
         return _switch(1, on_cpu=0)
     if re.fullmatch(r"[a-z]+_?(ids|list)|gpus|devices", name):
-        return Device("indices")
+        return DeviceArgument("indices")
     if re.fullmatch(r"[a-z]+_?(id|idx|index|num|no)|local_rank", name):
-        return Device("index")
+        return DeviceArgument("index")
     if type(default) is int or (name == "gpu" and default is None):
-        return Device("index")
+        return DeviceArgument("index")
     return _switch(True, on_cpu=False) if default is None or isinstance(default, bool) else None
 
 
-def _switch(on_gpu: object, on_cpu: object) -> Device:
-    return Device("switch", values.constant(on_gpu), values.constant(on_cpu))
+def _switch(on_gpu: object, on_cpu: object) -> DeviceArgument:
+    return DeviceArgument("switch", values.constant(on_gpu), values.constant(on_cpu))
 
 
 def _normalised(name: str) -> str:
