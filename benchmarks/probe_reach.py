@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from devtypes._audit.probe_request import request_for
 from devtypes._cli import probe as command
 from devtypes._core.settings import load_settings
 from devtypes._diagnostics.journal import Journal, MemoryJournal, Seen
@@ -56,7 +57,7 @@ def main(path: Path, arguments: list[str]) -> None:
 
     files = command._files_to_probe([path], settings).files
     covered = {Path(file): lines for file, lines in tests.lines["gpu"].items()}
-    request = replace(command._request(files, [path], settings), examples=tests.examples, covered=covered)
+    request = replace(request_for(files, [path], settings), examples=tests.examples, covered=covered)
     start = time.monotonic()
     results = sorted(command._probe(request), key=lambda result: (result.file, result.line))
     print(f"The probe took {time.monotonic() - start:.0f} s, with {len(tests.examples)} calls from the tests")

@@ -3,7 +3,6 @@
 import argparse
 import atexit
 import contextlib
-import dataclasses
 import gc
 import os
 import sys
@@ -16,16 +15,15 @@ from devtypes._core.codes import CODES
 from devtypes._core.errors import DevtypesError
 from devtypes._core.options import SettingsError, read_flags
 from devtypes._core.settings import Settings
-from devtypes._core.sources import MEBIBYTE, SourceError, size_limit
+from devtypes._core.sources import MEBIBYTE, size_limit
 from devtypes._diagnostics.display import shown
-from devtypes._diagnostics.outcome import Outcome
-from devtypes._project.checking import StaticCheck
+from devtypes._project.checking import StaticCheck, with_named_folders
 from devtypes._project.configuration import configure
 from devtypes._project.discovery import discover
 from devtypes._project.engine import tune_process
 from devtypes._report.formats.text import wants_color
 from devtypes._report.pipeline import Pipeline
-from devtypes._report.results import Results
+from devtypes._report.results import results_of_check
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,9 +74,7 @@ def _settings(options: argparse.Namespace, paths: list[Path]) -> Settings:
     settings = configure("check", vars(options), Path(os.path.commonpath(paths)))
     if settings.flags.get("min_confidence") == "seen":
         raise SettingsError('no finding of "check" is "seen", so --min-confidence seen would pass any code')
-    # Scripts deep in a named directory import the packages at its top.
-    tops = [path for path in paths if os.path.isdir(path) and not os.path.exists(path / "__init__.py")]
-    return dataclasses.replace(settings, search_path=(*settings.search_path, *tops))
+    return with_named_folders(settings, paths)
 
 
 def _check(options: argparse.Namespace, paths: list[Path]) -> tuple[int, StaticCheck]:
@@ -94,14 +90,9 @@ def _check(options: argparse.Namespace, paths: list[Path]) -> tuple[int, StaticC
         raise DevtypesError(f"there are no Python files or notebooks to check in {', '.join(map(shown, paths))}")
 
     check = StaticCheck(settings, found.files, pipeline.accepting_baseline, buffers)
-    results = Results("check", buffers=buffers, skipped=found.skipped, left_out=found.left_out)
     with _progress(len(found.files)) as advance:
-        for outcome in check.examine({}, advance):
-            if outcome.error is not None and outcome.error.foreign:
-                results.skipped[outcome.path] = str(outcome.error)
-            else:
-                results.outcomes.append(outcome)
-    results.outcomes += [Outcome(path, error=SourceError(cause)) for path, cause in found.unreadable.items()]
+        results = results_of_check(found, check.examine({}, advance))
+    results.buffers = buffers
 
     prints_code = settings.fix and bool(buffers)
     for_people = sys.stderr if prints_code or pipeline.prints_for_programs else sys.stdout

@@ -10,10 +10,12 @@ from devtypes._core.errors import DevtypesError
 
 # Each is a module of this package, with `add_arguments(parser)` and `main(options) -> int`.
 _COMMANDS = {
+    "audit": "Start here. Check the code, run its tests and probe the rest on a simulated GPU. This RUNS the code.",
     "annotate": "Write device annotations, from what the code proves and what a run saw.",
     "check": "Find device faults in Python files and notebooks, without running them.",
     "explain": "Describe a finding's code, with a wrong and a right example.",
     "probe": "Call the modules and functions of some files on a simulated GPU. Unlike check, this RUNS the code.",
+    "report": "Merge the results that other commands have saved, and report on them as one.",
     "run": "Run an unchanged program on simulated GPUs.",
     "server": "Show findings and devices in an editor, as a language server.",
 }
@@ -37,6 +39,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"devtypes._cli.{name}")
             module.add_arguments(command)
             command.set_defaults(main=module.main)
+            # argparse cannot tell the audit's own paths from those that follow "--", which are pytest's.
+            if name == "audit" and "--" in words:
+                command.set_defaults(pytest_arguments=words[words.index("--") + 1 :])
+                words = words[: words.index("--")]
     options = parser.parse_args(words)
     if options.version:
         from importlib.metadata import version

@@ -11,7 +11,7 @@ from devtypes._core.hardware import ACCELERATORS
 from devtypes._core.scenarios import SCENARIOS
 from devtypes._core.values import DIRECTORY, SIZE, SWITCH, ValueType, list_of, one_of
 
-Command = Literal["check", "probe", "run", "pytest"]
+Command = Literal["audit", "check", "probe", "run", "pytest", "report"]
 
 FORMATS = ("text", "json", "github", "gitlab", "sarif")
 COLORS = ("auto", "always", "never")
@@ -110,8 +110,9 @@ def read_flags(command: Command, parsed: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-_ALL: tuple[Command, ...] = ("check", "probe", "run", "pytest")
-_RUNNING: tuple[Command, ...] = ("probe", "run", "pytest")
+_FINDING: tuple[Command, ...] = ("audit", "check", "probe", "run", "pytest")
+_ALL: tuple[Command, ...] = (*_FINDING, "report")
+_RUNNING: tuple[Command, ...] = ("audit", "probe", "run", "pytest")
 _WATCHING: tuple[Command, ...] = ("run", "pytest")
 _CODES = list_of(one_of(CODES, "CODE"), has_commas=True)
 _LEVEL = one_of(LEVELS)
@@ -122,11 +123,13 @@ FINDINGS = (
            "Leave out the files that match this pattern, which is written as in .gitignore."),
     Option("enable", _CODES, _ALL, "Also report this code, even if a setting disables it."),
     Option("disable", _CODES, _ALL, "Do not report this code."),
-    Option("disable-guess", list_of(values.text("ID"), has_commas=True), _ALL, "Do not make the guess with this id.",
+    Option("disable-guess", list_of(values.text("ID"), has_commas=True), _FINDING,
+           "Do not make the guess with this id.",
            setting="disable-guesses", field="disabled_guesses", changes_findings=True),
     Option("min-confidence", one_of(CONFIDENCES), _ALL,
            "List no finding that is less sure than this. A possible finding never fails a command.", "likely"),
-    Option("min-coverage", values.number("PERCENT", lambda share: 0 <= share <= 100, "from 0 to 100"), _RUNNING,
+    Option("min-coverage", values.number("PERCENT", lambda share: 0 <= share <= 100, "from 0 to 100"),
+           (*_RUNNING, "report"),
            "Fail if a smaller share of the lines that make or move tensors ran on a GPU. 0 allows none.",
            "fail only if nothing ran on a GPU"),
     Option("baseline", values.path("FILE"), _ALL,
@@ -135,27 +138,35 @@ FINDINGS = (
     Option("update-baseline", SWITCH, _ALL,
            "Accept the present findings in the baseline, and drop the entries that this command can tell are gone.",
            setting=False),
-    Option("fix", SWITCH, _ALL, "Make the fixes that cannot change what a working program computes.", setting=False),
-    Option("diff", SWITCH, _ALL, "Print the fixes as a patch, and change nothing.", setting=False),
-    Option("unsafe-fixes", SWITCH, _ALL, "When fixing, also make the fixes that may change what a program computes.",
-           has_negation=True),
+    Option("fix", SWITCH, _FINDING,
+           "Make the fixes that cannot change what a working program computes. The audit makes those that it can "
+           "prove by running the code again.", setting=False),
+    Option("diff", SWITCH, _FINDING, "Print the fixes as a patch, and change nothing.", setting=False),
+    Option("unsafe-fixes", SWITCH, _FINDING,
+           "When fixing, also make the fixes that may change what a program computes. For the audit, those that "
+           "change what a checkpoint holds.", has_negation=True),
 )
 OUTPUT = (
     Option("format", one_of(FORMATS), _ALL, "Write the findings in this format.", "text"),
     Option("output", values.path("FILE"), _ALL,
            "Write the findings to this file, and show them as text too. It replaces only an earlier report.",
            setting=False),
+    Option("html", values.path("DIR"), ("audit", "report"),
+           "Also write a report to browse into this directory. It replaces only an earlier one.", setting=False),
+    Option("save", values.path("FILE"), _ALL, "Also save the results, which `devtypes report` can merge with others.",
+           setting=False),
     Option("statistics", SWITCH, _ALL, "Count the findings by code, in place of listing them.", setting=False),
     Option("color", one_of(COLORS), _ALL, "Show findings in colour, with their source lines.", "on a terminal"),
-    Option("verbose", SWITCH, ("check", "probe", "run"), "List all that was left out or not checked, however long.",
-           setting=False, short="-v"),
+    Option("verbose", SWITCH, ("audit", "check", "probe", "run", "report"),
+           "List all that was left out or not checked, however long.", setting=False, short="-v"),
 )
 PROJECT = (
     Option("config", values.path("FILE"), _ALL, "Read [tool.devtypes] from this file.", "the nearest pyproject.toml",
            setting=False, changes_findings=True),
-    Option("gitignore", SWITCH, _ALL, "Leave out what git ignores when searching for files.", "on", has_negation=True),
+    Option("gitignore", SWITCH, _FINDING, "Leave out what git ignores when searching for files.", "on",
+           has_negation=True),
     Option("stubs", list_of(DIRECTORY), _ALL, "Read further device stubs from this directory.", changes_findings=True),
-    Option("search-path", list_of(DIRECTORY), ("check", "probe"), "Also look for imports in this directory.",
+    Option("search-path", list_of(DIRECTORY), ("audit", "check", "probe"), "Also look for imports in this directory.",
            changes_findings=True),
     Option("python", values.ENVIRONMENT, ("check",), "Follow imports into the packages of this environment.",
            changes_findings=True),
@@ -163,11 +174,20 @@ PROJECT = (
            "Treat these packages as the project's own code, and apply @devchecked to their annotated functions.",
            changes_findings=True),
     Option("only", one_of(("devices",)), ("pytest",), "Have those call checks leave all other hints alone."),
-    Option("cache", SWITCH, ("check",), "Reuse the results for unchanged files.", "on", has_negation=True),
-    Option("cache-dir", values.path("DIR"), ("check",), "Keep the cache in this directory.",
+    Option("cache", SWITCH, ("audit", "check"), "Reuse the results that no edit can have changed.", "on",
+           has_negation=True),
+    Option("cache-dir", values.path("DIR"), ("audit", "check"), "Keep the cache in this directory.",
            ".devtypes_cache in the project's root"),
-    Option("jobs", values.whole_number(), ("check", "probe"), "Work in this many processes. 0 starts no child process.",
+    Option("jobs", values.whole_number(), ("audit", "check", "probe"),
+           "Work in this many processes. With 0, check and probe start no child process.",
            "one for each core, as the work needs", short="-j"),
+)
+AUDITING = (
+    Option("tests", SWITCH, ("audit",), "Run the project's tests, if it has any.", "on", has_negation=True,
+           changes_findings=True),
+    Option("script", list_of(values.text("COMMAND")), ("audit",),
+           "Also run this command, as `devtypes run --keep-going --max-batches 2` would, from the project's root.",
+           setting="scripts", field="scripts", changes_findings=True),
 )
 CHECKING = (
     Option("stdin-filename", values.path("NAME"), ("check",), "Check standard input, as if it were this file.",
@@ -178,21 +198,22 @@ PROBING = (
     Option("input", list_of(values.text("SPEC")), ("probe",),
            'Use these arguments, as in "float32[2, 3, 32, 32]" or "Net(width=8): int64[2, 10], causal=True".',
            setting=False, field="inputs", changes_findings=True),
-    Option("probe-arguments", values.function_in_file(), ("probe",),
+    Option("probe-arguments", values.function_in_file(), ("audit", "probe"),
            "Ask this function for arguments. It gets a qualified name, and returns a dict of them or None.",
            changes_findings=True),
     Option("only", list_of(values.text("NAME")), ("probe",), "Probe this class, function or method, and no other.",
            setting=False, field="only_classes"),
     Option("timeout", values.number("SECONDS", lambda seconds: 0 < seconds < 1e6, "between 0 and a million"),
-           ("probe",), "Give up on an import, a module or a function after this long.", "60", setting=False),
-    Option("memory-limit", SIZE, ("probe",), "Give up on one of those that needs more memory than this.",
+           ("audit", "probe"), "Give up on an import, a module or a function after this long.", "60",
+           setting=False),
+    Option("memory-limit", SIZE, ("audit", "probe"), "Give up on one of those that needs more memory than this.",
            "4GiB", setting=False),
 )
 RUNNING = (
     Option("on", values.text("DEVICE"), ("pytest",),
            "Run the project's code on this simulated GPU when CPU tests call it: cuda, cuda:N or mps.",
            setting=False, changes_findings=True),
-    Option("scenarios", list_of(one_of(SCENARIOS, "A,B"), has_commas=True), ("probe", "pytest"),
+    Option("scenarios", list_of(one_of(SCENARIOS, "A,B"), has_commas=True), ("audit", "probe", "pytest"),
            "Use the code in these ways, and in no other.", "all but mixed-inputs", changes_findings=True),
     Option("accelerator", one_of(ACCELERATORS), _RUNNING, "Simulate NVIDIA's GPUs or a Mac's.", "cuda",
            changes_findings=True),
@@ -226,6 +247,7 @@ RUNNING = (
 # fmt: on
 
 GROUPS = {
+    "auditing": AUDITING,
     "checking": CHECKING,
     "probing": PROBING,
     "running": RUNNING,

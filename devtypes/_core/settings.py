@@ -41,6 +41,8 @@ class Settings:
     # Output.
     format: str = "text"
     output: Path | None = None
+    html: Path | None = None
+    save: Path | None = None
     statistics: bool = False
     color: str = "auto"
     verbose: bool = False
@@ -56,6 +58,10 @@ class Settings:
     cache: bool = True
     cache_dir: Path | None = None
     jobs: int | None = None
+
+    # Auditing.
+    tests: bool = True
+    scripts: tuple[str, ...] = ()
 
     # Checking.
     stdin_filename: Path | None = None

@@ -39,6 +39,15 @@ class Fix:
     edits: tuple[Edit, ...]
     safe: bool
     """Whether they cannot change what a working program computes."""
+    changes_checkpoint: bool = False
+    """Whether they add to what a module saves, so that its old checkpoints may no longer load."""
+    file: str = ""
+    """The file that they edit, if that is not the finding's."""
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Self:
+        """Return the fix that `dataclasses.asdict` has turned into these fields."""
+        return cls(**{**fields, "edits": tuple(Edit(**edit) for edit in fields["edits"])})
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -71,15 +80,23 @@ class Finding:
     """The scenario in which it was seen."""
     reproduce: str | None = field(default=None, compare=False)
     """For a finding that was seen, one shell command that shows it again."""
+    other_fixes: tuple[Fix, ...] = field(default=(), compare=False)
+    """The fixes that the audit tries if `fix` fails, the best first."""
+
+    @property
+    def places(self) -> set[tuple[str, int]]:
+        """The file and the line of the finding itself, and of each of its notes."""
+        return {(self.file, self.line), *((note.file, note.line) for note in self.related)}
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
         """Return the finding that `dataclasses.asdict` has turned into these fields."""
         related = tuple(Related(**note) for note in fields["related"])
-        fix = fields["fix"] and Fix(tuple(Edit(**edit) for edit in fields["fix"]["edits"]), fields["fix"]["safe"])
+        fix = fields["fix"] and Fix.from_dict(fields["fix"])
+        other_fixes = tuple(map(Fix.from_dict, fields.get("other_fixes", ())))
         cause = fields.get("cause") and Cause(**fields["cause"])
         names = {key: tuple(fields[key]) for key in ("guesses", "engines")}
-        return cls(**{**fields, **names, "related": related, "fix": fix, "cause": cause})
+        return cls(**{**fields, **names, "related": related, "fix": fix, "other_fixes": other_fixes, "cause": cause})
 
 
 @dataclass(frozen=True, slots=True, order=True)

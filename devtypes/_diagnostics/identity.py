@@ -80,4 +80,5 @@ def _combined(known: Finding, new: Finding) -> Finding:
         return known
     # One line may need two edits, as `torch.zeros(n), torch.zeros(n)` does.
     edits = tuple(sorted({*known.fix.edits, *new.fix.edits}))
-    return replace(min(known, new), fix=Fix(edits, known.fix.safe and new.fix.safe))
+    changes_checkpoint = known.fix.changes_checkpoint or new.fix.changes_checkpoint
+    return replace(min(known, new), fix=Fix(edits, known.fix.safe and new.fix.safe, changes_checkpoint))

@@ -134,6 +134,10 @@ class Journal:
         """Record where the tensors of a call were."""
         self._append("observed call", call)
 
+    def add_mark(self, mark: dict[str, Any]) -> None:
+        """Record something for the audit alone, such as the test to which this process's next rows belong."""
+        self._append("mark", mark)
+
     def add_peak(self, peak: Peak) -> None:
         """Record a peak of memory, in place of the process's earlier ones on that device."""
         self._append("peak", asdict(peak))
@@ -160,23 +164,26 @@ class Journal:
                 seen.examples.append(value)
             elif kind == "not checked":
                 seen.not_checked.add(NotChecked(*value))
-            else:
+            elif kind != "mark":
                 seen.lines[kind][value[0]].add(value[1])
         seen.findings = merge(seen.findings)
         seen.examples.sort(key=lambda call: (len(text := json.dumps(call)), text))  # The simplest first, in any run.
         return seen
 
-    def _rows(self) -> Iterator[Row]:
+    def rows_by_process(self) -> Iterator[list[Row]]:
+        """Yield the rows of each process, in the order in which it wrote them."""
         for path in sorted(self.folder.rglob("*.jsonl")):
-            for line in path.read_bytes().splitlines():
-                try:
-                    row = json.loads(line) if line else None
-                except ValueError:  # A killed process, or a full disk, leaves half a row.
-                    continue
-                if row is not None:
-                    yield row
+            rows: list[Row] = []
+            for line in filter(None, path.read_bytes().splitlines()):
+                with suppress(ValueError):  # A killed process, or a full disk, leaves half a row.
+                    rows.append(json.loads(line))
+            yield rows
         if any(self.folder.rglob(_DAMAGED)):
-            yield "unfinished", f"part of its record could not be written in {self.folder.parent}; is the disk full?"
+            reason = f"part of its record could not be written in {self.folder.parent}; is the disk full?"
+            yield [("unfinished", reason)]
+
+    def _rows(self) -> Iterator[Row]:
+        return (row for rows in self.rows_by_process() for row in rows)
 
     def _append(self, kind: str, value: object) -> bool:
         """Write one row, and return False if there was no room for it. The program is never told."""

@@ -16,7 +16,12 @@ from devtypes._project.engine import Result, Setup
 from devtypes._project.files import digest
 
 _MARKERS = {".gitignore": b"*\n", "CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n"}
-_RECORD_MODULES = ("devtypes._static.", "devtypes._diagnostics.finding", "devtypes._project.engine")
+_RECORD_MODULES = (
+    "devtypes._static.",
+    "devtypes._diagnostics.finding",
+    "devtypes._project.engine",
+    "devtypes._source.edits",
+)
 
 
 def own_digest(stubs: Sequence[Path]) -> str:
@@ -31,6 +36,15 @@ def own_digest(stubs: Sequence[Path]) -> str:
                         whole.update(os.fsencode(file[len(str(root)) :]) + b"\0" + stream.read())
         whole.update(b"\0")
     return whole.hexdigest()
+
+
+def make_cache_folder(directory: Path) -> None:
+    """Make the cache's folder, with the marks that keep it out of git and of backups."""
+    # A directory that was there already may be the user's own, which a .gitignore of "*" would hide.
+    with contextlib.suppress(FileExistsError):
+        directory.mkdir(parents=True)
+        for name, content in _MARKERS.items():
+            (directory / name).write_bytes(content)
 
 
 class ReportCache:
@@ -59,7 +73,9 @@ class ReportCache:
         """Store a file's result, if the folder can be written."""
         body = pickle.dumps(result)
         with contextlib.suppress(OSError):
-            self._prepare()
+            if not self._prepared:
+                self._prepared = True
+                make_cache_folder(self._directory)
             # An entry needs none of `write_atomically`'s care, and must not be written through a link.
             draft = f"{self._entry(path)}.{os.urandom(4).hex()}"
             with open(draft, "xb", buffering=0) as file:
@@ -71,16 +87,6 @@ class ReportCache:
 
     def _seal(self, path: Path, body: bytes) -> bytes:
         return digest(b"\0".join((self._context, os.fsencode(path), body))).encode()
-
-    def _prepare(self) -> None:
-        if self._prepared:
-            return
-        self._prepared = True
-        # A directory that was there already may be the user's own, which a .gitignore of "*" would hide.
-        with contextlib.suppress(FileExistsError):
-            self._directory.mkdir(parents=True)
-            for name, content in _MARKERS.items():
-                (self._directory / name).write_bytes(content)
 
 
 class _RecordReader(pickle.Unpickler):

@@ -1,6 +1,7 @@
 """Run the static checks on a set of files, and run them again with other contents to try fixes."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -25,6 +26,12 @@ class StaticCheck:
         self.project.reports.prepare(self._files, self._jobs, advance)
         self.project.weigh_callers(self._files)
         return [self.project.examine(file) for file in self._files]
+
+
+def with_named_folders(settings: Settings, paths: Sequence[Path]) -> Settings:
+    """Return the settings with the named directories on the search path, as scripts deep in one import from its top."""
+    tops = [path for path in paths if os.path.isdir(path) and not os.path.exists(path / "__init__.py")]
+    return dataclasses.replace(settings, search_path=(*settings.search_path, *tops))
 
 
 def recheck_for_run(

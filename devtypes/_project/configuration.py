@@ -22,6 +22,9 @@ def configure(command: Command, parsed: Mapping[str, Any], start: Path | None = 
     exclusive = [flag_of(command, name) for name in _EXCLUSIVE if name.replace("-", "_") in flags]
     if len(exclusive) > 1:
         raise SettingsError(f"{exclusive[0]} does not go with {exclusive[1]}")
+    if "save" in flags and "fix" in flags:
+        save, fix = flag_of(command, "save"), flag_of(command, "fix")
+        raise SettingsError(f"{save} does not go with {fix}, after which the results would be out of date")
     project = read_settings(flags["config"]) if "config" in flags else load_settings(start)
     guesses.check_ids((*project.disabled_guesses, *flags.get("disabled_guesses", ())))
     patterns = (pattern for word in flags.get("exclude", ()) for pattern in _patterns_for(word, project.root))

@@ -1,5 +1,6 @@
 """The pytest plugin. It loads in every pytest run, so it imports little until a flag or the fixture asks for more."""
 
+from argparse import SUPPRESS
 from contextlib import ExitStack
 from typing import Any
 
@@ -24,6 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for option in options_of("pytest"):
         for names, details in option.declarations("pytest"):
             group.addoption(*names, **details)
+    group.addoption("--devtypes-audit", help=SUPPRESS)  # The folder of the audit that has started this pytest.
 
 
 def _check_flags(given: list[str]) -> None:

@@ -12,6 +12,7 @@ from devtypes._core.hardware import Accelerator
 from devtypes._core.settings import Settings
 from devtypes._project.configuration import configure
 from devtypes._project.layout import OwnCode
+from devtypes._pytest.audited import Audited
 from devtypes._pytest.findings import Findings
 from devtypes._pytest.lift import describe_gaps, holds_tests
 from devtypes._pytest.replay.recording import Recording
@@ -67,6 +68,8 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
     accelerator: Accelerator = "mps" if asked == "mps" else "cuda"
     index = int(match[1] or accelerator == "cuda")
     own = OwnCode([config.rootpath, settings.root], packages)
+    folder = config.known_args_namespace.devtypes_audit
+    audited = None if folder is None else Audited(config, Path(folder))
     if (replay := config.pluginmanager.get_plugin("devtypes-replay")) is not None:
         from devtypes._pytest.replay.lifted import Lifted
         from devtypes._scenarios.lifting.session import lifting
@@ -80,16 +83,19 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
         lifter, triage = stack.enter_context(session)
         config.pluginmanager.register(Lifted(replay, lifter, triage, asked, settings.scenarios), "devtypes-lifted")
         return
-    findings = _start_findings(config, stack, settings)
-    if importlib.util.find_spec("torch") is None:  # Importing it now could change what the tests see.
-        contexts.require_torch()
-    recording = Recording(config, f"{accelerator}:{index}", findings.journal, settings.allow_writes)
-    config.pluginmanager.register(recording, "devtypes-recording")
     patterns = [
         f"{config.rootpath}/*",
         *(f"*/{name.replace('.', '/')}{end}" for name in own.packages for end in ("/*", ".py")),
     ]
     config.pluginmanager.register(Repeats(patterns), "devtypes-repeats")
+    if audited is not None:  # The audit makes the report.
+        audited.record(f"{accelerator}:{index}", settings.allow_writes)
+        return
+    findings = _start_findings(config, stack, settings)
+    if importlib.util.find_spec("torch") is None:  # Importing it now could change what the tests see.
+        contexts.require_torch()
+    recording = Recording(config, f"{accelerator}:{index}", findings.journal, settings.allow_writes)
+    config.pluginmanager.register(recording, "devtypes-recording")
     findings.before_report = recording.replay
     findings.is_binding, findings.remarks, findings.roots = True, describe_gaps, own.places
     findings.advice = f"No test passed a tensor or a module to {', '.join(own.packages) or 'the project'}. "

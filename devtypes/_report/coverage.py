@@ -3,7 +3,7 @@
 import ast
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from devtypes._core.sources import Source
@@ -16,11 +16,31 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True)
-class MissedFunction:
-    """A function that makes or moves tensors, and that never ran on a GPU."""
+class Function:
+    """One function of the project, and where it has run."""
 
+    name: str
+    """Its dotted name within its file."""
+    lines: range
     label: str
+    """Its place and its name, as a summary lists them."""
+    ran_on_gpu: bool
     ran_on_cpu: bool
+    places_tensors: bool
+    """Whether some line of it makes or moves a tensor."""
+    handles_tensors: bool
+    """Whether it does that, has worked on tensors, is a layer's `forward`, or uses something of torch's."""
+
+
+@dataclass
+class CoveredFile:
+    """One file that counts towards the coverage."""
+
+    source: Source
+    functions: list[Function] = field(default_factory=list)
+    """Its functions, without those that rightly ran on the CPU only."""
+    placing_lines: dict[int, bool] = field(default_factory=dict)
+    """Its lines that make or move tensors, each with whether it counts as run on a GPU."""
 
 
 class Coverage:
@@ -38,7 +58,13 @@ class Coverage:
         self.lines = self.lines_run = 0
         self.is_empty = True
         """Whether no line at all of the added files ran on a GPU."""
-        self.missed: list[MissedFunction] = []
+        self.files: dict[Path, CoveredFile] = {}
+
+    @property
+    def missed(self) -> list[Function]:
+        """The functions that make or move tensors, and that never ran on a GPU."""
+        functions = (function for file in self.files.values() for function in file.functions)
+        return [function for function in functions if function.places_tensors and not function.ran_on_gpu]
 
     @property
     def percent(self) -> float:
@@ -50,6 +76,7 @@ class Coverage:
     def add(self, path: Path, source: Source, on_gpu: set[int], on_cpu: set[int]) -> None:
         """Count one file, given its lines that worked on GPU tensors and those that worked on others."""
         self.is_empty = self.is_empty and not on_gpu
+        file = self.files[path] = CoveredFile(source)
         tree = _parse(source)
         torch_names = _torch_names(tree)
         for name, scope in (("", tree), *_functions(tree, "")):
@@ -62,11 +89,15 @@ class Coverage:
                 self.functions_run += ran_on_gpu
                 if ran_on_cpu and not ran_on_gpu and scope.name in _RUN_ON_CPU_BY_DESIGN:
                     continue
-                if placing and not ran_on_gpu:
-                    self.missed.append(MissedFunction(_label(path, source, scope.lineno, name), ran_on_cpu))
-            self.lines += len(placing)
-            if ran_on_gpu:
-                self.lines_run += sum(any(line in on_gpu or line in on_cpu for line in span) for span in placing)
+                handles = bool(placing) or ran_on_gpu or ran_on_cpu or _looks_like_tensor_code(scope, torch_names)
+                extent = range(scope.lineno, (scope.end_lineno or scope.lineno) + 1)
+                label = _label(path, source, scope.lineno, name)
+                file.functions.append(Function(name, extent, label, ran_on_gpu, ran_on_cpu, bool(placing), handles))
+            for span in placing:
+                has_run = ran_on_gpu and any(line in on_gpu or line in on_cpu for line in span)
+                file.placing_lines[span.start] = has_run
+                self.lines += 1
+                self.lines_run += has_run
 
     def _placing_lines(self, nodes: list[ast.AST], torch_names: dict[str, str]) -> list[range]:
         """Return each line on which a call that makes or moves a tensor starts, with the further lines of that call."""
@@ -94,6 +125,19 @@ def lines_in_functions_with(source: Source, lines: set[int]) -> set[int]:
     scopes: list[ast.Module | _Function] = [tree, *(function for _, function in _functions(tree, ""))]
     bodies = (_lines_of(list(_own_nodes(scope))) for scope in scopes)
     return {line for body in bodies if not body.isdisjoint(lines) for line in body}
+
+
+def _looks_like_tensor_code(function: _Function, torch_names: dict[str, str]) -> bool:
+    """Return whether a function is a `forward` or names something of torch's, and does more than declare itself."""
+    if not torch_names or function.name in _RUN_ON_CPU_BY_DESIGN:
+        return False
+    steps = [step for step in function.body if not isinstance(step, ast.Pass | ast.Raise) and not _is_constant(step)]
+    names = (node.id for node in ast.walk(function) if isinstance(node, ast.Name))
+    return bool(steps) and (function.name == "forward" or not torch_names.keys().isdisjoint(names))
+
+
+def _is_constant(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _parse(source: Source) -> ast.Module:

@@ -1,6 +1,7 @@
 """Carry out `--fix` and `--diff`. Both make the same fixes in memory first, so they always agree."""
 
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +30,10 @@ class Fixed:
     """Whether some file could not be edited."""
 
 
+Prove = Callable[[list[Outcome]], Fixed]
+"""Makes those fixes of some outcomes' findings that running the code again confirms."""
+
+
 def fix(results: Results, outcomes: list[Outcome], recheck: Recheck, settings: Settings, started: float) -> Fixed:
     """Make the fixes that pass a second check, and save them or return them as a patch."""
     is_static = results.engine == "check"
@@ -36,25 +41,14 @@ def fix(results: Results, outcomes: list[Outcome], recheck: Recheck, settings: S
     def read(outcome: Outcome) -> bytes:
         if outcome.path in results.buffers:
             return results.buffers[outcome.path]
-        return _read_original(outcome, settings.root, None if is_static else started)
+        return read_original(outcome, settings.root, None if is_static else started)
 
     repairs = (StaticRepairs if is_static else RunRepairs)(outcomes, recheck, read, settings.unsafe_fixes)
     repairs.make()
-    fixed, contents, refused = Fixed(outcomes), dict(repairs.contents), dict(repairs.refused)
-    if settings.diff:
-        fixed.patch, base = patch({path: (repairs.originals[path], new) for path, new in contents.items()})
-        if base != Path.cwd():
-            fixed.notes.append(f"Apply this patch in {shown(base)}")
-    else:
-        for path, new in sorted(contents.items()):
-            try:
-                if path in results.buffers:
-                    results.buffers[path] = new
-                else:
-                    fixes.save(path, repairs.originals[path], new)
-            except SourceError as error:
-                refused[path] = error
-                del contents[path]
+    fixed = Fixed(outcomes)
+    changes = {path: (repairs.originals[path], new) for path, new in repairs.contents.items()}
+    refused = repairs.refused | deliver(changes, fixed, settings.diff, results.buffers)
+    contents = {path: new for path, new in repairs.contents.items() if path not in refused}
     remaining, number = repairs.settle(contents)
     if not settings.diff:
         fixed.outcomes = remaining
@@ -70,7 +64,28 @@ def fix(results: Results, outcomes: list[Outcome], recheck: Recheck, settings: S
     return fixed
 
 
-def _read_original(outcome: Outcome, root: Path, run_started: float | None) -> bytes:
+def deliver(
+    changes: Mapping[Path, tuple[bytes, bytes]], fixed: Fixed, as_patch: bool, buffers: dict[Path, bytes]
+) -> dict[Path, SourceError]:
+    """Save each file's new content, or put them all into `fixed` as a patch. Return the files that were refused."""
+    if as_patch:
+        fixed.patch, base = patch(changes)
+        if base != Path.cwd():
+            fixed.notes.append(f"Apply this patch in {shown(base)}")
+        return {}
+    refused = {}
+    for path, (old, new) in sorted(changes.items()):
+        try:
+            if path in buffers:
+                buffers[path] = new
+            else:
+                fixes.save(path, old, new)
+        except SourceError as error:
+            refused[path] = error
+    return refused
+
+
+def read_original(outcome: Outcome, root: Path, run_started: float | None) -> bytes:
     """Return the bytes of a file that is to be edited. Raise SourceError if it must be left alone."""
     if installation_of(outcome.path, root) is not None:
         raise SourceError("it is an installed copy; fix its source, and install that again")

@@ -30,6 +30,7 @@ _FIRST_LINE = re.compile(
 )
 _SARIF = re.compile(r'\s*\{\s*"\$schema":[^{]*\{\s*"tool":\s*\{\s*"driver":\s*\{\s*"name":\s*"devtypes"')
 _GITLAB = re.compile(r'\s*\[\s*(\]\s*$|\{\s*"check_name":\s*"devtypes/)')
+_SAVED = re.compile(r'\{"devtypes_results": \d')
 _JSON_KEYS = ({"file", "line", "end_column", "code", "related"}, {"codes", "operations", "operations_known"})
 
 
@@ -111,8 +112,10 @@ class OutputFile:
 
 
 def _is_report(head: str) -> bool:
-    """Return whether a file that starts so is empty, or is a report of ours in any format."""
+    """Return whether a file that starts so is empty, is a report of ours in any format, or holds saved results."""
     first_line = head.partition("\n")[0].removesuffix("\r")
+    if _SAVED.match(head):
+        return True
     if not head.strip() or _FIRST_LINE.match(first_line[:10_000]) or _SARIF.match(head) or _GITLAB.match(head):
         return True
     try:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from devtypes._core.codes import CODES
 from devtypes._core.options import Command, SettingsError, flag_of
@@ -21,6 +22,9 @@ from devtypes._report.formats import text
 from devtypes._report.output import OutputError, OutputFile
 from devtypes._report.results import Recheck, Results
 from devtypes._report.summary import Summary
+
+if TYPE_CHECKING:
+    from devtypes._report.fixing import Prove
 
 CLEAN, FINDINGS, NOT_CHECKED = 0, 1, 2
 """The exit statuses."""
@@ -46,6 +50,11 @@ class Conclusion:
     failures: Sequence[str] = ()
     """The reasons why the command could not do all that it was asked to."""
 
+    def add_error(self, error: Exception) -> None:
+        """Note that something could not be written, which makes the command fail."""
+        self.notes.append(f"devtypes: error: {printable(str(error))}")
+        self.status = NOT_CHECKED
+
     def as_one_text(self) -> str:
         """Return all of it, for a front end that has one stream only."""
         notes = "".join(f"{note}\n" for note in self.notes)
@@ -69,6 +78,15 @@ class Pipeline:
         self._output = None if settings.output is None else OutputFile(settings.output, settings)
         if self._output is not None:
             self._output.start("" if settings.format == "json" else self._document([], ["the run did not finish"]))
+        self._saved = None if settings.save is None else OutputFile(settings.save, settings)
+        if self._saved is not None:
+            if settings.save == settings.output:
+                raise SettingsError(f"{flag_of(command, 'save')} and {flag_of(command, 'output')} name the same file")
+            self._saved.start("")
+        if settings.html is not None:
+            from devtypes._report.html import folder
+
+            folder.start(settings.html)
         self._baseline = open_baseline(command, settings)
 
     @property
@@ -82,17 +100,20 @@ class Pipeline:
         """Whether standard output gets a patch or a document, and so must get nothing else."""
         return self._settings.diff or (self._settings.format != "text" and self._output is None)
 
-    def conclude(self, results: Results, recheck: Recheck | None, color: bool) -> Conclusion:
+    def conclude(
+        self, results: Results, recheck: Recheck | None, color: bool, prove: "Prove | None" = None
+    ) -> Conclusion:
         """Fix, record and write what the settings ask for, and return what is to be printed.
 
-        `recheck` tries the fixes. Without it, none is made.
+        `recheck` tries the fixes, or else `prove` makes them. Without either, none is made.
         """
         conclusion = Conclusion()
+        self._save(results, conclusion)
         skipped = sorted(results.skipped.items())
         conclusion.notes += [f"{shown(path)}: note: skipped: {printable(reason)}" for path, reason in skipped]
         outcomes = self._sifted(results.outcomes, results)
-        if recheck is not None and (self._settings.fix or self._settings.diff):
-            outcomes = self._fix(results, outcomes, recheck, conclusion)
+        if self._settings.fix or self._settings.diff:
+            outcomes = self._fix(results, outcomes, recheck, prove, conclusion)
         entries_gone = self._review_baseline(results, outcomes, conclusion)
 
         summary = Summary(self._command, self._settings, results, outcomes)
@@ -103,6 +124,7 @@ class Pipeline:
         self._write(outcomes, [*conclusion.failures], conclusion, color)
         lines = [*results.errors, *summary.lines(entries_gone), *results.details]
         lines += [f"devtypes: error: {printable(failure)}" for failure in failures]
+        lines += self._write_html(results, outcomes, summary.verdict(), conclusion)
         conclusion.summary = "".join(f"{line}\n" for line in lines)
 
         is_unaccepted = self._baseline is not None and self._baseline.is_new
@@ -111,6 +133,31 @@ class Pipeline:
         elif any(outcome.failing for outcome in outcomes) and (results.findings_fail or is_unaccepted):
             conclusion.status = max(conclusion.status, FINDINGS)
         return conclusion
+
+    def _save(self, results: Results, conclusion: Conclusion) -> None:
+        """Save the results as the engines gave them, so that whoever merges them applies the ignores and baseline."""
+        if self._saved is None:
+            return
+        from devtypes._report import saved
+
+        try:
+            self._saved.write(saved.as_text(results.parts or [results], self._settings.root))
+        except OutputError as error:
+            conclusion.add_error(error)
+
+    def _write_html(self, results: Results, outcomes: list[Outcome], verdict: str, conclusion: Conclusion) -> list[str]:
+        """Write the report to browse, if that is asked for, and return the summary's line about it."""
+        if self._settings.html is None:
+            return []
+        from devtypes._report.html import folder, pages
+
+        report = pages.Report(results, outcomes, verdict, conclusion.failures, self._settings.root)
+        try:
+            index = folder.write(self._settings.html, report.pages())
+        except OutputError as error:
+            conclusion.add_error(error)
+            return []
+        return [f"Wrote {shown(index)}"]
 
     def _sifted(self, outcomes: Sequence[Outcome], results: Results) -> list[Outcome]:
         """Return the outcomes without what is excluded or disabled, and with ignores and the baseline applied."""
@@ -126,15 +173,26 @@ class Pipeline:
         return sifted
 
     def _fix(
-        self, results: Results, outcomes: list[Outcome], recheck: Recheck, conclusion: Conclusion
+        self,
+        results: Results,
+        outcomes: list[Outcome],
+        recheck: Recheck | None,
+        prove: "Prove | None",
+        conclusion: Conclusion,
     ) -> list[Outcome]:
         """Make the fixes, and return the outcomes that remain."""
         from devtypes._report.fixing import fix
 
         def recheck_and_sift(contents: Mapping[Path, bytes]) -> list[Outcome]:
+            assert recheck is not None
             return self._sifted(recheck(contents), Results("check"))
 
-        fixed = fix(results, outcomes, recheck_and_sift, self._settings, self._started)
+        if prove is not None:
+            fixed = prove(outcomes)
+        elif recheck is not None:
+            fixed = fix(results, outcomes, recheck_and_sift, self._settings, self._started)
+        else:
+            return outcomes
         conclusion.patch = fixed.patch
         conclusion.notes += fixed.notes
         if fixed.has_failed:
@@ -151,8 +209,7 @@ class Pipeline:
         try:
             recorded = review.update()
         except BaselineError as error:
-            conclusion.notes.append(f"devtypes: error: {printable(str(error))}")
-            conclusion.status = NOT_CHECKED
+            conclusion.add_error(error)
             return 0
         note = f"Recorded {count(recorded, 'finding')} in {shown(baseline.path)}"
         if self._settings.update_baseline:
@@ -171,8 +228,7 @@ class Pipeline:
             try:
                 self._output.write(self._document(outcomes, failures))
             except OutputError as error:
-                conclusion.notes.append(f"devtypes: error: {printable(str(error))}")
-                conclusion.status = NOT_CHECKED
+                conclusion.add_error(error)
         elif settings.format != "text" and not settings.diff:
             conclusion.document = self._document(outcomes, failures)
         listing, remarks = io.StringIO(), io.StringIO()

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from devtypes._core.sources import SourceError
 from devtypes._diagnostics.journal import NotChecked, Protected
 from devtypes._diagnostics.outcome import Outcome
+from devtypes._project.discovery import Discovery
 from devtypes._report.coverage import Coverage
 
-Engine = Literal["check", "tests", "probe", "run"]
+Engine = Literal["check", "tests", "probe", "run", "audit"]
+"""What has made some results. Those of "audit" are merged from the others."""
 Recheck = Callable[[Mapping[Path, bytes]], list[Outcome]]
 """Gives the static findings of the files, as they would be with these contents."""
 
@@ -43,6 +47,11 @@ class Results:
     details: list[str] = field(default_factory=list)
     """The engine's own lines for the end of the summary."""
 
+    files_read: Collection[Path] = ()
+    """The files that the static checks have read."""
+    parts: Sequence["Results"] = ()
+    """The results from which these were merged."""
+
     # How far a run got. The static checks leave these as they are.
     coverage: Coverage | None = None
     ran_on_gpu: bool = True
@@ -50,8 +59,11 @@ class Results:
     """What to try if none of the project's code ran on a GPU."""
     advice_on_findings: str = ""
     """What to add if there are findings to show."""
-    lines_run: dict[Path, set[int]] | None = None
-    """By file, the lines that worked on tensors."""
+    lines_on_gpu: dict[Path, set[int]] = field(default_factory=dict)
+    """By file, the lines that worked on GPU tensors."""
+    lines_on_cpu: dict[Path, set[int]] = field(default_factory=dict)
+    reasons: dict[Path, dict[str, str]] = field(default_factory=dict)
+    """Why a function or a class did not run on a GPU, by its file and its name. The name "" stands for the file."""
     selection: Sequence[str] = ()
     """The words that chose what to run, such as a script and its arguments. It is empty for the whole project."""
     has_passed: bool = True
@@ -59,7 +71,28 @@ class Results:
     unsure_files: Collection[Path] = ()
     """The files for which that does not hold, even if it does for the rest."""
 
+    @cached_property
+    def lines_run(self) -> dict[Path, set[int]] | None:
+        """By file, the lines that worked on tensors. It is None if nothing was meant to run."""
+        if self.coverage is None:
+            return None
+        on_gpu, on_cpu = self.lines_on_gpu, self.lines_on_cpu
+        return {path: on_gpu.get(path, set()) | on_cpu.get(path, set()) for path in (*on_gpu, *on_cpu)}
+
     @property
     def files(self) -> list[Path]:
         """The files that were checked, or that ran."""
         return sorted({*(outcome.path for outcome in self.outcomes), *(self.lines_run or ())})
+
+
+def results_of_check(found: Discovery, outcomes: Sequence[Outcome]) -> Results:
+    """Return the results of the static checks, from the search for files and from each file's outcome."""
+    results = Results("check", skipped=found.skipped, left_out=found.left_out)
+    for outcome in outcomes:
+        if outcome.error is not None and outcome.error.foreign:
+            results.skipped[outcome.path] = str(outcome.error)
+        else:
+            results.outcomes.append(outcome)
+    results.files_read = {outcome.path for outcome in results.outcomes if outcome.error is None}
+    results.outcomes += [Outcome(path, error=SourceError(cause)) for path, cause in found.unreadable.items()]
+    return results

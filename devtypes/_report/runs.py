@@ -35,7 +35,7 @@ def results_of_run(
     """
     files = _Files(settings)
     on_gpu, on_cpu = (files.lines_by_file(seen.lines[where]) for where in ("gpu", "cpu"))
-    lines_run = {path: on_gpu.get(path, set()) | on_cpu.get(path, set()) for path in (*on_gpu, *on_cpu)}
+    ran = {*on_gpu, *on_cpu}
     results = Results(
         engine,
         files.outcomes(seen.findings),
@@ -44,14 +44,15 @@ def results_of_run(
         protected=seen.protected,
         refused=seen.refused,
         ran_on_gpu=bool(on_gpu or seen.findings),
-        lines_run=lines_run,
+        lines_on_gpu=on_gpu,
+        lines_on_cpu=on_cpu,
     )
-    found = discover(_project_around(lines_run, settings) if roots is None else list(roots), settings)
+    found = discover(_project_around(ran, settings) if roots is None else list(roots), settings)
     results.left_out = found.left_out
     candidates = {files.copies.source_of(path) for path in found.files if not is_notebook(path)}
     excluded = Patterns(settings.root, settings.exclude)
     results.coverage = Coverage(settings.stubs)
-    for path in sorted(filter(is_counted, candidates | lines_run.keys())):
+    for path in sorted(filter(is_counted, candidates | ran)):
         if excluded.cover(path):
             continue
         # A script that `devtypes run` is given is the user's program, even if it holds tests.
@@ -121,11 +122,14 @@ class _Files:
         if fix is not None:
             edits = (replace(edit, line=edit.line + shift, end_line=edit.end_line + shift) for edit in fix.edits)
             fix = replace(fix, edits=tuple(edits))
+        # Only the audit tries other fixes, and it edits neither notebooks nor installed copies.
+        other_fixes = finding.other_fixes if os.fspath(path) == finding.file else ()
         if (original := self.copies.differing_source(path)) is not None:
             advice = f"this is an installed copy that differs from {shown(original)}; install the project again"
             related, fix = (*related, Related(os.fspath(path), line, advice)), None
         end_line = finding.end_line + shift
-        return replace(finding, file=os.fspath(path), line=line, end_line=end_line, related=related, fix=fix)
+        finding = replace(finding, fix=fix, other_fixes=other_fixes)
+        return replace(finding, file=os.fspath(path), line=line, end_line=end_line, related=related)
 
     def _related_in_source(self, note: Related, finding_path: Path) -> Related:
         path, line = self.locate(note.file, note.line)

@@ -11,8 +11,10 @@ from devtypes._diagnostics.display import count, printable, shown
 from devtypes._diagnostics.outcome import Outcome
 from devtypes._report.coverage import Coverage
 from devtypes._report.results import Results
+from devtypes._report.states import states_of
 
 _MOST_LISTED = 10
+_LONGEST_REASON = 140
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Summary:
         yield from self._next_steps(entries_gone)
         if self.results.coverage is not None:
             yield from self._coverage(self.results.coverage)
+            yield from self._states() if self.results.engine == "audit" else self._missed(self.results.coverage)
         yield from self._not_checked()
         yield from self._side_effects()
 
@@ -61,12 +64,14 @@ class Summary:
     def _checked_anything(self) -> bool:
         if self.results.engine == "check":
             return any(outcome.error is None for outcome in self.outcomes)
-        return self.results.ran_on_gpu
+        return self.results.ran_on_gpu or bool(self.results.files_read)
 
     def _details(self) -> Iterator[str]:
         checked = [outcome for outcome in self.outcomes if outcome.error is None]
         if self.results.engine == "check":
             yield f"checked {count(len(checked), 'file')}"
+        elif self.results.files_read:
+            yield f"checked {count(len(self.results.files_read), 'file')}"
         if failed := len(self.outcomes) - len(checked):
             yield f"could not check {failed}"
         if gaps := sum(len(outcome.gaps) for outcome in checked):
@@ -77,14 +82,7 @@ class Summary:
             yield count(possible, "possible finding")
 
     def _next_steps(self, entries_gone: int) -> Iterator[str]:
-        settings = self.settings
-        fixes = [finding.fix for outcome in self.outcomes for finding in outcome.findings if finding.fix]
-        safe = sum(fix.safe for fix in fixes)
-        has_tried = settings.fix or settings.diff
-        if safe and not has_tried:
-            yield f"{safe} can be fixed with {self._flag('fix')}"
-        if len(fixes) > safe and not (has_tried and settings.unsafe_fixes):
-            yield f"{len(fixes) - safe} can be fixed with {self._flag('fix')} {self._flag('unsafe-fixes')}"
+        yield from self._fixes_to_prove() if self.results.engine == "audit" else self._fixes()
         if self.results.advice_on_findings and any(outcome.failing for outcome in self.outcomes):
             yield self.results.advice_on_findings
         if hidden := [finding.confidence for outcome in self.outcomes for finding in outcome.doubtful]:
@@ -94,9 +92,29 @@ class Summary:
         if entries_gone:
             yield f"The baseline lists {count(entries_gone, 'finding')} now gone: run {self._flag('update-baseline')}"
 
+    def _fixes(self) -> Iterator[str]:
+        settings = self.settings
+        fixes = [finding.fix for outcome in self.outcomes for finding in outcome.findings if finding.fix]
+        safe = sum(fix.safe for fix in fixes)
+        has_tried = settings.fix or settings.diff
+        if safe and not has_tried:
+            yield f"{safe} can be fixed with {self._flag('fix')}"
+        if len(fixes) > safe and not (has_tried and settings.unsafe_fixes):
+            yield f"{len(fixes) - safe} can be fixed with {self._flag('fix')} {self._flag('unsafe-fixes')}"
+
+    def _fixes_to_prove(self) -> Iterator[str]:
+        findings = [finding for outcome in self.outcomes for finding in outcome.findings]
+        seen = sum(bool(finding.fix or finding.other_fixes) for finding in findings if finding.confidence == "seen")
+        if seen and not (self.settings.fix or self.settings.diff):
+            yield f"{seen} may be fixed with `devtypes audit --fix`, which keeps the fixes that it can prove"
+
     def _coverage(self, coverage: Coverage) -> Iterator[str]:
         parts = []
-        if coverage.functions:
+        if self.results.engine == "audit":
+            states = [standing.state for functions in states_of(self.results).values() for standing in functions]
+            if states:
+                parts.append(f"{states.count('ran')} of {count(len(states), 'function')} with tensor code")
+        elif coverage.functions:
             parts.append(f"{coverage.functions_run} of {count(coverage.functions, 'function')}")
         if coverage.lines:
             parts.append(
@@ -109,6 +127,25 @@ class Summary:
                 yield f"devtypes: warning: {self._nothing_ran()}"
         elif parts:
             yield f"Ran on a GPU: {', '.join(parts)}"
+
+    def _states(self) -> Iterator[str]:
+        """Yield the functions that handle tensors and did not run on a GPU, each with the reason."""
+        functions = [function for functions in states_of(self.results).values() for function in functions]
+        for state, heading in (("read", "Only read"), ("unchecked", "Not checked")):
+            # Those that make or move tensors are where the bugs are.
+            found = [standing for standing in functions if standing.state == state]
+            found.sort(key=lambda standing: not standing.function.places_tensors)
+            if found:
+                yield f"{heading}: {len(found)} of {count(len(functions), 'function')} with tensor code"
+                yield from self._listed(
+                    [f"{standing.function.label}: {self._cut(standing.reason)}" for standing in found]
+                )
+
+    def _cut(self, reason: str) -> str:
+        is_long = len(reason) > _LONGEST_REASON and not self.settings.verbose
+        return printable(f"{reason[:_LONGEST_REASON]}..." if is_long else reason)
+
+    def _missed(self, coverage: Coverage) -> Iterator[str]:
         if missed := sorted(coverage.missed, key=lambda function: function.ran_on_cpu):
             yield f"Not checked: {count(len(missed), 'function')} that {_make_or_move(len(missed))} never ran on a GPU"
             yield from self._listed(

@@ -1,6 +1,7 @@
 """The way into the rules: gives a diagnosis its code, and turns it into a finding."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from devtypes._core import codes
@@ -70,11 +71,20 @@ def finding_for(diagnosis: Diagnosis, confidence: Confidence, shown_at: Site | N
         first_line, _, last_line, _ = diagnosis.site.span()
         cause = Cause(diagnosis.site.path, first_line, last_line)
     related = tuple(dict.fromkeys(Related(where.path, where.line, message) for where, message in remarks))
-    repair = next((way for way in ruling.repairs if way.edits and way.source.path == site.source.path), None)
-    fix = Fix(repair.edits, repair.is_safe) if repair else None
-    return Finding(
-        site.path, *site.span(), code.name, ruling.message, related, site.scope, fix, confidence=confidence, cause=cause
-    )
+    fixes = [
+        Fix(
+            way.edits,
+            way.is_safe,
+            way.changes_checkpoint,
+            "" if way.source.path == site.source.path else way.source.path,
+        )
+        for way in ruling.repairs
+        if way.edits
+    ]
+    fix = next((candidate for candidate in fixes if not candidate.file), None)
+    others = tuple(candidate for candidate in fixes if candidate is not fix)
+    finding = Finding(site.path, *site.span(), code.name, ruling.message, related, site.scope, fix)
+    return replace(finding, confidence=confidence, cause=cause, other_fixes=others)
 
 
 def _rule_for(diagnosis: Diagnosis) -> tuple[Code, _Rule]:

@@ -22,6 +22,8 @@ class Repair(NamedTuple):
     edits: Edits
     is_safe: bool = False
     """Whether the edits change no run that works, and give a run that failed the values that it has on the CPU."""
+    changes_checkpoint: bool = False
+    """Whether the edits add to what a module saves."""
 
 
 class Ruling(NamedTuple):

@@ -14,6 +14,8 @@ from devtypes._pytest.replay.plan import Invocation, RecordedTest
 
 _SECONDS_WHEN_TERMINATED = 20.0
 """How long the replay may take after SIGTERM. A CI system kills a job some seconds later."""
+_FEWEST_IN_SHARE = 10
+"""For fewer tests than this, it is not worth starting another pytest."""
 
 
 class Recording:
@@ -53,9 +55,11 @@ class Recording:
         if report.when == "teardown" and nodeid not in self._skipped:
             self._by_worker[getattr(report, "worker_id", "")][nodeid] = self._running.pop(nodeid)
 
-    def replay(self, session: pytest.Session, is_terminating: bool) -> None:
-        """Replay the recorded tests, with one child for each xdist worker."""
+    def replay(self, session: pytest.Session, is_terminating: bool, jobs: int = 1) -> None:
+        """Replay the recorded tests, with one child for each xdist worker, or without xdist in up to `jobs`."""
         shares = [list(tests.values()) for tests in self._by_worker.values()]
+        if len(shares) == 1:
+            shares = _split(shares[0], jobs)
         self._by_worker.clear()
         if not shares or session.config.getoption("setuponly", False):
             return
@@ -69,3 +73,16 @@ class Recording:
             reporter.flush()
         seconds = _SECONDS_WHEN_TERMINATED if is_terminating else None
         self._driver.replay(shares, self._seconds_to_collect or 0.0, seconds)
+
+
+def _split(tests: list[RecordedTest], jobs: int) -> list[list[RecordedTest]]:
+    """Deal tests out into shares of about one size. Those of one file stay together, as they may rely on each other."""
+    by_file: dict[str, list[RecordedTest]] = defaultdict(list)
+    for test in tests:
+        by_file[test.nodeid.partition("::")[0]].append(test)
+    shares: list[list[RecordedTest]] = [[] for _ in range(max(1, min(jobs, len(tests) // _FEWEST_IN_SHARE)))]
+    if len(shares) == 1:
+        return [tests]
+    for group in by_file.values():
+        min(shares, key=len).extend(group)
+    return [share for share in shares if share]

@@ -53,7 +53,8 @@ def moved_parameter(diagnosis: MovedParameter) -> Ruling:
     site, name = diagnosis.site, excerpt(diagnosis.stored_at)
     message = f'"{name}" is a moved copy of a parameter: a plain tensor, which is not trained, saved or moved'
     advice = "put the data on the device first, and wrap that in nn.Parameter"
-    return Ruling(message, advice=advice, repairs=[Repair(site.source, registration.move_data_first(site))])
+    repair = Repair(site.source, registration.move_data_first(site), changes_checkpoint=True)
+    return Ruling(message, advice=advice, repairs=[repair])
 
 
 def moved_leaf(diagnosis: MovedLeaf) -> Ruling:

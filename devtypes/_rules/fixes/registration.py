@@ -34,7 +34,7 @@ def register(diagnosis: LeftBehind) -> list[Repair]:
     made = (
         _as_buffer(diagnosis, owner, mentions) if diagnosis.holder == "tensor" else _as_container(diagnosis, mentions)
     )
-    return [Repair(site.source, made), *at_use]
+    return [Repair(site.source, made, changes_checkpoint=diagnosis.holder != "tensor"), *at_use]
 
 
 def move_data_first(site: Site) -> Edits:

@@ -30,6 +30,10 @@ def results_of_probe(probed: Sequence[Result], request: Request, settings: Setti
         results.errors += _unused_flags(probed, request)
     results.details = [*_describe_modules(modules, settings.verbose), *_describe_functions(functions, settings.verbose)]
     results.details += _totals(modules, functions)
+    for result in probed:
+        if result.failure and not result.call:
+            reason = f"not probed: {result.failure}" if result.name else f"cannot import it: {result.failure}"
+            results.reasons.setdefault(result.file, {})[result.name] = reason
     results.ran_on_gpu = any(result.call for result in called) or bool(results.outcomes)
     if not results.ran_on_gpu:
         results.advice = "--input gives arguments." if called else "Name files with modules, or with tensor code."

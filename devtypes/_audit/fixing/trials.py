@@ -1,0 +1,152 @@
+"""Run the tests, probes and scripts that bear on some fixes, with or without those fixes, in a scratch folder."""
+
+import shlex
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from devtypes._audit.auditing import Audit
+from devtypes._audit.fixing.candidates import Place
+from devtypes._audit.fixing.staging import stage
+from devtypes._audit.probing import ProbeRun
+from devtypes._audit.progress import Progress
+from devtypes._audit.scripts import run_script
+from devtypes._audit.testing import PytestRun
+from devtypes._audit.units import SHARED, Unit
+from devtypes._containment.scratch import Scratch, scratch_folder
+from devtypes._diagnostics.finding import Finding
+from devtypes._diagnostics.identity import CauseKey, cause_of
+from devtypes._report.results import Results
+
+
+@dataclass
+class Piece:
+    """What one test, probed function or script has done in one run."""
+
+    label: str
+    findings: list[Finding]
+    on_gpu: set[Place]
+    functions: set[Place] | None
+    """The functions that it has run. None stands for any."""
+    outcome: str
+    """How it ended. It is "passed" for a probed function that could be called, and for a script that finished."""
+    is_cut_short: bool = False
+    """Whether it stopped on the GPU for a reason that is no finding."""
+    must_run: bool = True
+    """Whether it runs whenever it is asked to. The probe leaves out what its other calls have covered."""
+
+
+@dataclass
+class Trial:
+    """What one run of some pieces has shown."""
+
+    pieces: dict[str, Piece] = field(default_factory=dict)
+    static: list[Finding] = field(default_factory=list)
+    problems: set[str] = field(default_factory=set)
+    """What went wrong that belongs to no single piece, such as a file that could not be imported."""
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What the runs have found."""
+        return [finding for piece in self.pieces.values() for finding in piece.findings]
+
+    @property
+    def on_gpu(self) -> set[Place]:
+        """The lines that have run on a GPU."""
+        return {place for piece in self.pieces.values() for place in piece.on_gpu}
+
+    def bearing_on(self, causes: Collection[CauseKey], functions: set[Place]) -> set[str]:
+        """Return the pieces that show one of these findings, or that run one of these functions or top levels."""
+        files = {file for file, line in functions if line == 0}
+        return {
+            name
+            for name, piece in self.pieces.items()
+            if piece.functions is None
+            or any(function in functions or function[0] in files for function in piece.functions)
+            or any(cause_of(finding) in causes for finding in piece.findings)
+        }
+
+
+class Trials:
+    """Runs pieces of an audit again. `function_at` gives the function that holds a line."""
+
+    def __init__(self, audit: Audit, function_at: Callable[[Place], Place], work: Path, progress: Progress) -> None:
+        self._audit, self._function_at, self._work, self._progress = audit, function_at, work, progress
+        self.first = Trial()
+        """What the audit itself has shown."""
+        self._add_tests(self.first, audit.tests)
+        self._add_probes(self.first, audit.probes)
+        for words, results in audit.scripts.items():
+            self._add_script(self.first, shlex.join(words), results)
+
+    def run(self, names: Collection[str], contents: Mapping[Path, bytes]) -> Trial:
+        """Run the named pieces and the static checks, as they would go if the files had these contents."""
+        audit, trial = self._audit, Trial()
+        trial.static = [finding for outcome in audit.check.examine(contents) for finding in outcome.findings]
+        with scratch_folder([self._work]) as scratch:
+            if contents:
+                stage(contents, scratch, self._work)
+            if tests := [name for name in audit.tests if name in names]:
+                self._run_tests(trial, tests, scratch)
+            if probes := [unit for unit in audit.probes if unit.name in names]:
+                self._run_probes(trial, probes, scratch)
+            for words in audit.scripts:
+                if shlex.join(words) in names:
+                    results = run_script(words, audit.settings, self._work, self._progress, scratch)
+                    self._add_script(trial, shlex.join(words), results)
+        return trial
+
+    def _run_tests(self, trial: Trial, tests: list[str], scratch: Scratch) -> None:
+        # What runs as the tests are collected bears on them all. The replays share one scratch folder, so one runs.
+        listed = self._audit.tests if SHARED in tests else tests
+        assignment = replace(self._audit.assignment(listed), runs_listed=True, jobs=1, traces_replay=False)
+        run = PytestRun(self._audit.scope, assignment, self._work, scratch)
+        try:
+            units = run.finish(self._progress)
+        finally:
+            run.stop()
+        self._add_tests(trial, units)
+        trial.problems |= {value for kind, value in units[SHARED].rows if kind == "unfinished"}
+
+    def _run_probes(self, trial: Trial, probes: list[Unit], scratch: Scratch) -> None:
+        request = self._audit.request
+        assert request is not None
+        results = [unit.probed["result"] for unit in probes]
+        # The arguments that the first probe has found let this one build what it is not asked to probe.
+        examples = [example for unit in self._audit.probes for example in unit.probed["result"]["examples"]]
+        only = sorted({result["name"] for result in results} - {""}) or ["<the imports>"]
+        request = replace(request, only=only, examples=[*request.examples, *examples], allow_writes=True)
+        run = ProbeRun(request, {}, self._audit.settings.root, self._work, scratch)
+        try:
+            units, stop = run.finish(self._progress)
+        finally:
+            run.stop()
+        self._add_probes(trial, units)
+        trial.problems |= {stop} if stop else set()
+
+    def _piece(self, unit: Unit, label: str, outcome: str) -> Piece:
+        ran = None if unit.reach is None else {*unit.reach, *unit.lines("cpu"), *unit.lines("gpu")}
+        functions = None if ran is None else set(map(self._function_at, ran))
+        is_cut_short = any(kind == "not checked" for kind, _ in unit.rows)
+        return Piece(label, list(unit.findings), unit.lines("gpu"), functions, outcome, is_cut_short)
+
+    def _add_tests(self, trial: Trial, units: Mapping[str, Unit]) -> None:
+        for name, unit in units.items():
+            trial.pieces[name] = self._piece(unit, name or "collecting the tests", unit.outcome)
+
+    def _add_probes(self, trial: Trial, units: Collection[Unit]) -> None:
+        for unit in units:
+            result = unit.probed["result"]
+            if result["name"] and unit.probed["aims"] is None and not unit.rows:
+                continue  # It could not even be tried.
+            label = f"the probe of {result['name']}" if result["name"] else f"importing {Path(result['file']).name}"
+            piece = self._piece(unit, label, "failed" if result["failure"] else "passed")
+            piece.must_run = False
+            if result["name"] or unit.name not in trial.pieces:  # The last result only lists protected files.
+                trial.pieces[unit.name] = piece
+
+    def _add_script(self, trial: Trial, script: str, results: Results) -> None:
+        findings = [finding for outcome in results.outcomes for finding in outcome.findings]
+        on_gpu = {(str(path), line) for path, lines in results.lines_on_gpu.items() for line in lines}
+        outcome = "failed" if results.unfinished or results.errors else "passed"
+        trial.pieces[script] = Piece(f'the script "{script}"', findings, on_gpu, None, outcome)

@@ -1,0 +1,95 @@
+"""Record which of the project's functions some code has run, to know later which edits can affect it."""
+
+import cProfile
+import os
+import sys
+from collections.abc import Iterable
+from types import CodeType
+
+Reach = set[tuple[str, int]] | None
+"""The file and the first line of each function that has run. None stands for any function at all."""
+
+_ESCAPES = frozenset({"os.fork", "subprocess.Popen", "os.system", "os.posix_spawn", "_thread.start_new_thread"})
+_ESCAPES |= {"_thread.start_joinable_thread", "_winapi.CreateProcess"}
+"""The audit events after which the project's code may run where it is not seen."""
+
+
+def joined(*reaches: Reach) -> Reach:
+    """Return all that any of these has reached."""
+    if any(reach is None for reach in reaches):
+        return None
+    return {function for reach in reaches for function in reach or ()}
+
+
+def reach_from(data: Iterable[Iterable[object]] | None) -> Reach:
+    """Return a reach that has been written as JSON."""
+    return None if data is None else {(str(file), int(str(line))) for file, line in data}
+
+
+class Tracer:
+    """Notes the functions under a folder that this thread starts, from when it is made. It does nothing if it is off.
+
+    Python's profiler does the noting, as it is written in C, and leaves `sys.settrace` to coverage.py and the probe.
+    """
+
+    def __init__(self, root: str, is_on: bool = True) -> None:
+        self._prefix = os.path.join(root, "")
+        self._profile: cProfile.Profile | None = None
+        self._started: set[CodeType] = set()
+        self._tool: int | None = None
+        self._has_escaped = False
+        if not is_on:
+            return
+        sys.addaudithook(self._on_audit_event)
+        if sys.version_info >= (3, 12):
+            # There, only one profiler can be on at a time, and the tests may want it.
+            monitoring = sys.monitoring
+            self._tool = next((tool for tool in (4, 3) if monitoring.get_tool(tool) is None), None)
+            if self._tool is not None:
+                monitoring.use_tool_id(self._tool, "devtypes")
+                monitoring.register_callback(self._tool, monitoring.events.PY_START, self._on_start)
+                monitoring.set_events(self._tool, monitoring.events.PY_START)
+        elif sys.getprofile() is None:
+            self._profile = cProfile.Profile(subcalls=False, builtins=False)
+            self._profile.enable()
+
+    def take(self) -> Reach:
+        """Return what has run since the last call."""
+        is_complete = not self._has_escaped and (self._tool is not None or self._profile is not None)
+        if self._profile is not None:
+            is_complete &= sys.getprofile() is self._profile
+            self._profile.disable()
+            self._started = {entry.code for entry in self._profile.getstats() if isinstance(entry.code, CodeType)}
+            self._profile.clear()  # type: ignore[attr-defined]
+            self._profile.enable()
+        started, self._started, self._has_escaped = self._started, set(), False
+        if sys.version_info >= (3, 12) and self._tool is not None:
+            sys.monitoring.restart_events()
+        own = (code for code in started if code.co_filename.startswith(self._prefix) and code.co_name != "<module>")
+        return {(code.co_filename, code.co_firstlineno) for code in own} if is_complete else None
+
+    def stop(self) -> None:
+        """Stop for good."""
+        if self._profile is not None:
+            self._profile.disable()
+        if sys.version_info >= (3, 12) and self._tool is not None:
+            sys.monitoring.set_events(self._tool, 0)
+            sys.monitoring.free_tool_id(self._tool)
+        self._profile = self._tool = None
+
+    def _on_start(self, code: CodeType, offset: int) -> object:
+        self._started.add(code)
+        return getattr(sys, "monitoring").DISABLE  # noqa: B009
+
+    def _on_audit_event(self, event: str, arguments: object) -> None:
+        # A library may start a program or a thread as it is imported. That runs none of the project's code.
+        if event in _ESCAPES and not self._is_library_import():
+            self._has_escaped = True
+
+    def _is_library_import(self) -> bool:
+        frame = sys._getframe(1)
+        while frame.f_back is not None and frame.f_code.co_name != "<module>":
+            frame = frame.f_back
+        file = frame.f_code.co_filename
+        is_library = not file.startswith(self._prefix) or "site-packages" in file
+        return is_library and frame.f_globals.get("__name__") != "__main__"

@@ -1,0 +1,192 @@
+"""The file that `--save` writes and `devtypes report` reads: engines' results, before ignores and the baseline.
+
+It is one JSON object. "devtypes_results" is the version of the format, "sources" has a hash of each file that the
+results are about, and "parts" has one object for each engine that ran. Paths in the project start from its root, so
+that results can be merged on another machine.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from devtypes._core.codes import CODES
+from devtypes._core.errors import DevtypesError
+from devtypes._core.options import CONFIDENCES
+from devtypes._core.settings import Settings
+from devtypes._core.sources import Source, SourceError
+from devtypes._diagnostics.display import relative, shown
+from devtypes._diagnostics.finding import Finding, Fix, Note
+from devtypes._diagnostics.journal import NotChecked, Protected
+from devtypes._diagnostics.outcome import Outcome
+from devtypes._project.reading import read_source
+from devtypes._report.coverage import Coverage, CoveredFile
+from devtypes._report.results import Engine, Results
+
+VERSION = 1
+_TEXT_LISTS = ("unfinished", "errors", "details", "refused", "selection")
+_SWITCHES = ("ran_on_gpu", "has_passed")
+
+
+class SavedResultsError(DevtypesError):
+    """A file of saved results cannot be used."""
+
+
+def as_text(parts: Sequence[Results], root: Path) -> str:
+    """Return the content of a file that holds these results."""
+    sources = {path: _digest(read_source(path)) for part in parts for path in _files_of(part)}
+    document = {
+        "devtypes_results": VERSION,
+        "sources": {relative(path, root): digest for path, digest in sorted(sources.items()) if digest},
+        "parts": [_part_as_data(part, lambda path: relative(path, root)) for part in parts],
+    }
+    return json.dumps(document) + "\n"
+
+
+def load(file: Path, settings: Settings) -> list[Results]:
+    """Return the results in a file. Raise an error if it holds none, or if the code has changed since."""
+    try:
+        document = json.loads(file.read_bytes())
+        version = document["devtypes_results"]
+    except OSError as error:
+        raise SavedResultsError(f"cannot read {shown(file)}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise SavedResultsError(f"{shown(file)} holds no results that --save has written") from None
+    if version != VERSION:
+        problem = f"is in format {version}, and this version of devtypes reads format {VERSION}"
+        raise SavedResultsError(f"{shown(file)} {problem}; use one version for all jobs")
+    try:
+        sources = _unchanged_sources(document["sources"], file, settings.root)
+        return [_Reader(sources, settings).part(part) for part in document["parts"]]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SavedResultsError(f"{shown(file)} is damaged: {error!r}") from None
+
+
+def _files_of(part: Results) -> set[Path]:
+    return {*part.files, *(part.coverage.files if part.coverage else ())}
+
+
+def _digest(source: Source | None) -> str:
+    """Return a hash of a file's code, whatever its line ends are. It is empty for a file that cannot be read."""
+    return "" if source is None else hashlib.sha256(source.text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+
+
+def _unchanged_sources(digests: Mapping[str, str], file: Path, root: Path) -> dict[Path, Source]:
+    """Read the files that some results are about. Their lines would mean nothing in another version of them."""
+    sources = {}
+    for name, digest in digests.items():
+        source = read_source(root / name)
+        if source is not None and _digest(source) == digest:
+            sources[root / name] = source
+        elif not os.path.isabs(name):  # Another machine need not have what lay outside the project.
+            state = "is not in" if source is None else "has changed in"
+            advice = "merge results in a checkout of the commit that they were made from"
+            raise SavedResultsError(f"{shown(file)} is about {name}, which {state} {root}; {advice}")
+    return sources
+
+
+def _renamed(finding: Finding, rename: Callable[[str], str]) -> Finding:
+    """Return a finding with each of its paths passed through `rename`."""
+
+    def in_file(fix: Fix) -> Fix:
+        return replace(fix, file=fix.file and rename(fix.file))
+
+    return replace(
+        finding,
+        file=rename(finding.file),
+        related=tuple(replace(note, file=rename(note.file)) for note in finding.related),
+        repeats=finding.repeats and rename(finding.repeats),
+        cause=finding.cause and replace(finding.cause, file=rename(finding.cause.file)),
+        other_fixes=tuple(map(in_file, finding.other_fixes)),
+    )
+
+
+def _part_as_data(part: Results, name: Callable[[Path | str], str]) -> dict[str, Any]:
+    def names(paths: Iterable[Path]) -> list[str]:
+        return sorted(map(name, paths))
+
+    return {
+        "engine": part.engine,
+        "files": {name(outcome.path): _outcome_as_data(outcome, name) for outcome in part.outcomes},
+        "counted": None if part.coverage is None else names(part.coverage.files),
+        "lines_on_gpu": {name(path): sorted(lines) for path, lines in sorted(part.lines_on_gpu.items())},
+        "lines_on_cpu": {name(path): sorted(lines) for path, lines in sorted(part.lines_on_cpu.items())},
+        "reasons": {name(path): reasons for path, reasons in part.reasons.items()},
+        "files_read": names(part.files_read),
+        "unsure_files": names(part.unsure_files),
+        "skipped": {name(path): reason for path, reason in part.skipped.items()},
+        "left_out": {name(path): reason for path, reason in part.left_out.items()},
+        "not_checked": [[case.subject, case.reason] for case in sorted(part.not_checked)],
+        "protected": [[name(file.path), file.change] for file in sorted(part.protected)],
+        "advice": part.advice,
+        **{key: list(getattr(part, key)) for key in _TEXT_LISTS},
+        **{key: getattr(part, key) for key in _SWITCHES},
+    }
+
+
+def _outcome_as_data(outcome: Outcome, name: Callable[[Path | str], str]) -> dict[str, Any]:
+    return {
+        "findings": [asdict(_renamed(finding, name)) for finding in outcome.findings],
+        "gaps": [[note.line, note.column, note.message] for note in outcome.gaps],
+        "warnings": [[note.line, note.column, note.message] for note in outcome.warnings],
+        "operations": outcome.operations,
+        "contracts": outcome.contracts,
+        "error": outcome.error and [str(outcome.error), outcome.error.line],
+    }
+
+
+class _Reader:
+    """Turns the parts of one file back into results. What is malformed raises the error that Python gives it."""
+
+    def __init__(self, sources: Mapping[Path, Source], settings: Settings) -> None:
+        self._sources, self._root, self._stubs = sources, settings.root, settings.stubs
+
+    def part(self, data: Mapping[str, Any]) -> Results:
+        """Return the results of one engine."""
+        if data["engine"] not in get_args(Engine):
+            raise ValueError(f"there is no engine {data['engine']}")
+        root = self._root
+        part = Results(
+            data["engine"],
+            [self._outcome(root / name, outcome) for name, outcome in data["files"].items()],
+            lines_on_gpu={root / name: set(map(int, lines)) for name, lines in data["lines_on_gpu"].items()},
+            lines_on_cpu={root / name: set(map(int, lines)) for name, lines in data["lines_on_cpu"].items()},
+            reasons={root / name: dict(reasons) for name, reasons in data["reasons"].items()},
+            files_read={root / name for name in data["files_read"]},
+            unsure_files={root / name for name in data["unsure_files"]},
+            skipped={root / name: str(reason) for name, reason in data["skipped"].items()},
+            left_out={root / name: str(reason) for name, reason in data["left_out"].items()},
+            not_checked={NotChecked(*map(str, case)) for case in data["not_checked"]},
+            protected={Protected(str(root / name), change) for name, change in data["protected"]},
+            advice=str(data["advice"]),
+        )
+        for key in _TEXT_LISTS:
+            setattr(part, key, list(map(str, data[key])))
+        for key in _SWITCHES:
+            setattr(part, key, bool(data[key]))
+        if data["counted"] is not None:
+            part.coverage = Coverage(self._stubs)  # Merging does the counting.
+            counted = [root / name for name in data["counted"]]
+            part.coverage.files = {path: CoveredFile(self._sources[path]) for path in counted if path in self._sources}
+        return part
+
+    def _outcome(self, path: Path, data: Mapping[str, Any]) -> Outcome:
+        source = self._sources.get(path) or Source("", "utf-8")
+        findings = [_renamed(Finding.from_dict(row), lambda name: str(self._root / name)) for row in data["findings"]]
+        for finding in findings:
+            if finding.code not in CODES or finding.confidence not in CONFIDENCES or finding.file != str(path):
+                raise ValueError(f"a finding in {path.name} is malformed")
+            source.lines.extend([""] * (finding.end_line - len(source.lines)))  # Its file may not be on this machine.
+        return Outcome(
+            path,
+            source,
+            findings if path in self._sources else [replace(finding, fix=None) for finding in findings],
+            gaps=[Note(str(path), *note) for note in data["gaps"]],
+            warnings=[Note(str(path), *note) for note in data["warnings"]],
+            operations=(int(data["operations"][0]), int(data["operations"][1])),
+            contracts=data["contracts"],
+            error=data["error"] and SourceError(*data["error"]),
+        )
