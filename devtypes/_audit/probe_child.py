@@ -7,7 +7,7 @@ import json
 import os
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -24,25 +24,20 @@ class _Memory:
 
     def __init__(self, known: Mapping[str, Unit], traced_root: str | None) -> None:
         self._known, self._root = known, traced_root
-        self._tracer: Tracer | None = None
-        self._aims: list[int] = []
 
-    def should_run(self, result: Result) -> bool:
-        """Fill in a result that is known, or else start to trace the work for it."""
-        known, self._aims = self._known.get(name_of(result)), list(result.unreached)
-        if known is not None and result.name and known.probed["aims"] == self._aims:
-            vars(result).update(vars(result_of(known)))
-            result.rows.append(("mark", {"reach": known.as_data()["reach"], "aims": self._aims, "is_reused": True}))
-            return False
-        self._tracer = Tracer(self._root or "", self._root is not None)
-        return True
-
-    def has_run(self, result: Result) -> None:
-        """Mark a new result with the functions that it has run."""
-        assert self._tracer is not None
-        reach = self._tracer.take()
-        self._tracer.stop()
-        result.rows.append(("mark", {"reach": None if reach is None else sorted(reach), "aims": self._aims}))
+    def supervise(self, empty: Result, work: Callable[[], Result]) -> Result:
+        """Return the result that is known for a piece of work. Or else do it, and mark what it has run."""
+        known, aims = self._known.get(name_of(empty)), list(empty.unreached)
+        if known is not None and empty.name and known.probed["aims"] == aims:
+            result, reach = result_of(known), known.reach
+        else:
+            tracer = Tracer(self._root or "", self._root is not None)
+            try:
+                result, reach = work(), tracer.take()
+            finally:
+                tracer.stop()
+        result.rows.append(("mark", {"reach": None if reach is None else sorted(reach), "aims": aims}))
+        return result
 
 
 def main(folder: Path) -> None:
@@ -56,7 +51,7 @@ def main(folder: Path) -> None:
     if request.jobs and not hasattr(os, "fork"):
         results = spawning.run(request, lambda more: None)
     else:
-        results = scheduler.run(request, lambda more: None, memory.should_run, memory.has_run)
+        results = scheduler.run(request, lambda more: None, memory.supervise)
     with closing(results), open(folder / RESULTS, "ab", buffering=0) as file:
         for result in results:
             file.write(json.dumps(unit_of(result).as_data()).encode() + b"\n")

@@ -28,7 +28,7 @@ def unit_of(result: Result) -> Unit:
     """Return a result of the probe as a unit. One with no mark was not traced, so any edit may affect it."""
     mark = next((value for kind, value in result.rows if kind == "mark"), {"reach": None, "aims": None})
     fields = vars(result) | {"file": str(result.file), "inside": sorted(result.inside), "rows": []}
-    probed = {"result": fields, "aims": mark["aims"], "is_reused": mark.get("is_reused", False)}
+    probed = {"result": fields, "aims": mark["aims"]}
     rows = [row for row in result.rows if row[0] != "mark"]
     return Unit(name_of(result), rows, reach_from(mark["reach"]), probed=probed)
 

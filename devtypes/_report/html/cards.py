@@ -9,7 +9,7 @@ from devtypes._core.sources import Source
 from devtypes._diagnostics.finding import Finding, Fix
 from devtypes._report.html.markup import ColoredSource, tag
 
-_FAILS_HERE = re.compile(r"meets|is used|is given to|is drawn from|is loaded here|fails")
+_FAILS_HERE = re.compile(r"meets|is used|is given to|is drawn from|is returned|is passed to|library moves")
 """The notes that mark the end of a tensor's path."""
 
 
