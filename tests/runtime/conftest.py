@@ -18,9 +18,8 @@ def gpus(request):
     kind, count = os.environ.get("DEVTYPES_TEST_GPUS", "simulated:2").split(":")
     if count == "1":
         parameters = getattr(getattr(request.node, "callspec", None), "params", {})
-        source = "".join(
-            inspect.getsource(x) if callable(x) else repr(x) for x in (request.function, *parameters.values())
-        )
+        body = inspect.getsource(request.function).partition("def test_")[2]
+        source = body + "".join(inspect.getsource(x) if callable(x) else repr(x) for x in parameters.values())
         if re.search(r"cuda:1|(cuda|to)\(1\)|device=1|\bh\b", source):
             pytest.skip("it needs two GPUs")
     # Tests of origins expect every operation to be watched.
