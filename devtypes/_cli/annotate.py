@@ -13,9 +13,11 @@ from devtypes._core.errors import DevtypesError
 from devtypes._core.settings import load_settings
 from devtypes._core.sources import SourceError, is_notebook, read_bytes
 from devtypes._diagnostics.display import count, encodable, printable, shown
+from devtypes._diagnostics.observed_calls import ObservedCall
 from devtypes._project.discovery import discover
 from devtypes._project.engine import tune_process
 from devtypes._report.patches import patch
+from devtypes._report.saved import load_calls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     help_text = "Files and directories to annotate. Default: the current directory."
     parser.add_argument("paths", nargs="*", type=absolute_path, metavar="PATH", help=help_text)
     parser.add_argument("--diff", action="store_true", help="Print the changes as a patch, and write nothing.")
+    parser.add_argument(
+        "--from",
+        dest="saved",
+        action="append",
+        default=[],
+        type=absolute_path,
+        metavar="FILE",
+        help="Also use the calls that a run saw, from the results that it saved with --save. May be repeated.",
+    )
     parser.add_argument(
         "--type-checking",
         action="store_true",
@@ -37,11 +48,12 @@ def main(options: argparse.Namespace) -> int:
     settings = load_settings(Path(os.path.commonpath(paths)))
     tops = [path for path in paths if os.path.isdir(path) and not os.path.exists(path / "__init__.py")]
     settings = dataclasses.replace(settings, search_path=(*settings.search_path, *tops))
+    calls = [call for file in options.saved for call in _observed_calls(file, settings.root)]
     found = discover(paths, settings)
     files = [path for path in found.files if not is_notebook(path) and path.suffix != ".pyi"]
     if not files and not found.unreadable:
         raise DevtypesError(f"there are no Python files to annotate in {', '.join(map(shown, paths))}")
-    result = Annotator(settings, files, (), options.type_checking).run()
+    result = Annotator(settings, files, calls, options.type_checking).run()
     result.errors |= found.unreadable
     if options.diff:
         sys.stdout.buffer.write(patch(result.changes)[0] if result.changes else b"")
@@ -49,9 +61,16 @@ def main(options: argparse.Namespace) -> int:
     else:
         _write(result)
     stream = sys.stderr if options.diff else sys.stdout
-    for line in _summary(result, options.diff):
+    for line in _summary(result, options.diff, has_run=bool(calls)):
         print(encodable(printable(line), stream), file=stream)
     return 2 if result.errors else 1 if options.diff and result.changes else 0
+
+
+def _observed_calls(file: Path, root: Path) -> list[ObservedCall]:
+    calls = load_calls(file, root)
+    if not calls:
+        raise DevtypesError(f"{shown(file)} holds no calls; save the results of a run, of tests or of an audit")
+    return calls
 
 
 def _write(result: Annotated) -> None:
@@ -66,7 +85,7 @@ def _write(result: Annotated) -> None:
             del result.changes[path]
 
 
-def _summary(result: Annotated, is_diff: bool) -> list[str]:
+def _summary(result: Annotated, is_diff: bool, has_run: bool) -> list[str]:
     lines = [f"{shown(path)}: error: not annotated: {reason}" for path, reason in sorted(result.errors.items())]
     for (path, function), reason in sorted(result.left_out.items()):
         lines.append(f'{shown(path)}: note: "{function}" gets no tags: {reason}')
@@ -77,4 +96,6 @@ def _summary(result: Annotated, is_diff: bool) -> list[str]:
     if result.total and not result.errors:
         share = f"{result.tagged} of {result.total} tensor parameters and results"
         lines.append(f"Tagged: {share} ({100 * result.tagged // result.total}%), {result.written} of them new.")
+    if result.tagged < result.total and not has_run:
+        lines.append("To tag more, save a run with --save FILE (in pytest, --devtypes-save), and pass --from FILE.")
     return lines

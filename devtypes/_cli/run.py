@@ -99,6 +99,7 @@ def _facts(settings: Settings) -> dict[str, Any]:
                 raise DevtypesError(f"--{name.replace('_', '-')} needs simulated GPUs, so it does not go with --real")
     else:
         facts |= _simulated_hardware(settings)
+    facts["observes_calls"] = settings.save is not None
     if settings.max_batches is not None:
         facts["max_batches"] = settings.max_batches
     if settings.strict or any(kind in settings.flags for kind in levels.DEFAULTS):

@@ -79,6 +79,8 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
 
         facts = {"stubs": list(map(str, settings.stubs)), "packages": own.packages}
         facts["disabled_guesses"] = settings.disabled_guesses
+        # The audit keeps each test's record for later runs, which may be asked to save it.
+        facts["observes_calls"] = bool(settings.save or config.known_args_namespace.devtypes_audit)
         session = lifting(accelerator, index, is_projects, replay.journal, replay.plan.imports_see_gpus, **facts)
         lifter, triage = stack.enter_context(session)
         config.pluginmanager.register(Lifted(replay, lifter, triage, asked, settings.scenarios), "devtypes-lifted")
@@ -109,6 +111,7 @@ def _start_strict(config: pytest.Config, stack: ExitStack, settings: Settings, p
     memory = settings.gpu_memory
     own_code = {"stubs": list(map(str, settings.stubs)), "packages": packages}
     own_code["disabled_guesses"] = settings.disabled_guesses
+    own_code["observes_calls"] = settings.save is not None
     stack.enter_context(environment.inheriting(coverage=str(findings.journal.folder), tests=True, **own_code))
     import torch
 

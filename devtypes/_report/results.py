@@ -8,6 +8,7 @@ from typing import Literal
 
 from devtypes._core.sources import SourceError
 from devtypes._diagnostics.journal import NotChecked, Protected
+from devtypes._diagnostics.observed_calls import ObservedCall
 from devtypes._diagnostics.outcome import Outcome
 from devtypes._project.discovery import Discovery
 from devtypes._report.coverage import Coverage
@@ -51,6 +52,9 @@ class Results:
     """The files that the static checks have read."""
     parts: Sequence["Results"] = ()
     """The results from which these were merged."""
+
+    calls: Collection[ObservedCall] = ()
+    """Where the tensors of each function's calls were, for `devtypes annotate`."""
 
     # How far a run got. The static checks leave these as they are.
     coverage: Coverage | None = None

@@ -43,6 +43,7 @@ def results_of_run(
         not_checked=seen.not_checked,
         protected=seen.protected,
         refused=seen.refused,
+        calls={call._replace(file=os.fspath(files.copies.source_of(Path(call.file)))) for call in seen.calls},
         ran_on_gpu=bool(on_gpu or seen.findings),
         lines_on_gpu=on_gpu,
         lines_on_cpu=on_cpu,

@@ -21,6 +21,7 @@ from devtypes._core.sources import Source, SourceError
 from devtypes._diagnostics.display import relative, shown
 from devtypes._diagnostics.finding import Finding, Fix, Note
 from devtypes._diagnostics.journal import NotChecked, Protected
+from devtypes._diagnostics.observed_calls import ObservedCall
 from devtypes._diagnostics.outcome import Outcome
 from devtypes._project.reading import read_source
 from devtypes._report.coverage import Coverage, CoveredFile
@@ -48,6 +49,25 @@ def as_text(parts: Sequence[Results], root: Path) -> str:
 
 def load(file: Path, settings: Settings) -> list[Results]:
     """Return the results in a file. Raise an error if it holds none, or if the code has changed since."""
+    document = _document(file)
+    try:
+        sources = _unchanged_sources(document["sources"], file, settings.root)
+        return [_Reader(sources, settings).part(part) for part in document["parts"]]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SavedResultsError(f"{shown(file)} is damaged: {error!r}") from None
+
+
+def load_calls(file: Path, root: Path) -> list[ObservedCall]:
+    """Return the calls that the runs in a file saw. They name no line, so the code may have been annotated since."""
+    document = _document(file)
+    try:
+        return [call for part in document["parts"] for call in _calls_in(part, root)]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SavedResultsError(f"{shown(file)} is damaged: {error!r}") from None
+
+
+def _document(file: Path) -> Any:
+    """Return the JSON object in a file, after checking that it holds results in this version's format."""
     try:
         document = json.loads(file.read_bytes())
         version = document["devtypes_results"]
@@ -58,11 +78,12 @@ def load(file: Path, settings: Settings) -> list[Results]:
     if version != VERSION:
         problem = f"is in format {version}, and this version of devtypes reads format {VERSION}"
         raise SavedResultsError(f"{shown(file)} {problem}; use one version for all jobs")
-    try:
-        sources = _unchanged_sources(document["sources"], file, settings.root)
-        return [_Reader(sources, settings).part(part) for part in document["parts"]]
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise SavedResultsError(f"{shown(file)} is damaged: {error!r}") from None
+    return document
+
+
+def _calls_in(part: Mapping[str, Any], root: Path) -> list[ObservedCall]:
+    calls = map(ObservedCall.from_json, part.get("calls", ()))
+    return [call._replace(file=str(root / call.file)) for call in calls]
 
 
 def _files_of(part: Results) -> set[Path]:
@@ -122,6 +143,7 @@ def _part_as_data(part: Results, name: Callable[[Path | str], str]) -> dict[str,
         "not_checked": [[case.subject, case.reason] for case in sorted(part.not_checked)],
         "protected": [[name(file.path), file.change] for file in sorted(part.protected)],
         "advice": part.advice,
+        "calls": [call._replace(file=name(call.file)) for call in sorted(part.calls)],
         **{key: list(getattr(part, key)) for key in _TEXT_LISTS},
         **{key: getattr(part, key) for key in _SWITCHES},
     }
@@ -162,6 +184,7 @@ class _Reader:
             not_checked={NotChecked(*map(str, case)) for case in data["not_checked"]},
             protected={Protected(str(root / name), change) for name, change in data["protected"]},
             advice=str(data["advice"]),
+            calls=_calls_in(data, root),
         )
         for key in _TEXT_LISTS:
             setattr(part, key, list(map(str, data[key])))
