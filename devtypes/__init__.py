@@ -1,4 +1,4 @@
-"""A type system for device-tagged tensors.
+"""Provides a type system for device-tagged tensors.
 
 PYTEST_DONT_REWRITE: a watched run's children import this before pytest starts, of which it would warn.
 """

@@ -1,4 +1,4 @@
-"""`python -m devtypes`, which equals `devtypes`."""
+"""Runs the `devtypes` command for `python -m devtypes`."""
 
 import os
 import sys

@@ -1,1 +1,1 @@
-"""The `devtypes` command."""
+"""Implements the `devtypes` command and its subcommands."""

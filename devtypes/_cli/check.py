@@ -1,4 +1,4 @@
-"""`devtypes check`: the static checks without mypy."""
+"""Implements `devtypes check`, which runs the static checks without mypy."""
 
 import argparse
 import atexit

@@ -1,4 +1,7 @@
-"""`devtypes check --watch`. It polls, since the network disks of clusters send no events."""
+"""Implements `devtypes check --watch`, which checks again whenever a file changes.
+
+It polls, since the network disks of clusters send no events.
+"""
 
 import sys
 import time

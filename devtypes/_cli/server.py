@@ -1,4 +1,4 @@
-"""`devtypes server`: a language server on standard input and output."""
+"""Implements `devtypes server`, a language server on standard input and output."""
 
 import argparse
 import importlib.util

@@ -1,1 +1,4 @@
-"""The ground floor: devices, tags, errors, codes, settings and source files. It imports nothing else of ours."""
+"""Holds the lowest layer: device specs, tags, errors, finding codes, settings and source files.
+
+It imports nothing else of ours.
+"""

@@ -10,36 +10,36 @@ class DevtypesError(Exception):
 
 
 class DeviceMismatchError(DevtypesError, TypeError):
-    """A value is not on the device that its annotation demands."""
+    """Raised when a value is not on the device that its annotation demands."""
 
     __module__ = "devtypes"
 
 
 class FrameworkMismatchError(DevtypesError, TypeError):
-    """A value is not of the framework that its annotation demands."""
+    """Raised when a value is not of the framework that its annotation demands."""
 
     __module__ = "devtypes"
 
 
 class TypeMismatchError(DevtypesError, TypeError):
-    """A value is not of the type, shape or dtype that its annotation demands."""
+    """Raised when a value is not of the type, shape or dtype that its annotation demands."""
 
     __module__ = "devtypes"
 
 
 class AnnotationError(DevtypesError, TypeError):
-    """An annotation is malformed."""
+    """Raised when an annotation is malformed."""
 
     __module__ = "devtypes"
 
 
 class StrictError(DevtypesError, RuntimeError):
-    """An operation did what the enclosing `strict()` forbids."""
+    """Raised when an operation does what the enclosing `strict()` forbids."""
 
     __module__ = "devtypes"
 
 
 class StrictWarning(UserWarning):
-    """An operation did what the enclosing `strict()` logs."""
+    """Issued when an operation does what the enclosing `strict()` logs."""
 
     __module__ = "devtypes"

@@ -1,4 +1,4 @@
-"""How the simulated hardware is named, in arguments, flags and settings alike."""
+"""Parses and formats the names and memory sizes of simulated GPUs, for arguments, flags and settings alike."""
 
 import re
 from typing import Literal, get_args

@@ -1,4 +1,4 @@
-"""Where devtypes' own files are, in an installation or in a checkout."""
+"""Gives the paths of devtypes' own files, in an installation or in a checkout."""
 
 from pathlib import Path
 

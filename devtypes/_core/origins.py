@@ -1,4 +1,7 @@
-"""Where a tensor got its device, for error messages. The operation watcher supplies the answers while it runs."""
+"""Looks up the line at which a tensor got its device, for error messages.
+
+The operation watcher supplies the answers while it runs.
+"""
 
 from collections.abc import Callable
 

@@ -27,7 +27,7 @@ NEWLINE = re.compile(r"\r\n|\r|\n")
 
 
 class SourceError(ValueError):
-    """A file cannot be checked. The message gives the cause, and leaves naming the file to the caller."""
+    """Raised when a file cannot be checked. The message gives the cause, and leaves naming the file to the caller."""
 
     def __init__(self, cause: str, line: int | None = None, *, foreign: bool = False) -> None:
         super().__init__(cause)
@@ -40,7 +40,7 @@ class SourceError(ValueError):
 
 @dataclass(frozen=True)
 class SourceLine:
-    """Where a user finds a line of analysed text."""
+    """The position in the user's file, or notebook cell, of one line of the analysed text."""
 
     line: int
     """The line in the file, or in the cell."""

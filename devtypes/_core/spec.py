@@ -1,4 +1,4 @@
-"""One description of a device, for every framework."""
+"""Defines `DeviceSpec`, which describes a device in the same way for every framework."""
 
 import dataclasses
 import operator
@@ -91,7 +91,7 @@ class DeviceSpec:
 
     @property
     def torch_type(self) -> str | None:
-        """torch's name for the device type: "cpu", "cuda", "mps" and so on."""
+        """Return torch's name for the device type, such as "cpu", "cuda" or "mps"."""
         if self.device_type is None:
             return None
         return "cuda" if self.device_type == "GPU" else self.device_type.lower()

@@ -1,4 +1,4 @@
-"""What the text inside `Device[...]` or `Framework[...]` means. The static checker and the call checks share it."""
+"""Parses the text inside `Device[...]` and `Framework[...]`. The static checker and the call checks share it."""
 
 import re
 from dataclasses import dataclass

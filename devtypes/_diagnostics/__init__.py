@@ -1,1 +1,1 @@
-"""What every engine reports with: one Finding, and the ignores, baseline and formats that it goes through."""
+"""Defines the `Finding` that every engine reports, and the ignore comments, baseline and journal that handle it."""

@@ -1,4 +1,4 @@
-"""The one way out for whatever goes wrong at run time, in the call checks and in the watcher alike."""
+"""Defines `emit`, through which every run-time fault is raised, warned about or recorded."""
 
 import traceback
 import warnings
@@ -16,7 +16,7 @@ class Event(Protocol):
 
     @property
     def can_go_on(self) -> bool:
-        """Whether the code that emits it knows how to continue if nothing is raised."""
+        """Return whether the code that emits the event can continue if nothing is raised."""
 
     def exception(self) -> Exception:
         """Return what the program is to see. A `Warning` is issued at the finding's line; anything else is raised."""

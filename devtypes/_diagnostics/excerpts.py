@@ -1,4 +1,4 @@
-"""The text by which a finding is known again after its file has been edited or formatted."""
+"""Extracts the normalised source text that identifies a finding after its file has been edited or formatted."""
 
 import re
 

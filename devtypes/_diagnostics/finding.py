@@ -1,4 +1,4 @@
-"""A fault as data. Every engine reports in these terms, and its text is made last."""
+"""Defines `Finding`, the data in which every engine reports a device bug. Its text is made last."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Our ignore comments that silence nothing, or that name a code which does not exist."""
+"""Finds the `# devtypes: ignore` comments that silence nothing, or that name a code which does not exist."""
 
 from collections.abc import Iterable, Iterator, Set
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""The language server."""
+"""Implements the language server, which shows findings and inferred devices in an editor."""

@@ -63,7 +63,7 @@ class Devices:
 
     @cached_property
     def _lines(self) -> dict[tuple[str, int], int]:
-        """The line of the analysed text for each of the editor's."""
+        """Return a map from each of the editor's lines, by document and number, to its line in the analysed text."""
         places = {line: self._source.place(line) for line in range(len(self._source.lines), 0, -1)}
         return {(self._document.parts[(at.cell or 1) - 1].uri, at.line - 1): line for line, at in places.items()}
 

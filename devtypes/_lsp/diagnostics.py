@@ -1,4 +1,4 @@
-"""An outcome as diagnostics."""
+"""Converts a file's findings into the diagnostics of the language server protocol."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What the editor has open, and the way between its positions and those of the analysed text."""
+"""Tracks the documents that the editor has open, and converts their positions to and from the analysed text's."""
 
 import json
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The server's checks. They run in workers, so that not even a crash of Python there ends the server."""
+"""Runs the language server's checks. They run in workers, so that not even a crash of Python there ends the server."""
 
 import contextlib
 import dataclasses
@@ -25,7 +25,7 @@ Buffers = Mapping[Path, bytes | Source]
 
 @dataclass(frozen=True)
 class Survey:
-    """How a project's saved files call each other, which can refute a finding in any of them."""
+    """Records how a project's saved files call each other, which can refute a finding in any of them."""
 
     root: Path
     saves: int

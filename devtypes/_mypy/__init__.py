@@ -1,4 +1,4 @@
-"""The mypy front end."""
+"""Implements the mypy plugin, which reports devtypes' static findings as mypy errors."""
 
 
 def plugin(version: str) -> type:

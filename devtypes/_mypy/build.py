@@ -1,4 +1,4 @@
-"""What we need of a mypy run that its plugin interface does not offer. All such reaching in is done here."""
+"""Wraps the internals of a mypy run that its plugin interface does not offer, so that they are used only here."""
 
 import gc
 import os

@@ -1,1 +1,1 @@
-"""A project on disk: its files and notebooks, their cached reports, and the applying of fixes."""
+"""Handles a project on disk: finds its files and notebooks, caches their reports, and applies fixes."""

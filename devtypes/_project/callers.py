@@ -1,4 +1,4 @@
-"""The findings that the rest of the project refutes, by the way in which it calls their code."""
+"""Finds the findings that are refuted by the way in which the rest of the project calls their code."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The analysis of a project's files, as the main process and each worker runs it."""
+"""Runs the static analysis on a project's files, in the main process and in each worker."""
 
 import gc
 import sys

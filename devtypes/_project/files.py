@@ -1,4 +1,4 @@
-"""The files at one moment."""
+"""Reads a project's files, and keeps their contents as they were at one moment."""
 
 import hashlib
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""Decide what is to be said of a file: its report, less what the project has silenced."""
+"""Decides which findings to show for a file: those of its report, less what the project has silenced."""
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

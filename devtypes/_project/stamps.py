@@ -1,4 +1,4 @@
-"""A quick sign that files have changed, for the processes that stay resident."""
+"""Detects cheaply that files have changed, for the processes that stay running."""
 
 import os
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""An object in a process of its own.
+"""Runs an object in a child process, and forwards calls to it.
 
 multiprocessing would either fork, which is unsafe inside mypy's threads, or run the parent's main script again.
 """

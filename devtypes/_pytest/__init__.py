@@ -1,1 +1,1 @@
-"""The pytest front end."""
+"""Implements the pytest plugin."""

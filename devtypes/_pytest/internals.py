@@ -1,4 +1,4 @@
-"""The private names of pytest that the plugin needs."""
+"""Wraps the private names of pytest that the plugin needs."""
 
 from typing import Any
 

@@ -28,7 +28,7 @@ _DEFAULT_GPUS = 2
 
 class _Peaks:
     def pytest_sessionfinish(self) -> None:
-        """The simulation outlasts the summary, which needs its last word."""
+        """Write the GPUs' peak memory to the journal now, since the summary is printed before the simulation ends."""
         from devtypes._runtime.device import gpus
 
         if gpus.simulated is not None:

@@ -47,7 +47,10 @@ class Strict:
             return (yield)
 
     def _for_fixtures(self, item: pytest.Item) -> AbstractContextManager[None]:
-        """The project's levels, not the test's: a marker that forbids syncs leaves a fixture free to upload."""
+        """Return the strict-mode context for a test's fixtures.
+
+        It has the project's levels, so a marker that forbids syncs leaves a fixture free to upload.
+        """
         given = (each for marker in item.iter_markers("devtypes") for each in marker.kwargs.items())
         return self._at(
             self.levels | {kind: level for kind, level in given if kind in DEFAULTS and level == "allow"}, item

@@ -33,7 +33,7 @@ class Row:
 
 
 class Tally:
-    """One process's counts, kept in a file of its own in `folder`."""
+    """Counts one process's transfers and syncs, and saves them in a file of its own in `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -1,1 +1,1 @@
-"""Whole programs under the watcher: their processes, and how each joins the run."""
+"""Starts whole programs under the simulator, and makes each of their processes join the run."""

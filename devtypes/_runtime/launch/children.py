@@ -50,11 +50,12 @@ def _join() -> None:
 
 
 def _print_trimmed(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """Leave the watcher's frames out of a traceback, if it spoke on purpose."""
+    """Print an uncaught exception's traceback, without devtypes' own frames if devtypes raised it on purpose."""
     if isinstance(error, DevtypesError) or any("devtypes" in note for note in getattr(error, "__notes__", ())):
         entries = []
         while trace is not None:
-            entries += [trace] * (not frames.is_ours(trace.tb_frame))
+            if not frames.is_ours(trace.tb_frame):
+                entries.append(trace)
             trace = trace.tb_next
         for entry in reversed(entries):
             trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)

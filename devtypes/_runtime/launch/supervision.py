@@ -41,14 +41,20 @@ def _supervise(command: Sequence[str], folder: Path, scratch: Scratch | None) ->
     start = scratch.start if scratch else subprocess.Popen
     if os.name != "posix":
         return _wait_on_windows(start(command), folder, scratch)
-    numbers = [each for name in _PASSED_ON if signal.getsignal(each := signal.Signals[name]) is not signal.SIG_IGN]
+    numbers = [
+        signal_number
+        for name in _PASSED_ON
+        if signal.getsignal(signal_number := signal.Signals[name]) is not signal.SIG_IGN
+    ]
     doomed: set[psutil.Process] = set()
     children: list[subprocess.Popen[bytes]] = []
 
     def pass_on(number: int, frame: FrameType | None) -> None:
         if signal.Signals(number).name in _ENDING:
             # Look now: once a child has died, its own children can no longer be traced to us.
-            doomed.update(each for each in psutil.Process().children(recursive=True) if each.pid != witness)
+            doomed.update(
+                descendant for descendant in psutil.Process().children(recursive=True) if descendant.pid != witness
+            )
         line.send(number)
         if not line.recv():
             for child in children:
@@ -91,7 +97,7 @@ def die_of(number: int) -> NoReturn:
 
 @contextmanager
 def _witness(numbers: Sequence[int], folder: Path, scratch: Scratch | None) -> Iterator[tuple[int, Connection]]:
-    """A process in our group that blocks the signals.
+    """Fork a helper process in our group that blocks the signals, and yield its pid and a pipe to it.
 
     It says whether one was sent to the whole group, as Ctrl-C is, and so has reached the program already. If we are
     killed outright, it ends the program.
@@ -121,10 +127,12 @@ def _witness(numbers: Sequence[int], folder: Path, scratch: Scratch | None) -> I
 
 
 def _members(folder: Path, but: int) -> set[psutil.Process]:
-    """The processes that have inherited the run, orphans too."""
+    """Return the processes that have inherited the run, including orphans."""
     found = psutil.process_iter(["environ"])
-    marked = {each for each in found if folder.name in (each.info["environ"] or {}).get(environment.VARIABLE, "")}
-    return {each for each in marked if each.pid not in (but, os.getpid())}
+    marked = {
+        process for process in found if folder.name in (process.info["environ"] or {}).get(environment.VARIABLE, "")
+    }
+    return {process for process in marked if process.pid not in (but, os.getpid())}
 
 
 def _is_alive(process: psutil.Process) -> bool:
