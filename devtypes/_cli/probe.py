@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -26,6 +27,9 @@ from devtypes._report.pipeline import Pipeline
 from devtypes._runtime.contexts import require_torch
 from devtypes._runtime.launch import children
 from devtypes._scenarios.probing.requests import Request, Result
+
+_SECONDS_OF_SILENCE = 60
+"""How often a log that is no terminal gets a line of progress."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -82,7 +86,7 @@ def _files_to_probe(paths: list[Path], settings: Settings) -> Discovery:
 
 
 def _probe(request: Request) -> Iterator[Result]:
-    """Yield the result of each import, module and function, with a progress bar on a terminal."""
+    """Yield the result of each import, module and function, and show progress."""
     from devtypes._scenarios.probing import scheduler, spawning
 
     tqdm.monitor_interval = 0  # Its thread would be there at each fork.
@@ -91,8 +95,13 @@ def _probe(request: Request) -> Iterator[Result]:
     def expect(more: int) -> None:
         bar.total = (bar.total or 0) + more
 
+    done, last_said = 0, time.monotonic()
     run = spawning.run if request.jobs and not hasattr(os, "fork") else scheduler.run
     with bar, closing(run(request, expect)) as results:
         for result in results:
             bar.update(bool(result.name))
+            done += bool(result.name)
+            if bar.disable and time.monotonic() - last_said > _SECONDS_OF_SILENCE:
+                last_said = time.monotonic()
+                print(f"devtypes: probed {done} of the {bar.total} calls known so far", file=sys.stderr, flush=True)
             yield result

@@ -1,7 +1,6 @@
 """Probes one callee: finds arguments that work on the CPU, and runs them on a GPU in each scenario."""
 
 import inspect
-import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path as FilePath
@@ -43,15 +42,14 @@ _ONLY_ON_CPU = "it works only with its inputs on the CPU, which is a possible fi
 
 def run(task: Task, request: Request, knowledge: Knowledge, counter: OperationCounter, journal: Journal) -> Result:
     """Probe a task's callee, and return what ran. Findings go to the journal."""
-    with (
-        guesses.disabled(request.disabled_guesses),
-        tempfile.TemporaryDirectory(prefix="devtypes-probe-", ignore_cleanup_errors=True) as knowledge.folder,
-    ):
+    with guesses.disabled(request.disabled_guesses):
         try:
             return _Probe(task, request, knowledge, counter, journal).run()
         except SupplierError as error:
             journal.add_unfinished(str(error))
             return task.result(str(error))
+        finally:
+            knowledge.remove_folder()
 
 
 class _Probe:

@@ -71,7 +71,7 @@ def test_each_marked_line_is_found_and_its_reproducer_shows_it(workspace):
     commands = [row["reproduce"] for row in rows.values() if row["confidence"] == "seen"]
     assert sum(not command.startswith("devtypes run") for command in commands) <= 2  # A load, and gradients.
 
-    [fitted] = [row for row in rows.values() if row["scope"] == "Scaler.predict"]
+    [fitted] = [row for row in rows.values() if "subject.predict(" in (row["reproduce"] or "")]
     assert "subject = Scaler()\nsubject.fit(torch.rand(4, 4, 4, 4).to(device))\n" in fitted["reproduce"]
     again = workspace.run(*shlex.split(fitted["reproduce"]))
     assert again.returncode == 1

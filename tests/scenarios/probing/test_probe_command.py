@@ -107,6 +107,8 @@ def test_jobs_0_starts_no_child_and_imports_files_as_their_project_does(workspac
         import torch
         def refuse(event, arguments):
             assert event not in ("os.fork", "subprocess.Popen", "os.posix_spawn"), event
+            if event == "os.mkdir":  # As a sandbox may.
+                raise PermissionError(event)
         sys.addaudithook(refuse)
         sys.exit(main(["probe", ".", "--jobs", "0", "--timeout", "3", "--baseline", "known.json", "--update-baseline"]))
         """,

@@ -1,6 +1,8 @@
 """All that the probe knows of a project, beyond the one callee that it is searching arguments for."""
 
+import tempfile
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,11 +28,23 @@ class Knowledge:
     """Whether the project is made to be installed, so that any caller may pass GPU tensors to its public functions."""
     default_devices: Collection[int] = ()
     """The variants of the scenario `default-device` that the project speaks of."""
-    folder: str = ""
-    """A temporary folder for the files that made-up calls save."""
     used_by_layers: set[Body] = field(default_factory=set)
     """The functions that the `forward` of some module leads to."""
+    _folder: tempfile.TemporaryDirectory[str] | None = None
     _reaches: dict[tuple[object, str], Reach] = field(default_factory=dict)
+
+    def folder(self) -> str:
+        """Return a temporary folder for the files that made-up calls save. It is made only if one asks for it."""
+        if self._folder is None:
+            self._folder = tempfile.TemporaryDirectory(prefix="devtypes-probe-", ignore_cleanup_errors=True)
+        return self._folder.name
+
+    def remove_folder(self) -> None:
+        """Remove the temporary folder, so that the next callee finds none of its files."""
+        folder, self._folder = self._folder, None
+        if folder is not None:
+            with suppress(OSError):
+                folder.cleanup()
 
     def reach(self, callee: Callee, attribute: str = "") -> Reach:
         """Return the functions that a callee may run or, with an attribute, those that a sibling of it may run."""

@@ -155,7 +155,7 @@ class Maker:
                 assert self._candidates.knowledge.supplier is not None
                 return self._given(self._candidates.knowledge.supplier.arguments(callee)[parameter], path)
             case values.File(is_folder):
-                folder = self._candidates.knowledge.folder
+                folder = self._candidates.knowledge.folder()
                 return folder if is_folder else os.path.join(folder, "checkpoint.pt")
             case values.DeviceArgument():
                 return self.device(value)
