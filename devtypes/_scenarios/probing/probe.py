@@ -252,7 +252,9 @@ class _Probe:
         supplier = self._knowledge.supplier
         if supplier is not None and file == str(supplier.file):
             return False
-        return frames.is_users_file(file) and (file in self._knowledge.files or not guesses.is_test(FilePath(file)))
+        root, path = self._knowledge.root, FilePath(file)
+        is_inside = root is not None and path.is_relative_to(root) and not guesses.is_test(path)
+        return file in self._knowledge.files or (is_inside and frames.is_users_file(file))
 
     def _witnessed(self, candidates: Candidates, sighting: Sighting, finding: Finding) -> Finding:
         """Return a finding with its scenario, the call that shows it, and the command that shows it again."""

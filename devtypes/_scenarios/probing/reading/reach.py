@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
@@ -176,7 +177,9 @@ class Reach:
 
     def _methods_called(self, body: Body) -> Iterator[Body]:
         assert self._kind is not None
-        members = [inspect.getattr_static(self._kind, name, None) for name in body.reads]
+        owner = body.function.__qualname__.rpartition(".")[0].rpartition(".")[2].lstrip("_")
+        names = (f"_{owner}{name}" if re.fullmatch(r"__.*(?<!__)", name) else name for name in body.reads)
+        members = [inspect.getattr_static(self._kind, name, None) for name in names]
         members += [vars(base).get(name) for name in body.inherited for base in self._kind.__mro__[1:]]
         return (called for member in members if not isinstance(member, type) and (called := self._body(member)))
 

@@ -68,9 +68,9 @@ def _smaller_numbers(plan: Plan, paths: list[Path], candidates: Candidates) -> P
 
 
 def _own_objects(plan: Plan, failure: Failure, involved: list[Path], candidates: Candidates) -> Iterator[Proposal]:
-    """Yield objects of the project's classes that have the attribute which a made-up tensor or number lacks."""
+    """Yield objects of the project's classes that have the attribute which a made-up tensor lacks."""
     name = getattr(failure.error, "name", None)
-    if not isinstance(failure.error, AttributeError) or not name or hasattr(torch.Tensor, name):
+    if not name or not isinstance(getattr(failure.error, "obj", None), torch.Tensor):
         return
     examples = candidates.knowledge.examples
     kinds = sorted(candidates.knowledge.classes.with_attributes([name]), key=lambda kind: not examples.can_build(kind))

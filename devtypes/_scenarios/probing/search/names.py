@@ -22,6 +22,8 @@ _BATCHES = r"\w*loader|dl|batches"
 _EITHER: list[tuple[str, list[object]]] = [
     (_BATCHES, [[(_MATRIX, _LABELS)] * 2, [(Tensor(), Tensor())] * 2, [_MATRIX] * 2, [Record()] * 2]),
     (r"(.*_)?(criterion|loss_?(fn|fct|func|function))", [Layer("mean"), Layer()]),
+    (r"defaults", [Record()]),
+    (r"param_groups", [[Record()]]),
     (r"(.*_)?(optimizer|optim|scheduler|logger|writer)", [Record(), None]),
     (_CONFIG, [Record()]),
     (rf"{_FLAG}|verbose|debug|bias|affine|bidirectional|batch_first|inplace|causal|residual|reverse", [False, True]),
