@@ -62,7 +62,7 @@ class Annotator:
         self._contents = dict(self._originals)
         self._functions: dict[Path, list[InferredFunction]] = {}
         self._finished: dict[Path, bytes] = {}
-        self._check = StaticCheck(dataclasses.replace(settings, cache=False, jobs=0), list(self._contents), None, {})
+        self._check = StaticCheck(dataclasses.replace(settings, cache=False), list(self._contents), None, {})
         self._calls: dict[tuple[str, str], list[ObservedCall]] = defaultdict(list)
         for call in calls:
             self._calls[os.path.realpath(call.file), call.function].append(call)
@@ -90,8 +90,11 @@ class Annotator:
             result.tagged = sum(bool(slot.tag) for slot in slots)
             result.total = len(slots)
             counts.append(result.tagged)
-            result.left_out.clear()
+            was_left_out = bool(result.left_out)
             contents, findings = self._accepted(self._propose(functions), findings)
+            if contents == self._contents and was_left_out:
+                result.left_out.clear()  # A second run would try those again, beside the tags that have come since.
+                contents, findings = self._accepted(self._propose(functions), findings)
             if contents == self._contents:
                 break
             self._contents = contents
@@ -124,12 +127,14 @@ class Annotator:
         proposals: _Proposals = defaultdict(dict)
         for path, found in functions.items():
             for function in found if path not in self._result.errors else ():
-                if decisions := decide(function, self._observed(path, function)):
+                decisions = decide(function, self._observed(path, function))
+                if decisions and (path, function.name) not in self._result.left_out:
                     proposals[path][function] = decisions
         return proposals
 
     def _accepted(self, proposals: _Proposals, known: list[Finding]) -> tuple[dict[Path, bytes], list[Finding]]:
         """Return the contents with as many of the proposals as give no new finding, and the findings of those."""
+        tries: Counter[tuple[str, str, str]] = Counter()
         while True:
             contents = self._contents | {path: self._write(path, proposed) for path, proposed in proposals.items()}
             if contents == self._contents:
@@ -139,7 +144,12 @@ class Annotator:
             if not added:
                 return contents, findings
             new = [finding for finding in findings if _identity(finding) in added]
-            suspects = {suspect: finding for finding in reversed(new) for suspect in _suspects(finding, proposals)}
+            suspects = {
+                suspect: finding
+                for finding in reversed(new)
+                for suspect in _suspects(finding, proposals, tries[_identity(finding)])
+            }
+            tries.update(added.keys())
             for (path, function), finding in suspects.items():
                 del proposals[path][function]
                 self._result.left_out[path, function.name] = f"with them, {finding.message} [{finding.code}]"
@@ -178,8 +188,11 @@ def _identity(finding: Finding) -> tuple[str, str, str]:
     return finding.file, finding.scope, finding.code
 
 
-def _suspects(finding: Finding, proposals: _Proposals) -> list[tuple[Path, InferredFunction]]:
-    """Return the fewest proposals that can have caused a new finding: those that it names, or else those near it."""
+def _suspects(finding: Finding, proposals: _Proposals, failed_tries: int) -> list[tuple[Path, InferredFunction]]:
+    """Return the fewest proposals that can have caused a new finding: those that it names, or else those near it.
+
+    Each try needs a check of the project, so the circle widens quickly after one that did not remove the finding.
+    """
     texts = [finding.message, *(related.message for related in finding.related)]
     quoted = {name.rpartition(".")[2] for text in texts for name in re.findall(r'"([\w.]+)"', text)}
     files = {finding.file, *(related.file for related in finding.related)}
@@ -192,5 +205,5 @@ def _suspects(finding: Finding, proposals: _Proposals) -> list[tuple[Path, Infer
         return not is_its_own, name not in quoted, str(path) not in files, not is_namesake, not has_named_value
 
     distances = {(path, function): distance(path, function) for path in proposals for function in proposals[path]}
-    nearest = min(distances.values())
-    return [suspect for suspect, found in distances.items() if found == nearest]
+    nearest = sorted(set(distances.values()))[: 2**failed_tries]
+    return [suspect for suspect, found in distances.items() if found in nearest]
