@@ -215,7 +215,7 @@ RUNNING = (
            setting=False, changes_findings=True),
     Option("scenarios", list_of(one_of(SCENARIOS, "A,B"), has_commas=True), ("audit", "probe", "pytest"),
            "Use the code in these ways, and in no other.", "all but mixed-inputs", changes_findings=True),
-    Option("accelerator", one_of(ACCELERATORS), _RUNNING, "Simulate NVIDIA's GPUs or a Mac's.", "cuda",
+    Option("accelerator", one_of(ACCELERATORS), _ALL, "Check for NVIDIA's GPUs or a Mac's.", "cuda",
            changes_findings=True),
     Option("gpus", values.whole_number(), _WATCHING, "Give the code this many GPUs.",
            "2, or under pytest all the real ones", changes_findings=True),

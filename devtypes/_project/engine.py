@@ -34,6 +34,7 @@ class Setup:
     search_paths: tuple[Path, ...]
     stubs: tuple[Path, ...]
     disabled_guesses: tuple[str, ...] = ()
+    lacks_float64: bool = False
 
 
 class Result(NamedTuple):
@@ -115,7 +116,7 @@ class Engine:
     def _analyzer(self) -> "Analyzer":
         from devtypes._static.analyzer import Analyzer
 
-        return Analyzer(self._setup.search_paths, self._read, self._rules, self._trees)
+        return Analyzer(self._setup.search_paths, self._read, self._rules, self._trees, self._setup.lacks_float64)
 
     @cached_property
     def _sources(self) -> "Sources":

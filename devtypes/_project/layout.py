@@ -21,6 +21,7 @@ TEST_CODE = "test code"
 """The reason for leaving out a file of tests."""
 
 _PROJECT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
+_DISTRIBUTION = re.compile(rb"^\[(project|build-system|tool\.poetry|metadata)\]", re.MULTILINE)
 _INSTALLATION_FOLDERS = frozenset({"site-packages", "dist-packages", ".eggs"})
 _BUILD_FOLDER = re.compile(r"(lib|bdist)(\..*)?")
 """The folders in `build/` into which setuptools copies a project."""
@@ -32,6 +33,22 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 def is_project(folder: Path) -> bool:
     """Return whether a folder is the root of a repository or of a Python distribution."""
     return any(os.path.exists(folder / mark) for mark in _PROJECT_MARKS)
+
+
+def is_library_file(path: Path) -> bool:
+    """Return whether a file is in a package that is installed, or that its project offers for installation."""
+    if not _INSTALLATION_FOLDERS.isdisjoint(path.parts):
+        return True
+    root = next((folder for folder in path.parents if is_project(folder)), None)
+    if root is None or not any(os.path.exists(folder / "__init__.py") for folder in path.parents[:2]):
+        return False
+    if os.path.exists(root / "setup.py"):
+        return True
+    for name in ("pyproject.toml", "setup.cfg"):
+        with suppress(OSError, SourceError):
+            if _DISTRIBUTION.search(read_bytes(root / name)):
+                return True
+    return False
 
 
 def is_build_folder(folder: Path) -> bool:

@@ -13,9 +13,10 @@ from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.ignores import Ignores
 from devtypes._diagnostics.outcome import Outcome
 from devtypes._diagnostics.unused_ignores import unknown_codes, unused
-from devtypes._project.callers import refuted
+from devtypes._project.callers import lowered
 from devtypes._project.engine import Setup
 from devtypes._project.reports import Reports
+from devtypes._rules import guesses
 from devtypes._static.report import Report
 from devtypes._static.source.environments import package_folders
 
@@ -37,12 +38,13 @@ class Project:
         installed = package_folders(settings.python) if settings.python else []
         search_paths = list(dict.fromkeys([*settings.search_path, settings.root, settings.root / "src", *installed]))
         cache = (settings.cache_dir or settings.root / ".devtypes_cache") if settings.cache else None
-        setup = Setup(tuple(search_paths), settings.stubs, tuple(sorted(set(settings.disabled_guesses))))
+        self._disabled_guesses = tuple(sorted(set(settings.disabled_guesses)))
+        setup = Setup(tuple(search_paths), settings.stubs, self._disabled_guesses, settings.accelerator == "mps")
         self.reports = Reports(setup, cache, overlay)
         self._codes, self._min_confidence = codes, settings.min_confidence
         self._baseline = baseline
         self._is_reported = is_reported
-        self._refuted: set[Finding] = set()
+        self._lowered: dict[Finding, Finding] = {}
 
     def supposes_callers(self, path: Path) -> bool:
         """Return whether `weigh_callers` could change the file's findings."""
@@ -52,12 +54,13 @@ class Project:
             return False
 
     def weigh_callers(self, paths: Iterable[Path], others: Mapping[Path, Report] | None = None) -> None:
-        """Drop from now on the findings that the calls among these files, and those in `others`, refute."""
+        """Lower from now on the findings that the calls among these files, and those in `others`, speak against."""
         reports = dict(others or {})
         for path in paths:
             with contextlib.suppress(SourceError):
                 reports[path] = self.reports.report(path)
-        self._refuted = refuted(reports)
+        with guesses.disabled(self._disabled_guesses):
+            self._lowered = lowered(reports)
 
     def check(self, path: Path) -> Outcome:
         """Return a file's outcome with its ignore comments and the baseline applied, as mypy and an editor show it."""
@@ -92,8 +95,8 @@ class Project:
         )
 
     def _unsettled(self, report: Report) -> list[Finding]:
-        """Return a report's findings, without those that other files refute, report or silence."""
-        standing = (finding for finding in report.findings if finding not in self._refuted)
+        """Return a report's findings, as other files have lowered them, without those that they report or silence."""
+        standing = (self._lowered.get(finding, finding) for finding in report.findings)
         return [
             finding
             for finding in standing

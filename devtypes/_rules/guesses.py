@@ -295,6 +295,25 @@ names_placing_option = NameGuess(
 # What the static checks suppose in order to find a bug
 
 GPU_ARGUMENT = Guess("gpu-argument", "likely", "A caller can pass a function's tensor argument on a GPU.")
+GPU_MODULE = Guess("gpu-module", "likely", "A module can be moved to a GPU, and is then given its input there.")
+MOVABLE_OBJECT = Guess("movable-object", "likely", "An object that has a to() method can be moved to a GPU.")
+USED_AS_TENSOR = Guess("used-as-tensor", "likely", "A value of unknown class that is used like an array is a tensor.")
+DECLARED_MODEL = Guess(
+    "declared-model", "likely", "A parameter that is declared an nn.Module can be on a GPU, and needs its input there."
+)
+USED_AS_MODEL = Guess(
+    "used-as-model",
+    "possible",
+    "A parameter whose eval() or parameters() is called is a model, which can be on a GPU and needs its input there.",
+)
+TENSOR_OR_ARRAY = Guess(
+    "tensor-or-array", "possible", "A function that takes either a tensor or an array can be given a GPU tensor."
+)
+ONLY_IMPLEMENTATION = Guess(
+    "only-implementation",
+    "chooses",
+    "A method of an object that the user attaches does what the file's only method of that name does.",
+)
 CPU_BATCHES = Guess("cpu-batches", "likely", "A loader's batches are on the CPU if the code moves a part of them.")
 MODEL_KEEPS_DEVICE = Guess(
     "model-keeps-device", "likely", "An unknown model does not move its input, and gives its result on that device."
@@ -319,7 +338,18 @@ SAMPLE_TRANSFORM = Guess(
     "A callable object works on samples, on the CPU, if it uses NumPy data or its file uses transforms.",
 )
 CALLED_ON_CPU = Guess(
-    "called-on-cpu", "possible", "A function that its own file only calls with CPU data is never given GPU data."
+    "called-on-cpu", "possible", "A function that the project only calls with CPU data is never given GPU data."
+)
+CPU_PROGRAM = Guess(
+    "cpu-program", "possible", "Code of an application stays on the CPU if no program that imports it asks for a GPU."
+)
+DEFAULT_IS_GPU = Guess(
+    "default-is-gpu", "possible", "Code that only programs with a default GPU import always runs under that default."
+)
+SPECIAL_TENSOR = Guess(
+    "special-tensor",
+    "possible",
+    "A branch for a special kind of tensor, which a dtype or a library's test tells, does not get an ordinary one.",
 )
 CPU_ONLY_FILE = Guess(
     "cpu-only-file", "possible", "A test, or a file that names no device, leaves the code that it uses on the CPU."

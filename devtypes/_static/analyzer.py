@@ -20,12 +20,14 @@ from devtypes._static.checks.evidence import Candidate
 from devtypes._static.checks.findings import Confirmed, confirmed
 from devtypes._static.context.proof import Attempt, Obstacle
 from devtypes._static.entry_points import EntryPoints
+from devtypes._static.eval.float64 import Float64Walker
 from devtypes._static.eval.tracer import Tracer
 from devtypes._static.eval.walker import Walker
 from devtypes._static.inference import Inference
 from devtypes._static.inferred import InferredFunction
 from devtypes._static.report import Callers, Premise, Report, Verdict
 from devtypes._static.sightings import Sighting, describe
+from devtypes._static.source import programs
 from devtypes._static.source.index import Source
 from devtypes._static.source.parameters import Parameter
 from devtypes._static.source.sources import Sources, Trees
@@ -45,10 +47,16 @@ class Analyzer:
     """Runs the static analysis on files, and caches the results. The files must not change during its life."""
 
     def __init__(
-        self, search_paths: Sequence[Path], read: Callable[[Path], str], rules: RuleBook, trees: Trees | None = None
+        self,
+        search_paths: Sequence[Path],
+        read: Callable[[Path], str],
+        rules: RuleBook,
+        trees: Trees | None = None,
+        lacks_float64: bool = False,
     ) -> None:
         self._sources = Sources(search_paths, read, trees)
         self._rules = rules
+        self._walker = Float64Walker if lacks_float64 else Walker
         self._analyses: dict[Path, _Analysis] = {}
 
     def check(self, path: Path, text: str | None = None) -> Report:
@@ -76,8 +84,9 @@ class Analyzer:
                             finding = replace(finding, repeats=file)
                 if finding.repeats or not ours.needs_confirmation:
                     findings.append(finding)
-                    if ours.parameters or ours.needs_cpu_default:
-                        premises.append(Premise(finding, ours.parameters, ours.needs_cpu_default))
+                    assumed = (ours.parameters, ours.needs_cpu_default, ours.needs_gpu_user)
+                    if any(assumed) and finding.confidence != "possible":
+                        premises.append(Premise(finding, *assumed))
         callers = replace(analysis.report.callers, premises=tuple(premises))
         return replace(analysis.report, findings=tuple(sorted(findings)), reads=reads, callers=callers)
 
@@ -105,7 +114,7 @@ class Analyzer:
 
     def _analyze(self, source: Source) -> _Analysis:
         self._sources.begin()
-        ev = Walker(source, self._sources, self._rules)
+        ev = self._walker(source, self._sources, self._rules)
         entries = EntryPoints(ev)
         with _deep_stack():
             entries.run()
@@ -117,9 +126,10 @@ class Analyzer:
         notes = [tuple(sorted(set(group))) for group in (revealed, entries.unchecked, entries.faults)]
         shown = {related.file for ours in found for related in ours.finding.related}
         shown |= {ours.cause[0] for ours in found} | {file for ours in found for file, _ in ours.origins}
+        callers = _as_caller(ev.evidence.calls, source, self._sources)
         reads = self._sources.take_reads(source.path, map(str, ev.resolver.modules) if revealed else shown)
         counts, open_lines = coverage.counts(ev.checker), coverage.open_lines(ev.checker)
-        report = Report((), notes[0], notes[1], notes[2], reads, counts, open_lines, _as_caller(ev.evidence.calls))
+        report = Report((), notes[0], notes[1], notes[2], reads, counts, open_lines, callers)
         reported = {
             (confirmation.finding.line, confirmation.finding.code)
             for confirmation in found
@@ -152,12 +162,21 @@ def _verdict(
     return Verdict("unchecked" if attempt.unknown else "guessed", finding_for(diagnosis, "certain"))
 
 
-def _as_caller(calls: Calls) -> Callers:
+def _as_caller(calls: Calls, source: Source, sources: Sources) -> Callers:
+    """Return what a file shows of where the code of other files runs."""
     passed: dict[bool, set[Parameter]] = {True: set(), False: set()}
     for function, name, is_on_cpu in calls.foreign:
-        source = function.scope.source
-        passed[is_on_cpu].add(Parameter(str(source.path), source.qualified_name(function.node), name))
-    return Callers((), tuple(sorted(passed[True])), tuple(sorted(passed[False])), calls.sets_default)
+        theirs = function.scope.source
+        passed[is_on_cpu].add(Parameter(str(theirs.path), theirs.qualified_name(function.node), name))
+    return Callers(
+        on_cpu=tuple(sorted(passed[True])),
+        on_gpu=tuple(sorted(passed[False])),
+        sets_default=calls.sets_default,
+        imports=programs.imported_files(source, sources),
+        may_choose_gpu=calls.moves_module or programs.may_choose_gpu(source),
+        is_script=programs.is_script(source),
+        exports_on_cpu=calls.exports_on_cpu,
+    )
 
 
 def _explains(theirs: Confirmed, ours: Confirmed) -> bool:

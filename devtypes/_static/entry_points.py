@@ -9,6 +9,7 @@ from devtypes._diagnostics.finding import Note
 from devtypes._rules import guesses
 from devtypes._source.sites import Site
 from devtypes._source.syntax import Definition, has_no_body, last_name, top_level, without_docstring
+from devtypes._static import made_up_objects
 from devtypes._static.checks import mismatch, proofs
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.context.proof import Attempt
@@ -78,6 +79,7 @@ class EntryPoints:
         """Analyse one entry point, and record any failure as a note, so that the others are still checked."""
         ev = self._ev
         ev.budget.steps = ev.budget.foreign_steps = 0
+        ev.budget.results.clear()
         problem = partial(Note, str(ev.ctx.source.path), getattr(node, "lineno", 1), getattr(node, "col_offset", 0) + 1)
         try:
             with ev.ctx.trial(keep):
@@ -256,7 +258,7 @@ class EntryPoints:
     def _method(self, method: Function, instance: Instance, device: AbstractDevice | None) -> None:
         kind = functions.kind_of(method)
         receiver: Value | None = None if kind == "static" else instance.cls if kind == "class" else instance
-        is_setup = instance.is_module and kind != "static" and guesses.names_setup(method.name)
+        is_setup = instance.is_module and kind != "static" and _only_sets_up(method)
         is_guessed_cpu_code = is_setup or (not instance.is_module and guesses.names_loading(method.name))
         if is_guessed_cpu_code and not self._is_checked_alone(method):
             receiver, device = receiver and Symbolic(), None
@@ -274,7 +276,7 @@ class EntryPoints:
         Return it, and the device of the arguments that its methods get.
         """
         ev = self._ev
-        instance = instances.allocate(ev.resolver, cls)
+        instance = made_up_objects.allocate(ev, cls)
         # A module is built on the CPU and moved afterwards, and the samples of a dataset or a transform stay there.
         device = None if instance.is_module or self._is_part_of_a_loader(cls, instance) else CALLER
         constructor = classes.find(ev.resolver, cls, "__init__")
@@ -289,7 +291,9 @@ class EntryPoints:
         ev.ctx.constructing -= 1
         for name, value in list(instance.slots.items()):
             if isinstance(name, str) and self._may_have_changed(instance, name, value):
-                ev.state.write(instance, name, contracts.declared_attribute(ev, instance, cls, name) or Symbolic())
+                later = contracts.declared_attribute(ev, instance, cls, name)
+                ev.state.write(instance, name, later or made_up_objects.after_move(ev, cls, name, value))
+        made_up_objects.attach_plugins(ev, instance, cls)
         if not instance.is_module:
             declared.place_lasting_fields(ev, instance, cls)
             return instance, device
@@ -331,6 +335,15 @@ class EntryPoints:
                 ):
                     self._ev.state.write(receiver, name, Symbolic())
         self._enter(method, receiver, device)
+
+
+def _only_sets_up(method: Function) -> bool:
+    """Return whether a method is named for setting its module up, and computes no result from its arguments."""
+    if not guesses.names_setup(method.name):
+        return False
+    given = {parameter.arg for parameter in method.node.args.args[1:]}
+    results = (node.value for node in ast.walk(method.node) if isinstance(node, ast.Return) and node.value)
+    return not any(type(part) is ast.Name and part.id in given for result in results for part in ast.walk(result))
 
 
 def _collates(method: Function) -> bool:

@@ -17,6 +17,8 @@ class Premise:
     """One of these gets a GPU. If there are none, it needs no such caller."""
     needs_cpu_default: bool
     """Nobody has made a GPU the default device."""
+    needs_gpu_user: bool
+    """Somebody uses the file's code on a GPU."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,14 @@ class Callers:
     """Those to which it passes one that can be on a GPU."""
     sets_default: bool = False
     """Whether it makes a GPU the default device."""
+    imports: tuple[str, ...] = ()
+    """The files that its import statements name."""
+    may_choose_gpu: bool = False
+    """Whether it names a GPU, or moves something to a device that may be one."""
+    is_script: bool = False
+    """Whether it is a program, which does its work when it is run."""
+    exports_on_cpu: bool = False
+    """Whether it traces or exports a module that is on the CPU."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,3 +54,28 @@ def test_a_wrong_environment_is_an_error(workspace, named, cause):
     workspace.write_faulty()
     done = workspace.check("--python", named)
     assert done.returncode == 2 and cause in done.stderr
+
+
+NET = "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        return x + torch.ones(3)\n"
+SCRIPT = "from nets.net import Net\nif __name__ == '__main__':\n    print({})\n"
+
+
+@pytest.mark.parametrize(
+    ("others", "is_shown"),
+    [
+        ({"export.py": SCRIPT.format("Net")}, False),
+        ({"export.py": SCRIPT.format("Net"), "train.py": SCRIPT.format("Net, 'cuda'")}, True),
+        ({"export.py": SCRIPT.format("Net"), "api.py": "from nets import net"}, True),
+        ({"export.py": SCRIPT.format("Net"), "setup.py": ""}, True),
+        ({"test_net.py": SCRIPT.format("Net")}, True),
+    ],
+    ids=["only CPU scripts", "a GPU script", "an unseen importer", "a library", "only tests"],
+)
+def test_an_applications_scripts_decide_whether_a_module_meets_a_gpu(workspace, others, is_shown):
+    for name, text in {"nets/__init__.py": "", "nets/net.py": NET, **others}.items():
+        workspace.write(name, text)
+    found = [("nets/net.py", 4, "device-mismatch")]
+    assert workspace.findings() == (found if is_shown else [])
+    if not is_shown:
+        assert workspace.findings("--min-confidence=possible") == found
+        assert workspace.findings("--disable-guess=cpu-program") == found

@@ -30,6 +30,7 @@ def test_a_fix_is_clean_with_and_without_its_caller(analyze, folder):
     assert findings(analyze, text.partition("def run(")[0]) == []
 
 
-@pytest.mark.parametrize("file", sorted((BUGS[0].parents[1] / "right").glob("*.py")), ids=lambda file: file.stem)
-def test_a_correct_program_has_no_finding(analyze, file):
-    assert findings(analyze, file.read_text()) == []
+def test_a_correct_program_has_no_finding(workspace):
+    for file in (BUGS[0].parents[1] / "right").glob("*.py"):
+        workspace.write(file.name, file.read_text())
+    assert workspace.findings() == []

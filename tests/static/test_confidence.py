@@ -10,7 +10,8 @@ MODULE = "class Net(torch.nn.Module):\n    def forward(self, x, mask):\n        
     [
         ("torch.ones(3) + torch.ones(3).cuda()", ""),
         ("def f(device):\n    return torch.ones(3) + torch.ones(3, device=device)", ""),
-        (MODULE.format("x + torch.ones(3)"), ""),
+        (MODULE.format("x + torch.ones(3)"), "the module is used on a GPU"),
+        (MODULE.format("x + torch.ones(3)") + "\nNet().cuda()(torch.ones(3).cuda(), None)", ""),
         (MODULE.format("mask.float().sum(0) + torch.ones(3)"), 'a caller can pass "mask" on a GPU'),
         ("def f(x):\n    return x + torch.ones(3)", 'a caller can pass "x" on a GPU'),
         ("def f(x):\n    return x + torch.ones(3)\nf(torch.ones(3).cuda())", ""),

@@ -51,3 +51,16 @@ def test_the_setting_reaches_the_analysis_past_the_cache(workspace):
     assert workspace.findings(".") == [("net.py", 5, "device-mismatch")]
     workspace.write("pyproject.toml", "[tool.devtypes]\ndisable-guesses = ['gpu-argument']\n")
     assert workspace.findings(".") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "guess"),
+    [
+        ("def f(model):\n    model.eval()\n    return model(torch.ones(3))", "used-as-model"),
+        ("def f(a):\n    return a.numpy() if torch.is_tensor(a) else a", "tensor-or-array"),
+    ],
+)
+def test_a_finding_on_a_weak_guess_is_possible_and_goes_with_it(analyze, text, guess):
+    [(confidence, ids)] = found(analyze, text)
+    assert confidence == "possible" and guess in ids
+    assert found(analyze, text, [guess]) == []

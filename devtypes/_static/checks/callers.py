@@ -33,6 +33,10 @@ class Calls:
         """The parameters of other files' functions that were given a tensor, and whether that was on the CPU."""
         self.sets_default = False
         """Whether the file makes a GPU the default device."""
+        self.moves_module = False
+        """Whether the file, or code that it calls, moves a module to what may be a GPU."""
+        self.exports_on_cpu = False
+        """Whether the file traces or exports a module that is on the CPU."""
 
     def note(self, ctx: Context, function: Function, call: Call, is_followed: bool) -> None:
         """Record the devices of one call's arguments."""

@@ -27,5 +27,6 @@ class Checker:
             around = entry.scope.function if entry else None
             candidate.assumed = self.ctx.made_up_self or (around is not None and around.owner is not None)
             candidate.repeated, candidate.constructing = self.ctx.repeats > 0, self.ctx.constructing > 0
+            candidate.is_declared, candidate.tested = self.ctx.own_is_declared, paths.specially_tested(self.ctx)
             candidate.forked = paths.forks_in_other_files(self.ctx)
             self.evidence.candidates.append(candidate)

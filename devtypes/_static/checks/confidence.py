@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from devtypes._core import codes
 from devtypes._rules import guesses
-from devtypes._rules.guesses import Assumption
+from devtypes._rules.guesses import Assumption, Guess
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.domain.values import TENSOR, Place, Symbolic
 from devtypes._static.source import api_names
@@ -15,6 +15,12 @@ def assumptions(candidate: Candidate) -> list[Assumption]:
     return list(_assumptions(candidate))
 
 
+def weak_guesses(candidate: Candidate) -> tuple[Guess, ...]:
+    """Return the guesses that a candidate rests on, and that are too weak for more than a `possible` finding."""
+    rested_on = dict.fromkeys(assumption.guess for assumption in _assumptions(candidate))
+    return tuple(guess for guess in rested_on if guess.effect == "possible")
+
+
 def _assumptions(candidate: Candidate) -> Iterator[Assumption]:
     for place in candidate.places:
         if place.assumption is not None:
@@ -22,14 +28,21 @@ def _assumptions(candidate: Candidate) -> Iterator[Assumption]:
         if place.loader is not None:
             yield Assumption(guesses.CPU_BATCHES, "the loader's batches are on the CPU, since a part of them is moved")
     for place in candidate.places:
-        # A `device` argument is the caller's to choose, and so is a module's input. Any other may be for the CPU.
+        # A `device` argument shows that the caller may choose a GPU. Nothing shows that of a module or a tensor.
         root = place.root
-        if root is not None and not guesses.names_device(root.arg) and not _is_module_input(candidate, place):
+        if place.device.kind == "own" or _is_module_input(candidate, place):
+            if not candidate.is_declared:
+                yield Assumption(guesses.GPU_MODULE, "the module is used on a GPU")
+        elif root is not None and not guesses.names_device(root.arg):
             yield Assumption(guesses.GPU_ARGUMENT, f'a caller can pass "{root.arg}" on a GPU')
     for value in candidate.operands:
         if type(value) is Symbolic and _is_tensor_by_name_only(value, candidate):
             yield Assumption(guesses.names_tensor, f'"{value.name}" is a tensor, as its name suggests')
-    if candidate.code == codes.DISCARDED_MOVE.name and any(doubt.certainty < TENSOR for doubt in candidate.doubts):
+        elif (
+            type(value) is Symbolic and value.certainty < TENSOR and not _is_module_input(candidate, value.array.place)
+        ):
+            yield Assumption(guesses.USED_AS_TENSOR, "a value of unknown class is a tensor, as its use suggests")
+    if candidate.code == codes.DISCARDED_MOVE.name and candidate.doubts:
         yield Assumption(guesses.MOVE_RETURNS_COPY, "this is a tensor, and not an object that moves in place")
     if candidate.repeated:
         yield Assumption(guesses.LOOP_REPEATS, "the loop runs more than once")

@@ -38,6 +38,10 @@ class Candidate:
     """Whether it needs one side of a choice, or of a test in another file, that nothing here decides."""
     operands: tuple[Value, ...] = ()
     """The values that meet, the wrong one first."""
+    is_declared: bool = False
+    """Whether the entry point's annotations say that its object can be on any device."""
+    tested: tuple[Value, ...] = ()
+    """The values that a library's test, which is not read, has found to be of some kind on the way here."""
     lowered_by: tuple[Guess, ...] = ()
     """The guesses by which the code is right as it is. They make the finding a `possible` one."""
 
@@ -68,7 +72,7 @@ class Evidence:
     sent_on: set[ast.arg] = field(default_factory=set)
     """The parameters from which the code computes something and moves that to a device, so expects on the CPU."""
     built_early: set[ast.AST] = field(default_factory=set)
-    """The layers that were built while a constructor ran, before anyone could move their owner."""
+    """The layers that were built while a constructor ran, or before the program moved their owner."""
     explained: dict[ast.AST, int] = field(default_factory=dict)
     """The origins of tensors whose move was dropped, each with the first candidate that this can explain."""
     collected: dict[Value, Site] = field(default_factory=dict)

@@ -16,6 +16,7 @@ from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.context import Context
 from devtypes._static.domain.devices import CPU
+from devtypes._static.domain.values import Symbolic
 from devtypes._static.source import attribute_writes
 from devtypes._static.source.parameters import Parameter
 
@@ -34,6 +35,8 @@ class Confirmed(NamedTuple):
     """The parameters of this file that are supposed to get a GPU."""
     needs_cpu_default: bool
     """Whether it holds only as long as nobody makes a GPU the default device."""
+    needs_gpu_user: bool
+    """Whether its GPU is one that somebody else has to choose."""
 
 
 def confirmed(checker: Checker) -> Iterator[Confirmed]:
@@ -44,7 +47,7 @@ def confirmed(checker: Checker) -> Iterator[Confirmed]:
         if _holds(checker, candidate) and not _follows_dropped_move(checker, candidate, index)
     ]
     for candidate in candidates:
-        candidate.lowered_by = intent.reasons_to_doubt(checker, candidate)
+        candidate.lowered_by = (*intent.reasons_to_doubt(checker, candidate), *confidence.weak_guesses(candidate))
     trusted = list(_by_cause(checker, [candidate for candidate in candidates if not candidate.lowered_by]))
     yield from trusted
     reported = {found.cause[:2] for found in trusted}
@@ -54,7 +57,7 @@ def confirmed(checker: Checker) -> Iterator[Confirmed]:
 
 def _holds(checker: Checker, candidate: Candidate) -> bool:
     """Return whether the rest of the file bears out what a candidate needs."""
-    if any(doubt.certainty < candidate.proof for doubt in candidate.doubts):
+    if not all(_is_shown_to_be_tensor(doubt, candidate) for doubt in candidate.doubts):
         return False
     if any(place.loader is not None and not place.loader.moved for place in candidate.places):
         return False
@@ -70,6 +73,15 @@ def _holds(checker: Checker, candidate: Candidate) -> bool:
             found.left_behind.site, found.left_behind.name, sources, or_replaced=True
         )
     return not (candidate.code == codes.HARDCODED.name and intent.is_assumed(wanted) and is_programs_gpu)
+
+
+def _is_shown_to_be_tensor(value: Symbolic, candidate: Candidate) -> bool:
+    """Return whether the file has used a value in a way that a candidate takes as the sign of a tensor."""
+    if value.certainty >= candidate.proof:
+        return True
+    # A container that moves in place would have its parts taken out somewhere.
+    is_whole = not value.children and not value.type_tested and not value.role
+    return candidate.code == codes.DISCARDED_MOVE.name and value.is_model_input and is_whole
 
 
 def _follows_dropped_move(checker: Checker, candidate: Candidate, index: int) -> bool:
@@ -140,7 +152,14 @@ def _confirm(ctx: Context, group: list[Candidate]) -> Confirmed | None:
         _lies_in_other_files(ctx, candidate) or all(_blames_other_file_on_guess(ctx, member) for member in group),
         tuple(sorted(set(filter(None, supposed)))) if all(supposed) else (),
         all(member.places and member.places[0].is_default and member.places[0].device == CPU for member in group),
+        all(map(_needs_gpu_user, group)),
     )
+
+
+def _needs_gpu_user(candidate: Candidate) -> bool:
+    """Return whether a candidate fails only if its user chooses a GPU, with no annotation that promises one works."""
+    kinds = {place.device.kind for place in candidate.places} - {"cpu"}
+    return bool(kinds) and kinds <= {"caller", "chosen", "own"} and not candidate.is_declared
 
 
 def _site_in_checked_file(ctx: Context, candidate: Candidate) -> Site | None:

@@ -2,7 +2,9 @@
 
 import ast
 
+from devtypes._rules import guesses
 from devtypes._rules.diagnoses import NeedsCpu, Step
+from devtypes._rules.guesses import Assumption
 from devtypes._static.checks import proofs
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
@@ -24,7 +26,10 @@ def check(checker: Checker, operand: Operand, node: ast.AST, consumer: str, advi
     if place.device.kind == "cpu":
         ctx.needed_on_cpu.add(place.site.node)
         return
-    if place.device.kind == "caller":
+    is_tested = checker.state.known(("tensor", operand.value)) is True
+    if place.device.kind == "caller" and is_tested:
+        place = place._replace(assumption=Assumption(guesses.TENSOR_OR_ARRAY, "the tensor can be on a GPU"))
+    elif place.device.kind == "caller":
         # A plain function that hands its argument to NumPy is more likely meant for the CPU than wrong.
         if place.root is not None and consumer in _NUMPY and not checker.state.tests:
             checker.evidence.calls.suggest_cpu(place.root)
@@ -33,7 +38,7 @@ def check(checker: Checker, operand: Operand, node: ast.AST, consumer: str, advi
         return
     if consumer == "NumPy" and ctx.scope.source is not ctx.source and checker.serves_several_frameworks:
         return
-    doubts = (operand.value,) if type(operand.value) is Symbolic else ()
+    doubts = (operand.value,) if type(operand.value) is Symbolic and not is_tested else ()
     diagnosis = _diagnose(checker, operand, place, node, consumer, advice)
     checker.propose(Candidate(diagnosis, places=(place,), doubts=doubts, proof=TENSOR), node)
 

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 
 from devtypes._core import codes
 from devtypes._rules import guesses
+from devtypes._rules.diagnoses import GpuIndexOfTensor
 from devtypes._rules.guesses import Guess
 from devtypes._source.syntax import callee_name, last_name
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.domain.devices import CPU, CUDA
-from devtypes._static.domain.values import Function, Place
+from devtypes._static.domain.queries import place_of
+from devtypes._static.domain.values import Function, Place, Symbolic
 from devtypes._static.source import api_names
 from devtypes._static.source.index import Source
 
@@ -38,6 +40,8 @@ def _reasons(checker: Checker, candidate: Candidate) -> Iterator[Guess]:
         yield guesses.CALLED_ON_CPU
     if _asks_for_no_gpu(source, candidate.places[-1]):
         yield guesses.CPU_ONLY_FILE
+    if _is_in_branch_for_special_tensors(candidate):
+        yield guesses.SPECIAL_TENSOR
     if len(candidate.places) < 2:
         if candidate.code == codes.HOST_ONLY.name and _knows_which_arguments_are_on_cpu(candidate):
             yield guesses.CPU_ARGUMENT
@@ -55,11 +59,28 @@ def _reasons(checker: Checker, candidate: Candidate) -> Iterator[Guess]:
         yield guesses.CPU_ARGUMENT
 
 
+def _is_in_branch_for_special_tensors(candidate: Candidate) -> bool:
+    """Return whether the failure needs a tensor to pass a test of its kind, which an ordinary one may never pass."""
+    origins = {place.site for place in candidate.places}
+    for value in candidate.tested:
+        if (place := place_of(value)) is not None and place.site in origins:
+            return True
+    if not isinstance(candidate.diagnosis, GpuIndexOfTensor):
+        return False
+    # The move only fails for a CPU tensor, and the branch has asked something of that very tensor.
+    tensor = ast.dump(candidate.diagnosis.tensor)
+    tests = (node.test for node in candidate.site.ancestors() if isinstance(node, (ast.If, ast.IfExp)))
+    read = (part for test in tests for part in ast.walk(test) if isinstance(part, ast.Attribute))
+    return any(part.attr == "dtype" and ast.dump(part.value) == tensor for part in read)
+
+
 def _knows_which_arguments_are_on_cpu(candidate: Candidate) -> bool:
     """Return whether a function calls `.cpu()` on other tensors, or its file habitually does without."""
     entry, place = candidate.entry, candidate.places[0]
     if entry is None or place.root is None or place.how != "parameter" or api_names.is_forward(entry.name):
         return False
+    if any(type(value) is Symbolic and value.depth > 1 for value in candidate.doubts):
+        return True  # Whatever moves an argument need not reach the attributes of its attributes.
     source = entry.scope.source
     if any(last_name(call.func) == "cpu" for call in source.calls_in(entry.node)):
         return True
@@ -149,7 +170,7 @@ def _treats_parameter_as_cpu_tensor(checker: Checker, candidate: Candidate, wron
     if candidate.code == codes.HARDCODED.name and candidate.assumed and not is_module_input:
         return True  # An object that names the CPU may well keep a part of itself there.
     if reference.device.kind != "caller":
-        return False
+        return parameter in checker.evidence.sent_on and not api_names.is_forward(entry.name)
     if wrong.how == "move" and callee_name(wrong.site.node) == "cpu":
         return wrong.previous is None or wrong.previous.root is not parameter  # It was fetched to meet the parameter.
     if wrong.how == "layer" and (candidate.constructing or guesses.names_builder(entry.name)):

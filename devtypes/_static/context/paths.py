@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from devtypes._static.context import Context
+from devtypes._static.domain.structures import Value
 
 
 def pairs_unread_tests(ctx: Context) -> bool:
@@ -24,6 +25,12 @@ def _unread(key: Hashable) -> Iterator[int]:
     elif isinstance(key, tuple) and key[0] in ("not", "and"):
         for part in key[1:]:
             yield from _unread(part)
+
+
+def specially_tested(ctx: Context) -> tuple[Value, ...]:
+    """Return the values that have passed a library's test of their kind, in the branches that are open."""
+    keys = (test.key for test in ctx.state.tests)
+    return tuple(key[1] for key in keys if isinstance(key, tuple) and key[0] == "special")
 
 
 def forks_in_other_files(ctx: Context) -> bool:

@@ -82,11 +82,20 @@ def _single_values(test: Test | None, one: Value, other: Value, before: Value | 
         if test is None and (_has_known_device(one) or _has_known_device(other)):
             return UNKNOWN
         return _choice(test, one, other)
+    if test is not None and (_is_tuple_beside_tensor(one, other) or _is_tuple_beside_tensor(other, one)):
+        return _choice(test, one, other)
     if array_of(one) is not None or array_of(other) is not None:
         return _arrays(test, one, other)
     if is_number(one) and is_number(other):
         return NUMBER
     return TEXT if _is_text(one) and _is_text(other) else UNKNOWN
+
+
+def _is_tuple_beside_tensor(one: Value, other: Value) -> bool:
+    """Return whether one path has a tuple of tensors where the other has a tensor, as for a recurrent state."""
+    if type(one) is not Seq or one.kind != "tuple" or type(other) is not Array:
+        return False
+    return all(type(member) is Array for member in one.items.values)
 
 
 def _gets_default_text(option: Symbolic, one: Value, other: Value) -> bool:

@@ -150,6 +150,11 @@ class Declared(NamedTuple):
     bindings: dict[str, Operand]
 
 
+Role = Literal["", "model", "declared model", "layer class", "layer", "plugin"]
+"""What a value of unknown class has shown itself to be. A layer is one of `torch.nn`, and a plugin is an object that
+the user attaches to another."""
+
+
 class Symbolic(Cell):
     """An abstract value of unknown type, such as an unannotated parameter.
 
@@ -161,14 +166,17 @@ class Symbolic(Cell):
     __slots__ = (
         "children",
         "declared",
+        "depth",
         "evidence",
         "is_entry",
+        "is_model_input",
         "is_number",
         "is_optional",
         "is_used",
         "moved",
         "name",
         "parents",
+        "role",
         "type_tested",
     )
 
@@ -189,6 +197,16 @@ class Symbolic(Cell):
         """Whether the program has used it as an array, and not just named it like one."""
         self.type_tested = False
         self.moved = False
+        self.role: Role = ""
+        self.depth = 0
+        """How many attributes were read on the way from a parameter to it."""
+        self.is_model_input = False
+        """Whether a model was called on it."""
+
+    @property
+    def has_fields(self) -> bool:
+        """Return whether the program has read an attribute of it that no tensor has."""
+        return any(isinstance(key, tuple) and key[0] == "field" for key in self.children)
 
     @property
     def certainty(self) -> int:

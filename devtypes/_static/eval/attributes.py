@@ -116,11 +116,28 @@ def _of_symbolic(ev: Interpreter, value: Symbolic, name: str, node: ast.AST) -> 
         method = classes.find(ev.resolver, cls, name)
         if type(method) is Function and functions.kind_of(method) == "plain" and not api_names.is_move(name):
             return Bound(method, (value,))
+    if value.role == "plugin" and (only := _only_method(ev, name)) is not None:
+        return Bound(only, (Symbolic(),))
     if guesses.names_settings(value.name) or _names_settings(node):
         return symbols.field(value, name)
     if name in _CONTAINER_METHODS and value.certainty <= 0:
         return Method(value, name)
     return tensors.attribute(ev, value, name, node) or symbols.field(value, name)
+
+
+def _only_method(ev: Interpreter, name: str) -> Function | None:
+    """Return the method `name` if just one class of the checked file defines it, and no tensor has one."""
+    source = ev.ctx.source
+    if ev.ctx.scope.source is not source or not guesses.ONLY_IMPLEMENTATION.is_on:
+        return None
+    owners = [
+        node for node in source.nodes[ast.ClassDef] if any(getattr(part, "name", "") == name for part in node.body)
+    ]
+    if len(owners) != 1 or ev.rules.lookup(f"torch.Tensor.{name}"):
+        return None
+    cls = names.lookup(ev.resolver, owners[0].name)
+    method = classes.find(ev.resolver, cls, name) if type(cls) is Class else None
+    return method if type(method) is Function and functions.kind_of(method) == "plain" else None
 
 
 def _of_declared(ev: Interpreter, value: Symbolic, known: Declared, name: str, node: ast.AST) -> Value | None:

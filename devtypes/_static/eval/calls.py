@@ -6,11 +6,21 @@ from devtypes._static.context.escapes import escape, unfollowed
 from devtypes._static.domain.queries import alternatives, place_of
 from devtypes._static.domain.references import PENDING, Alias, Bound, External, Instance, Method
 from devtypes._static.domain.state import State
-from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Value
+from devtypes._static.domain.structures import UNKNOWN, Call, Choice, Test, Value
 from devtypes._static.domain.values import ARRAY_LIKE, Array, Class, DeviceValue, Function, Param, Symbolic
 from devtypes._static.eval import functions, inlining, instances
 from devtypes._static.eval.interpreter import Interpreter
-from devtypes._static.models import autograd, constructors, containers, dispatch, layers, modules, tensors, unread
+from devtypes._static.models import (
+    autograd,
+    constructors,
+    containers,
+    dispatch,
+    foreign,
+    layers,
+    modules,
+    tensors,
+    unread,
+)
 from devtypes._static.resolve import classes
 from devtypes._static.semantics import declared, operations, symbols
 from devtypes._static.semantics.evaluator import Evaluator
@@ -96,6 +106,8 @@ def _external(ev: Interpreter, name: str, arguments: Call) -> Value:
     if method == "__init__" and arguments.args and type(instance := arguments.args[0]) is Instance:
         layers.initialize(ev, instance, owner, arguments.with_args(arguments.args[1:]))
         return UNKNOWN
+    if api_names.converts_to_numpy(name):
+        foreign.check_conversion(ev, name, arguments)
     if name.partition(".")[0] in _HARMLESS or name.startswith(_HARMLESS_IN_TORCH):
         for value in arguments.values():
             if type(value) is Array:
@@ -103,8 +115,17 @@ def _external(ev: Interpreter, name: str, arguments: Call) -> Value:
                 if value.framework == "torch" and name.startswith(("numpy.", "torch.")):
                     ev.ctx.note_unknown(arguments.node, "no stub has a rule for this call")
         return UNKNOWN
+    if len(arguments.args) == 1 and not arguments.kwargs and _is_test_of_tensor(ev, name, arguments):
+        return Test(("special", arguments.args[0], name))
     ev.evidence.calls.note_callbacks(ev.ctx, arguments)
     return unfollowed(ev.ctx, arguments)
+
+
+def _is_test_of_tensor(ev: Interpreter, name: str, arguments: Call) -> bool:
+    """Return whether a library that is not read is asked about what may be a tensor, as the test of a branch."""
+    if name.startswith("torch.") or place_of(arguments.args[0]) is None or ev.ctx.attempt is not None:
+        return False
+    return ev.ctx.scope.source.is_branch_test(arguments.node)
 
 
 def _method(ev: Evaluator, receiver: Value, name: str, arguments: Call) -> Value:

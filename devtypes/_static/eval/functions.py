@@ -12,7 +12,7 @@ from devtypes._static.domain.joins import samples
 from devtypes._static.domain.references import Dict, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
 from devtypes._static.domain.values import ARRAY_LIKE, NONE, Array, Function, Omitted, Scope, Symbolic
-from devtypes._static.eval import backends, inlining
+from devtypes._static.eval import backends, inlining, repeats
 from devtypes._static.eval.interpreter import MAX_FRAMES, Interpreter
 from devtypes._static.resolve import annotations, signatures
 from devtypes._static.resolve.signatures import Signature
@@ -71,7 +71,7 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
         if not _follows(ev, function, call):
             return _declared_result(ev, function, unfollowed(ev.ctx, call))
         before = ev.budget.steps
-        result = run(ev, function, arguments, call.node, omitted=omitted)
+        result = repeats.follow(ev, function, call, lambda: run(ev, function, arguments, call.node, omitted=omitted))
         ev.budget.spent[function.node] += ev.budget.steps - before
         return _declared_result(ev, function, result)
     return _invoke_with_contract(ev, function, signature, call, arguments, omitted)

@@ -3,7 +3,7 @@
 import ast
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from devtypes._ops import RuleBook
@@ -25,6 +25,8 @@ class Budget:
     """Those that lie outside the checked file."""
     spent: Counter[ast.AST] = field(default_factory=Counter)
     """Those run inside calls of each function, for all entry points."""
+    results: dict[Hashable, Value] = field(default_factory=dict)
+    """The results of this entry point's calls that need not be followed again; see `repeats`."""
 
     @property
     def exhausted(self) -> bool:

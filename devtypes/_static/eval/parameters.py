@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from devtypes._core.tags import DeviceTag
 from devtypes._rules import guesses
 from devtypes._source.sites import Site
+from devtypes._source.syntax import last_name
 from devtypes._static.domain.devices import CHOSEN, AbstractDevice
 from devtypes._static.domain.references import OPEN, Dict, Instance
 from devtypes._static.domain.structures import DTYPE, NUMBER, Choice, Seq, Test, Value, tick
@@ -28,6 +29,7 @@ from devtypes._static.semantics import contracts
 from devtypes._static.semantics.conforming import Bindings, conforming, device_for, with_declared_type
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import cpu_code
+from devtypes._static.source.index import Source
 
 _VAGUE = ("union", "recursion")
 """The kinds of hint that say no more of an untagged argument than no annotation does."""
@@ -69,7 +71,10 @@ def made_up(
         place = None
         if device is not None and not _may_stay_on_cpu(parameter.arg, hint, hints):
             place = Place(device, site, "parameter", root=parameter)
-        return with_declared_type(hint, bindings, _unannotated(parameter.arg, hint, default, place, site))
+        value = _unannotated(parameter.arg, hint, default, place, site)
+        if type(value) is Symbolic and _is_declared_module(scope.source, parameter):
+            value.role = "declared model"
+        return with_declared_type(hint, bindings, value)
 
     for parameter, default in parameters:
         arguments[parameter.arg] = value_for(parameter, hints[parameter.arg], default)
@@ -86,6 +91,18 @@ def made_up(
         own = Array(Place(AbstractDevice("variable", "self"), Site(scope.source, function.node), "contract"), 1)
         bindings.setdefault(contracts.SELF, Operand(own, own, label="the object itself"))
     return arguments, bindings
+
+
+def _is_declared_module(source: Source, parameter: ast.arg) -> bool:
+    written = parameter.annotation
+    return written is not None and last_name(written) == "Module" and _is_from_torch(source, written)
+
+
+def _is_from_torch(source: Source, written: ast.expr) -> bool:
+    """Return whether the first name of a dotted name is imported from torch."""
+    while isinstance(written, ast.Attribute):
+        written = written.value
+    return any("torch" in ast.unparse(statement) for statement in source.bound(last_name(written)))
 
 
 def mentions_self(hint: Hint) -> bool:

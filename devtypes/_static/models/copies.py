@@ -9,26 +9,27 @@ from devtypes._static.semantics.evaluator import Evaluator
 
 @models("copy.deepcopy")
 def _deepcopy(ev: Evaluator, call: Call) -> Value:
-    return _copied(call.first(), {})
+    return copied(call.first(), {})
 
 
 @models("copy.copy", "dataclasses.replace")
 def _copy(ev: Evaluator, call: Call) -> Value:
     original = ev.state.present(call.first())
     held = {inner: inner for inner in original.slots.values()} if isinstance(original, (Instance, Dict)) else {}
-    duplicate = _copied(original, held)
+    duplicate = copied(original, held)
     if type(duplicate) is Instance:
         duplicate.slots.update(call.kwargs.items())
     return UNKNOWN if call.more_kwargs else duplicate
 
 
-def _copied(value: Value, copies: dict[Value, Value]) -> Value:
+def copied(value: Value, copies: dict[Value, Value]) -> Value:
+    """Return a deep copy of an abstract value. `copies` maps the parts that have been copied to their copies."""
     if value in copies:
         return copies[value]
     if type(value) is Choice:
-        return Choice(value.test, _copied(value.then, copies), _copied(value.otherwise, copies), value.size)
+        return Choice(value.test, copied(value.then, copies), copied(value.otherwise, copies), value.size)
     if type(value) is Items:
-        return Items(tuple(_copied(item, copies) for item in value.values), value.exact)
+        return Items(tuple(copied(item, copies) for item in value.values), value.exact)
     duplicate: Store
     if type(value) is Instance:
         duplicate = Instance(value.cls, value.library, value.is_module)
@@ -43,5 +44,5 @@ def _copied(value: Value, copies: dict[Value, Value]) -> Value:
     else:
         return value
     copies[value] = duplicate
-    duplicate.slots.update((key, _copied(held, copies)) for key, held in value.slots.items())
+    duplicate.slots.update((key, copied(held, copies)) for key, held in value.slots.items())
     return duplicate

@@ -1,6 +1,7 @@
 """Models the array constructors of NumPy, JAX and TensorFlow, and how the last two are told which device to use."""
 
 import ast
+import re
 from functools import partial
 
 from devtypes._core.spec import DeviceSpec
@@ -50,6 +51,16 @@ def _from_data(ev: Evaluator, call: Call, framework: str) -> Value:
         is_known = framework == "numpy" or (data is not UNKNOWN and (array is None or type(data) is Array))
         place = operations.default_place(ev.ctx, framework, call.node) if is_known else None
     return Array(place, *ranks.of_data(data), framework)
+
+
+def check_conversion(ev: Evaluator, name: str, call: Call) -> None:
+    """Report a GPU tensor that is the first argument of a NumPy function or scalar type for which there is no stub."""
+    is_scalar_type = re.fullmatch(r"numpy\.((float|u?int|complex)\d+|double|single|half)", name) is not None
+    for part in contents(ev.state.present(call.first()), 1):
+        operand = constraints.operand(ev.state, part)
+        # Other functions may read a tensor with no dimensions as a size.
+        if operand is not None and (operand.array.rank or is_scalar_type):
+            host_only.check(ev.checker, operand, call.node, "NumPy")
 
 
 for _framework, _names in _CONSTRUCTORS.items():

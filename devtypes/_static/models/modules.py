@@ -17,7 +17,7 @@ from devtypes._static.domain.queries import alternatives, array_of, is_none, pla
 from devtypes._static.domain.references import CONTENTS, HOME, MODE, OPEN, Dict, Instance, Method
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import TEXT, UNKNOWN, Call, Choice, Seq, Test, Value
-from devtypes._static.domain.values import FALSE, TRUE, Array, Const, DeviceValue, Operand, Param, Symbolic
+from devtypes._static.domain.values import FALSE, TRUE, Array, Const, DeviceValue, Operand, Param, Place, Symbolic
 from devtypes._static.models import containers, layers, unread
 from devtypes._static.semantics import constraints, module_moves, operations, subscripts, symbols, transfers
 from devtypes._static.semantics.evaluator import Evaluator
@@ -80,6 +80,7 @@ def method(ev: Evaluator, instance: Instance, name: str, call: Call) -> Value:
         if name in _MOVES:
             changes, place = transfers.target(ev, name, call)
             if changes:
+                _note_move(ev, instance, place)
                 module_moves.move(ev, instance, place, call.node)
                 if place is not None:
                     ev.evidence.note_model_on(place)
@@ -101,6 +102,16 @@ def method(ev: Evaluator, instance: Instance, name: str, call: Call) -> Value:
     return operations.apply(
         ev.checker, rules, call.with_args([instance, *call.args]), _own(ev.ctx, instance, call.node)
     )
+
+
+def _note_move(ev: Evaluator, module: Instance, place: Place | None) -> None:
+    """Record that the program moves a module, and which of its layers have been built by then."""
+    if place is not None and place.device.kind == "cpu":
+        return
+    ev.evidence.calls.moves_module = True
+    for weights in objects.parameters(module).members:
+        if (origin := weights.array.place) is not None and origin.how == "layer":
+            ev.evidence.built_early.add(origin.site.node)
 
 
 def _set_mode(state: State, module: Instance, mode: Value) -> None:

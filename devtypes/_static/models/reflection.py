@@ -41,6 +41,10 @@ def _type(ev: Evaluator, call: Call) -> Value:
 def _getattr(ev: Evaluator, call: Call) -> Value:
     owner, name = ev.state.present(call.first()), call.get(1) or UNKNOWN
     if (text := string(name)) is None:
+        if type(owner) is External and owner.name == "torch.nn":
+            layer_class = Symbolic()
+            layer_class.role = "layer class"
+            return layer_class
         key = subscripts.dictionary_key(name)
         return owner.slots.get(key, UNKNOWN) if type(owner) is Instance else UNKNOWN
     may_lack = len(call.args) > 2 and type(owner) is not Array and not (type(owner) is Instance and text in owner.slots)

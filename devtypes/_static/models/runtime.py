@@ -1,13 +1,15 @@
-"""Models torch's devices and process-wide settings: `torch.device`, `torch.cuda`, generators, saving and loading."""
+"""Models torch's devices and process-wide settings: `torch.device`, `torch.cuda`, generators, files and export."""
 
 from collections.abc import Callable
 
 from devtypes._static.context import Context, guards, placement
+from devtypes._static.context.escapes import escape
+from devtypes._static.domain import objects
 from devtypes._static.domain.devices import AUTO, CHOSEN, CPU, AbstractDevice
 from devtypes._static.domain.queries import integer, is_none, place_of, string
-from devtypes._static.domain.references import Dict
+from devtypes._static.domain.references import Dict, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Test, Value, tick
-from devtypes._static.domain.values import FALSE, NONE, Array, Const, DeviceValue, Place, Symbolic
+from devtypes._static.domain.values import FALSE, NONE, Array, Const, DeviceValue, Function, Place, Symbolic
 from devtypes._static.models.registry import models
 from devtypes._static.semantics.evaluator import Evaluator
 
@@ -148,3 +150,20 @@ def _copy(value: Value, placed: Callable[[Place | None], Place | None], depth: i
     if type(value) is Seq and depth:
         return Seq(tuple(_copy(item, placed, depth - 1) for item in value.items.values), value.items.exact, value.kind)
     return value if type(value) is Const else UNKNOWN
+
+
+@models("torch.jit.trace", "torch.onnx.export", "torch.export.export")
+def _trace(ev: Evaluator, call: Call) -> Value:
+    """Call what is traced on its example inputs, and record a module that is exported from the CPU."""
+    traced = ev.state.present(call.get(0, "func") or call.kwargs.get("model") or call.first("mod"))
+    examples = ev.state.present(call.get(1, "example_inputs") or call.kwargs.get("args") or UNKNOWN)
+    if type(traced) is Instance and traced.is_module and ev.ctx.scope.source is ev.ctx.source:
+        home = place_of(objects.representative_array(ev.state, traced))
+        ev.evidence.calls.exports_on_cpu |= home is not None and home.device.kind == "cpu"
+    if isinstance(traced, (Instance, Function)):
+        if type(examples) is Array:
+            ev.call(traced, Call(call.node, [examples]))
+        elif type(examples) is Seq and examples.items.exact:
+            ev.call(traced, Call(call.node, list(examples.items.values)))
+    escape(ev.ctx, traced)  # What is returned shares its parameters, and may be moved.
+    return UNKNOWN

@@ -73,7 +73,7 @@ def _note_metadata_read(value: Symbolic, name: str) -> None:
     """Record the evidence that reading an attribute such as `.shape` gives of a value being a tensor."""
     if name == "is_cuda":
         value.note(TENSOR)
-    elif name in ("shape", "ndim") or (name == "device" and not _holds_parts(value)):
+    elif name in ("shape", "ndim") or (name == "device" and not value.has_fields):
         value.note(ARRAY_LIKE)
 
 
@@ -93,10 +93,6 @@ def _metadata(ev: Evaluator, array: Array, name: str, node: ast.AST) -> Value:
     if name == "is_cpu":
         return guards.as_value(guards.on_cpu(ev.state, array.place))
     return Test(tick(), about_device=True)
-
-
-def _holds_parts(value: Symbolic) -> bool:
-    return any(isinstance(key, tuple) and key[0] == "field" for key in value.children)
 
 
 def store(ev: Evaluator, owner: Value, name: Hashable, value: Value, node: ast.AST) -> None:
@@ -128,7 +124,8 @@ def method(ev: Evaluator, receiver: Value, name: str, call: Call) -> Value:
             return symbols.call(ev.checker, symbols.field(receiver, name), call)
         if not is_move:
             is_shared = name in _SHARED or name in _AMBIGUOUS
-            receiver.note(ARRAY_LIKE if is_shared and not receiver.moved else TENSOR)
+            # What is moved is no NumPy array, but may be a batch or a graph, and those can be cloned too.
+            receiver.note(ARRAY_LIKE if name == "clone" or (is_shared and not receiver.moved) else TENSOR)
     if is_move:
         return transfers.move(ev, receiver, array, name, call)
     if type(receiver) is Param and name in ("float", "contiguous"):
@@ -164,6 +161,8 @@ def _container_method(ctx: Context, receiver: Symbolic, name: str, call: Call) -
     if name in ("items", "values"):
         entry = symbols.item(receiver, "")
         return Seq((entry if name == "values" else Seq((TEXT, entry), kind="tuple"),), False)
+    if name in ("parameters", "named_parameters", "eval"):
+        receiver.role = receiver.role or "model"
     if name in ("parameters", "named_parameters"):
         place = receiver.array.place
         weights = Param(Array(place and place._replace(device=CHOSEN) if place and place.device.is_free else place, 1))

@@ -122,7 +122,11 @@ def _demands_tensor(rule: Rule, rules: Sequence[Rule], parameter: Parameter, cal
     if rule.name.startswith("torch.Tensor.") and not is_tensor(call.first()):
         return False  # it may be the method of the same name of another framework's array
     position = rule.parameters.index(parameter)
-    if position and (parameter.exemption is not Exemption.NONE or "pointwise" in rule.traits):
+    if (
+        position
+        and not parameter.variadic
+        and (parameter.exemption is not Exemption.NONE or "pointwise" in rule.traits)
+    ):
         return False
     return all(len(other.parameters) <= position or other.parameters[position].role is Role.ARRAY for other in rules)
 

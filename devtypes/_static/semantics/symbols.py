@@ -21,6 +21,10 @@ _FOLLOWS_INPUT = Assumption(
     guesses.MODEL_KEEPS_DEVICE, "a call that is not followed gives its result on the device of its input"
 )
 _KEEPS_INPUT = Assumption(guesses.MODEL_KEEPS_DEVICE, "the model does not move its input")
+_CALLERS_MODELS = {
+    "declared model": Assumption(guesses.DECLARED_MODEL, "the caller's model can be on any device, and stays there"),
+    "model": Assumption(guesses.USED_AS_MODEL, "this calls a model, which its caller can have put on any device"),
+}
 
 
 def _part(whole: Symbolic, key: tuple[str, Hashable], name: str, rank: int, is_slice: bool) -> Symbolic:
@@ -30,6 +34,7 @@ def _part(whole: Symbolic, key: tuple[str, Hashable], name: str, rank: int, is_s
     if type(part) is not Symbolic or part.array.place is not place:
         part = whole.children[key] = Symbolic(place and Array(place, rank), name, (whole,) if is_slice else ())
         part.is_entry = is_slice
+        part.depth = whole.depth + (key[0] == "field" and (name != "data" or whole.evidence <= 0))
         if key[0] == "item" and (declared := whole.declared) and declared.hint.kind in ("sequence", "mapping"):
             part.declared = declared._replace(hint=declared.hint.inner[0])
         if whole.evidence == NOT_TORCH and (is_slice or key[0] == "item"):
@@ -110,6 +115,17 @@ def call(checker: Checker, callee: Value, arguments: Call) -> Value:
     """
     home, operands = place_of(callee), _placed(checker.state, arguments)
     name = callee.name if type(callee) is Symbolic else ""
+    role = callee.role if type(callee) is Symbolic else ""
+    if role == "layer class":
+        layer = Symbolic()
+        layer.role = "layer"
+        return layer
+    if role in ("model", "declared model") and type(given := arguments.get(0)) is Symbolic:
+        given.is_model_input = True
+    if role in _CALLERS_MODELS and home is not None and home.how == "parameter":
+        _check_callers_model(checker, home._replace(device=CHOSEN, assumption=_CALLERS_MODELS[role]), arguments)
+    if guesses.names_mover(name):
+        _note_sent_on(checker, operands)
     if guesses.names_criterion(name) and len(arguments.args) == 2:
         _check_loss_arguments(checker, name, operands, arguments)
     moved_to = None
@@ -117,6 +133,8 @@ def call(checker: Checker, callee: Value, arguments: Call) -> Value:
         if callee.moved:
             moved_to = home
             _check_model_input(checker, home, operands, arguments)
+            if role == "layer":
+                _check_further_inputs(checker, home, operands[1:], arguments.node)
         _check_added_layers(checker, callee, home, arguments.node)
     if "return_tensors" in arguments.kwargs:
         return _encoded(checker.ctx, name, arguments)
@@ -157,6 +175,33 @@ def _check_model_input(checker: Checker, home: Place, operands: list[Operand], a
     if first.array.holds != "positions":  # an index may stay on the CPU
         model = Operand(UNKNOWN, Array(_guessed(home, _KEEPS_INPUT), 1), label="the model")
         constraints.constrain(checker, [model, first], arguments.node)
+
+
+def _check_further_inputs(checker: Checker, home: Place, operands: list[Operand], node: ast.AST) -> None:
+    """Report the later arguments of a layer of `torch.nn`, such as a recurrent state, that are not with it."""
+    for operand in operands:
+        if type(operand.value) is Array and operand.array.framework == "torch" and operand.array.rank:
+            layer = Operand(UNKNOWN, Array(_guessed(home, _KEEPS_INPUT), 1), label="the layer")
+            constraints.constrain(checker, [layer, operand], node)
+
+
+def _check_callers_model(checker: Checker, home: Place, arguments: Call) -> None:
+    """Report a tensor that the code has made for a model at `home`, on a device of its own choosing."""
+    given = checker.state.present(arguments.first())
+    if type(given) is not Array or given.framework != "torch" or given.place is None or given.holds == "positions":
+        return
+    origin = given.place.previous if given.place.how == "move" else given.place
+    if origin is not None and origin.how in ("default", "literal", "given"):
+        model = Operand(UNKNOWN, Array(home, 1), label="the model")
+        constraints.constrain(checker, [model, Operand(given, given)], arguments.node)
+
+
+def _note_sent_on(checker: Checker, operands: list[Operand]) -> None:
+    """Record that these were computed from a parameter, and are only now handed to something that moves them."""
+    for operand in operands:
+        is_computed = operand.value not in checker.ctx.scope.arguments.values()
+        if is_computed and operand.array.place is not None and operand.array.place.root is not None:
+            checker.evidence.sent_on.add(operand.array.place.root)
 
 
 def _check_added_layers(checker: Checker, model: Symbolic, home: Place, node: ast.AST) -> None:

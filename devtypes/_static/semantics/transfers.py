@@ -16,6 +16,7 @@ from devtypes._static.domain.structures import DTYPE, UNKNOWN, Call, Value
 from devtypes._static.domain.values import FALSE, TENSOR, Array, Const, DeviceValue, Param, Place, Symbolic
 from devtypes._static.semantics import operations
 from devtypes._static.semantics.evaluator import Evaluator
+from devtypes._static.source import api_names
 
 
 def is_move(rules: RuleBook, method: str) -> bool:
@@ -125,21 +126,30 @@ def _record_move(ev: Evaluator, receiver: Value, old: Place | None, place: Place
         if old.loader is not None:
             old.loader.moved = True
         is_computed = receiver not in ev.ctx.scope.arguments.values()
-        if is_computed and old.root and place.root is not old.root:
+        if is_computed and old.root and place.root is not old.root and not _is_in_move_method(ev):
             ev.evidence.sent_on.add(old.root)
     non_blocking = call.kwargs.get("non_blocking", FALSE)
     if type(non_blocking) is Const and not non_blocking.value and not call.more_kwargs:
         sync.check_copy(ev.checker, receiver, place, call.node)
 
 
+def _is_in_move_method(ev: Evaluator) -> bool:
+    """Return whether an object's own `to()` is running. What that moves can be on any device before."""
+    running = (frame.scope.function for frame in ev.ctx.frames)
+    return any(function and function.owner and api_names.is_move(function.name) for function in running)
+
+
 def _moved_unknown(ev: Evaluator, receiver: Symbolic, moved: Array, changes: bool) -> Symbolic:
     """Return the result of moving a value that may be a model or a batch, and not a tensor."""
     if changes:
-        for part in list(receiver.slots.values()):
+        for key, part in list(receiver.slots.items()):
             if type(part) is Instance:
                 escape(ev.ctx, part)
+            elif type(part) is Array and key != "array":
+                ev.state.write(receiver, key, part.at(None))  # A container takes its fields along.
         if moved.place is not None and guesses.names_model(receiver.name):
             ev.evidence.note_model_on(moved.place)
     result = Symbolic(moved, receiver.name, (receiver,))
     result.evidence, result.moved = max(receiver.certainty, 0), changes
+    result.role = receiver.role
     return result

@@ -43,3 +43,29 @@ makes_constructor = _matcher(r"dataclass|define|frozen|s")
 """The decorators of dataclasses and attrs that make a constructor from a class's fields."""
 expects_error = _matcher(r"raises|assertRaises(Regex)?|suppress")
 """The context managers whose block is expected to fail."""
+
+converts_to_numpy = _matcher(
+    r"numpy\.(?!random\.|shape$|ndim$|size$|isscalar$|iterable$|dtype$|[fi]info$|result_type$|iscomplexobj$|isrealobj$"
+    r"|reshape$|transpose$|squeeze$|swapaxes$|moveaxis$|a?round$|take$|repeat$|nonzero$|real$|imag$|ndindex$"
+    r"|(array_|[hvd])?split$|testing\.|ndarray\.)[\w.]+"
+)
+"""The functions and scalar types of NumPy that make an array of their first argument.
+
+Those left out only read its attributes, slice it, or call its method of the same name.
+"""
+
+asks_for_gpu = _matcher(
+    r"(?i:.*(cuda|gpu|accelerat).*)|(mps|xpu|xla|npu)(:.*)?|\w*(Trainer|DataParallel)|Fabric|deepspeed"
+)
+"""The identifiers and strings by which a program asks for a GPU, or for a library that picks one."""
+
+makes_float64 = _matcher(
+    r"numpy\.(zeros|ones|empty|eye|identity|linspace|logspace|random\.(rand|randn|random|uniform|normal))"
+)
+"""The functions of NumPy whose result is float64 unless they are given a dtype."""
+
+keeps_dtype = _matcher(
+    r"from_numpy|(as_)?tensor|(as)?array|copy|clone|detach|contiguous|cpu|numpy|reshape|flatten|(un)?squeeze"
+    r"|transpose|permute|sqrt|exp|log|sin|cos|abs"
+)
+"""The functions and methods whose result is float64 if their input is."""

@@ -46,6 +46,15 @@ class Source(ParsedFile):
         return {call.func for call in self.nodes[ast.Call]}
 
     @local
+    def is_branch_test(self, node: ast.AST) -> bool:
+        """Return whether an expression is the whole test of an `if`."""
+        return node in self._branch_tests
+
+    @index
+    def _branch_tests(self) -> set[ast.AST]:
+        return {branch.test for branch in self.nodes[ast.If] + self.nodes[ast.IfExp]}
+
+    @local
     def decides_within(self, node: ast.stmt | ast.expr) -> bool:
         """Return whether any line of `node` may choose a device itself; see `deciding_lines`."""
         position = bisect_left(self.deciding_lines, node.lineno)

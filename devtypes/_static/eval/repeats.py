@@ -1,0 +1,47 @@
+"""Reuses the result of a call that a long entry point makes again and again with the same devices.
+
+A training script calls its model from many branches and loops, and following each of those would use up the budget.
+"""
+
+from collections.abc import Callable, Hashable
+
+from devtypes._static.domain.queries import contents, place_of
+from devtypes._static.domain.references import HOME, Instance
+from devtypes._static.domain.structures import Call, Value
+from devtypes._static.domain.values import Const, Function
+from devtypes._static.eval.interpreter import Interpreter
+from devtypes._static.models import copies
+
+_LONG = 1000
+"""From this many statements on, an entry point reuses results."""
+
+
+def follow(ev: Interpreter, function: Function, call: Call, run: Callable[[], Value]) -> Value:
+    """Return the result of `run`, which follows a call, or that of an earlier call like it which moved nothing."""
+    if ev.budget.steps < _LONG or ev.ctx.attempt is not None or function.name == "__init__":
+        return run()
+    key = (function.node, call.node, ev.ctx.muted, "default" in ev.ctx.settings.slots, *map(_outline, call.values()))
+    if (earlier := ev.budget.results.get(key)) is not None:
+        return copies.copied(earlier, {})
+    mark = ev.state.mark()
+    result = run()
+    changes = ((old, store.slots.get(slot)) for (store, slot), old in ev.state.earlier(mark).items())
+    moves = any(_devices(old) and _devices(old) != _devices(new) for old, new in changes)
+    ev.state.keep(mark)
+    if not moves and not any(type(part) is Instance for part in contents(result)):
+        ev.budget.results[key] = copies.copied(result, {})
+    return result
+
+
+def _outline(argument: Value) -> Hashable:
+    """Return what must be equal in two arguments for a call to do the same with their devices."""
+    if type(argument) is Instance:
+        return argument, _devices(argument.slots.get(HOME))
+    if type(argument) is Const and (argument.value is None or type(argument.value) is bool):
+        return argument.value
+    return argument if type(argument) is Function else _devices(argument)
+
+
+def _devices(value: Value | None) -> frozenset[Hashable]:
+    places = map(place_of, contents(value, 2)) if value is not None else ()
+    return frozenset(place.device for place in places if place is not None)
