@@ -92,6 +92,8 @@ class EntryPoints:
             reason = f"{type(error).__name__}: {error}"
             self.faults.append(problem(f"{name} was not checked, because of a fault in devtypes ({reason})"))
         else:
+            if ev.budget.steps > ev.budget.steps_before_reuse:
+                ev.budget.steps_before_reuse = max(ev.budget.steps_before_reuse // 2, _MIN_STEPS)
             if ev.budget.exhausted:
                 reason = f"its calls were followed for {ev.budget.most_steps:,} statements, and no further"
                 self.unchecked.append(problem(f"{name} was checked in part: {reason}"))

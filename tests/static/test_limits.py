@@ -48,7 +48,7 @@ def test_a_hard_program_ends_and_the_rest_is_checked(analyze, text):
 
 
 def test_a_limit_is_said(analyze):
-    report = analyze("import torch\n" + HARD["calls that branch at every level"])["main.py"]
+    report = analyze("def f0(x):\n" + "    x = x\n" * 10_001)["main.py"]
     assert report.unchecked[0].message.startswith('"f0" was checked in part')
 
 

@@ -20,6 +20,8 @@ class Budget:
     """Counts the statements that are run for one entry point. Past `most_steps`, its calls are no longer followed."""
 
     most_steps: int = 10_000
+    steps_before_reuse: int = 1000
+    """From this many on, the results of repeated calls are reused."""
     steps: int = 0
     foreign_steps: int = 0
     """Those that lie outside the checked file."""

@@ -12,13 +12,10 @@ from devtypes._static.domain.values import Const, Function
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import copies
 
-_LONG = 1000
-"""From this many statements on, an entry point reuses results."""
-
 
 def follow(ev: Interpreter, function: Function, call: Call, run: Callable[[], Value]) -> Value:
     """Return the result of `run`, which follows a call, or that of an earlier call like it which moved nothing."""
-    if ev.budget.steps < _LONG or ev.ctx.attempt is not None or function.name == "__init__":
+    if ev.budget.steps < ev.budget.steps_before_reuse or ev.ctx.attempt is not None or function.name == "__init__":
         return run()
     key = (function.node, call.node, ev.ctx.muted, "default" in ev.ctx.settings.slots, *map(_outline, call.values()))
     if (earlier := ev.budget.results.get(key)) is not None:
