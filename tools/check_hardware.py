@@ -108,7 +108,7 @@ def check_program(path: Path, device: str, crash_lines: list[int]) -> str | None
 
 def reason_to_skip(code: str, machine: Machine) -> str:
     if machine.accelerator != "cuda":
-        return NEEDS_CUDA if "cuda" in code else ""
+        return NEEDS_CUDA if "cuda" in code or "pin_memory" in code else ""  # A DataLoader does not pin for MPS.
     return NEEDS_TWO if machine.gpus < 2 and SECOND_GPU.search(code) else ""
 
 
