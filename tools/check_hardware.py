@@ -25,7 +25,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 SECONDS = 120
 SECOND_GPU = re.compile(
-    r"""cuda:1|\b(cuda|to|\w*device\w*|Stream)\(1\)|device=1|"cuda", 1|\[0, 1\]\)|DataParallel|import comm|device_count"""
+    r"""cuda:1|\b(cuda|to|\w*device\w*|Stream)\(1\)|device=1|"cuda", 1|\[0, 1\]\)"""
+    r"""|DataParallel|import comm|device_count"""
 )
 NEEDS_TWO, NEEDS_CUDA = "needs two GPUs", "is written for CUDA"
 
