@@ -58,7 +58,7 @@ def _with_observed_members(slots: Sequence[Slot], calls: list[_Call]) -> list[Sl
     """Return the slots, with an unannotated result split into its members if it was always a tuple of one length."""
     whole = next((slot for slot in slots if slot.name == RESULT and slot.kind == "unannotated"), None)
     members = {tuple(name for name in call if name.startswith(f"{RESULT}.")) for call in calls if RESULT in call}
-    if whole is None or whole.is_tensor or len(members) != 1 or not (names := members.pop()):
+    if whole is None or whole.is_tensor or whole.is_optional or len(members) != 1 or not (names := members.pop()):
         return list(slots)
     return [slot for slot in slots if slot is not whole] + [Slot(name, "unannotated") for name in names]
 
