@@ -1,7 +1,9 @@
 """A tour of devtypes, with no GPU. It exits with an error if a step does not turn out as it says."""
 
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,6 +51,19 @@ def mypy(path: str, errors: int) -> None:
     done = subprocess.run(["mypy", "--plugin", "devtypes", path], cwd=ROOT, capture_output=True, text=True)
     show(done.stdout + done.stderr)
     expect(done.stdout.count(": error: ") == errors and done.returncode == bool(errors), f"{errors} errors")
+
+
+def the_audit() -> None:
+    step("One command: audit a small project whose CPU tests all pass, and then prove the fixes")
+    report = ROOT / "build/demo-report"
+    with tempfile.TemporaryDirectory() as folder:
+        project = shutil.copytree(ROOT / "examples/forecaster", Path(folder, "forecaster"))
+        for flags in (["--html", str(report)], ["--diff"]):
+            show(f"$ devtypes audit {' '.join(flags)}")
+            command = [sys.executable, "-m", "devtypes", "audit", *flags]
+            done = subprocess.run(command, cwd=project, capture_output=True, text=True)
+            show(done.stdout)
+            expect(done.returncode == 1 and bool(done.stdout), f"findings, and not this: {done.stderr}")
 
 
 def before_running() -> None:
@@ -128,6 +143,7 @@ def both_before_running() -> None:
 
 
 if __name__ == "__main__":
+    the_audit()
     before_running()
     at_the_call()
     the_right_model()

@@ -23,20 +23,17 @@ jobs:
       # Install your project as its tests need it.
       - run: pip install --editable . pytest git+URL_OF_THE_DEVTYPES_REPOSITORY
 
-      # Each check fails the job if it finds something, and the steps after it still run.
-      - name: Check the code
-        run: devtypes check --format sarif > static.sarif
-      - name: Run the tests on a simulated GPU
-        if: ${{ !cancelled() }}
-        run: pytest --devtypes-on cuda --devtypes-format sarif --devtypes-output tests.sarif
+      # This fails the job if it finds something, and the steps after it still run.
+      - name: Audit on a simulated GPU
+        run: devtypes audit --format sarif --output devtypes.sarif --html devtypes-report
 
       - uses: github/codeql-action/upload-sarif@v4
         if: ${{ !cancelled() }}
         with:
-          sarif_file: static.sarif
-          category: devtypes-static
-      - uses: github/codeql-action/upload-sarif@v4
+          sarif_file: devtypes.sarif
+          category: devtypes
+      - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
-          sarif_file: tests.sarif
-          category: devtypes-tests
+          name: devtypes-report
+          path: devtypes-report

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from devtypes._containment.scratch import Scratch
+from devtypes._audit.staging import Stage
 
 _POLL_SECONDS = 0.1
 _SECONDS_TO_CLEAN_UP = 5.0
@@ -18,7 +18,7 @@ _LONGEST_QUOTE = 300
 
 
 class Child:
-    """A running command, whose output goes to a file in `folder`. With a `scratch` folder, it runs in that."""
+    """A running command, whose output goes to a file in `folder`. With a `stage`, it runs on that."""
 
     def __init__(
         self,
@@ -26,10 +26,10 @@ class Child:
         folder: Path,
         cwd: Path,
         variables: Mapping[str, str] | None = None,
-        scratch: Scratch | None = None,
+        stage: Stage | None = None,
     ) -> None:
         self._output = folder / "output"
-        start: Callable[..., subprocess.Popen[bytes]] = scratch.start if scratch else subprocess.Popen
+        start: Callable[..., subprocess.Popen[bytes]] = stage.start if stage else subprocess.Popen
         environment = {**os.environ, **(variables or {})}
         with open(self._output, "wb") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}

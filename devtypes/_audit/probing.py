@@ -11,8 +11,8 @@ from pathlib import Path
 from devtypes._audit.children import Child
 from devtypes._audit.progress import Progress
 from devtypes._audit.reach import reach_from
+from devtypes._audit.staging import Stage
 from devtypes._audit.units import Unit
-from devtypes._containment.scratch import Scratch
 from devtypes._scenarios.probing.requests import Request, Result
 
 ORDER, RESULTS = "order", "results"
@@ -52,7 +52,7 @@ class ProbeRun:
         known: Mapping[str, Unit],
         traced_root: Path | None,
         work: Path,
-        scratch: Scratch | None = None,
+        stage: Stage | None = None,
     ) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="probe-", dir=work))
         (self._folder / ORDER).write_bytes(pickle.dumps((request, known, traced_root and os.fspath(traced_root))))
@@ -60,7 +60,7 @@ class ProbeRun:
         self._units: list[Unit] = []
         self._bytes_read = 0
         command = [sys.executable, "-P", "-m", "devtypes._audit.probe_child", str(self._folder)]
-        self._child = Child(command, self._folder, Path.cwd(), scratch=scratch)
+        self._child = Child(command, self._folder, Path.cwd(), stage=stage)
 
     def finish(self, progress: Progress) -> tuple[list[Unit], str | None]:
         """Wait for it. Return its units, and what has cut it short, if anything has."""

@@ -1,6 +1,7 @@
 """Record which of the project's functions some code has run, to know later which edits can affect it."""
 
 import cProfile
+import functools
 import os
 import sys
 from collections.abc import Iterable
@@ -33,14 +34,13 @@ class Tracer:
     """
 
     def __init__(self, root: str, is_on: bool = True) -> None:
-        self._prefix = os.path.join(root, "")
+        self._root = root
         self._profile: cProfile.Profile | None = None
         self._started: set[CodeType] = set()
         self._tool: int | None = None
         self._has_escaped = False
         if not is_on:
             return
-        sys.addaudithook(self._on_audit_event)
         if sys.version_info >= (3, 12):
             # There, only one profiler can be on at a time, and the tests may want it.
             monitoring = sys.monitoring
@@ -49,9 +49,15 @@ class Tracer:
                 monitoring.use_tool_id(self._tool, "devtypes")
                 monitoring.register_callback(self._tool, monitoring.events.PY_START, self._on_start)
                 monitoring.set_events(self._tool, monitoring.events.PY_START)
+                monitoring.restart_events()
         elif sys.getprofile() is None:
             self._profile = cProfile.Profile(subcalls=False, builtins=False)
             self._profile.enable()
+
+    def watch_for_children(self) -> None:
+        """Count starting a process or a thread as running anything. It lasts, and would slow the simulator down."""
+        if self._tool is not None or self._profile is not None:
+            sys.addaudithook(self._on_audit_event)
 
     def take(self) -> Reach:
         """Return what has run since the last call."""
@@ -65,8 +71,12 @@ class Tracer:
         started, self._started, self._has_escaped = self._started, set(), False
         if sys.version_info >= (3, 12) and self._tool is not None:
             sys.monitoring.restart_events()
-        own = (code for code in started if code.co_filename.startswith(self._prefix) and code.co_name != "<module>")
-        return {(code.co_filename, code.co_firstlineno) for code in own} if is_complete else None
+        if not is_complete or any(code.co_qualname == "ThreadPoolExecutor.submit" for code in started):
+            return None
+        functions = (code for code in started if code.co_name != "<module>")
+        return {
+            (name, code.co_firstlineno) for code in functions for name in _names_under(self._root, code.co_filename)
+        }
 
     def stop(self) -> None:
         """Stop for good."""
@@ -79,17 +89,26 @@ class Tracer:
 
     def _on_start(self, code: CodeType, offset: int) -> object:
         self._started.add(code)
-        return getattr(sys, "monitoring").DISABLE  # noqa: B009
+        return vars(sys)["monitoring"].DISABLE
 
     def _on_audit_event(self, event: str, arguments: object) -> None:
-        # A library may start a program or a thread as it is imported. That runs none of the project's code.
-        if event in _ESCAPES and not self._is_library_import():
+        if event in _ESCAPES and not self._is_importing_library():
             self._has_escaped = True
 
-    def _is_library_import(self) -> bool:
+    def _is_importing_library(self) -> bool:
+        """Return whether a library's top level is running. What that starts runs none of the project's code."""
         frame = sys._getframe(1)
         while frame.f_back is not None and frame.f_code.co_name != "<module>":
             frame = frame.f_back
-        file = frame.f_code.co_filename
-        is_library = not file.startswith(self._prefix) or "site-packages" in file
-        return is_library and frame.f_globals.get("__name__") != "__main__"
+        is_import = frame.f_back is not None and "importlib" in frame.f_back.f_code.co_filename
+        return is_import and not _names_under(self._root, frame.f_code.co_filename)
+
+
+@functools.cache
+def _names_under(root: str, file: str) -> frozenset[str]:
+    """Return the paths that a file has under `root`, however it was spelled when it was imported."""
+    if file.startswith("<") or "site-packages" in file.removeprefix(root):
+        return frozenset()
+    spellings = ((os.path.abspath(file), root), (os.path.realpath(file), os.path.realpath(root)))
+    inside = (os.path.relpath(path, top) for path, top in spellings if path.startswith(os.path.join(top, "")))
+    return frozenset(os.path.join(root, name) for name in inside)

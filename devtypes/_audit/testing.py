@@ -10,8 +10,8 @@ from pathlib import Path
 from devtypes._audit.children import Child
 from devtypes._audit.progress import Progress
 from devtypes._audit.scope import Scope
+from devtypes._audit.staging import Stage
 from devtypes._audit.units import SHARED, Assignment, Unit, seen_by, units_of_tests
-from devtypes._containment.scratch import Scratch
 from devtypes._core.options import Command, flag_of
 from devtypes._core.settings import Settings
 from devtypes._diagnostics.display import count
@@ -34,9 +34,9 @@ def flags_for(command: Command, settings: Settings) -> list[str]:
 
 
 class PytestRun:
-    """One pytest, which starts at once. In a `scratch` folder, nothing that it writes reaches the user's files."""
+    """One pytest, which starts at once. On a `stage`, nothing that it writes reaches the user's files."""
 
-    def __init__(self, scope: Scope, assignment: Assignment, work: Path, scratch: Scratch | None = None) -> None:
+    def __init__(self, scope: Scope, assignment: Assignment, work: Path, stage: Stage | None = None) -> None:
         assert scope.pytest_call is not None
         settings, (cwd, arguments) = scope.settings, scope.pytest_call
         self._folder = Path(tempfile.mkdtemp(prefix="tests-", dir=work))
@@ -44,10 +44,10 @@ class PytestRun:
         assignment.save(self._folder)
         flags = [f"--devtypes-on={settings.accelerator or 'cuda'}", f"--devtypes-audit={self._folder}"]
         flags += [*flags_for("pytest", settings), "--continue-on-collection-errors", "--maxfail=0"]
-        if settings.allow_writes or scratch is not None:
+        if settings.allow_writes or stage is not None:
             flags.append("--devtypes-allow-writes")
         variables = {KEEP_EXAMPLES: "1", "MPLBACKEND": os.environ.get("MPLBACKEND", "Agg")}
-        self._child = Child([sys.executable, "-m", "pytest", *flags, *arguments], self._folder, cwd, variables, scratch)
+        self._child = Child([sys.executable, "-m", "pytest", *flags, *arguments], self._folder, cwd, variables, stage)
 
     def finish(self, progress: Progress) -> dict[str, Unit]:
         """Wait for it, and return what each test has done."""

@@ -37,6 +37,7 @@ class Audited:
     def record(self, device: str, allow_writes: bool) -> None:
         """Record the tests of this session, and replay them at its end."""
         children.start_afresh()
+        self._tracer.watch_for_children()
         self._recording = Recording(self._config, device, self._journal, allow_writes)
         self._config.pluginmanager.register(self._recording, "devtypes-recording")
         self._config.pluginmanager.register(self._progress, "devtypes-progress")

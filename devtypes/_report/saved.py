@@ -23,7 +23,7 @@ from devtypes._diagnostics.finding import Finding, Fix, Note
 from devtypes._diagnostics.journal import NotChecked, Protected
 from devtypes._diagnostics.observed_calls import ObservedCall
 from devtypes._diagnostics.outcome import Outcome
-from devtypes._project.reading import read_source
+from devtypes._project.reading import decode, read_source
 from devtypes._report.coverage import Coverage, CoveredFile
 from devtypes._report.results import Engine, Results
 
@@ -47,11 +47,14 @@ def as_text(parts: Sequence[Results], root: Path) -> str:
     return json.dumps(document) + "\n"
 
 
-def load(file: Path, settings: Settings) -> list[Results]:
-    """Return the results in a file. Raise an error if it holds none, or if the code has changed since."""
+def load(file: Path, settings: Settings, edited: Mapping[Path, bytes] | None = None) -> list[Results]:
+    """Return the results in a file. Raise an error if it holds none, or if the code has changed since.
+
+    `edited` has the files that the run saw with other contents than they have on disk.
+    """
     document = _document(file)
     try:
-        sources = _unchanged_sources(document["sources"], file, settings.root)
+        sources = _unchanged_sources(document["sources"], file, settings.root, edited or {})
         return [_Reader(sources, settings).part(part) for part in document["parts"]]
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise SavedResultsError(f"{shown(file)} is damaged: {error!r}") from None
@@ -95,11 +98,13 @@ def _digest(source: Source | None) -> str:
     return "" if source is None else hashlib.sha256(source.text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
-def _unchanged_sources(digests: Mapping[str, str], file: Path, root: Path) -> dict[Path, Source]:
+def _unchanged_sources(
+    digests: Mapping[str, str], file: Path, root: Path, edited: Mapping[Path, bytes]
+) -> dict[Path, Source]:
     """Read the files that some results are about. Their lines would mean nothing in another version of them."""
     sources = {}
     for name, digest in digests.items():
-        source = read_source(root / name)
+        source = decode(root / name, edited[root / name]) if root / name in edited else read_source(root / name)
         if source is not None and _digest(source) == digest:
             sources[root / name] = source
         elif not os.path.isabs(name):  # Another machine need not have what lay outside the project.

@@ -141,9 +141,9 @@ class Cache:
         """Return the units that no edit affects. There are none if one affects `shared` work, which all rely on."""
         edits, affected = self._edits, [unit for unit in units if self._is_affected(unit)]
         functions = (function for unit in affected if self._ran_edited_code(unit) for function in unit.reach or ())
-        if any(map(self._ran_edited_code, shared)) or any(edits.is_remembered(*function) for function in functions):
+        if any(map(self._is_affected, shared)) or any(edits.is_remembered(*function) for function in functions):
             return []
-        names = {unit.name for unit in affected} - {SHARED}
+        names = {unit.name for unit in affected}
         return [unit for unit in units if unit.name not in names]
 
     def _ran_edited_code(self, unit: Unit) -> bool:

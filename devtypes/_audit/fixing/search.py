@@ -10,7 +10,6 @@ from devtypes._audit.fixing.candidates import Attempt, Patch, Place, Workbench
 from devtypes._audit.fixing.trials import Trials
 from devtypes._audit.fixing.verdicts import Objection, Standard
 from devtypes._audit.progress import Progress
-from devtypes._core.errors import DevtypesError
 from devtypes._core.sources import SourceError
 from devtypes._diagnostics.display import count, printable, shown
 from devtypes._diagnostics.finding import Finding
@@ -110,8 +109,11 @@ class _Search:
         self._progress.begin(f"reproducing {count(len(attempts), 'finding')}")
         control = self._trials.run(names, {})
         known = set(map(cause_of, (*first.findings, *control.findings, *control.static)))
-        self._standard = Standard(control, known, self.bench.function_at)
         shown_again = {cause_of(finding) for finding in control.findings}
+        # A later candidate may edit a further function. Its tests are held to their outcomes in the audit.
+        for name in first.pieces.keys() - names - control.pieces.keys():
+            control.pieces[name] = replace(first.pieces[name], findings=[], on_gpu=set())
+        self._standard = Standard(control, known, self.bench.function_at)
         for attempt in attempts:
             if cause_of(attempt.finding) not in shown_again:
                 attempt.patches, attempt.reason = [], "it did not show again, so its absence would prove nothing"
@@ -154,7 +156,7 @@ class _Search:
         names |= self._trials.first.bearing_on((), functions)
         try:
             trial = self._trials.run(names, self.bench.contents(patch))
-        except (SourceError, DevtypesError) as error:
+        except SourceError as error:
             return [Objection(str(error), batch)]
         return list(self._standard.objections(trial, names, batch, self.proved))
 

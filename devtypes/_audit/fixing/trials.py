@@ -2,18 +2,19 @@
 
 import shlex
 from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from devtypes._audit.auditing import Audit
 from devtypes._audit.fixing.candidates import Place
-from devtypes._audit.fixing.staging import stage
 from devtypes._audit.probing import ProbeRun
 from devtypes._audit.progress import Progress
 from devtypes._audit.scripts import run_script
+from devtypes._audit.staging import Stage
 from devtypes._audit.testing import PytestRun
 from devtypes._audit.units import SHARED, Unit
-from devtypes._containment.scratch import Scratch, scratch_folder
+from devtypes._containment.scratch import scratch_folder
 from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.identity import CauseKey, cause_of
 from devtypes._report.results import Results
@@ -82,47 +83,46 @@ class Trials:
     def run(self, names: Collection[str], contents: Mapping[Path, bytes]) -> Trial:
         """Run the named pieces and the static checks, as they would go if the files had these contents."""
         audit, trial = self._audit, Trial()
-        trial.static = [finding for outcome in audit.check.examine(contents) for finding in outcome.findings]
-        with scratch_folder([self._work]) as scratch:
-            if contents:
-                stage(contents, scratch, self._work)
+        with ExitStack() as stack:
+
+            def new_stage() -> Stage:
+                return Stage(stack.enter_context(scratch_folder([self._work])), contents, self._work)
+
+            pytest = probe = None
             if tests := [name for name in audit.tests if name in names]:
-                self._run_tests(trial, tests, scratch)
+                pytest = self._start_tests(tests, new_stage())
+                stack.callback(pytest.stop)
             if probes := [unit for unit in audit.probes if unit.name in names]:
-                self._run_probes(trial, probes, scratch)
+                probe = self._start_probe(probes, new_stage())
+                stack.callback(probe.stop)
+            trial.static = [finding for outcome in audit.check.examine(contents) for finding in outcome.findings]
             for words in audit.scripts:
                 if shlex.join(words) in names:
-                    results = run_script(words, audit.settings, self._work, self._progress, scratch)
+                    results = run_script(words, audit.settings, self._work, self._progress, new_stage())
                     self._add_script(trial, shlex.join(words), results)
+            if pytest is not None:
+                self._add_tests(trial, by_test := pytest.finish(self._progress))
+                trial.problems |= {value for kind, value in by_test[SHARED].rows if kind == "unfinished"}
+            if probe is not None:
+                units, stop = probe.finish(self._progress)
+                self._add_probes(trial, units)
+                trial.problems |= {stop} if stop else set()
         return trial
 
-    def _run_tests(self, trial: Trial, tests: list[str], scratch: Scratch) -> None:
-        # What runs as the tests are collected bears on them all. The replays share one scratch folder, so one runs.
+    def _start_tests(self, tests: list[str], stage: Stage) -> PytestRun:
+        # What runs as the tests are collected bears on them all. Replays would share their writes here, so one runs.
         listed = self._audit.tests if SHARED in tests else tests
         assignment = replace(self._audit.assignment(listed), runs_listed=True, jobs=1, traces_replay=False)
-        run = PytestRun(self._audit.scope, assignment, self._work, scratch)
-        try:
-            units = run.finish(self._progress)
-        finally:
-            run.stop()
-        self._add_tests(trial, units)
-        trial.problems |= {value for kind, value in units[SHARED].rows if kind == "unfinished"}
+        return PytestRun(self._audit.scope, assignment, self._work, stage)
 
-    def _run_probes(self, trial: Trial, probes: list[Unit], scratch: Scratch) -> None:
+    def _start_probe(self, probes: list[Unit], stage: Stage) -> ProbeRun:
         request = self._audit.request
         assert request is not None
-        results = [unit.probed["result"] for unit in probes]
         # The arguments that the first probe has found let this one build what it is not asked to probe.
         examples = [example for unit in self._audit.probes for example in unit.probed["result"]["examples"]]
-        only = sorted({result["name"] for result in results} - {""}) or ["<the imports>"]
+        only = sorted({unit.probed["result"]["name"] for unit in probes} - {""})
         request = replace(request, only=only, examples=[*request.examples, *examples], allow_writes=True)
-        run = ProbeRun(request, {}, self._audit.settings.root, self._work, scratch)
-        try:
-            units, stop = run.finish(self._progress)
-        finally:
-            run.stop()
-        self._add_probes(trial, units)
-        trial.problems |= {stop} if stop else set()
+        return ProbeRun(request, {}, self._audit.settings.root, self._work, stage)
 
     def _piece(self, unit: Unit, label: str, outcome: str) -> Piece:
         ran = None if unit.reach is None else {*unit.reach, *unit.lines("cpu"), *unit.lines("gpu")}
