@@ -28,6 +28,7 @@ def test_each_option_has_a_field_and_a_sentence():
 
 def test_every_command_has_the_flags_for_findings():
     lacking = {option.name: {"check", "probe", "run", "pytest"} - set(option.commands) for option in FINDINGS + OUTPUT}
+    del lacking["html"]  # It shows what all the engines have done together.
     assert {name: rest for name, rest in lacking.items() if rest} == {"min-coverage": {"check"}, "verbose": {"pytest"}}
 
 

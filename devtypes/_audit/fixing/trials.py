@@ -137,13 +137,12 @@ class Trials:
     def _add_probes(self, trial: Trial, units: Collection[Unit]) -> None:
         for unit in units:
             result = unit.probed["result"]
-            if result["name"] and unit.probed["aims"] is None and not unit.rows:
-                continue  # It could not even be tried.
+            if unit.probed["aims"] is None and not (result["name"] and unit.rows):
+                continue  # It could not even be tried, or it only lists the files that were protected.
             label = f"the probe of {result['name']}" if result["name"] else f"importing {Path(result['file']).name}"
             piece = self._piece(unit, label, "failed" if result["failure"] else "passed")
             piece.must_run = False
-            if result["name"] or unit.name not in trial.pieces:  # The last result only lists protected files.
-                trial.pieces[unit.name] = piece
+            trial.pieces[unit.name] = piece
 
     def _add_script(self, trial: Trial, script: str, results: Results) -> None:
         findings = [finding for outcome in results.outcomes for finding in outcome.findings]

@@ -50,7 +50,7 @@ class Standard:
             if after is None:
                 if before.findings or before.must_run:
                     yield Objection(f"with its fix, {before.label} does not run", suspects)
-            elif after.outcome != before.outcome and not (after.outcome == "passed" and before.findings):
+            elif after.outcome not in (before.outcome, "passed"):
                 yield Objection(f"with its fix, {before.label} has {after.outcome or 'not run'}", suspects)
             elif after.is_cut_short and not before.is_cut_short:
                 yield Objection(f"with its fix, {before.label} stops on the GPU", suspects)

@@ -81,9 +81,9 @@ class Report:
         lines = [has_run for file in files for has_run in file.placing_lines.values()]
         figures = [
             ("finding" if findings else "ran", str(findings), "finding" if findings == 1 else "findings"),
-            ("ran", str(states["ran"]), "functions ran on a GPU"),
-            ("read", str(states["read"]), "were only read"),
-            ("unchecked", str(states["unchecked"]), "were not checked"),
+            ("ran", str(states["ran"]), f"function{'' if states['ran'] == 1 else 's'} ran on a GPU"),
+            ("read", str(states["read"]), "only read"),
+            ("unchecked", str(states["unchecked"]), "not checked"),
         ]
         if lines:
             share = f"{100 * sum(lines) // len(lines)}%"
