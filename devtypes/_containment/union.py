@@ -94,7 +94,12 @@ class Union:
                 trail = trail[:-1] or trail
             elif name not in ("", os.curdir):
                 entry = self._child(folder, name)
-                if entry.is_passed and (entry.path != "/dev" or names[-1:] != ["shm"]):
+                # A link in a temporary folder may lead to the user's files, so those are walked like any other.
+                if (
+                    entry.is_passed
+                    and not _is_under(entry.path, self._passed)
+                    and (entry.path != "/dev" or names[-1:] != ["shm"])
+                ):
                     return self._passed_entry(os.path.join(entry.path, *reversed(names)))
                 if stat.S_ISLNK(entry.mode) and (follow or names):
                     if (links := links + 1) > _MOST_LINKS:

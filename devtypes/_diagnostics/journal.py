@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from io import FileIO
 from pathlib import Path
 from typing import Any, Literal
 
@@ -189,7 +190,7 @@ class Journal:
         """Write one row, and return False if there was no room for it. The program is never told."""
         data = _encoded(kind, value)
         try:
-            with open(self.folder / f"{os.getpid()}.jsonl", "ab", buffering=0) as file:
+            with FileIO(self.folder / f"{os.getpid()}.jsonl", "a") as file:  # A test may have mocked `open`.
                 if file.write(data) == len(data):
                     return True
         except FileNotFoundError:
@@ -210,7 +211,7 @@ class Journal:
                     os.rename(self.folder / f"{number}.spare", own)
                     self._spare_used[process] = 0
         try:
-            with open(own, "r+b", buffering=0) as file:
+            with FileIO(own, "r+") as file:
                 file.seek(self._spare_used[process])
                 self._spare_used[process] += len(data)
                 return file.write(data) == len(data)

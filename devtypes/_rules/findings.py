@@ -76,7 +76,7 @@ def finding_for(diagnosis: Diagnosis, confidence: Confidence, shown_at: Site | N
             way.edits,
             way.is_safe,
             way.changes_checkpoint,
-            "" if way.source.path == site.source.path else way.source.path,
+            "" if way.source.path == site.source.path else str(way.source.path),
         )
         for way in ruling.repairs
         if way.edits

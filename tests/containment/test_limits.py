@@ -111,3 +111,14 @@ def test_it_needs_no_root(machine):
         done = machine.run(*command, cwd=folder)
         assert "['best.pt']" in done.stdout, done.stdout + done.stderr
         assert Path(folder, "runs/best.pt").read_text() == "the user's"
+
+
+def test_a_link_in_a_temporary_folder_does_not_lead_round_the_scratch_folder(machine):
+    kept = machine.workspace.write("data/cache.txt", "the user's")
+    program = """
+        import os, pathlib, tempfile
+        (link := pathlib.Path(tempfile.mkdtemp(), "data")).symlink_to(os.path.abspath("data"))
+        (link / "cache.txt").write_text("new")
+        print(open("data/cache.txt").read())
+        """
+    assert (python(machine, program)["out"], kept.read_text()) == ("new\n", "the user's")

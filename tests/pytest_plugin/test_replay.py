@@ -92,3 +92,54 @@ def test_cases_that_reach_nothing_new_are_not_replayed(workspace):
     done = workspace.run(sys.executable, "-m", "pytest", "--devtypes-on=mps")
     assert "app.py:4: error" in done.stdout
     assert "replaying 4 tests on mps:0; 8 more reach nothing new" in done.stdout
+
+
+def test_mocks_fixtures_and_a_crash_hide_no_finding(workspace):
+    workspace.write(
+        "app.py",
+        """
+        import os, torch
+        def load(path):
+            return torch.load(path)
+        def save(x, path):
+            torch.save(x, path)
+        def crash(x):
+            return os._exit(7) if x.is_cuda else x
+        def in_one_line(x, n):
+            return x + (torch.zeros(2) if n > 2 else x)
+        class Net(torch.nn.Module):
+            def __init__(self, depth):
+                super().__init__()
+                self.offset = 0
+                if depth > 2:
+                    self.offset = torch.ones(2)
+            def forward(self, x):
+                return x + self.offset
+        """,
+    )
+    workspace.write(
+        "test_app.py",
+        """
+        import sqlite3, time, unittest.mock, app, pytest, torch
+        @pytest.fixture(params=range(4))
+        def net(request, monkeypatch):
+            monkeypatch.setattr(sqlite3, "connect", None)
+            time.sleep(0.02)
+            return app.Net(request.param)
+        def test_net(net):
+            with unittest.mock.patch("builtins.open", unittest.mock.mock_open()):
+                torch.ones(2) * app.in_one_line(torch.ones(2), 0)
+            net(torch.ones(2))
+        @pytest.mark.parametrize("n", range(4))
+        def test_line(n):
+            time.sleep(0.02)
+            app.in_one_line(torch.ones(2), n)
+        def test_files(tmp_path):
+            app.save(torch.ones(2), tmp_path / "x"), app.load(tmp_path / "x")
+        def test_crash():
+            app.crash(torch.ones(2))
+        """,
+    )
+    done = workspace.run(sys.executable, "-m", "pytest", "--devtypes-on=cuda")
+    assert (done.returncode, "10 passed" in done.stdout) == (1, True), done.stdout
+    assert re.findall(r"^app.py:(\d+): error", done.stdout, re.MULTILINE) == ["3", "9", "15"]

@@ -1,6 +1,7 @@
 """Starts the children that replay tests, and starts another when a test crashes or hangs one."""
 
 import math
+import re
 import subprocess
 import tempfile
 import time
@@ -102,11 +103,13 @@ class _Worker:
     def _note_loss(self, cause: str) -> None:
         """Give up the step that the child was at. If it never got to one, give up all its steps: another would not."""
         journal, progress = self._driver.journal, self.progress
+        output = (self._folder / "output").read_text("utf-8", "replace").strip()
+        if failures := re.findall(r"^INTERNALERROR> (.*)", output, re.MULTILINE):
+            journal.add_unfinished(f"the replay failed inside pytest or devtypes: {failures[-1]}")
         if (step := progress.running) is not None:
             journal.add_not_checked(self._plan.tests[step.test].nodeid, f"in the scenario {step.scenario}, {cause}")
             progress.running = None
         elif progress.started == self._started_before:
-            output = (self._folder / "output").read_text("utf-8", "replace").strip()
             reason = f"{cause}: {output.rpartition(chr(10))[2]}"
             if self._plan.imports_see_gpus:  # The project may need a real GPU's packages then.
                 journal.add_not_checked(

@@ -16,6 +16,7 @@ from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.identity import CauseKey, cause_of
 from devtypes._pytest.internals import run_quietly, tear_down_for
 from devtypes._pytest.replay.plan import Step
+from devtypes._pytest.replay.repeats import is_lifted
 from devtypes._pytest.replay.snapshots import Snapshot
 from devtypes._rules import guesses
 from devtypes._rules.guesses import Guess
@@ -103,8 +104,7 @@ class Lifted:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
-        wishes = (marker.kwargs["lift"] for marker in item.iter_markers("devtypes") if "lift" in marker.kwargs)
-        if next(wishes, True):
+        if is_lifted(item):
             self._take(item, self._replay.step)
         with suppress(Exception, pytest.fail.Exception):  # The user's own run has reported it.
             tear_down_for(item.session, nextitem)
@@ -116,6 +116,8 @@ class Lifted:
             scenario, self._lifter.stage.gpus.devices[0] if scenario.uses_current_gpu else self._gpu, step.variant
         )
         self._snapshot, self._table = Snapshot(item), self._traits.get(step.test, {})
+        if scenario is not MOVED and not scenario.imports_see_gpus and step.test not in self._traits:
+            self._run(item, Use(MOVED, self._gpu), is_control=True)  # The process that knew its traits has died.
         self._wanted = set()
         is_chosen = not self._chosen or step.scenario in self._chosen
         with self._examples.watching() if self._examples and scenario is MOVED else nullcontext():
@@ -194,8 +196,11 @@ class Lifted:
         verdict, stop = self._examine(outcome, use), f"it stops on the GPU with {errors.describe(outcome.failure)}"
         if verdict.finding is not None and cause_of(verdict.finding) in self._reported:
             return
-        # The other scenarios make many a test's assertions wrong, as they change what it has passed.
+        # The other scenarios make many a test's assertions wrong, which is worth no control run.
         if use.scenario is not MOVED and (verdict.finding is None or not use.scenario.reports_errors):
+            if use.scenario.reports_errors:
+                reason = f"in the scenario {use.scenario.name}, {stop}; not reported, as {verdict.doubt}"
+                self._replay.journal.add_not_checked(item.nodeid, reason)
             return
         if (control := self._run(item, replace(use, device=CPU), is_control=True).failure) is not None:
             reason = f"it fails when it runs a second time, on the CPU too: {errors.describe(control)}"
@@ -206,8 +211,7 @@ class Lifted:
         else:
             self._report([Sighting(verdict.finding)], use, item)
             return
-        if use.scenario is MOVED:
-            self._replay.journal.add_not_checked(item.nodeid, reason)
+        self._replay.journal.add_not_checked(item.nodeid, reason)
 
     def _examine(self, outcome: _Outcome, use: Use) -> errors.Verdict:
         """Decide whether the exception that failed a run is the project's fault."""

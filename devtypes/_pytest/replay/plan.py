@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -75,12 +76,12 @@ class Progress:
 
     def add(self, event: str, step: Step) -> None:
         """Record that a step is "wanted", has "started" or has "ended"."""
-        with open(self._path, "ab", buffering=0) as file:
+        with FileIO(self._path, "a") as file:
             file.write(json.dumps([event, *step]).encode() + b"\n")
 
     def read(self) -> bool:
         """Take in the lines that were added, and return whether there were any."""
-        with open(self._path, "rb") as file:
+        with FileIO(self._path) as file:
             file.seek(self._offset)
             lines = file.read().split(b"\n")[:-1]
         for line in lines:

@@ -49,7 +49,11 @@ class Recording:
         if getattr(report, "devtypes_is_repeat", False):
             self._repeats += 1
             self._skipped.add(nodeid)
-        if report.skipped and report.when == "setup":
+        if (
+            report.skipped
+            and (report.when == "setup" or not hasattr(report, "wasxfail"))
+            and not hasattr(report, "context")
+        ):
             self._skipped.add(nodeid)
         # A test that crashed its worker, or never ended, has no teardown. It would do the same in the replay.
         if report.when == "teardown" and nodeid not in self._skipped:

@@ -56,7 +56,7 @@ class Triage(Recorder):
         self.keys: set[Hashable] = set()
         """The keys of all the faults of this run, whether new or not."""
         self.ended_on_gpu: set[str] = set()
-        """In a control, the names of the subjects that have returned a tensor on a GPU."""
+        """In a control, the subjects that still had work on a GPU: they were told of one, given it, or returned it."""
         self.is_control = False
         """Whether only the keys are wanted."""
         self.wants_another_run = False
@@ -111,6 +111,8 @@ class Triage(Recorder):
 
     def _settle_caught(self, call: InterceptedCall, error: BaseException | None) -> None:
         """Decide by the outcome of a call whether its handlers had a way round the faults that they caught."""
+        if call.left_on_cpu and (call.was_told or call.owner_was_told or {*call.inputs} - call.left_on_cpu):
+            self.ended_on_gpu.add(call.name)
         caught, self._caught = self._caught, []
         for fault, key, sighting in caught:
             has_escaped = error is not None and fault.error in (error, error.__cause__, error.__context__)
@@ -151,6 +153,8 @@ class Triage(Recorder):
         frame = next((frame for frame in frames.stack() if frame.f_code.co_filename in self._files), None)
         if frame is None or not self._counts(fault, call):
             return None
+        if wrong is not None and wrong.place.root.cause is PlacedBy.GIVEN and wrong.place.root.line is not None:
+            return None  # An earlier run left it on the GPU, in a cache, and it was brought back to the CPU since.
         reasons = list(call.doubts)
         if call.blames == "project":
             if wrong is not None and reference is not None and not self._is_projects_fault(wrong, reference, call):
@@ -238,7 +242,7 @@ class Triage(Recorder):
     def _inputs_to_try(fault: Fault, call: InterceptedCall) -> frozenset[tuple[str, str]]:
         """Return the inputs in a fault that the call could take on the CPU while it still works on a GPU."""
         names = {call.input_names.get(operand.place.root, "") for operand in fault.operands} & {*call.inputs}
-        if not names or call.blames != "project":
+        if call.blames != "project":
             return frozenset()
         if call.was_told or call.owner_was_told:  # It may be written to move its inputs by itself.
             names = {name for name in call.inputs if not isinstance(call.arguments[name], nn.Module)}
