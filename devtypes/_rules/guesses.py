@@ -346,6 +346,9 @@ CPU_PROGRAM = Guess(
 DEFAULT_IS_GPU = Guess(
     "default-is-gpu", "possible", "Code that only programs with a default GPU import always runs under that default."
 )
+EMPTY_PLACEHOLDER = Guess(
+    "empty-placeholder", "possible", "An empty tensor that stands in for a real one is not computed with."
+)
 SPECIAL_TENSOR = Guess(
     "special-tensor",
     "possible",

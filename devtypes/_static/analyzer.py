@@ -165,7 +165,7 @@ def _verdict(
 def _as_caller(calls: Calls, source: Source, sources: Sources) -> Callers:
     """Return what a file shows of where the code of other files runs."""
     passed: dict[bool, set[Parameter]] = {True: set(), False: set()}
-    for function, name, is_on_cpu in calls.foreign:
+    for function, name, is_on_cpu in (*calls.foreign, *calls.passed_before_move()):
         theirs = function.scope.source
         passed[is_on_cpu].add(Parameter(str(theirs.path), theirs.qualified_name(function.node), name))
     return Callers(

@@ -80,6 +80,7 @@ class EntryPoints:
         ev = self._ev
         ev.budget.steps = ev.budget.foreign_steps = 0
         ev.budget.results.clear()
+        ev.budget.followed.clear()
         problem = partial(Note, str(ev.ctx.source.path), getattr(node, "lineno", 1), getattr(node, "col_offset", 0) + 1)
         try:
             with ev.ctx.trial(keep):
@@ -264,7 +265,7 @@ class EntryPoints:
         is_guessed_cpu_code = is_setup or (not instance.is_module and guesses.names_loading(method.name))
         if is_guessed_cpu_code and not self._is_checked_alone(method):
             receiver, device = receiver and Symbolic(), None
-        elif _collates(method):
+        elif _collates(method) or _only_plots(method):
             device = None
         elif kind in ("static", "class") and device is not None:
             device = CALLER
@@ -326,7 +327,8 @@ class EntryPoints:
         if type(value) is Instance and value.is_module:
             # A base class from a library may well be a module.
             return OPEN in instance.slots or attribute_writes.is_moved(site, name, files)
-        return any(map(_is_on_cpu, contents(value))) and attribute_writes.is_moved(site, name, files)
+        may_hold_cpu_data = any(_is_on_cpu(part) or type(part) is Instance for part in contents(value))
+        return may_hold_cpu_data and attribute_writes.is_moved(site, name, files)
 
     def _enter_method(self, method: Function, receiver: Value | None, device: AbstractDevice | None) -> None:
         if type(receiver) is Instance and not receiver.is_module:
@@ -346,6 +348,15 @@ def _only_sets_up(method: Function) -> bool:
     given = {parameter.arg for parameter in method.node.args.args[1:]}
     results = (node.value for node in ast.walk(method.node) if isinstance(node, ast.Return) and node.value)
     return not any(type(part) is ast.Name and part.id in given for result in results for part in ast.walk(result))
+
+
+def _only_plots(method: Function) -> bool:
+    """Return whether a method, other than `forward`, plots its arguments with no thought of devices."""
+    if api_names.is_forward(method.name) or not method.scope.source.mentions("matplotlib", "seaborn", "plotly"):
+        return False
+    return cpu_code.plots_its_arguments(Site(method.scope.source, method.node)) and not cpu_code.names_a_device(
+        method.node
+    )
 
 
 def _collates(method: Function) -> bool:

@@ -15,6 +15,8 @@ def caller(argument, before=""):
     [
         ({"a.py": caller("torch.ones(3)")}, []),
         ({"test_a.py": caller("torch.ones(3)")}, FOUND),
+        ({"a.py": caller("x", "x = torch.load('x')") + "x.cuda().sum()"}, []),
+        ({"a.py": caller("x", "x = torch.load('x')")}, FOUND),
         ({"a.py": caller("torch.ones(3)"), "b.py": caller("torch.ones(3).cuda()")}, FOUND),
         ({"a.py": caller("torch.ones(3)", "torch.set_default_device('cuda')")}, []),
         ({"a.py": caller("torch.ones(3)", "torch.set_default_device('cuda')"), "b.py": caller("input()")}, FOUND),

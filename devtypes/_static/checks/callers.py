@@ -1,7 +1,7 @@
 """Records what the file's own calls pass, which overrules what is assumed of an unseen caller."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from devtypes._rules import guesses
@@ -10,7 +10,7 @@ from devtypes._static.domain import objects
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Call, Value
-from devtypes._static.domain.values import DeviceValue, Function, Place
+from devtypes._static.domain.values import DeviceValue, Function, Place, Symbolic
 from devtypes._static.source import api_names
 
 _Key = TypeVar("_Key")
@@ -31,6 +31,8 @@ class Calls:
         """For each method of a module, whether only constructors called it."""
         self.foreign: set[tuple[Function, str, bool]] = set()
         """The parameters of other files' functions that were given a tensor, and whether that was on the CPU."""
+        self._unplaced: list[tuple[Function, dict[str, Symbolic]]] = []
+        """The calls of other files' functions that passed nothing with a known device, with their arguments."""
         self.sets_default = False
         """Whether the file makes a GPU the default device."""
         self.moves_module = False
@@ -55,6 +57,15 @@ class Calls:
         for parameter, value in given.items():
             if (place := place_of(value)) is not None:
                 self.foreign.add((function, parameter.arg, place.device.kind == "cpu"))
+        unknown = {parameter.arg: value for parameter, value in given.items() if type(value) is Symbolic}
+        if unknown and not any(map(place_of, given.values())) and not any(value.is_sent for value in unknown.values()):
+            self._unplaced.append((function, unknown))
+
+    def passed_before_move(self) -> Iterator[tuple[Function, str, bool]]:
+        """Yield, in the form of `foreign`, the arguments of calls that came before one of them was moved to a GPU."""
+        for function, arguments in self._unplaced:
+            if any(value.is_sent for value in arguments.values()):
+                yield from ((function, name, True) for name in arguments)
 
     def _note_own(
         self, ctx: Context, function: Function, given: dict[ast.arg, Value], owner: Instance | None, is_followed: bool

@@ -49,6 +49,8 @@ def _reasons(checker: Checker, candidate: Candidate) -> Iterator[Guess]:
     wrong, reference = candidate.places
     if wrong.loader is not None and guesses.is_test(source.path):
         yield guesses.TEST_DATA_ON_GPU
+    if _is_empty_placeholder(wrong):
+        yield guesses.EMPTY_PLACEHOLDER
     if _name_the_same_gpu(candidate, wrong, reference):
         yield guesses.SAME_GPU
     if _is_setting_of_another_file(source, wrong):
@@ -85,6 +87,17 @@ def _knows_which_arguments_are_on_cpu(candidate: Candidate) -> bool:
     if any(last_name(call.func) == "cpu" for call in source.calls_in(entry.node)):
         return True
     return callee_name(candidate.site.node) == "numpy" and source.unfetched_conversions >= _HABIT
+
+
+def _is_empty_placeholder(wrong: Place) -> bool:
+    """Return whether a tensor has no elements, and is one side of a conditional expression."""
+    call = wrong.site.call
+    if call is None or not api_names.is_factory(callee_name(call)) or not isinstance(wrong.site.parent, ast.IfExp):
+        return False
+    sizes = [size for argument in call.args for size in getattr(argument, "elts", [argument])]
+    if api_names.takes_data(callee_name(call)):
+        return not sizes
+    return any(type(size) is ast.Constant and size.value == 0 for size in sizes[:1])
 
 
 def _name_the_same_gpu(candidate: Candidate, wrong: Place, reference: Place) -> bool:

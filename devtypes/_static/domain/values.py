@@ -172,6 +172,7 @@ class Symbolic(Cell):
         "is_model_input",
         "is_number",
         "is_optional",
+        "is_sent",
         "is_used",
         "moved",
         "name",
@@ -197,6 +198,8 @@ class Symbolic(Cell):
         """Whether the program has used it as an array, and not just named it like one."""
         self.type_tested = False
         self.moved = False
+        self.is_sent = False
+        """Whether the program has moved it to what may be a GPU, and so had it on the CPU until then."""
         self.role: Role = ""
         self.depth = 0
         """How many attributes were read on the way from a parameter to it."""

@@ -29,6 +29,8 @@ class Budget:
     """Those run inside calls of each function, for all entry points."""
     results: dict[Hashable, Value] = field(default_factory=dict)
     """The results of this entry point's calls that need not be followed again; see `repeats`."""
+    followed: Counter[ast.AST] = field(default_factory=Counter)
+    """How often this entry point has followed each function since it began to reuse results."""
 
     @property
     def exhausted(self) -> bool:

@@ -5,12 +5,16 @@ A training script calls its model from many branches and loops, and following ea
 
 from collections.abc import Callable, Hashable
 
+from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import HOME, Instance
 from devtypes._static.domain.structures import Call, Value
 from devtypes._static.domain.values import Const, Function
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import copies
+
+_MOST_RUNS = 4
+"""How often a long entry point follows one function, whatever the arguments."""
 
 
 def follow(ev: Interpreter, function: Function, call: Call, run: Callable[[], Value]) -> Value:
@@ -20,6 +24,9 @@ def follow(ev: Interpreter, function: Function, call: Call, run: Callable[[], Va
     key = (function.node, call.node, ev.ctx.muted, "default" in ev.ctx.settings.slots, *map(_outline, call.values()))
     if (earlier := ev.budget.results.get(key)) is not None:
         return copies.copied(earlier, {})
+    ev.budget.followed[function.node] += 1
+    if ev.budget.followed[function.node] > _MOST_RUNS:
+        return unfollowed(ev.ctx, call)
     mark = ev.state.mark()
     result = run()
     changes = ((old, store.slots.get(slot)) for (store, slot), old in ev.state.earlier(mark).items())

@@ -147,6 +147,7 @@ def _moved_unknown(ev: Evaluator, receiver: Symbolic, moved: Array, changes: boo
                 escape(ev.ctx, part)
             elif type(part) is Array and key != "array":
                 ev.state.write(receiver, key, part.at(None))  # A container takes its fields along.
+        receiver.is_sent |= moved.place is not None and moved.place.device.kind != "cpu"
         if moved.place is not None and guesses.names_model(receiver.name):
             ev.evidence.note_model_on(moved.place)
     result = Symbolic(moved, receiver.name, (receiver,))
