@@ -117,6 +117,7 @@ def _of_symbolic(ev: Interpreter, value: Symbolic, name: str, node: ast.AST) -> 
         if type(method) is Function and functions.kind_of(method) == "plain" and not api_names.is_move(name):
             return Bound(method, (value,))
     if value.role == "plugin" and (only := _only_method(ev, name)) is not None:
+        ev.ctx.note_guess(node, f'this is taken to be the only method "{name}" of the file')
         return Bound(only, (Symbolic(),))
     if guesses.names_settings(value.name) or _names_settings(node):
         return symbols.field(value, name)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from devtypes._static.context import Context, guards, placement
-from devtypes._static.context.escapes import escape
+from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import AUTO, CHOSEN, CPU, AbstractDevice
 from devtypes._static.domain.queries import integer, is_none, place_of, string
@@ -165,5 +165,4 @@ def _trace(ev: Evaluator, call: Call) -> Value:
             ev.call(traced, Call(call.node, [examples]))
         elif type(examples) is Seq and examples.items.exact:
             ev.call(traced, Call(call.node, list(examples.items.values)))
-    escape(ev.ctx, traced)  # What is returned shares its parameters, and may be moved.
-    return UNKNOWN
+    return unfollowed(ev.ctx, call)  # What is returned shares the module's parameters, and may be moved.

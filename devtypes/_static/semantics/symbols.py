@@ -11,7 +11,7 @@ from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CHOSEN, CPU
 from devtypes._static.domain.queries import contents, place_of, string
-from devtypes._static.domain.references import Instance
+from devtypes._static.domain.references import External, Instance
 from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import UNKNOWN, Call, Value
 from devtypes._static.domain.values import ARRAY_LIKE, NOT_TORCH, Array, Operand, Place, Symbolic
@@ -117,6 +117,7 @@ def call(checker: Checker, callee: Value, arguments: Call) -> Value:
     name = callee.name if type(callee) is Symbolic else ""
     role = callee.role if type(callee) is Symbolic else ""
     if role == "layer class":
+        unfollowed(checker.ctx, arguments)
         layer = Symbolic()
         layer.role = "layer"
         return layer
@@ -241,5 +242,10 @@ def _encoded(ctx: Context, name: str, arguments: Call) -> Value:
 
 
 def _inside_module(ctx: Context) -> bool:
+    """Return whether a method of a module is running, or one of an autograd Function, which often calls a kernel."""
+    cls = ctx.scope.function.owner if ctx.scope.function else None
+    bases = (cls.lineage or []) if cls else []
+    if any(type(base) is External and base.name.endswith("autograd.Function") for base in bases):
+        return True
     owner = next(iter(ctx.scope.arguments.values()), None)
     return type(owner) is Instance and owner.is_module
