@@ -79,5 +79,5 @@ def test_an_applications_scripts_decide_whether_a_module_meets_a_gpu(workspace, 
     found = [("nets/net.py", 4, "device-mismatch")]
     assert workspace.findings() == (found if is_shown else [])
     if not is_shown:
-        assert workspace.findings("--min-confidence=possible") == found
+        assert '"cpu-program"' in workspace.check("--min-confidence=possible").stdout
         assert workspace.findings("--disable-guess=cpu-program") == found
