@@ -63,10 +63,11 @@ class Tracer:
         """Return what has run since the last call."""
         is_complete = not self._has_escaped and (self._tool is not None or self._profile is not None)
         if self._profile is not None:
-            is_complete &= sys.getprofile() is self._profile
+            current: object = sys.getprofile()
+            is_complete &= current is self._profile  # The tests may have put their own in its place.
             self._profile.disable()
             self._started = {entry.code for entry in self._profile.getstats() if isinstance(entry.code, CodeType)}
-            self._profile.clear()  # type: ignore[attr-defined]
+            self._profile.clear()
             self._profile.enable()
         started, self._started, self._has_escaped = self._started, set(), False
         if sys.version_info >= (3, 12) and self._tool is not None:

@@ -1,12 +1,12 @@
 """Merge the results of several engines, or of several CI jobs, into one."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from devtypes._core.settings import Settings
 from devtypes._core.sources import Source
+from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.outcome import Outcome
 from devtypes._project.layout import is_test_file
 from devtypes._project.reading import read_source
@@ -63,11 +63,12 @@ def _outcomes(parts: Sequence[Results], merged: Results, has_run: bool) -> list[
             known = outcomes.setdefault(outcome.path, replace(outcome, findings=[]))
             if not known.source.saved:
                 known.source = outcome.source
-    findings = defaultdict(list)
+    static: list[Finding] = []
+    from_runs: list[Finding] = []
     for part in parts:
-        for outcome in part.outcomes:
-            findings[part.engine == "check"] += [replace(found, engines=(part.engine,)) for found in outcome.findings]
-    for finding in judge(findings[True], findings[False], merged.lines_on_gpu if has_run else None):
+        found = (replace(finding, engines=(part.engine,)) for outcome in part.outcomes for finding in outcome.findings)
+        (static if part.engine == "check" else from_runs).extend(found)
+    for finding in judge(static, from_runs, merged.lines_on_gpu if has_run else None):
         outcomes[Path(finding.file)].findings.append(finding)
     return [outcomes[path] for path in sorted(outcomes)]
 

@@ -130,7 +130,7 @@ class Summary:
 
     def _states(self) -> Iterator[str]:
         """Yield the functions that handle tensors and did not run on a GPU, each with the reason."""
-        functions = [function for functions in states_of(self.results).values() for function in functions]
+        functions = [standing for in_file in states_of(self.results).values() for standing in in_file]
         for state, heading in (("read", "Only read"), ("unchecked", "Not checked")):
             # Those that make or move tensors are where the bugs are.
             found = [standing for standing in functions if standing.state == state]

@@ -44,14 +44,14 @@ class Outline:
                 tree = ast.parse(data)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             tree = ast.Module([], [])
-        lines, functions = data.splitlines(keepends=True), []
+        lines, functions = data.splitlines(keepends=True), list[Function]()
         frame = [*lines, *sorted(set(_WORDS_THAT_CHOOSE.findall(data)))]
         for node in _outermost_functions(tree):
             start, last = node.body[0].lineno - 1, node.end_lineno or node.lineno
             if lines[start][: node.body[0].col_offset].strip():
                 continue  # Its body shares a line with its signature.
             frame[start:last] = [b""] * (last - start)
-            first = min(part.lineno for part in (node, *node.decorator_list))
+            first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
             is_remembered = any(re.search("cache|memo|lazy", ast.unparse(part)) for part in node.decorator_list)
             body = digest(b"".join(lines[start:last]))
             functions.append(Function(node.name, first, last, body, _called_names(node), is_remembered))

@@ -122,7 +122,7 @@ class Cache:
 
     def _take_stock(self, known: Mapping[str, Outline]) -> tuple[dict[str, Outline], str]:
         """Return the outline of each Python file, and a hash of the stamps of all the other files."""
-        settings, outlines, stamps = self._settings, {}, []
+        settings, outlines, stamps = self._settings, dict[str, Outline](), list[str]()
         own = (self._folder, settings.output, settings.save, settings.html, settings.baseline)
         for path in files_under(settings.root, own):
             try:
@@ -186,7 +186,7 @@ class Cache:
 
 def _facts(units: Iterable[Unit]) -> set[tuple[str, str, int]]:
     """Return the lines that some units have run on a GPU, and their findings, each as its kind and its place."""
-    facts = set()
+    facts: set[tuple[str, str, int]] = set()
     for unit in units:
         facts |= {("gpu", file, line) for file, line in unit.lines("gpu")}
         facts |= {(f"{found.confidence} {kind_of(found.code)}", found.file, found.line) for found in unit.findings}

@@ -77,7 +77,7 @@ def _libraries(root: Path) -> Iterator[str]:
         yield from map(stamp, records)
         folders += filter(None, map(_editable_source, records))
     for folder in sorted(set(folders) - set(installed)):
-        is_pythons = any(map(folder.is_relative_to, (sys.prefix, sys.base_prefix, Path(sys.executable).parent)))
+        is_pythons = any(map(folder.is_relative_to, (sys.prefix, sys.base_prefix, os.path.dirname(sys.executable))))
         if not is_pythons and not folder.is_relative_to(root) and not (folder / PACKAGE.name).is_dir():
             yield from (stamp(file) for file in files_under(folder, [root]) if file.suffix in (".py", ".so", ".pyd"))
 

@@ -120,7 +120,7 @@ class _Search:
 
     def _without_overlaps(self, attempts: Sequence[Attempt]) -> list[Attempt]:
         """Return the attempts that can be tried together. Two may make the same edit, but not two edits of one line."""
-        batch, patch = [], dict(self.kept)
+        batch, patch = list[Attempt](), dict(self.kept)
         for attempt in attempts:
             if all(patch.get(place, text) == text for place, text in attempt.patches[0].items()):
                 batch.append(attempt)

@@ -88,7 +88,8 @@ class Trials:
             def new_stage() -> Stage:
                 return Stage(stack.enter_context(scratch_folder([self._work])), contents, self._work)
 
-            pytest = probe = None
+            pytest: PytestRun | None = None
+            probe: ProbeRun | None = None
             if tests := [name for name in audit.tests if name in names]:
                 pytest = self._start_tests(tests, new_stage())
                 stack.callback(pytest.stop)

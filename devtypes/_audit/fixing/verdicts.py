@@ -64,9 +64,9 @@ class Standard:
             if cause in by_cause:
                 yield Objection("its fix is not enough", [by_cause[cause]], finding)
             elif cause in fixed or cause not in self.known:
-                suspects = [attempt for attempt in attempts if not finding.places.isdisjoint(attempt.places)]
-                if suspects or finding.confidence != "possible":
-                    suspects = suspects or self._touching(attempts, set(map(self.function_at, finding.places)))
+                related = [attempt for attempt in attempts if not finding.places.isdisjoint(attempt.places)]
+                if related or finding.confidence != "possible":
+                    suspects = related or self._touching(attempts, set(map(self.function_at, finding.places)))
                     place = f"{Path(finding.file).name}:{finding.line}"
                     yield Objection(f"its fix would bring a new {finding.code} at {place}", suspects, finding)
 

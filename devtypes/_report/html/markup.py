@@ -41,7 +41,7 @@ def page(title: str, *content: Content | Iterable[Content]) -> str:
         Element("meta", {"http-equiv": "Content-Security-Policy", "content": _POLICY}),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", title),
-        tag("style", resources.files(__package__).joinpath("style.css").read_text("utf-8")),
+        tag("style", resources.files("devtypes._report.html").joinpath("style.css").read_text("utf-8")),
     )
     tree = tag("html", head, tag("body", tag("main", *content)), lang="en")
     return f"{FIRST_LINE}{ElementTree.tostring(tree, 'unicode', method='html')}\n"
