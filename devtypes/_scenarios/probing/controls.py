@@ -25,7 +25,7 @@ from devtypes._scenarios.probing.search import names
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import Placing
 from devtypes._scenarios.probing.trials import Setup, Sighting, Trial
-from devtypes._scenarios.probing.values import INIT, DeviceArgument, Path, Plan, Tensor, Value
+from devtypes._scenarios.probing.values import INIT, DeviceArgument, Path, Plan, Tensor
 from devtypes._scenarios.scenario import Scenario
 from devtypes._scenarios.ways.built_on_gpu import BUILT_ON_GPU
 from devtypes._scenarios.ways.moved import MOVED
@@ -142,7 +142,9 @@ def _changed(setup: Setup, change: Plan | tuple[Path, ...]) -> Setup:
 
 def _other_inputs(candidates: Candidates, plan: Plan, trial: Trial) -> Iterator[tuple[Guess, Plan | tuple[Path, ...]]]:
     """Yield groups of inputs to leave on the CPU, and then numbers to pass for tensors, each with its guess."""
-    tensors = {path: value for path, value in plan.items() if _is_input_tensor(candidates, path, value)}
+    tensors = {path: value for path, value in plan.items() if isinstance(value, Tensor) and not value.is_numpy}
+    if is_module(candidates.kind):  # Those of its constructor have controls of their own.
+        tensors = {path: tensor for path, tensor in tensors.items() if values.is_input(path)}
     lengths = tuple(path for path in tensors if any(map(names.may_be_on_cpu, path[1:])))
     integers = tuple(path for path, tensor in tensors.items() if not tensor.dtype.startswith("float"))
     arguments = tuple(dict.fromkeys(path[:2] for path in tensors))
@@ -163,13 +165,6 @@ def _other_inputs(candidates: Candidates, plan: Plan, trial: Trial) -> Iterator[
     for path in (list(tensors)[1:] or integers) if candidates.callee.style == "module" else ():
         if not candidates.is_surely_a_tensor(path) and not names.is_moved_with_batch(path[-1]):
             yield guesses.INPUT_IS_NUMBER, {path: values.of(2 if path in integers else 0.5)}
-
-
-def _is_input_tensor(candidates: Candidates, path: Path, value: Value) -> bool:
-    """Return whether a value is a tensor that the probe puts on the GPU, whatever the scenario."""
-    return (
-        isinstance(value, Tensor) and not value.is_numpy and (values.is_input(path) or not is_module(candidates.kind))
-    )
 
 
 def _other_kinds(candidates: Candidates, tensors: dict[Path, Tensor]) -> Iterator[tuple[Guess, Plan]]:

@@ -1,5 +1,6 @@
 """Limits the time and memory of probed code, and silences its output, from inside its own process."""
 
+import gc
 import os
 import signal
 import sys
@@ -19,6 +20,8 @@ _NO_MEMORY = ("can't allocate memory", "DefaultCPUAllocator: not enough memory")
 """What torch says on Linux and macOS, and on Windows."""
 _FOR_THE_REPORT = 2.0
 """The seconds of CPU time that are kept for writing the report."""
+_MEMORY_FOR_THE_REPORT = 256 << 20
+_WORTH_COLLECTING = 128 << 20
 
 
 class OutOfTime(BaseException):
@@ -78,12 +81,14 @@ def _memory(allowance: int) -> Iterator[None]:
 
     usage, before = psutil.Process().memory_info(), resource.getrlimit(resource.RLIMIT_DATA)
     wanted = getattr(usage, "data", usage.vms) + allowance
-    ceiling = sys.maxsize if before[0] == resource.RLIM_INFINITY else before[0]
+    ceiling = sys.maxsize if before[0] == resource.RLIM_INFINITY else before[0] - _MEMORY_FOR_THE_REPORT
     resource.setrlimit(resource.RLIMIT_DATA, (min(wanted, ceiling), before[1]))
     try:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, before)
+        if psutil.Process().memory_info().vms > usage.vms + _WORTH_COLLECTING:
+            gc.collect()  # A large model that a cycle holds would leave no room for the next piece of work.
 
 
 def _share_of_cpu(left: int) -> float | None:

@@ -238,7 +238,7 @@ class Rounds:
         bodies, reach = self._own_bodies(callee), self.knowledge.reach(callee)
         if any(self._aims(body) for body in bodies) or callee.name in self._request.only:
             return True
-        if any(is_named(callee.name, [given.name]) and "." in f"{given.name}" for given in self._request.inputs):
+        if any(f".{callee.name}".endswith(f".{given.name}") for given in self._request.inputs if given.name):
             return True
         # It may also meet a tensor that another function, or its constructor, has made.
         building = self.knowledge.reach(callee, "__init__").all if callee.kind and reach.reads else []

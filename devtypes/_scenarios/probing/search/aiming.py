@@ -130,7 +130,7 @@ def _for_guard(
     """Yield the values of one argument that may change the outcome of a condition."""
     text = " ".join(map(ast.unparse, expressions))
     constants = [node.value for part in expressions for node in ast.walk(part) if isinstance(node, ast.Constant)]
-    numbers = [constant for constant in constants if type(constant) in (int, float)]
+    numbers = [constant for constant in constants if type(constant) is int or type(constant) is float]
     for kind in _tested_classes(guard):
         yield from candidates.of_class(kind, path)[:1]
     match held:
