@@ -77,7 +77,7 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
         def is_projects(module: str, path: Path) -> bool:
             return own.has(module, path) and not holds_tests(path, config)
 
-        facts = {"stubs": list(map(str, settings.stubs)), "packages": own.packages}
+        facts: dict[str, Any] = {"stubs": list(map(str, settings.stubs)), "packages": own.packages}
         facts["disabled_guesses"] = settings.disabled_guesses
         # The audit keeps each test's record for later runs, which may be asked to save it.
         facts["observes_calls"] = bool(settings.save or config.known_args_namespace.devtypes_audit)
@@ -109,7 +109,7 @@ def _start_strict(config: pytest.Config, stack: ExitStack, settings: Settings, p
     contexts.require_torch()
     accelerator = settings.accelerator or "cuda"
     memory = settings.gpu_memory
-    own_code = {"stubs": list(map(str, settings.stubs)), "packages": packages}
+    own_code: dict[str, Any] = {"stubs": list(map(str, settings.stubs)), "packages": packages}
     own_code["disabled_guesses"] = settings.disabled_guesses
     own_code["observes_calls"] = settings.save is not None
     stack.enter_context(environment.inheriting(coverage=str(findings.journal.folder), tests=True, **own_code))

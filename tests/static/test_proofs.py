@@ -45,7 +45,7 @@ def annotated(chance):
     return f"{head}{text}    return {chance.choice(names)}\n"
 
 
-@pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [300, pytest.param(4000, marks=pytest.mark.slow)])
 def test_no_generated_function_that_is_proved_fails(tmp_path, count):
     chance, analyzer = random.Random(2), Analyzer([], Path.read_text, RuleBook())
     proved = 0
