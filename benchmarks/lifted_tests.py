@@ -46,6 +46,7 @@ def run(checkout: str, folder: Path, *arguments: str) -> tuple[dict[str, set[str
     outcomes = {
         f"{test.get('classname')}.{test.get('name')}": {each.tag for each in test} & {"failure", "error", "skipped"}
         for test in ElementTree.parse(folder / "report").iter("testcase")
+        if test.get("classname") != "devtypes"  # Findings are listed as failures of their own.
     }
     return outcomes, children_time() - start
 
