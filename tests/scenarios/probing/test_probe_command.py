@@ -34,7 +34,7 @@ def test_the_help_says_that_it_runs_the_code(workspace):
 def test_findings_go_through_formats_ignores_and_fixes(workspace):
     net = workspace.write("net.py", NET.format(comment=""))
     workspace.write("quiet.py", NET.format(comment="  # devtypes: ignore[device-mismatch]"))
-    done = probe(workspace, ".", "--format", "json", "--fix")
+    done = probe(workspace, ".", "--format", "json", "--fix", "--unsafe-fixes")
     [finding] = map(json.loads, done.stdout.splitlines())
     assert (done.returncode, finding["file"], finding["line"], finding["confidence"]) == (1, "net.py", 12, "seen")
     assert finding["related"][-1]["message"].startswith('"Net(width=4): x=float32[4, 4, 4, 4]" in train mode shows it')
