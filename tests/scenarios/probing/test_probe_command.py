@@ -76,10 +76,10 @@ def test_a_module_or_an_import_that_misbehaves_costs_one_line(workspace):
         "lacks.py: error: cannot import: ModuleNotFoundError: No module named 'no_such_package' (at lacks.py:1)",
         "typo.py:1: error: cannot import:",
         "wild.py:3: Hangs: it took more than 4 s",
-        "wild.py:9: Exits: cannot call it: it exits, with 3",
-        "wild.py:11: Crashes: its process was killed by signal 9",
-        "wild.py:13: Allocates: cannot call it: it needs more than 4.00 GiB",
-        "wild.py:15: Asks: cannot call it: EOFError",
+        "wild.py:7: Exits: cannot call it: it exits, with 3",
+        "wild.py:9: Crashes: its process was killed by signal 9",
+        "wild.py:11: Allocates: cannot call it: it needs more than 4.00 GiB",
+        "wild.py:13: Asks: cannot call it: EOFError",
         "1 of 6 modules ran",
     ):
         assert done.stdout.count(expected) == 1, done.stdout
