@@ -44,7 +44,7 @@ def open_baseline(command: Command, settings: Settings) -> Baseline | None:
 
 @dataclass(frozen=True)
 class _File:
-    """A file that the command has looked at."""
+    """A file that the command has checked, with its findings and its source."""
 
     outcome: Outcome
     source: Source
@@ -56,7 +56,7 @@ class _File:
 
     @property
     def new_findings(self) -> set[Finding]:
-        """The findings that need an entry. A hidden `possible` one gets none, which would hide a run's proof of it."""
+        """The findings to add to the baseline. A hidden `possible` one is left out, lest it hide a run's proof."""
         return {
             *self.outcome.findings,
             *(finding for finding in self.outcome.doubtful if finding.confidence != "possible"),
@@ -64,7 +64,10 @@ class _File:
 
 
 class Review:
-    """A baseline, compared with the results of one command. `codes` are those that the command reports."""
+    """Compares the baseline of accepted findings with one command's results, to count stale entries or update it.
+
+    `codes` are the error codes that the command reports.
+    """
 
     def __init__(
         self,
@@ -80,7 +83,7 @@ class Review:
         self._outcomes |= {outcome.path: outcome for outcome in outcomes}
 
     def count_gone(self) -> int:
-        """Return how many entries an update would drop."""
+        """Return how many baseline entries are stale, so that an update would drop them."""
         gone = 0
         for file in self._files():
             entries = self._baseline.entries(file.outcome.path)
@@ -107,7 +110,7 @@ class Review:
                 yield _File(outcome, source)
 
     def _revised(self, file: _File, entries: list[Entry]) -> list[Entry]:
-        """Return a file's entries with its new findings added, and without those that are gone."""
+        """Return a file's baseline entries with its new findings added, and without those that are gone."""
         matches = match_entries(entries, file.findings, file.source)
         matched = set(matches.values())
         revised = [
@@ -123,7 +126,7 @@ class Review:
         return revised
 
     def _found_again(self, entry: Entry, fresh: Entry) -> Entry:
-        """Return an entry that also names this command."""
+        """Return a baseline entry with this command added to those that have found it."""
         labels = {label for label in entry.found_by if not _covers(self._label, label)}
         if not any(_covers(label, self._label) for label in labels):
             labels.add(self._label)
@@ -131,7 +134,7 @@ class Review:
         return (fresh if min(labels) == self._label else entry)._replace(found_by=tuple(sorted(labels)))
 
     def _is_gone(self, entry: Entry, file: _File) -> bool:
-        """Return whether this command, which has not found an entry, can tell that its cause is gone."""
+        """Return whether a baseline entry that this command did not find is really fixed, and not just unchecked."""
         lines = excerpts.lines_with(entry.source, file.source)
         if not lines:
             return True
@@ -148,7 +151,7 @@ class Review:
 
 
 def _label(results: Results, settings: Settings) -> str:
-    """Return the label of a command, which is the same on every machine."""
+    """Return the label, such as "tests@1a2b3c4d", that names a command in the baseline on every machine."""
     names = {option.attribute for option in OPTIONS if option.changes_findings}
     setup = {name: value for name, value in settings.flags.items() if name in names}
     label: str = results.engine

@@ -17,7 +17,7 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 @dataclass(frozen=True)
 class Function:
-    """One function of the project, and where it has run."""
+    """One function in the coverage report: its lines, and whether it ran on a GPU or on the CPU."""
 
     name: str
     """Its dotted name within its file."""
@@ -34,7 +34,7 @@ class Function:
 
 @dataclass
 class CoveredFile:
-    """One file that counts towards the coverage."""
+    """One file in the coverage report: its functions and tensor lines, and which of them ran on a GPU."""
 
     source: Source
     functions: list[Function] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Coverage:
 
     @property
     def percent(self) -> float:
-        """The share of the lines that ran on a GPU."""
+        """The percentage of the lines that make or move tensors which ran on a GPU."""
         if not self.lines:
             return 0 if self.is_empty else 100
         return 100 * self.lines_run / self.lines

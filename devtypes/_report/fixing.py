@@ -20,7 +20,7 @@ from devtypes._report.results import Recheck, Results
 
 @dataclass
 class Fixed:
-    """What came of fixing."""
+    """The result of `--fix` or `--diff`: the findings that remain, the patch, and notes for the user."""
 
     outcomes: list[Outcome]
     """The findings that are still to be reported."""

@@ -1,4 +1,4 @@
-"""Let what the runs have seen judge what the static checks suspect."""
+"""Combine static findings with those of runs, marking each static one as confirmed or not."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ _NOT_FAULTS = (UNKNOWN.name, UNUSED_IGNORE.name)
 def judge(
     static: Sequence[Finding], from_runs: Sequence[Finding], lines_on_gpu: Mapping[Path, set[int]] | None
 ) -> list[Finding]:
-    """Return one finding for each cause. A static one that no run has seen says so, unless there was no run."""
+    """Merge static findings and those of runs into one for each cause, noting which static ones no run confirmed."""
     ran = merge(from_runs)
     silenced = {(finding.file, line) for finding in ran for line in range(finding.line, finding.end_line + 1)}
     by_cause = {cause_of(finding): finding for finding in ran}

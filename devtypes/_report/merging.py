@@ -56,7 +56,7 @@ def _distinct(lists: Iterable[Iterable[str]]) -> list[str]:
 
 
 def _outcomes(parts: Sequence[Results], merged: Results, has_run: bool) -> list[Outcome]:
-    """Return one outcome for each file. It keeps what the static checks have said of the file as a whole."""
+    """Return the merged findings of each file, keeping what the static checks said of the file as a whole."""
     outcomes: dict[Path, Outcome] = {}
     for part in sorted(parts, key=lambda part: part.engine != "check"):
         for outcome in part.outcomes:
@@ -74,7 +74,7 @@ def _outcomes(parts: Sequence[Results], merged: Results, has_run: bool) -> list[
 
 
 def _coverage(runs: Sequence[Results], merged: Results, settings: Settings) -> Coverage:
-    """Count the files that any run has counted, and all others that were checked and are no tests."""
+    """Return the merged GPU coverage, over the files that any run counted and all other checked files but tests."""
     sources = {path: file.source for part in runs if part.coverage for path, file in part.coverage.files.items()}
     checked = {*merged.files_read, *(outcome.path for outcome in merged.outcomes if outcome.error)}
     for path in checked - sources.keys():

@@ -112,7 +112,7 @@ class OutputFile:
 
 
 def _is_report(head: str) -> bool:
-    """Return whether a file that starts so is empty, is a report of ours in any format, or holds saved results."""
+    """Return whether a file that starts with `head` is empty, a devtypes report in any format, or saved results."""
     first_line = head.partition("\n")[0].removesuffix("\r")
     if _SAVED.match(head):
         return True

@@ -51,19 +51,22 @@ class Conclusion:
     """The reasons why the command could not do all that it was asked to."""
 
     def add_error(self, error: Exception) -> None:
-        """Note that something could not be written, which makes the command fail."""
+        """Add an error about something that could not be written to the notes, and make the exit status a failure."""
         self.notes.append(f"devtypes: error: {printable(str(error))}")
         self.status = NOT_CHECKED
 
     def as_one_text(self) -> str:
-        """Return all of it, for a front end that has one stream only."""
+        """Return the notes, patch, findings and summary as one text, for a front end that has one stream only."""
         notes = "".join(f"{note}\n" for note in self.notes)
         findings = self.listing if self.document is None else self.document
         return notes + self.patch.decode("utf-8", "replace") + findings + self.remarks + self.summary
 
 
 class Pipeline:
-    """The reporting steps of one command. Make it before anything runs: it refuses whatever would lose the findings."""
+    """Turns one command's results into a report and an exit status, applying ignores, the baseline and fixes.
+
+    Make it before anything runs: it refuses whatever would lose the findings.
+    """
 
     def __init__(self, command: Command, settings: Settings) -> None:
         self._command, self._settings = command, settings
@@ -91,7 +94,7 @@ class Pipeline:
 
     @property
     def accepting_baseline(self) -> Baseline | None:
-        """The baseline, unless this command is to write it anew."""
+        """The baseline whose findings count as accepted, or None if there is none or this command rewrites it."""
         is_recording = self._baseline is not None and (self._baseline.is_new or self._settings.update_baseline)
         return None if is_recording else self._baseline
 
@@ -146,7 +149,7 @@ class Pipeline:
             conclusion.add_error(error)
 
     def _write_html(self, results: Results, outcomes: list[Outcome], verdict: str, conclusion: Conclusion) -> list[str]:
-        """Write the report to browse, if that is asked for, and return the summary's line about it."""
+        """Write the HTML report, if that is asked for, and return the summary's line about it."""
         if self._settings.html is None:
             return []
         from devtypes._report.html import folder, pages
@@ -160,7 +163,7 @@ class Pipeline:
         return [f"Wrote {shown(index)}"]
 
     def _sifted(self, outcomes: Sequence[Outcome], results: Results) -> list[Outcome]:
-        """Return the outcomes without what is excluded or disabled, and with ignores and the baseline applied."""
+        """Return each file's findings without the excluded or disabled ones, with ignores and the baseline applied."""
         sifted = []
         for outcome in outcomes:
             # The static checks were given no excluded file.
@@ -180,7 +183,7 @@ class Pipeline:
         prove: "Prove | None",
         conclusion: Conclusion,
     ) -> list[Outcome]:
-        """Make the fixes, and return the outcomes that remain."""
+        """Apply the fixes, and return each file's findings that remain."""
         from devtypes._report.fixing import fix
 
         def recheck_and_sift(contents: Mapping[Path, bytes]) -> list[Outcome]:

@@ -27,7 +27,7 @@ class _Failure(NamedTuple):
 
 
 class Repairs(ABC):
-    """The search for the largest set of fixes that can be kept. `read` gives the bytes that an outcome is about."""
+    """Searches for the largest set of fixes that pass a second check. `read` gives a checked file's bytes."""
 
     def __init__(
         self, outcomes: list[Outcome], recheck: Recheck, read: Callable[[Outcome], bytes], unsafe: bool
@@ -61,17 +61,17 @@ class Repairs(ABC):
 
     @abstractmethod
     def settle(self, contents: Mapping[Path, bytes]) -> tuple[list[Outcome], int]:
-        """Return the outcomes to report once these of the files are saved, and how many findings that fixes."""
+        """Return the findings left once the files in `contents` are saved, and how many findings that fixes."""
 
     @abstractmethod
     def _try(self, causes: set[CauseKey]) -> _Failure | None:
-        """Fix these findings too, or else change nothing and say why."""
+        """Add the fixes for `causes` to those kept so far, or else change nothing and return the reason."""
 
     def _fixable(self, outcome: Outcome) -> list[Finding]:
         return [finding for finding in outcome.findings if finding.fix and (finding.fix.safe or self._unsafe)]
 
     def _apply(self, outcome: Outcome, findings: list[Finding], content: bytes | None) -> tuple[bytes, int] | None:
-        """Return a file's content with these fixes, and their number. None means that there is nothing to edit."""
+        """Return a file's content with the fixes of `findings` applied, and their number, or None if none applies."""
         if not findings or outcome.path in self.refused:
             return None
         try:
@@ -86,14 +86,14 @@ class Repairs(ABC):
 
 
 class StaticRepairs(Repairs):
-    """The fixes of the static checks. `outcomes` always describes the files with their present `contents`."""
+    """Tries the fixes of static findings by checking again. `outcomes` always describes the present `contents`."""
 
     def settle(self, contents: Mapping[Path, bytes]) -> tuple[list[Outcome], int]:
         after = self.outcomes if contents == self.contents else self._check(contents)
         return after, self._found - sum(len(outcome.findings) for outcome in after)
 
     def _try(self, causes: set[CauseKey]) -> _Failure | None:
-        """Fix these findings and those that their fixes uncover, or else change nothing and say why."""
+        """Keep the fixes for `causes` and for findings that they uncover, or change nothing and return the reason."""
         known = {cause_of(finding) for outcome in self.outcomes for finding in outcome.findings + outcome.accepted}
         passed_over = known - causes
         contents, outcomes, edited = dict(self.contents), self.outcomes, set[CauseKey]()
@@ -123,7 +123,7 @@ class StaticRepairs(Repairs):
 
 
 class RunRepairs(Repairs):
-    """The fixes of a run. Running the code again could repeat its side effects, so the static checks try them."""
+    """Tries the fixes of a run's findings with the static checks, since a second run could repeat side effects."""
 
     _kept: frozenset[CauseKey] = frozenset()
     _numbers: Mapping[Path, int] = {}
@@ -134,7 +134,7 @@ class RunRepairs(Repairs):
         return self._recheck({})
 
     def settle(self, contents: Mapping[Path, bytes]) -> tuple[list[Outcome], int]:
-        """Return the outcomes as they were, since only another run can confirm that their findings are gone."""
+        """Return the findings unchanged, since only another run can confirm a fix, and the number of fixes made."""
         return self.outcomes, sum(self._numbers[path] for path in contents)
 
     def _try(self, causes: set[CauseKey]) -> _Failure | None:
@@ -166,7 +166,7 @@ def _syntax_error(outcome: Outcome) -> _Failure:
 def _compare(
     before: Sequence[Outcome], after: Sequence[Outcome], edited: set[CauseKey], known: Collection[CauseKey]
 ) -> _Failure | None:
-    """Say what is wrong if fixes left their own findings, brought any that are not `known`, or blinded the check."""
+    """Return why fixes must be undone, or None: they left their findings, brought new ones, or broke the check."""
     blinded = [
         str(new.path)
         for old, new in zip(before, after, strict=True)

@@ -29,7 +29,7 @@ Event = Literal["decided", "declared", "named", "computed", "called", "passed on
 
 
 class Step(NamedTuple):
-    """One line in the history of a tensor."""
+    """One thing that happened to a tensor or its device, such as being computed or passed in, and the line."""
 
     event: Event
     site: Site
@@ -37,7 +37,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Operand:
-    """A tensor that takes part in a failure."""
+    """A tensor in a failing operation: its name, its device, and the lines by which it got there."""
 
     name: str
     """Its variable in quotes, or a description such as "a tensor"."""
@@ -72,7 +72,7 @@ class Target(NamedTuple):
 
 
 class MoveAtUse(NamedTuple):
-    """An operand that could be moved where it is used, which leaves the tensor itself as it is."""
+    """An operand of a failing operation that a fix could wrap in `.to(...)`, with the devices that it could name."""
 
     site: Site
     """The failing operation, or the call that leads to it."""
@@ -82,7 +82,7 @@ class MoveAtUse(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis:
-    """The cause of a failure. Each subclass is one kind of cause."""
+    """The cause of a device bug, with the line to change. Each subclass is one kind of cause."""
 
     site: Site
     """The line to change."""
@@ -117,7 +117,7 @@ class ClashFields(TypedDict):
 
 @dataclass(frozen=True, kw_only=True)
 class Meeting(Clash):
-    """No one line is at fault, so the operation itself is reported."""
+    """A device mismatch that no earlier line is to blame for, so the failing operation itself is reported."""
 
     reference_variable: str = ""
     """The variable that holds the reference operand there."""
@@ -134,7 +134,7 @@ optimizer's state.
 
 @dataclass(frozen=True, kw_only=True)
 class Misplaced(Clash):
-    """The site put a tensor on the wrong device."""
+    """A device mismatch caused by the line that made, loaded or moved a tensor onto the wrong device."""
 
     origin: Origin
     targets: tuple[Target, ...] = ()
@@ -157,7 +157,7 @@ class Misplaced(Clash):
 
 @dataclass(frozen=True, kw_only=True)
 class OmittedDevice(Clash):
-    """The site calls a function that can be told the device, and does not tell it."""
+    """A device mismatch caused by a call that leaves out the device argument of the function that it calls."""
 
     parameter: str
     made_at: Site
@@ -169,7 +169,7 @@ class OmittedDevice(Clash):
 
 @dataclass(frozen=True, kw_only=True)
 class CopiedBeforeMove(Clash):
-    """The site made a tensor from a module's parameter, and the module was moved afterwards."""
+    """A device mismatch caused by making a tensor from a module's parameter before the module was moved."""
 
     moved_at: Site
 
@@ -183,7 +183,7 @@ Contents = Literal["tensors", "trained tensors", "layers", "parameters", "mixed"
 
 @dataclass(frozen=True, kw_only=True)
 class LeftBehind(Clash):
-    """The site assigns a plain attribute of a module, which `Module.to()` does not move."""
+    """A device mismatch caused by a plain attribute of a module, which `Module.to()` does not move."""
 
     attribute: str
     holder: Holder
@@ -206,7 +206,7 @@ class IndexOnGpu(Clash):
 
 @dataclass(frozen=True, kw_only=True)
 class NeedsCpu(Diagnosis):
-    """The site hands a tensor that is not on the CPU to something that reads host memory."""
+    """A bug in which a tensor that is not on the CPU is given to something that reads CPU memory, such as NumPy."""
 
     wrong: Operand
     consumer: str
@@ -222,7 +222,7 @@ class NeedsCpu(Diagnosis):
 
 @dataclass(frozen=True, kw_only=True)
 class DroppedMove(Diagnosis):
-    """The site moves a tensor and throws the result away."""
+    """A bug in which a statement such as `x.to(device)` moves a tensor and throws the result away."""
 
     receiver: ast.expr
     holds: Literal["tensor", "parameter", "trained tensor", "frozen field"] = "tensor"
@@ -234,28 +234,28 @@ class DroppedMove(Diagnosis):
 
 @dataclass(frozen=True, kw_only=True)
 class MovedParameter(Diagnosis):
-    """The site moves a new `nn.Parameter`, and the copy, which is a plain tensor, is stored in a module."""
+    """A bug in which a new `nn.Parameter` is moved, and the copy, which is a plain tensor, is stored in a module."""
 
     stored_at: Site
 
 
 @dataclass(frozen=True, kw_only=True)
 class MovedLeaf(Diagnosis):
-    """The site moves a trainable tensor, and the copy is given to an optimizer."""
+    """A bug in which a trainable tensor is moved, and the copy, which is no leaf, is given to an optimizer."""
 
     use: Site
 
 
 @dataclass(frozen=True, kw_only=True)
 class GpuIndexOfTensor(Diagnosis):
-    """The site takes a GPU's index from a tensor that can be on the CPU, as `.cuda(x.get_device())` does."""
+    """A bug in which a GPU's index is taken from a tensor that can be on the CPU, as in `.cuda(x.get_device())`."""
 
     tensor: ast.expr
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceNotPassedOn(Diagnosis):
-    """The site is in a function that has a `device`, and leaves its callee's `device` to a literal default."""
+    """A bug in which a function that has a `device` leaves its callee's `device` to a hardcoded default."""
 
     callee: str
     device: NamedDevice
@@ -264,19 +264,19 @@ class DeviceNotPassedOn(Diagnosis):
 
 @dataclass(frozen=True, kw_only=True)
 class LegacyDefaultQuery(Diagnosis):
-    """The site is `torch.Tensor().device`, which ignores `torch.set_default_device`."""
+    """A bug in which code asks `torch.Tensor().device` for the default device, ignoring `torch.set_default_device`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShufflesOnCpu(Diagnosis):
-    """The site builds a shuffling loader, whose generator is on the CPU, under a default device that is a GPU."""
+    """A bug in which a loader shuffles with a generator on the CPU while the default device is a GPU."""
 
     device: NamedDevice
     default_at: Site
 
 
 class ForeignArray(NamedTuple):
-    """One side of an operation that mixes frameworks."""
+    """An array in an operation that mixes frameworks: its name, its framework and the line that made it."""
 
     name: str
     framework: str | None
@@ -285,7 +285,7 @@ class ForeignArray(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class MixedFrameworks(Diagnosis):
-    """The site combines arrays of two frameworks."""
+    """A bug in which one operation combines arrays of two frameworks, such as torch and JAX."""
 
     arrays: tuple[ForeignArray, ...]
     contract: str = ""
@@ -293,7 +293,7 @@ class MixedFrameworks(Diagnosis):
 
 @dataclass(frozen=True, kw_only=True)
 class HostWaits(Diagnosis):
-    """The site makes the CPU wait for the GPU, in code that runs at every step."""
+    """A slowdown in which an expression makes the CPU wait for the GPU, in code that runs at every step."""
 
     inside: Literal["forward", "a training loop"]
     action: str = ""
@@ -302,7 +302,7 @@ class HostWaits(Diagnosis):
 
 @dataclass(frozen=True, kw_only=True)
 class Stale(Clash):
-    """The site stored a tensor in an attribute, where it stayed when the object was moved."""
+    """A device mismatch caused by a tensor in an attribute, which stayed on its device when the object was moved."""
 
     attribute: str
     is_cache: bool
@@ -311,7 +311,7 @@ class Stale(Clash):
 
 @dataclass(frozen=True, kw_only=True)
 class UnchosenResult(Diagnosis):
-    """The site put a tensor on another device than the caller's, and the tensor reaches the caller at `use`."""
+    """A bug in which a tensor is put on another device than the caller's, and reaches the caller at `use`."""
 
     use: Site
     device: str
@@ -321,14 +321,17 @@ class UnchosenResult(Diagnosis):
 
 @dataclass(frozen=True, kw_only=True)
 class LoadsGpuFile(Diagnosis):
-    """The site loads tensors that were saved on a GPU, and gives its caller no way to put them elsewhere."""
+    """A bug in which code loads tensors that were saved on a GPU, and gives its caller no way to put them elsewhere."""
 
     device: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class WrongGenerator(Diagnosis):
-    """A library draws on one kind of device from a generator of another. The site makes it, or the loader that does."""
+    """A bug in which a library draws random numbers on one kind of device from a generator on another.
+
+    `site` is the line that makes the generator, or that builds the loader which does.
+    """
 
     use: Site
     device: str
@@ -339,7 +342,7 @@ class WrongGenerator(Diagnosis):
 
 @dataclass(frozen=True, kw_only=True)
 class UnsupportedData(Diagnosis):
-    """The site makes data of a dtype that the GPU lacks, and a library moves it there."""
+    """A bug in which code makes data of a dtype that the GPU lacks, and a library moves it there."""
 
     use: Site
     dtype: str
@@ -348,7 +351,7 @@ class UnsupportedData(Diagnosis):
 
 @dataclass(frozen=True, kw_only=True)
 class RaisedOnGpu(Diagnosis):
-    """The site raises an error on a GPU, in a call that works on the CPU."""
+    """A bug in which a line raises an error on a GPU, in a call that works on the CPU."""
 
     error_type: str
     error_message: str
@@ -357,7 +360,7 @@ class RaisedOnGpu(Diagnosis):
 
 @dataclass(frozen=True, kw_only=True)
 class Refused(Diagnosis):
-    """Something refuses the site, and gives its own reason: an operator, `strict()`, or the reader of annotations."""
+    """A problem that comes with its own code and message, from an operator, `strict()` or the reader of annotations."""
 
     code: Code
     reason: str

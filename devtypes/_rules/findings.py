@@ -1,4 +1,4 @@
-"""The way into the rules: gives a diagnosis its code, and turns it into a finding."""
+"""Turns an engine's diagnosis of a bug into a finding, with its error code, message, advice and fix."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -101,6 +101,6 @@ def _rule_for(diagnosis: Diagnosis) -> tuple[Code, _Rule]:
 
 
 def _repeat_reason(diagnosis: Refused) -> Ruling:
-    """Pass on the words of whatever refused the code. No edit is known for such a finding."""
+    """Return the message and advice that the diagnosis already carries. No fix is known for such a finding."""
     remarks = phrases.history(diagnosis.wrong, skip=diagnosis.site) if diagnosis.wrong else []
     return Ruling(diagnosis.reason, remarks, diagnosis.operator_advice)

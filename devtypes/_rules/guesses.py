@@ -55,7 +55,7 @@ class NameGuess(Guess):
 
 
 class Assumption(NamedTuple):
-    """One use of a guess on which a static finding rests."""
+    """A guess on which a static finding rests, with the words that tell the user what was assumed."""
 
     guess: Guess
     text: str
@@ -77,7 +77,7 @@ def check_ids(ids: Iterable[str]) -> None:
 
 @contextmanager
 def disabled(ids: Collection[str]) -> Iterator[None]:
-    """Turn these guesses off in this process until the block ends."""
+    """Turn off the guesses with the given ids in this process, until the block ends."""
     check_ids(ids)
     added = set(ids) - _disabled
     _disabled.update(added)
@@ -88,7 +88,7 @@ def disabled(ids: Collection[str]) -> Iterator[None]:
 
 
 def lowered(finding: Finding, reasons: Collection[Guess]) -> Finding:
-    """Return the finding as a `possible` one that names these guesses, or unchanged if there are none.
+    """Return the finding with its confidence lowered to `possible` and a note for each guess in `reasons`, if any.
 
     Its fix is no longer safe, since the code may be right as it is.
     """

@@ -20,7 +20,7 @@ _ADVICE = {
 
 
 def ruling(diagnosis: Misplaced, message: str) -> Ruling:
-    """Return the ruling that has this message, with the remarks, advice and fixes that suit the diagnosis."""
+    """Return `message` with the notes, advice and fixes for a line that put a tensor on the wrong device."""
     target = _target(diagnosis)
     is_needless = diagnosis.was_right_before or _moves_from_target(diagnosis, target)
     repairs = _repairs(diagnosis, target, is_needless)
@@ -34,7 +34,7 @@ def ruling(diagnosis: Misplaced, message: str) -> Ruling:
 
 
 def _target(diagnosis: Misplaced) -> Target | None:
-    """Choose the expression for the right device at the origin."""
+    """Return the expression, such as `x.device`, that a fix should write at the line that misplaced the tensor."""
     options = diagnosis.targets
     if (moved := _moved_expression(diagnosis)) is not None:
         # Code that moves its own input expects it on any device, so that input's device says nothing.
@@ -48,7 +48,7 @@ def _moved_expression(diagnosis: Misplaced) -> ast.expr | None:
 
 
 def _moves_from_target(diagnosis: Misplaced, target: Target | None) -> bool:
-    """Return whether the move's own receiver names the right device, so that `x.to(x.device)` would be the fix."""
+    """Return whether the moved tensor was already on the right device, so that the fix would be `x.to(x.device)`."""
     moved = _moved_expression(diagnosis)
     return moved is not None and target is not None and targets.reads_source_of(target, moved)
 
@@ -97,7 +97,7 @@ def _batch_example(diagnosis: Misplaced, device: str | None) -> str:
 
 
 def _in_place_of_move(site: Site, method: ast.Attribute, device: str | None, is_needless: bool) -> str:
-    """Say what to write in place of a call such as `x.cuda()`."""
+    """Return the advice on what to write in place of a move such as `x.cuda()`."""
     move = f".{method.attr}({site.text().rpartition(f'.{method.attr}(')[2]}"
     if method.attr == "type":
         return f'"{move}" also moves the tensor; convert it with .to(dtype), .long() or .float()'

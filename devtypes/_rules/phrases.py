@@ -1,4 +1,4 @@
-"""The words in which several rules refer to code, to tensors and to where those came from."""
+"""Phrases that several messages share, for quoting code and for saying where a tensor got its device."""
 
 import ast
 
@@ -21,7 +21,7 @@ _STEPS = {
 
 
 def excerpt(site: Site) -> str:
-    """Return the source of a site on one line, cut short if it is long."""
+    """Return the source text of an expression or a statement on one line, cut short if it is long."""
     whole = site.text() or "the code on this line"
     return whole if len(whole) <= _LONGEST_EXCERPT else whole[: _LONGEST_EXCERPT - 3] + "..."
 
@@ -47,13 +47,13 @@ def framework_name(framework: str | None) -> str:
 
 
 def history(operand: Operand, skip: Site | None = None, name: str = "") -> list[Remark]:
-    """Return remarks on how an operand came to its device. That `skip` decided it goes without saying."""
+    """Return one note for each line by which a tensor came to its device, except the note that `skip` decided it."""
     steps = [step for step in operand.history if step.site != skip or step.event not in ("decided", "declared")]
     return [_remark(step, operand, name or operand.name) for step in steps]
 
 
 def what_it_meets(clash: Clash) -> list[Remark]:
-    """Return remarks on the operation that fails, and on where its reference operand came from."""
+    """Return notes on the failing operation, and on where its correctly placed operand got its device."""
     meeting = clash.contract or f"it meets {clash.reference.name}, on {clash.reference.device}, here"
     return [Remark(clash.use, meeting), *history(clash.reference, skip=clash.use)]
 

@@ -1,4 +1,4 @@
-"""What a rule makes of a diagnosis."""
+"""The types that hold a finding's message, notes, advice and fixes while it is being worded."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ class Remark(NamedTuple):
 
 
 class Repair(NamedTuple):
-    """One way to fix a finding. It is no way at all if it has no edits."""
+    """One way to fix a finding: edits to one file, and whether they are safe. With no edits, it is not offered."""
 
     source: ParsedFile
     edits: Edits
@@ -27,7 +27,7 @@ class Repair(NamedTuple):
 
 
 class Ruling(NamedTuple):
-    """The words and the fixes for one diagnosis."""
+    """The message, notes, advice and candidate fixes for one diagnosed bug."""
 
     message: str
     remarks: Sequence[Remark] = ()

@@ -26,32 +26,32 @@ Edits = tuple[Edit, ...]
 
 
 def between(first: Position, last: Position, text: str) -> Edits:
-    """Replace what lies between two positions of one line."""
+    """Return the edit that replaces the text between two positions, or none if they are on different lines."""
     return (Edit(*first, *last, text),) if first[0] == last[0] else ()
 
 
 def insert(position: Position, text: str) -> Edits:
-    """Insert text at a position."""
+    """Return the edit that inserts text at a position."""
     return between(position, position, text)
 
 
 def replace(node: ast.AST, text: str) -> Edits:
-    """Replace a node that lies on one line."""
+    """Return the edit that replaces a node's source with `text`, or none if the node spans several lines."""
     return between(start(node), end(node), text)
 
 
 def surround(node: ast.expr, before: str, after: str) -> Edits:
-    """Insert text on both sides of an expression."""
+    """Return the edits that insert text on both sides of an expression."""
     return (insert(start(node), before) if before else ()) + insert(end(node), after)
 
 
 def append(node: ast.expr, call: str) -> Edits:
-    """Call a method, such as ".cpu()", on the value of `node`."""
+    """Return the edits that append a method call, such as ".cpu()", to an expression, in parentheses if needed."""
     return surround(node, "", call) if isinstance(node, _PRIMARY) else surround(node, "(", f"){call}")
 
 
 def append_to_operand(source: ParsedFile, node: ast.expr, call: str) -> Edits:
-    """Call a method on an operand of an operator, reusing the parentheses that the operand may have."""
+    """Return the edits that append a method call to an operator's operand, reusing any parentheses that it has."""
     (first, opening), (last, closing) = start(node), end(node)
     before, after = source.lines[first - 1].encode()[:opening], source.lines[last - 1].encode()[closing:]
     if before.endswith(b"(") and after.startswith(b")"):
@@ -60,7 +60,7 @@ def append_to_operand(source: ParsedFile, node: ast.expr, call: str) -> Edits:
 
 
 def replace_method(source: ParsedFile, call: ast.Call, text: str) -> Edits:
-    """Write `text` in place of the last `.name(...)` of a call."""
+    """Return the edit that writes `text` in place of the last `.name(...)` of a call."""
     if not isinstance(call.func, ast.Attribute):
         return ()
     line, offset = end(call.func)
@@ -71,7 +71,7 @@ def replace_method(source: ParsedFile, call: ast.Call, text: str) -> Edits:
 
 
 def add_keywords(source: ParsedFile, call: ast.Call, keywords: str) -> Edits:
-    """Add keyword arguments, given as text such as "device=x.device", after a call's last argument."""
+    """Return the edit that adds keyword arguments, such as "device=x.device", after a call's last argument."""
     arguments: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
     if not arguments:
         return insert((end(call)[0], end(call)[1] - 1), keywords)

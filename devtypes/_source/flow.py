@@ -59,7 +59,7 @@ def _position_in(block: list[ast.stmt], statement: ast.AST) -> int:
 
 
 def _always_runs(site: Site) -> bool:
-    """Return whether each call of the function around `site` brings its arguments there."""
+    """Return whether every call of the function around `site` reaches that code, still with the caller's arguments."""
     function, *rest = site.nesting()
     if not isinstance(function, ast.FunctionDef) or function.decorator_list or not _is_eager(rest):
         return False

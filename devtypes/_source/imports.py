@@ -1,4 +1,4 @@
-"""What a file calls the things that it imports. An edit may use no name that the file lacks."""
+"""Resolves a file's imported names to dotted names and back, since an edit may use no name that the file lacks."""
 
 import ast
 from collections.abc import Callable, Iterator

@@ -16,7 +16,10 @@ _NAMED_BINDERS = (ast.MatchAs, ast.MatchStar, ast.ExceptHandler, ast.FunctionDef
 
 
 class ParsedFile(Definitions):
-    """One parsed file. Every answer comes from the tree, so comments have no say. `recording` explains the marks."""
+    """One parsed Python file, with lookups of the names that it uses, binds and calls.
+
+    Every answer comes from the tree, so comments have no say. `recording` explains the decorators.
+    """
 
     @index
     def names(self) -> frozenset[str]:
@@ -41,7 +44,7 @@ class ParsedFile(Definitions):
 
     @local
     def bindings(self, name: str, first: int = 1, last: int = sys.maxsize) -> list[ast.AST]:
-        """Return the nodes on these lines that bind or delete a variable, in order. Parameters are not among them."""
+        """Return the nodes from line `first` to `last` that bind or delete a variable, in order, without parameters."""
         nodes = self._bindings.get(name, [])
         return nodes[bisect_left(nodes, first, key=_LINE) : bisect_right(nodes, last, key=_LINE)]
 

@@ -19,7 +19,7 @@ _QUESTIONS: set[str] = set()
 
 
 class Tracked:
-    """An object that records in `asked` the questions that are put to it."""
+    """A base class that records in `asked` which `@question` methods were called, so a cache knows what was read."""
 
     def __init__(self) -> None:
         self.asked: set[Question] = set()
@@ -27,7 +27,7 @@ class Tracked:
         self._answers: dict[Question, str] = {}
 
     def answer(self, asked: Question) -> str:
-        """Return a digest of the answer to a question, by which two versions of a file can be compared."""
+        """Return a digest of what a recorded method call returns, by which two versions of a file can be compared."""
         if asked not in self._answers:
             value = getattr(self, asked[0])(*asked[1:]) if asked[0] in _QUESTIONS else None
             self._answers[asked] = hashlib.blake2b(ascii(value).encode(), digest_size=8).hexdigest()
@@ -44,7 +44,7 @@ class Tracked:
 
 
 def question(method: Callable[Concatenate[_Self, _P], _T]) -> Callable[Concatenate[_Self, _P], _T]:
-    """Mark a method whose reader depends on its answer alone.
+    """Decorate a method so that its calls are cached and recorded, and a cached report depends only on their results.
 
     It must take strings, and return plain data that holds no line number and no set.
     """
@@ -63,7 +63,7 @@ def question(method: Callable[Concatenate[_Self, _P], _T]) -> Callable[Concatena
 
 
 class index(Generic[_T]):
-    """A cached property whose reader depends on the whole file."""
+    """A cached property that, when read, records that the current analysis depends on the whole file."""
 
     def __init__(self, method: Callable[[Any], _T]) -> None:
         self._method = method
@@ -77,7 +77,7 @@ class index(Generic[_T]):
 
 
 def local(method: Callable[Concatenate[_Self, _P], _T]) -> Callable[Concatenate[_Self, _P], _T]:
-    """Mark a method whose answer lies within code that its caller has already read. It records nothing."""
+    """Decorate a method so that it records no dependency, since it looks only at code that its caller has read."""
 
     @functools.wraps(method)
     def look(self: _Self, /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:

@@ -20,7 +20,7 @@ class BareLine(ast.AST):
 
 
 class Site(NamedTuple):
-    """A node in a file."""
+    """A place in the source: one syntax node, with the parsed file that holds it."""
 
     source: ParsedFile
     node: ast.AST
@@ -45,7 +45,7 @@ class Site(NamedTuple):
         return self.source is other.source and self.line == other.line
 
     def on(self, node: ast.AST) -> "Site":
-        """Return the site of another node of the same file."""
+        """Return the place of another syntax node in the same file."""
         return Site(self.source, node)
 
     def ancestors(self) -> Iterator[ast.AST]:
@@ -93,7 +93,7 @@ class Site(NamedTuple):
         return syntax.keyword(self.node, name)
 
     def text(self, node: ast.AST | None = None) -> str:
-        """Return the source of this site's node, or of another in its file, on one line."""
+        """Return the source text of this node, or of another `node` of the same file, on one line."""
         node = node or self.node
         if isinstance(node, BareLine):
             return ""

@@ -1,4 +1,4 @@
-"""Small questions about syntax nodes that need nothing but the node."""
+"""Helpers that read names, arguments and positions from `ast` nodes, with no need for the file around them."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -102,7 +102,7 @@ def without_docstring(body: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def has_no_body(function: Definition | ast.Lambda) -> bool:
-    """Return whether a function only stands for others, as one in a protocol or an abstract class does."""
+    """Return whether a function is a stub with no real body, as one in a protocol or an abstract class is."""
     body = [] if isinstance(function, ast.Lambda) else without_docstring(function.body)
     is_empty = all(
         type(line) is ast.Raise or (isinstance(getattr(line, "value", None), ast.Constant) and type(line) is ast.Expr)

@@ -1,4 +1,4 @@
-"""Which assignments can give a variable its value at a site, judged from the shape of the function alone."""
+"""Finds the assignments that can give a variable its value at a line, from the function's syntax alone."""
 
 import ast
 from itertools import pairwise

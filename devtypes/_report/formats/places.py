@@ -16,7 +16,7 @@ from devtypes._diagnostics.outcome import Outcome
 
 @dataclass(frozen=True)
 class Region:
-    """A span in the file as saved. A notebook's JSON has no columns that would mean anything to a reader."""
+    """A range of lines and columns in a file as saved. In a notebook's JSON, columns mean nothing and are None."""
 
     line: int
     end_line: int
@@ -29,7 +29,10 @@ def json_text(value: object, indent: int | None = None) -> str:
 
 
 def place_of(outcome: Outcome, file: str, line: int) -> SourceLine:
-    """Return where a user finds a line. A file other than the outcome's is an imported module, and so no notebook."""
+    """Return a line's position as a user sees it, with its cell in a notebook.
+
+    A file other than `outcome.path` is an imported module, and so no notebook.
+    """
     return outcome.source.place(line) if file == str(outcome.path) else SourceLine(line, line)
 
 

@@ -29,7 +29,7 @@ _Json = dict[str, Any]
 
 
 def write(outcomes: Sequence[Outcome], stream: TextIO, failures: Sequence[str] = ()) -> None:
-    """Write the log. It claims success only if every file was checked and there are no `failures`."""
+    """Write the findings as a SARIF log. It claims success only if all files were checked, with no `failures`."""
     found = [(outcome, *marked) for outcome in outcomes for marked in fingerprinted(outcome)]
     if (total := len(found)) > _MAX_RESULTS:
         found = sorted(found, key=lambda row: -CONFIDENCES.index(row[1].confidence))[:_MAX_RESULTS]
@@ -56,7 +56,10 @@ def write(outcomes: Sequence[Outcome], stream: TextIO, failures: Sequence[str] =
 
 
 def _rule(code: Code, findings: list[Finding]) -> _Json:
-    """Describe a code. GitHub reads precision from here only, so it is that of the code's least sure finding."""
+    """Return the SARIF rule for an error code, with the precision of its least sure finding.
+
+    GitHub reads precision from here only.
+    """
     least = min((finding.confidence for finding in findings), key=CONFIDENCES.index, default="likely")
     examples = f"Wrong:\n\n```python\n{code.wrong}```\n\nRight:\n\n```python\n{code.right}```\n"
     return {

@@ -14,7 +14,7 @@ _FAILS_HERE = re.compile(r"meets|is used|is given to|is drawn from|is returned|i
 
 
 def card(finding: Finding, source_of: Callable[[str], ColoredSource], link: Callable[[str, int], Element]) -> Element:
-    """Return a finding as an element. `link` gives the name of a line, as a link if it has a page."""
+    """Return the HTML card that shows one finding. `link` gives the name of a line, as a link if it has a page."""
     own = finding.file, finding.line
     notes: dict[tuple[str, int], list[str]] = defaultdict(list)
     for note in finding.related:

@@ -16,7 +16,10 @@ _UNFINISHED = f"{FIRST_LINE}<title>devtypes</title><p>The run did not finish, so
 
 
 def start(folder: Path) -> None:
-    """Replace an earlier report's first page, which must not pass for this run's. Raise an error for any other's."""
+    """Replace an earlier report's index page with a placeholder, so that it cannot pass for this run's.
+
+    Raise `OutputError` if the folder holds files that are no report of devtypes.
+    """
     try:
         names = [name for name in os.listdir(folder) if not name.startswith(".")] if os.path.lexists(folder) else []
     except OSError as error:

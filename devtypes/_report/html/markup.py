@@ -19,7 +19,7 @@ _STYLES = {"COMMENT": "comment", "STRING": "string", "FSTRING_MIDDLE": "string",
 
 
 def tag(name: str, /, *content: Content | Iterable[Content], **attributes: str) -> Element:
-    """Return an element. `name` may end in classes, as "td.number" does."""
+    """Return an HTML element with this content. `name` may end in CSS classes, as "td.number" does."""
     kind, *classes = name.split(".")
     element = Element(kind, attributes | ({"class": " ".join(classes)} if classes else {}))
     for group in content:
@@ -34,7 +34,7 @@ def tag(name: str, /, *content: Content | Iterable[Content], **attributes: str) 
 
 
 def page(title: str, *content: Content | Iterable[Content]) -> str:
-    """Return a whole page. It holds its own style, and its policy lets it load and run nothing."""
+    """Return a whole HTML page. It holds its own style, and its security policy lets it load and run nothing."""
     head = tag(
         "head",
         tag("meta", charset="utf-8"),

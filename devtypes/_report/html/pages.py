@@ -32,7 +32,7 @@ _MOST_OPEN = 30
 
 
 class Report:
-    """Makes the pages. `outcomes` are what is left of the results after ignores and the baseline."""
+    """Builds the pages of the HTML report. `outcomes` hold the findings that remain after ignores and the baseline."""
 
     def __init__(
         self, results: Results, outcomes: Sequence[Outcome], verdict: str, failures: Sequence[str], root: Path

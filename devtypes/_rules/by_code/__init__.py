@@ -1,1 +1,1 @@
-"""One module for each code, with one rule for each kind of diagnosis that is reported under it."""
+"""The wording and fixes of findings: one module for each error code, with one function for each kind of bug."""

@@ -7,7 +7,10 @@ from devtypes._source import edits, imports
 
 
 def loads_gpu_file(diagnosis: LoadsGpuFile) -> Ruling:
-    """Advise a `map_location`. That fix is unsafe, because a GPU machine then loads to the CPU too."""
+    """Return the message, advice and fix for a load of GPU tensors that fails on a machine with no GPU.
+
+    The fix adds `map_location`. It is unsafe, because a GPU machine then loads to the CPU too.
+    """
     site = diagnosis.site
     message = f'"{excerpt(site)}" cannot read what was saved on {diagnosis.device} on a machine with no GPU'
     if site.call is None or imports.meaning(site.source, site.call.func) != "torch.load":

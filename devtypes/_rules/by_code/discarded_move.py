@@ -10,7 +10,10 @@ from devtypes._source import edits, syntax
 
 
 def dropped_move(diagnosis: DroppedMove) -> Ruling:
-    """Assign the result to the receiver, unless that would not help or would do harm."""
+    """Return the message, advice and fix for a move such as `x.to(device)` whose result is dropped.
+
+    The fix assigns the result to `x`, unless that would not help or would do harm.
+    """
     site, name = diagnosis.site, diagnosis.site.text(diagnosis.receiver)
     message = f'the result of "{excerpt(site)}" is dropped, and "{name}" stays where it was'
     if advice := _instead_of_assigning(diagnosis):
@@ -42,7 +45,7 @@ def _instead_of_assigning(diagnosis: DroppedMove) -> str:
 
 
 def _is_lost_in_loop(diagnosis: DroppedMove) -> bool:
-    """Return whether the receiver is a loop's variable that the loop does not use again."""
+    """Return whether the `x` of a dropped `x.to(...)` is a loop variable that the loop does not use again."""
     if not isinstance(diagnosis.receiver, ast.Name):
         return False
     name, site = diagnosis.receiver.id, diagnosis.site

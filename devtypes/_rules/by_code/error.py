@@ -7,7 +7,10 @@ _LONGEST_MESSAGE = 200
 
 
 def raised_on_gpu(diagnosis: RaisedOnGpu) -> Ruling:
-    """Quote the first line of the error. The cause can be anything, so there is no fix."""
+    """Return the message and advice for an error that is raised only on a GPU.
+
+    The message quotes the error's first line. The cause can be anything, so there is no fix.
+    """
     reason = diagnosis.error_message.strip().partition("\n")[0]
     if len(reason) > _LONGEST_MESSAGE:
         reason = reason[: _LONGEST_MESSAGE - 3] + "..."

@@ -6,7 +6,7 @@ from devtypes._rules.rulings import Remark, Ruling
 
 
 def mixed_frameworks(diagnosis: MixedFrameworks) -> Ruling:
-    """Name each array's framework, and the line that made it."""
+    """Return the message and advice for an operation that mixes frameworks, with the line that made each array."""
     sides = [f"{array.name}, from {framework_name(array.framework)}" for array in diagnosis.arrays]
     remarks = [
         Remark(array.made_at, f"{array.name} comes from {framework_name(array.framework)} here")

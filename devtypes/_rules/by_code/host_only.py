@@ -16,13 +16,16 @@ _SHARED_MEMORY = (
 
 
 def needs_cpu(diagnosis: NeedsCpu) -> Ruling:
-    """Add the `.cpu()` that is missing, unless the code writes through to the tensor."""
+    """Return the message, advice and fix for a GPU tensor that is given to CPU-only code, such as `.numpy()`.
+
+    The fix adds the missing `.cpu()`, unless the code writes through to the tensor.
+    """
     advice, repairs = _advice_and_repairs(diagnosis)
     return Ruling(_message(diagnosis.consumer, diagnosis.wrong), phrases.history(diagnosis.wrong), advice, repairs)
 
 
 def index_on_gpu(diagnosis: IndexOnGpu) -> Ruling:
-    """Bring the index to the CPU, where the program wants the tensor that it indexes."""
+    """Return the message, advice and fix for a GPU index into a tensor that is meant to be on the CPU."""
     site, index = diagnosis.site, diagnosis.index or _only_index(diagnosis.site.node)
     message = _message("indexing a tensor on the CPU", diagnosis.wrong)
     remarks = phrases.history(diagnosis.wrong) + phrases.history(diagnosis.reference)
@@ -71,7 +74,7 @@ def _write_cpu(site: Site, operand: ast.expr) -> str:
 
 
 def _fetch_when_collected(collected_at: Site | None) -> list[Repair]:
-    """Turn `losses.append(loss)` into `losses.append(loss.cpu())`."""
+    """Return the fix that turns `losses.append(loss)` into `losses.append(loss.cpu())`, if there is one."""
     if collected_at is None or collected_at.call is None or collected_at.callee != "append":
         return []
     item = collected_at.call.args[0] if len(collected_at.call.args) == 1 else None

@@ -8,7 +8,7 @@ from devtypes._rules.rulings import Remark, Repair, Ruling
 
 
 def misplaced(diagnosis: Misplaced) -> Ruling:
-    """Say how a tensor came to be on the CPU, and how to put it on the device on which it is used."""
+    """Return the message, advice and fix for a line that leaves a tensor on the CPU when it is used on a GPU."""
     name = subject(diagnosis.site)
     state = {
         "batch": f'each batch of "{excerpt(diagnosis.site)}" is on the CPU',
@@ -21,7 +21,10 @@ def misplaced(diagnosis: Misplaced) -> Ruling:
 
 
 def meeting(diagnosis: Meeting) -> Ruling:
-    """Name both operands and their origins, and advise a move in the operation itself."""
+    """Return the message, advice and fix for a device mismatch that no earlier line is to blame for.
+
+    It names both operands and where they got their devices, and advises a move in the operation itself.
+    """
     wrong, reference = diagnosis.wrong, diagnosis.reference
     message = f"{wrong.name}, on {wrong.device}, meets {reference.name}, on {reference.device}"
     variable = diagnosis.reference_variable
@@ -32,7 +35,7 @@ def meeting(diagnosis: Meeting) -> Ruling:
 
 
 def omitted_device(diagnosis: OmittedDevice) -> Ruling:
-    """Blame the call that does not pass the device, since the function that it calls is right."""
+    """Return the message, advice and fix for a call that omits the device argument of a function that is right."""
     site, name, device = diagnosis.site, diagnosis.parameter, diagnosis.wrong.device
     message = f'"{excerpt(site)}" is given no "{name}", so it works on {device}, not on {diagnosis.reference.device}'
     remarks = [*phrases.what_it_meets(diagnosis), Remark(diagnosis.made_at, f"it is put on {device} here")]
@@ -44,7 +47,10 @@ def omitted_device(diagnosis: OmittedDevice) -> Ruling:
 
 
 def copied_before_move(diagnosis: CopiedBeforeMove) -> Ruling:
-    """Blame the line that used a module's tensors too early. Only the user can reorder the lines."""
+    """Return the message and advice for a tensor that is made from a parameter before its module is moved.
+
+    There is no fix, since only the user can reorder the lines.
+    """
     made = f'"{subject(diagnosis.site)}" is made from a parameter on the CPU'
     if diagnosis.site == diagnosis.moved_at:
         made = "a tensor is made from a parameter on the CPU"
@@ -54,14 +60,20 @@ def copied_before_move(diagnosis: CopiedBeforeMove) -> Ruling:
 
 
 def shuffles_on_cpu(diagnosis: ShufflesOnCpu) -> Ruling:
-    """Advise a generator on the default device, which is where `RandomSampler` draws."""
+    """Return the message and advice for a loader that shuffles with a CPU generator when the default is a GPU.
+
+    `RandomSampler` draws on the default device, so the generator must be there.
+    """
     message = f"the loader shuffles with a generator on the CPU, but the default device is {diagnosis.device}"
     remarks = [Remark(diagnosis.default_at, "the default device is set here")]
     return Ruling(message, remarks, 'add "generator=torch.Generator(torch.get_default_device())"')
 
 
 def wrong_generator(diagnosis: WrongGenerator) -> Ruling:
-    """Advise a generator on the default device, which is where a library such as a loader's sampler draws."""
+    """Return the message and advice for a random generator that is not on the device on which a library draws.
+
+    A library such as a loader's sampler draws on the default device.
+    """
     device, wanted = (name if name != "cpu" else "the CPU" for name in (diagnosis.device, diagnosis.wanted))
     remarks = [] if diagnosis.use.shares_line(diagnosis.site) else [Remark(diagnosis.use, "it is drawn from here")]
     if diagnosis.is_given:

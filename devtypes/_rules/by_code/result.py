@@ -6,7 +6,10 @@ from devtypes._rules.rulings import Remark, Ruling
 
 
 def unchosen_result(diagnosis: UnchosenResult) -> Ruling:
-    """Blame the line that made the tensor. There is no fix, since a caller may have come to rely on its device."""
+    """Return the message and advice for a tensor that reaches the caller on a device that the caller did not choose.
+
+    There is no fix, since a caller may have come to rely on its device.
+    """
     name, device = subject(diagnosis.site), diagnosis.device
     fate = "is passed to the caller's code" if diagnosis.is_for_callback else "is returned"
     message = f'"{name}" {fate} on {device}, though the caller works on {diagnosis.wanted}'

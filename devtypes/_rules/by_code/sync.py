@@ -6,6 +6,6 @@ from devtypes._rules.rulings import Ruling
 
 
 def host_waits(diagnosis: HostWaits) -> Ruling:
-    """Name the expression that waits, and the code around it that runs at every step."""
+    """Return the message for an expression that makes the CPU wait for the GPU in `forward` or a training loop."""
     waiting = f'{diagnosis.action} "{excerpt(diagnosis.site)}"'.lstrip()
     return Ruling(f"{waiting} makes the host wait for the GPU, inside {diagnosis.inside}")

@@ -16,7 +16,7 @@ _ADVICE = {
 
 
 def left_behind(diagnosis: LeftBehind) -> Ruling:
-    """Advise the registered counterpart of a plain attribute."""
+    """Return the message, advice and fix for a plain attribute of a module, which `Module.to()` does not move."""
     name, device = diagnosis.attribute, diagnosis.wrong.device
     kind = "attribute" if diagnosis.holder == "tensor" else diagnosis.holder
     message = f'"{name}" is a plain {kind}, so Module.to() leaves it on {device}'
@@ -30,7 +30,7 @@ def left_behind(diagnosis: LeftBehind) -> Ruling:
 
 
 def stale(diagnosis: Stale) -> Ruling:
-    """Advise moving a cached tensor where it is used, or having the object's own `.to()` move it."""
+    """Return the message, advice and fix for a stored tensor that stays behind when its object is moved."""
     name, device = diagnosis.attribute, diagnosis.wrong.device
     if diagnosis.is_cache:
         message = f'"{name}" keeps a tensor from an earlier call, which stays on {device} when its object is moved'
@@ -42,14 +42,14 @@ def stale(diagnosis: Stale) -> Ruling:
 
 
 def built_in_call(diagnosis: Misplaced) -> Ruling:
-    """Blame a layer that a module builds in a method other than its constructor."""
+    """Return the message, advice and fix for a layer that a module builds outside its constructor, on the CPU."""
     name = subject(diagnosis.site)
     message = f'"{name}" is built during the call, so it is on the CPU wherever the module has been moved'
     return misplacement.ruling(diagnosis, message)
 
 
 def moved_parameter(diagnosis: MovedParameter) -> Ruling:
-    """Advise moving the data before it becomes a parameter."""
+    """Return the message, advice and fix for `nn.Parameter(data).to(device)`, which gives a plain tensor."""
     site, name = diagnosis.site, excerpt(diagnosis.stored_at)
     message = f'"{name}" is a moved copy of a parameter: a plain tensor, which is not trained, saved or moved'
     advice = "put the data on the device first, and wrap that in nn.Parameter"
@@ -58,7 +58,7 @@ def moved_parameter(diagnosis: MovedParameter) -> Ruling:
 
 
 def moved_leaf(diagnosis: MovedLeaf) -> Ruling:
-    """Advise making a trainable tensor on the device, since a moved copy is no leaf."""
+    """Return the message, advice and fix for a moved copy of a trainable tensor, which an optimizer refuses."""
     site = diagnosis.site
     message = f'"{subject(site)}" is a moved copy of a trainable tensor, which an optimizer refuses'
     remarks = [Remark(diagnosis.use, "it is given to the optimizer here")]

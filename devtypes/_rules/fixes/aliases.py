@@ -37,7 +37,7 @@ _MOST_HOPS = 4
 
 @dataclass
 class _Sharers:
-    """What else can reach the memory of a value."""
+    """The variables and other code that can reach the memory of a tensor or an array."""
 
     names: set[str] = field(default_factory=set)
     """Variables and attributes, as they are written."""
@@ -102,7 +102,7 @@ def written_argument(call: ast.AST) -> ast.expr | None:
 
 
 def _sharers(site: Site, hops: int = _MOST_HOPS) -> _Sharers:
-    """Follow a value back through views and variables to where its memory comes from."""
+    """Return the variables and other code that can reach an expression's memory, traced back through its views."""
     while (viewed := _viewed(site)) is not None:
         site = site.on(viewed)
     node = site.node

@@ -1,4 +1,4 @@
-"""Edits that put a tensor or a layer on the right device in the first place."""
+"""Source edits that put a tensor or a layer on the right device at the line that creates, loads or moves it."""
 
 import ast
 from typing import Literal
@@ -31,7 +31,7 @@ def is_tied_to_cpu(call: ast.Call) -> bool:
 
 
 def place_on(diagnosis: Misplaced, device: str) -> Edits:
-    """Make the origin give its result on `device`."""
+    """Return the source edits that make the line which created, loaded or moved a tensor put it on `device`."""
     site, call = diagnosis.site, diagnosis.site.call
     if call is None or diagnosis.origin in ("batch", "state"):
         return ()
@@ -52,7 +52,7 @@ def place_on(diagnosis: Misplaced, device: str) -> Edits:
 
 
 def pass_device(diagnosis: OmittedDevice, device: str) -> Edits:
-    """Add the omitted keyword to a call, unless the call may already fill that parameter in another way."""
+    """Return the source edits that add the omitted device keyword to a call, unless it may be given in another way."""
     call, callee = diagnosis.site.call, diagnosis.made_at.function
     if call is None or callee is None or not syntax.certainly_omits(call, callee, diagnosis.parameter):
         return ()
@@ -62,7 +62,7 @@ def pass_device(diagnosis: OmittedDevice, device: str) -> Edits:
 
 
 def follow_guard(diagnosis: Misplaced) -> Edits:
-    """Turn `"cuda" if x.is_cuda else "cpu"` into `x.device`, which fixes every use of it."""
+    """Return the source edits that turn `"cuda" if x.is_cuda else "cpu"` into `x.device`, fixing all of its uses."""
     named = diagnosis.named_at
     if named is None or named.source is not diagnosis.site.source:
         return ()
@@ -82,7 +82,10 @@ def follow_guard(diagnosis: Misplaced) -> Edits:
 
 
 def remove_needless_move(diagnosis: Misplaced) -> Edits:
-    """Take away a move from the right device. A `.cpu()` goes only if the failing operation is its sole use."""
+    """Return the source edits that remove a `.cuda()` or `.cpu()` which takes a tensor off the right device.
+
+    A `.cpu()` goes only if the failing operation is its sole use.
+    """
     site = diagnosis.site
     if site.call is not None and site.callee == "cpu" and diagnosis.use.node in site.ancestors():
         return edits.replace_method(site.source, site.call, "")
@@ -90,7 +93,7 @@ def remove_needless_move(diagnosis: Misplaced) -> Edits:
 
 
 def remove_cuda_call(site: Site) -> Edits:
-    """Take away a `.cuda()`. The statement `x = x.cuda()` becomes `pass`."""
+    """Return the source edits that remove a `.cuda()` call. The statement `x = x.cuda()` becomes `pass`."""
     call, moved = site.call, syntax.receiver(site.node)
     if call is None or moved is None or site.callee != "cuda":
         return ()
@@ -107,7 +110,7 @@ def _shares_for_a_reason(site: Site, data: ast.expr) -> bool:
 
 
 def _create_on(site: Site, call: ast.Call, device: str) -> Edits:
-    """Add `device=` to a factory that takes it, and `.to()` to any other."""
+    """Return the source edits that add `device=` to a torch factory call, or `.to()` if it takes no device."""
     name = imports.meaning(site.source, call.func)
     if not name.startswith("torch."):
         return ()
@@ -128,7 +131,7 @@ def _load_onto(site: Site, call: ast.Call, device: str) -> Edits:
 
 
 def _redirect_move(diagnosis: Misplaced, call: ast.Call, device: str) -> Edits:
-    """Make `.cuda()`, `.type(...)` or `.to(...)` go to `device`, and keep its other options."""
+    """Return the source edits that point `.cuda()`, `.type()` or `.to()` at `device`, keeping its other options."""
     source, method = diagnosis.site.source, callee_name(call)
     if any(isinstance(argument, ast.Starred) for argument in call.args) or keyword(call, None):
         return ()
@@ -158,12 +161,12 @@ def _legacy_type(diagnosis: Misplaced, written: ast.expr | None) -> str | None:
 
 
 def _dtype_of(diagnosis: Misplaced, legacy_type: str | None) -> str | None:
-    """Return the dtype of a legacy type, as the origin's file can spell it."""
+    """Return the dtype of a legacy type such as "FloatTensor", spelled with the imports of the file to fix."""
     return imports.spelling(diagnosis.site.source, f"torch.{LEGACY_DTYPE_NAMES[legacy_type]}") if legacy_type else None
 
 
 def _replace_legacy_constructor(diagnosis: Misplaced, call: ast.Call, device: str) -> Edits:
-    """Replace a call of `torch.cuda.FloatTensor` or its kin, which takes sizes, data or a tensor."""
+    """Return the source edits that rewrite a call such as `torch.cuda.FloatTensor(...)` to create on `device`."""
     site, legacy_type = diagnosis.site, _legacy_type(diagnosis, call.func)
     dtype, torch = _dtype_of(diagnosis, legacy_type), imports.spelling(site.source, "torch")
     if dtype is None or torch is None or call.keywords or not call.args:

@@ -1,4 +1,4 @@
-"""What the text of a function proves about an edit to it, whichever engine found the bug."""
+"""Checks of a function's source that decide whether a fix to it is safe, whichever engine found the bug."""
 
 import ast
 import re
@@ -21,7 +21,7 @@ _MOST_HOPS = 8
 
 
 def is_safe_to_place(diagnosis: Misplaced, target: Target) -> bool:
-    """Return whether making the tensor on `target` can change no run that works.
+    """Return whether creating the misplaced tensor on the device `target` can change no run that works.
 
     That holds if every run that made the tensor went on to the failing operation, and could only pass it with both
     operands on one device.
@@ -57,7 +57,7 @@ def is_always_tensor(node: ast.expr, site: Site) -> bool:
 
 
 def is_read_as_tensor(name: str, site: Site) -> bool:
-    """Return whether the site calls `name.size(...)`, which only a tensor survives, or is under `if name.is_cuda`."""
+    """Return whether the code at `site` proves `name` a tensor: by `name.size(...)`, or under `if name.is_cuda`."""
     for node in site.nesting():
         is_guard = isinstance(node, ast.If) and ast.unparse(node.test) == f"{name}.is_cuda"
         if isinstance(node, ast.If) and is_guard and not variables.is_rebound(name, site.on(node.test), site):
@@ -123,7 +123,10 @@ def _arithmetic_operands(node: ast.AST) -> list[ast.expr]:
 
 
 def _goes_to_use(diagnosis: Misplaced) -> bool:
-    """Return whether the tensor reaches the use by arithmetic and plain assignments, which keep its dimensions."""
+    """Return whether the misplaced tensor reaches the failing operation by arithmetic and plain assignments only.
+
+    Those keep its dimensions.
+    """
 
     def reaches(node: ast.AST, hops: int) -> bool:
         if node is diagnosis.site.node:
@@ -143,7 +146,7 @@ def _annotation(name: str, site: Site) -> ast.expr | None:
 
 
 def is_declared_tensor(name: str, site: Site) -> bool:
-    """Return whether a variable is a required parameter that is annotated as a tensor, and that nothing doubts."""
+    """Return whether a variable is a required parameter annotated as a tensor, neither reassigned nor type-tested."""
     annotation = _annotation(name, site)
     if annotation is None or is_optional_or_mixed(name, site) or not variables.is_untouched_at(name, site):
         return False

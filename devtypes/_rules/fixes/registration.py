@@ -1,4 +1,4 @@
-"""Edits that make `Module.to()` reach what a module holds."""
+"""Source edits that register a module's plain attributes, so that `Module.to()` moves them."""
 
 import ast
 
@@ -38,7 +38,7 @@ def register(diagnosis: LeftBehind) -> list[Repair]:
 
 
 def move_data_first(site: Site) -> Edits:
-    """Turn `nn.Parameter(data).to(device)` into `nn.Parameter(data.to(device))`."""
+    """Return the source edits that turn `nn.Parameter(data).to(device)` into `nn.Parameter(data.to(device))`."""
     move, made = site.call, syntax.receiver(site.node)
     if move is None or not isinstance(made, ast.Call) or callee_name(made) != "Parameter":
         return ()
@@ -60,7 +60,7 @@ def is_module_key(key: object) -> bool:
 def _release_from_gpu(
     diagnosis: LeftBehind, owner: ast.ClassDef, mentions: list[Site], at_use: list[Repair]
 ) -> list[Repair]:
-    """Take away the `.cuda()` of a tensor attribute, and see that it still gets to the right device."""
+    """Return the fixes that remove a tensor attribute's `.cuda()`, and make it a buffer or move it where it is used."""
     source = diagnosis.site.source
     release = origins.remove_cuda_call(diagnosis.made_at) if diagnosis.made_at.source is source else ()
     if not release or diagnosis.holder != "tensor":
@@ -78,7 +78,7 @@ def _is_read(mention: Site) -> bool:
 
 
 def _as_buffer(diagnosis: LeftBehind, owner: ast.ClassDef, mentions: list[Site]) -> Edits:
-    """Register a tensor as a buffer that is not persistent, which leaves the keys of `state_dict` as they are."""
+    """Return the source edits that make a tensor attribute a non-persistent buffer, which adds no `state_dict` key."""
     stores = [mention for mention in mentions if not _is_read(mention)]
     if diagnosis.contents != "tensors" or _is_name_taken(diagnosis, owner, mentions, stores):
         return ()
@@ -120,7 +120,7 @@ def _is_name_taken(diagnosis: LeftBehind, owner: ast.ClassDef, mentions: list[Si
 
 
 def _registration(store: Site, statement: ast.Assign | ast.AnnAssign, name: str) -> Edits:
-    """Turn `self.name = value` into `self.register_buffer("name", value, persistent=False)`."""
+    """Return the edits that turn `self.name = value` into `self.register_buffer("name", value, persistent=False)`."""
     target = store.node
     if not isinstance(target, ast.Attribute) or not isinstance(target.value, ast.Name):
         return ()
@@ -154,12 +154,12 @@ def _may_be_refused(value: ast.expr, function: ast.AST) -> bool:
 
 
 def _follows_super_init(store: Site) -> bool:
-    """Return whether `Module.__init__` has run by then. Nothing can be registered before it."""
+    """Return whether an assignment comes after `super().__init__()`, before which nothing can be registered."""
     return all(node.lineno < store.line for node in store.source.attributes("__init__", store.nesting()[0]))
 
 
 def _as_container(diagnosis: LeftBehind, mentions: list[Site]) -> Edits:
-    """Wrap a list or a dict in its counterpart from `nn`."""
+    """Return the source edits that wrap a list or dict attribute in `nn.ModuleList`, `nn.ParameterDict` or the like."""
     container = _container_name(diagnosis)
     stores = [m for m in mentions if not _is_read(m) and not isinstance(m.parent, ast.AugAssign)]
     if container is None or len(stores) != 1 or not all(_suits_container(mention.parent) for mention in mentions):
@@ -194,7 +194,7 @@ def _container_name(diagnosis: LeftBehind) -> str | None:
 
 
 def _suits_container(parent: ast.AST | None) -> bool:
-    """Return whether `parent` does nothing with a list or a dict that its counterpart in `nn` would do otherwise."""
+    """Return whether a use of a list or a dict would work the same on an `nn.ModuleList` or an `nn.ModuleDict`."""
     if isinstance(parent, ast.Attribute):
         return parent.attr in _CONTAINER_METHODS
     if isinstance(parent, ast.Call):

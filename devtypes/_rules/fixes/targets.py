@@ -23,7 +23,7 @@ _MOST_HOPS = 4
 def choose(
     targets: Sequence[Target], site: Site, route: Sequence[Site], preferred: Basis | None = None
 ) -> Target | None:
-    """Return the best target that can be evaluated at `site` in every call, or None.
+    """Return the best device expression, such as `x.device`, that can be evaluated at `site` in every call, or None.
 
     `route` leads from the site's function to the failing operation. Targets of the `preferred` basis come first.
     """
@@ -49,7 +49,7 @@ def choose(
 
 
 def names_by_nearness(site: Site, use: Site | None) -> list[str]:
-    """Return the variables that a reader would look at first: the site's own, the parameters, then the use's."""
+    """Return the variables to take a device from, nearest first: those at `site`, the parameters, those at `use`."""
     guards = [node.test for node in site.nesting() if isinstance(node, ast.If)]
     nearest = [guard for guard in guards if syntax.last_name(guard) == "is_cuda"] + [site.node]
     scope = site.nesting()[0]
@@ -74,12 +74,12 @@ def names_in_operands(node: ast.AST) -> list[str]:
 
 
 def reads_source_of(target: Target, expression: ast.expr) -> bool:
-    """Return whether a target is the device of the tensor variable that `expression` is computed from."""
+    """Return whether `target` is `x.device` for the tensor variable `x` that `expression` is computed from."""
     return target.basis in _OF_TENSOR_VARIABLE and is_made_of(expression, _variable(target))
 
 
 def _variable(target: Target) -> str:
-    """Return the variable that a target reads, or "" for a literal."""
+    """Return the variable that a device expression reads, such as "x" for `x.device`, or "" for a literal."""
     names = syntax.names_read(ast.parse(target.expression, mode="eval"))
     return names[-1] if names else ""
 
@@ -108,7 +108,7 @@ def _line_of_attribute(target: Target, site: Site) -> int:
 
 
 def _is_usable(target: Target, site: Site) -> bool:
-    """Return whether the target's variable has a value at `site` on every path, and one of the right kind."""
+    """Return whether the variable in a device expression is set at `site` on every path, to the right kind of value."""
     name = _variable(target)
     if not name:
         return True
@@ -118,7 +118,7 @@ def _is_usable(target: Target, site: Site) -> bool:
 
 
 def _names_read_unconditionally(site: Site) -> list[str]:
-    """Return the variables without which the site's statement fails already."""
+    """Return the variables that the statement at `site` always reads, so that a fix can read them too."""
     statement = site.statement or site.node
     has_choice = not hasattr(statement, "body") and any(
         isinstance(node, ast.IfExp | ast.BoolOp | ast.NamedExpr) for node in ast.walk(statement)

@@ -1,4 +1,4 @@
-"""Edits that move a tensor where it is used, and leave its origin alone."""
+"""Source edits that move a tensor where it is used, and leave the line that created it alone."""
 
 import ast
 
