@@ -354,9 +354,8 @@ def _only_plots(method: Function) -> bool:
     """Return whether a method, other than `forward`, plots its arguments with no thought of devices."""
     if api_names.is_forward(method.name) or not method.scope.source.mentions("matplotlib", "seaborn", "plotly"):
         return False
-    return cpu_code.plots_its_arguments(Site(method.scope.source, method.node)) and not cpu_code.names_a_device(
-        method.node
-    )
+    site = Site(method.scope.source, method.node)
+    return cpu_code.plots_its_arguments(site) and not cpu_code.names_a_device(method.node)
 
 
 def _collates(method: Function) -> bool:
