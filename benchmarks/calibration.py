@@ -3,9 +3,9 @@
 Usage: python benchmarks/calibration.py CHECKOUTS [VERDICTS.json...]
 
 CHECKOUTS holds each project as OWNER+NAME@COMMIT, with 12 digits of the commit. A file of verdicts lists projects with
-their `repo`, `commit` and `findings`; the default is verdicts.json, beside this script. A finding has a `file`, a `line`,
-a `cause` that it may share with others, and a `verdict`: "bug", "false", "unsure", or "portability" for code that only
-hard-codes the current GPU. A guess that is under 80% true in several projects should have the effect `possible`.
+their `repo`, `commit` and `findings`; the default is verdicts.json, beside this script. A finding has a `file`, a
+`line`, a `cause` that it may share with others, and a `verdict`: "bug", "false", "unsure", or "portability" for code
+that only hard-codes the current GPU. A guess that is under 80% true in many projects should have the effect `possible`.
 """
 
 import argparse

@@ -102,7 +102,8 @@ def _is_from_torch(source: Source, written: ast.expr) -> bool:
     """Return whether the first name of a dotted name is imported from torch."""
     while isinstance(written, ast.Attribute):
         written = written.value
-    return any("torch" in ast.unparse(statement) for statement in source.bound(last_name(written)))
+    statements = (node for node in source.bound(last_name(written)) if isinstance(node, (ast.Import, ast.ImportFrom)))
+    return any("torch" in ast.unparse(statement) for statement in statements)
 
 
 def mentions_self(hint: Hint) -> bool:
