@@ -11,14 +11,14 @@ _Call = dict[str, ObservedValue]
 
 
 class Decision(NamedTuple):
-    """A slot, and the name of the tag to give it."""
+    """A parameter or a result of a function, and the name of the device annotation to give it, such as "Same"."""
 
     slot: Slot
     tag: str
 
 
 def decide(function: InferredFunction, observed: Sequence[ObservedCall]) -> list[Decision]:
-    """Return the tags that the function's code proves, or that held in every observed call."""
+    """Return the device annotations for a function that its code proves, or that held in every observed call."""
     calls = [{value.name: value for value in call.values} for call in observed]
     names = {slot.name for slot in function.slots if not _is_result(slot)}
     calls = [call for call in calls if names <= call.keys()]  # The others are of a setter, or of an older version.
@@ -55,7 +55,7 @@ def _kinds(slot: Slot, calls: list[_Call]) -> set[str]:
 
 
 def _with_observed_members(slots: Sequence[Slot], calls: list[_Call]) -> list[Slot]:
-    """Return the slots, with an unannotated result split into its members if it was always a tuple of one length."""
+    """Return a function's parameters and results, splitting an unannotated result that was always an n-tuple."""
     whole = next((slot for slot in slots if slot.name == RESULT and slot.kind == "unannotated"), None)
     members = {tuple(name for name in call if name.startswith(f"{RESULT}.")) for call in calls if RESULT in call}
     if whole is None or whole.is_tensor or whole.is_optional or len(members) != 1 or not (names := members.pop()):
@@ -64,7 +64,10 @@ def _with_observed_members(slots: Sequence[Slot], calls: list[_Call]) -> list[Sl
 
 
 def _typed(slot: Slot, calls: list[_Call]) -> Slot | None:
-    """Return the slot if a tag can be written for it. An unannotated one must be known to be one tensor, or None."""
+    """Return a parameter or result if a device annotation can be written for it, or else None.
+
+    An unannotated one must be known to be one tensor, or None.
+    """
     kinds = _kinds(slot, calls)
     if slot.kind != "unannotated":
         is_untrue = bool(kinds) and slot.kind == "device" and not kinds <= {"device", "none"}
@@ -93,7 +96,7 @@ def _agree(names: Sequence[str], calls: list[_Call]) -> bool:
 
 
 def _members(group: str, groups: dict[str, str]) -> list[str]:
-    """Return the names under which a call has the devices of a group."""
+    """Return the names of the parameters and results that are in one same-device group, as a recorded call has them."""
     return [name for name, own in groups.items() if own == group] + {OWN: [OBJECT], ON_CPU: [ON_CPU]}.get(group, [])
 
 
@@ -102,7 +105,7 @@ def _holds_in(groups: dict[str, str], calls: list[_Call]) -> bool:
 
 
 def _were_together(ours: list[str], theirs: list[str], calls: list[_Call]) -> bool:
-    """Return whether two groups agreed in every call, and were on a GPU together in at least one."""
+    """Return whether two lists of values shared a device in every call, and were on a GPU together in at least one."""
     met = any(
         any(_was_on_gpu(name, [call]) for name in ours) and any(_was_on_gpu(name, [call]) for name in theirs)
         for call in calls
@@ -111,7 +114,7 @@ def _were_together(ours: list[str], theirs: list[str], calls: list[_Call]) -> bo
 
 
 def _with_observed_ties(proved: dict[str, str], slots: list[Slot], calls: list[_Call]) -> dict[str, str]:
-    """Return the groups, with those joined that the calls always had on one device."""
+    """Return each value's same-device group, after joining the groups that shared a device in every observed call."""
     groups = {slot.name: proved.get(slot.name, slot.name) for slot in slots if _agree([slot.name], calls)}
     settled = [OWN]
     for group in dict.fromkeys(groups.values()):
@@ -129,7 +132,7 @@ def _with_observed_ties(proved: dict[str, str], slots: list[Slot], calls: list[_
 
 
 def _group_of_results(names: list[str], groups: dict[str, str], calls: list[_Call]) -> str | None:
-    """Return the group of results that follow no parameter: the CPU, or the tensors that the method's object keeps."""
+    """Return the device of results that follow no parameter: the CPU, that of the method's object, or None."""
     if _agree([*names, ON_CPU], calls) and any(_uses_gpu(call) and _device(names[0], call) for call in calls):
         return ON_CPU
     takes_tensors = any(not name.startswith(RESULT) for name in groups)
@@ -138,7 +141,7 @@ def _group_of_results(names: list[str], groups: dict[str, str], calls: list[_Cal
 
 
 def _new(decisions: list[Decision], slots: Sequence[Slot]) -> list[Decision]:
-    """Return the decisions for the slots that have no tag yet, in the terms of the tags that the others have."""
+    """Return the device annotations that a function still lacks, renamed to agree with those that it already has."""
     if any(slot.tag == "?" for slot in slots):
         return []
     together = {decision.slot.name for decision in decisions if decision.tag == "Same"}
@@ -159,7 +162,10 @@ def _writable(decisions: list[Decision], slots: list[Slot]) -> list[Decision]:
 
 
 def _tags(slots: list[Slot], groups: dict[str, str], is_free: dict[str, bool]) -> Iterator[Decision]:
-    """Name the groups. Only the aliases are used, since ruff takes the string in `Device["name"]` for a type."""
+    """Yield the annotation (`Same`, `Own`, `CPU` or `Anywhere`) for each parameter and result, by its device group.
+
+    Only these aliases are used, since ruff takes the string in `Device["name"]` for a type.
+    """
     sizes = Counter(group for group in groups.values() if group not in (OWN, ON_CPU))
     largest = next((group for group, size in sizes.most_common(1) if size > 1), None)
     for slot in slots:

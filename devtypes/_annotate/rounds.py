@@ -30,7 +30,7 @@ _Proposals = dict[Path, dict[InferredFunction, list[Decision]]]
 
 @dataclass
 class Annotated:
-    """What annotating a project has given."""
+    """The result of annotating a project: the changed files, the counts of annotations, and what was left out."""
 
     changes: dict[Path, tuple[bytes, bytes]] = field(default_factory=dict)
     """The old and the new content of each file that changes."""
@@ -76,7 +76,7 @@ class Annotator:
         self._star_imported = {name.decode() for names in stars for name in names}
 
     def run(self) -> Annotated:
-        """Annotate until nothing more can be, and return the outcome."""
+        """Add device annotations in memory until no more can be added, and return the changed files and the counts."""
         result, findings = self._result, self._findings(self._contents)
         counts = []
         for _ in range(_MAX_ROUNDS):
@@ -133,7 +133,7 @@ class Annotator:
         return proposals
 
     def _accepted(self, proposals: _Proposals, known: list[Finding]) -> tuple[dict[Path, bytes], list[Finding]]:
-        """Return the contents with as many of the proposals as give no new finding, and the findings of those."""
+        """Return the files' contents with all proposed annotations that cause no new finding, and the findings then."""
         tries: Counter[tuple[str, str, str]] = Counter()
         while True:
             contents = self._contents | {path: self._write(path, proposed) for path, proposed in proposals.items()}
@@ -189,7 +189,7 @@ def _identity(finding: Finding) -> tuple[str, str, str]:
 
 
 def _suspects(finding: Finding, proposals: _Proposals, failed_tries: int) -> list[tuple[Path, InferredFunction]]:
-    """Return the fewest proposals that can have caused a new finding: those that it names, or else those near it.
+    """Return the functions whose proposed annotations may have caused a new finding: those it names, or the nearest.
 
     Each try needs a check of the project, so the circle widens quickly after one that did not remove the finding.
     """

@@ -21,7 +21,7 @@ _READERS = re.compile(r"\b(jaxtyped|beartype|typechecked|validate_call|validate_
 
 @dataclass(frozen=True)
 class Style:
-    """How the tags of a file are to be written."""
+    """Options for how device annotations and their imports are written into a file."""
 
     is_own_package: Callable[[str], bool]
     for_type_checking: bool = False
@@ -37,7 +37,7 @@ class CannotWrite(Exception):
 
 
 class Writer:
-    """Makes the new content of one file. `decided` has the decisions for the function on each line."""
+    """Inserts device annotations into one file's text. `decided` has those for the function on each line."""
 
     def __init__(self, source: Source, style: Style, decided: Mapping[int, Sequence[Decision]]) -> None:
         self._source, self._style, self._decided = source, style, decided

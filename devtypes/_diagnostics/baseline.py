@@ -30,7 +30,7 @@ class _NotABaseline(Exception):
 
 
 class Entry(NamedTuple):
-    """One accepted finding: its `Identity`, and the commands that found it."""
+    """One accepted finding in the baseline: its error code, function, source text, and the commands that found it."""
 
     code: str
     scope: str
@@ -40,7 +40,10 @@ class Entry(NamedTuple):
 
 
 class Baseline:
-    """The entries of one baseline file. It names files from its own directory, and one entry accepts one finding."""
+    """A baseline file, which lists the findings that a project has accepted.
+
+    It names files from its own directory, and one entry accepts one finding.
+    """
 
     def __init__(self, path: Path, is_new: bool = False) -> None:
         self.path = path
@@ -67,16 +70,16 @@ class Baseline:
         return baseline
 
     def entries(self, file: Path) -> list[Entry]:
-        """Return the entries for one file."""
+        """Return the baseline's accepted findings for one source file."""
         return self._entries.get(self._name(file), [])
 
     def accepted(self, file: Path, findings: Sequence[Finding], source: Source) -> list[Finding]:
-        """Return those of a file's findings that have an entry."""
+        """Return those of a file's findings that the baseline accepts."""
         matches = match_entries(self.entries(file), findings, source)
         return [finding for finding in findings if finding in matches]
 
     def update(self, revisions: Mapping[Path, Callable[[list[Entry]], list[Entry]]]) -> None:
-        """Pass each of these files' entries through its function, forget the files that are deleted, and save."""
+        """Pass each file's baseline entries through its function in `revisions`, drop deleted files, and save."""
         try:
             with self._locked():
                 if os.path.lexists(self.path):  # Another command may have saved since this one began.
@@ -152,7 +155,7 @@ def match_entries(entries: Sequence[Entry], findings: Sequence[Finding], source:
 
 
 class _Matcher:
-    """Pairs findings with entries, using each at most once."""
+    """Pairs findings with the baseline entries that accept them, using each at most once."""
 
     def __init__(self, entries: Sequence[Entry], findings: Sequence[Finding], source: Source) -> None:
         self._unused, self._waiting, self._source = dict(enumerate(entries)), dict.fromkeys(findings), source
@@ -165,7 +168,10 @@ class _Matcher:
         read_text: Callable[[Finding, Source], str],
         spell: Callable[[str], str],
     ) -> None:
-        """Pair those whose codes and texts are equal when read in these ways, and with `in_scope` their scopes too."""
+        """Pair findings with baseline entries whose error code and source text agree, as the given functions read them.
+
+        With `in_scope`, their enclosing functions must agree too.
+        """
 
         def key(code: str, scope: str, text: str) -> Identity:
             return Identity(read_code(code), scope if in_scope else "", spell(text))

@@ -27,7 +27,10 @@ def printable(text: str) -> str:
 
 
 def shown(path: Path | str) -> str:
-    """Return a path that may start a line of output. To a GitHub runner, a line that starts with "::" is a command."""
+    """Return a path, relative and escaped, that is safe to print at the start of a line.
+
+    To a GitHub runner, a line that starts with "::" is a command.
+    """
     name = printable(relative(path))
     return f"./{name}" if name.lstrip().startswith("::") else name
 

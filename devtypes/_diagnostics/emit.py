@@ -22,7 +22,7 @@ class Event(Protocol):
         """Return what the program is to see. A `Warning` is issued at the finding's line; anything else is raised."""
 
     def finding(self) -> Finding:
-        """Return the event as a finding."""
+        """Return this run-time fault as a finding for the report."""
 
 
 listener: Callable[[Event], bool] | None = None

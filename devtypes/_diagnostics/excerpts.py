@@ -28,7 +28,7 @@ def excerpt(finding: Finding, source: Source) -> str:
 
 
 def excerpt_with_comments(finding: Finding, source: Source) -> str:
-    """Return the excerpt as devtypes 0.1.0 stored it in a baseline, with its comments."""
+    """Return the start of the reported expression with its comments, as devtypes 0.1.0 stored it in a baseline."""
     return _one_line(_span(finding, source))
 
 

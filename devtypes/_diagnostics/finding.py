@@ -16,7 +16,7 @@ on a guess that is usually right. `certain` follows from the code with no guess.
 
 @dataclass(frozen=True, slots=True, order=True)
 class Related:
-    """A further place that explains a finding."""
+    """A note on a finding: a file, a line, and a message that helps to explain it."""
 
     file: str
     line: int
@@ -52,7 +52,7 @@ class Fix:
 
 @dataclass(frozen=True, slots=True, order=True)
 class Finding:
-    """One fault, at the place to change.
+    """One reported device bug: its place in the source, error code, message, notes, confidence and fix.
 
     Lines and columns count from 1, columns in characters. `end_column` is past the end.
     """

@@ -21,7 +21,7 @@ _PLACEMENT_CODES = {
 
 
 class CauseKey(NamedTuple):
-    """What identifies a finding while its file's lines stay where they are. No fix adds or removes a line."""
+    """The file, line and kind of fault that identify a finding while no lines move. No fix adds or removes a line."""
 
     file: str
     line: int
@@ -29,7 +29,7 @@ class CauseKey(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """What identifies a finding within its file after lines have moved."""
+    """The error code, function and source text that identify a finding in its file after lines have moved."""
 
     code: str
     scope: str
@@ -47,7 +47,7 @@ def kind_of(code: str) -> str:
 
 
 def cause_of(finding: Finding) -> CauseKey:
-    """Return the key that is equal for the findings which are reported as one."""
+    """Return a finding's file, line and kind of fault. Findings for which these are equal are reported as one."""
     return CauseKey(finding.file, finding.line, kind_of(finding.code))
 
 

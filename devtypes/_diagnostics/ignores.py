@@ -17,7 +17,7 @@ _DIRECTIVES = re.compile(r"(#\s*(noqa\b|(type|devtypes|ruff|flake8|pylint|mypy|p
 
 @dataclass(frozen=True)
 class Ignore:
-    """One ignore comment."""
+    """One `# devtypes: ignore` or `# type: ignore` comment: its position and the error codes that it silences."""
 
     line: int
     codes: frozenset[str]
@@ -50,7 +50,7 @@ class Ignores:
 
     @classmethod
     def concerning(cls, text: str, findings: Sequence[Finding]) -> "Ignores":
-        """Return a file's comments, or none if a quick look shows that none can silence these findings.
+        """Return a file's ignore comments, or none if a quick look shows that none can silence `findings`.
 
         Tokenizing costs as much as parsing.
         """

@@ -58,7 +58,7 @@ class NotChecked:
 
 @dataclass
 class Seen:
-    """All that the processes of one run have recorded."""
+    """All that the processes of one run have recorded: findings, lines that ran, memory peaks and side effects."""
 
     findings: list[Finding] = field(default_factory=list)
     lines: dict[Where, dict[str, set[int]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(set)))
@@ -96,7 +96,7 @@ class Journal:
                 (self.folder / f"{number}.spare").write_bytes(b"\n" * _SPARE_BYTES)
 
     def add_finding(self, finding: Finding) -> None:
-        """Record a finding. If there is no room for it anywhere, print it."""
+        """Record a finding. If the disk has no room for it, print it to standard error."""
         row = asdict(finding)
         if not self._append("finding", row) and not self._write_to_spare(_encoded("finding", row)):
             with suppress(OSError):
@@ -112,7 +112,7 @@ class Journal:
         self._append("gap", asdict(gap))
 
     def add_unfinished(self, reason: str) -> None:
-        """Record why the run did not do all that it was asked to. The command then fails."""
+        """Record why the run did not do all that it was asked to, which makes the command fail."""
         self._append("unfinished", reason)
 
     def add_protected(self, path: str, change: Change) -> None:
@@ -132,11 +132,11 @@ class Journal:
         self._append("example", call)
 
     def add_call(self, call: ObservedCall) -> None:
-        """Record where the tensors of a call were."""
+        """Record the devices of the tensors that one function call took and returned."""
         self._append("observed call", call)
 
     def add_mark(self, mark: dict[str, Any]) -> None:
-        """Record something for the audit alone, such as the test to which this process's next rows belong."""
+        """Record a marker for the audit, such as the name of the test to which this process's next records belong."""
         self._append("mark", mark)
 
     def add_peak(self, peak: Peak) -> None:
@@ -172,7 +172,7 @@ class Journal:
         return seen
 
     def rows_by_process(self) -> Iterator[list[Row]]:
-        """Yield the rows of each process, in the order in which it wrote them."""
+        """Yield the list of records of each process, in the order in which it wrote them."""
         for path in sorted(self.folder.rglob("*.jsonl")):
             rows: list[Row] = []
             for line in filter(None, path.read_bytes().splitlines()):
@@ -202,7 +202,10 @@ class Journal:
         return False
 
     def _write_to_spare(self, data: bytes) -> bool:
-        """Write a row over the padding of a spare file, which the process claims by renaming it."""
+        """Write a record into disk space that was reserved earlier, and return whether that worked.
+
+        The process claims a spare file by renaming it, and writes over its padding.
+        """
         process = os.getpid()
         own = self.folder / f"{process}-spare.jsonl"
         for number in range(_SPARE_FILES):
@@ -220,13 +223,13 @@ class Journal:
 
 
 class MemoryJournal(Journal):
-    """A journal that is kept in memory, for processes that hand their rows on themselves."""
+    """A record of what a run sees that is kept in memory, for processes that pass it on themselves."""
 
     def __init__(self) -> None:
         self.rows: list[Row] = []
 
     def take(self) -> list[Row]:
-        """Return the rows so far, and forget them."""
+        """Return the records collected so far, and forget them."""
         rows, self.rows = self.rows, []
         return rows
 
@@ -239,5 +242,5 @@ class MemoryJournal(Journal):
 
 
 def _encoded(kind: str, value: object) -> bytes:
-    """Return a row as a line of its own, even if the row before it was cut short."""
+    """Return a record as a JSON line of its own, even if the record before it was cut short."""
     return b"\n" + json.dumps([kind, value]).encode() + b"\n"

@@ -12,7 +12,7 @@ OBJECT, STATE = "<self>", "<state>"
 
 
 class ObservedValue(NamedTuple):
-    """A parameter, a result ("return") or a member of a returned tuple ("return.0"), in one call."""
+    """The kind and device of a parameter, a result ("return") or a returned tuple's member ("return.0") in one call."""
 
     name: str
     kind: ValueKind
@@ -21,7 +21,7 @@ class ObservedValue(NamedTuple):
 
 
 class ObservedCall(NamedTuple):
-    """One call of one of the project's functions. Calls that are alike are recorded once."""
+    """One call of a project's function, with the devices of its arguments and results. Equal calls are kept once."""
 
     file: str
     function: str

@@ -1,4 +1,4 @@
-"""What is to be said of one file: its findings, sorted by whether the project has silenced them."""
+"""Defines `Outcome`: one file's findings, sorted by whether the project has silenced them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ ContractStatus = Literal["proved", "guessed", "unchecked", "broken"]
 
 @dataclass
 class Outcome:
-    """The result of checking or running one file."""
+    """The result of checking or running one file: its findings, shown or silenced, and what could not be checked."""
 
     path: Path
     source: Source = field(default_factory=lambda: Source("", "utf-8"))
@@ -50,7 +50,7 @@ class Outcome:
         return [finding for finding in self.findings if finding.confidence != "possible"]
 
     def sifted(self, baseline: Baseline | None, min_confidence: str) -> "Outcome":
-        """Return this outcome with the ignored, the accepted and the doubtful findings set apart."""
+        """Return a copy in which findings that are ignored, in the baseline or below `min_confidence` are set apart."""
         if not self.findings:
             return self
         findings = sorted(self.findings)

@@ -1,4 +1,4 @@
-"""A disposable store of reports. An entry that is damaged or unwritable is simply a miss."""
+"""A disposable disk cache of each file's static results. An entry that is damaged or unwritable is simply a miss."""
 
 import contextlib
 import dataclasses

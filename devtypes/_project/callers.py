@@ -1,4 +1,4 @@
-"""Lowers the findings that the rest of the project speaks against, by the way in which it uses their code."""
+"""Lowers a finding's confidence to `possible` when the rest of the project never uses its code on a GPU."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -47,7 +47,7 @@ class _Programs:
                     self._importers.setdefault(imported, set()).add(file)
 
     def keep_on_cpu(self, file: str) -> bool:
-        """Return whether all who use a file are in sight, and none of them asks for a GPU.
+        """Return whether every program that uses a file is known, and none of them asks for a GPU.
 
         They are in sight if the file is no part of a library, and each chain of imports of it begins at a script.
         """

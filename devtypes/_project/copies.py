@@ -11,7 +11,7 @@ from devtypes._project.layout import SOURCE_FOLDERS, installation_of, is_project
 
 
 class Copies:
-    """The copies of one project's files that running code may have imported in their place."""
+    """Maps installed or built copies of a project's files, which running code may import, back to their sources."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -63,7 +63,7 @@ def discover(paths: Sequence[Path], settings: Settings) -> Discovery:
 
 
 class _Folder(NamedTuple):
-    """A directory that is still to be searched, with what git says about it."""
+    """A directory that is still to be searched for Python files, with the ignore rules of git that apply to it."""
 
     path: Path
     ignores: list[Patterns] | None

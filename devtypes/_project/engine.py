@@ -38,7 +38,7 @@ class Setup:
 
 
 class Result(NamedTuple):
-    """A file's report, with the states of the files that it rests on."""
+    """One file's static findings, with a hash of each file that was read to reach them."""
 
     report: Report
     states: Mapping[str, str]
@@ -71,7 +71,7 @@ class Engine:
         self.refresh(overlay)
 
     def refresh(self, overlay: Mapping[Path, bytes | Source]) -> None:
-        """Look at the files anew. The stubs, and the trees of unchanged files, are kept."""
+        """Forget what was read, so that files are read anew. The stubs, and the trees of unchanged files, are kept."""
         self.files = Files(overlay)
         for name in ("_analyzer", "_sources"):
             self.__dict__.pop(name, None)
@@ -90,7 +90,7 @@ class Engine:
         return self._run(self._analyzer.infer, path)
 
     def still_answers(self, file: str, answers: str) -> bool:
-        """Return whether a changed file still gives the answers that another file's analysis got from it."""
+        """Return whether an edit to `file` left alone the parts that another file's cached analysis read from it."""
         return self._sources.still_answers(Path(file), answers)
 
     def _run(self, analysis: Callable[[Path, str], _T], path: Path) -> _T:

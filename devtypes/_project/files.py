@@ -67,6 +67,6 @@ class Files:
         return self.kinds[path]
 
     def note(self, file: str, state: str) -> None:
-        """Remember a file's state. If it had another one before, mark it as changed during the check."""
+        """Remember a file's content hash. If it had another one before, mark it as changed during the check."""
         if self.states.setdefault(file, state) != state:
             self.states[file] = UNSTEADY

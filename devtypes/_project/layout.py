@@ -127,7 +127,7 @@ def _returns_value(function: _Function) -> bool:
 
 
 class OwnCode:
-    """The modules of the project under `roots`, also where they are installed. `packages` overrides the search."""
+    """Decides which modules are the project's own code, under `roots` or installed. `packages` overrides the search."""
 
     def __init__(self, roots: Iterable[Path], packages: Iterable[str]) -> None:
         self._roots = list(dict.fromkeys(roots))

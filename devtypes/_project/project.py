@@ -47,14 +47,14 @@ class Project:
         self._lowered: dict[Finding, Finding] = {}
 
     def supposes_callers(self, path: Path) -> bool:
-        """Return whether `weigh_callers` could change the file's findings."""
+        """Return whether a file has findings that assume a caller with a GPU, which other files may contradict."""
         try:
             return bool(self.reports.report(path).callers.premises)
         except SourceError:
             return False
 
     def weigh_callers(self, paths: Iterable[Path], others: Mapping[Path, Report] | None = None) -> None:
-        """Lower from now on the findings that the calls among these files, and those in `others`, speak against."""
+        """Lower to `possible`, from now on, the findings whose code `paths` and `others` do not use on a GPU."""
         reports = dict(others or {})
         for path in paths:
             with contextlib.suppress(SourceError):
@@ -67,7 +67,7 @@ class Project:
         return self.examine(path).sifted(self._baseline, self._min_confidence)
 
     def examine(self, path: Path) -> Outcome:
-        """Return a file's outcome before its ignore comments and the baseline are applied."""
+        """Return a file's findings before its ignore comments and the baseline are applied."""
         try:
             report = self.reports.report(path)
             return self._outcome(path, report, self._unsettled(report))
@@ -75,7 +75,7 @@ class Project:
             return Outcome(path, error=error)
 
     def grounds(self, path: Path) -> str:
-        """Return a string that changes when a file's outcome would, apart from edits to the file itself."""
+        """Return a string that changes when a file's findings would, apart from edits to the file itself."""
         try:
             report = self.reports.report(path)
         except SourceError as error:
@@ -95,7 +95,7 @@ class Project:
         )
 
     def _unsettled(self, report: Report) -> list[Finding]:
-        """Return a report's findings, as other files have lowered them, without those that they report or silence."""
+        """Return a file's findings, less those that other files report or silence, and with confidences adjusted."""
         standing = (self._lowered.get(finding, finding) for finding in report.findings)
         return [
             finding

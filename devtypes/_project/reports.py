@@ -1,4 +1,4 @@
-"""Get each file's report: from memory or the cache while what it rests on holds, else from the analysis."""
+"""Get each file's static results from memory or the cache if they are still valid, or else by analysing it."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ _BYTES_A_WORKER = 200_000
 
 
 class Reports:
-    """The static reports of files as they are at one moment, which lasts until `refresh`."""
+    """Gives each file's static results, cached or newly analysed. It sees no edit to a file until `refresh`."""
 
     def __init__(self, setup: Setup, cache: Path | None, overlay: Mapping[Path, bytes | Source]) -> None:
         self._setup = setup
@@ -37,12 +37,12 @@ class Reports:
         return self._engine.files
 
     def refresh(self, overlay: Mapping[Path, bytes | Source]) -> None:
-        """Start a new moment, in which `overlay` stands in for what is on disk."""
+        """Read files anew from now on, with the contents in `overlay` standing in for what is on disk."""
         self._engine.refresh(overlay)
         self._current.clear()
 
     def report(self, path: Path) -> Report:
-        """Return a file's report. Raise SourceError if the file cannot be checked."""
+        """Return the static analysis of a file. Raise SourceError if the file cannot be checked."""
         if self._known(path) is None:
             self._take(path, self._engine.analyze)
         found = self._current[path]
@@ -60,7 +60,7 @@ class Reports:
         return self._engine.infer(path)
 
     def source(self, path: Path) -> Source:
-        """Return the text that the file's report is about."""
+        """Return a file's source as it was analysed. Raise SourceError if it changed during the check."""
         source = self.files.source(path)
         if self.files.state_of(str(path)) == UNSTEADY:
             raise SourceError("it was changed while it was being checked")
@@ -72,7 +72,7 @@ class Reports:
         return set(self.files.states).union(*(read.probes for read in reads))
 
     def prepare(self, paths: Iterable[Path], jobs: int | None, advance: Callable[[], object] = lambda: None) -> None:
-        """Make these files' reports, in up to `jobs` processes or one for each core.
+        """Analyse these files ahead of their use, in up to `jobs` processes or one for each core.
 
         Call `advance` after every file.
         """

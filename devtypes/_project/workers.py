@@ -68,7 +68,7 @@ class Worker:
         return value
 
     def close(self) -> None:
-        """End the child. A call that another thread is waiting on then fails."""
+        """End the child process. A call that another thread is waiting on then fails."""
         self._closed = True
         self._end()
 
@@ -91,7 +91,7 @@ def _cause_of_death(status: int) -> str:
 
 
 def serve() -> None:
-    """Answer calls until the parent closes the pipe or dies."""
+    """Run as a worker process, answering the parent's method calls until it closes the pipe or dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     sys.stdout.flush()
     requests, replies, sys.stdout = sys.stdin.buffer, open(sys.stdout.fileno(), "wb", closefd=False), sys.stderr  # noqa: SIM115

@@ -29,7 +29,7 @@ def results_of_run(
     roots: Iterable[Path] | None = None,
     is_counted: Callable[[Path], bool] = lambda path: True,
 ) -> Results:
-    """Return the results of a run.
+    """Return the findings and GPU coverage that a run has recorded, located in the project's source files.
 
     Coverage is that of the files under `roots`, or else of the whole project, for which `is_counted` holds.
     """
@@ -113,7 +113,7 @@ class _Files:
         return [Outcome(Path(file), self.source(Path(file)), found) for file, found in by_file.items()]
 
     def _in_source(self, finding: Finding) -> Finding:
-        """Return the finding as it is in its source file."""
+        """Return a run's finding with its places translated from a notebook cell or an installed copy to the source."""
         path, line = self.locate(finding.file, finding.line)
         shift = line - finding.line
         lines = self.source(path).lines

@@ -37,7 +37,7 @@ class SavedResultsError(DevtypesError):
 
 
 def as_text(parts: Sequence[Results], root: Path) -> str:
-    """Return the content of a file that holds these results."""
+    """Return the JSON text that `--save` writes for the engines' results."""
     sources = {path: _digest(read_source(path)) for part in parts for path in _files_of(part)}
     document = {
         "devtypes_results": VERSION,
@@ -48,7 +48,7 @@ def as_text(parts: Sequence[Results], root: Path) -> str:
 
 
 def load(file: Path, settings: Settings, edited: Mapping[Path, bytes] | None = None) -> list[Results]:
-    """Return the results in a file. Raise an error if it holds none, or if the code has changed since.
+    """Read the results that `--save` wrote. Raise an error if the file holds none, or the code has changed since.
 
     `edited` has the files that the run saw with other contents than they have on disk.
     """
@@ -61,7 +61,10 @@ def load(file: Path, settings: Settings, edited: Mapping[Path, bytes] | None = N
 
 
 def load_calls(file: Path, root: Path) -> list[ObservedCall]:
-    """Return the calls that the runs in a file saw. They name no line, so the code may have been annotated since."""
+    """Return the function calls recorded in a saved results file, each with the devices of its tensors.
+
+    They name no line, so the code may have been annotated since.
+    """
     document = _document(file)
     try:
         return [call for part in document["parts"] for call in _calls_in(part, root)]
@@ -101,7 +104,10 @@ def _digest(source: Source | None) -> str:
 def _unchanged_sources(
     digests: Mapping[str, str], file: Path, root: Path, edited: Mapping[Path, bytes]
 ) -> dict[Path, Source]:
-    """Read the files that some results are about. Their lines would mean nothing in another version of them."""
+    """Read the source files that saved results refer to, and raise an error if one has changed since.
+
+    The results' line numbers would mean nothing in another version of a file.
+    """
     sources = {}
     for name, digest in digests.items():
         source = decode(root / name, edited[root / name]) if root / name in edited else read_source(root / name)
@@ -166,13 +172,13 @@ def _outcome_as_data(outcome: Outcome, name: Callable[[Path | str], str]) -> dic
 
 
 class _Reader:
-    """Turns the parts of one file back into results. What is malformed raises the error that Python gives it."""
+    """Turns the JSON of a saved results file back into `Results`. Malformed data raises Python's own errors."""
 
     def __init__(self, sources: Mapping[Path, Source], settings: Settings) -> None:
         self._sources, self._root, self._stubs = sources, settings.root, settings.stubs
 
     def part(self, data: Mapping[str, Any]) -> Results:
-        """Return the results of one engine."""
+        """Return one engine's results, rebuilt from their saved JSON data."""
         if data["engine"] not in get_args(Engine):
             raise ValueError(f"there is no engine {data['engine']}")
         root = self._root

@@ -13,7 +13,7 @@ State = Literal["ran", "read", "unchecked"]
 
 @dataclass(frozen=True)
 class Standing:
-    """How far one function was checked."""
+    """How far one function was checked (run on a GPU, only read, or not at all), and why no further."""
 
     function: Function
     state: State
@@ -46,7 +46,7 @@ def _standing(function: Function, outcome: Outcome, is_file_read: bool, reasons:
 
 
 def _why_not_run(function: Function, reasons: dict[str, str]) -> str:
-    """Return the reason that is known for a function, or else for its class, or else for its file."""
+    """Return why a function did not run on a GPU, falling back on the reason for its class or its file."""
     name = function.name
     while name and name not in reasons:
         name = name.rpartition(".")[0]

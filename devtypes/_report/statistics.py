@@ -15,7 +15,7 @@ _STATUSES: dict[ContractStatus, str] = {
 
 
 def write(outcomes: Sequence[Outcome], stream: TextIO, as_json: bool) -> None:
-    """Write the counts as a table, or as one JSON object."""
+    """Write the number of findings and fixes for each error code, as a table or as one JSON object."""
     rows: dict[str, dict[str, Any]] = {}
     for finding in (finding for outcome in outcomes for finding in outcome.findings):
         row = rows.setdefault(finding.code, {"code": finding.code, "count": 0, "safe_fixes": 0, "unsafe_fixes": 0})

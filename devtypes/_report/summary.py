@@ -19,7 +19,7 @@ _LONGEST_REASON = 140
 
 @dataclass(frozen=True)
 class Summary:
-    """Words the summary of one command. `outcomes` are what is left of its results after ignores and the baseline."""
+    """Writes the closing lines of a report. `outcomes` hold the findings that remain after ignores and the baseline."""
 
     command: Command
     settings: Settings

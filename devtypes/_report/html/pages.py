@@ -74,7 +74,7 @@ class Report:
         )
 
     def _totals(self, paths: Sequence[Path]) -> Element:
-        """Return the figures for some files, each in a box."""
+        """Return the HTML boxes that count some files' findings, and their functions and lines that ran on a GPU."""
         findings = sum(len(self._findings.get(path, ())) for path in paths)
         states = Counter[str](standing.state for path in paths for standing in self._states.get(path, ()))
         files = (self._covered[path] for path in paths if path in self._covered)

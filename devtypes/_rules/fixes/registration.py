@@ -180,7 +180,7 @@ def _as_container(diagnosis: LeftBehind, mentions: list[Site]) -> Edits:
 
 
 def _container_name(diagnosis: LeftBehind) -> str | None:
-    """Return the class, as the file can spell it, that would register the attribute's contents."""
+    """Return the class, such as `nn.ModuleList`, that would register a list or dict, as the file can spell it."""
     source = diagnosis.site.source
     # Registered layers and parameters add keys to `state_dict`, which the checkpoints that the file loads would lack.
     if diagnosis.contents not in ("layers", "parameters") or source.mentions("load_state_dict"):

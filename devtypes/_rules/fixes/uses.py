@@ -12,7 +12,7 @@ _UPDATES_STATISTICS = ("batch_norm", "instance_norm")
 
 
 def move_operand(clash: Clash) -> list[Repair]:
-    """Move the wrong operand in the failing operation, or in the call that leads there."""
+    """Return the fix that adds `.to(...)` to the wrong operand, in the failing operation or a call that leads there."""
     if clash.move_at_use is None:
         return []
     site, operand, options = clash.move_at_use
