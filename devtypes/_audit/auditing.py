@@ -35,7 +35,10 @@ _NOT_PROBED = "no test called it, and it lies outside the library's packages; na
 
 
 class Audit:
-    """One audit. After `run`, its attributes say what each piece of work has done, which proving a fix starts from."""
+    """One run of `devtypes audit`: the static checks, tests, scripts and probe of a project.
+
+    After `run`, its attributes say what each of those has done, which proving a fix starts from.
+    """
 
     def __init__(self, scope: Scope, baseline: Baseline | None) -> None:
         self.scope, self.settings = scope, scope.settings
@@ -75,7 +78,7 @@ class Audit:
         return self._merged()
 
     def assignment(self, listed: Iterable[str] = ()) -> Assignment:
-        """Return what to ask of a pytest that is to leave out the listed tests."""
+        """Return the instructions for a child pytest that is to run all tests but the `listed` ones."""
         settings = self.settings
         traces_tests = settings.cache or settings.fix or settings.diff
         return Assignment(str(settings.root), jobs_of(settings), traces_tests, settings.cache, dict.fromkeys(listed))
@@ -210,7 +213,10 @@ def _is_under(file: Path, paths: Sequence[Path]) -> bool:
 
 
 def _limit(part: Results, scope: Scope) -> None:
-    """Drop what is not about the audit's paths. A fault is about them if its tensor was made there, or failed there."""
+    """Remove from an engine's results all that is outside the audited paths.
+
+    A finding is inside them if its tensor was made there, or failed there.
+    """
     part.selection = scope.selection
     if part.engine == "check":
         return

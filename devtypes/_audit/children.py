@@ -18,7 +18,7 @@ _LONGEST_QUOTE = 300
 
 
 class Child:
-    """A running command, whose output goes to a file in `folder`. With a `stage`, it runs on that."""
+    """A child process whose output goes to a file in `folder`. With a `stage`, it runs on edited scratch files."""
 
     def __init__(
         self,
@@ -36,14 +36,14 @@ class Child:
             self._process = start(command, cwd=cwd, env=environment, **streams)
 
     def wait(self, meanwhile: Callable[[], object]) -> int:
-        """Return its exit status, and call `meanwhile` now and then until it has one."""
+        """Wait for the process and return its exit status, calling `meanwhile` now and then."""
         while True:
             with suppress(subprocess.TimeoutExpired):
                 return self._process.wait(_POLL_SECONDS)
             meanwhile()
 
     def stop(self) -> None:
-        """End it and all that it has started, if it still runs. It gets a moment to remove its scratch folders."""
+        """End the process and all that it started, after giving it a moment to remove its scratch folders."""
         if self._process.poll() is not None:
             return
         family: list[psutil.Process] = []
@@ -60,7 +60,7 @@ class Child:
                 process.kill()
 
     def last_words(self, ignored: str = "\n") -> str:
-        """Return the line of its output that most likely says why it failed, of those that do not start `ignored`."""
+        """Return the output line that most likely says why the process failed, skipping those that start `ignored`."""
         lines = [line.strip() for line in self._output.read_text("utf-8", "replace").splitlines() if line.strip()]
         lines = [line for line in lines if not line.startswith(ignored)]
         errors = [line for line in lines if re.search(r"Error:|ERROR:|error: (?!.*\]$)", line)]

@@ -1,4 +1,4 @@
-"""The process in which the audit runs the probe. It writes each result, as a unit, to a file.
+"""The child process in which the audit runs the probe. It writes each result to a file, as a line of JSON.
 
 Usage: python -m devtypes._audit.probe_child FOLDER
 """
@@ -20,13 +20,13 @@ from devtypes._scenarios.probing.requests import Request, Result
 
 
 class _Memory:
-    """Gives the probe the results that are still valid, and notes what each of the others runs."""
+    """Gives the probe its cached results that are still valid, and records which functions each new probe runs."""
 
     def __init__(self, known: Mapping[str, Unit], traced_root: str | None) -> None:
         self._known, self._root = known, traced_root
 
     def supervise(self, empty: Result, work: Callable[[], Result]) -> Result:
-        """Return the result that is known for a piece of work. Or else do it, and mark what it has run."""
+        """Return the cached result for one probe, or else call `work` and record which functions it ran."""
         known, aims = self._known.get(name_of(empty)), list(empty.unreached)
         if known is not None and empty.name and known.probed["aims"] == aims:
             result, reach = result_of(known), known.reach
@@ -41,7 +41,7 @@ class _Memory:
 
 
 def main(folder: Path) -> None:
-    """Carry out the order in a folder."""
+    """Run the probe request that is saved in `folder`, and append each result to a file there."""
     request: Request
     request, known, traced_root = pickle.loads((folder / ORDER).read_bytes())
     require_torch()

@@ -63,7 +63,7 @@ def _unused_flags(probed: Sequence[Result], request: Request) -> Iterator[str]:
 
 
 def _named(probed: Sequence[Result], name: str) -> list[Result]:
-    """Return the results of what has this name, and of the methods of a class that has it."""
+    """Return the probe's results for the function or class called `name`, and for that class's methods."""
     return [result for result in probed if f".{name}." in f".{result.name}."]
 
 

@@ -20,12 +20,12 @@ ORDER, RESULTS = "order", "results"
 
 
 def name_of(result: Result) -> str:
-    """Return the name of a result's unit, which stays the same when lines move."""
+    """Return the cache key of a probe result, made of its file, name and kind, which stays the same when lines move."""
     return f"{result.file}::{result.name}::{result.kind}"
 
 
 def unit_of(result: Result) -> Unit:
-    """Return a result of the probe as a unit. One with no mark was not traced, so any edit may affect it."""
+    """Return a probe result in the form that the audit caches. If it was not traced, any edit may affect it."""
     mark = next((value for kind, value in result.rows if kind == "mark"), {"reach": None, "aims": None})
     fields = vars(result) | {"file": str(result.file), "inside": sorted(result.inside), "rows": []}
     probed = {"result": fields, "aims": mark["aims"]}
@@ -34,14 +34,14 @@ def unit_of(result: Result) -> Unit:
 
 
 def result_of(unit: Unit) -> Result:
-    """Return the result of the probe that a unit holds."""
+    """Return a probe result, rebuilt from the form that the audit caches."""
     fields = unit.probed["result"]
     inside = {(file, name) for file, name in fields["inside"]}
     return Result(**fields | {"file": Path(fields["file"]), "inside": inside, "rows": list(unit.rows)})
 
 
 class ProbeRun:
-    """One probe, which starts at once. It does not repeat the `known` units.
+    """A run of the probe in a child process, which starts at once and does not repeat the `known` results.
 
     With `traced_root`, it records which of the functions under that folder each unit runs.
     """
@@ -63,12 +63,12 @@ class ProbeRun:
         self._child = Child(command, self._folder, Path.cwd(), stage=stage)
 
     def finish(self, progress: Progress) -> tuple[list[Unit], str | None]:
-        """Wait for it. Return its units, and what has cut it short, if anything has."""
+        """Wait for the probe's process, and return its results and the reason why it stopped early, if it did."""
         status = self._child.wait(lambda: progress.update(f"{len(self._read())} done"))
         return self._read(), f"the probe stopped: {self._child.last_words()}" if status else None
 
     def stop(self) -> list[Unit]:
-        """End it now, and return its units so far."""
+        """End the probe's process now, and return its results so far."""
         self._child.stop()
         return self._read()
 

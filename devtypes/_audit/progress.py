@@ -6,7 +6,7 @@ from tqdm import tqdm
 
 
 class Progress:
-    """One line that a terminal keeps up to date. A log gets one line for each stage."""
+    """The audit's progress display: one line that a terminal keeps up to date, or in a log one line for each stage."""
 
     def __init__(self) -> None:
         tqdm.monitor_interval = 0  # Its thread would be there at each fork.
@@ -21,10 +21,10 @@ class Progress:
         self.update("")
 
     def update(self, state: str) -> None:
-        """Say how far the stage has got."""
+        """Show how far the current stage has got, as in "12 done"."""
         if not self._line.disable:
             self._line.set_description_str(f"{self._stage}: {state}" if state else self._stage)
 
     def close(self) -> None:
-        """Clear the line."""
+        """Remove the progress line from the terminal."""
         self._line.close()

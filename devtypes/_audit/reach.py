@@ -16,19 +16,19 @@ _ESCAPES |= {"_thread.start_joinable_thread", "_winapi.CreateProcess"}
 
 
 def joined(*reaches: Reach) -> Reach:
-    """Return all that any of these has reached."""
+    """Return the union of several sets of functions that ran, or None (any function) if one of them is None."""
     if any(reach is None for reach in reaches):
         return None
     return {function for reach in reaches for function in reach or ()}
 
 
 def reach_from(data: Iterable[Iterable[object]] | None) -> Reach:
-    """Return a reach that has been written as JSON."""
+    """Return a set of functions that ran, each as a file and a first line, from its JSON form."""
     return None if data is None else {(str(file), int(str(line))) for file, line in data}
 
 
 class Tracer:
-    """Notes the functions under a folder that this thread starts, from when it is made. It does nothing if it is off.
+    """Records which functions under the folder `root` this thread calls from now on, unless `is_on` is false.
 
     Python's profiler does the noting, as it is written in C, and leaves `sys.settrace` to coverage.py and the probe.
     """
@@ -55,12 +55,15 @@ class Tracer:
             self._profile.enable()
 
     def watch_for_children(self) -> None:
-        """Count starting a process or a thread as running anything. It lasts, and would slow the simulator down."""
+        """From now on, treat starting a process or a thread as possibly running any of the project's functions.
+
+        The hook cannot be removed, and would slow the simulator down.
+        """
         if self._tool is not None or self._profile is not None:
             sys.addaudithook(self._on_audit_event)
 
     def take(self) -> Reach:
-        """Return what has run since the last call."""
+        """Return the functions that have run since the last call, or None if some may have run unseen."""
         is_complete = not self._has_escaped and (self._tool is not None or self._profile is not None)
         if self._profile is not None:
             current: object = sys.getprofile()
@@ -80,7 +83,7 @@ class Tracer:
         }
 
     def stop(self) -> None:
-        """Stop for good."""
+        """Stop recording function calls, for good."""
         if self._profile is not None:
             self._profile.disable()
         if sys.version_info >= (3, 12) and self._tool is not None:

@@ -22,7 +22,7 @@ _NOT_PACKAGES = ("examples", "example", "docs", "doc", "benchmarks", "scripts", 
 
 
 class Scope:
-    """What one audit is about. Making it raises an error if the arguments ask for something impossible."""
+    """The files, tests and scripts that one audit covers. Making it raises an error for impossible arguments."""
 
     def __init__(self, named: Sequence[Path], pytest_arguments: Sequence[str], settings: Settings) -> None:
         self.settings = settings

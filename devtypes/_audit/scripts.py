@@ -1,4 +1,4 @@
-"""Run one of the setting `scripts` as `devtypes run --keep-going --max-batches 2` does."""
+"""Run a script that the `scripts` setting names, as `devtypes run --keep-going --max-batches 2` does."""
 
 import shlex
 import sys

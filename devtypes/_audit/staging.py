@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Stage:
-    """A scratch folder, with the contents that some files have in it. `work` is a folder that it does not cover."""
+    """A scratch folder in which commands see edited `contents` for some files. `work` is a folder outside it."""
 
     def __init__(self, scratch: "Scratch", contents: Mapping[Path, bytes], work: Path) -> None:
         self._scratch, self.contents = scratch, dict(contents)
@@ -27,12 +27,18 @@ class Stage:
         self._file.write_bytes(pickle.dumps(self.contents))
 
     def start(self, command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
-        """Start a command. Its own parent writes the files, as two contained processes need not share their writes."""
+        """Start a command that sees the edited files, and return its process.
+
+        Its own parent writes the files, as two contained processes need not share their writes.
+        """
         return self._scratch.start([sys.executable, "-P", "-m", __name__, str(self._file), *command], **options)
 
 
 def main(file: str, *command: str) -> int:
-    """Write the files and run the command, after making sure that the writes do not reach the real files."""
+    """Write the edited contents that `file` holds into the scratch folder, run the command, and return its status.
+
+    It first makes sure that the writes do not reach the real files.
+    """
     # Where Python has to redirect the writes, a Python that started without the boot file would write for real.
     if SCRATCH_VARIABLE not in os.environ or "sitecustomize" not in sys.modules:
         sys.exit("devtypes: error: the process is not contained")

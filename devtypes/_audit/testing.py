@@ -50,7 +50,7 @@ class PytestRun:
         self._child = Child([sys.executable, "-m", "pytest", *flags, *arguments], self._folder, cwd, variables, stage)
 
     def finish(self, progress: Progress) -> dict[str, Unit]:
-        """Wait for it, and return what each test has done."""
+        """Wait for pytest to end, and return the recorded result of each test by its id."""
         self._child.wait(lambda: progress.update("{} run, {} replayed".format(*Assignment.runs_so_far(self._folder))))
         units, has_finished = units_of_tests(Journal(self._folder).rows_by_process())
         if not has_finished:
@@ -59,7 +59,7 @@ class PytestRun:
         return units
 
     def stop(self) -> dict[str, Unit]:
-        """End it now, and return what the tests have done so far."""
+        """End pytest now, and return the results of the tests so far."""
         Assignment.cancel(self._folder)
         self._child.stop()
         return units_of_tests(Journal(self._folder).rows_by_process())[0]

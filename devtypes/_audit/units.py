@@ -1,4 +1,4 @@
-"""The pieces of an audit's work, each with what it has found and what it has run, and the tests that are to run."""
+"""The cacheable result of each test and probed function in an audit, and the instructions for a child pytest."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ SHARED = ""
 
 @dataclass
 class Unit:
-    """One test in all its scenarios, or one import, module or function of the probe."""
+    """The cacheable result of one test in all its scenarios, or of probing one import, module or function."""
 
     name: str
     rows: list[Row] = field(default_factory=list)
@@ -29,32 +29,32 @@ class Unit:
 
     @property
     def findings(self) -> Iterator[Finding]:
-        """What it has found."""
+        """The findings that this test or probe has recorded."""
         return (Finding.from_dict(value) for kind, value in self.rows if kind == "finding")
 
     def lines(self, where: str) -> set[tuple[str, int]]:
-        """Return the lines that it was the first to run on the "cpu", or on a "gpu"."""
+        """Return the lines that this test or probe was the first to run on the "cpu", or on a "gpu"."""
         return {(value[0], value[1]) for kind, value in self.rows if kind == where}
 
     def as_data(self) -> dict[str, Any]:
-        """Return it as JSON data."""
+        """Return this test's or probe's result as JSON data, for the cache."""
         return vars(self) | {"reach": None if self.reach is None else sorted(self.reach)}
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
-        """Return the unit that `as_data` has given this for."""
+        """Return a test's or probe's result, rebuilt from the JSON data that `as_data` gave."""
         return cls(**data | {"reach": reach_from(data["reach"])})
 
 
 def seen_by(units: Iterable[Unit]) -> Seen:
-    """Return all that some units have recorded."""
+    """Return the findings, lines and other records of some tests or probes, combined."""
     journal = MemoryJournal()
     journal.rows = [row for unit in units for row in unit.rows]
     return journal.read()
 
 
 def units_of_tests(processes: Iterable[list[Row]]) -> tuple[dict[str, Unit], bool]:
-    """Sort the rows of a pytest's processes by the marks among them. Also return whether it got to its end."""
+    """Split the records of pytest's processes into one result for each test. Also return whether pytest finished."""
     units, has_finished = {SHARED: Unit(SHARED)}, False
     for rows in processes:
         unit = units[SHARED]
@@ -82,7 +82,10 @@ def units_of_tests(processes: Iterable[list[Row]]) -> tuple[dict[str, Unit], boo
 
 @dataclass
 class Assignment:
-    """What the audit asks of a pytest. It is a file in the folder of that pytest's journal."""
+    """The audit's instructions to a child pytest: which tests to run, in how many jobs, and what to trace.
+
+    It is saved as a file in the folder of that pytest's journal.
+    """
 
     root: str
     jobs: int
@@ -99,12 +102,12 @@ class Assignment:
         return (test in self.listed) == self.runs_listed
 
     def save(self, folder: Path) -> None:
-        """Put it into a folder."""
+        """Write these instructions to a file in `folder`, where the child pytest reads them."""
         (folder / "assignment").write_text(json.dumps(asdict(self)), "ascii")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Return the assignment in a folder."""
+        """Read the instructions for a child pytest that the audit has saved in `folder`."""
         return cls(**json.loads((folder / "assignment").read_text("ascii")))
 
     @staticmethod
@@ -115,7 +118,7 @@ class Assignment:
 
     @staticmethod
     def runs_so_far(folder: Path) -> list[int]:
-        """Return how many tests have run, and how many replays."""
+        """Return how many tests have run on the CPU so far, and how many replays on a simulated GPU."""
         return [path.stat().st_size if path.exists() else 0 for path in (folder / "run", folder / "replayed")]
 
     @staticmethod

@@ -15,7 +15,7 @@ _WORDS_THAT_CHOOSE = re.compile(rb"set_default_\w+|get_default_device|torch\.dev
 
 
 class Function(NamedTuple):
-    """A function or a method that is not inside another."""
+    """An outermost function or method of a file, with its lines and a hash by which an edit to it is noticed."""
 
     name: str
     first: int
@@ -68,7 +68,10 @@ class Outline:
 
 
 class Edits:
-    """The differences between two versions of a project whose files have the same frames. Lines are the old ones."""
+    """The functions that were edited between two versions of a project that differ only inside function bodies.
+
+    Its methods take the old version's line numbers.
+    """
 
     def __init__(self, old: Mapping[str, Outline], new: Mapping[str, Outline]) -> None:
         self._old = old
@@ -90,7 +93,7 @@ class Edits:
         return any(before.first <= line <= before.last for before, _ in self._pairs.get(file, ()))
 
     def moved(self, file: str, line: int) -> int:
-        """Return where a line outside the edited functions is now."""
+        """Return the new number of a line that lies outside the edited functions."""
         above = [(before, after) for before, after in self._pairs.get(file, ()) if before.last < line]
         return line + above[-1][1].last - above[-1][0].last if above else line
 

@@ -1,4 +1,4 @@
-"""Keep an audit's units for the next one, and decide which of them are still valid then.
+"""Cache the result of each test and probed function (a unit) for the next audit, and decide which are still valid.
 
 A unit is valid if none of the functions that it has run was edited. Any other change makes them all invalid: to code
 outside the bodies of functions, to a data file, a setting, a package or an environment variable.
@@ -25,7 +25,7 @@ from devtypes._project.layout import is_project
 
 
 class Cache:
-    """The units of the last audit with the same paths and tests. An entry that is damaged is simply a miss."""
+    """The cached test and probe results of the last audit with the same paths and tests. A damaged entry is a miss."""
 
     def __init__(self, scope: Scope) -> None:
         settings = self._settings = scope.settings
@@ -52,7 +52,7 @@ class Cache:
         return bool(self._tests) and len(self.valid_tests()) == len(self._tests)
 
     def with_known_tests(self, fresh: Mapping[str, Unit]) -> dict[str, Unit] | None:
-        """Return the units of all tests, given those that have run again. None means that the others must run too.
+        """Return the results of all tests, the `fresh` ones with the cached, or None if the cached must run again too.
 
         A line or a finding is recorded only for the first test that comes to it. If that test no longer does, one of
         the others may still.
@@ -73,11 +73,11 @@ class Cache:
         return dict(sorted(tests.items())) if owed <= _facts(tests.values()) else None
 
     def all_probes(self, order: str) -> list[Unit] | None:
-        """Return all the probe's units, if no file has changed and it is asked for the same as before."""
+        """Return all cached probe results, if no file has changed and `order`, the request's hash, is the same."""
         return self._probes if self._probes and order == self._order and not self._edits.files else None
 
     def valid_probes(self) -> dict[str, Unit]:
-        """Return the probe's units that need not run again, with their lines as they are now."""
+        """Return the cached probe results that no edit affects, with their line numbers updated."""
         traced = [unit for unit in self._probes if unit.probed["aims"] is not None]
         imports = [unit for unit in traced if not unit.probed["result"]["name"]]
         names = [unit.name for unit in traced]
@@ -153,7 +153,10 @@ class Cache:
         return any(self._edits.touch(*place) for place in (*unit.reach, *unit.lines("cpu"), *unit.lines("gpu")))
 
     def _is_affected(self, unit: Unit) -> bool:
-        """Return whether a unit ran an edited function. A finding's advice and fix also rest on all of its files."""
+        """Return whether a cached test or probe ran an edited function, or has a finding that names an edited file.
+
+        A finding's advice and fix rest on all of its files.
+        """
         files = {file for finding in unit.findings for file, _ in finding.places}
         return self._ran_edited_code(unit) or not files.isdisjoint(self._edits.files)
 
@@ -165,7 +168,7 @@ class Cache:
         return not result["call"] and result["file"] in edits.files
 
     def _moved(self, unit: Unit) -> Unit:
-        """Return a valid unit with its lines where they are now."""
+        """Return a cached test or probe result with its line numbers updated to the edited files."""
         move, probed = self._edits.moved, unit.probed
         if probed:
             result, file = probed["result"], probed["result"]["file"]
@@ -185,7 +188,7 @@ class Cache:
 
 
 def _facts(units: Iterable[Unit]) -> set[tuple[str, str, int]]:
-    """Return the lines that some units have run on a GPU, and their findings, each as its kind and its place."""
+    """Return the findings and the lines run on a GPU of some tests or probes, each as (kind, file, line)."""
     facts: set[tuple[str, str, int]] = set()
     for unit in units:
         facts |= {("gpu", file, line) for file, line in unit.lines("gpu")}

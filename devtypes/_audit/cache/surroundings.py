@@ -1,4 +1,4 @@
-"""Take stock of all that a run depends on apart from the project's functions: its data, libraries and settings."""
+"""Fingerprint all that a run depends on apart from the project's functions: its data, libraries and settings."""
 
 import dataclasses
 import json

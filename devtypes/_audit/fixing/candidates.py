@@ -20,7 +20,7 @@ Patch = Mapping[Place, str]
 
 @dataclass(eq=False)
 class Attempt:
-    """The search for one finding's fix."""
+    """The candidate fixes that are left to try for one finding, and why the first one failed."""
 
     finding: Finding
     patches: list[Patch]
@@ -36,7 +36,7 @@ class Attempt:
 
 
 class Workbench:
-    """The files that may be edited, as they were when the audit ran them. `may_edit` says which those are."""
+    """Keeps the original contents of the files that fixes may edit, and applies candidate fixes to them in memory."""
 
     def __init__(self, root: Path, started: float, unsafe: bool, may_edit: Callable[[Path], bool]) -> None:
         self._root, self._started, self._unsafe, self._may_edit = root, started, unsafe, may_edit
@@ -45,7 +45,7 @@ class Workbench:
         self._outlines: dict[str, Outline] = {}
 
     def patches_for(self, finding: Finding, beneath: Patch) -> Iterator[Patch]:
-        """Yield the finding's fixes that may be made. It was found in the code as `beneath` edits it."""
+        """Yield each allowed fix of a finding as new text for some lines. `beneath` has the edits already in place."""
         for fix in filter(None, (finding.fix, *finding.other_fixes)):
             path = Path(fix.file or finding.file)
             if (fix.changes_checkpoint and not self._unsafe) or not self._may_edit(path) or not self._open(path):

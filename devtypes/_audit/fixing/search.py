@@ -56,7 +56,10 @@ def prove_fixes(audit: Audit, outcomes: list[Outcome]) -> Fixed:
 
 
 class _Search:
-    """Tries the next candidate of every finding at once, and keeps a batch only if nothing in its trial objects."""
+    """Searches for the fixes that running the code proves, trying one for every finding in each batch.
+
+    A batch is kept only if nothing in its trial run speaks against it.
+    """
 
     def __init__(self, audit: Audit, findings: Sequence[Finding]) -> None:
         self._audit, settings = audit, audit.settings
@@ -130,7 +133,7 @@ class _Search:
         return batch
 
     def _settle(self, batch: Sequence[Attempt]) -> None:
-        """Keep the batch, or reject at least one candidate in it. Where it is unclear which, try each half."""
+        """Try a batch of fixes, and keep them all or reject at least one. If it is unclear which, try each half."""
         if not batch:
             return
         patch = self.kept | {place: text for attempt in batch for place, text in attempt.patches[0].items()}

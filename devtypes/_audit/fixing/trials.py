@@ -22,7 +22,7 @@ from devtypes._report.results import Results
 
 @dataclass
 class Piece:
-    """What one test, probed function or script has done in one run."""
+    """The findings, GPU lines and outcome of one test, probed function or script in one run."""
 
     label: str
     findings: list[Finding]
@@ -39,7 +39,7 @@ class Piece:
 
 @dataclass
 class Trial:
-    """What one run of some pieces has shown."""
+    """The results of running some tests, probed functions and scripts once, with or without candidate fixes."""
 
     pieces: dict[str, Piece] = field(default_factory=dict)
     static: list[Finding] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Trial:
 
     @property
     def findings(self) -> list[Finding]:
-        """What the runs have found."""
+        """The findings of all the tests, probed functions and scripts in this run."""
         return [finding for piece in self.pieces.values() for finding in piece.findings]
 
     @property
@@ -57,7 +57,7 @@ class Trial:
         return {place for piece in self.pieces.values() for place in piece.on_gpu}
 
     def bearing_on(self, causes: Collection[CauseKey], functions: set[Place]) -> set[str]:
-        """Return the pieces that show one of these findings, or that run one of these functions or top levels."""
+        """Return the names of the tests, probes and scripts that show one of `causes` or run one of `functions`."""
         files = {file for file, line in functions if line == 0}
         return {
             name
@@ -69,7 +69,7 @@ class Trial:
 
 
 class Trials:
-    """Runs pieces of an audit again. `function_at` gives the function that holds a line."""
+    """Reruns an audit's tests, probes and scripts to try fixes. `function_at` gives the function that holds a line."""
 
     def __init__(self, audit: Audit, function_at: Callable[[Place], Place], work: Path, progress: Progress) -> None:
         self._audit, self._function_at, self._work, self._progress = audit, function_at, work, progress
@@ -81,7 +81,7 @@ class Trials:
             self._add_script(self.first, shlex.join(words), results)
 
     def run(self, names: Collection[str], contents: Mapping[Path, bytes]) -> Trial:
-        """Run the named pieces and the static checks, as they would go if the files had these contents."""
+        """Run the named tests, probes and scripts, and the static checks, as if the files had these contents."""
         audit, trial = self._audit, Trial()
         with ExitStack() as stack:
 

@@ -1,4 +1,4 @@
-"""Compare a trial of some fixes with the control, which ran without them, and say which fixes it does not prove."""
+"""Compare a run that has candidate fixes with a control run that has none, and say which fixes it does not prove."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from devtypes._diagnostics.identity import CauseKey, cause_of
 
 @dataclass(frozen=True)
 class Objection:
-    """Something in a trial that speaks against one of its fixes."""
+    """A reason to reject a candidate fix after a trial run, with the fixes that may be to blame."""
 
     reason: str
     suspects: Sequence[Attempt]
@@ -22,7 +22,7 @@ class Objection:
 
 @dataclass(frozen=True)
 class Standard:
-    """What a trial is held to."""
+    """The results of a run without fixes, against which a run with candidate fixes is compared."""
 
     control: Trial
     known: Collection[CauseKey]
@@ -80,6 +80,6 @@ class Standard:
         return after or not before
 
     def _touching(self, attempts: Sequence[Attempt], functions: set[Place] | None) -> Sequence[Attempt]:
-        """Return the attempts that edit one of these functions, or all if none does."""
+        """Return the candidate fixes that edit one of `functions`, or all of them if none does."""
         edits = {attempt: set(map(self.function_at, attempt.patches[0])) for attempt in attempts}
         return [attempt for attempt in attempts if not edits[attempt].isdisjoint(functions or ())] or attempts

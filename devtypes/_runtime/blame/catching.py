@@ -73,7 +73,7 @@ def _guards(line: frames.Line) -> tuple[ast.AST, ...]:
 
 
 def _around(site: Site) -> Iterator[ast.AST]:
-    """Yield the call at a site, and the handlers and context managers around it, from the inside out."""
+    """Yield the call at `site`, and the `except` handlers and context managers around it, from the inside out."""
     inner: ast.AST | None = site.node
     if site.call:
         yield site.call

@@ -1,4 +1,4 @@
-"""Chooses the diagnosis for a fault."""
+"""Works out the cause of a device error that was raised at run time."""
 
 import ast
 from types import FrameType
@@ -20,7 +20,10 @@ from devtypes._source.sites import Site
 
 
 def diagnose(context: FaultContext, code: Code, error: Exception) -> Diagnosis:
-    """Return the diagnosis of a fault. `code` is that of the operator's rule, which a known cause may replace."""
+    """Return the cause of a device error raised at run time, with the line to change.
+
+    `code` is the error code of the operator's rule, which a known cause may replace.
+    """
     wrong, reference = context.wrong, context.reference
     if wrong is not None and code is codes.HOST_ONLY:
         return _needs_cpu(context, wrong, error)
@@ -91,7 +94,7 @@ def _collected_at(context: FaultContext, wrong: FaultOperand) -> Site | None:
 
 
 def _dropped_move(context: FaultContext, wrong: FaultOperand, to_gpu: bool) -> DroppedMove | None:
-    """Blame a move of the wrong operand to the right kind of device, whose result was thrown away."""
+    """Return a diagnosis if the misplaced tensor was moved to the right kind of device, but the result was dropped."""
     target = wrong.place.dropped or wrong.place.root.dropped
     if target is None or target.line is None or target.on_gpu != to_gpu:
         return None

@@ -28,14 +28,17 @@ from devtypes._source.sites import Site
 
 @dataclass(frozen=True)
 class Evidence:
-    """What a run notes as it goes, in case of a fault."""
+    """The device expressions in scope and the modules built, which a run records in order to explain a later error."""
 
     scopes: Scopes
     builds: Builds
 
 
 class FaultContext:
-    """The surroundings of one fault. `wrong` is on the wrong device, and `reference` is what it meets, if anything."""
+    """The operands and running frames of one device error, from which the line to change is found.
+
+    `wrong` is on the wrong device, and `reference` is what it meets, if anything.
+    """
 
     def __init__(
         self, wrong: FaultOperand | None, reference: FaultOperand | None, evidence: Evidence | None, advice: str
@@ -65,7 +68,7 @@ class FaultContext:
         return ()
 
     def targets_at(self, instruction: Instruction, site: Site | None = None) -> tuple[Target, ...]:
-        """Return the expressions that gave the reference operand's device when an instruction ran."""
+        """Return the expressions, such as `x.device`, that gave the right device when an instruction ran."""
         if self.reference is None:
             return ()
         site, route = site or site_at(instruction), self.route_from(instruction)
@@ -155,7 +158,7 @@ class FaultContext:
         return None
 
     def _on_wanted_device(self, options: list[DeviceExpression]) -> list[DeviceExpression]:
-        """Return the expressions that give the reference operand's device, or else one of its kind."""
+        """Return the expressions that give the correctly placed operand's device, or else a device of the same type."""
         assert self.reference is not None
         wanted = self.reference.place.device
         # A bare "cuda" is the GPU that is current.
@@ -203,7 +206,7 @@ def _holds(node: ast.expr, frame: FrameType, operand: FaultOperand) -> bool:
 
 
 def _is_computed_from(part: ast.expr, frame: FrameType, place: Placement, is_operation: bool) -> bool:
-    """Return whether an argument has its device from the same origin as `place`, and from no other tensor."""
+    """Return whether an argument has its device only from the tensor whose creation or move decided `place`."""
     if (value := value_of(part, frame)) is not None:
         return is_a(value, Tensor) and _shares_origin(value, place)
     if not is_operation or isinstance(part, ast.Name | ast.Constant | ast.Starred | ast.Slice):
@@ -230,7 +233,7 @@ def _off_gpu(place: Placement) -> diagnoses.NamedDevice:
 
 
 def _gpu_as_seen_from(place: Placement, wrong_origin: Placement) -> diagnoses.NamedDevice:
-    """Return a GPU with who decides it, for the function that made the wrong operand.
+    """Return a GPU's name, and whether it is fixed or the caller's choice where the misplaced tensor was made.
 
     It is that function's caller who chooses, unless the function itself names the GPU.
     """

@@ -33,7 +33,7 @@ def running_modules() -> list[nn.Module]:
 
 
 def plain_attribute(place: Placement, modules: list[nn.Module]) -> Attribute | None:
-    """Return the plain attribute that holds the tensor itself, or else a tensor from which it has its device."""
+    """Return the plain module attribute that holds the misplaced tensor, or a tensor from which it has its device."""
     related = None
     for module, name, value in _plain_attributes(modules):
         for found in tensors_and_modules_in(value, _DEPTH):
@@ -48,7 +48,7 @@ def plain_attribute(place: Placement, modules: list[nn.Module]) -> Attribute | N
 
 
 def unmoved_module(place: Placement, modules: list[nn.Module], builds: Builds) -> nn.Module | None:
-    """Return the largest module that owns the tensor and has never been moved."""
+    """Return the largest module that owns the misplaced tensor and has never been moved."""
     for outer in reversed(modules):
         if (path := _path_to(outer, place)) is not None:
             chain = [outer.get_submodule(".".join(path[:depth])) for depth in range(len(path))]
@@ -57,7 +57,7 @@ def unmoved_module(place: Placement, modules: list[nn.Module], builds: Builds) -
 
 
 def is_registered(place: Placement, modules: list[nn.Module]) -> bool:
-    """Return whether the tensor has its device from a parameter or a buffer of one of these modules."""
+    """Return whether a tensor has its device from a parameter or a buffer of one of `modules`."""
     return any(_path_to(module, place) is not None for module in modules)
 
 
@@ -75,7 +75,7 @@ def _shares_origin(tensor: Tensor, place: Placement) -> bool:
 
 
 def _path_to(module: nn.Module, place: Placement) -> list[str] | None:
-    """Return the parts of the name of the module's parameter or buffer that shares its origin with `place`."""
+    """Return the dotted name, in parts, of the module's parameter or buffer from which a tensor has its device."""
     tensors = (*module.named_parameters(), *module.named_buffers())
     return next((name.split(".") for name, tensor in tensors if _shares_origin(tensor, place)), None)
 

@@ -1,4 +1,4 @@
-"""Blames the line that prepared a failure inside a library, and not the loop or the `fit` that ran into it."""
+"""Finds the user's line that caused a device error inside a library, and not the loop or `fit` that ran into it."""
 
 import ast
 from types import FunctionType
@@ -21,7 +21,10 @@ _DEPTH = 3
 
 
 def wrong_generator(context: FaultContext, operands: tuple[FaultOperand, FaultOperand]) -> WrongGenerator | None:
-    """Blame the line that made a generator which a library draws from, or else the loader that lacks one."""
+    """Return a diagnosis if a library drew random numbers from a generator on the wrong device.
+
+    It blames the line that made the generator, or else the loader that lacks one.
+    """
     generator, drawn = operands if operands[0].label == "the generator" else operands[::-1]
     if generator.label != "the generator" or not frames.is_author_a_library():
         return None

@@ -1,4 +1,4 @@
-"""Blames a module that is never moved, or an attribute that `Module.to()` does not move."""
+"""Diagnoses device errors caused by a module that is never moved, or an attribute that `Module.to()` skips."""
 
 import ast
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def in_module(context: FaultContext, wrong: FaultOperand, reference: FaultOperan
 
 
 def kept_from_before_move(context: FaultContext, wrong: FaultOperand) -> Stale | None:
-    """Blame the line that stored a tensor which was left behind when its object was moved."""
+    """Return a diagnosis if the misplaced tensor was stored in an attribute, and stayed when its object was moved."""
     if (mark := wrong.place.root.stale) is None:
         return None
     kind, name = mark
@@ -70,7 +70,10 @@ def _was_moved(context: FaultContext, module: nn.Module) -> bool:
 
 
 def _never_moved(context: FaultContext, place: Placement, modules: list[nn.Module]) -> Misplaced | None:
-    """Blame the line that built the largest module which owns the tensor and has never been moved."""
+    """Return a diagnosis if the misplaced tensor belongs to a module that was never moved.
+
+    It blames the line that built the largest such module.
+    """
     if context.evidence is None:
         return None
     module = holders.unmoved_module(place, modules, context.evidence.builds)
@@ -98,7 +101,7 @@ def _is_in_running_method(site: Site, modules: list[nn.Module]) -> bool:
 
 
 def _left_behind(context: FaultContext, attribute: Attribute, place: Placement, is_unchosen: bool) -> LeftBehind | None:
-    """Blame the assignment of a plain attribute."""
+    """Return a diagnosis that blames the assignment of a plain attribute, which `Module.to()` did not move."""
     if (site := _assignment(attribute, place)) is None:
         return None
     contents = _kind_of_contents(attribute)

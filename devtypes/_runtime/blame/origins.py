@@ -1,4 +1,4 @@
-"""Blames the line that gave a tensor its device."""
+"""Diagnoses a run-time device mismatch at the line that created, loaded or moved the misplaced tensor."""
 
 import ast
 import re
@@ -16,7 +16,7 @@ from devtypes._source.sites import Site
 
 
 def at_origin(context: FaultContext, wrong: FaultOperand) -> Clash:
-    """Return the diagnosis at the line that decided the wrong operand's device, or else at the operation itself."""
+    """Return a diagnosis that blames the line which gave the misplaced tensor its device, or else the operation."""
     place = wrong.place.root
     if place.line is None or place.cause is PlacedBy.UNKNOWN or not frames.is_users(place.line):
         return _at_meeting(context)
@@ -38,7 +38,10 @@ def at_origin(context: FaultContext, wrong: FaultOperand) -> Clash:
 
 
 def in_batch(context: FaultContext, wrong: FaultOperand) -> Misplaced | None:
-    """Blame the line that takes a batch from a loader. Data is made on the CPU for good reason, so it must move it."""
+    """Return a diagnosis if the misplaced tensor is from a loader's batch, blaming the line that takes the batch.
+
+    Data is made on the CPU for good reason, so that line must move it.
+    """
     place = wrong.place.root
     if place.batch is None or place.on_gpu:
         return None
@@ -75,7 +78,7 @@ def _is_given_device(context: FaultContext, site: Site, place: Placement) -> boo
 
 
 def _omitted_device(context: FaultContext, site: Site, place: Placement) -> OmittedDevice | None:
-    """Blame the call, if the origin takes its device from a parameter that the call leaves to its default."""
+    """Return a diagnosis that blames the call, if it omits the parameter from which the tensor takes its device."""
     function = site.function
     if function is None or place.caller is None or place.line is None:
         return None

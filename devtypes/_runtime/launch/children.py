@@ -1,4 +1,4 @@
-"""Brings a process into the run that it has inherited, once it imports torch."""
+"""Sets up the parent's GPU simulation and recording in a child process, once it imports torch."""
 
 import atexit
 import sys
@@ -21,7 +21,7 @@ _joined = ExitStack()
 
 
 def start_afresh() -> None:
-    """Leave whatever run this process inherited, for a front end that starts its own."""
+    """Turn off any simulation and recording that this process inherited, for a command that starts its own."""
     _joined.close()
     environment.disinherit()
 

@@ -85,7 +85,7 @@ def _wait_on_windows(child: "subprocess.Popen[bytes]", folder: Path, scratch: Sc
 
 
 def die_of(number: int) -> NoReturn:
-    """End this process as the program ended, so that a shell or a scheduler sees the same."""
+    """End this process with the signal that killed the program, so that a shell or a scheduler sees the same."""
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The program's core dump is the one to keep.
@@ -127,7 +127,7 @@ def _witness(numbers: Sequence[int], folder: Path, scratch: Scratch | None) -> I
 
 
 def _members(folder: Path, but: int) -> set[psutil.Process]:
-    """Return the processes that have inherited the run, including orphans."""
+    """Return the processes whose environment marks them as part of the run in `folder`, including orphans."""
     found = psutil.process_iter(["environ"])
     marked = {
         process for process in found if folder.name in (process.info["environ"] or {}).get(environment.VARIABLE, "")

@@ -29,7 +29,10 @@ def blame_priority(place: Place) -> int:
 
 @dataclass
 class Conflict:
-    """The operand `wrong`, at the place `found`, meets `reference`, at the place `wanted`, in the operation `node`."""
+    """Two operands on different devices that meet in the operation `node`, from which the line to blame is found.
+
+    `wrong` is on the device `found`, and `reference` is on `wanted`.
+    """
 
     ctx: Context
     wrong: Operand
@@ -55,7 +58,7 @@ class Conflict:
         return self._index_on_gpu() or self._misplaced(), found
 
     def meeting(self) -> diagnoses.Meeting:
-        """Return the diagnosis that blames the operation itself."""
+        """Return the diagnosis that blames the failing operation itself, for when no earlier line is at fault."""
         parts = ast.walk(self.node) if isinstance(self.node, ast.expr | ast.AugAssign) else ()
         names = [part.id for part in parts if isinstance(part, ast.Name)]
         variable = next((name for name in names if self.ctx.scope.slots.get(name) is self.reference.value), "")
@@ -107,7 +110,7 @@ class Conflict:
         )
 
     def _index_on_gpu(self) -> diagnoses.IndexOnGpu | None:
-        """Blame the index, if it indexes a tensor that the program has put on the CPU on purpose."""
+        """Return a diagnosis that blames a GPU index, if it indexes a tensor that was put on the CPU on purpose."""
         node, found = self.node, self.found
         if not isinstance(node, ast.Subscript) or found.device.kind != "cpu" or found.how not in ("move", "literal"):
             return None
@@ -152,7 +155,7 @@ def _is_running_module(scope: Scope | None) -> bool:
 
 
 def _deciding_parameter(scope: Scope, origin: Site) -> tuple[str, bool] | None:
-    """Return the omitted parameter from which the origin, or its twin on another path, takes its device.
+    """Return the omitted parameter that gives its device to the tensor made at `origin`, or by a like call nearby.
 
     The flag tells whether the parameter is the device itself, and not a tensor whose `.device` is read.
     """

@@ -17,7 +17,7 @@ _Key = TypeVar("_Key")
 
 
 class Calls:
-    """The devices of the arguments that each function of the file was called with."""
+    """Records the devices of the arguments that each function of the file was called with."""
 
     def __init__(self) -> None:
         self._sources: dict[ast.arg, set[ast.arg | None]] = {}
@@ -62,7 +62,10 @@ class Calls:
             self._unplaced.append((function, unknown))
 
     def passed_before_move(self) -> Iterator[tuple[Function, str, bool]]:
-        """Yield, in the form of `foreign`, the arguments of calls that came before one of them was moved to a GPU."""
+        """Yield (function, parameter, True) for calls into other files made before an argument was moved to a GPU.
+
+        The True says that the argument was on the CPU, as in `foreign`.
+        """
         for function, arguments in self._unplaced:
             if any(value.is_sent for value in arguments.values()):
                 yield from ((function, name, True) for name in arguments)

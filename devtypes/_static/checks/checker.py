@@ -1,4 +1,4 @@
-"""The object that the checks work on."""
+"""Defines `Checker`, in which the static checks collect their candidate findings for one file."""
 
 import ast
 
@@ -8,7 +8,7 @@ from devtypes._static.context import Context, paths
 
 
 class Checker:
-    """Gathers the evidence about one file. It sees where evaluation stands, and can run nothing."""
+    """Collects the candidate findings for one file. It can read the abstract interpreter's state, but run nothing."""
 
     def __init__(self, ctx: Context, rules: RuleBook) -> None:
         self.ctx, self.state, self.rules = ctx, ctx.state, rules

@@ -11,7 +11,7 @@ from devtypes._static.source import api_names
 
 
 def assumptions(candidate: Candidate) -> list[Assumption]:
-    """Return what a candidate assumes, the most telling first. It is empty if the code itself shows all of it."""
+    """Return the guesses that a candidate finding rests on, the most telling first, or none if the code proves it."""
     return list(_assumptions(candidate))
 
 

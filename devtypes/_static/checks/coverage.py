@@ -14,7 +14,7 @@ _OPERATIONS = (ast.BinOp, ast.AugAssign, ast.Compare, ast.Subscript, ast.Call, a
 
 
 def note(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> None:
-    """Record an operation whose operands must share a device. It is known if they all had one, in any call."""
+    """Record for the statistics whether the devices of all of an operation's operands were known, in any call."""
     operations = checker.evidence.operations
     if checker.ctx.scope.source is checker.ctx.source and not operations.get(node):
         arrays = [
@@ -44,7 +44,7 @@ def open_lines(checker: Checker) -> tuple[int, ...] | None:
 
 
 def _is_open(checker: Checker, node: ast.AST) -> bool:
-    """Return whether an operation may have a fault that this analysis cannot see."""
+    """Return whether an operation may have a device bug that the static analysis cannot see."""
     if (is_known := checker.evidence.operations.get(node)) is not None:
         return not is_known or node in checker.evidence.assumed_to_agree
     if isinstance(node, ast.Assign):  # Moving a module may leave it behind.

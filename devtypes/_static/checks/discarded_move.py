@@ -17,7 +17,7 @@ from devtypes._static.fixes.scopes import peek
 
 
 def check(checker: Checker, statement: ast.Expr, written: ast.expr, receiver: Value, moved: Value) -> bool:
-    """Check `statement`, in which `receiver`, written as `written`, was moved to give `moved`.
+    """Report `statement` if it drops the result of a move: `receiver`, written as `written`, moved to give `moved`.
 
     Return whether to go on as if `moved` had been assigned to `written`, so that the mismatches which follow from a
     dropped move are not reported as well.

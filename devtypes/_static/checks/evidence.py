@@ -15,7 +15,7 @@ from devtypes._static.domain.values import ARRAY_LIKE, Function, Operand, Place,
 
 @dataclass(slots=True)
 class Candidate:
-    """A diagnosis that becomes a finding, unless the rest of the file speaks against it."""
+    """A suspected device bug, which becomes a finding unless the rest of the file speaks against it."""
 
     diagnosis: Diagnosis
     path: list[Site] = field(default_factory=list)
@@ -47,7 +47,7 @@ class Candidate:
 
     @property
     def code(self) -> str:
-        """Return the name of the code under which it would be reported."""
+        """Return the name of the error code under which this suspected bug would be reported."""
         return code_of(self.diagnosis).name
 
     @property
@@ -57,13 +57,13 @@ class Candidate:
 
     @property
     def origins(self) -> list[ast.AST]:
-        """Return the expressions that decided the devices in `places`."""
+        """Return the expressions that decided the devices involved in this suspected bug."""
         return [place.site.node for place in self.places]
 
 
 @dataclass(slots=True)
 class Evidence:
-    """Everything that the checks have noted about one file."""
+    """The candidate findings, calls and other facts that the static checks have collected about one file."""
 
     candidates: list[Candidate] = field(default_factory=list)
     revealed: dict[ast.expr, list[str]] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Decides which candidates hold once the whole file has been seen, and makes one finding for each cause."""
+"""Decides which suspected bugs to report once the whole file has been seen, and makes one finding for each cause."""
 
 import ast
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ class Confirmed(NamedTuple):
 
 
 def confirmed(checker: Checker) -> Iterator[Confirmed]:
-    """Yield one finding for each cause. A cause whose every candidate is in doubt gives a `possible` one."""
+    """Yield the checked file's findings, one for each cause. One that is in doubt on every path is only `possible`."""
     candidates = [
         candidate
         for index, candidate in enumerate(checker.evidence.candidates)
@@ -56,7 +56,7 @@ def confirmed(checker: Checker) -> Iterator[Confirmed]:
 
 
 def _holds(checker: Checker, candidate: Candidate) -> bool:
-    """Return whether the rest of the file bears out what a candidate needs."""
+    """Return whether the assumptions of a suspected bug still hold now that the whole file has been seen."""
     if not all(_is_shown_to_be_tensor(doubt, candidate) for doubt in candidate.doubts):
         return False
     if any(place.loader is not None and not place.loader.moved for place in candidate.places):
@@ -76,7 +76,7 @@ def _holds(checker: Checker, candidate: Candidate) -> bool:
 
 
 def _is_shown_to_be_tensor(value: Symbolic, candidate: Candidate) -> bool:
-    """Return whether the file has used a value in a way that a candidate takes as the sign of a tensor."""
+    """Return whether the file uses a value of unknown type enough like a tensor for `candidate` to be reported."""
     if value.certainty >= candidate.proof:
         return True
     # A container that moves in place would have its parts taken out somewhere.
@@ -91,7 +91,7 @@ def _follows_dropped_move(checker: Checker, candidate: Candidate, index: int) ->
 
 
 def _by_cause(checker: Checker, candidates: list[Candidate]) -> Iterator[Confirmed]:
-    """Group candidates by their cause, and yield the finding of each group."""
+    """Group suspected bugs by their error code and line to change, and yield one finding for each group."""
     candidates = _without_repeats(_without_follow_on_errors(candidates))
     causes: dict[tuple[str, ast.AST], list[Candidate]] = {}
     for candidate in sorted(candidates, key=lambda candidate: (candidate.assumed, len(candidate.path))):
@@ -116,7 +116,7 @@ def _without_follow_on_errors(candidates: list[Candidate]) -> list[Candidate]:
 
 
 def _without_repeats(candidates: list[Candidate]) -> list[Candidate]:
-    """Drop the candidates whose cause is reported under a more specific code.
+    """Return the suspected bugs without those whose cause is already reported under a more specific error code.
 
     A tensor that is forced onto a GPU, or left behind by a move, mismatches with much. And registering a tensor also
     fixes the GPU that it was forced onto.
@@ -137,7 +137,10 @@ def _without_repeats(candidates: list[Candidate]) -> list[Candidate]:
 
 
 def _confirm(ctx: Context, group: list[Candidate]) -> Confirmed | None:
-    """Make the finding for one cause. The first candidate gives its words, and it assumes only what all of them do."""
+    """Return one finding for suspected bugs that share a cause, or None if none of them is in the checked file.
+
+    The first gives its words, and it assumes only what all of them do.
+    """
     candidate = next((member for member in group if _site_in_checked_file(ctx, member)), None)
     if candidate is None:
         return None
@@ -184,7 +187,7 @@ def _with_assumptions(finding: Finding, candidate: Candidate) -> Finding:
 
 
 def _supposed_parameter(ctx: Context, candidate: Candidate) -> Parameter | None:
-    """Return the parameter that a candidate supposes to be on a GPU, if it is one of a named function."""
+    """Return the parameter that a suspected bug assumes to be on a GPU, if it is one of a named function."""
     root = candidate.places[-1].root if candidate.places else None
     if root is None or not candidate.places[-1].device.is_free:
         return None
@@ -194,7 +197,7 @@ def _supposed_parameter(ctx: Context, candidate: Candidate) -> Parameter | None:
 
 
 def _lies_in_other_files(ctx: Context, candidate: Candidate) -> bool:
-    """Return whether the failure is in another file, and this one chose none of its devices."""
+    """Return whether a suspected bug fails in another file, and the checked file chose none of its devices."""
     if not candidate.path or candidate.path[-1].source is ctx.source:
         return False
     chosen_here = [place.site.source is ctx.source and not intent.is_assumed(place) for place in candidate.places]

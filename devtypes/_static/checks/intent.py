@@ -24,17 +24,20 @@ _HABIT = 3
 
 
 def is_assumed(place: Place) -> bool:
-    """Return whether a device is only supposed to be the caller's choice, with no `device` argument to show for it."""
+    """Return whether a tensor's device is merely assumed to be the caller's choice, with no `device` argument."""
     return place.device.kind == "own" or (place.root is not None and not guesses.names_device(place.root.arg))
 
 
 def reasons_to_doubt(checker: Checker, candidate: Candidate) -> tuple[Guess, ...]:
-    """Return the guesses, of those that are on, by which a candidate's code is right as it is."""
+    """Return the enabled guesses which suggest that a suspected bug's code is right as it is."""
     return tuple(guess for guess in _reasons(checker, candidate) if guess.is_on) if candidate.places else ()
 
 
 def _reasons(checker: Checker, candidate: Candidate) -> Iterator[Guess]:
-    """Yield each guess that applies. The last of the candidate's places is the one that can be a GPU."""
+    """Yield each guess which suggests that a suspected bug's code is right as it is.
+
+    The last of `candidate.places` is the device that can be a GPU.
+    """
     source = checker.ctx.source
     if _is_only_called_on_cpu(checker, candidate):
         yield guesses.CALLED_ON_CPU
@@ -77,7 +80,10 @@ def _is_in_branch_for_special_tensors(candidate: Candidate) -> bool:
 
 
 def _knows_which_arguments_are_on_cpu(candidate: Candidate) -> bool:
-    """Return whether a function calls `.cpu()` on other tensors, or its file habitually does without."""
+    """Return whether a function seems to expect a CPU argument, since it calls `.cpu()` only on other tensors.
+
+    So does one whose file habitually calls `.numpy()` with no `.cpu()`.
+    """
     entry, place = candidate.entry, candidate.places[0]
     if entry is None or place.root is None or place.how != "parameter" or api_names.is_forward(entry.name):
         return False
@@ -142,7 +148,7 @@ def _is_picked_elsewhere(source: Source, place: Place) -> bool:
 
 
 def _is_only_called_on_cpu(checker: Checker, candidate: Candidate) -> bool:
-    """Return whether the file's own calls show that the entry point never runs as it did with made-up arguments."""
+    """Return whether the file's own calls show that a function never gets the GPU arguments that a bug assumes."""
     calls, entry, wrong = checker.evidence.calls, candidate.entry, candidate.places[0]
     if any(place.root is not None and calls.keep_on_cpu(place.root) for place in candidate.places):
         return True

@@ -53,7 +53,7 @@ def check_shuffling(checker: Checker, loader: Instance) -> None:
 
 
 def _is_intended(checker: Checker, found: Place, wanted: Place) -> bool:
-    """Return whether two places differ only in the analysis, and the program means them to be one."""
+    """Return whether two devices differ only in the analysis, and the program means them to be the same."""
     if wanted.how == "parameter" and found.how == "contract" and found.device.kind == "fixed":
         return True
     if found.is_default and found.device.kind != "cpu" and (wanted.device.is_free or wanted.device.kind == "auto"):

@@ -30,14 +30,14 @@ def name_of(ctx: Context, operand: Operand, node: ast.AST) -> str:
 
 
 def diagnosed_device(device: AbstractDevice) -> diagnoses.NamedDevice:
-    """Return an abstract device in the terms of a diagnosis."""
+    """Return an inferred device as a finding names it: a label, and whether it is fixed or the caller's choice."""
     if device.kind == "cpu" or device.kind == "fixed":
         return diagnoses.NamedDevice(str(device), device.kind)
     return diagnoses.NamedDevice(str(device), "chosen" if device.is_free else "auto")
 
 
 def diagnosed_operand(name: str, place: Place, *later_steps: Step) -> diagnoses.Operand:
-    """Return a tensor at `place` in the terms of a diagnosis, with the lines that gave it its device."""
+    """Return a tensor as a finding describes it: its name, its device, and the lines that gave it that device."""
     history = [Step("declared" if place.how == "contract" else "decided", place.site)]
     if place.named_at is not None and place.named_at.line != place.site.line:
         history.append(Step("named", place.named_at))

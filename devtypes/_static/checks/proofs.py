@@ -1,4 +1,4 @@
-"""Judges each step of a function that has a contract: whether it is proved, rests on a guess, or is not known.
+"""Records whether each step of a function with device annotations is proved, rests on a guess, or is not known.
 
 The checks pass over whatever they are unsure of. This is the opposite, and passes only what is certain.
 """
@@ -18,7 +18,7 @@ _SCALARS = Exemption.CPU_SCALAR | Exemption.ANY_SCALAR
 
 
 def note_operands(ctx: Context, operands: Sequence[Operand], node: ast.AST) -> None:
-    """Judge an operation whose operands must share a device."""
+    """Record whether an operation's operands are proved to share a device, or that is guessed or unknown."""
     binding = [operand for operand in operands if not _is_no_array(operand.value) and not _is_surely_exempt(operand)]
     if len(binding) > 1:
         for other in binding[1:]:
@@ -37,7 +37,7 @@ def note_operands(ctx: Context, operands: Sequence[Operand], node: ast.AST) -> N
 
 
 def note_pair(ctx: Context, one: Operand, other: Operand, node: ast.AST, is_needed: bool = True) -> None:
-    """Judge the demand that two values are on one device. Without `is_needed`, the code may work if they are not."""
+    """Record whether two values are proved to be on one device. Without `is_needed`, the code may work if not."""
     attempt = ctx.attempt
     if attempt is None or not all([is_known(ctx, one, node), is_known(ctx, other, node)]):
         return
@@ -66,7 +66,7 @@ def is_known(ctx: Context, operand: Operand, node: ast.AST) -> bool:
 
 
 def note_cpu_needed(ctx: Context, operand: Operand, node: ast.AST) -> None:
-    """Judge a use that only a CPU tensor may have."""
+    """Record whether a tensor that must be on the CPU is proved to be there, or that is guessed or unknown."""
     if ctx.attempt is None or operand.array.framework != "torch" or _is_no_array(operand.value):
         return
     if is_known(ctx, operand, node) and not _is_on_cpu(operand):
@@ -77,7 +77,7 @@ def note_cpu_needed(ctx: Context, operand: Operand, node: ast.AST) -> None:
 def note_indexing(
     ctx: Context, base: Value, index: Sequence[Value], node: ast.AST, stored: Value | None = None
 ) -> None:
-    """Judge `base[index]`, or an assignment of `stored` to it."""
+    """Record whether the devices in `base[index]`, or in assigning `stored` to it, are proved to be compatible."""
     target = Operand(base, array_of(base) or NOWHERE)
     tensors = [part for item in index for part in contents(item) if _may_be_array(part)]
     for part in tensors:
@@ -140,7 +140,7 @@ def _is_surely_exempt(operand: Operand) -> bool:
 
 
 def _may_be_exempt(*operands: Operand) -> bool:
-    """Return whether the operation may allow one of these to be elsewhere, as an index or as a scalar."""
+    """Return whether the operation may allow one of the operands on another device, as an index or as a scalar."""
     return any(
         Exemption.CPU in operand.exemption
         or (operand.array.rank == 0 and _is_on_cpu(operand) and bool(operand.exemption))
@@ -149,12 +149,12 @@ def _may_be_exempt(*operands: Operand) -> bool:
 
 
 def _is_guarded(ctx: Context) -> bool:
-    """Return whether the code runs only for some devices."""
+    """Return whether the code being analysed is under a test of a device, such as `if x.is_cuda`."""
     return any(test.about_device for test in ctx.state.tests)
 
 
 def _are_one(first: Place, second: Place, values: tuple[Value, Value]) -> bool:
-    """Return whether two places are one device in every call, with no assumption that the caller's arguments agree."""
+    """Return whether two values share a device in every call, without assuming that the caller's arguments do."""
     device = first.device
     if device != second.device:
         return False

@@ -25,7 +25,10 @@ def check(checker: Checker, value: Value, node: ast.AST, doing: str = "") -> Non
 
 
 def check_rule(checker: Checker, rule: Rule, arguments: list[tuple[Parameter, Value]], call: Call) -> None:
-    """Record a wait if the operator's stub says so. A condition counts only where the call decides it."""
+    """Record that a call makes the CPU wait for the GPU, if the operator's stub says so.
+
+    A condition in the stub counts only where the call decides it.
+    """
     values = {parameter.name: checker.state.resolve(value) for parameter, value in arguments}
     is_whole = not call.more_args and not call.more_kwargs
     if "syncs" in rule.traits or (is_whole and all(_holds(condition, values) for condition in rule.syncs_if)):
@@ -54,7 +57,7 @@ def _holds(condition: Condition, values: dict[str, Value]) -> bool:
 
 
 def check_copy(checker: Checker, value: Value, target: Place, node: ast.AST) -> None:
-    """Record the wait of a blocking copy. Every loop must bring its batch to the GPU, so that one is left alone."""
+    """Record that a blocking copy makes the CPU wait for the GPU, unless it copies a batch, as every loop must."""
     if target.device.kind == "cpu":
         check(checker, value, node)
     elif _is_on_cpu(value) and (source := place_of(value)) is not None and source.how != "batch":
@@ -62,7 +65,7 @@ def check_copy(checker: Checker, value: Value, target: Place, node: ast.AST) -> 
 
 
 def check_index(checker: Checker, base: Value, parts: list[Value], node: ast.AST, put: Value | None = None) -> None:
-    """Record the waits of reading `base[parts]`, or of writing `put` there.
+    """Record where reading `base[parts]`, or writing `put` there, makes the CPU wait for the GPU.
 
     The GPU must count a mask's elements, and an index on the CPU must be copied.
     """
@@ -97,7 +100,7 @@ def _is_on_cpu(value: Value | None) -> bool:
 
 
 def _hot_code(checker: Checker) -> Literal["forward", "a training loop"] | None:
-    """Return the kind of code that is running, if it is one that runs at every step."""
+    """Return "forward" or "a training loop" if the code being analysed is in one, and so runs at every step."""
     if any(frame.scope.function and api_names.is_forward(frame.scope.function.name) for frame in checker.ctx.frames):
         return "forward"
     # Only the innermost loop counts: once an epoch, a sync is harmless.
