@@ -34,7 +34,7 @@ def flags_for(command: Command, settings: Settings) -> list[str]:
 
 
 class PytestRun:
-    """One pytest, which starts at once. On a `stage`, nothing that it writes reaches the user's files."""
+    """A run of pytest in a child process, which starts at once. On a `stage`, it cannot change the user's files."""
 
     def __init__(self, scope: Scope, assignment: Assignment, work: Path, stage: Stage | None = None) -> None:
         assert scope.pytest_call is not None

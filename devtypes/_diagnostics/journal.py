@@ -187,7 +187,7 @@ class Journal:
         return (row for rows in self.rows_by_process() for row in rows)
 
     def _append(self, kind: str, value: object) -> bool:
-        """Write one row, and return False if there was no room for it. The program is never told."""
+        """Append a record to this process's file, and return False if the disk was full. The program is never told."""
         data = _encoded(kind, value)
         try:
             with FileIO(self.folder / f"{os.getpid()}.jsonl", "a") as file:  # A test may have mocked `open`.

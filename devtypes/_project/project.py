@@ -63,7 +63,7 @@ class Project:
             self._lowered = lowered(reports)
 
     def check(self, path: Path) -> Outcome:
-        """Return a file's outcome with its ignore comments and the baseline applied, as mypy and an editor show it."""
+        """Return a file's findings with ignore comments and the baseline applied, as mypy and an editor show them."""
         return self.examine(path).sifted(self._baseline, self._min_confidence)
 
     def examine(self, path: Path) -> Outcome:

@@ -22,7 +22,7 @@ class Standing:
 
 
 def states_of(results: Results) -> dict[Path, list[Standing]]:
-    """Return the functions with tensor code by file, each with its state."""
+    """Return, by file, each function with tensor code and whether it ran on a GPU, was only read, or neither."""
     outcomes = {outcome.path: outcome for outcome in results.outcomes}
     states = {}
     for path, file in results.coverage.files.items() if results.coverage else ():

@@ -85,7 +85,7 @@ class Cache:
         return {unit.name: self._moved(unit) for unit in valid if not self._changes_search(unit)}
 
     def store(self, tests: Mapping[str, Unit], probes: Sequence[Unit], order: str) -> None:
-        """Keep these units, unless the code has changed while they ran. Tests that did not finish are not kept."""
+        """Cache the results of the probe and of finished tests, unless the code has changed while they ran."""
         if self._outlines is None:
             return
         with suppress(OSError, TooManyFilesError):
@@ -138,7 +138,7 @@ class Cache:
         return outlines, digest_words(stamps)
 
     def _valid(self, units: Sequence[Unit], shared: Iterable[Unit]) -> list[Unit]:
-        """Return the units that no edit affects. There are none if one affects `shared` work, which all rely on."""
+        """Return the cached results that no edit affects, or none if one affects `shared` work, which all rely on."""
         edits, affected = self._edits, [unit for unit in units if self._is_affected(unit)]
         functions = (function for unit in affected if self._ran_edited_code(unit) for function in unit.reach or ())
         if any(map(self._is_affected, shared)) or any(edits.is_remembered(*function) for function in functions):
@@ -161,7 +161,7 @@ class Cache:
         return self._ran_edited_code(unit) or not files.isdisjoint(self._edits.files)
 
     def _changes_search(self, unit: Unit) -> bool:
-        """Return whether an edit may change a unit of the probe, which also reads code that it does not run."""
+        """Return whether an edit may change a cached probe result, since the probe reads code that it does not run."""
         result, edits = unit.probed["result"], self._edits
         if edits.touch(result["file"], result["line"]) or not edits.calls.isdisjoint(result["name"].split(".")):
             return True

@@ -104,7 +104,7 @@ class _Search:
         return [attempt for cause, attempt in self._attempts.items() if attempt.patches and cause not in self.proved]
 
     def _run_control(self) -> None:
-        """Run all that bears on any candidate without the fixes. A finding that this does not show cannot be proved."""
+        """Rerun the affected tests, probes and scripts with no fixes, and give up on findings that do not recur."""
         attempts, first = self._open(), self._trials.first
         places = {place for attempt in attempts for patch in attempt.patches for place in patch}
         places |= {place for attempt in attempts for place in attempt.finding.places}
@@ -164,7 +164,7 @@ class _Search:
         return list(self._standard.objections(trial, names, batch, self.proved))
 
     def _reject(self, attempt: Attempt, objection: Objection, tried: Patch) -> None:
-        """Go on to a finding's next candidate. The last ones add the fix of whatever this one has left or brought."""
+        """Drop a finding's failed fix, and queue it again with the fixes of any finding that it left or caused."""
         failed = attempt.patches.pop(0)
         attempt.reason = attempt.reason or objection.reason
         attempt.tries += 1

@@ -32,7 +32,7 @@ class Standard:
     def objections(
         self, trial: Trial, names: Collection[str], attempts: Sequence[Attempt], fixed: Collection[CauseKey]
     ) -> Iterator[Objection]:
-        """Yield all that speaks against the attempts. `names` are the pieces that were to run."""
+        """Yield each reason that a trial run gives to reject a fix. `names` are the tests and others asked to run."""
         for problem in sorted(trial.problems - self.control.problems):
             yield Objection(f"with its fix, {problem}", attempts)
         yield from self._changed_outcomes(trial, names, attempts)

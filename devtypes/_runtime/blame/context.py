@@ -80,7 +80,7 @@ class FaultContext:
         return self._as_targets(noted, site, route)
 
     def clash(self) -> ClashFields:
-        """Return the fields that every diagnosis of two operands has."""
+        """Return the fields that all mismatch diagnoses share, such as both operands and the failing operation."""
         assert self.wrong is not None and self.reference is not None
         return ClashFields(
             wrong=self.diagnosed_wrong(),
@@ -92,7 +92,7 @@ class FaultContext:
         )
 
     def diagnosed_wrong(self) -> diagnoses.Operand:
-        """Return the wrong operand in the terms of a diagnosis, with the lines that gave it its device."""
+        """Return the misplaced tensor as a finding describes it: its name, its device, and the lines that set it."""
         assert self.wrong is not None
         place = self.wrong.place
         events: list[tuple[diagnoses.Event, Instruction | None]] = [
@@ -172,7 +172,7 @@ class FaultContext:
         return [option for option in alike if not (avoids_first and option.device.index == 0)]
 
     def _as_targets(self, options: list[DeviceExpression], site: Site, route: tuple[Site, ...]) -> tuple[Target, ...]:
-        """Mark the tensor variables from which the reference operand has its device."""
+        """Return device expressions as choices for a fix, marking those that gave the right operand its device."""
         assert self.reference is not None
         origin = self.reference.place.root
         is_weight = isinstance(self.reference.tensor, nn.Parameter)

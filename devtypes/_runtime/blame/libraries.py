@@ -43,7 +43,7 @@ def wrong_generator(context: FaultContext, operands: tuple[FaultOperand, FaultOp
 
 
 def unsupported_data(context: FaultContext, result: FaultOperand) -> UnsupportedData | None:
-    """Blame the line that made data of a dtype which the GPU lacks, if it is a library that moves it there."""
+    """Return a diagnosis that blames the line which made data of a dtype the GPU lacks, if a library moved it there."""
     if result.tensor is None or not frames.is_author_a_library():
         return None
     dtype = result.tensor.dtype

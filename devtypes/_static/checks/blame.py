@@ -19,7 +19,7 @@ from devtypes._static.source import api_names
 
 
 def blame_priority(place: Place) -> int:
-    """Return how likely a place is to be the wrong one of two. Zero means that the code did not choose it."""
+    """Return a score for how likely a device is the wrong one of two. Zero means the code did not choose it."""
     if place.left_behind is not None:
         return 4
     if place.how == "contract" or place.device.is_free:
@@ -43,7 +43,7 @@ class Conflict:
     contract: str
 
     def cause(self) -> tuple[Clash | None, Place]:
-        """Return the diagnosis at the one line that is at fault, if there is one, and the place that it blames."""
+        """Return the diagnosis for the line that caused the mismatch, or None, and the device placement at fault."""
         found, wanted = self.found, self.wanted
         if found.left_behind is not None:
             return unregistered.left_behind(self.ctx, found.left_behind, found.site, self._clash()), found
@@ -67,7 +67,7 @@ class Conflict:
         return diagnoses.Meeting(site=self.ctx.site(self.node), reference_variable=variable, **fields)
 
     def _clash(self) -> ClashFields:
-        """Return the fields that every diagnosis of two operands has."""
+        """Return the fields that all mismatch diagnoses share, such as both operands and the failing operation."""
         reference = self._diagnosed(self.reference, self.wanted)
         if self.wanted.how == "parameter":  # That a parameter's device is decided by the caller needs no note.
             reference = diagnoses.Operand(reference.name, reference.device)
@@ -95,7 +95,7 @@ class Conflict:
         return diagnoses.CopiedBeforeMove(site=site, moved_at=self.wanted.site, **self._clash())
 
     def _omitted_device(self, callee: Scope) -> diagnoses.OmittedDevice | None:
-        """Blame the call, if the tensor was made by a function that could have been told the device."""
+        """Return a diagnosis that blames a call for omitting the device of the function that made the tensor."""
         if callee.omitted is None or (deciding := _deciding_parameter(callee, self.found.site)) is None:
             return None
         (name, takes_device), caller = deciding, callee.omitted.caller
