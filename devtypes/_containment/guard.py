@@ -14,7 +14,10 @@ _OPTIONS_THAT_SKIP_STARTUP = set("EIS")
 
 
 def rules(union: Union, inherited: Mapping[str, str]) -> dict[str, refusals.Rule]:
-    """Return the rules. A child is allowed if it is this Python and has `inherited`, which makes it redirect too."""
+    """Return audit-hook rules that refuse changes to the user's files, and the start of other programs.
+
+    A child is allowed if it is this Python and has the variables `inherited`, which make it redirect too.
+    """
 
     def changing(*paths: Any) -> str | None:
         for path in paths:

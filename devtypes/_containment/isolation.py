@@ -10,7 +10,7 @@ from devtypes._containment import linux, refusals
 
 
 def isolated(record: Callable[[str], object], for_good: bool) -> ExitStack:
-    """Return a context in which Python refuses both. `record` is told what was refused.
+    """Return a context in which Python refuses the network and other programs. `record` is told what was refused.
 
     With `for_good`, Linux also refuses them to C code, from now until the process ends.
     """

@@ -1,4 +1,4 @@
-"""Sends the functions of libraries that open files from C through a `Union`.
+"""Redirects to the scratch folder the functions of libraries that open files from C, such as `torch.save`.
 
 A library that is not in the table still reads the user's files. It sees no changes, and its writes are refused.
 """
@@ -63,7 +63,7 @@ _OPENERS = {
 
 
 def install(union: Union, stand_ins: StandIns) -> None:
-    """Replace the functions of each library in the table, now or when the program imports it."""
+    """Redirect the file functions of each known library to the scratch folder, now or when it is imported."""
 
     def patch(openers: list[_Opener], module: ModuleType) -> None:
         for opener in openers:
@@ -112,7 +112,7 @@ def _stored_path(union: Union, path: str, flags: int) -> str:
 
 
 def _connect(union: Union, original: Callable[..., Any], /, database: Any, *args: Any, **options: Any) -> Any:
-    """Stand in for `sqlite3.connect`."""
+    """Call `sqlite3.connect` on the scratch folder's copy of a database, so that the user's file stays unchanged."""
     from urllib.request import url2pathname
 
     name, query = os.fsdecode(database), None

@@ -1,4 +1,4 @@
-"""What `os.scandir` returns for a folder of a `Union`."""
+"""Imitates `os.scandir` for a folder whose changes are kept in the scratch folder."""
 
 import os
 import stat
@@ -39,7 +39,10 @@ class Listing:
     """An iterator over a folder's items that is also a context manager, as the result of `os.scandir` is."""
 
     def __init__(self, union: Union, folder: Entry, given: Any, scandir: Callable[[str], Any]) -> None:
-        """`given` is what the program passed, from which the items' paths are made."""
+        """List the folder with its changes.
+
+        `given` is the path that the program passed, which starts each item's path.
+        """
         places = [folder.path] if stat.S_ISDIR(folder.original_mode) and not folder.is_original else []
         stored = {item.name: item for place in (*places, folder.stored) for item in scandir(place)}
         prefix = "" if isinstance(given, int) else os.curdir if given is None else os.fspath(given)

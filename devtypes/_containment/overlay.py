@@ -23,7 +23,7 @@ _MOST_LAYERS = 500
 
 
 def enter(layers: Path, passed: Sequence[str]) -> bool:
-    """Contain this process for good, and return whether the folder for temporary files can be written to.
+    """Redirect this process's writes to overlay mounts for good, and return whether the temporary folder is writable.
 
     The layers are made in the folder `layers`. Writes in the folders `passed` really happen. The process must have one
     thread. After an `OSError` it is half contained, and must exit.

@@ -1,4 +1,4 @@
-"""Sends Python's own file functions through a `Union`. All of the standard library is built on these few."""
+"""Redirects Python's own file functions to the scratch folder. All of the standard library is built on these few."""
 
 import builtins
 import errno
@@ -30,7 +30,7 @@ Function = Callable[..., Any]
 
 
 def install(union: Union, stand_ins: StandIns) -> None:
-    """Replace the file functions of `os`, `io` and `builtins`."""
+    """Replace the file functions of `os`, `io` and `builtins` with ones that write to the scratch folder."""
     calls = _Calls(union)
     advice: dict[str, Function] = dict.fromkeys(_READING, calls.read)
     advice |= dict.fromkeys(_CHANGING, calls.change) | dict.fromkeys(_CREATING, calls.create)
@@ -56,7 +56,7 @@ def install(union: Union, stand_ins: StandIns) -> None:
 
 
 def path_for_opening(union: Union, entry: Entry, flags: int) -> str:
-    """Return the path to open in place of an entry, for the flags of `os.open`."""
+    """Return the real path to open for a file, given the flags of `os.open`. For writing, it is a scratch copy."""
     if not flags & WRITING_FLAGS or entry.is_passed:
         return entry.stored
     if flags & os.O_CREAT and (flags & os.O_EXCL or not entry.mode):
@@ -83,7 +83,10 @@ def _naming(path: object, second_path: object = None) -> Iterator[None]:
 
 
 class _Calls:
-    """The replacements. Each takes the original function, and then that function's arguments."""
+    """Versions of Python's file functions that write to the scratch folder.
+
+    Each takes the original function, and then that function's arguments.
+    """
 
     def __init__(self, union: Union) -> None:
         self._union = union
@@ -149,7 +152,7 @@ class _Calls:
         return descriptor
 
     def open_file(self, original: Function, /, file: Any, mode: Any = "r", *args: Any, **options: Any) -> Any:
-        """Stand in for `open` and `io.FileIO`."""
+        """Open a file as `open` or `io.FileIO` does, but use its copy in the scratch folder for changes."""
         is_reading = isinstance(mode, str) and not set(mode) & set("wxa+")
         if isinstance(file, int) or (is_reading and not self._union.has_changes()):
             return original(file, mode, *args, **options)

@@ -17,7 +17,7 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 def install(stand_ins: StandIns) -> None:
-    """Replace `os.rename` and `os.replace`."""
+    """Make `os.rename` and `os.replace` copy and delete where an overlay mount cannot rename."""
     for name in ("rename", "replace"):
         stand_ins.around(os, name, _rename)
 

@@ -177,12 +177,15 @@ def scratch_folder(passed: Sequence[Path] = (), in_this_process: bool = False) -
 
 
 def join_inherited() -> None:
-    """Do Python's part of the containment that this process has inherited, until it ends."""
+    """Install the Python file redirection for the scratch folder that the environment names, until the process ends."""
     Scratch.from_json(os.environ[SCRATCH_VARIABLE]).join()
 
 
 def _strongest(scratch: Scratch) -> Scratch:
-    """Try each method in a child, since a failed attempt cannot be undone."""
+    """Return `scratch` with the strongest method of containing writes that works on this machine.
+
+    Each is tried in a child, since a failed attempt cannot be undone.
+    """
     methods: dict[str, list[Method]] = {"linux": ["overlay", "backstop"], "darwin": ["backstop"]}
     for method in methods.get(sys.platform, []):
         attempt = replace(scratch, method=method)

@@ -11,7 +11,10 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 class _StandIn:
-    """A callable that passes its calls, with the original, to an advice. As a built-in function, it binds no `self`."""
+    """A replacement for a function, which calls `advice(original, *args, **kwargs)`.
+
+    Like a built-in function, it binds no `self`.
+    """
 
     def __init__(self, original: Any, advice: Callable[..., Any], owner: "StandIns") -> None:
         functools.update_wrapper(self, original, updated=())

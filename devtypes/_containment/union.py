@@ -20,7 +20,7 @@ _USED = "access chmod getcwd listdir lstat mkdir readlink replace rmdir stat sym
 
 
 class Entry(NamedTuple):
-    """What the view has at one path."""
+    """A file or folder as contained code sees it: its path, where it is really stored, and its mode."""
 
     path: str
     """The absolute path as the program knows it, with no links in it."""
@@ -112,7 +112,7 @@ class Union:
         return trail[-1]
 
     def is_as_it_was(self, path: str, entry: Entry) -> bool:
-        """Return whether code that knows nothing of the changes would reach an entry by a path."""
+        """Return whether opening `path` without any redirection would reach the same file as `entry`."""
         with suppress(OSError):
             return os.path.samestat(self._os.stat(path), self._os.stat(entry.stored))
         return False
@@ -126,7 +126,7 @@ class Union:
         return names
 
     def for_creating(self, entry: Entry) -> str:
-        """Return where to make something new, with the folders above it in place."""
+        """Return the real path at which to create a new file or folder, with the folders above it in place."""
         if entry.is_passed:
             return entry.stored
         if entry.mode:
@@ -134,7 +134,7 @@ class Union:
         return self._prepare(entry.path)
 
     def for_changing(self, entry: Entry, keeps_content: bool = True) -> str:
-        """Return a path that may be changed in place of an entry, which is copied first if it is the user's."""
+        """Return the real path at which a file may be changed, after copying it to scratch if it is the user's."""
         if not entry.is_original:
             return entry.stored
         copy = self._prepare(entry.path)
@@ -246,7 +246,7 @@ class Union:
                 self._os.mkdir(folder)
 
     def _copy_file(self, entry: Entry, copy: str, keeps_content: bool) -> None:
-        """Copy under another name first, so that no other process reads half a file."""
+        """Copy a user's file to `copy`, under another name first so that no other process reads half a file."""
         partial = os.path.join(self._scratch, os.urandom(8).hex())
         with self._os.open(partial, "wb") as target:
             if keeps_content:

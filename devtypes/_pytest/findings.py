@@ -136,7 +136,7 @@ class Findings:
                 termination.die_of(self._signal)
 
     def _complete_journal(self, session: pytest.Session) -> None:
-        """Call `before_report`, which Ctrl-C or a signal may cut short."""
+        """Call the `before_report` callback, and note in the journal if Ctrl-C, a signal or an error cuts it short."""
         self._on_signal = termination.interrupt
         try:
             self.before_report(session, self._signal is not None)

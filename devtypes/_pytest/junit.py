@@ -21,7 +21,7 @@ def add_failures(config: pytest.Config, conclusion: Conclusion) -> None:
 
 
 def _failures(conclusion: Conclusion) -> Iterator[tuple[str, str]]:
-    """Yield the name and the text of each case."""
+    """Yield the name and the text of a failed JUnit case for each failing finding, and one for what was not checked."""
     for outcome in conclusion.outcomes:
         for finding in outcome.failing:
             place = label(outcome, finding.file, finding.line)

@@ -30,7 +30,10 @@ def _is_searched(path: Path, config: pytest.Config) -> bool:
 
 
 def describe_gaps(seen: Seen, in_full: bool) -> list[str]:
-    """What was not lifted, by its reason. The second line of a gap's message is its detail."""
+    """Return report lines that list the places which did not run on a GPU, grouped by reason.
+
+    The second line of a gap's message is its detail.
+    """
     groups: dict[str, list[str]] = defaultdict(list)
     for gap in sorted(seen.gaps):
         reason, _, detail = gap.message.partition("\n")

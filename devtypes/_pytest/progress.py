@@ -54,7 +54,7 @@ class Progress:
             yield f"{count(len(self._not_run), 'test')} crashed or could not be set up"
 
     def selection(self, config: pytest.Config, settings: Settings) -> list[str]:
-        """Return the words that narrowed the session down. There are none if it ran the whole suite."""
+        """Return the paths and filters that chose this session's tests. There are none if it ran the whole suite."""
         words = selection_of(config.args, settings) if config.args_source is config.ArgsSource.ARGS else []
         words = [] if words == ["."] else words
         for name in _PATH_FILTERS:

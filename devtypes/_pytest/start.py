@@ -36,7 +36,7 @@ class _Peaks:
 
 
 def start(config: pytest.Config, stack: ExitStack) -> list[str]:
-    """Give the devices for the `device` fixture, if the tests themselves get GPUs."""
+    """Start what the `--devtypes` flags ask for, and return the devices for the `device` fixture, if tests get GPUs."""
     settings = configure("pytest", vars(config.known_args_namespace), config.rootpath)
     packages = settings.packages
     if "only" in settings.flags and not packages:

@@ -26,7 +26,10 @@ if not (hasattr(os, "fork") and os.fork()) and not sys.stdin.buffer.read(1):
 
 
 class Watchdog:
-    """The process, as pytest sees it. It prints on the standard output that is current when it starts."""
+    """Starts a process that reports the findings if pytest crashes or is killed.
+
+    It prints on the standard output that is current when it starts.
+    """
 
     def __init__(self, settings: Settings, journal: Journal) -> None:
         # A session that crashed is no reason to change any of the project's files.
@@ -44,7 +47,7 @@ class Watchdog:
             self._process.wait()
 
     def dismiss(self) -> None:
-        """Tell the process that pytest is ending in good order."""
+        """Tell the watchdog process that pytest is ending in good order, and wait for it to exit."""
         with suppress(OSError, ValueError), self._pipe:
             self._pipe.write(b".")
         self._process.wait()

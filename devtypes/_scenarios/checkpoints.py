@@ -44,7 +44,7 @@ def install(patches: Patches, runner: Runner, report: Callable[[Finding], None])
 
 
 def _refusal(location: str) -> Finding | None:
-    """Return the finding for the running load, unless it passes on a `map_location` that its caller could give."""
+    """Return the finding for loading a GPU checkpoint with no GPU, or None if the caller can set `map_location`."""
     if (frame := frames.user_frame()) is None:
         return None
     site = site_at((frame.f_code, frame.f_lasti))

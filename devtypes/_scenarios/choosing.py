@@ -39,7 +39,7 @@ def install(patches: Patches, runner: Runner, on_question: Callable[[], None]) -
         return original(*args, **kwargs)
 
     def choose_gpu(options: dict[str, Any]) -> None:
-        """Change the options of a call into the project, if they ask for the CPU."""
+        """Replace the CPU with the GPU, in place, in the options of a call that runs in a scenario."""
         if runner.subject is not None:
             changes = device_arguments.replacements(options, runner.use.named_device, is_own_choice=True)
             if changes:

@@ -55,7 +55,7 @@ def describe(error: BaseException) -> str:
 
 
 def examine(raised: CallError, device: torch.device, is_projects: Callable[[str], bool]) -> Verdict:
-    """Blame the innermost line of the project's that an exception passed, unless it may have another cause.
+    """Return a finding at the innermost project line that an exception passed, or why it may have another cause.
 
     `is_projects` takes the name of a file.
     """
@@ -92,7 +92,7 @@ def _steps(error: BaseException) -> Iterator[_Step]:
 
 
 def _doubt_from_type(error: BaseException) -> str:
-    """Look at the exception, and at those that were being handled when it was raised."""
+    """Return why the type of an exception, or of one in its chain, clears the project of blame, or else ""."""
     if not isinstance(error, Exception):
         return "the code stopped on purpose"
     seen: list[BaseException] = []
@@ -106,7 +106,7 @@ def _doubt_from_type(error: BaseException) -> str:
 
 
 def _doubt_from_callee(error: BaseException, beyond: list[_Step]) -> str:
-    """Look at the code that the project's line called, in which the exception began."""
+    """Return why the code that the project called, where the exception began, clears the project, or else ""."""
     for frame, _ in beyond:
         module = f"{frame.f_globals.get('__name__')}."
         package = module.partition(".")[0]
@@ -126,7 +126,7 @@ def _doubt_from_callee(error: BaseException, beyond: list[_Step]) -> str:
 
 
 def _doubt_from_line(error: BaseException, frame: FrameType, site: Site) -> str:
-    """Look for a line that asks torch for what only a build for GPUs has."""
+    """Return why the failing line needs a GPU build of torch or a package that is missing here, or else ""."""
     attributes = [node for node in ast.walk(site.statement or site.node) if isinstance(node, ast.Attribute)]
     names = [f"{imports.meaning(site.source, node)}." for node in attributes]
     if any(name.startswith((*_ACCELERATOR_MODULES, "torch._")) for name in names) and not isinstance(error, KeyError):
@@ -164,7 +164,10 @@ def _uses_optional_import(frame: FrameType, site: Site) -> bool:
 
 
 def _doubt_from_intent(sites: list[Site]) -> str:
-    """Look for a `raise` or an `assert` that the project aims at a device, also from a caller's branch."""
+    """Return a reason not to report a `raise` or `assert` that refuses a device on purpose, or else "".
+
+    The condition about the device may also be in a caller's branch.
+    """
     if not isinstance(sites[-1].statement, ast.Raise | ast.Assert):
         return ""
     for site in sites:

@@ -32,7 +32,7 @@ def tensors_in_result(result: Any) -> Iterator[Tensor]:
 
 
 def misplacement(tensor: Tensor, device: torch.device, is_projects: Callable[[str], bool]) -> Placement | None:
-    """Return the origin of a tensor that a line of the project's has put elsewhere than `device` without being asked.
+    """Return where a tensor got its device, if a project line put it elsewhere than `device` without being asked.
 
     This is quick. An explicit `.cpu()`, or a device that came from a variable, is a choice.
     """
@@ -79,7 +79,7 @@ def _is_moved_argument(origin: Placement, subject: Subject) -> bool:
 
 
 def _doubts(tensor: Tensor, origin: Placement, site: Site, subject: Subject, use: Site) -> Iterator[Guess]:
-    """Yield the guesses by which a caller would be content with this tensor on the CPU."""
+    """Yield the reasons why a caller might be content to get this tensor on the CPU."""
     if tensor.dim() == 0 or tensor.numel() <= 1 or not (tensor.is_floating_point() or tensor.is_complex()):
         yield guesses.SMALL_RESULT
     functions = [function for function in (site.function, use.function) if function is not None]

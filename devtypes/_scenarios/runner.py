@@ -1,4 +1,4 @@
-"""Runs subjects in a scenario, for both tests and the probe, and keeps the exceptions that they raise."""
+"""Runs calls in a scenario, for both tests and the probe, and keeps the exceptions that they raise."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class CallError:
-    """An exception that escaped from a subject's call."""
+    """An exception that escaped from a call into the project, with that call and its latest device fault."""
 
     error: BaseException
     subject: Subject
@@ -33,7 +33,7 @@ class CallError:
 
 
 class Runner:
-    """Runs one subject at a time in a scenario."""
+    """Runs one call at a time with its values on the devices that a scenario asks for, and keeps its exceptions."""
 
     def __init__(self, use: Use) -> None:
         self.use = use
@@ -43,7 +43,7 @@ class Runner:
         self._last_fault: Exception | None = None
 
     def run(self, subject: Subject, call: Callable[[], _Result]) -> _Result | None:
-        """Arrange a subject, make its call, and return the result. If either raises, keep the error and return None."""
+        """Set up a call's devices, make it, and return the result. If either raises, keep the error and return None."""
         escaped = None
         try:
             self.begin(subject)
@@ -55,7 +55,7 @@ class Runner:
             self.end(subject, escaped)
 
     def begin(self, subject: Subject) -> None:
-        """Arrange a subject whose call someone else is about to make. `end` must follow."""
+        """Put a call's values on the scenario's devices, before someone else makes the call. `end` must follow."""
         self.subject, self._last_fault = subject, None
         subject.left_on_cpu = frozenset(name for function, name in self.use.left_on_cpu if function == subject.name)
         self.use.scenario.arrange(subject, self.use)
@@ -65,7 +65,7 @@ class Runner:
         self._last_fault = error
 
     def end(self, subject: Subject, error: BaseException | None) -> None:
-        """Undo the subject's arrangements, and keep the exception that ended its call, if one did."""
+        """Undo the device setup that `begin` made for a call, and keep the exception that ended it, if one did."""
         self.subject = None
         subject.undo.close()
         if isinstance(error, Exception | SystemExit):

@@ -12,7 +12,10 @@ from devtypes._scenarios.subject import Subject
 
 @dataclass(frozen=True)
 class Scenario:
-    """One way in which a GPU user uses code. It serves both tests and the probe, since it only sees subjects."""
+    """One way in which a GPU user uses code, such as building a module on the CPU and then moving it.
+
+    It serves both tests and the probe, since it sees their calls only through `Subject`.
+    """
 
     name: str
     arrange: Callable[[Subject, "Use"], None]
@@ -29,7 +32,7 @@ class Scenario:
 
 @dataclass(frozen=True)
 class Use:
-    """One run of some code in a scenario. With the CPU as its device, it is the control for a run on a GPU."""
+    """The scenario, variant and device for one run of some code. With the CPU, it is the control for a GPU run."""
 
     scenario: Scenario
     device: torch.device

@@ -1,4 +1,4 @@
-"""The subject of a scenario: one call into the project, with the means to put its values on a device."""
+"""Defines `Subject`: one call into the project, with the means for a scenario to put its values on a device."""
 
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
@@ -73,7 +73,7 @@ class Subject(ABC):
 
     @abstractmethod
     def move_owner(self, device: torch.device) -> None:
-        """Move the owner as its user would with `.to(device)`, which leaves its plain attributes behind."""
+        """Move the called object as its user would with `.to(device)`, which leaves its plain attributes behind."""
 
     @abstractmethod
     def place_arguments(self, device: torch.device) -> None:
@@ -100,4 +100,4 @@ class Subject(ABC):
 
     @abstractmethod
     def move_after_use(self, device: torch.device) -> None:
-        """Move the owner with its own `.to()`, and mark what that leaves behind as stale."""
+        """Move the called object with its own `.to()`, and mark the tensors that this leaves behind as stale."""

@@ -1,4 +1,4 @@
-"""The second pytest, which runs the tests of a plan with the project's code on a simulated GPU.
+"""The child pytest, which reruns the recorded tests with the project's code on a simulated GPU.
 
 Usage: python -m devtypes._pytest.replay.child PLAN
 """
@@ -49,7 +49,7 @@ _OPTIONS_OFF: dict[str, Any] = {
 
 
 class Replay:
-    """The plugin that makes a pytest a replay. `start` finds it by its name."""
+    """The plugin that makes a child pytest rerun the recorded tests on a simulated GPU. `start` finds it by name."""
 
     __name__ = "devtypes-replay"
 

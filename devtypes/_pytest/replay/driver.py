@@ -26,7 +26,7 @@ _SECONDS_TO_EXIT = 20.0
 
 
 class Driver:
-    """Replays tests in children, which write what they find to the journal."""
+    """Reruns tests on a simulated GPU in child processes, which write what they find to the journal."""
 
     def __init__(self, invocation: Invocation, environment: dict[str, str], journal: Journal, allow_writes: bool):
         self.invocation, self.environment, self.journal = invocation, environment, journal
@@ -50,7 +50,7 @@ class Driver:
 
 
 class _Worker:
-    """One share of the tests, and the child that is replaying it."""
+    """Starts, watches and restarts the child process that replays one share of the tests."""
 
     def __init__(self, driver: Driver, tests: list[RecordedTest], scratch: Scratch | None, seconds: float) -> None:
         self._driver, self._scratch, self._seconds_to_collect = driver, scratch, seconds
@@ -62,7 +62,7 @@ class _Worker:
         self._started_before, self._last_news = 0, 0.0
 
     def start(self) -> None:
-        """Start a child for the next steps, if any are left. Those whose imports see GPUs come last."""
+        """Start a child process for the test runs that are left, if any. Those whose imports see GPUs come last."""
         if not self.progress.waiting:
             return
         self._plan = replace(self._plan, imports_see_gpus=all(step.imports_see_gpus for step in self.progress.waiting))
@@ -101,7 +101,10 @@ class _Worker:
             self._scratch.write_to(self._driver.journal)
 
     def _note_loss(self, cause: str) -> None:
-        """Give up the step that the child was at. If it never got to one, give up all its steps: another would not."""
+        """Record the test that a dead child was running as not checked.
+
+        If it never got to a test, give up all of its tests, since another child would not either.
+        """
         journal, progress = self._driver.journal, self.progress
         output = (self._folder / "output").read_text("utf-8", "replace").strip()
         if failures := re.findall(r"^INTERNALERROR> (.*)", output, re.MULTILINE):

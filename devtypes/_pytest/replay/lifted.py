@@ -1,4 +1,4 @@
-"""Replays one test in one scenario, and runs the controls that decide whose fault a failure is."""
+"""Replays one test in one scenario, and reruns it in other ways to decide whose fault a failure is."""
 
 import doctest
 import os
@@ -43,7 +43,7 @@ _Variant = tuple[str, int]
 
 @dataclass
 class _Outcome:
-    """How one run of a test went."""
+    """The failure, the findings and the exceptions of one run of a test."""
 
     failure: BaseException | None
     """The exception with which it failed or was skipped, if it was."""
@@ -54,10 +54,10 @@ class _Outcome:
 
 
 class Lifted:
-    """The plugin that takes each step of a replay."""
+    """The plugin that runs each replayed test in its scenario on a simulated GPU, and reports the findings."""
 
     def __init__(self, replay: "Replay", lifter: Lifter, triage: Triage, device: str, scenarios: Sequence[str]) -> None:
-        """`device` and `scenarios` are what the user has asked for."""
+        """Set the plugin up for the `device` and the `scenarios` that the user has asked for."""
         self._replay, self._lifter, self._triage = replay, lifter, triage
         self._asked_device, self._chosen = device, scenarios
         self._gpu = lifter.runner.use.device
@@ -75,7 +75,7 @@ class Lifted:
         lifter.on_end.append(self._note_wishes)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """Count what the tests say of a default device as the project's word too."""
+        """Note whether the tests or conftests mention a default device, and report the findings from collection."""
         plugins = session.config.pluginmanager.get_plugins()
         conftests = [name for plugin in plugins if str(name := getattr(plugin, "__file__", "")).endswith("conftest.py")]
         for path in {*conftests, *(item.path for item in session.items)}:
@@ -85,7 +85,7 @@ class Lifted:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
-        """Remember what a fixture calls for, as the later tests that share it will not see it set up."""
+        """Remember which scenarios a fixture's calls need, as later tests that share it will not see it set up."""
         outer, self._wanted = self._wanted, set()
         try:
             return (yield)
@@ -157,7 +157,7 @@ class Lifted:
             self._wanted.update((scenario.name, variant) for scenario, variant in wanted)
 
     def _ask_for_steps(self, item: pytest.Item, step: Step) -> None:
-        """Add a step for each scenario that the test calls for, if it takes a branch that is new to that scenario."""
+        """Queue another run of the test in each scenario that it needs, if it takes a branch that is new there."""
         from_fixtures = (self._wanted_by_fixture.get(name, ()) for name in getattr(item, "fixturenames", ()))
         branches = self._lifter.run.branches
         for name, variant in sorted(self._wanted.union(*from_fixtures)):
@@ -169,7 +169,10 @@ class Lifted:
                 )
 
     def _settle(self, item: pytest.Item, use: Use, sightings: list[Sighting], outcome: _Outcome) -> None:
-        """Report the sightings of a test. One that a control avoids is only possible, and names that control."""
+        """Report a test's findings.
+
+        One that a rerun with other inputs avoids is only possible, and names that change.
+        """
         controls: dict[Use, _Outcome] = {}
 
         def is_avoided_by(control: Use, sighting: Sighting) -> bool:
@@ -191,7 +194,7 @@ class Lifted:
                 self._report([replace(sighting, finding=guesses.lowered(sighting.finding, reasons))], use, item)
 
     def _explain(self, item: pytest.Item, use: Use, outcome: _Outcome) -> None:
-        """Find out why a test that passed plainly fails on the GPU, and report either a finding or a gap."""
+        """Find out why a test that passed on the CPU fails on the GPU, and report a finding or that it is unchecked."""
         assert outcome.failure is not None
         verdict, stop = self._examine(outcome, use), f"it stops on the GPU with {errors.describe(outcome.failure)}"
         if verdict.finding is not None and cause_of(verdict.finding) in self._reported:

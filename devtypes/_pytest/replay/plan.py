@@ -1,4 +1,4 @@
-"""What a replay is to do, and how far it has got. Both are files, which the parent and the child share."""
+"""The tests that a child pytest is to rerun, and how far it has got. Both are files that it shares with its parent."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -28,7 +28,7 @@ class Invocation:
 
 
 class Step(NamedTuple):
-    """One test in one variant of a scenario."""
+    """One run of a test that the replay has to make: which test, in which variant of which scenario."""
 
     test: int
     """Its position in the plan."""
@@ -61,7 +61,7 @@ class Plan:
 
 
 class Progress:
-    """The steps of a plan that are left. Children append to its file, and everyone reads the new lines.
+    """The queue of test runs left to replay, kept in a file. Children append to it, and everyone reads the new lines.
 
     At first there is a step in the scenario `moved` for each test. Those steps add the others that are worth taking.
     """
@@ -75,12 +75,12 @@ class Progress:
         self.read()
 
     def add(self, event: str, step: Step) -> None:
-        """Record that a step is "wanted", has "started" or has "ended"."""
+        """Record that a run of a test is "wanted", has "started" or has "ended"."""
         with FileIO(self._path, "a") as file:
             file.write(json.dumps([event, *step]).encode() + b"\n")
 
     def read(self) -> bool:
-        """Take in the lines that were added, and return whether there were any."""
+        """Update the queue from the new lines of its file, and return whether there were any."""
         with FileIO(self._path) as file:
             file.seek(self._offset)
             lines = file.read().split(b"\n")[:-1]
@@ -98,6 +98,6 @@ class Progress:
         return bool(lines)
 
     def next_group(self, imports_see_gpus: bool) -> list[Step]:
-        """Return the waiting steps of one variant of one scenario, which can share their wider fixtures."""
+        """Return the waiting test runs of one variant of one scenario, which can share their wider fixtures."""
         steps = [step for step in self.waiting if step.imports_see_gpus == imports_see_gpus]
         return [step for step in steps if step[1:] == steps[0][1:]]

@@ -26,10 +26,13 @@ _TENSOR_WORK = re.compile(r"torch\.|device|cuda|cpu|numpy|np\.|\.to\(")
 
 
 class Repeats:
-    """The plugin that sets `devtypes_is_repeat` on the report of such a case. xdist sends that on to its controller."""
+    """The plugin that sets `devtypes_is_repeat` on the report of a parametrized case that reaches no new branch.
+
+    xdist sends that on to its controller.
+    """
 
     def __init__(self, patterns: Sequence[str]) -> None:
-        """`patterns` match the project's files."""
+        """Measure coverage only in the project's files, which `patterns` match."""
         self._patterns = list(patterns)
         self._coverage: Coverage | None = None
         self._cases: Counter[str] = Counter()
@@ -44,7 +47,7 @@ class Repeats:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        """Start before the fixtures, which may build the model."""
+        """Start measuring a parametrized case's coverage before its fixtures, which may build the model."""
         if (function := _function_of(item)) != self._function:
             self._function = function
             self._reached.clear()  # Memory must not grow with the suite, and a function's cases come together.
@@ -62,7 +65,7 @@ class Repeats:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
-        """Stop after the teardown, when the test's own patches are undone."""
+        """Stop measuring after the teardown, when the test's patches are undone, and mark a case that adds nothing."""
         report = yield
         self._seconds += call.duration
         if self._is_measuring and (call.when == "teardown" or not report.passed):
@@ -110,7 +113,7 @@ def _is_traced() -> bool:
 
 
 def _stop(measuring: "Coverage") -> tuple[set[Hashable], bool]:
-    """Stop measuring. Return the steps from one line to another, and whether one line had two ways to make a tensor."""
+    """Stop coverage. Return the jumps between lines that ran, and whether one line had two ways to make a tensor."""
     measuring.stop()
     data = measuring.get_data()
     arcs = [(file, arc) for file in data.measured_files() for arc in data.arcs(file) or ()]
@@ -129,7 +132,7 @@ def _choices_of(item: pytest.Item, with_sizes: bool) -> set[Hashable]:
 
 
 def _identity(value: object) -> Hashable:
-    """Return what tells one choice from another. Tensors and arrays differ only by their kind."""
+    """Return a key by which to compare a test parameter's values. Tensors and arrays differ only by their kind."""
     if hasattr(type(value), "dtype") and hasattr(type(value), "ndim"):
         return type(value), str(value.dtype), value.ndim  # type: ignore[attr-defined]
     return value if type(value) in (str, bool) else id(value)

@@ -10,7 +10,7 @@ import torch
 
 
 class Snapshot:
-    """The random numbers of Python, torch and NumPy, and a doctest's names."""
+    """The random state of Python, torch and NumPy, and a doctest's globals, as they were when a test started."""
 
     def __init__(self, item: pytest.Item) -> None:
         self._example = getattr(item, "dtest", None)
@@ -24,7 +24,7 @@ class Snapshot:
             self._setters.append(partial(numpy_random.set_state, numpy_random.get_state()))
 
     def restore(self) -> None:
-        """Prepare for a run of the test."""
+        """Restore the saved random state and the doctest's globals, for another run of the test."""
         if not self._is_current:
             for setter in self._setters:
                 setter()

@@ -1,4 +1,4 @@
-"""Lifts each outermost call that a test makes into the project: it runs in a scenario, on a simulated GPU."""
+"""Runs each outermost call that a test makes into the project on a simulated GPU. This is called lifting the call."""
 
 import os
 import sys
@@ -44,7 +44,7 @@ class Run:
 
 
 class Lifter:
-    """Turns the calls that pass the gate into subjects, and hands them to the runner."""
+    """Runs a test's outermost calls into the project on a simulated GPU, in the current scenario."""
 
     def __init__(self, gpus: Gpus, index: int, journal: Journal, always_shows_gpus: bool) -> None:
         self.stage = Stage(gpus, self.leave, always_shows_gpus)
@@ -65,7 +65,10 @@ class Lifter:
         gpus.may_compile = False
 
     def start_run(self, use: Use, traits: TraitTable, forced: frozenset[int] = frozenset()) -> Run:
-        """Prepare for a run of a test. `traits` is what its first run has shown, and `forced` the calls to lift."""
+        """Reset the state for a new run of a test, and return its record.
+
+        `traits` is what the test's first run has shown, and `forced` numbers the calls that must run on the GPU.
+        """
         self.stage.start_run()
         self.runner.use = use
         self.runner.errors.clear()
@@ -108,12 +111,12 @@ class Lifter:
             self.stage.show_gpus(was_shown)
 
     def skip_other_thread(self, frame: FrameType) -> None:
-        """Record that a call was not lifted because it is outside the test's thread."""
+        """Record that a call was not checked on a GPU because it is outside the test's thread."""
         code = frame.f_code
         self.leave(code.co_filename, "it is called in a thread that the test started", code.co_firstlineno)
 
     def begin(self, frame: FrameType) -> bool:
-        """Arrange the call that runs in `frame`, and return whether `end` must be called for it."""
+        """Put the values of the call in `frame` on the scenario's devices, and return whether `end` must follow."""
         if os.getpid() != self._process or _is_traced():
             return False
         gate.branches.clear()
@@ -156,7 +159,10 @@ class Lifter:
             return self.call.hand_back(result)
 
     def end(self, error: BaseException | None) -> None:
-        """Undo the arrangements of the outermost call. `error` is the exception that ends it, if any."""
+        """Undo the device setup of the outermost call, and record what it did.
+
+        `error` is the exception that ends it, if any.
+        """
         self.run.branches |= gate.branches
         if (call := self.call) is None:
             self.run.sampler.note_left_out(gate.branches)

@@ -72,7 +72,7 @@ class Contents:
         return both
 
     def is_left_behind(self, module: nn.Module) -> bool:
-        """Return whether a module is among these, where `.to()` would not reach it. A user may move it by hand."""
+        """Return whether a module was found in a place that `.to()` would not reach. A user may move it by hand."""
         return id(module) in self.modules and id(module) not in self.free_modules
 
     def _visit(self, value: Any, is_free: bool) -> None:

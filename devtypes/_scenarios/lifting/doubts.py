@@ -1,4 +1,4 @@
-"""Finds the guesses by which a failure in a lifted call might not happen to a GPU user.
+"""Finds reasons why a failure in a test's call on the simulated GPU might not happen to a real GPU user.
 
 Each only lowers a finding to `possible`. The guesses themselves are in `_rules/guesses.py`.
 """
@@ -27,7 +27,7 @@ _MENTIONS_DEVICE = re.compile(r"cuda|gpu|dev", re.IGNORECASE)
 
 
 def from_names(frame: FrameType, owner: object) -> tuple[Guess, ...]:
-    """Return the guesses by which the names of a function, its class or its module say that it is for the CPU."""
+    """Return the signs, in the name of a function, its class or its module, that it is meant for the CPU."""
     if frame.f_code.co_name == "forward" and isinstance(owner, nn.Module):
         return ()  # A layer runs where its input is, whatever it is called.
     inside_package = str(frame.f_globals.get("__name__", "")).partition(".")[2]
@@ -43,14 +43,14 @@ def _split(dotted: str) -> tuple[list[str], list[str]]:
 
 
 def from_libraries(site: Site) -> Iterator[Guess]:
-    """Yield the guesses by which the libraries that a site's function uses say that it is given CPU tensors."""
+    """Yield a reason to expect CPU tensors if the function around `site` uses a plotting or a media library."""
     for guess in (guesses.names_plotting_library, guesses.names_media_library):
         if site.function is not None and imports.uses_package(site.source, guess, site.function):
             yield guess
 
 
 def from_origin(origin: Placement, project_files: Collection[str]) -> Iterator[Guess]:
-    """Yield the guesses by which a GPU user would not have a tensor where a line of the project's has put it."""
+    """Yield reasons to doubt that the line which put a tensor on its device would do the same for a GPU user."""
     assert origin.line is not None
     site = site_at(origin.line)
     if origin.batch is not None or origin.cause is PlacedBy.LOADED:
@@ -103,7 +103,10 @@ def _is_moved_under_flag(site: Site) -> bool:
 
 
 def _is_gpu_flag(test: ast.expr) -> bool:
-    """Return whether a test reads a stored choice of device. A question to a tensor or to torch gets a GPU's answer."""
+    """Return whether a condition reads a stored choice of device, such as `use_cuda`.
+
+    Asking a tensor or torch does not count, since that gets a GPU's answer.
+    """
     asks_torch = not _attribute_names(test).isdisjoint({"is_cuda", "is_available", "device"})
     return not asks_torch and _MENTIONS_DEVICE.search(ast.unparse(test)) is not None
 
@@ -142,7 +145,7 @@ def _attribute_names(tree: ast.AST) -> set[str]:
 
 
 def from_missing_state(error: BaseException, code: CodeType, contents: Contents) -> tuple[Guess, ...]:
-    """Return the guess that an error is the lift's own: it imports and builds with no GPU, and calls no move method.
+    """Return a reason to doubt an error that may come from importing and building with no GPU and no `.to()`.
 
     `code` and `contents` are those of the lifted call.
     """

@@ -1,4 +1,4 @@
-"""The gate, which every function of the project passes on its way in and out. It acts on the outermost call only."""
+"""Intercepts the outermost call into the project, with a context manager (the gate) around every function body."""
 
 import sys
 from threading import get_ident
@@ -12,22 +12,22 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 class CallHandler(Protocol):
-    """The object that the gate tells of each outermost call."""
+    """The interface of the object that is told when each outermost call into the project begins and ends."""
 
     thread: int
     """The thread that runs the tests. Another might stay in a call for good, and so keep the gate shut."""
 
     def skip_other_thread(self, frame: FrameType) -> None:
-        """Hear of a call in another thread, which is left alone."""
+        """Record a call that is made outside the tests' thread, and so is left alone."""
 
     def begin(self, frame: FrameType) -> bool:
-        """Hear that a call begins, and return whether `end` must be called for it."""
+        """Handle the start of an outermost call, and return whether `end` must be called for it."""
 
     def hand_back(self, result: Any) -> Any:
         """Return the value that the caller gets in place of the call's result."""
 
     def end(self, error: BaseException | None) -> None:
-        """Hear that the call has ended, and with which exception."""
+        """Handle the end of the outermost call. `error` is the exception that ended it, if any."""
 
 
 class Gate:

@@ -1,4 +1,7 @@
-"""Imports the project's modules with their functions inside the gate. No bytecode is cached for a plain run to find."""
+"""Imports the project's modules, rewritten so that calls can be intercepted.
+
+No bytecode is cached for a plain run to find.
+"""
 
 import ast
 import sys
@@ -65,7 +68,7 @@ class Finder:
 
 
 class _Loader(RewritingLoader):
-    """A loader that compiles a module with its functions inside the gate."""
+    """A loader that rewrites a module's functions so that calls to them can be intercepted."""
 
     def __init__(self, name: str, path: str, observer: ImportObserver, others: Sequence[Rewrite] = ()) -> None:
         super().__init__(name, path, [self._enclose, *others])

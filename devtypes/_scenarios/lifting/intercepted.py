@@ -1,4 +1,4 @@
-"""A test's call into the project, as the subject of a scenario."""
+"""Puts the arguments and the `self` of a test's call into the project on the devices that a scenario asks for."""
 
 import functools
 from collections.abc import Callable
@@ -91,7 +91,10 @@ class InterceptedCall(Subject):
             self.asks_for_cpu = True
 
     def obstacle(self) -> str | None:
-        """Return why no scenario can lift this call, or None if one can. It is empty if the user need not be told."""
+        """Return why this call cannot run on a simulated GPU, or None if it can.
+
+        The reason is empty if the user need not be told.
+        """
         if self.code.co_name in (*MOVE_METHODS, "cpu") or isinstance(self.owner, DATA_LOADING_TYPES):
             return ""  # The test's own move would undo the lift, and data is loaded on the CPU.
         if torch.is_autocast_enabled("cpu") or default_device.is_set():
@@ -103,11 +106,14 @@ class InterceptedCall(Subject):
         return None
 
     def move_owner(self, device: torch.device) -> None:
-        """Put on the device what the owner and the function's closure would have there after a move."""
+        """Put on the device the tensors of `self` and of the function's closure that a `.to()` would move."""
         self._place(self._own, device)
 
     def place_arguments(self, device: torch.device) -> None:
-        """Put on the device what a user could move of the arguments. An owner that was told of it is there already."""
+        """Put on the device the tensors and modules among the arguments that a user could move.
+
+        An object whose constructor was given the device is there already.
+        """
         self._see(device)
         for name, contents in self._given.items():
             place = self._place(contents, CPU if name in self.left_on_cpu else device)
@@ -121,7 +127,7 @@ class InterceptedCall(Subject):
                 stored_devices.put_back(self._own.devices, device)
 
     def build_for(self, device: torch.device) -> None:
-        """Leave the constructor's arguments on the CPU. A later call finds them in the object, and lifts them."""
+        """Leave a constructor's arguments on the CPU. A later call finds them in the object, and moves them."""
         if self.asks_for_cpu:
             self._stage.built_for_cpu.add(self.owner)
         elif isinstance(self.owner, nn.Module) and self.takes_device and not moves_itself(type(self.owner)):
@@ -130,7 +136,7 @@ class InterceptedCall(Subject):
         self.stay_on_cpu()
 
     def stay_on_cpu(self, reason: str = "") -> None:
-        """Mark the arguments as the user's own, so that a later lifted call may move them."""
+        """Leave the call on the CPU, and mark its arguments as the user's own so that a later call may move them."""
         if not self._stage.always_shows_gpus:
             self._stage.bring_back()
             with internals.unwatched():
@@ -151,7 +157,7 @@ class InterceptedCall(Subject):
             self._stage.told_of_gpu.add(self.owner, frozenset(self.arguments) or True)
 
     def rehearse(self, device: torch.device) -> None:
-        """Call the method once more, inside this call. Whatever it raises is of no interest."""
+        """Call the method one extra time on the device, inside this call, and ignore whatever it raises."""
         self.move_owner(device)
         self.place_arguments(device)
         self.watch_for_kept_tensors()
@@ -160,7 +166,10 @@ class InterceptedCall(Subject):
         self._note_kept_tensors()
 
     def move_after_use(self, device: torch.device) -> None:
-        """Call the owner's `.to()`. What stays is stale if a call stored it, or if the class should move it."""
+        """Move the called object with its `.to()`, and mark the tensors that this wrongly leaves behind as stale.
+
+        Those are the ones that a call stored, or all if the class has its own `.to()`.
+        """
         self._see(self._stage.gpus.devices[0])
         has_own_to = movers.has_own_to(type(self.owner))
         if movers.move_in_place(self.owner, device):
@@ -179,7 +188,7 @@ class InterceptedCall(Subject):
             tags.tag([tensor for tensor in gradients if recorded(tensor) is None], tags.given_on(device))
 
     def watch_for_kept_tensors(self) -> None:
-        """Have `finish` find out whether the call stores a tensor in a plain attribute of its owner."""
+        """Have `finish` find out whether the call stores a tensor in a plain attribute of its `self`."""
         if not self.is_constructor and movers.can_be_moved(self.owner):
             with internals.unwatched():
                 self._earlier_tensors = {id(tensor): tensor for _, _, tensor in self._plain_tensors()}
@@ -196,7 +205,10 @@ class InterceptedCall(Subject):
         return stored_devices.with_cpu_for_gpu(result)
 
     def finish(self) -> None:
-        """Leave what the call has stored fit for the test, which has no GPU, and note what it shows of its owner."""
+        """Replace the GPU devices that the call has stored with the CPU, since the test has no GPU.
+
+        Also note what the call shows of its object, such as tensors kept in plain attributes.
+        """
         self._note_kept_tensors()
         if self.is_on_gpu and not self._stage.always_shows_gpus:
             stored_devices.take_away(self._contents_now().devices)
@@ -231,7 +243,7 @@ class InterceptedCall(Subject):
         return [stored for stored in given if not isinstance(stored.owner, nn.Module)]
 
     def _place(self, contents: Contents, device: torch.device) -> Placement:
-        """Tag the tensors as being on a device, and put that in place of each stored device to compute on."""
+        """Tag the tensors as being on a device, and write it into attributes such as `self.device`."""
         self._see(device)
         with internals.unwatched():
             place = tags.given_on(device)
@@ -257,7 +269,7 @@ class InterceptedCall(Subject):
             policy.current.watches_new_threads = True
 
     def _came_from_user(self, tensor: Tensor) -> bool:
-        """Return whether a held tensor has its device from the user, and not from a line of the project's."""
+        """Return whether a tensor inside an object got its device from the user, and not from a project line."""
         place: Placement | None = on_record(holder(tensor))
         if place is None or place.root.cause not in (PlacedBy.DEFAULT, PlacedBy.HOST):
             return True
@@ -286,7 +298,7 @@ def _is_callback(value: object) -> bool:
 
 
 def _returning_on(place: Placement, callback: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a function that gives a callback's result a placement."""
+    """Wrap a callback so that it returns a copy of its result, tagged as being on the device of `place`."""
 
     @functools.wraps(callback)
     def placed(*args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Puts the body of each of a module's functions inside the gate.
+"""Rewrites a module so that calls can be intercepted: each function's body is wrapped in `with gate:`.
 
 A function so keeps its identity, its signature and its source, and no frame is added. A profile hook would need no
 rewriting, but would slow down every call of the run.
@@ -26,7 +26,7 @@ _branch_numbers = itertools.count()
 
 
 def rewrite(tree: ast.Module, may_yield: bool) -> bool:
-    """Put a module's functions inside the gate, in place. Return False if the module must be left alone."""
+    """Wrap the body of each function in `with gate:`, in place. Return False if the module must be left alone."""
     statements = list(_statements(tree, into_definitions=True))
     if any(name.partition(".")[0] in _COMPILERS for statement in statements for name in _imported(statement)):
         return False
@@ -62,7 +62,7 @@ def _enclose(function: ast.FunctionDef, may_yield: bool) -> None:
 
 
 def _mark_branches(function: ast.FunctionDef) -> None:
-    """Have each branch of a function tell the gate that it is taken. So does a missing `else`."""
+    """Insert a call that records that a branch is taken into each branch of a function, and each missing `else`."""
     for node in list(_own_nodes(function)):
         if isinstance(node, ast.IfExp):
             node.body, node.orelse = (
@@ -82,7 +82,7 @@ def _taking(model: ast.stmt | ast.expr) -> ast.expr:
 
 
 def _suspension(node: ast.Yield) -> ast.expr:
-    """Return a `yield` that closes the gate before it suspends, and opens it again afterwards."""
+    """Return a `yield` that ends the intercepted call before it suspends, and begins a new one afterwards."""
     node.value = _through("yielded", node.value or _at(ast.Constant(None), node))
     return _through("resumed", node)
 

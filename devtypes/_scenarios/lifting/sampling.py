@@ -1,4 +1,4 @@
-"""Chooses which of a test's repeated calls to lift, so that a gradient check or a training loop stays quick.
+"""Chooses which of a test's repeated calls run on the GPU, so that a gradient check or a training loop stays quick.
 
 A call that is left out still tells which branches it takes. If one of them is new, the test runs again with that call.
 """
@@ -18,10 +18,13 @@ _MOST_ATTRIBUTES = 200
 
 
 class Sampler:
-    """Counts the calls of one run. Two count as the same if nothing but numbers and sizes tells them apart."""
+    """Chooses which repeated calls of one test run go to the GPU.
+
+    Two calls count as the same if nothing but numbers and sizes tells them apart.
+    """
 
     def __init__(self, branches_on_gpu: set[int], forced: frozenset[int] = frozenset()) -> None:
-        """`branches_on_gpu` outlasts the run. `forced` holds the numbers of calls that must be lifted."""
+        """Start counting. `branches_on_gpu` outlasts the run, and `forced` numbers the calls that must run on a GPU."""
         self.missed: set[int] = set()
         """The numbers of the calls that were left out, and took a branch that has not run on a GPU."""
         self._branches_on_gpu, self._forced = branches_on_gpu, forced
@@ -32,7 +35,7 @@ class Sampler:
         self._key: Hashable = None
 
     def takes(self, code: CodeType, variables: dict[str, Any]) -> bool:
-        """Count a call, and return whether to lift it."""
+        """Count a call, and return whether to run it on the GPU."""
         owner = variables.get("self")
         attributes = object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else {}
         options = [value for value in attributes.values() if type(value) in _OPTION_TYPES][:_MOST_ATTRIBUTES]
@@ -47,18 +50,18 @@ class Sampler:
         self._branches_on_gpu |= branches
 
     def note_left_out(self, branches: set[int]) -> None:
-        """Note the branches that the latest call took without being lifted."""
+        """Note the branches that the latest call took while it was left on the CPU."""
         if self._key in self._on_gpu and branches - self._branches_on_gpu - self._missed_branches:
             self._missed_branches |= branches
             self.missed.add(self._number)
 
     def has_missed_a_branch(self) -> bool:
-        """Return whether a call that was left out took a branch that no lifted call has taken."""
+        """Return whether a call that was left on the CPU took a branch that no call has taken on the GPU."""
         return not self._missed_branches <= self._branches_on_gpu
 
 
 def _signature(value: Any) -> Hashable:
-    """Return what tells this argument from others that may take the code another way."""
+    """Return a key for an argument that ignores numbers and sizes, but keeps what may choose another branch."""
     kind = type(value)
     if kind is Tensor:
         return value.ndim, value.dtype, value.requires_grad

@@ -1,4 +1,4 @@
-"""Sets a process up for lifting. It starts a simulation that only the project's own calls can see."""
+"""Sets a process up to run tests' calls on a simulated GPU, which only the project's own code can see."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -33,7 +33,7 @@ def lifting(
     always_shows_gpus: bool,
     **config: Any,
 ) -> Iterator[tuple[Lifter, Triage]]:
-    """Lift calls into the project onto the GPU of this index, while the first GPU is the current one.
+    """Run calls into the project on the simulated GPU of this index, while GPU 0 is the current one.
 
     `is_projects` is given a module's name and its file. With `always_shows_gpus`, imports and the tests themselves see
     the GPUs too. `config` is added to the run configuration. Child processes run as they would without the lift.

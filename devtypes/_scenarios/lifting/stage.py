@@ -30,7 +30,7 @@ class Objects:
 
 
 class Stage:
-    """The state that outlasts one call."""
+    """The state that all intercepted calls share: the simulated GPUs, and what is known of the project's objects."""
 
     def __init__(self, gpus: Gpus, note_gap: Callable[[str, str, int], None], always_shows_gpus: bool) -> None:
         self.gpus = gpus
@@ -71,7 +71,7 @@ class Stage:
             self._lent.enter_context(placement.temporary_placements())
 
     def bring_back(self) -> None:
-        """Make every tensor that has come to a GPU one that its user has put on the CPU."""
+        """Put every tensor that has come to a GPU back on the CPU, as if its user had moved it there."""
         if self._lent is not None:
             self._lent.close()
             self._lent = None

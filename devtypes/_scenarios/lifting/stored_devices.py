@@ -1,4 +1,4 @@
-"""Swaps the devices that objects have stored: a GPU during a lifted call, and the CPU while the test has its turn."""
+"""Swaps stored devices such as `self.device`: a GPU while the project's code runs, and the CPU while the test does."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -22,34 +22,34 @@ class Stored(NamedTuple):
 
     @property
     def value(self) -> Any:
-        """What is stored now."""
+        """The current value of the attribute or the key."""
         return self.table.get(self.key)
 
     @property
     def is_compute_device(self) -> bool:
-        """Whether its name says that the owner computes on this device."""
+        """Whether the name of the attribute or key says that its object computes on this device."""
         return type(self.key) is str and guesses.names_device_attribute(self.key)
 
 
 def is_cpu_choice(stored: Stored) -> bool:
-    """Return whether the owner was set up to compute on the CPU."""
+    """Return whether a stored value says that its object was set up to compute on the CPU."""
     return stored.is_compute_device and is_cpu(stored.value) and not _stands_for_gpu(stored.value)
 
 
 def choose(devices: Iterable[Stored], gpu: torch.device) -> None:
-    """Store the GPU in place of each CPU to compute on, and of each GPU that was taken away."""
+    """Write the GPU into each stored device that chooses the CPU to compute on, or that `take_away` has reset."""
     for stored in devices:
         if _stands_for_gpu(stored.value) or is_cpu_choice(stored):
             stored.table[stored.key] = gpu if isinstance(stored.value, torch.device) else str(gpu)
 
 
 def put_back(devices: Iterable[Stored], gpu: torch.device) -> None:
-    """Store the GPU only where one was taken away. A CPU that the code has chosen stays."""
+    """Write the GPU back into the stored devices that `take_away` has reset. A CPU that the code chose stays."""
     choose((stored for stored in devices if _stands_for_gpu(stored.value)), gpu)
 
 
 def take_away(devices: Iterable[Stored]) -> None:
-    """Store the CPU in place of each GPU."""
+    """Replace each GPU among the stored devices with the CPU, in a form that `put_back` can recognise."""
     for stored in devices:
         if _is_gpu(stored.value):
             stored.table[stored.key] = _DEVICE if isinstance(stored.value, torch.device) else _NAME

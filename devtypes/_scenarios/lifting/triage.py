@@ -1,4 +1,4 @@
-"""Turns the device faults of lifted calls into findings, and names the guesses that cast doubt on each."""
+"""Turns the device faults of tests' calls on the simulated GPU into findings, with the reasons to doubt each."""
 
 import ast
 from collections.abc import Hashable, Iterator
@@ -36,7 +36,7 @@ from devtypes._source.sites import BareLine, Site
 
 @dataclass(frozen=True)
 class Sighting:
-    """A finding of one run, before any control has been run for it."""
+    """A finding from one run of a test, before reruns have checked whether a GPU user could avoid it."""
 
     finding: Finding
     key: Hashable = None
@@ -48,7 +48,7 @@ class Sighting:
 
 
 class Triage(Recorder):
-    """The recorder of lifted tests. It goes on past every fault, and keeps a sighting of each new one."""
+    """Collects a finding for each new device fault of a test on the simulated GPU, and lets the test go on."""
 
     def __init__(self, journal: Journal, lifter: Lifter) -> None:
         super().__init__(journal, keep_going=True)
@@ -73,12 +73,12 @@ class Triage(Recorder):
         self.ended_on_gpu = set()
 
     def add(self, finding: Finding) -> None:
-        """Keep a finding that comes from no fault."""
+        """Keep a finding that comes from no device fault, such as a result on the wrong device, if it is new."""
         if not self.is_control and self._is_new((finding.file, finding.line, finding.code, finding.confidence)):
             self.sightings.append(Sighting(finding))
 
     def on_event(self, event: Event) -> bool:
-        """Note a fault of the running lifted call, and return whether the code is to go on past it."""
+        """Note a device fault of the running call, and return whether the code is to go on past it."""
         call = self._lifter.call
         if call is None or not call.is_on_gpu or gate.frame is None:
             return isinstance(event, Fault)  # It is the test's, or the leftover of an earlier call.
@@ -130,7 +130,7 @@ class Triage(Recorder):
             self._check_tensors(results.tensors_in_result(result), call, gate.frame, is_for_callback=False)
 
     def _checks_results(self, call: InterceptedCall) -> bool:
-        """Return whether the caller has shown a device by giving the call something on it."""
+        """Return whether to check the devices of a call's results, as when it was given a GPU or a value on one."""
         has_device = call.was_told or call.owner_was_told or bool(call.contents.free) or can_be_moved(call.owner)
         return call.is_on_gpu and has_device and call.blames == "project" and not call.left_on_cpu
 
@@ -148,7 +148,7 @@ class Triage(Recorder):
                 self.add(guesses.lowered(finding, self._on(self._doubts_from_origin(origin, call))))
 
     def _sort(self, fault: Fault, key: Hashable, call: InterceptedCall) -> Sighting | None:
-        """Return the sighting of a fault, or None if its scenario is not about faults of its kind."""
+        """Return the finding for a device fault, or None if the scenario is not about faults of its kind."""
         wrong, reference = fault.sides
         frame = next((frame for frame in frames.stack() if frame.f_code.co_filename in self._files), None)
         if frame is None or not self._counts(fault, call):
@@ -198,7 +198,7 @@ class Triage(Recorder):
         return call.was_told or call.owner_was_told or self._lifter.stage.always_shows_gpus
 
     def _doubts(self, fault: Fault, call: InterceptedCall, frame: FrameType) -> Iterator[Guess]:
-        """Yield the guesses by which a GPU user would not meet this fault."""
+        """Yield the reasons to doubt that a GPU user would meet this fault."""
         wrong, reference = fault.sides
         if wrong is None:
             return
@@ -224,7 +224,7 @@ class Triage(Recorder):
             yield guesses.DEVICE_FROM_CALLER
 
     def _doubts_from_origin(self, origin: Placement, call: InterceptedCall) -> Iterator[Guess]:
-        """Yield the doubts about a line that placed a tensor, less those that this scenario has put to the test."""
+        """Yield reasons to doubt the line that put a tensor on its device, except those this scenario rules out."""
         stage, settled = self._lifter.stage, set[Guess]()
         knows_device = self._moves_own_data(call) or stage.keeping_default_device.has_any(running_modules())
         if knows_device and not call.cpu_arguments:

@@ -108,7 +108,7 @@ class Child:
 
 
 def _serve(work: Callable[[], Iterable[object]], line: Connection, parent: int, scratch: Scratch | None) -> None:
-    """Do the work in the child, and end the child's process group if the parent dies."""
+    """Run `work` in the forked child and send back what it yields. End its process group if the parent dies."""
 
     def follow_parent() -> None:
         while os.getppid() == parent:

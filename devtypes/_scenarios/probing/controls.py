@@ -1,4 +1,4 @@
-"""Decides by control runs whether a fault is the project's, or may come from what the probe made up.
+"""Reruns a failing call with other inputs, to tell the project's faults from those of made-up arguments.
 
 The probe may have put a tensor of lengths on the GPU, or passed a tensor where a number was meant. So a callee with
 faults is run again with each other choice that its user could have made. A fault that one of those avoids is kept as a
@@ -39,7 +39,7 @@ _MOST_SINGLE_INPUTS, _MOST_SINGLE_CONSTRUCTOR_TENSORS = 8, 4
 
 
 class _Construction(NamedTuple):
-    """Another way to build the object or to name the GPU, which is as good as the first."""
+    """An alternative way for a user to build the object or name the GPU, tried to see whether a fault goes away."""
 
     guess: Guess
     setup: Setup
@@ -54,7 +54,10 @@ def spare_gpu() -> torch.device:
 
 
 def run_with_controls(candidates: Candidates, setup: Setup) -> tuple[Trial, Setup]:
-    """Run a setup, and return the trial with the fewest faults and its setup. The other faults are its `possible`."""
+    """Run made-up calls on the GPU, and rerun them with a user's other choices to see which faults remain.
+
+    Return the outcome with the fewest faults, and its setup. The other faults are in its `possible`.
+    """
     trial = trials.run(candidates, setup)
     only_raises = all(sighting.findings[0].code == codes.ERROR.name for sighting in trial.seen.values())
     is_off_current = setup.placing.device.index != setup.current_gpu
@@ -68,7 +71,7 @@ def run_with_controls(candidates: Candidates, setup: Setup) -> tuple[Trial, Setu
 
 
 def _try_other_inputs(candidates: Candidates, trial: Trial, setup: Setup) -> tuple[Trial, Setup]:
-    """Keep each change of the inputs that avoids some faults and brings no new one."""
+    """Rerun with other inputs, and return the outcome and setup after each change that only removes faults."""
     for guess, change in list(_other_inputs(candidates, setup.plan, trial)):
         if not trial.seen or not guess.is_on:
             continue
@@ -89,7 +92,7 @@ def _try_other_inputs(candidates: Candidates, trial: Trial, setup: Setup) -> tup
 
 
 def _try_other_constructions(candidates: Candidates, trial: Trial, setup: Setup) -> None:
-    """Lower each of the trial's faults that another way of building the module avoids."""
+    """Rerun with the object built in other ways, and lower each fault that one of them avoids to `possible`."""
     for construction in _other_constructions(candidates, setup, trial):
         if not trial.seen or not construction.guess.is_on:
             continue
@@ -103,19 +106,22 @@ def _try_other_constructions(candidates: Candidates, trial: Trial, setup: Setup)
 
 
 def _gets_as_far(control: Trial, trial: Trial) -> bool:
-    """Return whether a control has really passed the faults that it lacks, and has not merely stopped before them."""
+    """Return whether a rerun has really passed the faults that it lacks, and has not merely stopped before them."""
     lacking = [sighting for cause, sighting in trial.seen.items() if cause not in control.seen]
     raising = {sighting.step for sighting in lacking if sighting.findings[0].code == codes.ERROR.name}
     return control.calls >= trial.calls and raising <= control.passed
 
 
 def _take_as_possible(trial: Trial, causes: Collection[CauseKey], guess: Guess) -> list[Sighting]:
-    """Remove these causes from what the trial has seen, and return their sightings with the guess as their doubt."""
+    """Remove these faults from `trial.seen`, and return them with `guess` as the reason to doubt them."""
     return [replace(trial.seen.pop(cause), doubts=(guess,)) for cause in sorted(causes)]
 
 
 def first_setup(plan: Plan, scenario: Scenario, variant: int) -> Setup:
-    """Return the setup with which a user would run a plan. It is on a GPU that is not current, if one can say so."""
+    """Return the devices and settings with which a user would first run these arguments in a scenario.
+
+    The GPU is not the current one, if the arguments can name another.
+    """
     assert gpus.simulated is not None
     setup = Setup(plan, Placing(spare_gpu()), gpus.simulated.current, scenario=scenario, variant=variant)
     forms = {value.form for value in plan.values() if isinstance(value, DeviceArgument)}
@@ -134,7 +140,7 @@ def _on_current_gpu(setup: Setup) -> Setup:
 
 
 def _changed(setup: Setup, change: Plan | tuple[Path, ...]) -> Setup:
-    """Return the setup with other values, or with the tensors at these paths left on the CPU."""
+    """Return a copy of the setup with some arguments replaced, or with the tensors at these paths on the CPU."""
     if isinstance(change, tuple):
         return replace(setup, placing=replace(setup.placing, on_cpu=(*setup.placing.on_cpu, *change)))
     return replace(setup, plan=values.changed(setup.plan, change))
@@ -183,7 +189,7 @@ def _other_kinds(candidates: Candidates, tensors: dict[Path, Tensor]) -> Iterato
 
 
 def _is_declared(candidates: Candidates, path: Path, tensor: Tensor) -> bool:
-    """Return whether a tensor, or the list that holds it, is declared to be one."""
+    """Return whether a tensor argument is a weight, or it or its list is declared to be a tensor."""
     return tensor.pattern == "weight" or candidates.is_declared_a_tensor(path[:-1] if path[-1].isdecimal() else path)
 
 
@@ -207,7 +213,7 @@ def _other_constructions(candidates: Candidates, setup: Setup, trial: Trial) -> 
 
 
 def _other_constructor_arguments(candidates: Candidates, setup: Setup) -> Iterator[_Construction]:
-    """Yield a module's constructor with its tensors on the other device, and with the device that was left out."""
+    """Yield setups that give a module's constructor its tensors on the other device, or the omitted `device`."""
     assert candidates.kind is not None
     given = {path: value for path, value in setup.plan.items() if path[:1] == INIT}
     tensors = tuple(path for path, value in given.items() if isinstance(value, Tensor | values.DefaultTensor))

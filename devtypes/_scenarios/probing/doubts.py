@@ -1,4 +1,4 @@
-"""Finds the guesses by which a GPU user would not make a call that the probe has made up.
+"""Finds reasons why a GPU user might not make a call that the probe has made up.
 
 Each only lowers a finding to `possible`. The doubts that an experiment can settle are in `controls.py`.
 """
@@ -31,7 +31,7 @@ _ABOUT_DEVICES = re.compile(r"(\w+_)?device|is_cuda|cuda|cpu|type_as|new_(zeros|
 
 
 def about_callee(candidates: Candidates, finding: Finding) -> list[Guess]:
-    """Return the guesses by which a callee is not used on a GPU as the probe has used it. A `forward` always is."""
+    """Return reasons to doubt that users call this function on a GPU as the probe did. A `forward` has none."""
     callee = candidates.callee
     if callee.style == "module" or (function := callee.function) is None:
         return []
@@ -83,7 +83,7 @@ def promises_gpu_tensors(candidates: Candidates, paths: Collection[values.Path])
 
 
 def about_fault(fault: Fault, probed: ProbedObject, scenario: Scenario) -> Iterator[Guess]:
-    """Yield the guesses by which a GPU user would not have a fault's tensors as they are."""
+    """Yield reasons to doubt that a GPU user would have a fault's tensors on the devices where the probe had them."""
     return (guess for guess in dict.fromkeys(_about_fault(fault, probed, scenario)) if guess.is_on)
 
 

@@ -89,7 +89,7 @@ def _literal(node: ast.expr) -> Any:
 
 
 def spell_call(name: str, plan: Plan, needs_object: bool, is_property: bool) -> str:
-    """Return a plan for a function or a method as a call, such as "Noise(width=4).sample(count=4)"."""
+    """Return made-up arguments as the text of a call, such as "Noise(width=4).sample(count=4)"."""
     earlier = [f"{attribute}({_listed(plan, path)})" for path, attribute in values.earlier_calls(plan)]
     if not needs_object:
         return ", then ".join([*earlier, f"{name}({_listed(plan, CALL)})"])
@@ -99,12 +99,12 @@ def spell_call(name: str, plan: Plan, needs_object: bool, is_property: bool) -> 
 
 
 def spell_construction(name: str, plan: Plan) -> str:
-    """Return the call of the constructor in a plan."""
+    """Return the text of the constructor call for a set of made-up arguments, such as "Net(width=8)"."""
     return f"{name}({_listed(plan, INIT)}){'.double()' if values.DOUBLE in plan else ''}"
 
 
 def spell(name: str, plan: Plan) -> str:
-    """Return a plan as `--input` would spell it. What that cannot express, such as a stand-in, is in angle brackets."""
+    """Return made-up arguments as the text of an `--input`. What that cannot express is in angle brackets."""
     earlier = "".join(f".{attribute}({_listed(plan, path)})" for path, attribute in values.earlier_calls(plan))
     return f"{spell_construction(name, plan)}{earlier}: {_listed(plan, CALL)}".rstrip()
 

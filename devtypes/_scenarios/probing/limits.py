@@ -116,7 +116,7 @@ def _timer(clock: int, number: int, seconds: float, reason: str) -> Iterator[Non
 
 @contextmanager
 def _thread_timer(number: int, seconds: float, reason: str) -> Iterator[None]:
-    """Do what `_timer` does on Windows, which has no timers that send signals."""
+    """Raise `OutOfTime` in the block after `seconds`, from a thread, since Windows has no timers that send signals."""
     has_ended = threading.Event()
 
     def interrupt(number: int, frame: FrameType | None) -> None:

@@ -1,4 +1,4 @@
-"""The calls that the probe makes up, as subjects of a scenario."""
+"""Builds, moves and calls an object with made-up arguments, on the devices that a scenario asks for."""
 
 import inspect
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ _DEPTH = 3
 
 @dataclass(frozen=True)
 class Action:
-    """One thing that a trial has done. A reproducer does the same."""
+    """One thing that the probe did, such as building, moving or calling, kept so that a reproducer can repeat it."""
 
     verb: Literal["build", "move", "eval", "call", "backward"]
     placing: Placing
@@ -51,7 +51,10 @@ class Building:
 
 
 class ProbedObject:
-    """The object that the steps of a trial share. For a function there is none, but its calls go through here too."""
+    """Builds, moves and calls one object with made-up arguments, and logs each action.
+
+    For a function there is no object, but its calls go through here too.
+    """
 
     def __init__(self, candidates: Candidates, plan: Plan, placing: Placing, building: Building) -> None:
         self.candidates, self.plan, self.placing, self.building = candidates, plan, placing, building
@@ -70,7 +73,7 @@ class ProbedObject:
         self._built_from: list[torch.Tensor] = []
 
     def build(self) -> None:
-        """Build the object with the maker's arguments."""
+        """Build the object with the made-up constructor arguments."""
         self.actions.append(Action("build", self.maker.placing, INIT))
         self.instance, self.device = self.maker.build(), None
         self._built_from = self.maker.tensors[:]
@@ -83,7 +86,7 @@ class ProbedObject:
             shrink_layers.freeze_large_weights(self.instance)
 
     def call(self, root: Path) -> Any:
-        """Make one of the plan's calls, and return its result."""
+        """Make the call whose made-up arguments lie under `root`, and return its result."""
         self.actions.append(Action("call", self.maker.placing, root, self.maker.wants_gradients))
         before = self._plain_tensors()
         try:
@@ -137,10 +140,10 @@ class ProbedObject:
 
 
 class MadeUpCall(Subject):
-    """One step of a trial: the constructor, a call, or something else that a user would do with the object."""
+    """One constructor call or other call with made-up arguments, whose values a scenario can put on a device."""
 
     def __init__(self, probed: ProbedObject, root: Path, traits: Traits) -> None:
-        """`root` is the path of the step's arguments in the plan."""
+        """Describe the call whose made-up arguments lie under the path `root`, such as `INIT` or `CALL`."""
         callee = probed.candidates.callee if root == INIT else probed.maker.callee_at(root)
         given = {path: value for path, value in probed.plan.items() if path[:1] == root}
         inputs = tuple(dict.fromkeys(path[1] for path, value in given.items() if _holds_tensors(value)))
@@ -209,7 +212,10 @@ class MadeUpCall(Subject):
             self._probed.call(self._root)
 
     def move_after_use(self, device: torch.device) -> None:
-        """Move the object. What stays behind is stale if a call has stored it, or if the class should move it."""
+        """Move the object, and mark the tensors that this wrongly leaves behind as stale.
+
+        Those are the ones that a call stored, or all if the class has its own `.to()`.
+        """
         self.move_owner(device)
         owner, kept = self._probed.instance, self._probed.kept
         has_own_to = movers.has_own_to(type(owner))

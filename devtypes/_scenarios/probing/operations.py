@@ -1,4 +1,4 @@
-"""Counts the operations of an attempt: how far it gets, what it costs, and which operation fails."""
+"""Counts the torch operations of a call with made-up arguments: how far it gets, what it costs, and which one fails."""
 
 import math
 from collections.abc import Collection, Hashable
@@ -20,12 +20,12 @@ _CALL, _ELEMENT, _PRODUCT = 5e-5, 3e-9, 4e-11
 
 
 class TooCostly(BaseException):
-    """Stops an attempt whose arguments lead to more work than it is allowed."""
+    """Raised to stop a call whose made-up arguments lead to more work than it is allowed."""
 
 
 @dataclass(frozen=True)
 class Operand:
-    """What is kept of a tensor that a failing operation was given."""
+    """The shape and the placement of a tensor that a failing operation was given, and whether it is a weight."""
 
     shape: tuple[int, ...]
     place: Placement | None
@@ -33,7 +33,7 @@ class Operand:
 
 
 class OperationCounter(Coverage):
-    """A wrapper around every operation. It measures attempts, and at other times records the lines that run."""
+    """Wraps every torch operation, to measure calls during the search for arguments, and else to record lines run."""
 
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal)
@@ -41,7 +41,7 @@ class OperationCounter(Coverage):
         self.reset(0)
 
     def reset(self, allowance: float) -> None:
-        """Start counting a new attempt, which may do this many seconds of work."""
+        """Start counting for a new call, which may do `allowance` seconds of estimated work."""
         self.work, self._allowance = 0.0, allowance
         self.steps: set[Hashable] = set()
         """The operations that have worked. Those of a loop count once, but not those of a stack of layers."""
@@ -49,7 +49,7 @@ class OperationCounter(Coverage):
         self.failed: tuple[BaseException, str, list[Operand]] | None = None
 
     def lines_on_gpu(self) -> Collection[tuple[str, int]]:
-        """Return the lines that have worked on GPU tensors in this process, outside the attempts."""
+        """Return the lines that have worked on GPU tensors in this process, outside the search for arguments."""
         return self._noted["gpu"]
 
     def around(self, handler: Handler) -> Handler:

@@ -1,4 +1,4 @@
-"""Probes one callee: finds arguments that work on the CPU, and runs them on a GPU in each scenario."""
+"""Probes one module or function: finds arguments that work on the CPU, and runs them on a GPU in each scenario."""
 
 import inspect
 from collections.abc import Collection, Iterator, Sequence
@@ -41,7 +41,10 @@ _ONLY_ON_CPU = "it works only with its inputs on the CPU, which is a possible fi
 
 
 def run(task: Task, request: Request, knowledge: Knowledge, counter: OperationCounter, journal: Journal) -> Result:
-    """Probe a task's callee, and return what ran. Findings go to the journal."""
+    """Find arguments for a task's module or function, run it on a GPU, and return what ran.
+
+    Findings go to the journal.
+    """
     with guesses.disabled(request.disabled_guesses):
         try:
             return _Probe(task, request, knowledge, counter, journal).run()
@@ -53,7 +56,7 @@ def run(task: Task, request: Request, knowledge: Knowledge, counter: OperationCo
 
 
 class _Probe:
-    """The probe of one callee."""
+    """Finds arguments for one module or function, runs them on a simulated GPU, and collects the result."""
 
     def __init__(
         self, task: Task, request: Request, knowledge: Knowledge, counter: OperationCounter, journal: Journal
@@ -129,7 +132,7 @@ class _Probe:
         return [found, *finder.aim(found, fixed, self._aims, self._task.has_targets)]
 
     def _prepared(self, callee: Callee, depth: int) -> Iterator[Plan]:
-        """Yield plans whose earlier calls work, and may give a callee what it needs."""
+        """Yield working arguments for calls, such as `fit`, that may have to come before the call of `callee`."""
         for preparer in order.preparers(callee, self._knowledge) if depth else ():
             finder = self._finder(Candidates(preparer, self._knowledge))
             found = finder.find({}, ())
@@ -236,7 +239,7 @@ class _Probe:
     def _add_findings(
         self, candidates: Candidates, trial: Trial, more_doubts: Sequence[Guess] = (), earlier: Candidates | None = None
     ) -> None:
-        """Write a trial's findings to the journal, each with the call that shows it."""
+        """Write the findings of one run on the GPU to the journal, each with the call that shows it."""
         for sighting in (*trial.seen.values(), *trial.possible):
             for finding in sighting.findings:
                 reasons = [*sighting.doubts, *more_doubts, *doubts.about_callee(candidates, finding)]
@@ -286,7 +289,7 @@ def _causes(trial: Trial) -> set[CauseKey]:
 
 
 def _as_made(candidates: Candidates, sighting: Sighting) -> Plan:
-    """Return a sighting's plan without the devices that its scenario has left to their defaults."""
+    """Return the arguments that showed a fault, without the devices that the scenario left to their defaults."""
     plan = sighting.setup.plan
     placings = {action.root: action.placing for action in sighting.actions}
     slots = {path: slot for path, slot in candidates.slots.items() if path in plan and path[:1] in placings}
@@ -295,7 +298,7 @@ def _as_made(candidates: Candidates, sighting: Sighting) -> Plan:
 
 
 def _following(earlier: Plan, callee: Callee) -> tuple[Plan, list[Path]]:
-    """Return the start of a search for a call that follows some earlier ones, and the paths that must stay."""
+    """Return the first arguments to try for a call that follows earlier ones, and the paths that must not change."""
     roots = [root for root, _ in values.earlier_calls(earlier)]
     return {**earlier, **offers.borrowed_from(earlier, roots[-1], callee)}, [INIT, values.DOUBLE, *roots]
 
@@ -310,7 +313,7 @@ def _spell(callee: Callee, plan: Plan) -> str:
 
 
 def _problems(trial: Trial) -> list[str]:
-    """Return a sentence for each distinct error of a trial that is no device fault, with the first step to raise it."""
+    """Return a sentence for each distinct exception of a run that is no device fault, saying when it first came."""
     first_steps: dict[str, str] = {}
     for step, raised in trial.errors.items():
         if trial.calls and trial.reasons[step] == "the CPU can fail too" and not step.endswith(" mode"):
@@ -325,7 +328,7 @@ def _has_file(kind: type) -> bool:
 
 
 def _bind_input(candidates: Candidates, given: Input) -> tuple[Plan, list[Path]]:
-    """Return the plan that an `--input` gives, and the paths that it fixes. Raise TypeError if it does not fit."""
+    """Return the arguments that an `--input` gives, and the paths that it fixes. Raise TypeError if it does not fit."""
     plan, fixed = dict[Path, Value](), list[Path]()
     parts = [(INIT, given.init), (CALL, given.call)]
     if candidates.callee.style not in ("module", "constructor") and given.call is None:
@@ -339,7 +342,7 @@ def _bind_input(candidates: Candidates, given: Input) -> tuple[Plan, list[Path]]
 
 
 def _bind(root: Path, arguments: Arguments, slots: Sequence[Path]) -> dict[Path, Value]:
-    """Return the plan that gives the arguments of `--input` to these parameters. Raise TypeError for too many."""
+    """Match the arguments of `--input` to these parameters, and return them by path. Raise TypeError for too many."""
     plan = {(*root, name): value for name, value in arguments.named.items()}
     left = list(arguments.positional)
     for path in slots:

@@ -76,7 +76,7 @@ def command(candidates: Candidates, sighting: Sighting, finding: Finding, reques
 
 
 def _shows(program: str, finding: Finding) -> bool:
-    """Run a program, and return whether it meets the cause of a finding."""
+    """Run a reproducer's source, and return whether it shows the same fault as the finding."""
     journal, raised = MemoryJournal(), None
     with ExitStack() as stack:
         stack.enter_context(session.recording(Recorder(journal, keep_going=True)))
@@ -173,7 +173,7 @@ class _Program:
         return "\n".join([f"{prefix}{function}(", *(f"    {argument}," for argument in arguments), ")"])
 
     def _arguments(self, root: Path, placing: Placing) -> list[str]:
-        """Return the arguments under a path. The required ones are given by position, as the probe gives them."""
+        """Return the source text of each argument of one call. Required ones are positional, as in the probe."""
         order = {path: position for position, path in enumerate(self.candidates.slots)}
         positional, named = list[str](), list[str]()
         for path in sorted(values.parts(self._plan, root), key=lambda path: order.get(path, len(order))):

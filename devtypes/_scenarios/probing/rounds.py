@@ -43,7 +43,7 @@ _DISTRIBUTION = re.compile(rb"^\[(build-system|tool\.poetry|tool\.setuptools[^\]
 
 @dataclass
 class Task:
-    """One callee to probe."""
+    """One module or function to probe, with the lines that its calls should reach."""
 
     callee: Callee
     aims: list[Aim] = field(default_factory=list)
@@ -63,12 +63,12 @@ class Task:
         return result
 
     def own_lines(self, aims: Sequence[Aim]) -> list[int]:
-        """Return the first lines of those aims that lie in the callee's own file."""
+        """Return the numbers of those lines to reach that lie in the probed function's own file."""
         return sorted({aim.lines.start for aim in aims if aim.body.file == str(self.callee.file)})
 
 
 class Survey:
-    """What the project's source shows before anything is imported."""
+    """Facts about the project that need no import: its files, its calls, and whether it is a library."""
 
     def __init__(self, request: Request, trees: Mapping[Path, ast.Module]) -> None:
         paths = list(dict.fromkeys((*trees, *request.callers)))
@@ -124,7 +124,10 @@ def unimported_functions(failed: Result, tree: ast.Module) -> Iterator[Result]:
 
 
 class Rounds:
-    """Gives the tasks of one round at a time. It must be told all their results before it is asked for the next."""
+    """Yields what to probe in batches: modules, other classes, public functions, and then private ones.
+
+    It must be told all the results of a batch before it is asked for the next.
+    """
 
     def __init__(self, request: Request, callees: list[Callee], survey: Survey, supplier: Supplier | None) -> None:
         self._request = request
@@ -163,11 +166,11 @@ class Rounds:
                 self._learn(task.callee, self._results.pop(task.callee))
 
     def note(self, task: Task, result: Result) -> None:
-        """Take the result of one task of the running round."""
+        """Store the result of one task of the current batch, for later batches to learn from."""
         self._results[task.callee] = result
 
     def _read_ahead(self, callee: Callee) -> None:
-        """Do here, once, the reading that each child would otherwise do for itself."""
+        """Analyse a function's source before forking, so that each child need not do so for itself."""
         if callee.home is None:
             return
         reach = self.knowledge.reach(callee)
@@ -202,7 +205,7 @@ class Rounds:
                 yield self._task(callee, [*reach.close, *self.knowledge.reach(callee, "__init__").close])
 
     def _constructors(self) -> Iterator[Task]:
-        """Yield the classes that have no `forward`, if they handle tensors."""
+        """Yield a task for each class that has no `forward` and handles tensors."""
         for callee in self._classes:
             methods = code.methods_of(callee.home) if callee.style == "constructor" and not callee.obstacle else []
             if any(_mentions_tensors(method) for method in methods):
@@ -223,7 +226,7 @@ class Rounds:
                 yield self._call_task(callee)
 
     def _own_bodies(self, callee: Callee) -> list[Body]:
-        """Return the functions for whose sake a callee may be called: itself, and the private ones that it leads to."""
+        """Return the functions that probing `callee` should cover: itself, and the private ones that it leads to."""
         close = self.knowledge.reach(callee).close
         bodies = [*close[:1], *(body for body in close[1:] if guesses.names_private(body.node.name))]
         if callee.is_autograd_function:
@@ -234,7 +237,7 @@ class Rounds:
         return [body for body in bodies if body.file in self._probed_files]
 
     def _is_wanted(self, callee: Callee) -> bool:
-        """Return whether a callee leads to tensor code that has not yet run on a GPU, or to a target."""
+        """Return whether a function leads to tensor code that has not yet run on a GPU, or to a requested line."""
         bodies, reach = self._own_bodies(callee), self.knowledge.reach(callee)
         if any(self._aims(body) for body in bodies) or callee.name in self._request.only:
             return True
@@ -282,7 +285,7 @@ class Rounds:
         return sorted(line for line in lines if (body.file, line) not in self._reached_targets)
 
     def _aims(self, body: Body) -> list[Aim]:
-        """Return a function's open targets, and then its lines that place a tensor and have not run with a GPU."""
+        """Return a function's lines still to reach: requested ones, then tensor-placing ones not yet run with a GPU."""
         on_gpu, on_cpu = self._on_gpu[body.file], self._on_cpu[body.file] if self._has_run(body) else set[int]()
         calls = sorted(body.placing, key=lambda call: (not tensor_lines.chooses_no_device(call), call.lineno))
         spans = [range(line, line + 1) for line in self._open_targets(body)]

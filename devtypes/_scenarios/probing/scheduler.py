@@ -165,7 +165,7 @@ class _Scheduler:
         yield result
 
     def _probe_all(self, tasks: list[Task], knowledge: Knowledge) -> Iterator[tuple[Task, Result]]:
-        """Probe the callees of one round, and yield each with its result."""
+        """Probe a batch of modules or functions, and yield each task with its result."""
         yield from ((task, task.result(task.obstacle)) for task in tasks if task.obstacle)
         tasks = [task for task in tasks if not task.obstacle]
         work = partial(self._probe, knowledge)

@@ -73,7 +73,7 @@ def _next_key(result: Result, met: Counter[tuple[Path, int, str]]) -> _Key:
 
 
 def run(request: Request, expect: Callable[[int], object]) -> Generator[Result, None, None]:
-    """Yield what `scheduler.run` would."""
+    """Probe the request's files in a spawned process, and yield the result of each import, module and function."""
     settled: dict[_Key, Result] = {}
     """The results of the pieces that need not run again."""
     shown: dict[_Key, str] = {}

@@ -1,4 +1,4 @@
-"""Runs one trial: makes a plan's calls in one scenario, as a user would, and notes what goes wrong."""
+"""Makes the calls of one set of made-up arguments in one scenario, and notes what goes wrong. Such a run is a trial."""
 
 import ast
 import re
@@ -58,7 +58,7 @@ _CAUSED_BY_PROBE = re.compile(r"only be called in training mode|backward through
 
 @dataclass(frozen=True)
 class Setup:
-    """All that decides a trial."""
+    """The made-up arguments, the devices, the scenario and the seed for one run of probed code."""
 
     plan: Plan
     placing: Placing
@@ -81,7 +81,7 @@ class Setup:
 
 @dataclass
 class Sighting:
-    """The findings for one cause, and how a trial met it."""
+    """The findings for one device bug in probed code, with the arguments and the actions that showed it."""
 
     findings: list[Finding]
     setup: Setup
@@ -97,7 +97,7 @@ class Sighting:
 
 @dataclass
 class Trial:
-    """What one trial has shown."""
+    """The outcome of running one set of made-up arguments in one scenario: its faults, errors and finished calls."""
 
     seen: dict[CauseKey, Sighting] = field(default_factory=dict)
     """The device faults of which there is no doubt so far."""
@@ -136,7 +136,10 @@ class SilentRecorder(Recorder):
 
 
 def run(candidates: Candidates, setup: Setup) -> Trial:
-    """Run a trial on the simulated GPU that `setup` names. An exception that only the GPU raises is a finding too."""
+    """Make the calls that `setup` describes on a simulated GPU, and return the faults and errors that they show.
+
+    An exception that only the GPU raises is a finding too.
+    """
     trial = _run_on_gpu(candidates, setup)
     if not setup.scenario.reports_errors:
         trial.errors.clear()
@@ -167,7 +170,7 @@ def _run_on_gpu(candidates: Candidates, setup: Setup) -> Trial:
 
 
 def _run_on_cpu(candidates: Candidates, setup: Setup) -> Trial:
-    """Run the same trial as on a machine with no GPU."""
+    """Make the calls that `setup` describes as on a machine with no GPU, and return the outcome."""
     assert gpus.simulated is not None
     with ExitStack() as stack:
         stack.callback(gpus.simulated.show, True)
@@ -176,7 +179,7 @@ def _run_on_cpu(candidates: Candidates, setup: Setup) -> Trial:
 
 
 class _TrialRun(Recorder):
-    """Takes a callee through the steps of a trial, and records the faults of each."""
+    """Builds, moves and calls the probed code in one scenario, and records the device faults on the way."""
 
     def __init__(self, candidates: Candidates, setup: Setup) -> None:
         self._rows = MemoryJournal()
@@ -195,7 +198,7 @@ class _TrialRun(Recorder):
         )
 
     def run(self) -> Trial:
-        """Run every step, and return what they have shown."""
+        """Build the object, make all the calls, and return the faults and errors that they have shown."""
         with session.recording(self), torch.enable_grad(), Patches() as patches:
             if self._setup.scenario is LOAD_ON_CPU:
                 checkpoints.install(patches, self._runner, self._add)
@@ -266,7 +269,7 @@ class _TrialRun(Recorder):
         return MadeUpCall(self._probed, CALL, self._traits)
 
     def _run_call(self, step: str, call: Callable[[], list[Tensor]]) -> list[Tensor] | None:
-        """Make the probed call as one step, and return the tensors in its result, or None if it raised."""
+        """Make the probed call, labelled `step`, and return the tensors in its result, or None if it raised."""
         subject = self._subject()
         if not any(not known.is_constructor for known in self._trial.subjects):
             self._trial.subjects.append(subject)
@@ -298,7 +301,10 @@ class _TrialRun(Recorder):
         return outputs
 
     def _call_with_gradients(self) -> list[Tensor]:
-        """Call it with inputs that need gradients, if it takes such. Else one with no weights has no backward."""
+        """Make the probed call with inputs that need gradients, if it takes such, and return its output tensors.
+
+        Otherwise code with no weights would have no backward pass.
+        """
         self._maker.wants_gradients = True
         try:
             return self._call()
@@ -330,7 +336,7 @@ class _TrialRun(Recorder):
         return isinstance(owner, nn.Module) and first_gpu([*owner.parameters(), *owner.buffers()]) is not None
 
     def record(self, event: Event, doubts: tuple[Guess, ...] = ()) -> None:
-        """Add an event's finding to the trial, unless the probe has caused it or the scenario is not about it."""
+        """Keep the finding for an event, unless the probe has caused it or the scenario is not about it."""
         operands = event.operands if isinstance(event, Fault) else ()
         if isinstance(event, Fault):
             self._runner.note_fault(event.error)

@@ -1,4 +1,4 @@
-"""Describes arguments as plain data, so that a search can compare them and a trial can make them on any device."""
+"""Describes arguments as plain data, so that a search can compare them and they can be created on any device."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -72,7 +72,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Instance:
-    """An object of a class, whose constructor's arguments lie under its path in the plan."""
+    """Describes an argument that is an object of a class. Its constructor's arguments lie under its path."""
 
     kind: type
     parts: Parts = ()
@@ -80,7 +80,7 @@ class Instance:
 
 @dataclass(frozen=True)
 class Supplied:
-    """An argument that the user's own function gives."""
+    """Describes an argument whose value comes from the user's `probe-arguments` function."""
 
     callee: str
     parameter: str
@@ -95,7 +95,7 @@ class File:
 
 @dataclass(frozen=True)
 class Earlier:
-    """A call that comes before the one that is probed. Its arguments lie under its path in the plan."""
+    """Describes a call that is made before the probed one, such as `fit`. Its arguments lie under its path."""
 
     attribute: str
     """The name of a method of the same class, or of a function of the same file."""
@@ -140,7 +140,7 @@ def of(value: object) -> Value:
 
 
 def changed(plan: Plan, changes: Plan, without: Collection[Path] = ()) -> Plan:
-    """Return a plan with some values replaced, and some left out. The old values' parts go with them."""
+    """Return a copy of a set of arguments with some values replaced and some left out, along with their parts."""
     gone = (*changes, *without)
     return {**{path: value for path, value in plan.items() if not is_under(path, gone)}, **changes}
 
@@ -151,7 +151,7 @@ def is_under(path: Path, prefixes: Collection[Path]) -> bool:
 
 
 def parts(plan: Plan, path: Path) -> list[Path]:
-    """Return the paths in a plan that lie directly under this one."""
+    """Return the paths of the arguments, fields or items that lie directly under `path`."""
     return [part for part in plan if part[:-1] == path]
 
 
@@ -166,7 +166,7 @@ def earlier_calls(plan: Plan) -> list[tuple[Path, str]]:
 
 
 def as_earlier(plan: Plan, attribute: str) -> Plan:
-    """Return a plan whose call has become the last of the earlier ones, so that another can follow it."""
+    """Return the arguments with their main call turned into the last preparatory one, so that another can follow."""
     root = (f"earlier {len(earlier_calls(plan))}",)
     moved = {(*root, *path[1:]) if path[:1] == CALL else path: value for path, value in plan.items()}
     return {root: Earlier(attribute), **moved}

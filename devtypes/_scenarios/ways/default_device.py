@@ -20,7 +20,10 @@ _MENTIONS = {
 
 
 def variants_mentioned(source: bytes) -> set[int]:
-    """Return the variants that a file speaks of. A project that speaks of neither does not claim to work in them."""
+    """Return which ways to set a default device a file mentions: `set_default_device` or the default tensor type.
+
+    A project that mentions neither does not claim to work with them.
+    """
     return {variant for variant, pattern in _MENTIONS.items() if pattern.search(source)}
 
 

@@ -5,7 +5,10 @@ from devtypes._scenarios.subject import Subject
 
 
 def arrange(subject: Subject, use: Use) -> None:
-    """Prepare a call as the most common kind of GPU user would. Other scenarios do so too, for calls of no interest."""
+    """Set a call up as most GPU users would: build on the CPU, then move the object and its inputs to the GPU.
+
+    Other scenarios do so too, for calls of no interest.
+    """
     if subject.is_constructor:
         subject.build_for(use.device)
     elif subject.has_tensors and not subject.asks_for_cpu:

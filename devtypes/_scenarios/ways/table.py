@@ -1,4 +1,4 @@
-"""Lists the scenarios, and says which variants of them a subject calls for."""
+"""Lists the scenarios, and says which variants of them are worth running for a given call."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -20,7 +20,7 @@ BY_NAME = {
 
 
 def wanted_by(subject: Subject, chosen: Sequence[str], mentioned: Collection[int]) -> Iterator[tuple[Scenario, int]]:
-    """Yield each scenario and variant in which a subject that has run in `moved` may do something new.
+    """Yield each scenario and variant in which a call that has run in `moved` may do something new.
 
     `chosen` is what the user has asked for, and is empty for the defaults. `mentioned` holds the variants of
     `default-device` that the project speaks of.

@@ -86,7 +86,10 @@ def _doctests(tree: ast.Module) -> Iterator[ast.Module]:
 
 
 class _Reader:
-    """Describes the values of expressions. It raises one of `_UNREADABLE` for those that would have to be run."""
+    """Turns argument expressions into descriptions of their values, without running them.
+
+    It raises one of `_UNREADABLE` for those that would have to be run.
+    """
 
     def __init__(self, scope: dict[str, Any], classes: Classes) -> None:
         self._scope, self._classes = {"torch": torch, "nn": torch.nn} | scope, classes

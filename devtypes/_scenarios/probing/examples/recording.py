@@ -79,7 +79,10 @@ class ExampleRecorder:
         return None
 
     def _row_for(self, frame: FrameType) -> tuple[type | None, Row] | None:
-        """Note how an object is built, and return a call's class and its row if it may be worth keeping."""
+        """Return the class of a call's `self` and the call as JSON data, or None if it is not worth keeping.
+
+        For a constructor, also note the arguments with which the object is built.
+        """
         code, given = frame.f_code, _arguments_of(frame)
         owner = given.pop("self", None)
         given.pop("cls", None)
@@ -101,7 +104,7 @@ class ExampleRecorder:
         return kind, row
 
     def _keeper(self, found: tuple[type | None, Row], code: CodeType) -> Callable[..., Any]:
-        """Return the trace function that keeps a row if its call returns. Many tests pass wrong arguments."""
+        """Return a trace function that saves a recorded call only if it returns. Many tests pass wrong arguments."""
         kind, row = found
 
         def on_event(frame: FrameType, event: str, argument: object) -> Any:
@@ -172,7 +175,7 @@ def _file_of(kind: type) -> str:
 
 
 def _stand_in(value: object) -> Value:
-    """Return what takes the place of an object whose class or code lies inside a test."""
+    """Return a placeholder layer or record for an object whose class or code lies inside a test."""
     return values.Layer() if callable(value) else values.Record()
 
 

@@ -18,7 +18,7 @@ _MOST = 6
 
 @dataclass(frozen=True)
 class Example:
-    """One call that has worked."""
+    """The arguments of one call that has worked, and those with which its object was built."""
 
     built_with: Arguments
     """The arguments of the constructor of its object."""
@@ -33,7 +33,7 @@ def row_of(
     arguments: Mapping[str, Value],
     is_from_test: bool,
 ) -> Row:
-    """Return the row for the building of an object, for a call of a function, or for a call of the object's method."""
+    """Return a constructor call, a function call or a method call as JSON data."""
     return {
         "class": encoding.key_of(kind) if kind else None,
         "built_with": encoding.encode_arguments(built_with),
@@ -44,7 +44,10 @@ def row_of(
 
 
 class Examples:
-    """An index of rows. They are decoded only when asked for, since that may import a file of tests."""
+    """An index of calls that have worked, by class, function and parameter name.
+
+    They are decoded only when asked for, since that may import a file of tests.
+    """
 
     def __init__(self) -> None:
         self._by_class: dict[str, list[Row]] = {}
@@ -52,7 +55,7 @@ class Examples:
         self._by_parameter: dict[str, list[Any]] = {}
 
     def add(self, rows: Iterable[Row]) -> None:
-        """Add rows to the index. Earlier ones are offered first."""
+        """Add calls, given as JSON data, to the index. Earlier ones are offered first."""
         for row in rows:
             if row["class"]:
                 self._by_class.setdefault(row["class"], []).append(row)
@@ -64,7 +67,7 @@ class Examples:
                         known.append(value)
 
     def can_build(self, kind: type) -> bool:
-        """Return whether an object of a class has been built."""
+        """Return whether arguments are known that have built an object of this class."""
         return encoding.key_of(kind) in self._by_class
 
     def of_class(self, kind: type) -> list[Example]:

@@ -16,7 +16,7 @@ class SupplierError(DevtypesError):
 
 
 class Supplier:
-    """A function that takes the qualified name of a class or a function, and returns arguments for it or None."""
+    """Wraps the user's `probe-arguments` function, which gives arguments for a class or a function by its name."""
 
     def __init__(self, file: Path, name: str) -> None:
         self.file, self.name = file, name

@@ -156,7 +156,7 @@ def _callees_of_class(file: Path, line: int, name: str, kind: type) -> Iterator[
 
 
 def _member(file: Path, class_line: int, class_name: str, kind: type, attribute: str, obstacle: str = "") -> Callee:
-    """Return the callee for one attribute of a class. An inherited one has the line of the class."""
+    """Describe one method or property of a class as something to call. An inherited one has the class's line."""
     member = inspect.getattr_static(kind, attribute)
     style: Style = "method"
     if isinstance(member, staticmethod | classmethod):

@@ -1,4 +1,4 @@
-"""Follows a callee into the functions that it calls, and gathers what they do with tensors and attributes."""
+"""Follows a function into those that it calls, and gathers what they do with tensors and attributes."""
 
 import ast
 import functools
@@ -20,7 +20,7 @@ _CHANGING_METHODS = frozenset({"append", "extend", "update", "add", "insert", "s
 
 @dataclass(eq=False)
 class Body:
-    """What the source of one function shows."""
+    """Facts from one function's source: its tensor calls, its names, and the attributes that it reads and writes."""
 
     function: FunctionType
     node: Definition
@@ -55,7 +55,7 @@ _mixes_numpy = functools.cache(tensor_lines.mixes_numpy_and_torch)
 
 @functools.cache
 def body_of(function: FunctionType) -> Body | None:
-    """Return what a function's source shows, or None if it has none."""
+    """Return the tensor calls, names and attributes in a function's source, or None if it has no source."""
     if (node := code.node_of(function)) is None:
         return None
     body = Body(function, node)

@@ -1,4 +1,4 @@
-"""Proposes changes to a working plan that may take it to lines which have not run yet.
+"""Proposes changes to working arguments that may take a call to lines which have not run yet.
 
 The conditions on the way to such a line say which arguments to change, and to what.
 """
@@ -27,7 +27,7 @@ _LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 
 
 class Aim(NamedTuple):
-    """A line to reach, with the further lines of its expression."""
+    """A source line that the probe wants a call to reach, with the further lines of its expression."""
 
     body: Body
     lines: range
@@ -45,7 +45,10 @@ class _Guard(NamedTuple):
 
 
 def changes(candidates: Candidates, plan: Plan, aims: Sequence[Aim], reached: Collection[Line]) -> list[Plan]:
-    """Return changes of one argument each. Those that a condition on the way to an aim suggests come first."""
+    """Return changes of one argument each that may reach the lines in `aims`.
+
+    Those that a condition on the way to such a line suggests come first.
+    """
     bodies = candidates.bodies
     guards = [guard for aim in aims for guard in _guards(aim.body, aim.lines.start, bodies, reached, _DEEPEST_CALL)]
     held = _held_values(candidates, plan)
@@ -63,7 +66,7 @@ def changes(candidates: Candidates, plan: Plan, aims: Sequence[Aim], reached: Co
 
 
 def _held_values(candidates: Candidates, plan: Plan) -> dict[Path, Value]:
-    """Return the value of each argument that may be changed: the one in the plan, or else its default."""
+    """Return the current value of each argument that may be changed: the made-up one, or else its default."""
     held = {}
     for path in dict.fromkeys((*candidates.slots, *plan)):
         slot = candidates.slots.get(path)
@@ -197,7 +200,7 @@ def _inner(shape: tuple[int, ...]) -> list[int]:
 
 
 def _other_modes(candidates: Candidates, path: Path, held: Value) -> Iterator[Value]:
-    """Yield a flag turned, the other modes of a string, or a tensor for an optional input."""
+    """Yield other values for an argument: the opposite flag, a string's other modes, or a tensor in place of None."""
     if not isinstance(held, values.Constant):
         return
     if isinstance(held.value, bool):

@@ -36,7 +36,7 @@ _LONGEST_REASON = 160
 
 @dataclass
 class Failure:
-    """The exception of one attempt, with all that may tell which argument to change."""
+    """The exception of one call with made-up arguments, with all that may tell which argument to change."""
 
     error: BaseException
     is_built: bool
@@ -106,7 +106,10 @@ def seed(number: int = 0) -> None:
 
 
 class Attempts:
-    """Runs the attempts of one search, and adds up their work. An object is reused while that changes nothing."""
+    """Calls the code with one set of made-up arguments after another, and adds up the work.
+
+    The built object is reused while that changes nothing.
+    """
 
     def __init__(self, candidates: Candidates, counter: OperationCounter) -> None:
         self._candidates, self._counter = candidates, counter
@@ -119,7 +122,7 @@ class Attempts:
         self.needs_gradients = False
 
     def run(self, plan: Plan, placing: Placing, is_training: bool) -> tuple[Plan, Failure | None]:
-        """Try a plan. Return it with all the values that were filled in, and its failure, or None if it worked."""
+        """Make the call with these arguments. Return them with all values filled in, and the failure or None."""
         maker, builder, is_built = Maker(self._candidates, plan, placing), None, False
         is_forward = self._candidates.callee.style == "module"
         self._counter.reset(
@@ -159,7 +162,7 @@ class Attempts:
         return used | {path: value for path, value in plan.items() if path not in used}, failure
 
     def forget(self) -> None:
-        """Drop the object that was kept, so that the next attempt builds a new one."""
+        """Drop the cached object, so that the next call builds a new one."""
         self._built = None
 
     def _build(self, builder: Maker, plan: Plan, placing: Placing) -> Any:

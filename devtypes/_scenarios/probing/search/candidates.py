@@ -1,4 +1,4 @@
-"""Puts annotations, names and other clues together into the values to try for each argument of one callee."""
+"""Combines annotations, names and other clues into the values to try for each argument of one module or function."""
 
 import inspect
 import sys
@@ -28,7 +28,7 @@ _KINDS_FOR_CALLS = ("tensor", "int", "items", "float", "record", "bool", "layer"
 
 
 class Candidates:
-    """The parameters of one callee and of its object's constructor, and the values to try for each."""
+    """The parameters of one function and of its object's constructor, and the values to try for each."""
 
     def __init__(self, callee: Callee, knowledge: Knowledge) -> None:
         self.callee, self.knowledge, self.kind = callee, knowledge, callee.kind
@@ -55,7 +55,10 @@ class Candidates:
                 self._from_examples.setdefault(path, []).append(value)
 
     def starts(self, given: Plan, fixed: Collection[Path]) -> list[Plan]:
-        """Return the plans from which to search, each with the given values. Those that have worked come first."""
+        """Return the sets of arguments to search from, each with the given values.
+
+        Those that have worked come first.
+        """
         plans = [*self.offers.tried, {}, *self.offers.written]
         plans = [values.changed(plan, {}, without=fixed) for plan in plans]
         free = ({path: value for path, value in plan.items() if self.accepts(path, value)} for plan in plans)

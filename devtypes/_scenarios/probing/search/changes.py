@@ -1,4 +1,4 @@
-"""Proposes the changes to a plan that might get it past a failure."""
+"""Proposes changes to made-up arguments that might get a call past a failure."""
 
 import ast
 import re
@@ -42,7 +42,7 @@ _WANTED_KINDS = (
 
 
 def after_failure(plan: Plan, failure: Failure, candidates: Candidates) -> Iterator[Proposal]:
-    """Yield every change worth trying after this plan failed in this way, each with its cost."""
+    """Yield every change of arguments worth trying after a call failed in this way, each with its cost."""
     paths = [*plan, *(path for path in candidates.slots if path not in plan and len(path) == 2)]
     paths = [path for path in paths if path[:1] in (INIT, CALL)]
     if not failure.is_built:
@@ -167,7 +167,7 @@ class _Replacements:
         return 1 if is_likely or not self._failure.operation else 3, options
 
     def _by_wanted_kind(self, options: list[Value], path: Path, kind: str, is_named: bool) -> list[Value]:
-        """Return the options with the wanted kinds first. If the error names this value's type, most others go."""
+        """Sort values with the kinds that the error asks for first. If it names this value's type, most others go."""
         wanted = self._wanted_kinds
         options = sorted(options, key=lambda option: hints.rank_of_kind(option, wanted))
         if not wanted or not is_named:

@@ -122,7 +122,7 @@ class Usage:
                     yield from (node for node in self._fields(name) if _receiver(node) == "self")
 
     def _note(self, use: ast.expr, clues: Clues) -> list[str]:
-        """Add to the clues what a use proves, and return the kinds that it only suggests."""
+        """Add to `clues` what one use of a value proves, and return the kinds of value that it only suggests."""
         parent = self._parents[use]
         match parent:
             case ast.Attribute(attr=name):

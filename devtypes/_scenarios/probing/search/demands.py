@@ -1,4 +1,4 @@
-"""Reads what a failure asks for, from torch's message or from the condition that the code tested."""
+"""Reads the sizes, dtypes and values that a failed call wanted, from torch's message or the condition that failed."""
 
 import ast
 import math
@@ -54,7 +54,7 @@ class Resize:
 
 @dataclass
 class Demands:
-    """All that a failure asks for, each list with the likeliest first."""
+    """The sizes, ranks, dtypes and values that would satisfy a failed call, each list with the likeliest first."""
 
     sizes: list[Resize] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
@@ -69,7 +69,7 @@ class Demands:
 
 
 def read(failure: Failure) -> Demands:
-    """Return what a failure asks for."""
+    """Return the sizes, ranks, dtypes and values that an error's message or its failed condition asks for."""
     demands, text = Demands(), str(failure.error)
     _read_message(demands, text, failure)
     for frame, site in failure.stack[:1]:
@@ -146,7 +146,7 @@ def _bounds(operator: ast.cmpop, left: Any, right: Any) -> Iterator[tuple[Any, A
 
 
 def _equate(demands: Demands, node: ast.expr, got: Any, want: Any) -> None:
-    """Add the demand that an expression, whose value was `got`, be `want`."""
+    """Record in `demands` that an expression had the value `got`, and should have had `want`."""
     if isinstance(node, ast.Constant):
         return
     if isinstance(got, tuple | list) and isinstance(want, tuple | list):

@@ -1,4 +1,4 @@
-"""Searches for arguments that work. Each failure suggests changes, and those of the furthest attempt go first."""
+"""Searches for arguments that work. Each failure suggests changes, and those of the call that got furthest go first."""
 
 import ast
 import heapq
@@ -24,7 +24,7 @@ from devtypes._scenarios.probing.values import CALL, Path, Plan
 
 
 class _Budget(NamedTuple):
-    """An amount of searching."""
+    """A number of calls and an amount of work, which a search for arguments may spend or has spent."""
 
     attempts: int
     work: float
@@ -32,7 +32,7 @@ class _Budget(NamedTuple):
 
 
 class _Budgets(NamedTuple):
-    """The budgets of a whole search, of a stretch in which no attempt gets further, and of one variant."""
+    """The limits on a whole search for arguments, on a stretch with no progress, and on varying working arguments."""
 
     whole: _Budget
     idle: _Budget
@@ -51,7 +51,7 @@ _FALLING_BEHIND = 2.5
 
 @dataclass(frozen=True)
 class NotFound:
-    """The outcome of a search that failed: the attempt that got furthest, and why it stopped."""
+    """The outcome of a failed search: the arguments that got furthest, and why their call stopped."""
 
     plan: Plan
     is_built: bool
@@ -62,7 +62,7 @@ class NotFound:
 
 
 class _Entry(NamedTuple):
-    """A change that waits to be tried. The lowest priority goes first."""
+    """A change of arguments in the search's queue. The lowest priority goes first."""
 
     priority: float
     order: int
@@ -73,7 +73,7 @@ class _Entry(NamedTuple):
 
 
 class Finder:
-    """A best-first search for the arguments of one callee."""
+    """A best-first search for arguments with which one module or function runs."""
 
     def __init__(self, candidates: Candidates, counter: OperationCounter, gpu: torch.device) -> None:
         self._candidates, self._counter, self._gpu = candidates, counter, gpu
@@ -82,7 +82,10 @@ class Finder:
         self._budgets = _FOR_MODULE if candidates.callee.style == "module" else _FOR_OTHERS
 
     def find(self, given: Plan, fixed: Collection[Path]) -> Plan | NotFound:
-        """Return a plan that works and has the given values. Nothing under `fixed` is changed."""
+        """Return a set of arguments that works and has the given values, or `NotFound`.
+
+        Nothing under `fixed` is changed.
+        """
         found = self._search(self._candidates.starts(given, fixed), fixed, self._budgets.whole)
         if isinstance(found, NotFound) and found.is_built and is_module(self._candidates.kind):
             # Training may need what evaluation does without, such as targets.
@@ -91,7 +94,7 @@ class Finder:
         return found
 
     def find_with_tensor_input(self, plans: Sequence[Plan]) -> Plan | None:
-        """Return arguments that work with a tensor as the first input, if none of these plans passes any tensor."""
+        """Return arguments that work with a tensor as the first input, if none of the sets in `plans` has a tensor."""
         slots = self._candidates.slots
         first = next((path for path in slots if path[:-1] == CALL and slots[path].is_required), None)
         if first is None or slots[first].hint is not None or any(map(_has_tensor_input, plans)):
@@ -100,7 +103,7 @@ class Finder:
         return found if not isinstance(found, NotFound) and _has_tensor_input(found) else None
 
     def aim(self, plan: Plan, fixed: Collection[Path], aims: list[Aim], is_asked: bool) -> Iterator[Plan]:
-        """Yield variants of a working plan that reach aims which it does not. Each aim that is reached leaves `aims`.
+        """Yield variants of working arguments that reach more of the lines in `aims`, and remove those from `aims`.
 
         It must follow the `find` that gave the plan. With `is_asked`, the aims are targets, and it tries harder.
         """
@@ -137,7 +140,7 @@ class Finder:
         return [(plan, change) for change in found if not _is_fixed(change, fixed)]
 
     def _variant(self, plan: Plan, change: Plan, fixed: Collection[Path]) -> Plan | NotFound:
-        """Search for a plan that works with one value changed. Inputs that were alike may have to change alike."""
+        """Search for arguments that work with one value changed. Inputs that were alike may have to change alike."""
         [(path, value)] = change.items()
         starts = [values.changed(plan, change)]
         if isinstance(value, values.Tensor) and path in plan:
@@ -184,7 +187,7 @@ class Finder:
         return best
 
     def _attempt(self, plan: Plan) -> tuple[Plan, Failure | None]:
-        """Try a plan, and try it again with gradients or on a GPU if its failure asks for that."""
+        """Try one set of arguments, and again with gradients or on a GPU if the failure asks for that."""
         plan, failure = self._attempts.run(plan, self._placing, is_training=True)
         if failure is not None and not self._attempts.needs_gradients and "grad" in failure.text:
             self._attempts.needs_gradients = True

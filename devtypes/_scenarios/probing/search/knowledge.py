@@ -1,4 +1,4 @@
-"""All that the probe knows of a project, beyond the one callee that it is searching arguments for."""
+"""Holds what the probe knows of the whole project, which every search for arguments shares."""
 
 import tempfile
 from collections.abc import Collection
@@ -40,14 +40,14 @@ class Knowledge:
         return self._folder.name
 
     def remove_folder(self) -> None:
-        """Remove the temporary folder, so that the next callee finds none of its files."""
+        """Remove the temporary folder, so that the next probed function finds none of its files."""
         folder, self._folder = self._folder, None
         if folder is not None:
             with suppress(OSError):
                 folder.cleanup()
 
     def reach(self, callee: Callee, attribute: str = "") -> Reach:
-        """Return the functions that a callee may run or, with an attribute, those that a sibling of it may run."""
+        """Return the functions that calling `callee` may run, or calling `attribute` of the same class or file."""
         key = callee.home, attribute or callee.attribute
         if key not in self._reaches:
             self._reaches[key] = Reach(*key, self.files)

@@ -1,4 +1,4 @@
-"""Makes the real objects that a plan describes, and the calls."""
+"""Turns descriptions of made-up arguments into real tensors and objects, and makes the calls with them."""
 
 import copy
 import inspect
@@ -43,7 +43,7 @@ class MadeUp(Placement):
 
 @dataclass(frozen=True)
 class Placing:
-    """Where the arguments of a plan go."""
+    """The device on which made-up arguments are created, which of them stay on the CPU, and how the device is named."""
 
     device: torch.device = CPU
     on_cpu: Collection[Path] = ()
@@ -57,7 +57,7 @@ class Placing:
 
 
 class Maker:
-    """Makes the arguments of one plan, builds the object with them, and makes the calls."""
+    """Creates real values for one set of made-up arguments, builds the object with them, and makes the calls."""
 
     def __init__(self, candidates: Candidates, plan: Plan, placing: Placing) -> None:
         self._candidates, self._plan, self.placing = candidates, dict(plan), placing
@@ -68,7 +68,7 @@ class Maker:
         """Whether inputs are made as an earlier layer would give them."""
 
     def build(self) -> Any:
-        """Return a new object, built with the plan's constructor arguments, or None if the callee needs none."""
+        """Return a new object built with the made-up constructor arguments, or None if the call needs no object."""
         if self._candidates.kind is None:
             return None
         owner = self._construct(self._candidates.kind, INIT)
@@ -78,7 +78,7 @@ class Maker:
         return owner
 
     def callee_at(self, root: Path) -> Callee:
-        """Return what is called with the arguments under a path: the probed callee, or one that comes before it."""
+        """Return the function whose arguments lie under `root`: the probed one, or one that is called before it."""
         if root == CALL:
             return self._candidates.callee
         earlier = self.used[root] = self._plan[root]
@@ -86,13 +86,13 @@ class Maker:
         return self._candidates.callee.sibling(earlier.attribute)
 
     def call(self, owner: Any, root: Path = CALL) -> Any:
-        """Make new arguments for one of the plan's calls, make that call, and return its result."""
+        """Create the arguments that are described under `root`, make their call, and return its result."""
         callee = self.callee_at(root)
         result = callee.call(owner, *self._arguments(root, self._candidates.call_signature(root, callee)))
         return list(itertools.islice(result, _MOST_YIELDS)) if inspect.isgenerator(result) else result
 
     def field(self, path: Path) -> Any:
-        """Return a new object for the argument at a path: the one in the plan, or else its likeliest candidate."""
+        """Return a new object for the argument at a path, from its chosen value or else its likeliest candidate."""
         if len(path) > _DEEPEST:
             raise AttributeError(path[-1])
         return self._make(path, self._plan.get(path) or self._candidates.options(path)[0])
@@ -109,7 +109,7 @@ class Maker:
         return kind(*args, **kwargs)
 
     def _arguments(self, path: Path, slots: list[Slot]) -> tuple[list[Any], dict[str, Any]]:
-        """Return new positional and keyword arguments for some parameters, from the plan's values under `path`."""
+        """Return new positional and keyword arguments for some parameters, from the values described under `path`."""
         args, kwargs = list[Any](), dict[str, Any]()
         for slot in slots:
             part = (*path, slot.name)
@@ -165,7 +165,7 @@ class Maker:
         return Record(lambda name: self.field((*path, name)))
 
     def _unfolded(self, path: Path, value: values.Instance | values.Record | values.Layer) -> Value:
-        """Enter a value's own parts in the plan, where a search can change each, and return it without them."""
+        """List a value's parts as separate arguments, which a search can change, and return the value without them."""
         if isinstance(value, values.Instance):
             self._candidates.signature(path, value.kind)
         for name, part in value.parts:
@@ -178,7 +178,7 @@ class Maker:
         return device_argument(value, self.placing)
 
     def _given(self, value: Any, path: Path) -> Any:
-        """Return an object that is not the probe's own, as its user would have it on the device."""
+        """Return a user's or a default value on its argument's device. Tensors are copied, and objects are moved."""
         if type(value) in (torch.Tensor, nn.Parameter):
             with internals.unwatched():
                 tensor = value.detach().clone()
@@ -227,7 +227,7 @@ def is_omitted(slot: Slot, value: Value | None, placing: Placing) -> bool:
 
 
 def device_argument(value: values.DeviceArgument, placing: Placing) -> Any:
-    """Return the argument that names a placing's device, in the form that a parameter wants."""
+    """Return the value to pass for a device parameter, in the form that it wants: a device, name, index or flag."""
     if placing.has_no_gpu:
         for_cpu = {"device": CPU, "name": "cpu", "index": -1, "indices": []}
         return value.switch_for_cpu.value if value.switch_for_cpu else for_cpu[value.form]

@@ -1,4 +1,4 @@
-"""Turns the calls that are known from tests, from the source and from earlier searches into plans for one callee."""
+"""Turns calls known from tests, the source and earlier searches into first arguments to try for one function."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _MOST = 4
 
 @dataclass
 class Offers:
-    """The plans from which a search can start."""
+    """The sets of arguments, taken from known calls, from which a search can start."""
 
     tried: list[Plan] = field(default_factory=list)
     """Those whose values have worked in a run, for this callee or for another method of its class."""
@@ -27,7 +27,7 @@ class Offers:
 
 
 def for_callee(callee: Callee, knowledge: Knowledge, slots: Mapping[Path, Slot]) -> Offers:
-    """Return the plans that known calls offer to a callee, given its parameters and those of its constructor."""
+    """Return the sets of arguments that known calls suggest for a function and its object's constructor."""
     of_call = [slot for path, slot in slots.items() if path[:-1] == CALL]
     of_constructor = [slot for path, slot in slots.items() if path[:-1] == INIT]
     function, kind, offers = callee.function, callee.kind, Offers()
@@ -58,13 +58,13 @@ def _plan(built_with: Arguments, arguments: Arguments) -> Plan:
 
 
 def borrowed_from(plan: Plan, root: Path, callee: Callee) -> Plan:
-    """Return arguments for a callee, taken from those of an earlier call on its object."""
+    """Return arguments for a method, taken from those of an earlier call on its object."""
     earlier = Example({}, values.folded(plan, root), is_from_test=False)
     return _plan({}, dict(_borrowed(earlier, callee.slots())))
 
 
 def _borrowed(example: Example, slots: list[Slot]) -> Iterator[tuple[str, Value]]:
-    """Yield what another method's arguments offer to required parameters: by name, or a first tensor to the first."""
+    """Yield values for required parameters from another method's call: by name, or its first tensor as first input."""
     first = next(iter(example.arguments.values()), None)
     for position, slot in enumerate(slots):
         if slot.is_required and slot.name in example.arguments:

@@ -11,13 +11,16 @@ _MOVES = ("to", "cuda", "cpu")
 
 
 def only_loads(callee: Callee, knowledge: Knowledge) -> bool:
-    """Return whether a callee loads what another call has saved."""
+    """Return whether a function may call `torch.load` but not `torch.save`, and so needs another to save first."""
     reach = knowledge.reach(callee)
     return reach.calls_torch("load") and not reach.calls_torch("save")
 
 
 def preparers(callee: Callee, knowledge: Knowledge) -> list[Callee]:
-    """Return the calls that may provide what a callee needs and its constructor does not, the likeliest first."""
+    """Return the functions to call first, such as `fit`, to provide what `callee` needs and its constructor does not.
+
+    The likeliest comes first.
+    """
     if callee.style == "constructor":
         return []
     if only_loads(callee, knowledge):
@@ -33,7 +36,7 @@ def preparers(callee: Callee, knowledge: Knowledge) -> list[Callee]:
 
 
 def follower(callee: Callee, knowledge: Knowledge) -> Callee | None:
-    """Return a method that reads what a callee stores, if the callee makes a tensor without asking for a device."""
+    """Return a method that reads what `callee` stores, if `callee` makes a tensor without asking for a device."""
     reach = knowledge.reach(callee)
     calls = (call for body in reach.is_method if body.writes for call in body.placing)
     if callee.style != "method" or not any(map(tensor_lines.chooses_no_device, calls)):
@@ -44,7 +47,7 @@ def follower(callee: Callee, knowledge: Knowledge) -> Callee | None:
 
 
 def _siblings(callee: Callee) -> list[Callee]:
-    """Return the other public methods of a callee's class, or the other public functions of its file."""
+    """Return the other public methods of the same class, or the other public functions of the same file."""
     if isinstance(callee.home, ModuleType):
         functions = {name: code.function_of(value) for name, value in vars(callee.home).items()}
         names = [

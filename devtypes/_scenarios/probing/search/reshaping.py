@@ -1,4 +1,4 @@
-"""Proposes other shapes and dtypes for the tensors of a plan, and other sizes for its constructor."""
+"""Proposes other shapes and dtypes for made-up tensors, and other sizes for a constructor's arguments."""
 
 import math
 import re
@@ -256,7 +256,7 @@ def _with_rank(rank: int, at_end: bool) -> _Reshape:
 
 
 def _constructor_sizes(plan: Plan, failure: Failure, demands: Demands) -> Iterator[Proposal]:
-    """Yield other values for the integers of a plan: those that the error asks for, and larger widths."""
+    """Yield other values for the integer arguments: those that the error asks for, and larger widths."""
     numbers = {
         path: number
         for path, value in plan.items()

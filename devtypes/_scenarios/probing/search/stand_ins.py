@@ -53,7 +53,10 @@ class Layer(nn.Module):
     expansion = 1
 
     def __init__(self, guess: Callable[[str], Any], gives: str = "input", is_model: bool = False) -> None:
-        """With `is_model`, it needs its input where its weight is, as a user's model would."""
+        """Make the placeholder layer.
+
+        With `is_model`, it needs its input where its weight is, as a user's model would.
+        """
         super().__init__()
         self._guess, self._gives, self._is_model = guess, gives, is_model
         self.weight = nn.Parameter(torch.ones(values.SIZE, values.SIZE))
