@@ -68,7 +68,7 @@ class Scratch:
             tempfile.tempdir = self._temporary_folder
 
     def join(self) -> ExitStack:
-        """Do Python's part of the containment in this process, until the returned stack is closed."""
+        """Patch this process's file functions to work with the scratch folder, until the returned stack closes."""
         stand_ins = StandIns()
         if self.method == "overlay":
             renames.install(stand_ins)

@@ -110,7 +110,7 @@ class Triage(Recorder):
         return is_new
 
     def _settle_caught(self, call: InterceptedCall, error: BaseException | None) -> None:
-        """Decide by the outcome of a call whether its handlers had a way round the faults that they caught."""
+        """Report the device faults that a finished call caught, as only `possible` unless they escaped after all."""
         if call.left_on_cpu and (call.was_told or call.owner_was_told or {*call.inputs} - call.left_on_cpu):
             self.ended_on_gpu.add(call.name)
         caught, self._caught = self._caught, []

@@ -191,7 +191,7 @@ class _Probe:
                 self._journal.add_line("gpu", body.file, body.node.body[0].lineno)
 
     def _trials(self, candidates: Candidates, plan: Plan) -> Iterator[tuple[Trial, Setup]]:
-        """Run a plan in `moved`, and then in each chosen scenario in which it may do something new."""
+        """Yield the outcome of one set of arguments in `moved` and in each chosen scenario that may add something."""
         chosen = self._request.scenarios
         is_chosen = not chosen or MOVED.name in chosen
         start = replace(controls.first_setup(plan, MOVED, 0), known=frozenset(self._reported))

@@ -280,7 +280,7 @@ class _TrialRun(Recorder):
         return outputs
 
     def _run_step(self, step: str, subject: MadeUpCall, action: Callable[[], _Result]) -> _Result | None:
-        """Run one subject, and return the action's result, or None if it raised."""
+        """Run `action` with the scenario's device setup, and return its result, or None if it raised."""
         self._step, errors_before = step, len(self._runner.errors)
         subject.undo.callback(default_device.forget)
         result = self._runner.run(subject, action)

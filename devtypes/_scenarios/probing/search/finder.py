@@ -154,7 +154,7 @@ class Finder:
         return self._search([*starts, values.changed(built, change)], held_paths, self._budgets.variant)
 
     def _search(self, starts: Sequence[Plan], fixed: Collection[Path], budget: _Budget) -> Plan | NotFound:
-        """Return the first plan that works, starting from these, or the furthest failure once the budget is spent."""
+        """Search from these arguments, and return a set that works, or the furthest failure within the budget."""
         order = itertools.count()
         frontier = [
             _Entry(position - _FALLING_BEHIND - 0.1, next(order), 0, {}, start) for position, start in enumerate(starts)
