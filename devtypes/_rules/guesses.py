@@ -380,6 +380,11 @@ ERROR_IS_HANDLED = Guess(
 MOVED_AFTER_BUILDING = Guess(
     "moved-after-building", "possible", "A module whose constructor is given the device is still moved with .to()."
 )
+MOVED_MID_STEP = Guess(
+    "moved-mid-step",
+    "possible",
+    "A stored tensor that still awaits its backward pass belongs to one training step, in which nobody moves a model.",
+)
 DEFAULT_SET_BEFORE_IMPORT = Guess(
     "default-set-before-import", "possible", "Whoever sets a default device does so before importing the project."
 )

@@ -152,6 +152,13 @@ LIBRARY = """
         def forward(self, x):
             return x * self.cache.setdefault(x.device, torch.ones(2, device=x.device))
 
+    class Sampler(nn.Linear):
+        def sample(self):
+            self.last = self.weight + torch.randn_like(self.weight)
+
+        def distance(self):
+            return self.last - self.weight
+
     class Backend:
         def __init__(self):
             self.example = torch.ones(1)
@@ -183,6 +190,7 @@ CALLS = {
     "default_device": "app.table()",
     "blameless": "app.to_best_gpu(x), app.on_cpu(x), app.masked(x, torch.tensor([1, 2])), app.add(x, x + 1)",
     "told": "app.moves_its_input(x, 'cpu'), app.wants_plain_name(x + 1, 'cpu'), app.Told('cpu')(x + 2)",
+    "mid_step": "sampler = app.Sampler(2, 2); sampler.sample(), sampler.distance()",
     "backend": "app.Backend().zeros(x), app.Backend().ones()",
     "keyed_cache": "app.KeyedCache()(x)",
 }

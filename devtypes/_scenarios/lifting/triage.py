@@ -30,6 +30,7 @@ from devtypes._scenarios.lifting.calls import Lifter
 from devtypes._scenarios.lifting.gate import gate
 from devtypes._scenarios.lifting.intercepted import InterceptedCall
 from devtypes._scenarios.movers import can_be_moved
+from devtypes._scenarios.ways import moved_after_use
 from devtypes._source.instructions import file_of, site_at, site_of_function
 from devtypes._source.sites import BareLine, Site
 
@@ -155,7 +156,7 @@ class Triage(Recorder):
             return None
         if wrong is not None and wrong.place.root.cause is PlacedBy.GIVEN and wrong.place.root.line is not None:
             return None  # An earlier run left it on the GPU, in a cache, and it was brought back to the CPU since.
-        reasons = list(call.doubts)
+        reasons = [*call.doubts, *moved_after_use.doubts_about(fault)]
         if call.blames == "project":
             if wrong is not None and reference is not None and not self._is_projects_fault(wrong, reference, call):
                 reasons.append(guesses.TEST_TENSOR)

@@ -39,7 +39,7 @@ from devtypes._scenarios.probing.values import CALL, INIT, Plan
 from devtypes._scenarios.runner import CallError, Runner
 from devtypes._scenarios.scenario import Scenario, Use
 from devtypes._scenarios.subject import Subject, Traits
-from devtypes._scenarios.ways import default_device
+from devtypes._scenarios.ways import default_device, moved_after_use
 from devtypes._scenarios.ways.load_on_cpu import LOAD_ON_CPU
 from devtypes._scenarios.ways.moved import MOVED
 from devtypes._scenarios.ways.moved_after_use import MOVED_AFTER_USE
@@ -344,6 +344,7 @@ class _TrialRun(Recorder):
             if not self._counts(event):
                 return
             doubts = (*doubts, *probe_doubts.about_fault(event, self._probed, self._setup.scenario))
+            doubts += moved_after_use.doubts_about(event)
         super().record(event, doubts)
         is_about_input = any(operand.tensor is tensor for operand in operands for tensor in self._maker.tensors)
         for _, row in self._rows.take():

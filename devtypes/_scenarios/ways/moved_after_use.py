@@ -1,5 +1,9 @@
 """The scenario `moved-after-use`: call on one device, move with the object's own `.to()`, and call again."""
 
+from devtypes._rules import guesses
+from devtypes._rules.guesses import Guess
+from devtypes._runtime.base import internals
+from devtypes._runtime.events.faults import Fault
 from devtypes._runtime.tracking.placement import CPU
 from devtypes._scenarios.movers import can_be_moved, has_own_to
 from devtypes._scenarios.scenario import Scenario, Use
@@ -24,6 +28,14 @@ def _arrange(subject: Subject, use: Use) -> None:
         subject.rehearse(first)
     subject.move_after_use(second)
     subject.place_arguments(second)
+
+
+def doubts_about(fault: Fault) -> tuple[Guess, ...]:
+    """Return the guess that a tensor which a move left behind is an intermediate of one step, and no cache."""
+    stale = (operand.tensor for operand in fault.operands if operand.place.root.stale is not None)
+    with internals.unwatched():
+        is_in_graph = any(tensor is not None and tensor.grad_fn is not None for tensor in stale)
+    return (guesses.MOVED_MID_STEP,) if is_in_graph and guesses.MOVED_MID_STEP.is_on else ()
 
 
 def _variants(subject: Subject) -> list[int]:
