@@ -30,7 +30,7 @@ _by_id: weakref.WeakValueDictionary[int, "CallCheck"] = weakref.WeakValueDiction
 
 
 class CallCheck:
-    """Checks the calls of one function against its contract.
+    """Checks the arguments and result of each call of one function against its annotations.
 
     Annotations that hold strings are read at the first call. So are those of a method whose class may add to them.
     """
@@ -95,7 +95,7 @@ class CallCheck:
 
     @not_for_autograph
     def enter(self, values: tuple[Any, ...] | None) -> Bindings | None:
-        """Check the arguments, given in the signature's order, and return the call's bindings.
+        """Check a call's arguments, given in the signature's order, and return their devices and axis sizes.
 
         None, in or out, stands for a call that does not fit the signature.
         """
@@ -131,7 +131,7 @@ class CallCheck:
 
     @not_for_autograph
     def current(self, call: Bindings | None) -> AbstractContextManager[Any]:
-        """Return a context manager that makes the guard's device the current one."""
+        """Return a context manager that makes the device named by `@devchecked(guard=...)` the current one."""
         if self.guard is None or call is None:
             return nullcontext()
         if self.guard.variable is None:
@@ -182,9 +182,9 @@ class CallCheck:
     def finish(
         self, result: Any, values: tuple[Any, ...], bound: tuple[tuple[str, int, Any], ...], axes: Axes | None
     ) -> Any:
-        """Check and return a result that the inline checks could not settle.
+        """Fully check and return a function's result that the wrapper's fast inline checks could not accept.
 
-        `bound` has each variable, the position of a parameter that bound it, and its device.
+        `bound` has each name such as "d" in `Device["d"]`, the position of a parameter that bound it, and its device.
         """
         __tracebackhide__ = True
         call = self.contract.start(values, not is_compiling())

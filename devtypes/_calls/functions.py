@@ -23,7 +23,7 @@ _MARK = "__devtypes_wrapper__"
 
 @dataclass(frozen=True)
 class Options:
-    """Says how a function is to be checked."""
+    """Holds the settings with which `@devchecked` or the import hook wraps a function, such as `devices_only`."""
 
     guard: DeviceTag | None = None
     demand_guard: bool = True

@@ -53,7 +53,7 @@ class ImportHook:
         return None
 
     def adopt(self, spec: ModuleSpec) -> None:
-        """Have a module loaded with checks added, after whatever other import hooks do to it."""
+        """Change a module spec's loader to add call checks, after whatever other import hooks do to the module."""
         loader = spec.loader
         if not self._covers(spec.name) or not spec.origin or not spec.origin.endswith(".py"):
             return

@@ -1,6 +1,6 @@
 """Generates the source code with which a wrapper checks the common case inline: torch tensors and plain types.
 
-It only ever proves a call right. Whatever it cannot prove goes to the contract, which has the last word.
+That code can only accept a call. Any call that it cannot accept goes on to the full checks.
 """
 
 from dataclasses import dataclass, replace
@@ -92,7 +92,7 @@ class Inliner:
         return lines
 
     def _as_tensor(self, node: Node) -> _Tensor | None:
-        """Return what a node asks of a single torch tensor, or None if it cannot be checked inline as one."""
+        """Return the devices and shape that an annotation asks of one torch tensor, or None if not inlinable."""
         if self._torch is None:
             return None
         if isinstance(node, nodes.DevicesOnly):
@@ -212,7 +212,7 @@ class Inliner:
         ]
 
     def _bound(self) -> str:
-        """Return the source of the tuple that tells the contract which parameter bound each variable, and to what."""
+        """Return source code for a tuple of (name, parameter position, device), one per name as in `Device["d"]`."""
         entries = []
         for variable, positions in self._binders.items():
             if variable == "self" and self._contract.own_device:

@@ -53,7 +53,7 @@ EVERYTHING, DEVICES = _Decorators(devices_only=False), _Decorators(devices_only=
 
 @not_for_autograph
 def local(name: str, text: str, closure: object, value: _T) -> _T:
-    """Check the value of an annotated local against the call's bindings, and return it."""
+    """Check the value assigned to an annotated local variable against the running call's devices, and return it."""
     __tracebackhide__ = True
     if is_compiling() or value is None:
         return value

@@ -1,4 +1,4 @@
-"""Holds the calls of a function to the tags of its `@overload` signatures."""
+"""Checks the calls of a function against the device and framework tags of its `@overload` signatures."""
 
 import functools
 import inspect
@@ -60,7 +60,7 @@ class _Overloads:
         return [(definition.signature, Contract(definition)) for definition in self._definitions]
 
     def choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Contract, Bindings] | None:
-        """Return the first overload that a call fits. If only tags keep it from fitting one, report the first."""
+        """Return the first overload that a call fits. Else report the first to fail only on device or framework."""
         __tracebackhide__ = True
         nearest: tuple[Contract, Violation] | None = None
         for signature, contract in self._contracts:

@@ -36,7 +36,7 @@ async def watch_coroutine(check: _Check, call: Bindings | None, inner: Awaitable
 
 
 def guarded(check: _Check, call: Bindings | None, inner: Awaitable[Any]) -> Awaitable[Any]:
-    """Return an awaitable that runs each step of `inner` with the guard's device current.
+    """Return an awaitable that runs each step of `inner` with the device of `@devchecked(guard=...)` current.
 
     Other tasks run between the steps, and must not inherit it.
     """

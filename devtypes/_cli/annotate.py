@@ -74,7 +74,7 @@ def _observed_calls(file: Path, root: Path) -> list[ObservedCall]:
 
 
 def _write(result: Annotated) -> None:
-    """Write the changed files, and move each that cannot be written to the errors."""
+    """Write the newly annotated files to disk, and record in `result.errors` each one that cannot be written."""
     for path, (old, new) in list(result.changes.items()):
         try:
             if read_bytes(path) != old:

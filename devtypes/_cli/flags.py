@@ -8,7 +8,7 @@ from devtypes._core.options import GROUPS, Command
 
 
 def add_flags(parser: argparse.ArgumentParser, command: Command) -> None:
-    """Add every flag that the table gives this command, under its heading."""
+    """Add a command's flags to its parser, grouped under their help headings."""
     for heading, options in GROUPS.items():
         group = parser.add_argument_group(heading)
         for option in options:
@@ -17,7 +17,7 @@ def add_flags(parser: argparse.ArgumentParser, command: Command) -> None:
 
 
 def absolute_path(word: str) -> Path:
-    """Convert a positional argument that names a file or a directory."""
+    """Return a command-line word as an absolute path, and refuse an empty one."""
     if not word:
         raise argparse.ArgumentTypeError("a path cannot be empty")
     return Path(os.path.abspath(word))

@@ -121,7 +121,7 @@ def _simulated_hardware(settings: Settings) -> dict[str, Any]:
 
 
 def _records(settings: Settings) -> Iterator[str]:
-    """Yield the names of the things that the program's processes are to record in the run's folder."""
+    """Yield the kinds of data, such as "coverage", that the user's program is to record in the run's folder."""
     yield from ("journal", "coverage")
     if settings.report:
         yield "report"

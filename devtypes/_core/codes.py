@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Code:
-    """A kind of finding, with a program that has it and one that does not."""
+    """Describes one error code, such as `device-mismatch`, with a wrong and a corrected example program."""
 
     name: str
     summary: str
@@ -19,7 +19,7 @@ class Code:
 
 
 def _code(name: str, summary: str, explanation: str, program: str, wrong: str, right: str, **switches: bool) -> Code:
-    """Build a code whose two examples are `program` with its `{}` filled in each way."""
+    """Build an error code's entry. Its two examples are `program` with `{}` replaced by `wrong` and by `right`."""
     return Code(name, summary, explanation, program.format(wrong), program.format(right), **switches)
 
 

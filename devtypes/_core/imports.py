@@ -39,7 +39,7 @@ class _Finder:
 
 
 def when_imported(name: str, callback: Callable[[ModuleType], object]) -> Callable[[], None]:
-    """Call `callback` with the module, now if it is imported already. Returns a function that calls this off."""
+    """Call `callback` with module `name` once it is imported, or now if it is. Return a function that cancels this."""
     finder = _Finder(name, callback)
     if (module := sys.modules.get(name)) is not None:
         callback(module)

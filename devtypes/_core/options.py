@@ -26,7 +26,7 @@ class SettingsError(DevtypesError):
 
 @dataclass(frozen=True)
 class Option:
-    """Something that a user can choose, with a flag, a setting or both."""
+    """Describes one option of devtypes, which is a command-line flag, a key of `[tool.devtypes]`, or both."""
 
     name: str
     """The flag without its dashes."""

@@ -1,10 +1,10 @@
-"""The names of the scenarios, and how a finding describes each. `_scenarios` has what they do."""
+"""Names and describes the scenarios: ways of using a model on a GPU that devtypes tries. `_scenarios` runs them."""
 
 from typing import NamedTuple
 
 
 class ScenarioName(NamedTuple):
-    """A scenario as users see it."""
+    """Holds the name and the descriptions that users see for a scenario, a way of using a model on a GPU."""
 
     name: str
     description: str

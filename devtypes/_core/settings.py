@@ -1,4 +1,4 @@
-"""What a command is asked to do: the `[tool.devtypes]` table of a project's pyproject.toml, and then its flags."""
+"""Loads a command's settings from `[tool.devtypes]` in pyproject.toml, and applies command-line flags over them."""
 
 import dataclasses
 import os
@@ -93,7 +93,7 @@ class Settings:
     report: bool = False
 
     def with_flags(self, flags: Mapping[str, Any]) -> "Settings":
-        """Return these settings as flags change them. A flag that repeats adds to its setting; others replace it."""
+        """Return a copy with command-line flags applied. A repeatable flag adds to its setting; others replace it."""
         changes = dict(flags)
         for name, value in flags.items():
             if isinstance(value, tuple) and name not in _REPLACED_LISTS:
@@ -163,5 +163,5 @@ def _from_table(table: dict[str, Any], file: Path) -> Settings:
 
 
 def _anchored(pattern: str) -> str:
-    """Turn "./name" into "/name". To git the first matches nothing, but whoever writes it means the root's own."""
+    """Turn the gitignore pattern "./name", which matches nothing, into "/name", which matches `name` in the root."""
     return pattern.replace("./", "/", 1) if pattern.startswith(("./", "!./")) else pattern

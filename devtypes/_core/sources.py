@@ -69,7 +69,7 @@ class Source:
         return self.text.split("\n")
 
     def place(self, line: int) -> SourceLine:
-        """Return where the user finds a line of `text`."""
+        """Return the position in the user's file or notebook cell of a line number of the parsed text."""
         return SourceLine(line, line)
 
     def position(self, line: int, column: int) -> int:
@@ -90,7 +90,7 @@ class Source:
         return line, position - self._line_starts[line - 1] + 1
 
     def escape(self, code: str) -> str:
-        """Return new code with the line ends that this file uses."""
+        """Return `code` with its line feeds replaced by the line ending that this file uses, such as CRLF."""
         newline = NEWLINE.search(self.saved)
         return code.replace("\n", newline[0]) if newline else code
 

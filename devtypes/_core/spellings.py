@@ -1,4 +1,4 @@
-"""How PyTorch code spells a move or a tensor type. The tables need no torch, so every engine can use them."""
+"""Lists the names with which PyTorch code moves a tensor or names a tensor type. The tables do not import torch."""
 
 MOVE_METHODS = ("to", "cuda", "cpu", "type", "type_as")
 """The methods of a tensor whose result may be on another device."""

@@ -32,7 +32,7 @@ _MISSING_COLON = re.compile(rf"({'|'.join(BARE_TYPES)})[ _.\-]?([0-9]+)")
 
 @dataclass(frozen=True, slots=True)
 class DeviceTag:
-    """What `Device[...]` says: either a variable, or the fixed devices that are allowed."""
+    """Holds a parsed `Device[...]`: a name that each call binds, such as "d", or fixed devices such as "cuda:0"."""
 
     variable: str | None = None
     specs: tuple[DeviceSpec, ...] = ()
@@ -53,7 +53,7 @@ BATCH_VARIABLES = ("same", "self")
 
 @dataclass(frozen=True, slots=True)
 class FrameworkTag:
-    """What `Framework[...]` says: either a variable, or the frameworks that are allowed."""
+    """Holds a parsed `Framework[...]`: either a name that each call binds, such as "f", or frameworks such as "jax"."""
 
     variable: str | None = None
     names: tuple[str, ...] = ()
@@ -111,7 +111,7 @@ def _only_variable(kind: str, variables: list[str], parts: int) -> str | None:
 
 
 def _device_part(text: str) -> DeviceSpec | str:
-    """Return the fixed device that `text` names, or the name of its variable."""
+    """Parse one string of `Device[...]`: "cuda:0" gives a `DeviceSpec`, and a name such as "d" stays a string."""
     name = text.strip().lower()
     if name in FRAMEWORKS:
         raise AnnotationError(f'"{name}" is a framework, not a device; write Framework["{name}"]')

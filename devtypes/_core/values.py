@@ -26,13 +26,13 @@ class ValueType:
     """Whether one word of the command line may hold several items."""
 
     def read_setting(self, value: object, root: Path) -> object:
-        """Return the value of a setting. A list of one item may be written as that item."""
+        """Validate and convert an option's value from TOML. A list of one item may be written as that item."""
         if not self.is_list:
             return self.read(value, root)
         return tuple(self.read(item, root) for item in (value if isinstance(value, list) else [value]))
 
     def read_flag(self, given: bool | str | list[str]) -> object:
-        """Return the value of a flag, from what a parser has collected for it."""
+        """Validate and convert the value that argparse has collected for a command-line flag."""
         if isinstance(given, bool):
             return given
         if isinstance(given, str):
@@ -43,24 +43,24 @@ class ValueType:
 
 
 def nearest_hint(word: str, choices: Iterable[str]) -> str:
-    """Return a question that names the choice which was probably meant."""
+    """Return 'did you mean "..."?' with the choice that is closest to a misspelt word."""
     from difflib import get_close_matches  # Only errors need it.
 
     return f'did you mean "{get_close_matches(word.lower().replace("_", "-"), list(choices), 1, 0)[0]}"?'
 
 
 def text(metavar: str) -> ValueType:
-    """Return the type of any text that is not empty."""
+    """Return a parser for an option whose value is any non-empty text."""
     return ValueType(metavar, _read_text)
 
 
 def path(metavar: str) -> ValueType:
-    """Return the type of a path that need not exist."""
+    """Return a parser for an option whose value is a path, which need not exist."""
     return ValueType(metavar, _read_path)
 
 
 def function_in_file() -> ValueType:
-    """Return the type of a function that is named as "FILE:FUNCTION". It is read as the file and the name."""
+    """Return a parser for an option written as "FILE:FUNCTION", which gives the file's path and the function's name."""
 
     def read(value: object, root: Path) -> tuple[Path, str]:
         file, _, name = _read_text(value, root).rpartition(":")
@@ -74,12 +74,12 @@ def function_in_file() -> ValueType:
 
 
 def list_of(item: ValueType, has_commas: bool = False) -> ValueType:
-    """Return the type of a list of such items."""
+    """Return a parser for an option whose value is a list, each element of which is parsed by `item`."""
     return replace(item, is_list=True, has_commas=has_commas)
 
 
 def one_of(choices: Collection[str], metavar: str = "") -> ValueType:
-    """Return the type of a word out of `choices`. With a `metavar`, the usage line does not list them."""
+    """Return a parser for an option whose value is one of `choices`. With a `metavar`, the usage does not list them."""
 
     def read(value: object, root: Path) -> str:
         word = _read_text(value, root)
@@ -91,7 +91,7 @@ def one_of(choices: Collection[str], metavar: str = "") -> ValueType:
 
 
 def whole_number(least: int = 0) -> ValueType:
-    """Return the type of a whole number that is `least` or more."""
+    """Return a parser for an option whose value is a whole number, `least` or more."""
 
     def read(value: object, root: Path) -> int:
         if type(value) is not int or value < least:
@@ -102,7 +102,7 @@ def whole_number(least: int = 0) -> ValueType:
 
 
 def number(metavar: str, is_allowed: Callable[[float], bool], allowed: str) -> ValueType:
-    """Return the type of a number that passes a test. `allowed` describes that test."""
+    """Return a parser for an option whose value is a number that passes `is_allowed`. `allowed` describes that test."""
 
     def read(value: object, root: Path) -> float:
         if isinstance(value, bool) or not isinstance(value, int | float) or not is_allowed(value):

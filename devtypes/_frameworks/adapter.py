@@ -31,7 +31,7 @@ class Adapter:
         return False
 
     def locate(self, lib: Any, value: Any) -> Where | None:
-        """Return the device of an array, a holder or a device object, or None if it is not known, as during tracing."""
+        """Return the device of an array, a module or a device object, or None if it is not known, as during tracing."""
         raise NotImplementedError
 
     def make_current(self, lib: Any, where: Where) -> AbstractContextManager[Any]:

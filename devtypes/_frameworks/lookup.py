@@ -109,7 +109,7 @@ def can_have_device(value: object) -> bool:
 
 
 def why_device_is_unknown(value: object) -> str:
-    """Return why `locate` found no device for a value that should have one, or "" if it rightly has none just now.
+    """Return why no device was found for a value that should have one, or "" if it rightly has none just now.
 
     A traced array, a module without state and an object whose `.device` is None have none.
     """
@@ -181,7 +181,7 @@ def _named_place(device: object) -> Where | None:
 
 
 def _spellings(name: str | enum.Enum) -> list[str]:
-    """Return the strings that may say what a name means: an enum member's value, if it is text, and its name."""
+    """Return the strings to try as a device or framework name: `name` itself, or an enum member's value and name."""
     if not isinstance(name, enum.Enum):
         return [name]
     return [name.value, name.name] if isinstance(name.value, str) else [name.name]

@@ -1,4 +1,4 @@
-"""Records the devices, frameworks and axis sizes that the variables of one checked call are bound to."""
+"""Records what names such as "d" in `Device["d"]` mean during one checked call: devices, frameworks and axis sizes."""
 
 import warnings
 from typing import Any
@@ -11,7 +11,7 @@ from devtypes._hints.violations import NotADevice, Use, Violation, WrongDevice, 
 
 
 class Bindings:
-    """Holds the values of the device, framework and axis variables during one checked call.
+    """Maps the names in a signature, such as "d" in `Device["d"]`, to one call's devices, frameworks and axis sizes.
 
     Dynamo traces this class, so it keeps to plain containers.
     """
@@ -33,10 +33,10 @@ class Bindings:
         """The `depth.NestedWalk` into nested data that is under way."""
 
     def apply(self, tag: DeviceTag | FrameworkTag, value: object, path: str, warns: bool = False) -> Violation | None:
-        """Check `value` against `tag`, bind the tag's variable, and return the violation, if any.
+        """Check `value` against a `Device[...]` or `Framework[...]` tag, and return the violation, if any.
 
-        A device or framework that is not known binds nothing and breaks nothing. With `warns`, that is a warning,
-        unless the value rightly has none.
+        A name in the tag, as in `Device["d"]`, is bound to what the value has. A device or framework that is not known
+        binds nothing and breaks nothing. With `warns`, that is a warning, unless the value rightly has none.
         """
         if isinstance(tag, FrameworkTag):
             name = lookup.framework(value)
@@ -73,7 +73,7 @@ class Bindings:
         return None if first.found == use.found else WrongFramework(use, tag, first)
 
     def place_of(self, variable: str) -> Where | None:
-        """Return the device that `variable` is bound to, or None.
+        """Return the device that a name such as "d" in `Device["d"]` has in this call, or None.
 
         Values that their framework moves by itself count last.
         """
@@ -86,7 +86,7 @@ class Bindings:
         return ArrayLocation(chosen.devices, chosen.framework or framework)
 
     def forget(self, name: str) -> None:
-        """Drop the bindings that came from the local variable `name`, before it is given a new value."""
+        """Drop the devices and frameworks recorded from the local variable `name`, before it is reassigned."""
 
         def is_its(use: Use) -> bool:
             return use.path.partition("[")[0] == name and name not in self.names

@@ -100,8 +100,8 @@ class Keys(Node):
 class Fields(Node):
     """Checks each annotated field of an object, such as a dataclass or a NamedTuple.
 
-    Its device variables are the call's. Its axis names are its own, as they are to jaxtyping, so two batches may
-    differ in size.
+    A name such as "d" in `Device["d"]` is shared with the function's signature. Axis names are the object's own, as
+    they are to jaxtyping, so two batches may differ in size.
     """
 
     def __init__(self, kind: type, fields: dict[str, Node]) -> None:
@@ -118,9 +118,9 @@ class Fields(Node):
 
 
 class OwnVariables(Node):
-    """Checks an object whose fields have device variables of their own, apart from those in `shared`.
+    """Checks an object's fields so that a name such as "d" in `Device["d"]` is local to it, unless it is in `shared`.
 
-    The `tags` on the object as a whole then hold for the fields that are "same" or "self".
+    The `tags` on the object as a whole then hold for the fields tagged `Device["same"]` or `Device["self"]`.
     """
 
     def __init__(self, inner: Node, tags: tuple[DeviceTag, ...], shared: tuple[str, ...] = ()) -> None:

@@ -147,8 +147,9 @@ class Contract:
                 report(violation, call)
 
     def bind_arguments(self, call: Bindings) -> None:
-        """Bind the call's variables without reporting violations, which is all that a guard
-        needs when checks are off.
+        """Record the arguments' devices in `call` without reporting violations.
+
+        That is all that `@devchecked(guard=...)` needs when checks are off.
         """
         for node, value, name in zip(self.nodes, call.values, self.names, strict=True):
             if node.binds:
@@ -176,7 +177,7 @@ class Contract:
         return violation
 
     def bind_owner(self, call: Bindings, device: bool = False) -> None:
-        """Bind the variable "self" to the current device and framework of the method's object.
+        """Record the current device and framework of the method's `self` as the meaning of `Device["self"]` in `call`.
 
         `device` binds the device even if the signature does not mention it.
         """

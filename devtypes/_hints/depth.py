@@ -76,10 +76,10 @@ class NestedWalk:
         del self._deferred[mark[1] :]
 
     def commit(self, mark: tuple[int, int], rivals: Iterable[Check], value: Any, path: str, call: Bindings) -> None:
-        """Accept an arm of a union that has passed so far.
+        """Accept a member of a union type for a nested value whose deepest parts have not been checked yet.
 
-        If another arm could also fit, its deferred checks are dropped with a warning, since their failure would prove
-        nothing.
+        If another member could also fit, those deferred checks are dropped with a warning, since their failure would
+        prove nothing.
         """
         if len(self._deferred) > mark[1] and any(
             self._check_top(rival, value, path, call, 2) is None for rival in rivals

@@ -165,7 +165,7 @@ class PyTree(Node):
 
 
 class AllOf(Node):
-    """Checks a value against several nodes, and returns the first violation."""
+    """Runs several annotation checks on one value, and returns the first violation."""
 
     def __init__(self, *parts: Node) -> None:
         self.parts, self.binds = parts, any(part.binds for part in parts)
@@ -230,7 +230,10 @@ class Recursion(Node):
 
 
 class DevicesOnly(Node):
-    """Wraps a check so that it reports only what breaks a tag. Its siblings are then still checked."""
+    """Wraps an annotation's check so that it reports only wrong devices and frameworks, not wrong types or shapes.
+
+    The values beside one of a wrong type are then still checked.
+    """
 
     def __init__(self, inner: Node) -> None:
         self.inner, self.binds = inner, inner.binds

@@ -39,7 +39,7 @@ class NotYet(Exception):
 
 
 class Reader:
-    """Reads the annotations of one definition into nodes, and collects the tags that they use."""
+    """Turns the annotations of one function or class into trees of checks, and collects their device tags."""
 
     def __init__(self, evaluate_strings: bool = True, devices_only: bool = False) -> None:
         self._devices_only = devices_only
@@ -58,7 +58,7 @@ class Reader:
         return nodes.ANYTHING if node is nodes.ANYTHING or isinstance(node, Plain) else nodes.DevicesOnly(node)
 
     def _read_exactly(self, hint: Any, scope: Scope, is_arm: bool = True) -> Node:
-        """Return the node for `hint` with its type checks kept, even when only devices are checked.
+        """Return the check for `hint`, including its type checks even when only devices were asked for.
 
         The type of a value is what picks its arm of a union.
         """
@@ -124,7 +124,7 @@ class Reader:
 
     @contextlib.contextmanager
     def _tagging(self, tag: DeviceTag | None) -> Iterator[None]:
-        """Give untagged tensors another tag, or none, for a while."""
+        """Within the `with` block, read a bare `Tensor` annotation as having the device tag `tag`, or none if None."""
         outer, self.tensors = self.tensors, tag
         try:
             yield
@@ -260,7 +260,10 @@ class Reader:
     def _as_batch(
         self, node: Node, base: Any, scope: Scope, tags: tuple[DeviceTag, ...], inner: set[DeviceTag | FrameworkTag]
     ) -> Node | None:
-        """Return the check of a tagged object whose fields say that they are where it is, or None for any other."""
+        """Return a check that applies an object's device tags to fields marked `Device["same"]` or `Device["self"]`.
+
+        Return None if it has no such fields and is not tagged `Anywhere`, or if it is not an object with tagged fields.
+        """
         says_so = any(isinstance(tag, DeviceTag) and tag.variable in BATCH_VARIABLES for tag in inner)
         if not self._holds_objects(base, scope) or not (says_so or tags == (ANYWHERE,)):
             return None

@@ -98,7 +98,10 @@ class Scope(dict[str, Any]):
             raise
 
     def may_have_tag(self, hint: object) -> bool:
-        """Return whether an annotation seems to hold a tag. No string is evaluated, so nothing is imported."""
+        """Return whether an annotation seems to contain `Device[...]` or `Framework[...]`.
+
+        No string is evaluated, so nothing is imported.
+        """
         if not isinstance(hint, (str, typing.ForwardRef)):
             return _shows_tag(hint)
         text = hint if isinstance(hint, str) else hint.__forward_arg__

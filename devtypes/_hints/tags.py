@@ -47,7 +47,7 @@ class _CheckingTag(Tag):
 
 
 def problem_with(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
-    """Return what is wrong with `value` for these tags, or an empty string. beartype and `isinstance` call this."""
+    """Return why `value` breaks these device or framework tags, or "". beartype and `isinstance` call this."""
     return "" if is_compiling() else _under_beartype()(value, tags)
 
 
@@ -60,7 +60,7 @@ def _under_beartype() -> Callable[[object, tuple[DeviceTag | FrameworkTag, ...]]
 
 @functools.cache
 def tag(meaning: DeviceTag | FrameworkTag) -> Tag:
-    """Return the one tag object that has this meaning, so that equal annotations compare equal."""
+    """Return the `Annotated` metadata for a parsed device or framework tag, cached so that equal tags are identical."""
     return _CheckingTag(meaning)
 
 

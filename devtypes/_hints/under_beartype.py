@@ -76,7 +76,10 @@ _warned: dict[Any, Any] = {}
 
 
 def problem_with(value: object, tags: tuple[DeviceTag | FrameworkTag, ...]) -> str:
-    """Return what is wrong with `value`, or an empty string. If it is part of a call, check the whole call first."""
+    """Return why `value` breaks these device or framework tags, or "" if it does not.
+
+    If beartype is checking a function call, check all of that call's arguments first.
+    """
     frame = _checking_frame()
     call = None
     if frame is not None:

@@ -23,7 +23,7 @@ _CONVERSIONS = {
 
 
 class Use(NamedTuple):
-    """Records a value that a tag was checked against, with its name and the device or framework that it had."""
+    """Records an argument or other checked value, with its name and the device or framework that it had."""
 
     path: str
     """How the function's author would write it, such as `feats[1]`."""
@@ -81,7 +81,7 @@ class NotADevice(WrongContent):
 
 
 class WrongDevice(Violation):
-    """A violation by a value that is not on the tag's fixed device, or on the device of its variable's `first` use."""
+    """Describes a value on another device than its annotation names, or than the value `first` that it must match."""
 
     error = DeviceMismatchError
 
@@ -116,7 +116,7 @@ class WrongDevice(Violation):
 
 
 class WrongFramework(Violation):
-    """A violation by a value that is not from the tag's fixed framework, or from that of its variable's `first` use."""
+    """Describes a value of another framework than its annotation names, or than the value `first` it must match."""
 
     error = FrameworkMismatchError
 
@@ -147,7 +147,7 @@ def quoted(path: str) -> str:
 
 
 def origin_of(value: Any) -> str | None:
-    """Return the "file:line" that decided the device of a tensor, a module or an optimizer, if a watched run saw it."""
+    """Return the "file:line" that decided the device of a tensor, a module or an optimizer, if that was recorded."""
     torch = lookup.TORCH.loaded()
     if torch is None or is_compiling():
         return None

@@ -45,18 +45,18 @@ class Checks:
         self._thread.submit(self._worker.call, "tidy")
 
     def close(self) -> None:
-        """End the workers."""
+        """Stop the worker processes that run the checks, and the thread that waits for them."""
         for worker in filter(None, (self._worker, self._surveyor)):
             worker.close()
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def saved(self) -> None:
-        """Check all that is open after a file was saved, which may also change how the project calls its code."""
+        """Recheck every open document after a file was saved, which may also change how the project calls its code."""
         self._saves += 1
         self.changed()
 
     def changed(self) -> None:
-        """Check all that is open, since any file may import the one that changed."""
+        """Schedule a new check of every open document, since any of them may import the file that changed."""
         old, self._documents = self._documents, open_documents(self._server.workspace)
         edited = [path for path, document in self._documents.items() if document != old.get(path)]
         self._waiting = dict.fromkeys([*edited, *filter(self._documents.get, self._waiting), *self._documents])

@@ -14,7 +14,10 @@ _MOST_ORIGINS = 5
 
 
 class Devices:
-    """The inferred devices in one version of a document. `other` gives the files in which devices are decided."""
+    """Answers an editor's hover, inlay-hint and go-to-origin requests from the devices inferred for one document.
+
+    `other` gives the other files in which devices are decided.
+    """
 
     def __init__(
         self, document: Document, source: Source, sightings: Sequence[Sighting], other: Callable[[Path], Document]
@@ -39,7 +42,7 @@ class Devices:
         return [self._location(origin) for origin in found[1].origins] if found else []
 
     def hints(self, uri: str, visible: types.Range) -> Iterator[types.InlayHint]:
-        """Yield a hint for each visible expression that decides a device."""
+        """Yield an inlay hint, such as "on CPU", for each visible expression that chooses a tensor's device."""
         for sighting in self._sightings:
             if not sighting.decides:
                 continue
@@ -86,7 +89,7 @@ class Devices:
 
 
 def _depth(sighting: Sighting) -> tuple[int, ...]:
-    """Return a key that is larger for an expression than for those around it."""
+    """Return a sort key that is larger for an inner expression than for the expressions that contain it."""
     return *sighting.span[:2], -sighting.span.end_line, -sighting.span.end_column
 
 

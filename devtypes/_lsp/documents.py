@@ -15,7 +15,7 @@ from devtypes._core.sources import Source, SourceError, decode_python, is_notebo
 
 @dataclass(frozen=True)
 class Part:
-    """The text of a file or of one cell, at one version."""
+    """Holds the text of a file, or of one notebook cell, at one version in the editor."""
 
     uri: str
     version: int | None
@@ -29,7 +29,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Document:
-    """A file or a notebook, as it is at one moment."""
+    """Holds a snapshot of the text of a file or a notebook in the editor."""
 
     path: Path
     parts: tuple[Part, ...]

@@ -1,4 +1,4 @@
-"""Holds pygls to the parts of LSP 3.17 that it leaves out: the server's life cycle, bad parameters and positions."""
+"""Adds to pygls the parts of LSP 3.17 that it leaves out: the server's life cycle, bad parameters and positions."""
 
 import re
 from collections.abc import Sequence

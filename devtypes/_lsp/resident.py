@@ -25,7 +25,7 @@ Buffers = Mapping[Path, bytes | Source]
 
 @dataclass(frozen=True)
 class Survey:
-    """Records how a project's saved files call each other, which can refute a finding in any of them."""
+    """Records how a project's saved files call each other, since a caller can show that a reported problem is none."""
 
     root: Path
     saves: int
@@ -34,14 +34,14 @@ class Survey:
 
 
 class Resident:
-    """The object in the server's worker. It keeps a Project for each root, with its trees and reports."""
+    """Runs static checks in the language server's worker, and caches each project's syntax trees and reports."""
 
     def __init__(self) -> None:
         self._projects: dict[Path, tuple[Settings, Stamps, Project]] = {}
         self._surveys: dict[Path, Survey] = {}
 
     def check(self, path: Path, folder: Path | None, buffers: Buffers, saves: int) -> tuple[Outcome, bool]:
-        """Return a file's outcome, and whether a new survey of the project could change it."""
+        """Return a file's findings, and whether analysing its callers in the whole project again could change them."""
         settings = _settings(path, folder)
         if (project := self._project(path, settings, folder, buffers)) is None:
             return Outcome(path), False
@@ -76,11 +76,11 @@ class Resident:
         return survey
 
     def learn(self, survey: Survey) -> None:
-        """Use this survey for its project from now on."""
+        """Store the record of how a project's files call each other, for later checks of that project to use."""
         self._surveys[survey.root] = survey
 
     def tidy(self) -> None:
-        """Free the last check's garbage while nobody waits, so that the collector need not interrupt a later one."""
+        """Run the garbage collector between checks, so that it need not interrupt a later one."""
         gc.collect(0)
 
     def _project(self, path: Path, settings: Settings, folder: Path | None, buffers: Buffers) -> Project | None:

@@ -1,4 +1,4 @@
-"""Route the protocol's messages."""
+"""Starts the language server, and routes the editor's requests and notifications to their handlers."""
 
 import os
 import threading

@@ -1,4 +1,4 @@
-"""The plugin that mypy calls. It changes no type: it only finds a moment in each module at which to report."""
+"""Defines the plugin class that mypy calls. It changes no type, and uses its hooks only to report device findings."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -64,7 +64,10 @@ class DevtypesPlugin(Plugin):
 
 @contextlib.contextmanager
 def _stopping_mypy() -> Iterator[None]:
-    """Turn a wrong setting, baseline or stub into one line and exit status 2."""
+    """Turn a devtypes error in the block, such as a wrong setting, baseline or stub, into mypy's one-line fatal error.
+
+    mypy then exits with status 2.
+    """
     try:
         yield
     except DevtypesError as error:

@@ -1,4 +1,4 @@
-"""Hand an outcome to mypy as errors and notes."""
+"""Reports a file's device findings to mypy as errors and notes."""
 
 import os
 from collections.abc import Collection
@@ -17,7 +17,7 @@ _REMARK = ErrorCode("devtypes", "Notes on what devtypes inferred or did not chec
 
 
 def register_codes(enabled: Collection[str] | None = None) -> dict[str, ErrorCode]:
-    """Register our codes with mypy, and return them by name.
+    """Register devtypes' error codes, such as `device-mismatch`, with mypy, and return them by name.
 
     `enabled` are those that are on unless mypy's own settings say otherwise.
     """

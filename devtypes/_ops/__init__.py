@@ -1,4 +1,4 @@
-"""Reads from stub files the device rules of operations: where their operands must be, and where their results are."""
+"""Reads from stub files the device rules of operations: which devices their arguments and results are on."""
 
 from devtypes._ops.book import RuleBook
 from devtypes._ops.model import Condition, Exemption, Parameter, Question, Result, Role, Rule

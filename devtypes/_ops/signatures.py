@@ -19,7 +19,7 @@ _MAX_ALIAS_DEPTH = 20
 
 @dataclass(frozen=True, slots=True)
 class _Meaning:
-    """The role, device and framework that one annotation in a stub gives to a parameter or result."""
+    """Holds what a stub's annotation says of a parameter or result: its kind (such as tensor), device and framework."""
 
     role: Role = Role.OTHER
     device: str | None = None

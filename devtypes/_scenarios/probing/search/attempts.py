@@ -57,7 +57,10 @@ class Failure:
 
     @property
     def is_beyond_arguments(self) -> bool:
-        """Whether the code lacks a name, a package or a file, so that only a way round the line can help."""
+        """Whether the call failed on a missing name, package, file or implementation, not on a bad argument.
+
+        Only arguments that avoid the failing line can help.
+        """
         lacks = isinstance(self.error, AttributeError) and str(self.error).startswith("module ")
         if isinstance(self.error, NotImplementedError) and self.stack:
             site = self.stack[0][1]
