@@ -142,7 +142,10 @@ class Analyzer:
 def _verdict(
     function: ast.AST, attempt: Attempt, candidates: list[Candidate], reported: set[tuple[int, str]]
 ) -> Verdict:
-    """Return how far a function's contract was proved. `reported` has the line and code of each finding."""
+    """Return whether a function's device annotations were proved, broken or left open, and what blocked the proof.
+
+    `reported` has the line and code of each finding.
+    """
     if any(
         (site.line, candidate.code) in reported
         for candidate in candidates
@@ -163,7 +166,7 @@ def _verdict(
 
 
 def _as_caller(calls: Calls, source: Source, sources: Sources) -> Callers:
-    """Return what a file shows of where the code of other files runs."""
+    """Summarise which devices a file passes to functions in other files, for checking those files' findings."""
     passed: dict[bool, set[Parameter]] = {True: set(), False: set()}
     for function, name, is_on_cpu in (*calls.foreign, *calls.passed_before_move()):
         theirs = function.scope.source

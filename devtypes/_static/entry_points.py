@@ -105,7 +105,7 @@ class EntryPoints:
         self._ev.execute(without_docstring(self._ev.ctx.source.tree.body))
 
     def _forget_script(self) -> None:
-        """Forget the globals and device settings that the file's top level may change.
+        """Reset to unknown the globals and device settings that the file's top-level code may change.
 
         A function can be called at any time, so it cannot count on them.
         """
@@ -162,7 +162,7 @@ class EntryPoints:
     def _attempt(
         self, function: Function, arguments: dict[Hashable, Value], bindings: Bindings, attempt: Attempt
     ) -> Value:
-        """Run an entry point, record in `attempt` all that keeps it from being proved, and return its result."""
+        """Run a function on `arguments` and return its result; record in `attempt` why its annotations go unproved."""
         ev = self._ev
         ev.ctx.attempt, ev.state.on_join = attempt, partial(proofs.note_join, ev.ctx)
         result = functions.run(ev, function, arguments, None, bindings)
@@ -203,7 +203,7 @@ class EntryPoints:
         return cpu_code.prepares_data(source, self._ev.resolver.sources.roots(source.path))
 
     def _check_buffers(self, result: Value) -> None:
-        """Report a result that is a buffer on a fixed GPU, filled with data from the caller's device.
+        """Report a function that copies its caller's data into a tensor on a hard-coded GPU and returns that tensor.
 
         A copy between devices is legal, but not one that hands the caller's data back on a fixed GPU.
         """
@@ -372,9 +372,9 @@ def _is_on_cpu(value: Value) -> bool:
 
 
 def _is_placeholder(value: Value) -> bool:
-    """Return whether a constructor's value is on the CPU, and so may be there only until the real one comes.
+    """Return whether a value set in `__init__` is on the CPU, and so may be a dummy that is replaced later.
 
-    A generator is ready as it is.
+    A random generator does not count: it is ready as it is.
     """
     return _is_on_cpu(value) and not (type(value) is DeviceValue and value.part == "generator")
 

@@ -90,7 +90,7 @@ class Inference(EntryPoints):
         return Slot(name, "tensors", () if None in leaves else tuple(filter(None, leaves)), tag=_alias_of(hint))
 
     def _leaves(self, function: Function, node: ast.expr) -> Iterator[Leaf | None]:
-        """Yield the parts of an annotation that take a tag, and None for one whose tensors cannot be given any."""
+        """Yield the parts of an annotation that can take a `Device[...]` tag, and None for tensor parts that cannot."""
         hint = self._read(function, node)
         if not _has_tensors(hint):
             return
@@ -188,7 +188,10 @@ class _Groups:
 
 
 def _alias_of(hint: Hint) -> str:
-    """Return the alias of a hint's one tag, "" if it has no tag, and "?" if it has any other or several."""
+    """Return the name of the shorthand for an annotation's only device tag: "" if untagged, "?" if there is none.
+
+    Several different tags also give "?".
+    """
     tags = {tag for part in hints.parts(hint) for tag in part.tags}
     aliases = [alias for alias, text in ALIASES.items() if tags == {parse_device(text)}]
     return "" if not tags else aliases[0] if aliases and not any(part.fields for part in hints.parts(hint)) else "?"
@@ -225,7 +228,10 @@ def _parameter(function: Function, slot: Slot, value: Value, groups: _Groups) ->
 
 
 def _results(slot: Slot, result: Value, groups: _Groups) -> Iterator[Slot]:
-    """Yield a slot of the result with its group. An unannotated tuple of tensors gives a slot for each member."""
+    """Yield a record of a function's return value that says which parameters it shares a device with.
+
+    An unannotated tuple of tensors gives one record for each member.
+    """
     sides = list(alternatives(result))
     lengths = {
         len(side.items.values) if type(side) is Seq and side.kind == "tuple" and side.items.exact else 0

@@ -12,7 +12,7 @@ OWN, ON_CPU = "self", "on the CPU"
 
 
 class Leaf(NamedTuple):
-    """A part of an annotation that stands for tensors, and so can take a tag."""
+    """The source range of a tensor type inside an annotation, to which a `Device[...]` tag can be added."""
 
     start: Position
     end: Position
@@ -37,7 +37,7 @@ class Slot(NamedTuple):
 
 
 class InferredFunction(NamedTuple):
-    """A function, with what its code shows of where its tensors are."""
+    """The inferred devices of one function's parameters and results."""
 
     name: str
     """Its qualified name."""

@@ -49,7 +49,7 @@ def _calls_missing_base(ev: Interpreter, cls: Class) -> bool:
 
 
 def after_move(ev: Interpreter, cls: Class, name: str, value: Value) -> Value:
-    """Return what an attribute that other code may change holds: the same on a GPU if `to()` moves it, else unknown."""
+    """Return an attribute's value after outside code has used it: on a GPU if `cls.to()` moves it, else unknown."""
     mover = classes.members(cls).get("to")
     if type(mover) is not Function or type(value) is not Array or not guesses.MOVABLE_OBJECT.is_on:
         return Symbolic()

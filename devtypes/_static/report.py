@@ -44,7 +44,7 @@ class Callers:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """How far the analysis got with the contract of one function."""
+    """The outcome of trying to prove one function's device annotations."""
 
     status: ContractStatus
     finding: Finding | None = None

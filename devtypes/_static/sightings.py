@@ -44,7 +44,7 @@ class Sighting(NamedTuple):
 
 
 def describe(source: Source, traced: Iterable[tuple[ast.expr, list[Seen]]]) -> Iterator[Sighting]:
-    """Yield a `Sighting` for each traced expression of the file, and for each parameter that gave a device."""
+    """Yield the position and inferred devices of each traced expression, and of each parameter that gave a device."""
     known: dict[tuple[object, ...], Origin] = {}
     parameters: dict[ast.AST, Origin] = {}
 

@@ -78,17 +78,20 @@ class Context:
         return any(frame.scope.function and frame.scope.function.node is function.node for frame in self.frames)
 
     def note_unknown(self, node: ast.AST | None, reason: str) -> None:
-        """Record that the entry point's contract cannot be proved, because of something that is not known."""
+        """Record that the function being checked cannot be proved to meet its annotations, as a device is unknown."""
         if self.attempt is not None and self.attempt.unknown is None:
             self.attempt.unknown = self._obstacle(node, reason, "a device is not known in the code that this calls")
 
     def note_guess(self, node: ast.AST | None, reason: str) -> None:
-        """Record that the entry point's contract holds only if a guess is right."""
+        """Record that the function being checked meets its device annotations only if a guess is right."""
         if self.attempt is not None and self.attempt.guess is None:
             self.attempt.guess = self._obstacle(node, reason, "a device is guessed in the code that this calls")
 
     def _obstacle(self, node: ast.AST | None, reason: str, if_elsewhere: str) -> Obstacle:
-        """Return an obstacle on a line of the checked file. Nothing of other files is quoted, as those may change."""
+        """Return the line of the checked file at which a proof of device annotations got stuck, with the reason.
+
+        Nothing of other files is quoted, as those may change.
+        """
         if self.scope.source is self.source:
             function = self.scope.function
             return Obstacle(Site(self.source, node or (function.node if function else self.source.tree)), reason)
@@ -114,7 +117,7 @@ class Context:
         return self.place(default.place.device, node, "given")._replace(named_at=default.place.site, is_default=True)
 
     def spread(self, choice: Choice, action: Callable[[Value], Value]) -> Value:
-        """Apply `action` to each side of a choice, on a path of its own, and return the joined result."""
+        """Apply `action` to both values of a branch-dependent value, each on its own path, and merge the results."""
         if len(self.spreads) >= _MAX_SPREADS:
             return action(UNKNOWN)
         self.spreads.append(choice.test)
@@ -135,7 +138,7 @@ class Context:
             self.scope = outer
 
     def detached(self, scope: Scope, action: Callable[[], _T], muted: bool = True) -> _T:
-        """Run `action` in `scope` without the current path's facts and settings, and return its result.
+        """Return the result of `action`, run in `scope` without the current branch conditions and device settings.
 
         This is for code that really ran earlier, such as a global's definition.
         """

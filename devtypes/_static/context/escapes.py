@@ -9,9 +9,7 @@ _CHANGEABLE = (Array, Instance, Seq, Dict, Param, Choice, Bound, Symbolic)
 
 
 def unfollowed(ctx: Context, call: Call) -> Value:
-    """Forget the devices that a call which is not followed could change in its arguments, and
-    return an unknown result.
-    """
+    """Return an unknown result for a call that is not analysed, and mark as unknown the devices that it may change."""
     if ctx.attempt is not None and any(
         value is UNKNOWN or isinstance(value, _CHANGEABLE) for value in (*call.values(), *call.spread)
     ):
@@ -23,7 +21,7 @@ def unfollowed(ctx: Context, call: Call) -> Value:
 
 
 def escape(ctx: Context, value: Value, seen: set[Value] | None = None) -> None:
-    """Forget the devices of whatever unknown code could move or replace through `value`."""
+    """Mark as unknown the device of each tensor that unanalysed code could move or replace through `value`."""
     if type(value) is Array:
         if value.place is not None:
             ctx.needed_on_cpu.add(value.place.site.node)
@@ -50,7 +48,10 @@ def escape(ctx: Context, value: Value, seen: set[Value] | None = None) -> None:
 
 
 def _escape_items(ctx: Context, sequence: Seq, seen: set[Value]) -> None:
-    """Forget what unknown code could change in a sequence. It cannot replace the members of a tuple."""
+    """Mark as unknown the tensor devices in a sequence that is passed to unanalysed code.
+
+    That code cannot replace the members of a tuple.
+    """
     items = sequence.items.values
     if sequence.kind != "tuple":
         items = tuple(_kept(ctx, item, seen) for item in items)
@@ -61,7 +62,7 @@ def _escape_items(ctx: Context, sequence: Seq, seen: set[Value]) -> None:
 
 
 def _escape_slots(ctx: Context, owner: Dict | Instance, seen: set[Value]) -> None:
-    """Forget what unknown code could change in a dictionary or an object, to which it could also add entries."""
+    """Mark as unknown the tensor devices in a dict or object passed to unanalysed code, which may also add entries."""
     for key, item in list(owner.slots.items()):
         if (left := _kept(ctx, item, seen)) is not item:
             ctx.state.write(owner, key, left)

@@ -25,7 +25,7 @@ def settled(state: State, test: Test) -> Truth:
 
 
 def identity(device: AbstractDevice) -> AbstractDevice:
-    """Return the key under which facts about `device` are stored.
+    """Return the key under which the outcomes of tests on `device`, such as `x.is_cuda`, are stored.
 
     The caller's choices are assumed to agree, so they share one.
     """
@@ -44,9 +44,7 @@ def on_cpu(state: State, place: Place | None) -> Truth:
 
 
 def uses_gpu(ordinal: int) -> Test:
-    """Return the test that stands for every condition, such as `rank == 0`, which tells that
-    the caller chose this GPU.
-    """
+    """Return the symbolic condition "the caller chose GPU number `ordinal`", which a test like `rank == 0` implies."""
     return Test(("ordinal", ordinal))
 
 
@@ -56,7 +54,7 @@ def _is_unread_guard(test: Test) -> bool:
 
 
 def is_callers_choice(state: State, named: AbstractDevice) -> bool:
-    """Return whether the path has tested the caller's device, so that the literal device `named` only repeats it."""
+    """Return whether an enclosing test may show that the hard-coded device `named` equals the caller's device."""
     return bool(state.known(("same", frozenset((CALLER, named))))) or any(map(_is_unread_guard, state.tests))
 
 

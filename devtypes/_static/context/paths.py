@@ -7,9 +7,9 @@ from devtypes._static.domain.structures import Value
 
 
 def pairs_unread_tests(ctx: Context) -> bool:
-    """Return whether a value from one side of a test that was not understood is used under a later such test.
+    """Return whether a value set under one uninterpreted `if` condition is being used under a later one.
 
-    The two are often one question asked twice, as with a placeholder that is only read when it is none.
+    Such a path may be impossible: the two conditions often ask the same question in different words.
     """
     for chosen in ctx.spreads:
         own = set(_unread(chosen.key))
@@ -19,7 +19,7 @@ def pairs_unread_tests(ctx: Context) -> bool:
 
 
 def _unread(key: Hashable) -> Iterator[int]:
-    """Yield the serial number of each part of a test of which nothing is known. The numbers are in running order."""
+    """Yield the serial number of each uninterpreted part of a branch condition. The numbers are in running order."""
     if type(key) is int:
         yield key
     elif isinstance(key, tuple) and key[0] in ("not", "and"):
@@ -28,7 +28,7 @@ def _unread(key: Hashable) -> Iterator[int]:
 
 
 def specially_tested(ctx: Context) -> tuple[Value, ...]:
-    """Return the values that have passed a library's test of their kind, in the branches that are open."""
+    """Return the values that an enclosing `if` has tested with a library's predicate, as in `if lib.is_foo(x):`."""
     keys = (test.key for test in ctx.state.tests)
     return tuple(key[1] for key in keys if isinstance(key, tuple) and key[0] == "special")
 

@@ -59,7 +59,7 @@ def device_of_argument(ctx: Context, value: Value, node: ast.AST) -> Place | Non
 
 
 def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> Place | None:
-    """Return where the operation `node` puts a tensor when it is given the device `named`, or None if unknown."""
+    """Return the device on which the operation `node` puts a tensor when asked for `named`, or None if unknown."""
     if named is None:
         return None
     device = named.device
@@ -89,7 +89,10 @@ def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> P
 
 
 def _meant_by_literal(ctx: Context, device: AbstractDevice) -> AbstractDevice | None:
-    """Return what a literal GPU amounts to, given the current GPU and this path's tests, or None if unknown."""
+    """Return the device that a hard-coded GPU such as "cuda" means here, or None if that is unknown.
+
+    It depends on the current GPU and on the enclosing branch conditions.
+    """
     current = ctx.settings.slots.get("current")
     if device == CUDA and current is not None:
         if (chosen := place_of(current)) is None:

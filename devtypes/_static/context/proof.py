@@ -17,7 +17,10 @@ class Obstacle(NamedTuple):
 
 @dataclass(slots=True)
 class Attempt:
-    """The attempt to prove one function. It succeeds if nothing is recorded here."""
+    """Records the unknowns, guesses and conflicts met while proving a function's device annotations.
+
+    The proof succeeds if nothing is recorded.
+    """
 
     unknown: Obstacle | None = None
     """The first value whose device was not known."""

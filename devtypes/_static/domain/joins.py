@@ -133,7 +133,10 @@ def _names_device(value: Value) -> bool:
 
 
 def _has_known_device(value: Value) -> bool:
-    """Return whether `value` has a device that a choice with an unknown test would wrongly pair with other choices'."""
+    """Return whether `value`, on any of its branches, has a known device and is not an `nn.Parameter`.
+
+    Kept under an unknown condition, such a device would be wrongly paired with those from other branches.
+    """
     if type(value) is Choice:
         return _has_known_device(value.then) or _has_known_device(value.otherwise)
     return type(value) is not Param and place_of(value) is not None
@@ -145,7 +148,7 @@ def _choice(test: Test | None, one: Value, other: Value) -> Value:
 
 
 def _under_device_test(test: Test, one: Value, other: Value, before: Value | None) -> Value | None:
-    """Return the value to keep after a branch that tests a device, or None if the usual join applies.
+    """Merge a variable's two values after a device test like `if x.is_cuda`; None means use the usual merge.
 
     Code that asks about a device is putting things right, so the path that does something about it is believed.
     """
@@ -226,7 +229,7 @@ def _placed_arrays(test: Test | None, one: Value, other: Value, first: Place, se
 
 
 def _either_origin(first: Place, second: Place) -> Place:
-    """Return `first` with the origins of `second`, which is on the same device, added to its `others`.
+    """Return the device record `first`, extended with the source lines that chose the same device in `second`.
 
     If the device is wrong, each of the lines that chose it needs its own change.
     """

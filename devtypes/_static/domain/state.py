@@ -41,7 +41,7 @@ def conjunction(one: Test, other: Test) -> Test:
 
 
 def _compared(key: Hashable) -> tuple[Value, frozenset[str]] | None:
-    """Return the value and the strings of a test that compares a value with strings, or None for any other test."""
+    """Return the value and the strings in a condition like `mode in ("a", "b")`, or None for any other condition."""
     if not isinstance(key, tuple) or len(key) != 3 or not isinstance(key[1], Value):
         return None
     if key[0] == "equal" and isinstance(key[2], str):
@@ -139,7 +139,7 @@ class State:
         return None
 
     def resolve(self, value: Value) -> Value:
-        """Return the side of a choice that this path has taken, if that is known, and otherwise the value itself."""
+        """Return the alternative of a branch-dependent value that holds on this path, or `value` itself if unknown."""
         while type(value) is Choice:
             outcome = self.known(value.test.key)
             if outcome is None:
@@ -148,7 +148,7 @@ class State:
         return value
 
     def present(self, value: Value) -> Value:
-        """Return what `value` is when it is not None, by dropping the None side of each choice."""
+        """Return `value` without its None alternatives: `x if flag else None` gives `x`."""
         value = self.resolve(value)
         while type(value) is Choice and (is_none(value.then) or is_none(value.otherwise)):
             value = self.resolve(value.otherwise if is_none(value.then) else value.then)

@@ -143,7 +143,7 @@ TENSOR: Final = 2
 
 
 class Declared(NamedTuple):
-    """The type that an annotation gives a value, with what the variables in it were bound to there."""
+    """An annotated type, with the devices that its device variables, such as "d" in `Device["d"]`, were bound to."""
 
     hint: Any
     """A `resolve.hints.Hint`, which is defined on a higher layer."""
@@ -213,9 +213,9 @@ class Symbolic(Cell):
 
     @property
     def certainty(self) -> int:
-        """Return how sure it is, on every path, that this is a tensor: `TENSOR`, `ARRAY_LIKE`, 0 or `NOT_TORCH`.
+        """Return how strong the evidence is that this value is a tensor: `TENSOR`, `ARRAY_LIKE`, 0 or `NOT_TORCH`.
 
-        The evidence is its own, or else that of the values that it was computed from.
+        The evidence holds on every path. It is the value's own, or else that of the values it was computed from.
         """
         if self.type_tested:
             return 0
@@ -301,5 +301,5 @@ class Operand:
 
     @property
     def doubts(self) -> tuple[Symbolic, ...]:
-        """Return a tuple of the value if it is not yet known to be an array, and otherwise an empty tuple."""
+        """Return `(self.value,)` if the value is not yet known to be an array, and otherwise `()`."""
         return (self.value,) if type(self.value) is Symbolic and self.value.certainty < ARRAY_LIKE else ()

@@ -142,7 +142,7 @@ def _only_method(ev: Interpreter, name: str) -> Function | None:
 
 
 def _of_declared(ev: Interpreter, value: Symbolic, known: Declared, name: str, node: ast.AST) -> Value | None:
-    """Return an attribute of an object whose class is only declared, or None if that class says nothing of use."""
+    """Return an attribute of an object known only by its annotated class, or None if the class does not describe it."""
     narrowed = ev.state.facts.slots.get(("class", value)) if value.type_tested else None
     if type(narrowed) is Class:
         known = known._replace(hint=replace(known.hint, cls=narrowed))

@@ -78,9 +78,9 @@ def _moves_a_module(callee: Value) -> bool:
 
 
 def _call_all_sides(ev: Interpreter, callee: Value, arguments: Call) -> Value:
-    """Call a module's move on every side of a choice, all on the current path, and return the choice of results.
+    """Call a method like `.to()` on every module that `callee` may belong to, and return the possible results.
 
-    On paths of their own, each module would seem to be moved only at times.
+    All calls run on the current path: on separate paths, each module would seem to be moved only at times.
     """
     if type(callee) is not Choice:
         return call(ev, callee, arguments)
@@ -122,7 +122,7 @@ def _external(ev: Interpreter, name: str, arguments: Call) -> Value:
 
 
 def _is_test_of_tensor(ev: Interpreter, name: str, arguments: Call) -> bool:
-    """Return whether a library that is not read is asked about what may be a tensor, as the test of a branch."""
+    """Return whether a call is an `if` condition that passes a possible tensor to an unanalysed library."""
     if name.startswith("torch.") or place_of(arguments.args[0]) is None or ev.ctx.attempt is not None:
         return False
     return ev.ctx.scope.source.is_branch_test(arguments.node)

@@ -110,7 +110,7 @@ def _declared_result(ev: Evaluator, function: Function, result: Value) -> Value:
 
 
 def _overload_for(ev: Evaluator, function: Function, call: Call) -> Function | None:
-    """Return the one `@overload` of a function whose types a call fits, if that has tags."""
+    """Return the only `@overload` of `function` that fits a call, if the overloads have device annotations."""
     fitting = []
     for variant in signatures.overloads_of(ev.resolver, function):
         spec, hints = variant.node.args, signatures.written(ev.resolver, variant).parameters

@@ -51,7 +51,7 @@ def is_skipped(ev: Interpreter, function: Function, call: Call) -> bool:
 def _is_too_costly(
     ev: Interpreter, function: Function, parts: list[Value], spent: int, *, is_remote_function: bool
 ) -> bool:
-    """Return whether a call with ordinary arguments is unlikely to show enough to be worth its statements.
+    """Return whether to skip the body of a called function, as analysing it would cost more than it is likely to find.
 
     A remote function is a plain function in another file, called from outside the checked file.
     """
@@ -71,8 +71,9 @@ def skips_constructor(ev: Interpreter, cls: Class, call: Call) -> bool:
 
 
 def _stands_for_arrays(state: State, value: Value) -> bool:
-    """Return whether `value` is a plain object with a known device or framework, which it
-    passes to whatever wraps it.
+    """Return whether `value` is an object, not an `nn.Module`, whose arrays have a known device or framework.
+
+    It passes those on to whatever wraps it.
     """
     return type(value) is Instance and not value.is_module and objects.representative_array(state, value) is not None
 
@@ -91,8 +92,9 @@ def _is_off_device(value: Value) -> bool:
 
 
 def is_routine(ctx: Context, call: Call) -> bool:
-    """Return whether a call's arguments are all on the caller's device, which the callee's own
-    check already assumes.
+    """Return whether all arguments of a call are on the device that the checked function's caller chose.
+
+    The separate check of the callee already covers that case.
     """
     for part in _parts(call):
         if type(part) is Instance:

@@ -51,7 +51,7 @@ def instantiate(ev: Interpreter, cls: Class, call: Call) -> Value:
 
 
 def _likely_home(ctx: Context, call: Call) -> Place | None:
-    """Return the device on which a constructor that has not been analysed probably puts its module."""
+    """Return the device on which an `nn.Module` is probably built, judged by its constructor's arguments alone."""
     devices = (part.place for value in call.values() for part in contents(value, 2) if type(part) is DeviceValue)
     given = next(filter(None, devices), None)
     if given is None and not is_none(named := call.kwargs.get("device")):

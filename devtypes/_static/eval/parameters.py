@@ -111,7 +111,7 @@ def mentions_self(hint: Hint) -> bool:
 
 
 def bind_variables(hint: Hint, bindings: Bindings, site: Site, has_distinct_variables: bool = True) -> None:
-    """Give each device variable of a parameter's hint a device of its own, unless it has one."""
+    """Add to `bindings` a symbolic device for each unbound device variable in `hint`, such as "d" in `Device["d"]`."""
     for leaf in parts(hint):
         tags = [tag for tag in leaf.tags if isinstance(tag, DeviceTag)]
         fixed = next((device_for(tag.specs[0]) for tag in tags if len(tag.specs) == 1), None)

@@ -18,7 +18,7 @@ _MOST_RUNS = 4
 
 
 def follow(ev: Interpreter, function: Function, call: Call, run: Callable[[], Value]) -> Value:
-    """Return the result of `run`, which follows a call, or that of an earlier call like it which moved nothing."""
+    """Return a call's result: cached from an earlier call with equal devices that moved nothing, or else `run()`."""
     if ev.budget.steps < ev.budget.steps_before_reuse or ev.ctx.attempt is not None or function.name == "__init__":
         return run()
     key = (function.node, call.node, ev.ctx.muted, "default" in ev.ctx.settings.slots, *map(_outline, call.values()))
@@ -38,7 +38,7 @@ def follow(ev: Interpreter, function: Function, call: Call, run: Callable[[], Va
 
 
 def _outline(argument: Value) -> Hashable:
-    """Return what must be equal in two arguments for a call to do the same with their devices."""
+    """Return a cache key for a call's argument, such that arguments with equal keys have the same effect on devices."""
     if type(argument) is Instance:
         return argument, _devices(argument.slots.get(HOME))
     if type(argument) is Const and (argument.value is None or type(argument.value) is bool):

@@ -1,1 +1,1 @@
-"""Finds what the rules need for a fix, and only the analysis knows: the right device, and the operand to move."""
+"""Finds what an automatic fix needs from the analysis: an expression for the right device, and the tensor to move."""

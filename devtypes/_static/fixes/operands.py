@@ -1,4 +1,4 @@
-"""Finds the expression that stands for a value in an operation, so that a fix can move it there."""
+"""Finds the source expression of a tensor in a failing operation, so that a fix can add `.to(...)` to it."""
 
 import ast
 
@@ -17,7 +17,10 @@ _COMPUTED = (ast.Call, ast.Subscript, ast.BinOp, ast.UnaryOp, ast.Attribute)
 
 
 def move_at_use(ctx: Context, wrong: Operand, reference: Operand, node: ast.AST) -> MoveAtUse | None:
-    """Return where `wrong` can be moved: as it leaves the function that made it, or else in the operation `node`."""
+    """Return the expression at which a fix can add `.to(...)` to the misplaced tensor `wrong`, or None.
+
+    That is where it leaves the function that made it, or else in the failing operation `node`.
+    """
     place = wrong.array.place
     if place is None or place.how in ("layer", "state"):
         return None
@@ -33,7 +36,7 @@ def move_at_use(ctx: Context, wrong: Operand, reference: Operand, node: ast.AST)
 
 
 def expression_for(scope: Scope, site: Site, operand: Operand, is_operation: bool = True) -> ast.expr | None:
-    """Return the one argument of an operation or a call that is `operand`, if there is just one."""
+    """Return the argument expression at `site` that evaluates to `operand`, or None unless there is exactly one."""
     parts, place = movable_operands(site.node), operand.array.place
     found = [part for part in parts if peek(scope, part) is operand.value]
     if not found and place is not None:

@@ -1,4 +1,4 @@
-"""Looks into the scopes that are running, without evaluating anything."""
+"""Looks up variables and call chains in the interpreter's active scopes, without evaluating anything."""
 
 import ast
 

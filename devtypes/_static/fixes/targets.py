@@ -32,7 +32,10 @@ class _Variable(NamedTuple):
 
 
 class TargetSearch:
-    """Looks for the device of `reference`, as code at `site` can name it. `use` is the operation that fails."""
+    """Searches for expressions, such as `x.device`, that are valid at `site` and give the device of `reference`.
+
+    `reference` is the tensor that is on the right device, and `use` is the operation that fails.
+    """
 
     def __init__(self, ctx: Context, scope: Scope, site: Site, reference: Operand, use: ast.AST) -> None:
         *self._comprehensions, scope = with_enclosing(scope)
@@ -43,7 +46,7 @@ class TargetSearch:
         self._parameters, self._required = syntax.parameters(function), syntax.required_parameters(function)
 
     def targets(self, leaving: Place | None = None) -> tuple[Target, ...]:
-        """Return the expressions that the rules can choose from.
+        """Return the expressions, such as `x.device`, that a fix could use to name the wanted device.
 
         `leaving` is the place that the code takes a tensor from. If that is a caller's device, it may well be the CPU,
         and the function's other tensors then say nothing.
@@ -68,7 +71,7 @@ class TargetSearch:
         return tuple(found)
 
     def _variables(self) -> Iterator[_Variable]:
-        """Yield the variables that have a known value at the site, the nearest first."""
+        """Yield the variables that have a known value at the line to be fixed, the nearest first."""
         mentioned = names_in_statement(self._site)
         others = map(str, islice(self._scope.slots, _MOST_VARIABLES))
         for name in dict.fromkeys([*names_by_nearness(self._site, self._now), "device", *others]):
@@ -76,7 +79,7 @@ class TargetSearch:
                 yield _Variable(name, value)
 
     def _value_at_site(self, name: str, is_mentioned: bool) -> Value | None:
-        """Return what a variable held when the site ran, if it held something on every path and has not changed."""
+        """Return the value of variable `name` at the line to be fixed, or None if it may be unset or has changed."""
         scope, site = self._scope, self._site
         for inner in self._comprehensions:
             if name in inner.slots:
@@ -110,7 +113,10 @@ class TargetSearch:
         return value.is_used or any(parent.is_used for parent in value.parents) or is_operand_in_module
 
     def _follows_reference(self, variable: _Variable) -> bool:
-        """Return whether a variable is the reference operand, or has its device from the same source."""
+        """Return whether a variable holds the correctly placed tensor of the failing operation, or shares its device.
+
+        Sharing counts only if both have the device from the same source.
+        """
         if variable.value is self._reference.value:
             return True
         place, wanted = place_of(variable.value), self._reference.array.place
@@ -137,14 +143,17 @@ class TargetSearch:
         return place is not None and place.device.is_free and not is_moved
 
     def _is_proven(self, variable: _Variable) -> bool:
-        """Return whether, in any call that works, the variable is a tensor on the reference operand's device."""
+        """Return whether `variable` is sure to be a tensor on the device that the fix needs, in any call that works."""
         if guesses.names_criterion(syntax.callee_name(self._use)):
             return False  # That it combines its arguments is a guess.
         is_reference = variable.value is self._reference.value or self._makes_reference(variable)
         return self._is_always_tensor(variable) and (is_reference or self._meets_result(variable))
 
     def _makes_reference(self, variable: _Variable) -> bool:
-        """Return whether an operand is plain arithmetic on the variable. What a model makes of it may be anywhere."""
+        """Return whether the failing operation has an input that is plain arithmetic on `variable`, such as `x * 2`.
+
+        A call such as `model(x)` does not count, since its result may be on any device.
+        """
         is_current = self._ctx.scope is self._scope and self._scope.slots.get(variable.name) is variable.value
         if not is_current or not isinstance(self._use, (ast.BinOp, ast.Compare, ast.AugAssign)):
             return False
@@ -183,7 +192,10 @@ class TargetSearch:
         return "device" if _agrees(top.slots.get("device"), wanted) and self._is_global("device", top) else None
 
     def _argument_of_reference(self, in_scope: list[_Variable], wanted: Place) -> str | None:
-        """Return the expression that gave the reference operand its device, if it means the same at the site."""
+        """Return the source text of the device argument that placed the correct tensor, as in `.to(args.device)`.
+
+        Return None unless that text means the same at the line to be fixed.
+        """
         given = syntax.device_argument(wanted.site.node) if wanted.site.source is self._site.source else None
         if given is None or not guesses.names_device(last_name(given)):
             return None
@@ -197,7 +209,9 @@ class TargetSearch:
         return text if is_shared else None
 
     def _is_global(self, name: str, there: Scope | None) -> bool:
-        """Return whether a name is the module's own, both here and `there`, and has a value when it is imported."""
+        """Return whether `name` is a global, set on import and shadowed neither here nor in the scope
+        `there`.
+        """
         source = self._site.source
         for scope in (self._scope, there):
             while scope is not None and scope.parent is not None:
@@ -210,18 +224,24 @@ class TargetSearch:
         return variables.is_global_on_import(name, self._site)
 
     def _self_name(self) -> str:
-        """Return the first parameter of the method around the site, or "" outside a method."""
+        """Return the name of `self` in the method that contains the line to be fixed, or "" outside a method."""
         function = self._scope.function
         return next(iter(self._parameters), "") if function is not None and function.owner is not None else ""
 
     def _module(self) -> Instance | None:
-        """Return the module whose method holds the site. Its constructor does not count: it has not been moved yet."""
+        """Return the `nn.Module` whose method contains the line to be fixed, or None.
+
+        `__init__` does not count, since the module has not been moved yet.
+        """
         owner, function = self._scope.arguments.get(self._self_name()), self._scope.function
         is_built = function is not None and function.name != "__init__"
         return owner if is_built and type(owner) is Instance and owner.is_module else None
 
     def _tensors_of_module(self, wanted: Place) -> Iterator[Target]:
-        """Yield the tensors that the module always has, and then `parameters()`, which DataParallel's replicas lack."""
+        """Yield expressions for the enclosing `nn.Module`'s device, taken from the tensors that it always has.
+
+        `parameters()` comes last, since DataParallel's replicas lack it.
+        """
         module, function = self._module(), self._scope.function
         if module is None or function is None or function.owner is None:
             return

@@ -55,7 +55,7 @@ def _place_for_data(ev: Evaluator, call: Call, data: Value, converts: bool) -> P
 
 
 def _index_kind(data: Value) -> Holds:
-    """Return what a tensor made from literal data is as an index: a mask of bools, positions, or not known."""
+    """Return "mask" if literal tensor data is all bools, "positions" if it is all ints, and otherwise ""."""
     kinds = {type(getattr(item, "value", None)) for item in contents(data)}
     if kinds == {bool}:
         return "mask"

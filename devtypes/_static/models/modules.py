@@ -133,7 +133,10 @@ def _mode(ctx: Context, module: Instance) -> Value:
 
 
 def _own(ctx: Context, instance: Instance, node: ast.AST) -> Operand | None:
-    """Return the operand that `Device["self"]` stands for in a stub's method, such as a layer's weight, or None."""
+    """Return the array that gives a library object its device, such as a layer's weight, or None.
+
+    It is what `Device["self"]` means in the stub of the object's method.
+    """
     weight = instance.slots.get("weight")
     array = (
         array_of(weight)

@@ -57,7 +57,7 @@ def _current(ev: Evaluator, call: Call) -> Value:
 def _gpu(ctx: Context, call: Call) -> DeviceValue:
     """Return the GPU that a call such as `torch.cuda.set_device` makes current.
 
-    One that is not known is still the program's own choice.
+    Even an unknown index counts as a device that the program chose.
     """
     given = ctx.state.present(call.first("device"))
     named = place_of(given) if isinstance(given, (Array, DeviceValue, Const)) else None
@@ -154,7 +154,10 @@ def _copy(value: Value, placed: Callable[[Place | None], Place | None], depth: i
 
 @models("torch.jit.trace", "torch.onnx.export", "torch.export.export")
 def _trace(ev: Evaluator, call: Call) -> Value:
-    """Call what is traced on its example inputs, and record a module that is exported from the CPU."""
+    """Model `torch.jit.trace` and similar exporters by calling the model on its example inputs.
+
+    Also record a module that is exported from the CPU.
+    """
     traced = ev.state.present(call.get(0, "func") or call.kwargs.get("model") or call.first("mod"))
     examples = ev.state.present(call.get(1, "example_inputs") or call.kwargs.get("args") or UNKNOWN)
     if type(traced) is Instance and traced.is_module and ev.ctx.scope.source is ev.ctx.source:

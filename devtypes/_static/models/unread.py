@@ -40,7 +40,7 @@ def _was_moved(part: Value, depth: int = 4) -> bool:
 
 
 def forward(ev: Evaluator, layer: Instance, call: Call) -> Value:
-    """Check a call of such a layer, and return a guess at its result.
+    """Check a call of a layer from an unanalysed library for a device mismatch, and return a guess at its result.
 
     Only the first argument must be on the weights' device: later ones may be indices or lengths.
     """

@@ -272,7 +272,7 @@ class _Reader:
             return None
 
     def _text(self, kind: str, node: ast.expr) -> object:
-        """Return the text of one item inside `Device[...]` or `Framework[...]`, or None if only a run could tell."""
+        """Return the string inside `Device[...]` or `Framework[...]`, or None if it is only known at run time."""
         if isinstance(node, ast.Constant):
             return "" if node.value is None else node.value
         value = self._resolve(node)
@@ -291,5 +291,5 @@ def _is_shared(field: Hint) -> bool:
 
 
 def _is_alias_in(cls: Class, name: str) -> bool:
-    """Return whether the body of a class gives `name` to a type expression."""
+    """Return whether a class body defines `name` as a type alias, as in `Pair = tuple[int, int]`."""
     return isinstance(classes.members(cls).get(name), (ast.Subscript, ast.BinOp, Alias))

@@ -1,4 +1,4 @@
-"""The parsed form of an annotation, and the ways to combine and rewrite it."""
+"""Defines `Hint`, a parsed type annotation, and the functions that combine and rewrite such annotations."""
 
 from __future__ import annotations
 
@@ -45,17 +45,17 @@ class Hint:
 
     @cached_property
     def is_contract(self) -> bool:
-        """Whether a value can break it by its device or its framework."""
+        """Whether this annotation, or any part of it, requires a device or a framework."""
         return bool(self.tags) or any(hint.is_contract for hint in (*self.inner, *self.fields.values()))
 
     @property
     def is_tensor(self) -> bool:
-        """Whether it is the hint of one torch tensor."""
+        """Whether this annotation describes a single torch tensor."""
         return self.kind == "array" and self.framework == "torch"
 
     @cached_property
     def declares_type(self) -> bool:
-        """Whether it, or the hint of its elements, names a class or a callable whose contracts can be followed."""
+        """Whether this annotation or its element type names a class or callable, whose own annotations can be used."""
         is_object = self.cls is not None or bool(self.call) or (self.kind == "any" and bool(self.name))
         return is_object or any(hint.declares_type for hint in self.inner)
 
@@ -79,7 +79,7 @@ def holds_only_numpy(hint: Hint) -> bool:
 
 
 def rewritten(hint: Hint, change: Callable[[Hint], Hint | None]) -> Hint:
-    """Return `hint` with each outermost part replaced for which `change` gives a hint."""
+    """Return a copy of `hint` with parts replaced by `change(part)`, from the outside in; None keeps a part."""
     if (changed := change(hint)) is not None:
         return changed
     if not (hint.inner or hint.fields or hint.call):
@@ -101,9 +101,9 @@ def filled(hint: Hint, arguments: Mapping[str, Hint]) -> Hint:
 
 
 def tagged(hint: Hint, tags: tuple[Tag, ...]) -> Hint:
-    """Return the hint for `Annotated[hint, *tags]`.
+    """Return the parsed annotation for `Annotated[hint, *tags]`.
 
-    A tag on a batch whose fields say "same" tells where those fields are. Its other fields are as they say.
+    On a batch class, a device tag applies to the fields marked `Device["same"]`. Other fields keep their own.
     """
     devices = tuple(tag for tag in tags if isinstance(tag, DeviceTag))
     others = tuple(tag for tag in tags if isinstance(tag, FrameworkTag))
@@ -125,7 +125,7 @@ def _follows_its_object(hint: Hint) -> bool:
 
 
 def localized(hint: Hint, label: str) -> Hint:
-    """Return `hint` with the variables of its fields renamed after `label`, so that they agree with no others."""
+    """Return `hint` with each device variable of its fields renamed to "<variable> of <label>", to make it unique."""
     return _with_variables(
         replace(hint, has_own_variables=False), lambda tag: (DeviceTag(f"{tag.variable} of {label}"),)
     )
@@ -144,7 +144,10 @@ def _with_variables(hint: Hint, rename: Callable[[DeviceTag], tuple[Tag, ...]]) 
 
 
 def on_entry(hint: Hint, parameter: str) -> Hint:
-    """Return a parameter's hint as its function sees it: what may be anywhere is on a device of its own."""
+    """Return a parameter's annotation with "any device" tags replaced by a device variable unique to `parameter`.
+
+    This is how the function's body sees the parameter.
+    """
 
     def change(part: Hint) -> Hint | None:
         if part.has_own_variables:
@@ -180,13 +183,13 @@ def tuple_of(members: list[Hint]) -> Hint:
 
 
 def leaf_tags(hint: Hint) -> tuple[Tag, ...]:
-    """Return the tags that hold for everything in a value, if they are the same throughout, and otherwise none."""
+    """Return the device and framework tags that all elements of an annotated value share, or () if they differ."""
     inner = {leaf_tags(member) for member in hint.inner if not _only_recurs(member)}
     return hint.tags or (inner.pop() if len(inner) == 1 else ())
 
 
 def _only_recurs(hint: Hint) -> bool:
-    """Return whether `hint` is an alias inside itself, or a container of nothing else."""
+    """Return whether `hint` is only a recursive alias's reference to itself, or a container of such references."""
     return not hint.tags and (hint.kind == "recursion" or (bool(hint.inner) and all(map(_only_recurs, hint.inner))))
 
 
@@ -218,7 +221,7 @@ def _combined(options: list[Hint]) -> Hint:
 
 
 def _combined_contract(options: list[Hint]) -> Hint | None:
-    """Return the hint for a union whose tags hold whichever option a tensor takes, or None for any other union."""
+    """Merge a union's members into one annotation if its device tags hold for all of them; otherwise return None."""
     kinds = {option.kind for option in options}
     placed = [option for option in options if option.is_contract]
     if len(placed) == 1 and kinds <= {placed[0].kind, "number", "plain"} and len(kinds) == len(options) > 1:

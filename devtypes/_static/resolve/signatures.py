@@ -25,13 +25,16 @@ class Signature:
 
     @property
     def has_tags(self) -> bool:
-        """Whether it says anything of devices or frameworks."""
+        """Whether any parameter or the result is annotated with a device or a framework."""
         stated = (*self.parameters.values(), self.result)
         return any(hint.is_contract or any(part.is_contract for part in hint.call) for hint in stated)
 
 
 def contract_of(resolver: Resolver, function: Function) -> Signature | None:
-    """Return the signature that holds for a function, or None if it has no tag and inherits none."""
+    """Return a function's parameter and result annotations, or None if it has no device or framework tag.
+
+    Tags that it inherits from an overridden method count too.
+    """
     node = function.node
     if isinstance(node, ast.Lambda) or not (resolver.reads_devtypes or _imports_annotations(resolver, function)):
         return None
@@ -89,7 +92,7 @@ def _overridden(resolver: Resolver, method: Function) -> tuple[Function, Signatu
 
 
 def _counterparts(method: Function, base: Function) -> dict[str, str]:
-    """Return the base's name for each parameter of an override: the same, or else that in the same place."""
+    """Map each parameter name of an overriding method to the base method's, matching by name and then by position."""
     ours, theirs = method.node.args, base.node.args
     our_names, their_names = ([arg.arg for arg in spec.posonlyargs + spec.args] for spec in (ours, theirs))
     our_all, their_all = (
@@ -111,7 +114,10 @@ def _inherited(resolver: Resolver, method: Function, own: Signature) -> Signatur
 
 
 def _with_tags_of(own: Hint, inherited: Hint) -> Hint:
-    """Return the hint for an override's parameter or result. It keeps its own type where the tags allow."""
+    """Return an override's annotation `own` with the device tags of the base method's annotation `inherited`.
+
+    It keeps its own type where the tags allow.
+    """
     if not inherited.is_contract:
         return own
     if own.is_tensor and (tags := hints.leaf_tags(inherited)):
@@ -133,7 +139,10 @@ def overloads_of(resolver: Resolver, function: Function) -> list[Function]:
 
 
 def lasting_variables(resolver: Resolver, cls: Class) -> dict[str, DeviceTag]:
-    """Return the fields of a class that bind a variable for as long as the object lives, each with its tag."""
+    """Return the fields of `cls` annotated with a device variable, such as `Device["d"]`, each with its tag.
+
+    Only the variables that stay bound for as long as the object lives count.
+    """
     return {
         name: tag
         for name, hint in annotations.fields_of(resolver, cls).items()
@@ -143,7 +152,7 @@ def lasting_variables(resolver: Resolver, cls: Class) -> dict[str, DeviceTag]:
 
 
 def check(resolver: Resolver, function: Function) -> None:
-    """Report a function's own tags if they demand nothing, or if they contradict those that it overrides."""
+    """Report a function's device annotations if they constrain nothing, or contradict the method that it overrides."""
     node, own = function.node, written(resolver, function)
     if isinstance(node, ast.Lambda) or function.scope.source is not resolver.ctx.source or not own.has_tags:
         return
@@ -162,7 +171,10 @@ def check(resolver: Resolver, function: Function) -> None:
 
 
 def _variables(hint: Hint, in_container: bool = False) -> Iterator[Tag]:
-    """Yield each use of a variable. One in a container comes twice, since it holds the elements together."""
+    """Yield each tag in an annotation that names a device or framework variable, such as `Device["d"]`.
+
+    One in a container comes twice, since it ties the elements to each other.
+    """
     holds_several = (
         in_container
         or hint.kind in ("sequence", "mapping")
@@ -178,7 +190,10 @@ def _variables(hint: Hint, in_container: bool = False) -> Iterator[Tag]:
 
 
 def _lone_variables(resolver: Resolver, function: Function, own: Signature) -> list[Tag]:
-    """Return the variables that only the result has, once. In a parameter, one says that it may be anywhere."""
+    """Return the variable tags, such as `Device["d"]`, that appear only once, in the return annotation.
+
+    They constrain nothing. On a parameter, a lone variable is useful: it says that any device is allowed.
+    """
     uses = Counter(_variables(own.result))
     bound = {tag for hint in own.parameters.values() for tag in _variables(hint)}
     if function.owner is not None:
@@ -204,7 +219,7 @@ def _is_within(narrow: DeviceTag, wide: DeviceTag) -> bool:
 def _contradictions(
     method: Function, own: Signature, base: Function, theirs: Signature
 ) -> Iterator[tuple[ast.AST, str]]:
-    """Yield each annotation of an override that refuses what its base takes, or gives what its base rules out."""
+    """Yield each override annotation that rejects a device its base accepts, or returns one its base rules out."""
     spec, counterparts = method.node.args, _counterparts(method, base)
     meanings: dict[DeviceTag, DeviceTag] = {DeviceTag("self"): DeviceTag("self")}
     """For each variable of the override, a tag of the base that it stands for."""
@@ -232,7 +247,10 @@ def _contradictions(
 
 
 def _breaks_promise(given: DeviceTag, promised: DeviceTag, follows_parameter: bool) -> bool:
-    """Return whether a result can be off the promised device. "self" may be the device of any variable."""
+    """Return whether an override's return tag `given` allows a device that the base's tag `promised` rules out.
+
+    "self" may be the device of any variable.
+    """
     if promised.variable is None:
         return promised != ANYWHERE and (given.variable is not None or not _is_within(given, promised))
     if given.variable is None:

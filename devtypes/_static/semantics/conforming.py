@@ -1,4 +1,4 @@
-"""Makes the abstract values that annotations describe, for when the analysis knows no more than those."""
+"""Builds abstract values from type annotations, for values of which nothing else is known."""
 
 import ast
 from dataclasses import replace
@@ -29,7 +29,7 @@ def device_for(spec: DeviceSpec) -> AbstractDevice | None:
 
 
 def refined(ctx: Context, hint: Hint, bindings: Bindings, value: Value, node: ast.AST) -> Value:
-    """Return `value` on the devices that `hint` gives it, and of the class that it declares."""
+    """Return `value` updated with the devices and the class that its annotation `hint` declares."""
     if type(value) is Instance or is_none(value):
         return value
     if type(value) is Seq and hint.kind == "tuple" and value.items.exact and len(hint.inner) == len(value.items.values):

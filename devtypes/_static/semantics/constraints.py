@@ -19,7 +19,7 @@ _SCALARS = Exemption.CPU_SCALAR | Exemption.ANY_SCALAR
 
 
 def operand(state: State, value: Value, exemption: Exemption = Exemption.NONE) -> Operand | None:
-    """Return `value` as an operand of an operation, or None if it is certainly no array."""
+    """Wrap `value` as an array input of an operation, for the device check, or return None if it is no array."""
     if type(value) is Array:
         return Operand(value, value, exemption)
     if type(value) is Symbolic:
@@ -40,7 +40,7 @@ def _is_numpy(state: State, value: Symbolic) -> bool:
 
 
 def _is_exempt(operand: Operand, place: Place) -> bool:
-    """Return whether an operand may be on another device than the rest, as far as is known of it."""
+    """Return whether an operation's input may be on another device than the others, as a 0-dim CPU tensor may."""
     exemption = operand.exemption
     if exemption is Exemption.NONE:
         return False
@@ -97,7 +97,10 @@ def constrain(checker: Checker, operands: Sequence[Operand], node: ast.AST) -> O
 def _compare_with_anchor(
     checker: Checker, anchor: Operand, home: Place, placed: list[tuple[Operand, Place]], node: ast.AST
 ) -> None:
-    """Report each operand that can be elsewhere than `anchor`, and note the CPU tensors that rely on each other."""
+    """Report each input of an operation whose device can differ from that of the input `anchor`.
+
+    Also record the CPU tensors that are used together, and so rely on each other to stay there.
+    """
     for other, place in placed:
         if other is anchor:
             continue

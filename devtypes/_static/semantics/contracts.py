@@ -37,7 +37,7 @@ signature = signatures.contract_of
 
 
 class _Use(NamedTuple):
-    """Where values are held to their annotations."""
+    """The call, return or assignment at which values are checked against their annotations."""
 
     node: ast.AST
     callee: str = ""
@@ -47,7 +47,7 @@ class _Use(NamedTuple):
 def own_bindings(
     ev: Evaluator, function: Function, arguments: dict[Hashable, Value], node: ast.AST | None = None
 ) -> Bindings:
-    """Return the variables that the object of a method binds: "self", and those of its fields."""
+    """Return the devices that a method's `self` gives to `Device["self"]` and to its fields' device variables."""
     owner = next(iter(arguments.values()), None)
     is_static = any(
         getattr(decorator, "id", "") == "staticmethod" for decorator in getattr(function.node, "decorator_list", ())
@@ -58,7 +58,7 @@ def own_bindings(
 
 
 def of_object(ev: Evaluator, owner: Value, node: ast.AST, but: str = "") -> Bindings:
-    """Return the variables that an object binds, apart from that of its field `but`."""
+    """Return the devices that `owner` gives to the device variables in its annotations, ignoring its field `but`."""
     if type(owner) is Symbolic:
         # What is merely assumed of an untagged argument binds nothing.
         is_stated = owner.array.place is None or owner.array.place.how != "parameter"
@@ -90,7 +90,10 @@ def _is_declared_module(ev: Evaluator, value: Symbolic) -> bool:
 
 
 def _representative(ev: Evaluator, value: Value, node: ast.AST) -> Array | None:
-    """Return an array with the device and the framework of a value. An object's own properties have the last word."""
+    """Return an array with the device and the framework of `value`, or None if they are unknown.
+
+    An object's own `.device` and `.framework` take precedence.
+    """
     array = objects.representative_array(ev.state, value)
     if type(value) is Symbolic and array is not None and value.declared is not None:
         return Array(array.place, 1, framework=value.array.framework if value.array.place else None)
@@ -129,7 +132,7 @@ def check_call(
 
 
 def covers(stated: Signature, arguments: dict[Hashable, Value], is_method: bool) -> bool:
-    """Return whether each argument that is known to hold a tensor goes to a parameter with a tag."""
+    """Return whether every argument known to hold a tensor goes to a parameter with a device or framework tag."""
     untagged = [name for name, hint in list(stated.parameters.items())[is_method:] if not hint.is_contract]
     held = (part for name in untagged for part in contents(arguments[name]))
     return not any(is_tensor(part) or (type(part) is Symbolic and part.array.place is not None) for part in held)
@@ -141,14 +144,14 @@ def check_arguments(ev: Evaluator, given: list[_Part], bindings: Bindings, node:
 
 
 def check_result(ev: Evaluator, scope: Scope, value: Value, node: ast.AST) -> None:
-    """Check the value that an entry point returns."""
+    """Check a returned value against the device annotation on the result of the function being analysed."""
     stated = scope.function and signature(ev.resolver, scope.function)
     if stated and not ev.ctx.frames[-1].yielded:
         _check(ev, [(stated.result, value, "")], dict(scope.bindings), _Use(node))
 
 
 def check_yielded(ev: Evaluator, scope: Scope, values: Sequence[Value], node: ast.AST) -> None:
-    """Check the values that an entry point yields."""
+    """Check yielded values against the device annotation on the result of the generator being analysed."""
     stated = scope.function and signature(ev.resolver, scope.function)
     if stated and stated.result.kind == "sequence":
         _check(ev, [(stated.result.inner[0], value, "[...]") for value in values], dict(scope.bindings), _Use(node))
@@ -213,7 +216,10 @@ def declared_attribute(ev: Evaluator, instance: Instance, cls: Class, name: str)
 
 
 def check_fields(ev: Evaluator, instance: Instance, call: Call) -> None:
-    """Check the fields of a new dataclass or named tuple against their annotations, which share their variables."""
+    """Check the fields of a new dataclass or named tuple against their device annotations.
+
+    A device variable means one device across all the fields.
+    """
     if instance.cls is not None and ev.resolver.reads_devtypes:
         fields = annotations.fields_of(ev.resolver, instance.cls)
         given = [(hint, instance.slots[name], name) for name, hint in fields.items() if name in instance.slots]
@@ -395,7 +401,7 @@ def _meets_fixed_device(checker: Checker, tag: DeviceTag, operand: Operand, plac
 
 
 def _was_moved(checker: Checker, tag: DeviceTag, wanted: Operand, result: Operand, use: _Use) -> bool:
-    """Report a result that is still wherever an untagged parameter is, although its annotation promises a device."""
+    """Report a result left on an untagged parameter's device despite its return annotation; return False if so."""
     place, home, ctx = result.array.place, wanted.array.place, checker.ctx
     if not isinstance(use.node, ast.Return) or place is None or home is None or ctx.attempt is None:
         return True

@@ -1,4 +1,4 @@
-"""Uses a value of which only the declared type is known: a class of the program's, a torch module, or a `Callable`."""
+"""Evaluates attributes and calls of a value known only by its annotation: a class, a torch module or a `Callable`."""
 
 import ast
 
@@ -63,7 +63,7 @@ def call(ev: Evaluator, callee: Symbolic, declared: Declared, arguments: Call) -
 
 
 def place_lasting_fields(ev: Evaluator, instance: Instance, cls: Class) -> None:
-    """Put each field of a made-up object that binds a lasting variable on that variable's device."""
+    """Put each field of a synthetic object that is annotated like `Device["d"]` on the symbolic device "d"."""
     if not ev.resolver.reads_devtypes:
         return
     bindings: Bindings = {}
@@ -94,7 +94,10 @@ def _call_callable(ev: Evaluator, callee: Symbolic, declared: Declared, argument
 
 
 def _call_module(ev: Evaluator, module: Symbolic, hint: Hint, arguments: Call) -> Value:
-    """Hold the first argument of a tagged module to its device. Later ones may be indices or lengths."""
+    """Check that the first argument of a call of a device-annotated `nn.Module` is on its device; return the result.
+
+    Later arguments may be indices or lengths.
+    """
     home = module.array.place
     assert home is not None
     # Only a layer of torch's own is known not to move what it is given.

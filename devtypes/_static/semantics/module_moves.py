@@ -140,7 +140,7 @@ def set_origin_to_call(ctx: Context, module: Instance, node: ast.AST) -> None:
 
 
 def replay_move(ev: Evaluator, module: Instance, place: Place | None) -> None:
-    """Apply to a module whose postponed constructor has just run the move that put it at `place` in the meantime."""
+    """Redo a `.to(place)` on a module whose constructor was only analysed after that move."""
     if place is None:
         escape(ev.ctx, module)
     elif place.device.kind == "own":

@@ -108,7 +108,7 @@ def _flattened(state: State, value: Value, depth: int = 2) -> Iterator[Value]:
 
 
 def _note_size(value: Symbolic) -> None:
-    """Record that a value which is used as a size is no tensor, and that neither is the container it came from."""
+    """Record that a value used as a tensor size is not a tensor, and that neither is the container it came from."""
     for holder in (value, *(value.parents if value.is_entry else ())):
         if holder.evidence < TENSOR:
             holder.note(NOT_TORCH)
@@ -168,7 +168,7 @@ def _check_on_cpu(checker: Checker, rule: Rule, operands: list[Operand], node: a
 
 
 def _check_together(checker: Checker, rule: Rule, tag: str, operands: list[Operand], node: ast.AST) -> Operand | None:
-    """Report the operands with one device tag that disagree, and return the one whose device the tag stands for."""
+    """Report the inputs that must share a device, by the stub's `tag`, but do not; return the one that decides it."""
     if any(operand.array.framework != "torch" for operand in operands):
         operands = _foreign(checker, operands, node)
     elif "first_gpu" in rule.traits or "pointwise" in rule.traits:
@@ -237,7 +237,7 @@ def _foreign(checker: Checker, operands: list[Operand], node: ast.AST) -> list[O
 
 
 def fixed_place(ctx: Context, tag: str, node: ast.AST) -> Place | None:
-    """Return the device that a stub's tag demands, or None if the tag is a variable."""
+    """Return the concrete device that a stub's tag such as "cpu" or "gpu" names, or None for a tag like "same"."""
     device = None if tag == "same" else parse_literal("cuda" if tag == "gpu" else tag)
     if device is None:
         return None
@@ -249,7 +249,7 @@ def fixed_place(ctx: Context, tag: str, node: ast.AST) -> Place | None:
 def _created(
     ctx: Context, rule: Rule, parameter: Parameter, given: Value | None, call: Call, arguments: overloads.Arguments
 ) -> Operand | None:
-    """Return an operand on the device that a `device` parameter selects, or that it defaults to."""
+    """Return a dummy array on the device that a call's `device` argument selects, or else on its default device."""
     node = call.node
     if given is not None and not is_none(ctx.state.resolve(given)):
         place = placement.destination(ctx, placement.device_of_argument(ctx, given, node), node, "given")
@@ -341,7 +341,7 @@ def _new_array(place: Place | None, rank: ranks.Rank, framework: str | None, cal
 
 
 def _as_result(array: Array, anchor: Operand | None, result: Result, call: Call, rule: Rule) -> Value:
-    """Return `array` as a call's result, which is no surer to be a tensor than the operand that it comes from."""
+    """Wrap `array` as a call's result, marked as possibly no tensor if the input `anchor` may be none either."""
     value: Value = array
     source = None if anchor is None else anchor.value
     if _is_shared(rule) and type(source) is Symbolic and source.certainty < TENSOR:

@@ -68,8 +68,10 @@ def member(sequence: Symbolic) -> Symbolic:
 
 
 def is_coerced(state: State, value: Value) -> bool:
-    """Return whether this path is the branch that converts a non-tensor, while `value` stands
-    for the caller's tensor.
+    """Return whether `value` is an argument being converted after a failed tensor test.
+
+    An example is `x` in `if not torch.is_tensor(x): x = torch.tensor(x)`. The analysis still models it as the caller's
+    tensor there.
     """
     if type(value) is not Symbolic or not value.type_tested or value.array.place is None:
         return False
@@ -84,9 +86,9 @@ def element(ctx: Context, whole: Symbolic, node: ast.AST) -> Value:
 
 
 def batch(ctx: Context, node: ast.AST, sure: bool) -> Symbolic:
-    """Return a data loader's batch of unknown structure, on the CPU.
+    """Return an abstract DataLoader batch of unknown structure, on the CPU.
 
-    Unless that is `sure`, it is believed only once the program moves part of it.
+    Unless `sure` is set, it is trusted to be on the CPU only once the program moves part of it.
     """
     value = Symbolic()
     value.slots["array"] = Array(ctx.place(CPU, node, "batch")._replace(loader=None if sure else value), 1)
@@ -179,7 +181,7 @@ def _check_model_input(checker: Checker, home: Place, operands: list[Operand], a
 
 
 def _check_further_inputs(checker: Checker, home: Place, operands: list[Operand], node: ast.AST) -> None:
-    """Report the later arguments of a layer of `torch.nn`, such as a recurrent state, that are not with it."""
+    """Report a `torch.nn` layer's later arguments, such as a recurrent state, that are not on its device `home`."""
     for operand in operands:
         if type(operand.value) is Array and operand.array.framework == "torch" and operand.array.rank:
             layer = Operand(UNKNOWN, Array(_guessed(home, _KEEPS_INPUT), 1), label="the layer")
@@ -187,7 +189,7 @@ def _check_further_inputs(checker: Checker, home: Place, operands: list[Operand]
 
 
 def _check_callers_model(checker: Checker, home: Place, arguments: Call) -> None:
-    """Report a tensor that the code has made for a model at `home`, on a device of its own choosing."""
+    """Report a tensor that the code puts on a device of its own choosing and passes to the caller's model on `home`."""
     given = checker.state.present(arguments.first())
     if type(given) is not Array or given.framework != "torch" or given.place is None or given.holds == "positions":
         return
@@ -198,7 +200,7 @@ def _check_callers_model(checker: Checker, home: Place, arguments: Call) -> None
 
 
 def _note_sent_on(checker: Checker, operands: list[Operand]) -> None:
-    """Record that these were computed from a parameter, and are only now handed to something that moves them."""
+    """Record which of `operands` were computed from a parameter before being passed to code that moves them."""
     for operand in operands:
         is_computed = operand.value not in checker.ctx.scope.arguments.values()
         if is_computed and operand.array.place is not None and operand.array.place.root is not None:

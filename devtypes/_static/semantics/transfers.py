@@ -121,7 +121,7 @@ def move(ev: Evaluator, receiver: Value, array: Array, name: str, call: Call) ->
 
 
 def _record_move(ev: Evaluator, receiver: Value, old: Place | None, place: Place, call: Call) -> None:
-    """Note what a move from `old` to `place` shows about the program, and check it for a blocking copy."""
+    """Record a tensor's move from device `old` to `place` for later checks, and check it for a blocking copy."""
     if old is not None and place.device.kind != "cpu":
         if old.loader is not None:
             old.loader.moved = True
@@ -134,7 +134,10 @@ def _record_move(ev: Evaluator, receiver: Value, old: Place | None, place: Place
 
 
 def _is_in_move_method(ev: Evaluator) -> bool:
-    """Return whether an object's own `to()` is running. What that moves can be on any device before."""
+    """Return whether a user-defined move method such as `to()` is on the call stack.
+
+    The tensors that it moves can start on any device.
+    """
     running = (frame.scope.function for frame in ev.ctx.frames)
     return any(function and function.owner and api_names.is_move(function.name) for function in running)
 

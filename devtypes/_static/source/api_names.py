@@ -1,4 +1,7 @@
-"""Groups of names in the interfaces of torch and other libraries. These are no guesses, and cannot be turned off."""
+"""Recognises groups of names from the APIs of torch and other libraries, such as the methods that move a tensor.
+
+These are not guesses, and cannot be turned off.
+"""
 
 import re
 from collections.abc import Callable

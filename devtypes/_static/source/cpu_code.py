@@ -48,13 +48,13 @@ def prepares_data(source: Source, roots: Sequence[Path]) -> bool:
 
 
 def names_a_device(definition: ast.AST) -> bool:
-    """Return whether a function or a class shows that its author thought of devices."""
+    """Return whether a function or class uses a GPU-related name, a sign that its author thought of devices."""
     words = (getattr(node, "arg", "") or last_name(node) for node in ast.walk(definition))
     return any(map(api_names.mentions_gpu, words))
 
 
 def is_transform(source: Source, call: Site) -> bool:
-    """Return whether the objects of a file whose `__call__` is at `call` work on one sample, inside a loader."""
+    """Return whether the `__call__` method at `call` looks like a data transform, run on one sample in a loader."""
     assert isinstance(call.node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
     if len(call.node.args.args) != 2 or not guesses.SAMPLE_TRANSFORM.is_on:
         return False
@@ -64,7 +64,7 @@ def is_transform(source: Source, call: Site) -> bool:
 
 
 def _called_names(site: Site) -> set[str]:
-    """Return the last names of all that the code at a site calls."""
+    """Return the names of all functions called at `site`, without their prefixes: `x.cpu()` gives "cpu"."""
     assert isinstance(site.node, (ast.stmt, ast.expr))
     return {last_name(call.func) for call in site.source.calls_in(site.node)}
 

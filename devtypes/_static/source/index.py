@@ -17,7 +17,10 @@ _LINE = attrgetter("lineno")
 
 
 class Source(ParsedFile):
-    """A parsed file, with the further indexes that the analysis needs. `_source/recording` explains the marks."""
+    """A parsed Python file, with the extra indexes that the static analysis needs.
+
+    `_source/recording` explains the decorators on its methods.
+    """
 
     @property
     def mentions_devtypes(self) -> bool:

@@ -1,4 +1,4 @@
-"""Reads from a file's text what part it plays in a program: what it imports, and whether it runs or picks a GPU."""
+"""Finds which files a source file imports, whether it is a script, and whether it may pick a GPU."""
 
 import ast
 import sys

@@ -145,7 +145,10 @@ class Sources:
         return Reads(files, probes)
 
     def still_answers(self, path: Path, answers: str) -> bool:
-        """Return whether a file that has changed still gives the answers that `take_reads` recorded."""
+        """Return whether an edited file still gives the same results for the lookups that a cached analysis made in it.
+
+        `answers` holds those lookups, as `take_reads` recorded them.
+        """
         source = self.try_load(path)
         self.begin()
         recorded = (pair for line in answers.split("\n") for pair in json.loads(line))
