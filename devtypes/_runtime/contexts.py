@@ -160,7 +160,10 @@ def strict(transfers: Level = "log", syncs: Level = "allow", frameworks: Level =
 
 
 def require_torch() -> None:
-    """Import torch before any module that needs it, since in a child process that import starts the watch."""
+    """Import torch, or raise `SimulationError` if it is not installed.
+
+    Call this before importing any module that needs torch, since in a child process that import starts the checks.
+    """
     try:
         import torch  # noqa: F401
     except ModuleNotFoundError as error:

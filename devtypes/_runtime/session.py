@@ -1,4 +1,4 @@
-"""Starts and stops the two layers of a run: the watcher, and the GPU simulation on top of it."""
+"""Starts and stops the two layers of a run: the interception of torch calls, and the GPU simulation on top of it."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -91,7 +91,7 @@ class _Threads(threading.local):
 
 
 class _Session:
-    """Owns the state of a run. It installs each lower layer's part of that state, and resets it when the run ends."""
+    """Sets up the device tracking, settings and torch patches of one run, all of which are undone when the run ends."""
 
     def __init__(self, patches: Patches) -> None:
         internals.check_version()
@@ -154,7 +154,7 @@ _evidence: _Layer[None] = _Layer()
 
 @contextmanager
 def watching() -> Iterator[_Session]:
-    """Watch this thread's torch calls during the block, and yield the session."""
+    """Intercept and check this thread's torch calls during the block, and yield the run's shared state."""
     with (
         _watch.held(_Session) as session,
         session.threads.mode.held(lambda patches: patches.enter_context(mode.switched_on())),

@@ -26,7 +26,7 @@ def is_compiling_allowed() -> bool:
 
 
 class EagerByDefault:
-    """Makes compiled functions run eagerly, even those from before the run, unless the program sets a stance itself."""
+    """Makes `torch.compile`d functions, even earlier ones, run eagerly unless the program calls `set_stance` itself."""
 
     def __init__(self, patches: Patches) -> None:
         self._frames = internals.need(_FRAMES)

@@ -19,7 +19,7 @@ _PROGRAMS = str(BOOT / "bin")
 
 
 def _layers() -> dict[str, dict[str, Any]]:
-    """Return the configuration of each open `inheriting` block, the innermost last.
+    """Return the settings that child processes inherit, as one dict per open `inheriting` block, the innermost last.
 
     Blocks in coroutines may close in any order.
     """
@@ -28,7 +28,10 @@ def _layers() -> dict[str, dict[str, Any]]:
 
 
 def inherited() -> dict[str, Any]:
-    """Return the run configuration in force, merged from all the open `inheriting` blocks."""
+    """Return the run's settings, such as the number of GPUs, as stored in the DEVTYPES_WATCH environment variable.
+
+    Those of all the open `inheriting` blocks are merged.
+    """
     return {name: value for layer in _layers().values() for name, value in layer.items()}
 
 

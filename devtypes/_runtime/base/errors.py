@@ -9,7 +9,7 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 
 class SimulationError(DevtypesError, RuntimeError):
-    """Raised when the program does something that cannot be simulated, or this torch cannot be watched."""
+    """Raised when the program does something that cannot be simulated, or the installed torch is not supported."""
 
 
 class RaceError(DevtypesError, RuntimeError):

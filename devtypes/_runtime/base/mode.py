@@ -27,7 +27,7 @@ _DISPATCH_TESTS = ("has_torch_function", "has_torch_function_unary", "has_torch_
 
 
 class Routing(Protocol):
-    """The interface through which the watcher finds the handler for each torch function."""
+    """The interface for finding the handler of a torch function: the callable that runs and checks its calls."""
 
     def handler_for(self, function: Any) -> Handler: ...
 
@@ -46,9 +46,9 @@ class _Watcher(TorchFunctionMode):
         self.use(None)
 
     def use(self, router: Routing | None) -> None:
-        """Send torch calls to the handlers that `router` chooses.
+        """Send each intercepted torch call to the handler function that `router` chooses for it.
 
-        With None, a thread that still has the mode runs as usual.
+        With None, calls run unchanged, even in a thread that still has this mode.
         """
         self._choose = router.handler_for if router else lambda function: run_plainly
         self._offer = router.offer if router else lambda *call: NotImplemented
@@ -57,12 +57,12 @@ class _Watcher(TorchFunctionMode):
         self.forget()
 
     def forget(self) -> None:
-        """Drop the cached handlers, so that the router chooses each one again."""
+        """Clear the cache of which handler runs each torch function, so that each is chosen again at its next call."""
         self._unwrapped: dict[Any, Handler] = {}
         self.wrap(self._wrap)
 
     def wrap(self, wrap: Callable[[Any, Handler], Handler] | None) -> None:
-        """Wrap each function's handler with `wrap`, until this is called with None.
+        """Run each torch function through `wrap(function, handler)` in place of its handler, until this is given None.
 
         At other times no call pays for that.
         """
@@ -89,18 +89,18 @@ watcher = _Watcher()
 
 
 def is_on() -> bool:
-    """Return whether the watcher sees the torch calls that this thread makes now."""
+    """Return whether devtypes is intercepting this thread's torch calls right now."""
     return bool(internals.is_mode_enabled()) and is_stacked()
 
 
 def is_stacked() -> bool:
-    """Return whether the watcher is on this thread's stack of function modes."""
+    """Return whether devtypes' `TorchFunctionMode` is on this thread's mode stack, even if modes are disabled."""
     return any(internals.mode_at(position) is watcher for position in range(internals.mode_count()))
 
 
 @contextmanager
 def switched_on() -> Iterator[None]:
-    """Make the watcher see this thread's torch calls during the block, even from inside a handler."""
+    """Intercept this thread's torch calls during the block, even from inside a call that is itself intercepted."""
     if is_stacked():
         yield
         return
@@ -112,7 +112,7 @@ def switched_on() -> Iterator[None]:
 
 
 class _ThreadCleanup:
-    """Removes the watcher from its thread's mode stack when Python frees that thread's locals.
+    """Removes devtypes' `TorchFunctionMode` from a thread's mode stack when Python frees that thread's locals.
 
     torch would drop it a moment later and need the GIL, which aborts the process if Python is shutting down by then.
     """
@@ -129,14 +129,14 @@ _this_thread = threading.local()
 
 
 def switch_on_for_good() -> None:
-    """Make the watcher see this thread's torch calls until the thread ends."""
+    """Intercept this thread's torch calls from now until the thread ends."""
     if not is_stacked():
         _this_thread.leaving = _ThreadCleanup()
         internals.push_mode(watcher)
 
 
 def _remove() -> None:
-    """Remove the watcher from this thread's mode stack, and keep any other modes in their order."""
+    """Remove devtypes' `TorchFunctionMode` from this thread's mode stack, and keep any other modes in their order."""
     modes = [internals.pop_mode() for _ in range(internals.mode_count())]
     for mode in reversed(modes):
         if mode is not watcher:
@@ -145,7 +145,7 @@ def _remove() -> None:
 
 @contextmanager
 def switched_off() -> Iterator[None]:
-    """Take the watcher off this thread's mode stack during the block, so that torch cannot tell that it is there.
+    """Take devtypes' `TorchFunctionMode` off this thread's mode stack during the block, so torch cannot detect it.
 
     Other modes stay.
     """
@@ -163,7 +163,7 @@ def switched_off() -> Iterator[None]:
 
 
 def running_arguments() -> list[Any]:
-    """Return the `args` and `kwargs` of the torch call that a handler is running now.
+    """Return the `args` and `kwargs` of the intercepted torch call that is running now, or [] if there is none.
 
     They are read from the stack, so that no call pays to record them.
     """
@@ -174,7 +174,10 @@ def running_arguments() -> list[Any]:
 
 
 def can_look_inside(function: Any) -> bool:
-    """Return whether this is a Python function that dispatches itself to the modes, which hides its inner calls."""
+    """Return whether `function` is written in Python and checks `has_torch_function`, as `F.dropout` does.
+
+    Such a function hands itself to the function modes as a whole, which hides the torch calls in its body.
+    """
     return isinstance(function, FunctionType) and any(
         name in function.__code__.co_names and name in function.__globals__ for name in _DISPATCH_TESTS
     )
@@ -189,7 +192,7 @@ def _without_dispatch(function: FunctionType) -> FunctionType:
 
 
 def look_inside(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Run a Python torch function so that the watcher sees the calls in its body.
+    """Run a torch function that is written in Python so that the torch calls in its body are intercepted too.
 
     It runs through a copy that does not dispatch to the modes again.
     """

@@ -27,7 +27,7 @@ class Patches(ExitStack):
         self.callback(setattr, self, "live", False)
 
     def put(self, owner: Any, name: str, value: object) -> None:
-        """Set an attribute until the patches close. The attribute need not exist."""
+        """Set an attribute, which need not exist yet, and restore or delete it when this exit stack closes."""
         before = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
         if before is _ABSENT:
@@ -36,7 +36,7 @@ class Patches(ExitStack):
             self.callback(setattr, owner, name, before)
 
     def set(self, owner: Any, name: str, value: object) -> None:
-        """Change an existing attribute of one of the simulator's own objects until the patches close."""
+        """Change an existing attribute of one of devtypes' own objects, and restore it when this exit stack closes."""
         self.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
 

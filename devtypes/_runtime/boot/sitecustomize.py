@@ -1,4 +1,4 @@
-"""Makes a child Python join its parent's run and scratch folder. It runs at start-up, from PYTHONPATH."""
+"""Applies the parent's GPU simulation, checks and write redirection to a child Python, at start-up from PYTHONPATH."""
 
 import importlib.machinery
 import importlib.util

@@ -65,7 +65,10 @@ def drops_out_on_mps(arguments: dict[str, Any]) -> Refusal | None:
 
 
 def layer_drops_out_on_mps(arguments: dict[str, Any]) -> Refusal | None:
-    """Return the same error for `nn.MultiheadAttention`, which uses that function unless it returns its weights."""
+    """Return MPS's "does not support dropout" error for an `nn.MultiheadAttention` call that would raise it, or None.
+
+    The layer uses `scaled_dot_product_attention` unless it returns its weights.
+    """
     if arguments.get("need_weights", True) or not arguments.get("training", True):
         return None
     return drops_out_on_mps(arguments | {"query": list(tensors_in(arguments))})

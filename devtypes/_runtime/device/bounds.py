@@ -26,7 +26,10 @@ class DeviceSideAssert(_CudaError, IndexError):  # type: ignore[misc, valid-type
 
 
 def raise_as_on_gpu(error: IndexError, place: Placement) -> NoReturn:
-    """Raise CUDA's form of an error that a kernel has found in its indices, or else the error itself."""
+    """Raise CUDA's "device-side assert triggered" for an out-of-range index on a simulated CUDA GPU, or else `error`.
+
+    Only an index that the kernel itself would find is converted.
+    """
     if not place.simulated or place.device.type != "cuda" or not _FOUND_BY_A_KERNEL.search(str(error)):
         raise error
     raise DeviceSideAssert(f"CUDA error: device-side assert triggered ({error})") from None

@@ -122,7 +122,7 @@ class Gpus:
             self.break_by_fork()
 
     def break_by_fork(self) -> None:
-        """Make the next use of a GPU in this process fail as it does in a forked child."""
+        """Make the next use of a GPU in this process fail with "Cannot re-initialize CUDA in forked subprocess"."""
         self.in_use.clear()
         self.is_in_bad_fork = True
         self.be_careful("fork")

@@ -1,4 +1,4 @@
-"""Defines the data that describes one kind of GPU.
+"""Defines the dataclasses that describe a kind of GPU: its kernels, its limits and its error messages.
 
 `cuda` and `mps` each fill it in, and a backend replaces the driver.
 """

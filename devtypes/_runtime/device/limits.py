@@ -159,7 +159,7 @@ def _alert(alert: Alert, place: Placement, forward: frames.Line | None) -> None:
 
 
 def refusing_dtypes(kind: GpuKind, handler: Handler) -> Handler:
-    """Wrap a handler so that it reports a result whose dtype the GPU lacks.
+    """Wrap a torch call's handler to report an error if the result has a dtype that the GPU lacks, as float64 on MPS.
 
     A result made from such a tensor is not reported again.
     """

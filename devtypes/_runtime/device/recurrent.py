@@ -29,7 +29,10 @@ def _sequence_in(arguments: dict[str, Any]) -> Tensor:
 
 
 def in_eval_mode(arguments: dict[str, Any]) -> Refusal | None:
-    """Return the error that backward raises for a layer in eval mode, where cuDNN keeps nothing for it."""
+    """Return the error that cuDNN's backward raises for a recurrent layer run in eval mode, or None.
+
+    In that mode cuDNN keeps nothing for the backward pass.
+    """
     if arguments["train"] or not _uses_cudnn(_sequence_in(arguments)):
         return None
     advice = f"call .train() on the recurrent layer, or {_WITHOUT_CUDNN}"
@@ -37,7 +40,10 @@ def in_eval_mode(arguments: dict[str, Any]) -> Refusal | None:
 
 
 def scattered_state(arguments: dict[str, Any]) -> Refusal | None:
-    """Return the error for a hidden or cell state that is not contiguous. Autocast's copy may make it so."""
+    """Return cuDNN's error for an RNN's hidden or cell state that is not contiguous, or None.
+
+    Under autocast it is None, as autocast's copy may make the state contiguous.
+    """
     if not _uses_cudnn(_sequence_in(arguments)) or torch.is_autocast_enabled("cuda"):
         return None
     for name, state in zip(("hx", "cx"), tensors_in(arguments["hx"]), strict=False):

@@ -1,4 +1,4 @@
-"""Turns a `device` argument (a device, a string or an index) into the placement that it means."""
+"""Resolves a `device` argument (a device, a string or an index) to a real or simulated device."""
 
 from typing import Any
 
@@ -55,7 +55,7 @@ def _refuse_cuda(simulated: gpus.Gpus) -> None:
 
 
 def destination(request: Any, skipped: int = 0) -> Placement:
-    """Return the placement that a device, a device string or an index asks for, with the running line as its origin."""
+    """Resolve a `device` argument, such as "cuda" or 0, to a record of the actual device and the line that chose it."""
     if (leader := owner_of_handle(request)) is not None:
         return _led_by(leader, skipped + 1)
     if (asked := last_asked(request)) is not None and frames.is_author_a_library(skipped + 1):
@@ -90,7 +90,7 @@ def has_no_default() -> bool:
 
 
 def default_place(takes_default: bool = True) -> Placement:
-    """Return the placement of a new tensor for which no device is given."""
+    """Return the device record for a new tensor with no `device` argument: torch's default device, or else the CPU."""
     if takes_default:
         # A default device whose mode is above the watcher's has been passed in already.
         for position in reversed(range(internals.mode_count())):

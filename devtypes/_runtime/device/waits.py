@@ -43,7 +43,7 @@ def report(event: str, size: int = 0, *, seen_by_debug_mode: bool = True) -> Non
 
 @contextmanager
 def already_counted() -> Iterator[None]:
-    """Suppress reports of waits during the block, for the steps of an operation that was reported as a whole."""
+    """Suppress reports of CPU-GPU syncs during the block, for the steps of an operation reported as a whole."""
     _quiet.depth += 1
     try:
         yield
@@ -57,13 +57,13 @@ def size_of(tensor: Tensor) -> int:
 
 
 def read(tensor: Tensor, event: str) -> None:
-    """Report a wait if `tensor`, whose values the CPU is reading, is on a GPU."""
+    """Report a CPU-GPU sync if `tensor`, whose values the CPU is reading, is on a GPU."""
     if policy.current.careful and placement_of(tensor).on_gpu and (size := size_of(tensor)):
         report(event, size)
 
 
 def copied(source: torch.device, target: torch.device, tensor: Tensor) -> None:
-    """Report a wait for a blocking copy between the CPU and a GPU. One between two GPUs needs none (cuda/Copy.cu)."""
+    """Report a sync for a blocking copy between the CPU and a GPU. One between two GPUs needs none (cuda/Copy.cu)."""
     kinds = {source.type, target.type} if policy.current.careful else set()
     if len(kinds) == 2 and "cpu" in kinds and "meta" not in kinds and (size := size_of(tensor)):
         report(f"a blocking copy goes from {source} to {target}", size)

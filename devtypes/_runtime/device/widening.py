@@ -38,7 +38,7 @@ def mapped(change: Callable[[Tensor], Tensor], value: Any) -> Any:
 
 
 def run(function: Any, args: Args, kwargs: Kwargs, dtype: torch.dtype) -> Any:
-    """Call `function` with its `dtype` operands widened, and narrow the results back.
+    """Call `function` with its tensors of `dtype` cast up, as float16 to float32, and cast the results back down.
 
     Tensor cores too add up in float32.
     """

@@ -1,1 +1,1 @@
-"""Holds what goes wrong in a run as data, and raises, logs, counts or records it."""
+"""Represents device errors, hidden transfers and syncs as events, and raises, logs, counts or records them."""

@@ -35,14 +35,14 @@ class Fault:
 
     @cached_property
     def sides(self) -> tuple[FaultOperand | None, FaultOperand | None]:
-        """Return the wrong operand, and the reference operand that it meets."""
+        """Return the tensor on the wrong device and the one whose device it should match. Either may be None."""
         if len(self.operands) == 2 and self.code is not codes.HOST_ONLY:
             return wrong_and_reference(*self.operands, default_gpu=policy.current.default_gpu)
         return self.operands[0] if self.operands else None, None
 
     @property
     def key(self) -> Hashable:
-        """Return a value that is equal for faults that would give the same finding, and is much cheaper to make."""
+        """Return a key for deduplication: equal for errors that would give the same finding, and cheap to make."""
         lines = [frames.user_lines()[0]]
         if (wrong := self.sides[0]) is not None:
             origin, dropped = wrong.place.root, wrong.place.dropped
@@ -60,7 +60,7 @@ class Fault:
         return fix_for(wrong, reference)
 
     def finding(self) -> Finding:
-        """Return the finding for this fault. Call it while the failing operation is on the stack."""
+        """Return this error as a finding with a blamed line and a fix. The failing call must be on the stack."""
         wrong, reference = self.sides
         if self.code is codes.HOST_ONLY and len(self.operands) == 2:
             reference = self.operands[1]  # The tensor on the CPU that `wrong` indexes.
@@ -71,7 +71,7 @@ class Fault:
 def fail(
     error: Exception, operands: Sequence[FaultOperand], advice: str | None = None, code: Code = codes.MISMATCH
 ) -> FaultOperand | None:
-    """Raise `error` as a real GPU would. If the run keeps going, return the wrong operand instead."""
+    """Raise `error` as a real GPU would. If the run keeps going, record it and return the tensor to blame, if any."""
     fault = Fault(error, operands, advice, code, can_go_on=True)
     emit(fault)
     return fault.sides[0]

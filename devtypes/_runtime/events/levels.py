@@ -1,4 +1,4 @@
-"""Holds the levels of `strict()` that are in force, and counts, logs or refuses the events that they cover."""
+"""Holds the allow, log or raise settings of `strict()`, and applies them to transfers, syncs and foreign arrays."""
 
 from collections.abc import Hashable
 from contextvars import ContextVar
@@ -26,7 +26,7 @@ _CODES = {"transfers": codes.TRANSFER, "syncs": codes.SYNC, "frameworks": codes.
 
 @dataclass(frozen=True)
 class Strictness:
-    """The level for each kind of event inside one `strict()` block."""
+    """Says whether a `strict()` block's transfers, syncs and foreign arrays are allowed, logged or raised."""
 
     levels: dict[StrictKind, Level]
     logged: set[tuple[str, int]] = field(default_factory=set)
@@ -37,7 +37,10 @@ strictness: ContextVar[Strictness | None] = ContextVar("devtypes_strictness", de
 
 
 def chosen(*sources: object) -> dict[StrictKind, Level]:
-    """Return each level as the first of `sources` (flags, then settings) gives it, or else its default."""
+    """Return "allow", "log" or "raise" for each strict-mode check, from the first source that sets it, or its default.
+
+    `sources` are the command's flags, then the settings.
+    """
     return {
         kind: next(filter(None, (getattr(source, kind) for source in sources)), default)
         for kind, default in DEFAULTS.items()
@@ -58,7 +61,7 @@ def report(
     notes: tuple[str, ...] = (),
     frame: FrameType | None = None,
 ) -> None:
-    """Count, log or refuse an event, if the user's own line caused it."""
+    """Count, warn of or raise for a hidden transfer, a sync or a foreign array, if the user's own line caused it."""
     if not is_watched(kind):
         return
     frame = frame or frames.author()

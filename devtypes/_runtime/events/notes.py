@@ -12,14 +12,14 @@ from devtypes._runtime.tracking.placement import PlacedBy
 
 
 def note_for(operands: Sequence[FaultOperand], fix: str) -> str:
-    """Return the note for an error about these operands."""
+    """Return the note to add to a device error: where each tensor got its device, and then the likely fix."""
     rank = current_rank()
     heading = "devtypes:" if rank is None else f"devtypes, on rank {rank}:"
     return "\n  ".join([heading, *(operand.origin() for operand in operands), f"likely fix: {fix}"])
 
 
 def fix_for(wrong: FaultOperand, reference: FaultOperand) -> str:
-    """Return the likely fix for two operands that ought to be on one device."""
+    """Return advice on how to get the tensor `wrong` onto the device of the tensor `reference`."""
     kind, where = _kind_of_origin(wrong, reference), wrong.where()
     if kind == "moved copy" and wrong.moved_copy is not None and wrong.moved_copy.line is not None:
         where = f"at {frames.name_of(wrong.moved_copy.line)}"

@@ -31,7 +31,7 @@ class Policy:
         self._said: set[str] = set()
 
     def say_once(self, message: str) -> None:
-        """Warn that part of the program runs unchecked."""
+        """Issue `message`, saying that part of the program runs unchecked, as a `SimulationWarning` once per run."""
         self.warn_once(message, SimulationWarning)
 
     def warn_once(self, message: str, category: type[Warning] = UserWarning) -> None:

@@ -1,4 +1,4 @@
-"""Writes each cause of a run's faults into its journal once, and decides whether the program goes on."""
+"""Writes a run's device errors to its results folder, once per cause, and decides whether the program goes on."""
 
 import os
 from collections.abc import Hashable, Iterator
@@ -17,7 +17,7 @@ from devtypes._runtime.events.tally import current_rank
 
 
 class Recorder:
-    """The listener of `emit` that writes findings to a journal."""
+    """Receives a run's device errors and strict-mode events, and writes one finding per cause to the journal."""
 
     def __init__(self, journal: Journal, keep_going: bool) -> None:
         self.journal = journal
@@ -46,7 +46,10 @@ class Recorder:
         return self._keep_going
 
     def record(self, event: Event, doubts: tuple[Guess, ...] = ()) -> None:
-        """Write an event's finding, unless its cause is known. With `doubts` it is a `possible` one that names them."""
+        """Write an error's finding to the journal, unless one with the same location and code is there already.
+
+        With `doubts`, the finding is only `possible`, and names them.
+        """
         key = event.key if isinstance(event, Fault | StrictEvent) else None
         if key is not None and (key, doubts) in self._known:
             return

@@ -1,4 +1,4 @@
-"""Formats the tables with which a run may end: its transfers and syncs, and its memory."""
+"""Formats the end-of-run reports: the table of transfers and syncs, and the peak memory of each GPU."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -27,7 +27,7 @@ class Row:
     ranks: set[int] = field(default_factory=set)
 
     def include(self, event: str) -> None:
-        """Mark the row's description if the line has events of another sort than its first."""
+        """Append ", among others" to this row's description if `event` differs from the first one counted in it."""
         if event != self.event and not self.event.endswith(_OTHERS):
             self.event += _OTHERS
 
@@ -47,7 +47,7 @@ class Tally:
         self._lock = threading.RLock()
 
     def add(self, kind: str, file: str, line: int, event: str, size: int) -> None:
-        """Count one event of `size` bytes."""
+        """Count one transfer or sync of `size` bytes at a source line."""
         if self._process != os.getpid():
             # A forked child holds its parent's counts, and multiprocessing ends it without running atexit.
             import multiprocessing.util
@@ -87,7 +87,7 @@ def current_rank() -> int | None:
 
 
 def merged(folder: Path) -> dict[_Key, Row]:
-    """Return the sum of the counts of all the processes."""
+    """Return the transfer and sync counts by kind, file and line, summed over every process's file in `folder`."""
     rows: dict[_Key, Row] = {}
     for path in sorted(folder.glob("*.json")):
         for kind, file, line, event, count, size, ranks in json.loads(path.read_text()):

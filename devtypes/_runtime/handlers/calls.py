@@ -17,7 +17,7 @@ _OPERANDS = {"self": "the first operand", "other": "the second operand"}
 
 @dataclass(frozen=True, slots=True)
 class Operand:
-    """One tensor argument of a call, with its parameter and its placement."""
+    """One tensor argument of a torch call, with the parameter that it was passed for and the device that it is on."""
 
     parameter: Parameter
     tensor: Tensor
@@ -44,7 +44,7 @@ class Operand:
 
 @dataclass(frozen=True, slots=True)
 class Mismatch:
-    """An operand that is on the wrong device for its rule."""
+    """A tensor argument that is on the wrong device, with the argument, if any, whose device it should match."""
 
     wrong: Operand
     reference: Operand | None
@@ -53,7 +53,7 @@ class Mismatch:
 
 @dataclass(slots=True)
 class BoundCall:
-    """A call of a torch function, with its arguments bound to the parameters of one rule."""
+    """A call of a torch function, with its arguments bound to the parameters of one device-annotated signature."""
 
     rule: Rule
     values: dict[str, Any]
@@ -62,7 +62,7 @@ class BoundCall:
     """The tensors that are read as numbers."""
 
     def reference(self, variable: str | None, operands: list[Operand] | None = None) -> Operand | None:
-        """Return the operand that decides the device of a device variable in the rule, or None if there is none."""
+        """Return the tensor argument whose device the others annotated with `variable` must match, or None."""
         members = [operand for operand in operands or self.operands if operand.parameter.device == variable]
         on_gpu = [operand for operand in members if operand.place.on_gpu]
         if on_gpu and "first_gpu" in self.rule.traits:
@@ -70,7 +70,7 @@ class BoundCall:
         return next(iter([operand for operand in members if not operand.is_exempt] or on_gpu or members), None)
 
     def groups(self) -> list[list[Operand]]:
-        """Return the groups of operands that must agree: all of them, or for a foreach operator one per position."""
+        """Return the groups of tensor arguments that must share a device: one, or one per index in a foreach call."""
         if "foreach" not in self.rule.traits:
             return [self.operands]
         shared = [operand for operand in self.operands if operand.position is None]
@@ -103,7 +103,7 @@ class BoundCall:
 
 
 def is_fixed(demand: str) -> bool:
-    """Return whether a rule's device is a concrete one, such as "cpu", and not a variable."""
+    """Return whether a device annotation names a concrete device, such as "cpu", not a placeholder such as "same"."""
     return demand in BARE_TYPES or ":" in demand
 
 
@@ -114,7 +114,7 @@ def _is_on(operand: Operand, device: str) -> bool:
 
 
 def bind(rules: tuple[Rule, ...], args: Args, kwargs: Kwargs) -> BoundCall | None:
-    """Bind the arguments to the first rule that they fit, as torch's own parser would. Return None if none fits."""
+    """Bind a call's arguments to the first overload in `rules` that they fit, as torch would, or return None."""
     candidates = [(rule, values) for rule in rules if (values := _by_name(rule, args, kwargs)) is not None]
     if not candidates:
         return None

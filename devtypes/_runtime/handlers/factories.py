@@ -38,9 +38,9 @@ def takes_device(rule: Rule) -> bool:
 
 
 def create_plain(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Call a factory that copies its data, and place the result.
+    """Call a tensor constructor that copies its data, such as `torch.range`, and record the result's device.
 
-    Without a device, it goes where the first tensor argument is.
+    Without a `device` argument, that is the device of the first tensor argument.
     """
     if kwargs.get("device") is not None:
         place = requests.destination(kwargs["device"])
@@ -179,7 +179,7 @@ class Factory:
         return args[position] if position < len(args) else kwargs.get("data", kwargs.get("obj"))
 
     def _bring_data(self, args: Args, kwargs: Kwargs, place: Placement) -> tuple[Args, Kwargs]:
-        """Return the arguments with the tensors that give the contents moved to `place`.
+        """Return the arguments of a call such as `torch.as_tensor(x)` with their tensors moved to the requested device.
 
         Without that move, the result on the CPU might share their memory.
         """

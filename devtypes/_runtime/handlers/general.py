@@ -90,7 +90,7 @@ class Operation:
         return result
 
     def run_checked(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
-        """Match a call to its rule, report operands on the wrong device, and run it. This is the slow path."""
+        """Run a torch call after checking each tensor's device against the function's signature (the slow path)."""
         places = [placement_of(tensor) for tensor in tensors_in([args, kwargs])]
         if not places:
             return function(*args, **kwargs)
@@ -122,7 +122,7 @@ class Operation:
         mismatch: Mismatch | None,
         places: list[Placement],
     ) -> Any:
-        """Run a call and place its results. A `mismatch` is one between real devices, which torch itself raises."""
+        """Run a torch call and record its results' devices. A `mismatch` is between real devices, so torch raises."""
         place, operand = _result_place(call, places)
         generator = randomness.among(args, kwargs)
         randomness.check(generator, operand)
@@ -141,7 +141,10 @@ class Operation:
         return result
 
     def _has_unruled_stray(self, function: Any, call: BoundCall, gpu: Placement) -> bool:
-        """Return whether a layer's function has an operand on another device, which only some of its paths read."""
+        """Return whether a `torch.nn.functional` call has a tensor off `gpu` for a parameter with no device rule.
+
+        Only some of the function's paths read such a tensor.
+        """
         is_layer = self.name.startswith("torch.nn.functional.") and mode.can_look_inside(function)
         return is_layer and any(
             operand.parameter.device is None and operand.place.device is not gpu.device for operand in call.operands
@@ -250,7 +253,10 @@ class Operation:
 
 
 def _exempt_filling_value(call: BoundCall) -> None:
-    """Exempt the one CPU value that `index_put` writes under one mask (canDispatchToMaskedFill)."""
+    """Skip the device check for a one-element CPU value that `index_put` writes under one mask.
+
+    torch accepts that value (canDispatchToMaskedFill).
+    """
     if len(call.operands) != 3 or call.values.get("accumulate"):
         return
     target, mask, value = call.operands
@@ -260,7 +266,7 @@ def _exempt_filling_value(call: BoundCall) -> None:
 
 
 def _result_place(call: BoundCall | None, places: list[Placement]) -> tuple[Placement, FaultOperand]:
-    """Return where a call computes, and the operand that decides it. Without a rule, the first GPU is taken."""
+    """Return the device of a call's result, and the argument that decides it. Without a signature, the first GPU."""
     if call is not None and (reference := call.reference(call.rule.results[0].device)) is not None:
         return reference.place, reference.for_fault
     place = next((candidate for candidate in places if candidate.on_gpu), places[0])
@@ -268,7 +274,7 @@ def _result_place(call: BoundCall | None, places: list[Placement]) -> tuple[Plac
 
 
 def _fault_details(mismatch: Mismatch) -> tuple[list[FaultOperand], str | None, Code]:
-    """Return the operands, the advice and the code with which to report a broken rule."""
+    """Return the tensors involved, the advice and the error code for reporting an argument on the wrong device."""
     operand, demand = mismatch.wrong.for_fault, mismatch.wrong.parameter.device
     if mismatch.reference is not None:
         return [operand, mismatch.reference.for_fault], None, codes.MISMATCH

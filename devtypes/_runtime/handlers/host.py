@@ -134,7 +134,7 @@ def _text(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _seen_inside(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Run a tensor method with the watcher on inside it, because its body asks the tensor for its device."""
+    """Run a tensor method, such as `__repr__`, with its inner torch calls intercepted, as it reads `.device`."""
     with waits.already_counted():
         is_needed = gpus.simulated is not None and mode.can_look_inside(function)
         return mode.look_inside(function, args, kwargs) if is_needed else function(*args, **kwargs)

@@ -80,7 +80,7 @@ def _move_parts(wrapper: Tensor, moved: Tensor, target: Placement) -> None:
 
 
 def with_own_gradient(tensor: Tensor) -> Tensor:
-    """Return the same values through a step whose backward makes a new tensor, as a real transfer's does.
+    """Return `tensor`, negated twice if it needs a gradient, so that backward makes a new tensor as a real move's does.
 
     Otherwise one gradient would serve both devices. Two negations are exact for every value.
     """

@@ -1,4 +1,4 @@
-"""Runs a class's own `__torch_function__` with the watcher on, so that the operations inside it are checked.
+"""Runs a class's own `__torch_function__` so that the torch calls inside it are still intercepted and checked.
 
 torch asks modes before classes, and switches a mode off while it runs. Left alone, the override would run unwatched.
 """
@@ -20,7 +20,8 @@ _INHERITED = Tensor.__torch_function__.__func__  # type: ignore[attr-defined]
 def offer(function: Any, types: tuple[type, ...], args: Args, kwargs: Kwargs, places: Callable[[Any], bool]) -> Any:
     """Return the result of the first `__torch_function__` override that takes the call, or NotImplemented.
 
-    A call that `places` tensors is kept from subclasses of Tensor, whose overrides may run it past every mode.
+    A call that sets or reads a device (`places` is true for it) is kept from subclasses of Tensor, whose overrides may
+    run it past every mode.
     """
     if not internals.are_overrides_enabled():
         return NotImplemented

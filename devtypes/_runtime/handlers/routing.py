@@ -62,7 +62,7 @@ def _run_traced(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 class Router:
-    """Chooses the handler for each torch function that the watcher intercepts."""
+    """Chooses, for each intercepted torch function, the handler that runs its calls and checks their devices."""
 
     def __init__(self, book: RuleBook, coverage: Coverage | None = None) -> None:
         self._book = book

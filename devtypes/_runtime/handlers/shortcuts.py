@@ -26,20 +26,20 @@ _MAX_CACHED_LINES = 4096
 
 
 def _are_possible() -> bool:
-    """Return whether the fast handlers may be used.
+    """Return whether the fast path for torch calls may be used: not while simulating memory use or deterministic mode.
 
-    When the answer changes, the watcher is told to choose its handlers again.
+    When the answer changes, the cache of handlers is cleared.
     """
     return gpus.simulated is None or not (gpus.simulated.memory.is_open or internals.is_deterministic())
 
 
 class _PlacementCache(dict[int, tuple[Any, ...]]):
-    """Caches, for each line that calls one function, the last placement that it gave and what that was derived from."""
+    """Caches, for each line that calls one torch function, the device record of its last result and what decided it."""
 
     def learn(self, basis: object, place: Placement) -> Placement:
-        """Cache `place` for the line that called the running handler, and return it.
+        """Cache the device record `place` for the source line that made the current torch call, and return it.
 
-        A placement is reused only where making it again would give the same.
+        It is reused only where making it again would give an equal record.
         """
         frame = _getframe(1 + HANDLER_DEPTH)
         above = frame.f_back
@@ -111,7 +111,7 @@ def for_operation(operation: Operation) -> Handler:
 
 
 def for_factory(factory: Factory) -> Handler:
-    """Return a fast handler for a factory such as `torch.zeros`, which reuses the placement of the line's last call."""
+    """Return a fast handler for a factory such as `torch.zeros`, which caches the device record per source line."""
     if not factory.is_simple or not _are_possible():
         return factory.run
     in_full, tracker, careful, cache = factory.run, placement.tracker(), policy.current.careful, _PlacementCache()

@@ -56,7 +56,7 @@ class Builds:
 
 
 def _move_and_mark(original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    """Move a module, and mark as stale what its methods have stored on the device that it has left."""
+    """Move a module, and flag the tensors that its methods cached in plain attributes and left on the old device."""
     with internals.unwatched():
         before = _device_of(module)
     result = original(module, *args, **kwargs)

@@ -21,7 +21,7 @@ class Coverage:
         self._noted: dict[Where, set[tuple[str, int]]] = {"cpu": set(), "gpu": set()}
 
     def around(self, handler: Handler) -> Handler:
-        """Return a handler that calls `handler`, and then notes the running line."""
+        """Wrap a torch call's handler to also record the user's calling line as having run on the CPU or on a GPU."""
         done = self._sites["gpu"]
 
         def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:

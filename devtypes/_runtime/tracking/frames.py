@@ -17,7 +17,7 @@ from devtypes._source.instructions import Instruction, line_number
 
 
 class Owner(enum.Enum):
-    """Whose code a frame runs."""
+    """Whose code a stack frame runs: the user's, a library's, or a wrapper's that only passes a torch call on."""
 
     USER = enum.auto()
     LIBRARY = enum.auto()
@@ -38,7 +38,7 @@ _GENERATED = ("<frozen ", "<@beartype", "<devchecked", "<devtypes", "<eval_with_
 
 
 class Owners(dict[str, Owner]):
-    """A cache of the owner of each file that a run has met."""
+    """A cache that says, for each source file seen in a run, whether it is user, library or call-forwarding code."""
 
     def __init__(self, packages: Sequence[str] = ()) -> None:
         self.packages = packages
@@ -49,13 +49,13 @@ _owners = Owners()
 
 
 def use(owners: Owners) -> None:
-    """Make `owners` the table of the current run."""
+    """Set the global cache that says which source files are the user's and which are a library's."""
     global _owners
     _owners = owners
 
 
 def owner_of(frame: FrameType) -> Owner:
-    """Return whose code a frame runs."""
+    """Return whether a stack frame runs the user's code, a library's, or a wrapper that only passes a torch call on."""
     file = frame.f_code.co_filename
     if (owner := _owners.get(file)) is None:
         owner = _owners[file] = _classify(file, str(frame.f_globals.get("__name__")))
@@ -81,7 +81,7 @@ def _classify(file: str, module: str) -> Owner:
 
 
 def author(skipped: int = 0) -> FrameType | None:
-    """Return the frame whose line called the operation that is being watched."""
+    """Return the stack frame that made the current torch call, skipping wrappers such as `torch.nn.functional`."""
     frame: FrameType | None = sys._getframe(1 + skipped)
     while frame is not None and owner_of(frame) is _FORWARDER:
         frame = frame.f_back
@@ -89,7 +89,7 @@ def author(skipped: int = 0) -> FrameType | None:
 
 
 def is_author_a_library(skipped: int = 0) -> bool:
-    """Return whether a library, and not the user's code, called the operation that is being watched."""
+    """Return whether a library, and not the user's code, made the torch call that is running now."""
     if _owners.get(sys._getframe(1 + skipped).f_code.co_filename) is _USER:
         return False
     frame = author(skipped + 1)
@@ -107,7 +107,7 @@ _loads = functools.lru_cache(maxsize=256)(marshal.loads)
 
 
 def packed(line: Line | None) -> PackedLine | None:
-    """Return a line in a form that can be sent to another process, or None if it has no such form."""
+    """Return a source location (a code object and an offset) in picklable form, or None if it has no such form."""
     if line is None:
         return None
     code, offset = line
@@ -118,7 +118,7 @@ def packed(line: Line | None) -> PackedLine | None:
 
 
 def unpacked(line: PackedLine | None) -> Line | None:
-    """Return the line that `packed` was given in another process."""
+    """Rebuild a source location (a code object and an offset) from the picklable form that another process sent."""
     if line is None:
         return None
     data, offset, owner = line
@@ -132,7 +132,7 @@ def user_lines(skipped: int = 0) -> tuple[Line | None, Line | None]:
     """Return the user's innermost line on the stack, and the user's line that called its function, if one did.
 
     A thread with no user code, such as a DataLoader's worker, gives its innermost library line. `skipped` counts the
-    frames above the caller's that are known to be the watcher's, which saves building them.
+    frames above the caller's that are known to be devtypes' own, which saves building them.
     """
     frame: FrameType | None = sys._getframe(2 + skipped)
     fallback = None

@@ -46,7 +46,7 @@ def stored(value: object) -> dict[str, Any]:
 
 
 def cached_per_class(question: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
-    """Return a function that remembers its answers for the most recent classes."""
+    """Wrap a function of one class in an LRU cache, which keeps its results for the most recent classes."""
     return functools.lru_cache(maxsize=4096)(question)
 
 
@@ -64,9 +64,9 @@ class Parts(NamedTuple):
 
 
 class Walk:
-    """A queue that gives each object once, breadth first. Its user adds the parts that it wants to enter.
+    """A breadth-first queue for searching nested objects for tensors. The caller adds the children that it wants seen.
 
-    Each object is added with a rank, and is given again if it is later added with a higher one.
+    Each object is added with a rank and yielded once, or again if it is later added with a higher rank.
     """
 
     def __init__(self) -> None:
@@ -86,12 +86,12 @@ class Walk:
 
 
 def can_hold_tensors(value: object) -> bool:
-    """Return whether a value is a tensor, or of a class whose instances a walk enters."""
+    """Return whether a value is a tensor, or a container or object that is worth searching for tensors."""
     return _reader_for(type(value)) is not None
 
 
 def parts_in(value: Any) -> Parts:
-    """Return what an object that a `Walk` gave holds directly."""
+    """Return the items, attributes, parameters and closure values that a container or object holds directly."""
     read = _reader_for(type(value))
     assert read is not None
     return read(value)

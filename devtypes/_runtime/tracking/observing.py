@@ -1,4 +1,4 @@
-"""Records where the tensors of each call of the project's functions are, for `devtypes annotate --from`."""
+"""Records the devices of the arguments and results of the project's functions, for `devtypes annotate --from`."""
 
 import inspect
 import itertools
@@ -27,7 +27,7 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 
 
 class CallObserver:
-    """Is told when functions start and end, and writes each distinct call to a journal once."""
+    """Records the types and devices of the arguments and results of traced calls, writing each distinct call once."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -67,7 +67,7 @@ class CallObserver:
                 self._write(frame.f_code, values)
 
     def abandon(self, frame: FrameType) -> None:
-        """Record a call that has raised. Its devices may be the very reason, so only its types count."""
+        """Record a call that has raised, with its arguments' types only, since their devices may be why it failed."""
         if (values := self._running.pop(frame, None)) is not None:
             self._write(frame.f_code, [ObservedValue(value.name, value.kind) for value in values])
 
@@ -115,7 +115,10 @@ def tracing(observer: CallObserver) -> Iterator[None]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Look at a program's values unwatched. One that cannot be read loses a record, and must not fail the program."""
+    """Suppress exceptions and the interception of torch calls during the block, for inspecting a program's values.
+
+    A value that cannot be read loses a record, and must not fail the program.
+    """
     with suppress(Exception), internals.unwatched():
         yield
 
@@ -133,7 +136,10 @@ def _observed(name: str, value: object) -> ObservedValue:
 
 
 def _of_object(owner: Any) -> list[ObservedValue]:
-    """Return the device that "self" means for an object, or failing that the device of the tensors that it keeps."""
+    """Return an object's device: its `device` attribute, a module's first parameter or buffer, or its tensors' device.
+
+    The list has one entry, or none if the device is unknown.
+    """
     declared = _observed(OBJECT, _attributes(owner).get("device"))
     if declared.kind == "device":
         return [declared]

@@ -14,7 +14,7 @@ _CACHE, _POP_TOP = bytes([opmap["CACHE"]]), bytes([opmap["POP_TOP"]])
 
 @dataclass(frozen=True)
 class FaultOperand:
-    """A tensor or a generator that takes part in a fault, with its placement and a label for messages."""
+    """A tensor or random generator involved in a device error, with its device's history and a label for messages."""
 
     label: str
     place: Placement
@@ -22,17 +22,17 @@ class FaultOperand:
 
     @classmethod
     def of(cls, label: str, tensor: Tensor) -> "FaultOperand":
-        """Return the operand for a tensor, at its present placement."""
+        """Describe `tensor` for an error message, with `label` as its name and the device that it is on now."""
         return cls(label, placement_of(tensor), tensor)
 
     @property
     def moved_copy(self) -> Placement | None:
-        """Return where the latest move of this tensor put its copy."""
+        """Return the device and source line of the latest move, such as `.to()`, that copied this tensor, or None."""
         return None if self.tensor is None else on_record(holder(self.tensor), "moved")
 
     @property
     def left_behind(self) -> tuple[frames.Line | None, frames.Line] | None:
-        """Return the lines of a copy of a module's tensor and of the module's later move, if this is such a copy.
+        """If this tensor was copied from a module's before the module moved, return the lines of the copy and the move.
 
         The first is None if the line that made the copy is not known.
         """

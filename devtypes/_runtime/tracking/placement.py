@@ -43,7 +43,7 @@ _UNKNOWN, _CURRENT_GPU = PlacedBy.UNKNOWN, PlacedBy.CURRENT_GPU
 
 
 class Tracker:
-    """The state of one run's tracking, apart from the records on the storages."""
+    """Holds one run's global state for tracking tensors' devices. Each tensor's own record is on its storage."""
 
     __slots__ = ("asked", "charge", "handles", "is_simulating", "key", "on_cpu_operation", "survey", "temporary")
 
@@ -57,7 +57,7 @@ class Tracker:
         self.forget()
 
     def forget(self) -> None:
-        """Forget every placement."""
+        """Discard the recorded device of every tensor, and reset the rest of the simulation's tracking state."""
         self.key = sys.intern(f"_devtypes_{os.urandom(4).hex()}")
         """The attribute that holds a storage's placement. Changing it forgets every placement at once."""
         self.asked: dict[int, Placement] = {}
@@ -73,18 +73,18 @@ _tracker = Tracker()
 
 
 def use(tracker: Tracker) -> None:
-    """Make `tracker` that of the current run."""
+    """Set the global object that holds the current run's state for tracking tensors' devices."""
     global _tracker
     _tracker = tracker
 
 
 def tracker() -> Tracker:
-    """Return the tracker of the current run."""
+    """Return the global object that holds the current run's state for tracking tensors' devices."""
     return _tracker
 
 
 class Placement:
-    """A device, with the line that decided it. Results share the placement of their operands."""
+    """The record of which device a tensor is on and which source line put it there. Results share their inputs'."""
 
     __slots__ = (
         "__weakref__",
@@ -138,7 +138,7 @@ class Placement:
 
     @property
     def root(self) -> "Placement":
-        """Return the placement that decided this one's device, which may be this one."""
+        """Return the device record of `x` for a tensor made with `device=x.device` or the like, or else this record."""
         return self.leader or self
 
     @property
@@ -147,20 +147,20 @@ class Placement:
         return self.simulated or self.device.type not in ("cpu", "meta")
 
     def followed(self, skipped: int = 0) -> "Placement":
-        """Return the placement of a tensor that the running line makes on this one's device."""
+        """Return a device record for a new tensor that takes its device from this one, as in `torch.zeros_like(x)`."""
         copy = Placement(self.device, self.simulated, self.cause, skipped + 1)
         copy.via, copy.line, copy.caller = copy.line, self.line, self.caller
         copy.leader = self.root
         return copy
 
     def after_cloning(self) -> "Placement":
-        """Return the placement of a clone that the running line makes."""
+        """Return a copy of this device record for the result of `clone()`, which notes the line that cloned it."""
         copy = self.followed()
         copy.copied, copy.via, copy.dropped = copy.via, self.via, self.dropped
         return copy
 
     def after_reduction(self, skipped: int = 0) -> "Placement":
-        """Return the placement of a loss or a statistic that the running line computes."""
+        """Return a copy of this device record for a loss or other reduction, noting the line that computed it."""
         copy = Placement(self.device, self.simulated, self.cause, skipped + 1)
         copy.reduced, copy.line, copy.caller, copy.via = copy.line, self.line, self.caller, self.via
         copy.leader = self.root
@@ -178,12 +178,12 @@ INERT = frozenset({int, float, bool, str, type(None), torch.dtype, torch.Size})
 
 
 def real(device: torch.device) -> torch.device:
-    """Return the one object that stands for a device that is not simulated."""
+    """Return the canonical object for a device that is not simulated, so that devices can be compared with `is`."""
     return _real_devices.get(device) or _real_devices.setdefault(device, CPU if device.type == "cpu" else device)
 
 
 def holder(tensor: Tensor) -> object:
-    """Return the object that carries a tensor's placement, which is usually its storage."""
+    """Return the object on which a tensor's device is recorded, which is usually its storage."""
     with internals.unwatched():
         while internals.is_transform_wrapper(tensor):
             tensor = internals.unwrap_transform(tensor)
@@ -212,7 +212,7 @@ def _wrapped_by(tensor: Any) -> Tensor | None:
 
 
 def parts_of(tensor: Tensor) -> Iterator[Tensor]:
-    """Yield the tensors inside one whose class does its own dispatching."""
+    """Yield the inner tensors of a tensor subclass that defines `__torch_dispatch__`, such as DTensor."""
     if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         for part in tensors_in(vars(tensor)):
             if part is not tensor:
@@ -220,18 +220,21 @@ def parts_of(tensor: Tensor) -> Iterator[Tensor]:
 
 
 def on_record(storage: object, fact: str = "") -> Any:
-    """Return the placement that this run has recorded on a storage or a generator, or another `fact`, or None."""
+    """Return the device record that this run has stored on a tensor storage or a generator, or None.
+
+    With `fact`, such as "pinned", return the value that was stored under that name instead.
+    """
     return getattr(storage, _tracker.key + fact, None)
 
 
 def put_on_record(storage: object, fact: str, value: object) -> None:
-    """Record a fact on a storage or a generator, for this run only."""
+    """Store `value` on a tensor storage or a generator under the name `fact`, such as "pinned", for this run only."""
     setattr(storage, _tracker.key + fact, value)
 
 
 @contextmanager
 def temporary_placements() -> Iterator[None]:
-    """Make the placements on a simulated GPU last for this block only. Their tensors are on the CPU afterwards."""
+    """Make the tensors that are put on a simulated GPU during this block count as CPU tensors once it ends."""
     temporary = _tracker.temporary = WeakSet()
     try:
         yield
@@ -255,7 +258,7 @@ def charge_to(ledger: Callable[[object, torch.device], None]) -> None:
 
 
 def hand_out(place: Placement) -> torch.device:
-    """Return the answer to `tensor.device`, and record it so that it can be traced back to this placement."""
+    """Return the device object for `tensor.device`, and remember it so that `device=x.device` can be traced to `x`."""
     if _tracker.survey is not None and (place.device is CPU or place.root.cause is _CURRENT_GPU):
         if place.handle is place.device:
             with internals.unwatched():
@@ -269,28 +272,28 @@ def hand_out(place: Placement) -> torch.device:
 
 
 def last_asked(device: object) -> Placement | None:
-    """Return the latest placement to have answered `.device` with this very object."""
+    """Return the device record of the last tensor whose `.device` returned this very object, or None."""
     return _tracker.asked.get(id(device))
 
 
 def owner_of_handle(device: object) -> Placement | None:
-    """Return the placement that `hand_out` made this device object for, if it made it for just one."""
+    """Return the device record for which `tensor.device` created this very object, or None if it is a shared object."""
     return None if _tracker.survey is None else _tracker.handles.get(id(device))
 
 
 def recorded(tensor: Tensor) -> Placement | None:
-    """Return a tensor's placement if it has one on record, and record nothing."""
+    """Return the record of which device a tensor is on, or None if it has none. No record is created."""
     found: Placement | None = getattr(holder(tensor), _tracker.key, None)
     return None if found is UNSEEN else found
 
 
 def first_gpu(values: Any) -> Placement | None:
-    """Return the first placement on a GPU that is on record for the tensors in `values`."""
+    """Return the device record of the first tensor in `values` that is known to be on a GPU, or None."""
     return next((place for place in map(recorded, tensors_in(values)) if place and place.on_gpu), None)
 
 
 def placement_of(tensor: Tensor) -> Placement:
-    """Return a tensor's placement. One that is new to the watcher is recorded as being on its real device."""
+    """Return the record of which device a tensor is on. A tensor with none yet is recorded as on its real device."""
     storage = holder(tensor)
     found: Placement | None = getattr(storage, _tracker.key, None)
     if found is None:
@@ -303,7 +306,7 @@ def placement_of(tensor: Tensor) -> Placement:
 
 
 def is_misplaced(value: Any, place: Placement | None) -> bool:
-    """Return whether `value` is a tensor that only the simulation knows to be elsewhere than `place`."""
+    """Return whether `value` is a tensor on another device than `place`, where either device is a simulated GPU."""
     known = recorded(value) if isinstance(value, Tensor) else None
     if known is None or place is None or place is UNSEEN:
         return False
@@ -311,7 +314,10 @@ def is_misplaced(value: Any, place: Placement | None) -> bool:
 
 
 def quick_placement(tensor: Tensor) -> Placement:
-    """Return what `placement_of` does, faster. Only handlers may call it, as the mode would see it elsewhere."""
+    """Return the record of which device a tensor is on, as `placement_of` does but faster.
+
+    Call it only inside an intercepted torch call: elsewhere its own torch call would be intercepted.
+    """
     if type(tensor) is Tensor or type(tensor) is Parameter:
         try:
             return getattr(tensor.untyped_storage(), _tracker.key)  # type: ignore[no-any-return]
@@ -321,7 +327,10 @@ def quick_placement(tensor: Tensor) -> Placement:
 
 
 def quick_holder(tensor: Tensor) -> object:
-    """Return what `holder` does, faster. Only handlers may call it."""
+    """Return the object, usually the storage, on which a tensor's device is recorded, as `holder` does but faster.
+
+    Call it only inside an intercepted torch call.
+    """
     if type(tensor) is Tensor or type(tensor) is Parameter:
         try:
             return tensor.untyped_storage()
@@ -331,7 +340,7 @@ def quick_holder(tensor: Tensor) -> object:
 
 
 def common_placement(values: Iterable[Any]) -> Placement | None:
-    """Return the placement of the first tensor among a call's arguments, or MIXED if they are not on one device."""
+    """Return the device record of the first tensor in `values`, MIXED if their devices differ, or else None."""
     found = None
     for value in values:
         kind = type(value)
@@ -359,14 +368,14 @@ def common_placement(values: Iterable[Any]) -> Placement | None:
 
 
 def mark(storage: object, place: Placement) -> None:
-    """Record the placement of a storage, or of whatever else `holder` gave."""
+    """Record that a tensor's storage (or a generator) is on the device of `place`, and update the GPU memory count."""
     setattr(storage, _tracker.key, place)
     if _tracker.charge is not None:
         _tracker.charge(storage, place.device)
 
 
 def inherit(result: Any, place: Placement) -> None:
-    """Give `place` to the new tensors in an operation's result. Views keep the placement that they have."""
+    """Record the new tensors in an operation's result as being on the device of `place`. Views keep their own."""
     if type(result) is Tensor:
         try:
             storage: object = result.untyped_storage()

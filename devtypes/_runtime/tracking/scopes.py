@@ -1,4 +1,4 @@
-"""Notes the expressions that give a device where a tensor is made, so that a finding can say which to write.
+"""Records the expressions, such as `x.device`, in scope where a tensor is made, so that a fix can suggest one.
 
 By the time of the fault that function may have returned, so its variables are read when it makes the tensor.
 """
@@ -36,7 +36,7 @@ class DeviceExpression(NamedTuple):
 
 
 class _Visits:
-    """What was seen at one instruction that makes tensors."""
+    """How often one instruction has made a tensor, and which expressions, such as `x.device`, were in scope there."""
 
     def __init__(self, code: CodeType) -> None:
         self.code = code  # Held, since its id is the key.
@@ -46,13 +46,13 @@ class _Visits:
 
 
 class Scopes:
-    """The device expressions that were in scope at each instruction that made a tensor."""
+    """Records, for each instruction that made a tensor, the expressions in scope that give a device, as `x.device`."""
 
     def __init__(self) -> None:
         self._visits: dict[tuple[int, int], _Visits] = {}
 
     def survey(self, place: Placement) -> None:
-        """Read the variables of the running function, which has just made a tensor at `place`."""
+        """Record the expressions, such as `x.device`, in scope in the user's function that has just made a tensor."""
         if (line := place.line) is None:
             return
         if (visits := self._visits.get((id(line[0]), line[1]))) is None:
@@ -64,7 +64,7 @@ class Scopes:
             visits.has_gpu = any(option.device.type != "cpu" for option in visits.expressions)
 
     def at(self, line: frames.Line) -> list[DeviceExpression]:
-        """Return what was noted at an instruction."""
+        """Return the expressions, such as `x.device`, that were in scope when the instruction `line` made a tensor."""
         visits = self._visits.get((id(line[0]), line[1]))
         return [] if visits is None else visits.expressions
 

@@ -1,4 +1,4 @@
-"""Marks the tensors that a move leaves behind in plain attributes, so that they are blamed and not the next input."""
+"""Flags the tensors that `module.to()` leaves behind in plain attributes, so errors blame them and not an input."""
 
 import dis
 import functools
@@ -19,7 +19,7 @@ _ADDING = ("append", "extend", "insert", "setdefault", "update")
 
 
 def plain_tensors(owner: Any) -> Iterator[tuple[Any, str, Tensor]]:
-    """Yield each tensor in a plain attribute of an object or of its submodules, with its holder and the attribute."""
+    """Yield (object, attribute name, tensor) for each tensor in `owner` or its submodules that `.to()` leaves alone."""
     for part in nn.Module.modules(owner) if is_a(owner, nn.Module) else [owner]:
         for name, value in list((vars(part) if is_a(part, nn.Module) else stored(part)).items()):
             if name not in MODULE_MACHINERY and not name.startswith(RNN_FLAT_WEIGHTS):
@@ -29,9 +29,9 @@ def plain_tensors(owner: Any) -> Iterator[tuple[Any, str, Tensor]]:
 
 
 def mark_stale(owner: Any, target: torch.device, is_stale: Callable[[type, str, Tensor], bool]) -> None:
-    """After a move to `target`, mark the plain tensors that are elsewhere and that `is_stale` accepts.
+    """Flag the tensors in plain attributes that stayed behind when `owner` moved to `target`, so errors blame them.
 
-    It is given the class of the object that holds a tensor, the attribute, and the tensor.
+    Only those are flagged for which `is_stale(class of the holding object, attribute name, tensor)` is true.
     """
     for part, name, tensor in plain_tensors(owner):
         place = recorded(tensor)

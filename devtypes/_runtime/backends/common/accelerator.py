@@ -54,9 +54,9 @@ def _set_deterministic(original: Callable[..., None], *args: Any, **kwargs: Any)
 def _apply_default_device(
     original: Callable[..., Any], context: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    """Replace `DeviceContext.__torch_function__`, so that a simulated default device never reaches torch itself.
+    """Run a torch call under `with torch.device(...)`, keeping a simulated default device away from torch itself.
 
-    The factory handlers apply that device themselves.
+    This replaces `DeviceContext.__torch_function__`. The handlers of `torch.zeros` and the like apply that device.
     """
     if not requests.names_gpu(context.device) or mode.is_stacked():
         return original(context, function, types, args, kwargs)

@@ -40,16 +40,16 @@ def install_simulated(patches: Patches) -> None:
 
 
 class _Packed(NamedTuple):
-    """What a user's pack hook returned for a saved tensor, with the placement that the tensor had."""
+    """What a user's pack hook returned for a saved tensor, with the record of which device that tensor was on."""
 
     value: Any
     place: Placement | None
 
 
 def _push_hooks(original: Callable[..., Any], pack: Callable[[Tensor], Any], unpack: Any) -> Any:
-    """Install saved-tensor hooks, wrapped so that packing is watched and the unpacked tensor's device is checked.
+    """Install autograd's saved-tensor hooks, and check the calls in `pack` and the device of what `unpack` gives.
 
-    A pack hook runs inside an operation, with the watcher off, and may be given a result that has no device yet.
+    A pack hook runs inside an operation, with interception off, and may be given a result that has no device yet.
     """
 
     def packing(tensor: Tensor) -> _Packed:
@@ -117,9 +117,9 @@ def _graph_watched(outputs: Sequence[Any]) -> Iterator[None]:
 
 
 def _input_places(inputs: Sequence[Any], outputs: list[Placement | None]) -> list[Placement | None]:
-    """Return the placement of each input that a gradient was requested for.
+    """Return the recorded device of each input that a gradient was requested for.
 
-    A GradientEdge names its tensor only if that is a leaf. Any other is taken to be with the outputs.
+    A GradientEdge names its tensor only if that is a leaf. Any other is taken to be on the first output's device.
     """
     tensors = [getattr(getattr(edge, "node", None), "variable", edge) for edge in inputs]
     return [place or next(iter(outputs), None) for place in places_of(tensors)]

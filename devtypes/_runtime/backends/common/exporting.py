@@ -57,7 +57,7 @@ def _export(original: Callable[..., Any], mod: Any, *args: Any, **kwargs: Any) -
 
 
 def _show_fake_devices(patches: Patches) -> None:
-    """Make a fake tensor's `.device`, which no mode sees, give its simulated device to the watched code."""
+    """Patch a fake tensor's `.device`, which no function mode sees, to give the user's code its simulated device."""
     fake_type = internals.need("torch._subclasses.fake_tensor.FakeTensor")
     real_device = fake_type.device
 

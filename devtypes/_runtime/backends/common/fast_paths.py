@@ -18,9 +18,10 @@ _is_overridden = torch.overrides.has_torch_function
 
 
 def has_torch_function(values: Iterable[Any]) -> bool:
-    """Replace `torch.overrides.has_torch_function`, and hide the watcher when one of torch's layers asks.
+    """Return whether any value overrides torch functions, ignoring devtypes' own mode when a torch layer asks.
 
-    Other callers, such as `flex_attention`, ask so as to hand a call to the mode, and get the true answer.
+    This replaces `torch.overrides.has_torch_function`. Other callers, such as `flex_attention`, ask so as to hand a
+    call to the mode, and get the true answer.
     """
     if torch.compiler.is_compiling() or not sys._getframe(1).f_globals.get("__name__", "").startswith(_LAYERS):
         return bool(_is_overridden(values))

@@ -42,7 +42,7 @@ def limit(patches: Patches, batches: int) -> None:
 
 
 def _build(original: Callable[..., None], loader: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Note on a loader's sampler the line that built the loader, which is where a generator would be given."""
+    """Run `DataLoader.__init__`, and store on the sampler the calling line, where a generator would be given."""
     original(loader, *args, **kwargs)
     with suppress(AttributeError):  # The sampler may be a list.
         put_on_record(loader.sampler, "built", frames.user_lines()[0])

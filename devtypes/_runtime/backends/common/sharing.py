@@ -36,7 +36,7 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
 @dataclass(frozen=True)
 class _Origin:
-    """A tensor's placement, in a form that can be pickled."""
+    """A picklable record of a tensor's device, of the source line that chose it, and of the sending process."""
 
     gpu: int | None
     cause: PlacedBy
@@ -71,7 +71,7 @@ def _share(original: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
 
 
 def _send(reduce: Callable[[Tensor], Any], tensor: Tensor) -> Any:
-    """Pickle a tensor for another process, together with its placement."""
+    """Pickle a tensor for another process, together with its simulated device and the source line that chose it."""
     place = recorded(tensor)
     _check_shareable(place)
     if place is not None and place.simulated and on_record(holder(tensor), "received"):

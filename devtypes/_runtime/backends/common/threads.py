@@ -1,4 +1,4 @@
-"""Extends the watcher and the strict-mode levels to other threads.
+"""Extends the interception of torch calls, and the strict-mode levels, to other threads.
 
 torch keeps its modes, and Python its context variables, separately for each thread.
 """
@@ -43,7 +43,7 @@ def install(patches: Patches) -> None:
 
 
 def _join_thread_pools(patches: Patches, adopt: Callable[[], None]) -> None:
-    """Patch `ThreadPool` so that its existing workers become watched when they start a task.
+    """Patch `ThreadPool` so that its existing workers have their torch calls checked once they start a task.
 
     They wait in C, so there is no earlier moment.
     """
