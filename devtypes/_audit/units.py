@@ -43,7 +43,8 @@ class Unit:
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
         """Return a test's or probe's result, rebuilt from the JSON data that `as_data` gave."""
-        return cls(**data | {"reach": reach_from(data["reach"])})
+        fields: dict[str, Any] = {**data, "reach": reach_from(data["reach"])}
+        return cls(**fields)
 
 
 def seen_by(units: Iterable[Unit]) -> Seen:

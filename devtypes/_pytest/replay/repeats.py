@@ -134,7 +134,7 @@ def _choices_of(item: pytest.Item, with_sizes: bool) -> set[Hashable]:
 def _identity(value: object) -> Hashable:
     """Return a key by which to compare a test parameter's values. Tensors and arrays differ only by their kind."""
     if hasattr(type(value), "dtype") and hasattr(type(value), "ndim"):
-        return type(value), str(value.dtype), value.ndim  # type: ignore[attr-defined]
+        return id(type(value)), str(value.dtype), value.ndim  # type: ignore[attr-defined]
     return value if type(value) in (str, bool) else id(value)
 
 

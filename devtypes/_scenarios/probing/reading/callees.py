@@ -73,7 +73,8 @@ class Callee:
         if self.style in ("constructor", "property"):
             return []
         if isinstance(self.home, ModuleType):
-            return signatures.slots_of_function(getattr(self.home, self.attribute))
+            function = getattr(self.home, self.attribute)
+            return signatures.slots_of_function(code.unscripted(function))
         slots = signatures.slots_of(self.home, self.attribute)
         has_context = self.is_autograd_function and self.home.setup_context is torch.autograd.Function.setup_context
         return slots[1:] if has_context else slots

@@ -4,7 +4,9 @@ import functools
 import inspect
 import linecache
 from types import CodeType, FunctionType
+from typing import Any
 
+from devtypes._runtime.base import internals
 from devtypes._source.instructions import file_of, functions_in
 from devtypes._source.syntax import Definition
 
@@ -18,8 +20,14 @@ def is_projects(kind: type) -> bool:
     return kind is not object and kind.__module__.partition(".")[0] != "torch"
 
 
+def unscripted(member: Any) -> Any:
+    """Return the Python function from which a TorchScript function was compiled. Anything else is returned as it is."""
+    return (internals.python_function_of(member) if type(member).__name__ == "ScriptFunction" else None) or member
+
+
 def function_of(member: object) -> FunctionType | None:
     """Return the Python function behind a function, a method or a property, without its decorators."""
+    member = unscripted(member)
     for _ in range(_MOST_DECORATORS):
         kind = type(member)
         if issubclass(kind, property):
