@@ -4,6 +4,7 @@ import importlib.util
 import re
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import pytest
 
