@@ -99,7 +99,7 @@ UNKNOWN = _code(
 )
 SYNC = _code(
     "device-sync",
-    "The host waits for the GPU inside `forward` or a training loop.",
+    "The CPU waits for the GPU inside `forward` or a training loop.",
     "Reading a value on the host, or a result whose size depends on data, stalls the host until the GPU has "
     "caught up. Keep the value on the device, or read it once after the loop.",
     "from torch import nn\n\n\nclass Normalize(nn.Module):\n    def forward(self, x):\n        return x / {}\n",
@@ -130,7 +130,7 @@ UNSUPPORTED = _code(
 )
 RACE = _code(
     "device-race",
-    "The host reads the target of a non-blocking copy before it has waited for the GPU.",
+    "The CPU reads the target of a non-blocking copy before it has waited for the GPU.",
     "A copy to the host with `non_blocking=True` returns before the values arrive, so the reader may get what the "
     "memory held before. Synchronize first, or let the copy block.",
     "def total(scores):\n    return scores.to({}).sum().item()\n",
