@@ -194,6 +194,7 @@ def main() -> int:
     options = parser.parse_args()
     # The tables are for two GPUs, so a third must not show.
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")[:2])
+    os.environ.pop("PYTORCH_ENABLE_MPS_FALLBACK", None)  # The tables say what a Mac does without it.
     torch = namespace()["torch"]
     if options.simulate:
         import devtypes

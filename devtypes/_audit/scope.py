@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -72,7 +73,9 @@ class Scope:
             return Path.cwd(), self._given_arguments
         is_in_root = all(path.is_relative_to(root) for path in self.paths)
         if is_in_root and (is_project(root) or root != Path.home()):
-            files = self.found.files if self.paths == [root] else discover([root], settings).files
+            # Tests that are excluded from the report still run.
+            is_whole = self.paths == [root] and not settings.exclude
+            files = self.found.files if is_whole else discover([root], replace(settings, exclude=())).files
             return (root, []) if any(_is_test(file, root) for file in files) else None
         tests = [str(file) for file in self.found.files if _is_test(file, root)]
         return (Path.cwd(), tests) if tests else None

@@ -144,7 +144,7 @@ class Pipeline:
         from devtypes._report import saved
 
         try:
-            self._saved.write(saved.as_text(results.parts or [results], self._settings.root))
+            self._saved.write(saved.as_text(results.parts or [results], self._settings.root, self._started))
         except OutputError as error:
             conclusion.add_error(error)
 

@@ -7,7 +7,9 @@ that results can be merged on another machine.
 
 import hashlib
 import json
+import math
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -36,9 +38,13 @@ class SavedResultsError(DevtypesError):
     """A file of saved results cannot be used."""
 
 
-def as_text(parts: Sequence[Results], root: Path) -> str:
-    """Return the JSON text that `--save` writes for the engines' results."""
-    sources = {path: _digest(read_source(path)) for part in parts for path in _files_of(part)}
+def as_text(parts: Sequence[Results], root: Path, started: float = math.inf) -> str:
+    """Return the JSON text that `--save` writes for the engines' results.
+
+    A file that was edited after the time `started` gets a hash that nothing matches, as its new code was not checked.
+    """
+    paths = {path for part in parts for path in _files_of(part)}
+    sources = {path: "edited" if _was_edited(path, started) else _digest(read_source(path)) for path in paths}
     document = {
         "devtypes_results": VERSION,
         "sources": {relative(path, root): digest for path, digest in sorted(sources.items()) if digest},
@@ -54,9 +60,11 @@ def load(file: Path, settings: Settings, edited: Mapping[Path, bytes] | None = N
     """
     document = _document(file)
     try:
+        if not document["parts"]:
+            raise ValueError("it holds no results")
         sources = _unchanged_sources(document["sources"], file, settings.root, edited or {})
         return [_Reader(sources, settings).part(part) for part in document["parts"]]
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise SavedResultsError(f"{shown(file)} is damaged: {error!r}") from None
 
 
@@ -90,6 +98,10 @@ def _document(file: Path) -> Any:
 def _calls_in(part: Mapping[str, Any], root: Path) -> list[ObservedCall]:
     calls = map(ObservedCall.from_json, part.get("calls", ()))
     return [call._replace(file=str(root / call.file)) for call in calls]
+
+
+def _was_edited(path: Path, since: float) -> bool:
+    return path.exists() and since < path.stat().st_mtime <= time.time()
 
 
 def _files_of(part: Results) -> set[Path]:
@@ -218,8 +230,8 @@ class _Reader:
             path,
             source,
             findings if path in self._sources else [replace(finding, fix=None) for finding in findings],
-            gaps=[Note(str(path), *note) for note in data["gaps"]],
-            warnings=[Note(str(path), *note) for note in data["warnings"]],
+            gaps=[Note(str(path), int(line), int(column), str(text)) for line, column, text in data["gaps"]],
+            warnings=[Note(str(path), int(line), int(column), str(text)) for line, column, text in data["warnings"]],
             operations=(int(data["operations"][0]), int(data["operations"][1])),
             contracts=data["contracts"],
             error=data["error"] and SourceError(*data["error"]),

@@ -6,6 +6,9 @@ import time
 
 import pytest
 
+from devtypes._audit.scope import Scope
+from devtypes._core.settings import load_settings
+
 FOUND = [
     ("shop/layers.py", 11, "seen", "check", "probe", "tests"),
     ("shop/layers.py", 16, "seen", "check", "probe"),
@@ -86,3 +89,11 @@ def test_sigterm_gives_what_was_found_so_far(library):
         output, _ = process.communicate(timeout=300)
     assert process.returncode == -signal.SIGTERM
     assert "Found 3 errors" in output and "the audit was ended by SIGTERM" in output
+
+
+def test_tests_that_are_excluded_from_the_report_still_run(workspace):
+    workspace.write("pyproject.toml", '[tool.devtypes]\nexclude = ["tests"]\n')
+    workspace.write("net.py", "")
+    workspace.write("tests/test_net.py", "def test_net():\n    assert True\n")
+    scope = Scope([workspace.root], [], load_settings(workspace.root))
+    assert scope.pytest_call == (workspace.root, [])

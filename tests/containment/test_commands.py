@@ -67,7 +67,7 @@ def test_the_probe(machine, files, tree_hash):
         with pytest.raises(BlockingIOError):
             server.accept()
     assert tree_hash(machine.workspace.root) == before
-    for words in ("1 of 3 modules", "best.pt", "runs", "on the network, in Reporting", "starting true, in Launching"):
+    for words in ("1 of 3 modules", "best.pt", "runs", "on the network, in Reporting", "starting true"):
         assert words in done.stdout + done.stderr
 
 

@@ -199,3 +199,11 @@ def test_the_probe(workspace):
     rows = [json.loads(line) for line in done.stdout.splitlines()]
     assert [(each["line"], each["code"]) for each in rows] == [(6, "device-unsupported")], done.stderr
     assert "2 of 2 modules ran" in done.stderr
+
+
+def test_a_mac_ignores_the_choice_of_an_attention_kernel():
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    with devtypes.simulate(accelerator="mps"), sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        query = torch.ones(1, 2, 4, 8, device="mps")
+        assert torch.nn.functional.scaled_dot_product_attention(query, query, query).device.type == "mps"

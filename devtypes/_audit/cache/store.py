@@ -34,6 +34,7 @@ class Cache:
         self._tests: list[Unit] = []
         self._probes: list[Unit] = []
         self._order = ""
+        self._stamps: set[str] = set()
         self._edits = Edits({}, {})
         self._outlines: dict[str, Outline] | None = None
         """The project's files as this audit has found them. It is None if the cache is off."""
@@ -85,16 +86,17 @@ class Cache:
         return {unit.name: self._moved(unit) for unit in valid if not self._changes_search(unit)}
 
     def store(self, tests: Mapping[str, Unit], probes: Sequence[Unit], order: str) -> None:
-        """Cache the results of the probe and of finished tests, unless the code has changed while they ran."""
+        """Cache the results of the probe and of finished tests, unless a file has changed while they ran."""
         if self._outlines is None:
             return
         with suppress(OSError, TooManyFilesError):
             outlines, data_files = self._take_stock(self._outlines)
-            if outlines != self._outlines:
+            # A new data file may be a test's output. One that has changed may have been read before it did.
+            if outlines != self._outlines or not self._stamps <= set(data_files):
                 return
             is_whole = not any(kind == "unfinished" for unit in tests.values() for kind, _ in unit.rows)
             entry = {
-                "surroundings": [self._setup, data_files],
+                "surroundings": [self._setup, digest_words(data_files)],
                 "outlines": {file: asdict(outline) for file, outline in outlines.items()},
                 "tests": [unit.as_data() for unit in tests.values()] if is_whole else [],
                 "probes": [unit.as_data() for unit in probes],
@@ -114,14 +116,14 @@ class Cache:
             entry = {}
         old = {file: Outline.from_data(data) for file, data in entry.get("outlines", {}).items()}
         new, data_files = self._take_stock(old)
-        self._outlines = new
+        self._outlines, self._stamps = new, set(data_files)
         has_same_frames = old.keys() == new.keys() and all(old[file].frame == new[file].frame for file in old)
-        if entry and has_same_frames and entry["surroundings"][1] == data_files:
+        if entry and has_same_frames and entry["surroundings"][1] == digest_words(data_files):
             self._tests, self._probes = (list(map(Unit.from_data, entry[key])) for key in ("tests", "probes"))
             self._order, self._edits = entry["order"], Edits(old, new)
 
-    def _take_stock(self, known: Mapping[str, Outline]) -> tuple[dict[str, Outline], str]:
-        """Return the outline of each Python file, and a hash of the stamps of all the other files."""
+    def _take_stock(self, known: Mapping[str, Outline]) -> tuple[dict[str, Outline], list[str]]:
+        """Return the outline of each Python file, and the stamps of all the other files."""
         settings, outlines, stamps = self._settings, dict[str, Outline](), list[str]()
         own = (self._folder, settings.output, settings.save, settings.html, settings.baseline)
         for path in files_under(settings.root, own):
@@ -135,7 +137,7 @@ class Cache:
                 outlines[str(path)] = outline
             else:
                 outlines[str(path)] = Outline.of(data)
-        return outlines, digest_words(stamps)
+        return outlines, stamps
 
     def _valid(self, units: Sequence[Unit], shared: Iterable[Unit]) -> list[Unit]:
         """Return the cached results that no edit affects, or none if one affects `shared` work, which all rely on."""

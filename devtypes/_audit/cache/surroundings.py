@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -18,6 +19,8 @@ from devtypes._project.files import digest_words
 _MOST_FILES = 200_000
 _INSTALLED = ("site-packages", "dist-packages")
 _NOT_INPUTS = ("__pycache__", "node_modules", *_INSTALLED)
+_NO_INPUT = re.compile(r"\.(coverage.*|DS_Store|devtypes.*|git|.*\.sw.)")
+"""The hidden files that tools write as they work."""
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 _VOLATILE_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "PYTEST_CURRENT_TEST", "WINDOWID", "GPG_TTY")
 _VOLATILE_PREFIXES = ("TERM", "SSH_", "TMUX", "VSCODE_", "ITERM_", "XDG_SESSION")
@@ -31,7 +34,7 @@ class TooManyFilesError(Exception):
 
 
 def files_under(top: Path, passed_over: Collection[Path | None] = ()) -> Iterator[Path]:
-    """Yield the files in a folder and below it, whether git ignores them or not, but for hidden ones and packages."""
+    """Yield the files in a folder and below it, even those that git ignores, but for hidden folders and packages."""
     seen, total = set[str](), 0
     for folder, inner, names in os.walk(top, followlinks=True):
         is_environment = folder != str(top) and not _ENVIRONMENT_MARKS.isdisjoint([*inner, *names])
@@ -42,7 +45,7 @@ def files_under(top: Path, passed_over: Collection[Path | None] = ()) -> Iterato
         inner[:] = sorted(name for name in inner if not name.startswith(".") and name not in _NOT_INPUTS)
         if (total := total + len(names)) > _MOST_FILES:
             raise TooManyFilesError
-        paths = (Path(folder, name) for name in sorted(names) if not name.startswith(".") or name == ".env")
+        paths = (Path(folder, name) for name in sorted(names) if not _NO_INPUT.fullmatch(name))
         yield from (path for path in paths if path not in passed_over)
 
 

@@ -248,8 +248,18 @@ def _is_from(name: str, folders: Sequence[Path]) -> bool:
 
 @contextmanager
 def _torch_restored() -> Iterator[None]:
-    """Restore the default dtype and the current GPU on exit, so that one module cannot affect the next."""
+    """Restore torch's global switches and the current GPU on exit, so that one module cannot affect the next."""
     with ExitStack() as stack:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+        is_deterministic = torch.are_deterministic_algorithms_enabled()
+        stack.callback(_restore_determinism, is_deterministic, warn_only)
+        stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         stack.enter_context(torch.accelerator.device_index(torch.accelerator.current_device_index()))
         yield
+
+
+def _restore_determinism(is_on: bool, warn_only: bool) -> None:
+    now = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    if now != (is_on, warn_only):  # Setting it imports the compiler, which takes seconds.
+        torch.use_deterministic_algorithms(is_on, warn_only=warn_only)

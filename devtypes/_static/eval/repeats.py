@@ -13,8 +13,8 @@ from devtypes._static.domain.values import Const, Function
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import copies
 
-_MOST_RUNS = 4
-"""How often a long entry point follows one function, whatever the arguments."""
+_MOST_RUNS, _LONG_RUN = 4, 100
+"""How often a long entry point follows a function that takes more than so many statements, whatever the arguments."""
 
 
 def follow(ev: Interpreter, function: Function, call: Call, run: Callable[[], Value]) -> Value:
@@ -24,11 +24,11 @@ def follow(ev: Interpreter, function: Function, call: Call, run: Callable[[], Va
     key = (function.node, call.node, ev.ctx.muted, "default" in ev.ctx.settings.slots, *map(_outline, call.values()))
     if (earlier := ev.budget.results.get(key)) is not None:
         return copies.copied(earlier, {})
-    ev.budget.followed[function.node] += 1
-    if ev.budget.followed[function.node] > _MOST_RUNS:
+    if ev.budget.followed[function.node] >= _MOST_RUNS:
         return unfollowed(ev.ctx, call)
-    mark = ev.state.mark()
+    mark, steps_before = ev.state.mark(), ev.budget.steps
     result = run()
+    ev.budget.followed[function.node] += ev.budget.steps - steps_before > _LONG_RUN
     changes = ((old, store.slots.get(slot)) for (store, slot), old in ev.state.earlier(mark).items())
     moves = any(_devices(old) and _devices(old) != _devices(new) for old, new in changes)
     ev.state.keep(mark)
@@ -43,7 +43,11 @@ def _outline(argument: Value) -> Hashable:
         return argument, _devices(argument.slots.get(HOME))
     if type(argument) is Const and (argument.value is None or type(argument.value) is bool):
         return argument.value
-    return argument if type(argument) is Function else _devices(argument)
+    if type(argument) is Function:
+        return argument
+    parts = list(contents(argument, 2))
+    frameworks = frozenset(getattr(part, "framework", None) for part in parts)
+    return _devices(argument), frameworks, tuple(part for part in parts if type(part) is Instance)
 
 
 def _devices(value: Value | None) -> frozenset[Hashable]:

@@ -44,7 +44,10 @@ async function locate(folder, place) {
 async function diagnosticsOf(folder, findings) {
   const entries = [];
   for (const finding of findings) {
-    const { uri, range } = await locate(folder, finding);
+    // Its file may have been renamed or deleted during the audit.
+    const place = await locate(folder, finding).catch(() => undefined);
+    if (!place) continue;
+    const { uri, range } = place;
     const diagnostic = new vscode.Diagnostic(range, finding.message, SEVERITIES[finding.confidence]);
     Object.assign(diagnostic, { source: "devtypes audit", code: finding.code, relatedInformation: [] });
     for (const note of finding.related) {

@@ -28,6 +28,8 @@ function showServerDiagnostics(uri) {
   client?.diagnostics?.set(uri, published.get(uri.toString())?.filter((ours) => !isAudited(ours)));
 }
 
+const editedDuringAudit = new Set();
+
 function setAudited(entries) {
   audited.clear();
   audited.set(entries);
@@ -35,7 +37,7 @@ function setAudited(entries) {
 }
 
 async function startServer() {
-  await deactivate();
+  await Promise.resolve(deactivate()).catch((error) => output.appendLine(error.message));
   const python = await findPython(currentFolder(), ["devtypes", "pygls"]);
   output.appendLine(`Starting the server with ${python}`);
   const handleDiagnostics = (uri, diagnostics) => {
@@ -68,10 +70,14 @@ async function audit() {
   if (!folder) throw new Error("Open a folder to audit it.");
   await vscode.workspace.saveAll(false);
   const progress = { location: vscode.ProgressLocation.Notification, title: `Auditing ${folder.name}`, cancellable: true };
-  const { status, findings } = await vscode.window.withProgress(progress, (_, cancellation) =>
-    runAudit(folder, output, cancellation),
-  );
-  setAudited(await diagnosticsOf(folder, findings));
+  editedDuringAudit.clear();
+  const { status, findings, isCancelled } = await vscode.window.withProgress(progress, async (_, cancellation) => ({
+    ...(await runAudit(folder, output, cancellation)),
+    isCancelled: cancellation.isCancellationRequested,
+  }));
+  if (isCancelled) return;
+  const entries = await diagnosticsOf(folder, findings);
+  setAudited(entries.filter(([uri]) => !editedDuringAudit.has(uri.toString())));
   const count = `${findings.length} finding${findings.length === 1 ? "" : "s"}`;
   if (status === 0 || (status === 1 && findings.length)) {
     vscode.window.showInformationMessage(`devtypes: the audit has ${count}.`);
@@ -91,6 +97,7 @@ async function auditUnlessRunning() {
 
 /** Drop the audit's findings in a document that is edited, since they are about the text as it was. */
 function forgetAudited({ document, contentChanges }) {
+  if (contentChanges.length && isAuditing) editedDuringAudit.add(document.uri.toString());
   if (contentChanges.length && audited.has(document.uri)) {
     audited.delete(document.uri);
     showServerDiagnostics(document.uri);

@@ -34,6 +34,9 @@ def install(patches: Patches, gpus: Gpus, streams: Streams, statistics: Statisti
         **dict.fromkeys(
             ("_mps_currentAllocatedMemory", "_mps_driverAllocatedMemory"), lambda: statistics.account().current
         ),
+        # A Mac ignores the choice among CUDA's attention kernels, which would leave the CPU with none.
+        "_set_sdp_use_math": partial(setattr, gpus, "has_math_attention"),
+        "_get_math_sdp_enabled": lambda: gpus.has_math_attention,
         "_mps_recommendedMaxMemory": lambda: gpus.memory.total,
         **dict.fromkeys(("_mps_profilerStartTrace", "_mps_profilerStopTrace"), nothing),
         **dict.fromkeys(("_mps_isCaptureEnabled", "_mps_isCapturing"), lambda: False),
