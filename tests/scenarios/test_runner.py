@@ -29,8 +29,12 @@ PROGRAM = """
     from devtypes._diagnostics.journal import Journal
     from devtypes._scenarios.lifting.session import lifting
     from devtypes._scenarios.probing import controls, trials
-    from devtypes._scenarios.probing.search.call_sites import CallSites
+    from devtypes._scenarios.probing.examples.call_sites import CallSites
+    from devtypes._scenarios.probing.examples.store import Examples
+    from devtypes._scenarios.probing.reading.callees import Callee
+    from devtypes._scenarios.probing.reading.classes import Classes
     from devtypes._scenarios.probing.search.candidates import Candidates
+    from devtypes._scenarios.probing.search.knowledge import Knowledge
     from devtypes._scenarios.probing.search.making import Placing
     from devtypes._scenarios.scenario import Scenario, Use
 
@@ -53,7 +57,8 @@ PROGRAM = """
         seen["tests"] = net.calls.pop()
     with simulate():
         setup = trials.Setup({}, Placing(controls.spare_gpu()), 0, scenario=scenario)
-        trials.run(Candidates(net.Net, "forward", CallSites([], [])), setup)
+        callee = Callee(pathlib.Path(net.__file__), 1, "Net", "module", net.Net, "forward")
+        trials.run(Candidates(callee, Knowledge([net.__file__], CallSites([], []), Classes([]), Examples())), setup)
         seen["probe"] = net.calls.pop()
     print(json.dumps(seen))
 """

@@ -102,9 +102,27 @@ def _representative(ev: Evaluator, value: Value, node: ast.AST) -> Array | None:
     if type(value) is not Instance or value.cls is None or value.is_module:
         return array
     device, framework = (_declared_by(ev, value, value.cls, name, node) for name in ("device", "framework"))
-    place = place_of(array if device is None else device)
-    name = array.framework if array and framework is None else framework_named(string(framework) or "")
+    place, name = None if device is None else place_of(device), framework_named(string(framework) or "")
+    if array is not None:
+        has_no_setting = _was_given_only_data(value)
+        place = place or (array.place if device is None or has_no_setting else None)
+        name = name or (array.framework if framework is None or has_no_setting else None)
     return Array(place, 1, framework=name) if place or name else None
+
+
+def _was_given_only_data(instance: Instance, depth: int = 4) -> bool:
+    """Return whether an object's constructor got only arrays, numbers and other such objects.
+
+    No argument can then have chosen another device or framework than that of the arrays.
+    """
+    given = (part for argument in instance.built_with for part in contents(argument, 2))
+    return all(
+        type(part) is Array
+        or is_number(part)
+        or is_none(part)
+        or (type(part) is Instance and depth > 0 and _was_given_only_data(part, depth - 1))
+        for part in given
+    )
 
 
 def _declared_by(ev: Evaluator, instance: Instance, cls: Class, name: str, node: ast.AST) -> Value | None:
