@@ -105,6 +105,14 @@ class InterceptedCall(Subject):
             return "it is given a kind of tensor that the simulated GPU cannot hold"
         return None
 
+    def computes_with_gpu_input(self) -> bool:
+        """Return whether an input that was not left on the CPU gives the call work on the GPU.
+
+        A callback runs wherever its arguments are, and a constructor may only store what it gets.
+        """
+        others = (self.arguments[name] for name in self.inputs if name not in self.left_on_cpu)
+        return not self.is_constructor and not all(map(_is_callback, others))
+
     def move_owner(self, device: torch.device) -> None:
         """Put on the device the tensors of `self` and of the function's closure that a `.to()` would move."""
         self._place(self._own, device)

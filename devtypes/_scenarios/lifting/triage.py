@@ -112,7 +112,7 @@ class Triage(Recorder):
 
     def _settle_caught(self, call: InterceptedCall, error: BaseException | None) -> None:
         """Report the device faults that a finished call caught, as only `possible` unless they escaped after all."""
-        if call.left_on_cpu and (call.was_told or call.owner_was_told or {*call.inputs} - call.left_on_cpu):
+        if call.left_on_cpu and (call.was_told or call.owner_was_told or call.computes_with_gpu_input()):
             self.ended_on_gpu.add(call.name)
         caught, self._caught = self._caught, []
         for fault, key, sighting in caught:
