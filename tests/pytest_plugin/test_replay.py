@@ -58,7 +58,7 @@ def test_outcomes_are_plain_and_a_crash_costs_one_test(workspace, workers):
     assert "1 failed, 3 passed, 1 error" in done.stdout
     assert lines == [11, 13, 15]
     assert re.search(r"test_crash: .*status 7", done.stdout)
-    assert 'tests="5"' in (workspace.root / "junit.xml").read_text()
+    assert (workspace.root / "junit.xml").read_text().count('classname="test_app"') == 5
 
 
 def test_only_the_tests_that_ran_are_replayed(workspace):

@@ -67,9 +67,9 @@ PROBED = """
             return n + torch.ones(4)  # argument-name
 
     class Weighted(nn.Module):
-        def __init__(self, weight: torch.Tensor):
+        def __init__(self, weight):
             super().__init__()
-            self.register_buffer("weight", weight + torch.ones(4))  # input-on-cpu
+            self.register_buffer("weight", weight.abs() + torch.ones(4))  # input-on-cpu
 
         def forward(self, x):
             return x * self.weight
