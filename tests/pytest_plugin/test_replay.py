@@ -58,7 +58,9 @@ def test_outcomes_are_plain_and_a_crash_costs_one_test(workspace, workers):
     assert "1 failed, 3 passed, 1 error" in done.stdout
     assert lines == [11, 13, 15]
     assert re.search(r"test_crash: .*status 7", done.stdout)
-    assert (workspace.root / "junit.xml").read_text().count('classname="test_app"') == 5
+    junit = (workspace.root / "junit.xml").read_text()
+    assert junit.count('classname="test_app"') == 5
+    assert 'tests="9"' in junit  # With the three findings, and one case for what was not checked.
 
 
 def test_only_the_tests_that_ran_are_replayed(workspace):

@@ -125,3 +125,24 @@ def test_every_guess_has_an_id_of_its_own_and_a_sentence():
     for guess in defined:
         assert re.fullmatch(r"[a-z]+(-[a-z]+)+", guess.id)
         assert re.fullmatch(r"[A-Z].{20,}\.", guess.description)
+
+
+def test_a_constructor_that_declares_a_tensor_must_take_one_on_the_gpu(workspace):
+    workspace.write(
+        "app.py",
+        """
+        import torch
+
+        class Weighted(torch.nn.Module):
+            def __init__(self, weight: torch.Tensor):
+                super().__init__()
+                self.register_buffer("weight", weight + torch.ones(4))
+
+            def forward(self, x):
+                return x * self.weight
+        """,
+    )
+    done = workspace.run(*COMMANDS["probe"])
+    rows = map(json.loads, (workspace.root / "found.json").read_text().splitlines())
+    assert [(row["line"], row["confidence"], row["guesses"]) for row in rows] == [(6, "seen", [])], done.stdout
+    assert done.returncode == 1
