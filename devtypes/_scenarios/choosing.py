@@ -28,15 +28,23 @@ _LIGHTNING = {
     "pytorch_lightning.trainer.trainer": "Trainer",
     "lightning.fabric.fabric": "Fabric",
 }
+_ALL_DEVICES = (None, "auto", -1, "-1")
+"""The values of Lightning's `devices` that take every GPU."""
 
 
-def install(patches: Patches, runner: Runner, on_question: Callable[[], None]) -> None:
-    """Call `on_question` whenever code outside torch asks whether there is a GPU, or is told to use the CPU."""
+def install(patches: Patches, runner: Runner, on_question: Callable[[], None], is_own_choice: bool) -> None:
+    """Call `on_question` whenever code outside torch asks whether there is a GPU, or is told to use the CPU.
+
+    Code that chooses for itself counts one GPU. With more, a trainer would start the whole test run again for each.
+    """
+    counts_one = is_own_choice
 
     def ask(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if not str(sys._getframe(2).f_globals.get("__name__")).startswith(("torch.", "devtypes.")):
-            on_question()
-        return original(*args, **kwargs)
+        answer = original(*args, **kwargs)
+        if str(sys._getframe(2).f_globals.get("__name__")).startswith(("torch.", "devtypes.")):
+            return answer
+        on_question()
+        return min(answer, 1) if counts_one and type(answer) is int else answer
 
     def choose_gpu(options: dict[str, Any]) -> None:
         """Replace the CPU with the GPU, in place, in the options of a call that runs in a scenario."""
@@ -52,8 +60,13 @@ def install(patches: Patches, runner: Runner, on_question: Callable[[], None]) -
         return options, rest
 
     def build_trainer(original: Callable[..., None], trainer: Any, /, *args: Any, **kwargs: Any) -> None:
+        nonlocal counts_one
         choose_gpu(kwargs)
-        original(trainer, *args, **kwargs)
+        counts_one = is_own_choice or kwargs.get("devices") in _ALL_DEVICES
+        try:
+            original(trainer, *args, **kwargs)
+        finally:
+            counts_one = is_own_choice
 
     def finish_arguments(original: Callable[..., None], arguments: Any) -> None:
         choose_gpu(vars(arguments))

@@ -49,7 +49,7 @@ def lifting(
             stack.enter_context(mode.switched_off())
         patches = stack.enter_context(Patches())
         checkpoints.install(patches, lifter.runner, triage.add)
-        choosing.install(patches, lifter.runner, lifter.note_question)
+        choosing.install(patches, lifter.runner, lifter.note_question, always_shows_gpus)
         scripted.run_functions_as_python(patches)
         patches.set(placement.tracker(), "on_cpu_operation", triage.check_callback)
 
