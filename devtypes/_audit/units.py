@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from devtypes._audit.reach import Reach, joined, reach_from
-from devtypes._diagnostics.finding import Finding
+from devtypes._diagnostics.finding import Finding, Passage
 from devtypes._diagnostics.journal import MemoryJournal, Row, Seen
 
 SHARED = ""
@@ -31,6 +31,11 @@ class Unit:
     def findings(self) -> Iterator[Finding]:
         """The findings that this test or probe has recorded."""
         return (Finding.from_dict(value) for kind, value in self.rows if kind == "finding")
+
+    @property
+    def passages(self) -> Iterator[Passage]:
+        """The uses at which this test or probe was the first to take a CPU tensor into work on a GPU."""
+        return (Passage.from_json(value) for kind, value in self.rows if kind == "passage")
 
     def lines(self, where: str) -> set[tuple[str, int]]:
         """Return the lines that this test or probe was the first to run on the "cpu", or on a "gpu"."""

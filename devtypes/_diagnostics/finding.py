@@ -1,10 +1,11 @@
 """Defines `Finding`, the data in which every engine reports a device bug. Its text is made last."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from devtypes._source.edits import Edit
+from devtypes._source.sites import Site
 
 Confidence = Literal["possible", "likely", "certain", "seen"]
 """How sure a finding is, from least to most.
@@ -30,6 +31,40 @@ class Cause:
     file: str
     line: int
     end_line: int
+
+
+class Span(NamedTuple):
+    """The file and the extent of one expression."""
+
+    file: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+    @classmethod
+    def of(cls, site: Site) -> Self:
+        """Return the extent of a place in the source."""
+        return cls(site.path, *site.span())
+
+
+class Passage(NamedTuple):
+    """The way of a CPU tensor from the expression that makes it to a use on a GPU.
+
+    A static finding claims that it fails. A run records those that do not.
+    """
+
+    origin: Span
+    use: Span
+
+    @classmethod
+    def from_json(cls, spans: Sequence[Sequence[Any]]) -> Self:
+        """Return a passage that has been written as JSON."""
+        return cls(*(Span(*span) for span in spans))
+
+    def renamed(self, rename: Callable[[str], str]) -> Self:
+        """Return this passage with both of its paths passed through `rename`."""
+        return type(self)(*(span._replace(file=rename(span.file)) for span in self))
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +117,8 @@ class Finding:
     """For a finding that was seen, one shell command that shows it again."""
     other_fixes: tuple[Fix, ...] = field(default=(), compare=False)
     """The fixes that the audit tries if `fix` fails, the best first."""
+    passages: tuple[Passage, ...] = field(default=(), compare=False)
+    """All that runs have to get through to clear a static finding. It is empty if no run can clear it."""
 
     @property
     def places(self) -> set[tuple[str, int]]:
@@ -96,7 +133,9 @@ class Finding:
         other_fixes = tuple(map(Fix.from_dict, fields.get("other_fixes", ())))
         cause = fields.get("cause") and Cause(**fields["cause"])
         names = {key: tuple(fields[key]) for key in ("guesses", "engines")}
-        return cls(**{**fields, **names, "related": related, "fix": fix, "other_fixes": other_fixes, "cause": cause})
+        passages = tuple(map(Passage.from_json, fields.get("passages", ())))
+        parts = {"related": related, "fix": fix, "other_fixes": other_fixes, "cause": cause, "passages": passages}
+        return cls(**{**fields, **names, **parts})
 
 
 @dataclass(frozen=True, slots=True, order=True)

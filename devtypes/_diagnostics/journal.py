@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from devtypes._diagnostics.display import printable
-from devtypes._diagnostics.finding import Finding, Note
+from devtypes._diagnostics.finding import Finding, Note, Passage
 from devtypes._diagnostics.identity import merge
 from devtypes._diagnostics.observed_calls import ObservedCall
 
@@ -75,7 +75,8 @@ class Seen:
     not_checked: set[NotChecked] = field(default_factory=set)
     examples: list[dict[str, Any]] = field(default_factory=list)
     """The calls that tests have made, as JSON data for the probe."""
-
+    passages: set[Passage] = field(default_factory=set)
+    """The uses that took a CPU tensor into work on a GPU, and did not fail."""
     calls: set[ObservedCall] = field(default_factory=set)
     """Where the tensors of each function's calls were. A run records these only if its results are to be saved."""
 
@@ -106,6 +107,10 @@ class Journal:
     def add_line(self, where: Where, file: str, line: int) -> None:
         """Record that a line worked on tensors that were on a GPU, or on the CPU."""
         self._append(where, [file, line])
+
+    def add_passage(self, passage: Passage) -> None:
+        """Record a use that took a CPU tensor into work on a GPU, and did not fail."""
+        self._append("passage", passage)
 
     def add_gap(self, gap: Note) -> None:
         """Record a place that ran on the CPU only."""
@@ -153,6 +158,8 @@ class Journal:
                 seen.peaks[value["process"], value["device"]] = Peak(**value)
             elif kind == "unfinished":
                 seen.unfinished.append(value)
+            elif kind == "passage":
+                seen.passages.add(Passage.from_json(value))
             elif kind == "gap":
                 seen.gaps.add(Note(**value))
             elif kind == "protected":

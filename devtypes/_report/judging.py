@@ -1,15 +1,33 @@
-"""Combine static findings with those of runs, marking each static one as confirmed or not."""
+"""Combine static findings with those of runs, so that each static one is confirmed, cleared or neither."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from devtypes._core.codes import UNKNOWN, UNUSED_IGNORE
-from devtypes._diagnostics.finding import Finding, Fix, Related
+from devtypes._diagnostics.finding import Finding, Fix, Passage, Related
 from devtypes._diagnostics.identity import cause_of, kind_of, merge
 
 _NOT_FAULTS = (UNKNOWN.name, UNUSED_IGNORE.name)
 """The codes that are about the source alone, so that no run can confirm them."""
+
+
+def clear(
+    static: Sequence[Finding], from_runs: Sequence[Finding], passages: set[Passage]
+) -> tuple[list[Finding], list[Finding]]:
+    """Split static findings into those that stand and those that runs have cleared.
+
+    One is cleared if its tensor has gone from the same origin through each of its uses on a GPU, and no run has failed
+    at any of its lines, even in a use that may not be meant.
+    """
+    failed = {place for finding in from_runs for place in finding.places}
+    standing = {
+        cause_of(finding)
+        for finding in static
+        if not finding.passages or not passages.issuperset(finding.passages) or not failed.isdisjoint(finding.places)
+    }
+    cleared = merge(finding for finding in static if cause_of(finding) not in standing)
+    return [finding for finding in static if cause_of(finding) in standing], cleared
 
 
 def judge(

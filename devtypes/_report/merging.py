@@ -11,7 +11,7 @@ from devtypes._diagnostics.outcome import Outcome
 from devtypes._project.layout import is_test_file
 from devtypes._project.reading import read_source
 from devtypes._report.coverage import Coverage
-from devtypes._report.judging import judge
+from devtypes._report.judging import clear, judge
 from devtypes._report.results import Results
 
 
@@ -45,7 +45,9 @@ def merge_results(parts: Sequence[Results], settings: Settings) -> Results:
     # What one engine has left out, another may have checked.
     merged.skipped = {path: reason for path, reason in merged.skipped.items() if path not in merged.files_read}
     merged.left_out = {path: reason for path, reason in merged.left_out.items() if path not in merged.files_read}
-    merged.outcomes = _outcomes(parts, merged, has_run=bool(runs))
+    static, from_runs = _findings(parts)
+    static, merged.cleared = clear(static, from_runs, {passage for part in parts for passage in part.passages})
+    merged.outcomes = _outcomes(parts, judge(static, from_runs, merged.lines_on_gpu if runs else None))
     if runs or settings.min_coverage or settings.html:
         merged.coverage = _coverage(runs, merged, settings)
     return merged
@@ -55,20 +57,25 @@ def _distinct(lists: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(text for texts in lists for text in texts))
 
 
-def _outcomes(parts: Sequence[Results], merged: Results, has_run: bool) -> list[Outcome]:
-    """Return the merged findings of each file, keeping what the static checks said of the file as a whole."""
+def _findings(parts: Sequence[Results]) -> tuple[list[Finding], list[Finding]]:
+    """Return the findings of the static checks and those of runs, each with its engine."""
+    static: list[Finding] = []
+    from_runs: list[Finding] = []
+    for part in parts:
+        found = (replace(finding, engines=(part.engine,)) for outcome in part.outcomes for finding in outcome.findings)
+        (static if part.engine == "check" else from_runs).extend(found)
+    return static, from_runs
+
+
+def _outcomes(parts: Sequence[Results], findings: Iterable[Finding]) -> list[Outcome]:
+    """Return the findings by file, keeping what the static checks said of the file as a whole."""
     outcomes: dict[Path, Outcome] = {}
     for part in sorted(parts, key=lambda part: part.engine != "check"):
         for outcome in part.outcomes:
             known = outcomes.setdefault(outcome.path, replace(outcome, findings=[]))
             if not known.source.saved:
                 known.source = outcome.source
-    static: list[Finding] = []
-    from_runs: list[Finding] = []
-    for part in parts:
-        found = (replace(finding, engines=(part.engine,)) for outcome in part.outcomes for finding in outcome.findings)
-        (static if part.engine == "check" else from_runs).extend(found)
-    for finding in judge(static, from_runs, merged.lines_on_gpu if has_run else None):
+    for finding in findings:
         outcomes[Path(finding.file)].findings.append(finding)
     return [outcomes[path] for path in sorted(outcomes)]
 

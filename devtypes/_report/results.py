@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from devtypes._core.sources import SourceError
+from devtypes._diagnostics.finding import Finding, Passage
 from devtypes._diagnostics.journal import NotChecked, Protected
 from devtypes._diagnostics.observed_calls import ObservedCall
 from devtypes._diagnostics.outcome import Outcome
@@ -52,6 +53,10 @@ class Results:
     """The files that the static checks have read."""
     parts: Sequence["Results"] = ()
     """The results from which these were merged."""
+    passages: Collection[Passage] = ()
+    """The uses that took a CPU tensor into work on a GPU, and did not fail."""
+    cleared: Sequence[Finding] = ()
+    """The static findings that a run has shown to be wrong."""
 
     calls: Collection[ObservedCall] = ()
     """Where the tensors of each function's calls were, for `devtypes annotate`."""

@@ -43,7 +43,8 @@ def results_of_run(
         not_checked=seen.not_checked,
         protected=seen.protected,
         refused=seen.refused,
-        calls={call._replace(file=os.fspath(files.copies.source_of(Path(call.file)))) for call in seen.calls},
+        calls={call._replace(file=files.source_name(call.file)) for call in seen.calls},
+        passages={passage.renamed(files.source_name) for passage in seen.passages},
         ran_on_gpu=bool(on_gpu or seen.findings),
         lines_on_gpu=on_gpu,
         lines_on_cpu=on_cpu,
@@ -84,6 +85,10 @@ class _Files:
         if path not in self._sources:
             self._sources[path] = read_source(path) or Source("", "utf-8")
         return self._sources[path]
+
+    def source_name(self, file: str) -> str:
+        """Return the name of the source file of running code, which may be an installed copy."""
+        return os.fspath(self.copies.source_of(Path(file)))
 
     def locate(self, file: str, line: int) -> tuple[Path, int]:
         """Return the source file, and the line in all of its code, for a place in running code."""

@@ -21,7 +21,7 @@ from devtypes._core.options import CONFIDENCES
 from devtypes._core.settings import Settings
 from devtypes._core.sources import Source, SourceError
 from devtypes._diagnostics.display import relative, shown
-from devtypes._diagnostics.finding import Finding, Fix, Note
+from devtypes._diagnostics.finding import Finding, Fix, Note, Passage
 from devtypes._diagnostics.journal import NotChecked, Protected
 from devtypes._diagnostics.observed_calls import ObservedCall
 from devtypes._diagnostics.outcome import Outcome
@@ -145,6 +145,7 @@ def _renamed(finding: Finding, rename: Callable[[str], str]) -> Finding:
         repeats=finding.repeats and rename(finding.repeats),
         cause=finding.cause and replace(finding.cause, file=rename(finding.cause.file)),
         other_fixes=tuple(map(in_file, finding.other_fixes)),
+        passages=tuple(passage.renamed(rename) for passage in finding.passages),
     )
 
 
@@ -167,6 +168,7 @@ def _part_as_data(part: Results, name: Callable[[Path | str], str]) -> dict[str,
         "protected": [[name(file.path), file.change] for file in sorted(part.protected)],
         "advice": part.advice,
         "calls": [call._replace(file=name(call.file)) for call in sorted(part.calls)],
+        "passages": sorted(passage.renamed(name) for passage in part.passages),
         **{key: list(getattr(part, key)) for key in _TEXT_LISTS},
         **{key: getattr(part, key) for key in _SWITCHES},
     }
@@ -208,6 +210,7 @@ class _Reader:
             protected={Protected(str(root / name), change) for name, change in data["protected"]},
             advice=str(data["advice"]),
             calls=_calls_in(data, root),
+            passages={Passage.from_json(row).renamed(self._in_root) for row in data.get("passages", ())},
         )
         for key in _TEXT_LISTS:
             setattr(part, key, list(map(str, data[key])))
@@ -219,9 +222,12 @@ class _Reader:
             part.coverage.files = {path: CoveredFile(self._sources[path]) for path in counted if path in self._sources}
         return part
 
+    def _in_root(self, name: str) -> str:
+        return str(self._root / name)
+
     def _outcome(self, path: Path, data: Mapping[str, Any]) -> Outcome:
         source = self._sources.get(path) or Source("", "utf-8")
-        findings = [_renamed(Finding.from_dict(row), lambda name: str(self._root / name)) for row in data["findings"]]
+        findings = [_renamed(Finding.from_dict(row), self._in_root) for row in data["findings"]]
         for finding in findings:
             if finding.code not in CODES or finding.confidence not in CONFIDENCES or finding.file != str(path):
                 raise ValueError(f"a finding in {path.name} is malformed")

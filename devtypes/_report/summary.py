@@ -89,8 +89,16 @@ class Summary:
             least = min(hidden, key=CONFIDENCES.index)
             findings = count(len(hidden), "possible finding" if set(hidden) == {"possible"} else "less sure finding")
             yield f"Hidden: {findings}, which {self._flag('min-confidence')} {least} lists"
+        yield from self._cleared()
         if entries_gone:
             yield f"The baseline lists {count(entries_gone, 'finding')} now gone: run {self._flag('update-baseline')}"
+
+    def _cleared(self) -> Iterator[str]:
+        if cleared := self.results.cleared:
+            yield f"Cleared: {count(len(cleared), 'static finding')} whose tensor went through its use on a GPU"
+            yield from self._listed(
+                [f"{shown(found.file)}:{found.line}: {self._cut(found.message)}" for found in cleared]
+            )
 
     def _fixes(self) -> Iterator[str]:
         settings = self.settings

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypedDict
 
 from devtypes._core.codes import Code
 from devtypes._source.sites import Site
+from devtypes._source.syntax import Definition
 
 
 class NamedDevice(NamedTuple):
@@ -55,10 +56,15 @@ class Basis(enum.IntEnum):
     DEVICE_VARIABLE = enum.auto()
     OWN_WEIGHT = enum.auto()
     """It is a parameter or a buffer that the module around the site always has."""
+    REFERENCE_MEMBER = enum.auto()
+    """It is a tensor inside a variable, such as `batch["x"]`, from which the reference operand has its device."""
     OTHER_TENSOR = enum.auto()
+    USED_MEMBER = enum.auto()
+    """It is a tensor inside a variable, in attributes or under keys that the function itself names."""
     OTHER_ATTRIBUTE = enum.auto()
     OWN_PARAMETERS = enum.auto()
     """It is `next(module.parameters())`, which fails in the replicas of `nn.DataParallel`."""
+    OTHER_MEMBER = enum.auto()
     LITERAL = enum.auto()
 
 
@@ -161,7 +167,9 @@ class OmittedDevice(Clash):
 
     parameter: str
     made_at: Site
-    """Where that function makes the tensor."""
+    """Where the tensor is made."""
+    callee: Definition | None = None
+    """The function that is called, if it may only pass the device on to the one that makes the tensor."""
     targets: tuple[Target, ...] = ()
     """The ways to name the right device at the call. Empty if the parameter takes a tensor and not a device."""
     route: tuple[Site, ...] = ()
@@ -317,6 +325,8 @@ class UnchosenResult(Diagnosis):
     device: str
     wanted: str
     is_for_callback: bool
+    targets: tuple[Target, ...] = ()
+    """The ways to name the caller's device at the site."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -347,6 +357,19 @@ class UnsupportedData(Diagnosis):
     use: Site
     dtype: str
     device: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefusedKernel(Diagnosis):
+    """A bug in which a call asks for work that the GPU cannot do and the CPU can, such as a product of integers."""
+
+    reason: str
+    operator_advice: str
+    wrong: Operand
+    operands: tuple[ast.expr, ...]
+    """The arguments that are tensors."""
+    targets: tuple[Target, ...]
+    """The ways to name their GPU at the site."""
 
 
 @dataclass(frozen=True, kw_only=True)

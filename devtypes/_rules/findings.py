@@ -1,12 +1,12 @@
 """Turns an engine's diagnosis of a bug into a finding, with its error code, message, advice and fix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from devtypes._core import codes
 from devtypes._core.codes import Code
-from devtypes._diagnostics.finding import Cause, Confidence, Finding, Fix, Related
+from devtypes._diagnostics.finding import Cause, Confidence, Finding, Fix, Passage, Related, Span
 from devtypes._rules import diagnoses, phrases
 from devtypes._rules.by_code import (
     checkpoint,
@@ -21,7 +21,7 @@ from devtypes._rules.by_code import (
     unregistered,
     unsupported,
 )
-from devtypes._rules.diagnoses import Diagnosis, Misplaced, Refused
+from devtypes._rules.diagnoses import Diagnosis, LeftBehind, Misplaced, Refused
 from devtypes._rules.rulings import Remark, Ruling
 from devtypes._source.sites import Site
 
@@ -47,6 +47,7 @@ _RULES: dict[type[Diagnosis], tuple[Code, _Rule]] = {
     diagnoses.LoadsGpuFile: (codes.CHECKPOINT, checkpoint.loads_gpu_file),
     diagnoses.WrongGenerator: (codes.MISMATCH, mismatch.wrong_generator),
     diagnoses.UnsupportedData: (codes.UNSUPPORTED, unsupported.unsupported_data),
+    diagnoses.RefusedKernel: (codes.UNSUPPORTED, unsupported.refused_kernel),
     diagnoses.RaisedOnGpu: (codes.ERROR, error.raised_on_gpu),
 }
 
@@ -85,6 +86,17 @@ def finding_for(diagnosis: Diagnosis, confidence: Confidence, shown_at: Site | N
     others = tuple(candidate for candidate in fixes if candidate is not fix)
     finding = Finding(site.path, *site.span(), code.name, ruling.message, related, site.scope, fix)
     return replace(finding, confidence=confidence, cause=cause, other_fixes=others)
+
+
+def passages_of(failures: Iterable[Diagnosis]) -> tuple[Passage, ...]:
+    """Return the way from origin to use of each failure. There are none unless each is of a tensor on the CPU."""
+    passages = []
+    for failure in failures:
+        if not isinstance(failure, Misplaced | LeftBehind) or failure.wrong.device.kind != "cpu" or failure.contract:
+            return ()
+        origin = failure.site if isinstance(failure, Misplaced) else failure.made_at
+        passages.append(Passage(Span.of(origin), Span.of(failure.use)))
+    return tuple(dict.fromkeys(passages))
 
 
 def _rule_for(diagnosis: Diagnosis) -> tuple[Code, _Rule]:

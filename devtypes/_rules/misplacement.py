@@ -1,15 +1,17 @@
 """The advice and the fixes for a line that put a tensor on the wrong device, whichever code it is reported under."""
 
 import ast
+from itertools import islice
 
 from devtypes._rules import phrases
 from devtypes._rules.diagnoses import Basis, Misplaced, Target
 from devtypes._rules.fixes import origins, proofs, targets, uses
-from devtypes._rules.rulings import Repair, Ruling
+from devtypes._rules.rulings import Remark, Repair, Ruling
 from devtypes._source import syntax
 from devtypes._source.sites import Site
 
 _LONGEST_QUOTE = 40
+_MOST_TARGETS = 2
 _ADVICE = {
     "batch": "move each tensor of a batch {move}",
     "state": "move the model before the optimizer is built, stepped or loaded",
@@ -21,26 +23,29 @@ _ADVICE = {
 
 def ruling(diagnosis: Misplaced, message: str) -> Ruling:
     """Return `message` with the notes, advice and fixes for a line that put a tensor on the wrong device."""
-    target = _target(diagnosis)
+    options = _targets(diagnosis)
+    target = next(iter(options), None)
     is_needless = diagnosis.was_right_before or _moves_from_target(diagnosis, target)
-    repairs = _repairs(diagnosis, target, is_needless)
+    repairs = _repairs(diagnosis, options, is_needless)
     # A literal repeats the program's own choice, which serves an edit but is no advice.
     device = target.expression if target and target.basis is not Basis.LITERAL else None
     advice = _advice(diagnosis, device, is_needless)
     if diagnosis.operator_advice and diagnosis.wrong.device.kind == "cpu" and not any(way.edits for way in repairs):
         advice = diagnosis.operator_advice
     remarks = phrases.what_it_meets(diagnosis) + phrases.history(diagnosis.wrong, skip=diagnosis.site, name="it")
+    if diagnosis.origin == "batch" and diagnosis.route and not diagnosis.route[0].shares_line(diagnosis.use):
+        remarks.append(Remark(diagnosis.route[0], "it is passed on here, without a move"))
     return Ruling(message, remarks, advice, repairs)
 
 
-def _target(diagnosis: Misplaced) -> Target | None:
-    """Return the expression, such as `x.device`, that a fix should write at the line that misplaced the tensor."""
+def _targets(diagnosis: Misplaced) -> list[Target]:
+    """Return the best few expressions, such as `x.device`, for a fix to write at the line that misplaced the tensor."""
     options = diagnosis.targets
     if (moved := _moved_expression(diagnosis)) is not None:
         # Code that moves its own input expects it on any device, so that input's device says nothing.
         options = tuple(t for t in options if t.basis is Basis.REFERENCE or not targets.reads_source_of(t, moved))
     preferred = Basis.DEVICE_VARIABLE if diagnosis.origin == "layer" else None
-    return targets.choose(options, diagnosis.site, diagnosis.route, preferred)
+    return list(islice(targets.ranked(options, diagnosis.site, diagnosis.route, preferred), _MOST_TARGETS))
 
 
 def _moved_expression(diagnosis: Misplaced) -> ast.expr | None:
@@ -53,18 +58,19 @@ def _moves_from_target(diagnosis: Misplaced, target: Target | None) -> bool:
     return moved is not None and target is not None and targets.reads_source_of(target, moved)
 
 
-def _repairs(diagnosis: Misplaced, target: Target | None, is_needless: bool) -> list[Repair]:
+def _repairs(diagnosis: Misplaced, options: list[Target], is_needless: bool) -> list[Repair]:
     site, is_on_cpu = diagnosis.site, diagnosis.wrong.device.kind == "cpu"
     at_use = uses.move_operand(diagnosis) if is_on_cpu else []
     if is_on_cpu and (diagnosis.is_needed_on_cpu or proofs.is_given_to_numpy(site)):
         return at_use
     edits = origins.follow_guard(diagnosis) or (origins.remove_needless_move(diagnosis) if is_needless else ())
-    if edits or target is None:
+    if edits or not options:
         return [Repair(site.source, edits), *at_use]
-    edits = origins.place_on(diagnosis, target.expression)
-    at_origin = Repair(site.source, edits, bool(edits) and proofs.is_safe_to_place(diagnosis, target))
+    edits = origins.place_on(diagnosis, options[0].expression)
+    at_origin = Repair(site.source, edits, bool(edits) and proofs.is_safe_to_place(diagnosis, options[0]))
+    others = [Repair(site.source, origins.place_on(diagnosis, target.expression)) for target in options[1:]]
     # A checkpoint may hold things that must stay on the CPU, such as the state of a generator.
-    return [*at_use, at_origin] if diagnosis.origin == "load" else [at_origin, *at_use]
+    return [*at_use, at_origin] if diagnosis.origin == "load" else [at_origin, *others, *at_use]
 
 
 def _advice(diagnosis: Misplaced, device: str | None, is_needless: bool) -> str:

@@ -96,7 +96,9 @@ class _Session:
     def __init__(self, patches: Patches) -> None:
         internals.check_version()
         config = environment.inherited()
-        coverage = Coverage(Journal(Path(config["coverage"]))) if "coverage" in config else None
+        coverage = None
+        if "coverage" in config:
+            coverage = Coverage(Journal(Path(config["coverage"])), notes_passages=bool(config.get("observes_calls")))
         self.threads = _Threads()
         self._tracker = placement.Tracker()
         self._install_state(patches, frames.use, frames.Owners(config.get("packages", ())), frames.Owners())

@@ -13,8 +13,10 @@ from devtypes._rules.diagnoses import UnchosenResult
 from devtypes._rules.findings import finding_for
 from devtypes._rules.guesses import Guess
 from devtypes._runtime.blame.origins import parameters_that_give_a_device
+from devtypes._runtime.events import policy
 from devtypes._runtime.tracking.objects import is_a, tensors_and_modules_in
 from devtypes._runtime.tracking.placement import PlacedBy, Placement, holder, on_record, recorded
+from devtypes._runtime.tracking.scopes import targets_on
 from devtypes._scenarios.subject import Subject
 from devtypes._source import syntax
 from devtypes._source.instructions import site_at
@@ -55,12 +57,14 @@ def finding_of(
         return None  # Moving is what the function is for.
     if not origin.on_gpu and _declines_to_choose(subject, use):
         return None
+    evidence = policy.current.evidence
     diagnosis = UnchosenResult(
         site=site,
         use=use,
         device=str(origin.device) if origin.on_gpu else "the CPU",
         wanted=str(device),
         is_for_callback=is_for_callback,
+        targets=targets_on(device, evidence.scopes.at(origin.line)) if evidence else (),
     )
     reasons = (*subject.doubts, *(() if origin.on_gpu else _doubts(tensor, origin, site, subject, use)))
     return guesses.lowered(finding_for(diagnosis, "seen"), [guess for guess in dict.fromkeys(reasons) if guess.is_on])

@@ -69,9 +69,10 @@ def required_parameters(function: Definition | ast.Lambda | None) -> list[str]:
 
 def certainly_omits(call: ast.Call, function: Definition, parameter: str) -> bool:
     """Return whether a call of `function` leaves a parameter to its default."""
-    if keyword(call, None) or keyword(call, parameter) or any(type(given) is ast.Starred for given in call.args):
-        return False
     positional = [declared.arg for declared in (*function.args.posonlyargs, *function.args.args)]
+    may_be_starred = parameter in positional and any(type(given) is ast.Starred for given in call.args)
+    if keyword(call, None) or keyword(call, parameter) or may_be_starred:
+        return False
     implicit = 1 if positional[:1] in (["self"], ["cls"]) else 0
     return parameter not in positional[: len(call.args) + implicit] + required_parameters(function)
 

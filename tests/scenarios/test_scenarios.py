@@ -123,6 +123,10 @@ LIBRARY = """
     def to_best_gpu(x):
         return x.cuda() if torch.cuda.is_available() else x
 
+    def one_process_for_each_gpu():
+        if torch.cuda.device_count() > 1:
+            return torch.ones(2).cuda() + torch.ones(2)
+
     def on_cpu(x):
         return x.cpu(), torch.arange(2), torch.tensor(x.tolist())
 
@@ -185,7 +189,7 @@ CALLS = {
     "default": "app.Centre().fit(x)",
     "cache": "app.Fade()(x)",
     "own_to": "app.Pair(x, x + 1).total()",
-    "choice": "app.at_import(), app.main(['--device', 'cpu'])",
+    "choice": "app.at_import(), app.main(['--device', 'cpu']), app.one_process_for_each_gpu()",
     "files": "app.save(x, tmp_path / 'x'), app.load(tmp_path / 'x'), app.load_anywhere(tmp_path / 'x')",
     "default_device": "app.table()",
     "blameless": "app.to_best_gpu(x), app.on_cpu(x), app.masked(x, torch.tensor([1, 2])), app.add(x, x + 1)",
@@ -217,6 +221,9 @@ def test_the_default_scenarios_report_the_marked_lines(run):
     assert f"{len(CALLS)} passed" in done.stdout
 
     [cache] = [row for row in rows if '"ramp"' in row["message"]]
+    assert [row["fix"]["edits"][0]["text"] for row in rows if row["code"] == "device-result"] == [
+        ", device=x.device"
+    ] * 2
     again, found = run(*shlex.split(cache["reproduce"])[1:])
     assert (again.returncode, [row["line"] for row in found]) == (1, [cache["line"]])
 

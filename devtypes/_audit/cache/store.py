@@ -17,6 +17,7 @@ from devtypes._audit.scope import Scope
 from devtypes._audit.units import SHARED, Unit
 from devtypes._core.atomic import write_atomically
 from devtypes._core.sources import SourceError, read_bytes
+from devtypes._diagnostics.finding import Passage, Span
 from devtypes._diagnostics.identity import kind_of
 from devtypes._diagnostics.journal import Row
 from devtypes._project.cache import make_cache_folder
@@ -184,15 +185,22 @@ class Cache:
         kind, value = row
         if kind in ("cpu", "gpu"):
             return kind, [value[0], self._edits.moved(*value)]
+        if kind == "passage":
+            return kind, [self._moved_span(span) for span in Passage.from_json(value)]
         if kind == "gap":
             return kind, value | {"line": self._edits.moved(value["file"], value["line"])}
         return kind, value
 
+    def _moved_span(self, span: Span) -> Span:
+        shift = self._edits.moved(span.file, span.line) - span.line
+        return span._replace(line=span.line + shift, end_line=span.end_line + shift)
+
 
 def _facts(units: Iterable[Unit]) -> set[tuple[str, str, int]]:
-    """Return the findings and the lines run on a GPU of some tests or probes, each as (kind, file, line)."""
+    """Return the findings, passages and lines run on a GPU of some tests or probes, each as (kind, file, line)."""
     facts: set[tuple[str, str, int]] = set()
     for unit in units:
         facts |= {("gpu", file, line) for file, line in unit.lines("gpu")}
         facts |= {(f"{found.confidence} {kind_of(found.code)}", found.file, found.line) for found in unit.findings}
+        facts |= {("passage", use.file, use.line) for _, use in unit.passages}
     return facts

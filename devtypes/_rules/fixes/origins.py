@@ -41,8 +41,7 @@ def place_on(diagnosis: Misplaced, device: str) -> Edits:
         return _redirect_move(diagnosis, call, device)
     if diagnosis.origin == "load":
         return _load_onto(site, call, device)
-    may_share = site.callee in _SHARES_ARGUMENT or site.callee.endswith("Tensor")
-    if may_share and call.args and diagnosis.wrong.device.kind == "cpu" and _shares_for_a_reason(site, call.args[0]):
+    if diagnosis.wrong.device.kind == "cpu" and _shares_for_a_reason(site, call):
         return ()
     if (given := keyword(call, "device")) is not None:
         return () if keyword(call, "pin_memory") or site.text(given) == device else edits.replace(given, device)
@@ -51,9 +50,19 @@ def place_on(diagnosis: Misplaced, device: str) -> Edits:
     return _create_on(site, call, device)
 
 
+def place_result(site: Site, device: str) -> Edits:
+    """Return the source edits that put on `device` the result of a factory that names none, or of a bare `.cuda()`."""
+    call = site.call
+    if call is None or keyword(call, "device") is not None or _shares_for_a_reason(site, call):
+        return ()
+    if site.callee == "cuda":
+        return () if call.args or call.keywords else edits.replace_method(site.source, call, f".to({device})")
+    return () if "cuda" in site.text(call.func) else _create_on(site, call, device)
+
+
 def pass_device(diagnosis: OmittedDevice, device: str) -> Edits:
     """Return the source edits that add the omitted device keyword to a call, unless it may be given in another way."""
-    call, callee = diagnosis.site.call, diagnosis.made_at.function
+    call, callee = diagnosis.site.call, diagnosis.callee or diagnosis.made_at.function
     if call is None or callee is None or not syntax.certainly_omits(call, callee, diagnosis.parameter):
         return ()
     if any(parameter.arg == diagnosis.parameter for parameter in callee.args.posonlyargs):
@@ -103,8 +112,11 @@ def remove_cuda_call(site: Site) -> Edits:
     return edits.replace_method(site.source, call, "")
 
 
-def _shares_for_a_reason(site: Site, data: ast.expr) -> bool:
+def _shares_for_a_reason(site: Site, call: ast.Call) -> bool:
     """Return whether a tensor is made on an array's memory, and the code writes to one of the two."""
+    if not call.args or not (site.callee in _SHARES_ARGUMENT or site.callee.endswith("Tensor")):
+        return False
+    data = call.args[0]
     is_size = site.callee.endswith("Tensor") and _legacy_argument_kind(site, data) == "size"
     return not is_size and aliases.copy_loses_write(site, data)
 

@@ -80,6 +80,14 @@ def may_be_no_tensor(name: str, site: Site) -> bool:
     return False
 
 
+def may_be_left_out(name: str, site: Site) -> bool:
+    """Return whether a variable is a parameter that has a default, and that the function has not assigned by `site`."""
+    function = site.nesting()[0]
+    if not isinstance(function, syntax.Definition | ast.Lambda) or not variables.is_parameter(name, site):
+        return False
+    return name not in syntax.required_parameters(function) and variables.is_untouched_at(name, site)
+
+
 def is_optional_or_mixed(name: str, site: Site) -> bool:
     """Return whether a parameter has a default, or an annotation that allows a number, a list or None."""
     function = site.nesting()[0]

@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from devtypes._rules.diagnoses import Basis, Target
@@ -17,18 +17,26 @@ LAYERS_WITH_WEIGHT = frozenset(
 """The layers of `torch.nn` that always have a `weight`, from which a method can take its module's device."""
 
 _OF_TENSOR_VARIABLE = (Basis.REFERENCE, Basis.INPUT, Basis.OTHER_TENSOR)
+_OF_MEMBER = (Basis.REFERENCE_MEMBER, Basis.USED_MEMBER, Basis.OTHER_MEMBER)
 _MOST_HOPS = 4
 
 
 def choose(
     targets: Sequence[Target], site: Site, route: Sequence[Site], preferred: Basis | None = None
 ) -> Target | None:
-    """Return the best device expression, such as `x.device`, that can be evaluated at `site` in every call, or None.
+    """Return the best of the device expressions that `ranked` gives, or None if it gives none."""
+    return next(ranked(targets, site, route, preferred), None)
+
+
+def ranked(
+    targets: Sequence[Target], site: Site, route: Sequence[Site], preferred: Basis | None = None
+) -> Iterator[Target]:
+    """Yield the device expressions, such as `x.device`, that can be evaluated at `site` in every call, the best first.
 
     `route` leads from the site's function to the failing operation. Targets of the `preferred` basis come first.
     """
     if not targets or not site.has_syntax:
-        return None
+        return
     use = route[0] if route else None
     operands = names_in_operands(_whole_arithmetic(use)) if use else []
     sources = operands + names_feeding(use) if use else []
@@ -45,7 +53,7 @@ def choose(
         nearness = order.index(name) if name in order else len(order)
         return *first, not is_proven, name not in operands, name not in sources, nearness
 
-    return next((target for target in sorted(targets, key=rank) if _is_usable(target, site)), None)
+    yield from (target for target in sorted(targets, key=rank) if _is_usable(target, site))
 
 
 def names_by_nearness(site: Site, use: Site | None) -> list[str]:
@@ -114,6 +122,8 @@ def _is_usable(target: Target, site: Site) -> bool:
         return True
     if not variables.is_readable_at(name, site) and name not in _names_read_unconditionally(site):
         return False
+    if target.basis in _OF_MEMBER and name not in _names_read_unconditionally(site):
+        return not proofs.may_be_left_out(name, site)
     return target.basis not in _OF_TENSOR_VARIABLE or not proofs.may_be_no_tensor(name, site)
 
 

@@ -10,8 +10,12 @@ from devtypes._core import codes
 from devtypes._core.codes import Code
 from devtypes._rules import diagnoses
 from devtypes._rules.diagnoses import Diagnosis, DroppedMove
+from devtypes._rules.fixes import aliases
+from devtypes._rules.fixes.uses import movable_operands
+from devtypes._runtime.base import internals
 from devtypes._runtime.blame import libraries, modules, origins
 from devtypes._runtime.blame.context import FaultContext, value_of
+from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.objects import is_a, stored
 from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._source import syntax, variables
@@ -56,7 +60,37 @@ def _of_one_operand(context: FaultContext, code: Code, error: Exception) -> Diag
             if code is codes.HARDCODED:
                 return diagnoses.GpuIndexOfTensor(site=use, tensor=tensor)
     reason, operand = str(error).partition("\n")[0], context.diagnosed_wrong() if wrong else None
+    if wrong is not None and operand is not None and code is codes.UNSUPPORTED and _could_run_on_cpu(context, wrong):
+        return diagnoses.RefusedKernel(
+            site=use,
+            reason=reason,
+            operator_advice=context.advice,
+            wrong=operand,
+            operands=_tensor_arguments(context),
+            targets=context.targets_here(wrong.place),
+        )
     return diagnoses.Refused(site=use, code=code, reason=reason, operator_advice=context.advice, wrong=operand)
+
+
+def _could_run_on_cpu(context: FaultContext, wrong: FaultOperand) -> bool:
+    """Return whether the user's own call of a torch function was refused, and would do the same work on copies.
+
+    A refusal that names a tensor is about data that the GPU cannot hold at all.
+    """
+    use = context.use
+    is_direct = use.call is not None and frames.author() is context.frame and not internals.is_in_backward()
+    return is_direct and wrong.tensor is None and aliases.written_argument(use.node) is None
+
+
+def _tensor_arguments(context: FaultContext) -> tuple[ast.expr, ...]:
+    """Return the failing call's arguments that are tensors. One that is computed in place is taken for one."""
+    keywords = [given.value for given in getattr(context.use.node, "keywords", ())]
+    return tuple(
+        part
+        for part in movable_operands(context.use.node)
+        if is_a(value_of(part, context.frame), Tensor)
+        or (isinstance(part, ast.Subscript | ast.Call | ast.BinOp) and part not in keywords)
+    )
 
 
 def _needs_cpu(context: FaultContext, wrong: FaultOperand, error: Exception) -> Diagnosis:

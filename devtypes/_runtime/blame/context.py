@@ -20,7 +20,7 @@ from devtypes._runtime.tracking.builds import Builds
 from devtypes._runtime.tracking.objects import is_a, stored
 from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import PlacedBy, Placement, recorded, tensors_in
-from devtypes._runtime.tracking.scopes import DeviceExpression, Scopes, device_expressions
+from devtypes._runtime.tracking.scopes import DeviceExpression, Scopes, device_expressions, targets_on
 from devtypes._source import syntax, variables
 from devtypes._source.instructions import Instruction, site_at
 from devtypes._source.sites import Site
@@ -78,6 +78,10 @@ class FaultContext:
             present = self._on_wanted_device(list(device_expressions(frame)))
             noted = [option for option in present if not variables.is_rebound(option.variable, site, route[0])]
         return self._as_targets(noted, site, route)
+
+    def targets_here(self, place: Placement) -> tuple[Target, ...]:
+        """Return the expressions that give a tensor's device at the failing operation."""
+        return targets_on(place.device, device_expressions(self.frame))
 
     def clash(self) -> ClashFields:
         """Return the fields that all mismatch diagnoses share, such as both operands and the failing operation."""
@@ -183,7 +187,10 @@ class FaultContext:
         for option in options:
             is_tensor = option.basis in (Basis.INPUT, Basis.OTHER_TENSOR)
             follows = is_tensor and (option.origin is origin or option.variable in feeding)
-            found.append(Target(option.expression, Basis.REFERENCE if follows else option.basis))
+            if option.basis in (Basis.USED_MEMBER, Basis.OTHER_MEMBER) and option.origin is origin:
+                found.append(Target(option.expression, Basis.REFERENCE_MEMBER))
+            else:
+                found.append(Target(option.expression, Basis.REFERENCE if follows else option.basis))
         return tuple(found)
 
 

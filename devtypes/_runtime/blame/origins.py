@@ -7,6 +7,7 @@ from devtypes._core.spellings import MOVE_METHODS
 from devtypes._rules.diagnoses import Clash, Meeting, Misplaced, OmittedDevice, Origin
 from devtypes._runtime.blame import literals
 from devtypes._runtime.blame.context import FaultContext, value_of
+from devtypes._runtime.blame.omissions import Omission, omission_behind
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import PlacedBy, Placement
@@ -79,27 +80,33 @@ def _is_given_device(context: FaultContext, site: Site, place: Placement) -> boo
 
 def _omitted_device(context: FaultContext, site: Site, place: Placement) -> OmittedDevice | None:
     """Return a diagnosis that blames the call, if it omits the parameter from which the tensor takes its device."""
-    function = site.function
-    if function is None or place.caller is None or place.line is None:
-        return None
-    caller, given = site_at(place.caller), syntax.device_argument(site.node)
-    if isinstance(given, ast.Name) and variables.is_parameter(given.id, site):
-        names, is_device = [given.id] if variables.is_untouched_at(given.id, site) else [], True
-    elif not _has_device_at_hand(context, site, place.line):
-        names, is_device = parameters_that_give_a_device(function), False
+    if (omission := omission_behind(place)) is not None:
+        targets = context.targets_at(omission.call)
+    elif (omission := _omitted_example(context, site, place)) is not None:
+        targets = ()
     else:
         return None
-    omitted = [name for name in names if caller.call and syntax.certainly_omits(caller.call, function, name)]
-    if not omitted:
-        return None
     return OmittedDevice(
-        site=caller,
-        parameter=omitted[0],
+        site=site_at(omission.call),
+        parameter=omission.parameter,
         made_at=site,
-        targets=context.targets_at(place.caller) if is_device else (),
-        route=context.route_from(place.caller),
+        callee=omission.callee,
+        targets=targets,
+        route=context.route_from(omission.call),
         **context.clash(),
     )
+
+
+def _omitted_example(context: FaultContext, site: Site, place: Placement) -> Omission | None:
+    """Return the call that leaves out a tensor such as `like`, after whose device the function would make its own."""
+    function, given = site.function, syntax.device_argument(site.node)
+    if function is None or place.caller is None or place.line is None or _has_device_at_hand(context, site, place.line):
+        return None
+    call = site_at(place.caller).call
+    if call is None or (isinstance(given, ast.Name) and variables.is_parameter(given.id, site)):
+        return None
+    omitted = [name for name in parameters_that_give_a_device(function) if syntax.certainly_omits(call, function, name)]
+    return Omission(place.caller, omitted[0], function) if omitted else None
 
 
 def _has_device_at_hand(context: FaultContext, site: Site, instruction: Instruction) -> bool:

@@ -16,6 +16,7 @@ from devtypes._runtime.events import policy
 from devtypes._runtime.events.notes import fix_for, note_for
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.operands import FaultOperand
+from devtypes._runtime.tracking.placement import tracker
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 
@@ -46,7 +47,7 @@ class Fault:
         lines = [frames.user_lines()[0]]
         if (wrong := self.sides[0]) is not None:
             origin, dropped = wrong.place.root, wrong.place.dropped
-            lines += [origin.line, origin.caller, origin.batch, dropped.line if dropped else None]
+            lines += [origin.line, origin.caller, *origin.callers, origin.batch, dropped.line if dropped else None]
         return self.code.name, *(line and (id(line[0]), line[1]) for line in lines)
 
     def exception(self) -> Exception:
@@ -74,6 +75,7 @@ def fail(
     """Raise `error` as a real GPU would. If the run keeps going, record it and return the tensor to blame, if any."""
     fault = Fault(error, operands, advice, code, can_go_on=True)
     emit(fault)
+    tracker().faults += 1
     return fault.sides[0]
 
 

@@ -43,7 +43,7 @@ class _PlacementCache(dict[int, tuple[Any, ...]]):
         """
         frame = _getframe(1 + HANDLER_DEPTH)
         above = frame.f_back
-        if frames.owner_of(frame) is frames.Owner.USER and above is not None:
+        if frames.owner_of(frame) is frames.Owner.USER and above is not None and not place.callers:
             if len(self) > _MAX_CACHED_LINES:
                 self.clear()
             self[id(frame.f_code) + frame.f_lasti] = frame.f_code, basis, place, above.f_code, above.f_lasti

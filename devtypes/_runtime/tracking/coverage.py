@@ -6,6 +6,7 @@ from typing import Any
 from devtypes._diagnostics.journal import Journal, Where
 from devtypes._runtime.base.mode import HANDLER_DEPTH, Args, Handler, Kwargs
 from devtypes._runtime.tracking.frames import Owner, owner_of, stack, user_frame
+from devtypes._runtime.tracking.passages import Passages
 from devtypes._runtime.tracking.placement import MIXED, common_placement, first_gpu, tracker
 from devtypes._source.instructions import file_name
 
@@ -15,14 +16,18 @@ __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
 class Coverage:
     """Writes to the journal each of the user's lines that has run an operation, on the CPU or on a GPU."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, notes_passages: bool) -> None:
+        """Start recording. Passages cost time, and are only of use if static findings are merged with the run's."""
         self._journal = journal
+        self._passages = Passages(journal) if notes_passages else None
         self._sites: dict[Where, dict[tuple[int, int], CodeType]] = {"cpu": {}, "gpu": {}}
         self._noted: dict[Where, set[tuple[str, int]]] = {"cpu": set(), "gpu": set()}
 
     def around(self, handler: Handler) -> Handler:
         """Wrap a torch call's handler to also record the user's calling line as having run on the CPU or on a GPU."""
         done = self._sites["gpu"]
+        if self._passages is not None:
+            handler = self._passages.around(handler)
 
         def handle(function: Any, args: Args, kwargs: Kwargs) -> Any:
             result = handler(function, args, kwargs)

@@ -45,9 +45,21 @@ _UNKNOWN, _CURRENT_GPU = PlacedBy.UNKNOWN, PlacedBy.CURRENT_GPU
 class Tracker:
     """Holds one run's global state for tracking tensors' devices. Each tensor's own record is on its storage."""
 
-    __slots__ = ("asked", "charge", "handles", "is_simulating", "key", "on_cpu_operation", "survey", "temporary")
+    __slots__ = (
+        "asked",
+        "charge",
+        "faults",
+        "handles",
+        "is_simulating",
+        "key",
+        "on_cpu_operation",
+        "survey",
+        "temporary",
+    )
 
     def __init__(self) -> None:
+        self.faults = 0
+        """How many device errors the run has gone on past."""
         self.survey: Callable[[Placement], None] | None = None
         """The function to call, while findings are recorded, for each placement that a finding might blame."""
         self.on_cpu_operation: Callable[[Any, Any], None] | None = None
@@ -90,6 +102,7 @@ class Placement:
         "__weakref__",
         "batch",
         "caller",
+        "callers",
         "cause",
         "copied",
         "dataset",
@@ -111,6 +124,8 @@ class Placement:
         self.simulated = simulated
         self.cause = cause
         self.line, self.caller = frames.user_lines(skipped)
+        self.callers: tuple[frames.Line, ...] = ()
+        """If the line's function takes a device: the calls that led to it, up to the first in one that takes none."""
         self.via: frames.Line | None = None
         """The line that made this tensor after the pattern of another, as `zeros_like` does."""
         self.reduced: frames.Line | None = None

@@ -14,13 +14,14 @@ from torch import nn
 
 from devtypes._rules import guesses
 from devtypes._rules.guesses import Guess
+from devtypes._runtime.blame.omissions import device_asked_for, omission_behind
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import PlacedBy, Placement
 from devtypes._scenarios.lifting.contents import Contents, moves_itself
 from devtypes._source import imports
 from devtypes._source.instructions import file_of, site_at
 from devtypes._source.sites import Site
-from devtypes._source.syntax import Definition, last_name, parameters
+from devtypes._source.syntax import Definition, last_name
 
 _WORD = re.compile(r"[A-Z]?[a-z]+")
 _MENTIONS_DEVICE = re.compile(r"cuda|gpu|dev", re.IGNORECASE)
@@ -55,12 +56,13 @@ def from_origin(origin: Placement, project_files: Collection[str]) -> Iterator[G
     site = site_at(origin.line)
     if origin.batch is not None or origin.cause is PlacedBy.LOADED:
         yield guesses.LOADED_DATA
+        if origin.batch is not None and _is_moved_under_flag(site_at(origin.batch)):
+            yield guesses.GPU_BRANCH
     elif origin.cause is PlacedBy.CHOSEN and not any(map(_is_device_literal, ast.walk(site.node))):
         yield guesses.DEVICE_FROM_CALLER
     elif origin.cause is PlacedBy.DEFAULT:
-        device = site.keyword("device") or site.keyword(None)
-        if device is not None:  # Its value was None.
-            if not _project_left_device_out(origin, site, device, project_files):
+        if device_asked_for(site) or site.keyword(None):  # Its value was None.
+            if not _project_left_device_out(origin, project_files):
                 yield guesses.DEVICE_FROM_CALLER
             return
         if _is_moved_under_flag(site) or _calls_tensor_type_alias(site):
@@ -85,11 +87,10 @@ def _is_device_literal(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and str(node.value).partition(":")[0] in ("cpu", "cuda")
 
 
-def _project_left_device_out(origin: Placement, site: Site, device: ast.expr, project_files: Collection[str]) -> bool:
+def _project_left_device_out(origin: Placement, project_files: Collection[str]) -> bool:
     """Return whether a factory's device is a parameter for which a caller in the project passed nothing."""
-    if origin.caller is None or origin.caller[0].co_filename not in project_files:
-        return False
-    return site.text(device) in parameters(site.function) and not may_pass_device(site_at(origin.caller))
+    omission = omission_behind(origin)
+    return omission is not None and omission.call[0].co_filename in project_files
 
 
 def _is_moved_under_flag(site: Site) -> bool:

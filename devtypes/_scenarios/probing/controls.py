@@ -134,6 +134,15 @@ def first_setup(plan: Plan, scenario: Scenario, variant: int) -> Setup:
     return setup
 
 
+def with_loaders_on_cpu(setup: Setup) -> Setup | None:
+    """Return the setup with its loaders giving CPU batches, as a DataLoader does, or None if it has no loader."""
+    lists = (path for path, value in setup.plan.items() if isinstance(value, values.Items) and len(path) == 2)
+    if not (loaders := tuple(path for path in lists if names.is_loader(path[-1]))):
+        return None
+    placing = replace(setup.placing, on_cpu=(*setup.placing.on_cpu, *loaders), loaders_on_cpu=loaders)
+    return replace(setup, placing=placing)
+
+
 def _on_current_gpu(setup: Setup) -> Setup:
     assert gpus.simulated is not None
     return replace(setup, placing=replace(setup.placing, device=gpus.simulated.devices[setup.current_gpu]))

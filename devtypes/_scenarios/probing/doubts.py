@@ -38,8 +38,11 @@ def about_callee(candidates: Candidates, finding: Finding) -> list[Guess]:
     found = list(of_tests.from_libraries(site_of_function(function.__code__)))
     dotted = f"{callee.file.stem}.{callee.name}"
     names, words = dotted.split("."), _WORD.findall(dotted)
-    asked = ((guesses.names_dataset, names), (guesses.names_loading, names), (guesses.names_plotting, words))
-    found += [guess for guess, parts in asked if any(map(guess, parts))]
+    # A function that is given a model to run does more than prepare data.
+    if not any(guesses.names_model(path[-1]) for path in candidates.slots if path[:-1] == values.CALL):
+        found += [guess for guess in (guesses.names_dataset, guesses.names_loading) if any(map(guess, names))]
+    if any(map(guesses.names_plotting, words)):
+        found.append(guesses.names_plotting)
     if callee.is_private:
         found.append(guesses.PRIVATE_CALLEE)
     if is_module(callee.home) and callee.style != "constructor" and guesses.names_setup(callee.attribute):
@@ -56,13 +59,17 @@ def _has_gpu_callers(candidates: Candidates, finding: Finding) -> bool:
         return True
     if candidates.callee.is_autograd_function or not knowledge.used_by_layers.isdisjoint(candidates.reach.close[:1]):
         return True
-    if any(_ABOUT_DEVICES.fullmatch(word) for body in candidates.bodies for word in body.words):
+    if _speaks_of_devices(candidates):
         return True
     if _is_for_data(candidates.callee.file, knowledge.root):
         return False
     # A function that makes an array of a tensor may well be meant for CPU tensors, whatever its annotation.
     needs_cpu = finding.code == codes.HOST_ONLY.name
     return knowledge.is_library or (not needs_cpu and _has_tensor_annotation(candidates, candidates.slots))
+
+
+def _speaks_of_devices(candidates: Candidates) -> bool:
+    return any(_ABOUT_DEVICES.fullmatch(word) for body in candidates.bodies for word in body.words)
 
 
 def _is_for_data(file: Path, root: Path | None) -> bool:
@@ -101,5 +108,7 @@ def _about_fault(fault: Fault, probed: ProbedObject, scenario: Scenario) -> Iter
     if probed.candidates.callee.style != "module" and origin.stale is None and site_at(origin.line).function:
         has_device = any(isinstance(value, values.DeviceArgument) for value in probed.plan.values())
         for guess in of_tests.from_origin(origin, probed.candidates.knowledge.files):
-            if not (has_device and guess is guesses.DEVICE_FROM_CALLER):
+            # Code that handles devices, and takes batches from a loader, is the code that has to move them.
+            must_move_batch = origin.batch is not None and _speaks_of_devices(probed.candidates)
+            if not {guesses.DEVICE_FROM_CALLER: has_device, guesses.LOADED_DATA: must_move_batch}.get(guess):
                 yield guess

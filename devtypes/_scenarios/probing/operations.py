@@ -36,7 +36,7 @@ class OperationCounter(Coverage):
     """Wraps every torch operation, to measure calls during the search for arguments, and else to record lines run."""
 
     def __init__(self, journal: Journal) -> None:
-        super().__init__(journal)
+        super().__init__(journal, notes_passages=True)
         self.is_measuring = False
         self.reset(0)
 

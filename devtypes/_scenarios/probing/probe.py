@@ -170,7 +170,8 @@ class _Probe:
             if trial.is_on_gpu and (trial.calls or trial.seen or trial.possible):
                 has_run = True
                 self._note_entered(candidates, trial)
-                if setup.placing.on_cpu and not trial.ends_on_gpu and not trial.has_gpu_input:
+                is_left_by_control = set(setup.placing.on_cpu) - set(setup.placing.loaders_on_cpu)
+                if is_left_by_control and not trial.ends_on_gpu and not trial.has_gpu_input:
                     problems.append(_ONLY_ON_CPU)
                 result.call = result.call or _spell(candidates.callee, setup.plan)
             result.inside |= {
@@ -200,6 +201,8 @@ class _Probe:
         if is_chosen:
             known |= _causes(first)
             yield first, setup
+            if first.is_on_gpu and (loading := controls.with_loaders_on_cpu(setup)) is not None:
+                yield controls.run_with_controls(candidates, replace(loading, known=frozenset(known)))
         wanted: dict[tuple[Scenario, int], None] = {}
         for subject in first.subjects:
             wanted |= dict.fromkeys(table.wanted_by(subject, chosen, self._knowledge.default_devices))

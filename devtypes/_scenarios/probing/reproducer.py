@@ -8,7 +8,7 @@ import os
 import shlex
 import sys
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -189,6 +189,9 @@ class _Program:
         return [*positional, *named]
 
     def _value(self, path: Path, placing: Placing) -> str:
+        if path in placing.loaders_on_cpu:
+            batches = self._value(path, replace(placing, loaders_on_cpu=()))
+            return f"torch.utils.data.DataLoader({batches}, batch_size=None)"
         device = making.device_at(path, placing)
         moved = "" if device.type == "cpu" else ".to(device)"
         match value := self._plan[path]:

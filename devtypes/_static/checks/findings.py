@@ -9,7 +9,7 @@ from devtypes._core import codes
 from devtypes._diagnostics.finding import Finding, Related
 from devtypes._rules import guesses
 from devtypes._rules.diagnoses import DroppedMove, Misplaced
-from devtypes._rules.findings import finding_for
+from devtypes._rules.findings import finding_for, passages_of
 from devtypes._source.sites import Site
 from devtypes._static.checks import confidence, intent
 from devtypes._static.checks.checker import Checker
@@ -144,7 +144,7 @@ def _confirm(ctx: Context, group: list[Candidate]) -> Confirmed | None:
     candidate = next((member for member in group if _site_in_checked_file(ctx, member)), None)
     if candidate is None:
         return None
-    finding = _finding(ctx, candidate)
+    finding = replace(_finding(ctx, candidate), passages=passages_of(member.diagnosis for member in group))
     if all(map(confidence.assumptions, group)):
         finding = _with_assumptions(finding, candidate)
     supposed = [_supposed_parameter(ctx, member) for member in group]

@@ -200,3 +200,16 @@ def filled(x: torch.Tensor):
     if x.isnan().any():
         return torch.where(x.isnan(), torch.zeros(x.shape), x)  # E: device-mismatch
     return x
+
+
+def mean_error(weight: torch.Tensor, loader):
+    errors = [(x * weight).mean() for x, _ in loader]  # E: device-mismatch
+    return torch.stack(errors).cpu()
+
+
+def mean_error_of_any_data(weight: torch.Tensor, loader):
+    return sum((x * weight).mean() for x, _ in loader) + torch.zeros(())  # P: loaded-data
+
+
+def mean_error_of_moved_batches(weight: torch.Tensor, loader):
+    return sum((x.to(weight.device) * weight).mean() for x, _ in loader).cpu()

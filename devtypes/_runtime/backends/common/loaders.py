@@ -50,12 +50,18 @@ def _build(original: Callable[..., None], loader: Any, /, *args: Any, **kwargs: 
 
 def _take(original: Callable[..., Any], iterator: Any) -> Any:
     batch = original(iterator)
-    for tensor in tensors_in(batch) if mode.is_on() else ():
+    if mode.is_on():
+        mark_as_batch(batch, internals.dataset_of(iterator))
+    return batch
+
+
+def mark_as_batch(batch: Any, dataset: object) -> None:
+    """Record that the user's running line has taken the CPU tensors of `batch` from a loader of `dataset`."""
+    for tensor in tensors_in(batch):
         if (made := placement_of(tensor)).device is CPU:
             taken = Placement(CPU, False, PlacedBy.DEFAULT)
-            taken.batch, taken.dataset = taken.line, internals.dataset_of(iterator)
+            taken.batch, taken.dataset = taken.line, dataset
             # A batch from a worker, or from the thread that pins, has no line of the user's behind it.
             if made.cause is not PlacedBy.UNKNOWN and made.line is not None and frames.is_users(made.line):
                 taken.cause, taken.line, taken.caller, taken.via = made.cause, made.line, made.caller, made.via
             mark(holder(tensor), taken)
-    return batch

@@ -12,7 +12,7 @@ import torch
 
 from devtypes._rules import guesses
 from devtypes._scenarios.probing.reading import code, tensor_lines
-from devtypes._source.syntax import Definition, keyword, last_name, parameters
+from devtypes._source.syntax import Definition, device_argument, keyword, last_name, parameters
 
 _MOST_FUNCTIONS = 48
 _CHANGING_METHODS = frozenset({"append", "extend", "update", "add", "insert", "setdefault"})
@@ -61,6 +61,8 @@ def body_of(function: FunctionType) -> Body | None:
     body = Body(function, node)
     for part in (part for statement in node.body for part in ast.walk(statement)):
         body.words.add(last_name(part))
+        if isinstance(named := device_argument(part), ast.Constant):  # `.to("cpu")` says what `.cpu()` does.
+            body.words.add(str(named.value).partition(":")[0])
         body.computes |= isinstance(part, ast.BinOp | ast.Call | ast.AugAssign)
         if isinstance(part, ast.Call) and tensor_lines.places_tensor(part):
             body.placing.append(part)

@@ -22,7 +22,7 @@ from devtypes._scenarios.probing.examples.supplied import WHOLE_OBJECT
 from devtypes._scenarios.probing.reading.callees import Callee
 from devtypes._scenarios.probing.reading.signatures import Slot
 from devtypes._scenarios.probing.search.candidates import Candidates
-from devtypes._scenarios.probing.search.stand_ins import Layer, Record
+from devtypes._scenarios.probing.search.stand_ins import Batches, Layer, Record
 from devtypes._scenarios.probing.values import CALL, INIT, Path, Plan, Value
 
 _DEEPEST = 9
@@ -48,6 +48,8 @@ class Placing:
     device: torch.device = CPU
     on_cpu: Collection[Path] = ()
     """The arguments that stay on the CPU, whatever the device."""
+    loaders_on_cpu: Collection[Path] = ()
+    """Those of them that stand for a DataLoader, whose batches the code has to move."""
     is_bare: bool = False
     """Whether the device's name is given without its index."""
     has_no_gpu: bool = False
@@ -148,6 +150,8 @@ class Maker:
             case values.Items(items, kind, keys):
                 paths = [(*path, str(key)) for key in keys or range(len(items))]
                 made = [self._make(at, self._plan.get(at, item)) for at, item in zip(paths, items, strict=True)]
+                if kind is list and path in self.placing.loaders_on_cpu:
+                    return Batches(made)
                 return kind(zip(keys, made, strict=True) if kind is dict else made)
             case values.Instance(kind):
                 return self._moved(self._construct(kind, path), path)
@@ -160,7 +164,9 @@ class Maker:
             case values.DeviceArgument():
                 return self.device(value)
             case values.Layer(gives):
-                is_model = self._candidates.callee.style != "module" and guesses.names_model(path[-1])
+                is_method = isinstance(self.used.get(path[:-1]), values.Layer)
+                name = path[-2] if is_method else path[-1]
+                is_model = self._candidates.callee.style != "module" and guesses.names_model(name)
                 return self._moved(Layer(lambda name: self.field((*path, name)), gives, is_model), path)
         return Record(lambda name: self.field((*path, name)))
 

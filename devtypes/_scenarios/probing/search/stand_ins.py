@@ -1,12 +1,13 @@
 """The objects that take the place of a configuration, a layer or a callback that the probe cannot know."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
 from devtypes._core.private_names import BUFFERS, MODULES, PARAMETERS
+from devtypes._runtime.backends.common.loaders import mark_as_batch
 from devtypes._scenarios.probing import values
 from devtypes._scenarios.probing.search import names
 
@@ -77,3 +78,12 @@ class Layer(nn.Module):
         if name in ("weight", "bias", "reset_parameters"):
             raise AttributeError(name)
         return self._guess(name)
+
+
+class Batches(list[Any]):
+    """Stands for a DataLoader: a fault with one of its tensors is blamed on the line that takes the batch."""
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in super().__iter__():
+            mark_as_batch(batch, None)
+            yield batch
