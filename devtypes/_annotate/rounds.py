@@ -1,25 +1,28 @@
-"""Annotates a project in memory, round by round, and keeps only the tags with which the static checks find nothing new.
+"""Annotates a project in memory, round by round, and keeps only the tags with which no checker finds anything new.
 
 The tags of one round let the next prove more. It ends when a round changes nothing, so a second run does not either.
 """
 
 import dataclasses
-import os
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from devtypes._annotate.decisions import Decision, decide, tensor_slots
+from devtypes._annotate.decisions import Decision, NewTypes, decide, tensor_slots
+from devtypes._annotate.evidence import Evidence, Observations
+from devtypes._annotate.judges import OWN_CHECKS, Judges
+from devtypes._annotate.objections import Objection, Suspect, circles
 from devtypes._annotate.spelling import Style, Writer
+from devtypes._annotate.wrapping import line_length
 from devtypes._core.settings import Settings
 from devtypes._core.sources import Source, SourceError, decode_python, read_bytes
-from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.observed_calls import ObservedCall
 from devtypes._project.checking import StaticCheck
-from devtypes._static.inferred import InferredFunction
+from devtypes._static.inferred import Base, InferredFunction
 
 _MAX_ROUNDS = 20
 
@@ -40,17 +43,31 @@ class Annotated:
     """How many have one now."""
     total: int = 0
     """How many are known to hold tensors."""
+    fields: int = 0
+    """How many fields got a tag."""
     left_out: dict[_Key, str] = field(default_factory=dict)
     """The functions whose tags are known but were not written, each with the reason."""
+    left_untyped: dict[_Key, str] = field(default_factory=dict)
+    """The functions whose unannotated parameters and results stay so for a type checker's sake, with the reason."""
+    failed_checkers: dict[str, str] = field(default_factory=dict)
+    """The type checkers that could not check the project, each with the reason."""
     errors: dict[Path, str] = field(default_factory=dict)
     """The files that could not be read or changed, each with the reason."""
 
 
 class Annotator:
-    """Works out the annotated content of some files. It writes nothing."""
+    """Works out the annotated content of some files. It changes none of them.
+
+    `checkers` has the program of each type checker that must report nothing new, by its name.
+    """
 
     def __init__(
-        self, settings: Settings, files: Sequence[Path], calls: Iterable[ObservedCall], for_type_checking: bool
+        self,
+        settings: Settings,
+        files: Sequence[Path],
+        calls: Iterable[ObservedCall],
+        for_type_checking: bool,
+        checkers: Mapping[str, str],
     ) -> None:
         self._result = Annotated()
         self._originals: dict[Path, bytes] = {}
@@ -63,96 +80,130 @@ class Annotator:
         self._functions: dict[Path, list[InferredFunction]] = {}
         self._finished: dict[Path, bytes] = {}
         self._check = StaticCheck(dataclasses.replace(settings, cache=False), list(self._contents), None, {})
-        self._calls: dict[tuple[str, str], list[ObservedCall]] = defaultdict(list)
-        for call in calls:
-            self._calls[os.path.realpath(call.file), call.function].append(call)
+        self._observations = Observations(calls)
+        self._evidence: dict[tuple[Path, int], Evidence] = {}
+        self._types: dict[_Key, NewTypes] = {}
+        """The functions that may not get every new type, since a type checker has objected."""
+        self._cleanup = ExitStack()
+        self._judges = Judges(self._check, checkers, settings.root, self._originals, self._cleanup)
         roots = (settings.root, settings.root / "src", *settings.search_path)
         self._style = Style(
             lambda package: any((root / package).is_dir() or (root / f"{package}.py").is_file() for root in roots),
             for_type_checking,
             is_scripted=any(re.search(rb"\bjit\.script\(|\bScriptModule\b", data) for data in self._contents.values()),
+            line_length=line_length(settings.root),
         )
         stars = (re.findall(rb"(\w*)\s+import\s+\*", data) for data in self._contents.values())
         self._star_imported = {name.decode() for names in stars for name in names}
 
     def run(self) -> Annotated:
         """Add device annotations in memory until no more can be added, and return the changed files and the counts."""
-        result, findings = self._result, self._findings(self._contents)
-        counts = []
-        for _ in range(_MAX_ROUNDS):
-            functions = self._infer()
-            slots = [
-                slot
-                for path, found in functions.items()
-                for function in found
-                for slot in tensor_slots(function, self._observed(path, function))
-            ]
-            result.tagged = sum(bool(slot.tag) for slot in slots)
-            result.total = len(slots)
-            counts.append(result.tagged)
-            was_left_out = bool(result.left_out)
-            contents, findings = self._accepted(self._propose(functions), findings)
-            if contents == self._contents and was_left_out:
-                result.left_out.clear()  # A second run would try those again, beside the tags that have come since.
-                contents, findings = self._accepted(self._propose(functions), findings)
-            if contents == self._contents:
-                break
-            self._contents = contents
-        result.written = counts[-1] - counts[0]
+        result, counts = self._result, []
+        with self._cleanup:
+            for _ in range(_MAX_ROUNDS):
+                self._infer()
+                counts.append(self._count())
+                was_restrained = bool(result.left_out or self._types)
+                contents = self._accepted()
+                if contents == self._contents and was_restrained:
+                    # A second run would try those again, beside the tags that have come since.
+                    result.left_out, result.left_untyped, self._types = {}, {}, {}
+                    contents = self._accepted()
+                if contents == self._contents:
+                    break
+                self._contents = contents
+        (first_tagged, _, first_fields), (result.tagged, result.total, fields) = counts[0], counts[-1]
+        result.written, result.fields = result.tagged - first_tagged, fields - first_fields
+        result.failed_checkers = self._judges.failures
         result.changes = {
             path: (old, self._contents[path]) for path, old in self._originals.items() if old != self._contents[path]
         }
         return result
 
-    def _observed(self, path: Path, function: InferredFunction) -> list[ObservedCall]:
-        return self._calls.get((os.path.realpath(path), function.name), [])
+    def _count(self) -> tuple[int, int, int]:
+        """Return how many parameters and results have tags, how many hold tensors, and how many fields have tags."""
+        slots, fields = [], []
+        for path, functions in self._functions.items():
+            for function in functions:
+                slots += tensor_slots(function, self._evidence[path, function.line])
+                fields += function.slots if function.kind in ("class", "batch") else ()
+        tagged_fields = sum(bool(field.tag) and field.kind != "batch" for field in fields)
+        return sum(bool(slot.tag) for slot in slots), len(slots), tagged_fields
 
-    def _infer(self) -> dict[Path, list[InferredFunction]]:
-        """Return the functions of each file. A file is not looked at again once it has nothing left to tag."""
+    def _infer(self) -> None:
+        """Analyse the functions of each file. A file is not looked at again once it has nothing left to tag."""
         reports = self._check.project.reports
         reports.refresh(self._contents)
         for path, content in self._contents.items():
-            if self._finished.get(path) is content:
-                continue
             try:
-                found = self._functions[path] = reports.infer(path)
+                if self._finished.get(path) is not content:
+                    self._functions[path] = reports.infer(path)
             except SourceError as error:
                 self._result.errors[path] = str(error)
-                continue
-            if all(slot.tag for function in found for slot in tensor_slots(function, self._observed(path, function))):
-                self._finished[path] = content
-        return self._functions
+        self._evidence = self._observations.evidence(self._functions)
+        for path, functions in self._functions.items():
+            slots = (slot for found in functions for slot in tensor_slots(found, self._evidence[path, found.line]))
+            if all(slot.tag for slot in slots):
+                self._finished[path] = self._contents[path]
 
-    def _propose(self, functions: dict[Path, list[InferredFunction]]) -> _Proposals:
+    def _propose(self) -> _Proposals:
         proposals: _Proposals = defaultdict(dict)
-        for path, found in functions.items():
-            for function in found if path not in self._result.errors else ():
-                decisions = decide(function, self._observed(path, function))
-                if decisions and (path, function.name) not in self._result.left_out:
+        for path, functions in self._functions.items():
+            for function in functions if path not in self._result.errors else ():
+                if self._may_tag(path, function) and (decisions := self._decide(path, function)):
                     proposals[path][function] = decisions
         return proposals
 
-    def _accepted(self, proposals: _Proposals, known: list[Finding]) -> tuple[dict[Path, bytes], list[Finding]]:
-        """Return the files' contents with all proposed annotations that cause no new finding, and the findings then."""
-        tries: Counter[tuple[str, str, str]] = Counter()
+    def _may_tag(self, path: Path, function: InferredFunction) -> bool:
+        # TorchScript reads the fields of a class, and so may whatever makes a constructor from them.
+        is_read = self._style.is_scripted or (function.kind == "batch" and self._style.for_type_checking)
+        is_class = function.kind in ("class", "batch")
+        return not (is_class and is_read) and (path, function.name) not in self._result.left_out
+
+    def _decide(self, path: Path, function: InferredFunction) -> list[Decision]:
+        types = self._types.get((path, function.name), NewTypes.BOTH)
+        types &= NewTypes.TENSOR if self._style.is_scripted else NewTypes.BOTH
+        return decide(function, self._evidence[path, function.line], types)
+
+    def _accepted(self) -> dict[Path, bytes]:
+        """Return the files' contents with all the tags that can be proposed now, and that give no new report."""
+        tries: Counter[Hashable] = Counter()
         while True:
+            proposals = self._propose()
             contents = self._contents | {path: self._write(path, proposed) for path, proposed in proposals.items()}
             if contents == self._contents:
-                return contents, known
-            findings = self._findings(contents)
-            added = Counter(map(_identity, findings)) - Counter(map(_identity, known))
-            if not added:
-                return contents, findings
-            new = [finding for finding in findings if _identity(finding) in added]
-            suspects = {
-                suspect: finding
-                for finding in reversed(new)
-                for suspect in _suspects(finding, proposals, tries[_identity(finding)])
-            }
-            tries.update(added.keys())
-            for (path, function), finding in suspects.items():
-                del proposals[path][function]
-                self._result.left_out[path, function.name] = f"with them, {finding.message} [{finding.code}]"
+                return contents
+            decided = {(path, function): tags for path in proposals for function, tags in proposals[path].items()}
+            typed = {suspect: tags for suspect, tags in decided.items() if _new_types(tags)}
+            judge, objections = self._judges.objections(self._contents, contents, adds_types=bool(typed))
+            if not objections:
+                return contents
+            for objection in objections:
+                # Each try needs a check of the project, so the circle widens quickly after one that did not help.
+                around = circles(objection, decided if judge == OWN_CHECKS else typed, self._bases_at(objection))
+                suspects = [one for circle in around[: 2 ** max(tries[objection.identity] - 1, 0)] for one in circle]
+                if judge == OWN_CHECKS:
+                    self._leave_out(objection, suspects)
+                else:
+                    self._restrain(objection, {suspect: typed[suspect] for suspect in suspects})
+            tries.update({objection.identity for objection in objections})
+
+    def _bases_at(self, objection: Objection) -> list[Base]:
+        functions = self._functions.get(Path(objection.file), ())
+        return [base for function in functions if function.name == objection.scope for base in function.bases]
+
+    def _leave_out(self, objection: Objection, suspects: list[Suspect]) -> None:
+        for path, function in suspects:
+            self._result.left_out.setdefault((path, function.name), f"with them, {objection.reason}")
+
+    def _restrain(self, objection: Objection, suspects: Mapping[Suspect, list[Decision]]) -> None:
+        """Have the functions to which a type checker objects typed with `Any`, or if they are already, not at all."""
+        exact = [suspect for suspect, decisions in suspects.items() if NewTypes.TENSOR in _new_types(decisions)]
+        for path, function in exact or suspects:
+            key = (path, function.name)
+            self._types[key] = self._types.get(key, NewTypes.BOTH) & (NewTypes.ANY if exact else NewTypes.NONE)
+            if not exact or self._style.is_scripted:
+                self._result.left_untyped.setdefault(key, objection.reason)
 
     def _write(self, path: Path, proposed: dict[InferredFunction, list[Decision]]) -> bytes:
         """Return a file's content with the proposed tags. Those that cannot be written are taken out of `proposed`."""
@@ -172,9 +223,6 @@ class Annotator:
             del proposed[function]
         return content
 
-    def _findings(self, contents: dict[Path, bytes]) -> list[Finding]:
-        return [finding for outcome in self._check.examine(contents) for finding in outcome.failing]
-
 
 def _decoded(data: bytes) -> Source:
     source = decode_python(data)
@@ -183,27 +231,10 @@ def _decoded(data: bytes) -> Source:
     return source
 
 
-def _identity(finding: Finding) -> tuple[str, str, str]:
-    """Return what stays the same of a finding when tags are added. Its line and its words do not."""
-    return finding.file, finding.scope, finding.code
-
-
-def _suspects(finding: Finding, proposals: _Proposals, failed_tries: int) -> list[tuple[Path, InferredFunction]]:
-    """Return the functions whose proposed annotations may have caused a new finding: those it names, or the nearest.
-
-    Each try needs a check of the project, so the circle widens quickly after one that did not remove the finding.
-    """
-    texts = [finding.message, *(related.message for related in finding.related)]
-    quoted = {name.rpartition(".")[2] for text in texts for name in re.findall(r'"([\w.]+)"', text)}
-    files = {finding.file, *(related.file for related in finding.related)}
-
-    def distance(path: Path, function: InferredFunction) -> tuple[bool, ...]:
-        name = function.name.rpartition(".")[2]
-        is_its_own = (str(path), function.name) == (finding.file, finding.scope)
-        is_namesake = name == finding.scope.rpartition(".")[2]  # It may override that method, or be its base.
-        has_named_value = any(slot.name in quoted for slot in function.slots)
-        return not is_its_own, name not in quoted, str(path) not in files, not is_namesake, not has_named_value
-
-    distances = {(path, function): distance(path, function) for path in proposals for function in proposals[path]}
-    nearest = sorted(set(distances.values()))[: 2**failed_tries]
-    return [suspect for suspect, found in distances.items() if found in nearest]
+def _new_types(decisions: list[Decision]) -> NewTypes:
+    """Return the types that decisions give to what has no annotation."""
+    types = NewTypes.NONE
+    for slot, _ in decisions:
+        if slot.kind == "unannotated":
+            types |= NewTypes.TENSOR if slot.is_tensor else NewTypes.ANY
+    return types

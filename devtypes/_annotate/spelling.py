@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from devtypes._annotate.decisions import Decision
+from devtypes._annotate.evidence import is_result
 from devtypes._annotate.imports import Importer
+from devtypes._annotate.wrapping import wrap_lines
 from devtypes._core.sources import Source, SourceError
 from devtypes._source.edits import Edit
 from devtypes._source.syntax import Definition, Position, end, last_name, start
@@ -30,6 +32,8 @@ class Style:
     """Whether the project uses TorchScript, which reads `Tensor[Same]` but no `Annotated` and no union with it."""
     is_star_imported: bool = False
     """Whether another file imports all of this one's names, where our `Tensor` might replace torch's."""
+    line_length: int | None = None
+    """The longest line that the project allows, if it says."""
 
 
 class CannotWrite(Exception):
@@ -37,13 +41,14 @@ class CannotWrite(Exception):
 
 
 class Writer:
-    """Inserts device annotations into one file's text. `decided` has those for the function on each line."""
+    """Inserts device annotations into one file's text. `decided` has those for the definition on each line."""
 
     def __init__(self, source: Source, style: Style, decided: Mapping[int, Sequence[Decision]]) -> None:
         self._source, self._style, self._decided = source, style, decided
         self._tree = ast.parse(source.text)
         nodes = list(ast.walk(self._tree))
         self._functions = {node.lineno: node for node in nodes if isinstance(node, Definition)}
+        self._classes = {node.lineno: node for node in nodes if isinstance(node, ast.ClassDef)}
         self._uses = Counter(node.id for node in nodes if isinstance(node, ast.Name))
         self._taken = {
             *self._uses,
@@ -64,7 +69,10 @@ class Writer:
         for line, decisions in self._decided.items():
             needed = {module: set(names) for module, names in self._needed.items()}
             try:
-                edits += self._function(self._functions[line], decisions)
+                if line in self._functions:
+                    edits += self._function(self._functions[line], decisions)
+                else:
+                    edits += self._fields(self._classes[line], decisions)
             except CannotWrite as reason:
                 self.refused[line], self._needed = str(reason), defaultdict(set, needed)
         if edits:
@@ -76,6 +84,8 @@ class Writer:
         spans.sort(key=lambda pair: pair[0])  # Insertions at one place keep their order.
         for (first, last), text in reversed(spans):
             saved = saved[:first] + self._source.escape(text) + saved[last:]
+        if self._style.line_length is not None:
+            saved = wrap_lines(saved, self._source.saved, self._style.line_length)
         if not _differs_only_in_annotations(self._source.text, Source(saved, self._source.encoding).text):
             raise SourceError("its layout leaves no safe place for the annotations or their imports")
         return saved.encode(self._source.encoding)
@@ -92,10 +102,15 @@ class Writer:
             if (decision := by_name.get(parameter.arg)) is not None:
                 written = parameter.annotation
                 edits += self._tag(written, [decision]) if written else self._new_parameter(parameter, decision)
-        results = [decision for decision in decisions if decision.slot.name.partition(".")[0] == RESULT]
+        results = [decision for decision in decisions if is_result(decision.slot.name)]
         if results:
             edits += self._tag(node.returns, results) if node.returns else self._new_result(node, results)
         return edits
+
+    def _fields(self, node: ast.ClassDef, decisions: Sequence[Decision]) -> list[Edit]:
+        fields = (statement for statement in node.body if isinstance(statement, ast.AnnAssign))
+        written = {last_name(field.target): field.annotation for field in fields}
+        return [edit for decision in decisions for edit in self._tag(written[decision.slot.name], [decision])]
 
     def _tag(self, annotation: ast.expr, decisions: Sequence[Decision]) -> list[Edit]:
         """Return the edit that puts tags on the tensors of an existing annotation."""
@@ -117,11 +132,20 @@ class Writer:
             raise CannotWrite("TorchScript, which the project uses, could not read them")
         return f"{self._name('typing', 'Annotated')}[{written}, {self._name('devtypes', tag)}]"
 
-    def _tensor(self, tag: str, is_optional: bool = False) -> str:
-        return f"{self._name('devtypes', 'Tensor')}[{self._name('devtypes', tag)}]" + (" | None" if is_optional else "")
+    def _tensor(self, tag: str) -> str:
+        return f"{self._name('devtypes', 'Tensor')}[{self._name('devtypes', tag)}]"
+
+    def _new_type(self, decision: Decision) -> str:
+        """Return the annotation for a parameter or a result that has none."""
+        if decision.slot.is_tensor:
+            return self._tensor(decision.tag) + (" | None" if decision.slot.is_optional else "")
+        anything = self._name("typing", "Any")
+        if not decision.tag:
+            return anything
+        return f"{self._name('typing', 'Annotated')}[{anything}, {self._name('devtypes', decision.tag)}]"
 
     def _new_parameter(self, parameter: ast.arg, decision: Decision) -> list[Edit]:
-        text = ": " + self._finished(self._tensor(decision.tag, decision.slot.is_optional))
+        text = ": " + self._finished(self._new_type(decision))
         line, offset = end(parameter)
         equals = re.match(rb"=(?! )", self._source.lines[line - 1].encode()[offset:])
         return [
@@ -129,7 +153,7 @@ class Writer:
         ]
 
     def _new_result(self, function: Definition, decisions: Sequence[Decision]) -> list[Edit]:
-        types = [self._tensor(decision.tag, decision.slot.is_optional) for decision in decisions]
+        types = [self._new_type(decision) for decision in decisions]
         text = types[0] if decisions[0].slot.name == RESULT else f"tuple[{', '.join(types)}]"
         position = self._end_of_parameters(function)
         return [Edit(*position, *position, f" -> {self._finished(text)}")]
@@ -201,10 +225,10 @@ def _imported_names(tree: ast.Module, with_guarded: bool) -> dict[tuple[str, str
 
 
 class _WithoutAnnotations(ast.NodeTransformer):
-    """Takes out of a tree all that writing tags may change: annotations of functions, and imports for them."""
+    """Takes out of a tree all that writing tags may change: annotations, and the imports for them."""
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
-        for field in ("annotation", "returns") if isinstance(node, (ast.arg, Definition)) else ():
+        for field in ("annotation", "returns") if isinstance(node, (ast.arg, ast.AnnAssign, Definition)) else ():
             if hasattr(node, field):
                 setattr(node, field, None)
         return super().generic_visit(node)

@@ -11,7 +11,7 @@ from typing import Any
 from typing_extensions import is_protocol, is_typeddict
 
 from devtypes._calls.functions import Options, check_function, is_disabled, is_wrapper
-from devtypes._hints.contract import Definition
+from devtypes._hints.contract import Definition, assigned_attributes
 from devtypes._hints.reader import TENSORS, declared_fields, is_namedtuple, possibly_tagged_fields
 from devtypes._hints.scope import Scope
 from devtypes._hints.written import annotations_of, signature_of
@@ -34,7 +34,7 @@ def check_class(cls: type, options: Options) -> None:
         inner = inspect.unwrap(function)
         if not isinstance(inner, types.FunctionType) or _is_generated(inner) or inner.__name__ == "__annotate__":
             return function
-        adds_checks = TENSORS in vars(cls) or _overrides_a_contract(cls, inner.__name__)
+        adds_checks = TENSORS in vars(cls) or _overrides_a_contract(cls, inner.__name__) or _assigns_a_field(cls, inner)
         return check_function(function, dataclasses.replace(options, adds_checks=adds_checks))
 
     for name, member in list(vars(cls).items()):
@@ -48,7 +48,7 @@ def check_class(cls: type, options: Options) -> None:
 
 
 def check_overrides(cls: type, options: Options) -> None:
-    """Add checks to those methods of a class that have no annotations, but override a method that has tags."""
+    """Add checks to those methods of a class that have no annotations, but inherit tags or assign a tagged field."""
 
     def check_method(function: Any) -> Any:
         if not isinstance(function, types.FunctionType) or is_wrapper(function) or annotations_of(function):
@@ -56,9 +56,16 @@ def check_overrides(cls: type, options: Options) -> None:
         return check_function(function, dataclasses.replace(options, owner=cls, adds_checks=True))
 
     for name, member in list(vars(cls).items()):
-        if isinstance(member, (types.FunctionType, *DESCRIPTORS)) and _overrides_a_contract(cls, name):
-            is_function = isinstance(member, types.FunctionType)
-            setattr(cls, name, check_method(member) if is_function else check_descriptor(member, check_method))
+        if isinstance(member, types.FunctionType):
+            if _overrides_a_contract(cls, name) or _assigns_a_field(cls, member):
+                setattr(cls, name, check_method(member))
+        elif isinstance(member, DESCRIPTORS) and _overrides_a_contract(cls, name):
+            setattr(cls, name, check_descriptor(member, check_method))
+
+
+def _assigns_a_field(cls: type, function: types.FunctionType) -> bool:
+    assigned = assigned_attributes(function)
+    return bool(assigned) and not assigned.isdisjoint(possibly_tagged_fields(cls, Scope(function.__globals__)))
 
 
 def _overrides_a_contract(cls: type, name: str) -> bool:

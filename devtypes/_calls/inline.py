@@ -53,7 +53,7 @@ class Inliner:
         `fallback` holds the lines that check everything the slow way.
         """
         contract = self._contract
-        if contract.late_fields or contract.own_framework or contract.lasting:
+        if contract.late_fields or contract.assigned or contract.own_framework or contract.lasting:
             return None
         tensors: dict[int, _Tensor] = {}
         conditions = []

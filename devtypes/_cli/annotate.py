@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+from devtypes._annotate import type_checkers
 from devtypes._annotate.rounds import Annotated, Annotator
 from devtypes._cli.flags import absolute_path
 from devtypes._core.atomic import write_atomically
@@ -39,11 +40,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="Import devtypes under `if TYPE_CHECKING:`, so that the code runs without it.",
     )
+    parser.add_argument(
+        "--checkers",
+        metavar="A,B",
+        help="The type checkers that must report nothing new: mypy, pyright, or none. Default: the installed ones.",
+    )
 
 
 def main(options: argparse.Namespace) -> int:
     """Annotate the files. Return 0, or 1 if `--diff` has printed changes, or 2 if a file could not be annotated."""
     tune_process()
+    checkers = _checkers(options.checkers)
     paths = options.paths or [Path.cwd()]
     settings = load_settings(Path(os.path.commonpath(paths)))
     tops = [path for path in paths if os.path.isdir(path) and not os.path.exists(path / "__init__.py")]
@@ -53,7 +60,7 @@ def main(options: argparse.Namespace) -> int:
     files = [path for path in found.files if not is_notebook(path) and path.suffix != ".pyi"]
     if not files and not found.unreadable:
         raise DevtypesError(f"there are no Python files to annotate in {', '.join(map(shown, paths))}")
-    result = Annotator(settings, files, calls, options.type_checking).run()
+    result = Annotator(settings, files, calls, options.type_checking, checkers).run()
     result.errors |= found.unreadable
     if options.diff:
         sys.stdout.buffer.write(patch(result.changes)[0] if result.changes else b"")
@@ -64,6 +71,20 @@ def main(options: argparse.Namespace) -> int:
     for line in _summary(result, options.diff, has_run=bool(calls)):
         print(encodable(printable(line), stream), file=stream)
     return 2 if result.errors else 1 if options.diff and result.changes else 0
+
+
+def _checkers(chosen: str | None) -> dict[str, str]:
+    """Return the program of each type checker that `--checkers` names, or by default of each that is installed."""
+    installed = {name: program for name in type_checkers.NAMES if (program := type_checkers.find(name))}
+    if chosen is None:
+        return installed
+    names = [] if chosen == "none" else chosen.split(",")
+    for name in names:
+        if name not in type_checkers.NAMES:
+            raise DevtypesError(f'--checkers takes mypy, pyright, both with a comma, or none, and not "{name}"')
+        if name not in installed:
+            raise DevtypesError(f"--checkers names {name}, which is not installed")
+    return {name: program for name, program in installed.items() if name in names}
 
 
 def _observed_calls(file: Path, root: Path) -> list[ObservedCall]:
@@ -89,6 +110,10 @@ def _summary(result: Annotated, is_diff: bool, has_run: bool) -> list[str]:
     lines = [f"{shown(path)}: error: not annotated: {reason}" for path, reason in sorted(result.errors.items())]
     for (path, function), reason in sorted(result.left_out.items()):
         lines.append(f'{shown(path)}: note: "{function}" gets no tags: {reason}')
+    for (path, function), reason in sorted(result.left_untyped.items()):
+        lines.append(f'{shown(path)}: note: "{function}" gets no new types: {reason}')
+    for name, reason in result.failed_checkers.items():
+        lines.append(f"Not checked: what {name} makes of the new types, since {reason}")
     if result.changes:
         lines.append(f"{'Would change' if is_diff else 'Changed'} {count(len(result.changes), 'file')}.")
     else:
@@ -96,6 +121,8 @@ def _summary(result: Annotated, is_diff: bool, has_run: bool) -> list[str]:
     if result.total and not result.errors:
         share = f"{result.tagged} of {result.total} tensor parameters and results"
         lines.append(f"Tagged: {share} ({100 * result.tagged // result.total}%), {result.written} of them new.")
+    if result.fields and not result.errors:
+        lines.append(f"Also tagged: {count(result.fields, 'field')}.")
     if result.tagged < result.total and not has_run:
         lines.append("To tag more, save a run with --save FILE (in pytest, --devtypes-save), and pass --from FILE.")
     return lines

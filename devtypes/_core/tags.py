@@ -47,6 +47,8 @@ ANYWHERE = DeviceTag(specs=(DeviceSpec(),))
 ALIASES = {"Same": "same", "CPU": "cpu", "CUDA": "cuda", "Own": "self", "Anywhere": "*"}
 """The names that devtypes exports for the commonest device tags."""
 
+WITHOUT_DEVICE = (int, float, complex, slice, range, type(...))
+"""The types that may stand where a tensor does, as an operand or an index, and that any tag lets pass."""
 BATCH_VARIABLES = ("same", "self")
 """The variables by which a field says that it is where its object is, so that a tag on the object holds for it."""
 

@@ -1,5 +1,6 @@
 """Reads a function's annotations into a contract, and checks a call's arguments and result against it."""
 
+import dis
 import inspect
 import typing
 import warnings
@@ -48,6 +49,8 @@ class Definition:
     """Whether frameworks are checked even with `devices_only`."""
     owner: type | None = None
     """The class that defines the method, once that is known."""
+    assigns: frozenset[str] = frozenset()
+    """The attributes that a public method assigns. Those that are tagged fields are checked when it returns."""
 
     @classmethod
     def of(cls, function: Any) -> "Definition":
@@ -63,7 +66,7 @@ class Definition:
             or (in_class and first.annotation is _EMPTY and first.name != "cls" and first.kind < first.VAR_POSITIONAL)
         )
         yields = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
-        return cls(inner.__qualname__, signature, scope, is_method, yields)
+        return cls(inner.__qualname__, signature, scope, is_method, yields, assigns=assigned_attributes(inner))
 
 
 class Contract:
@@ -93,10 +96,12 @@ class Contract:
         if definition.owner is not None and not self.says_devices:
             self._inherit(definition.owner, evaluate_strings)
         used = {tag.variable for tag in self._reader.tags if isinstance(tag, DeviceTag)} - {None, *BATCH_VARIABLES}
-        self.depends_on_class = self.is_method and (bool(used) or not self.says_devices)
-        """Whether the class may add to the contract: by what the method overrides, or by the variables of fields."""
+        self.depends_on_class = self.is_method and (bool(used or definition.assigns) or not self.says_devices)
+        """Whether the class may add to the contract: by what the method overrides, or by the tags of fields."""
         self.lasting = self._lasting(definition.owner, used, evaluate_strings) if definition.owner and used else {}
         """The checks of the object's fields that have variables which the method uses, and so bind them."""
+        self.assigned = self._assigned(definition.owner, evaluate_strings) if definition.owner else {}
+        """The checks of the tagged fields that the method assigns, and of those that share a variable with them."""
         self.own_device = self.is_method and DeviceTag("self") in self._reader.tags
         self.own_framework = self.is_method and FrameworkTag("self") in self._reader.tags
         self.tags = frozenset(self._reader.tags)
@@ -129,6 +134,20 @@ class Contract:
                 found[name] = node
         return found if self.is_method else {}
 
+    def _assigned(self, owner: type, evaluate_strings: bool) -> dict[str, Node]:
+        declared = possibly_tagged_fields(owner, self._definition.scope) if self._definition.assigns else {}
+        found: dict[str, Node] = {}
+        variables: set[str | None] = set()
+        for name in sorted(self._definition.assigns & declared.keys()) if self.is_method else ():
+            reader = Reader(evaluate_strings, devices_only=True)
+            reader.tensors = vars(owner).get(TENSORS)
+            if (node := self._read(name, reader.read, *declared[name])) is not ANYTHING:
+                found[name] = node
+                variables.update(tag.variable for tag in reader.tags)
+        variables -= {None, *BATCH_VARIABLES}
+        related = self._lasting(owner, variables, evaluate_strings) if variables else {}
+        return {name: node for name, node in related.items() if name not in found} | found
+
     def start(self, values: tuple[Any, ...], thorough: bool) -> Bindings:
         call = Bindings(thorough)
         call.names, call.values = self.names, values
@@ -160,11 +179,20 @@ class Contract:
             self.bind_owner(call)
         if self.late_fields and (violation := containers.check_fields(self.late_fields, call.values[0], "", call)):
             return violation
+        if self.assigned and (violation := self._check_assigned(call)):
+            return violation
         if self.result is ANYTHING or result is NotImplemented:
             return None
         if not call.thorough and isinstance(self.result, Plain):
             return None
         return self.check_later(self.result, result, RESULT, call)
+
+    def _check_assigned(self, call: Bindings) -> Violation | None:
+        """Check the fields that the method assigns. Their variables are the object's, and not those of this call."""
+        of_object, owner = Bindings(call.thorough), call.values[0]
+        if (where := lookup.own_device(owner)) is not None:
+            of_object.devices["self"] = (Use(self.names[0], owner, where),)
+        return containers.check_fields(self.assigned, owner, f"{self.names[0]}.", of_object)
 
     def check_later(self, node: Node, value: object, path: str, call: Bindings) -> Violation | None:
         """Check a value that the function's body has made, allowing for the body having moved
@@ -227,6 +255,17 @@ class Contract:
         elif yields and reader.is_tagged(hint, scope):
             raise AnnotationError(f"this is a generator; write Iterator[{spell(hint)}] for what it yields")
         return ANYTHING if yields else reader.read(hint, scope)
+
+
+def assigned_attributes(function: Any) -> frozenset[str]:
+    """Return the names of the attributes that a public function assigns, and none for a private one.
+
+    A private method may be one step of a move, after which its object is not yet in order.
+    """
+    code = function.__code__
+    if code.co_name.startswith("_") or dis.opmap["STORE_ATTR"] not in code.co_code[::2]:
+        return frozenset()
+    return frozenset(step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR")
 
 
 def _both(own: Node, inherited: Node) -> Node:

@@ -6,7 +6,7 @@ from collections import abc, deque
 from typing import Any
 
 from devtypes._core.errors import DeviceMismatchError, FrameworkMismatchError
-from devtypes._core.tags import ANYWHERE, DeviceTag, FrameworkTag
+from devtypes._core.tags import ANYWHERE, WITHOUT_DEVICE, DeviceTag, FrameworkTag
 from devtypes._frameworks import lookup
 from devtypes._frameworks.tracing import is_tracer_placeholder
 from devtypes._hints import shapes
@@ -84,8 +84,8 @@ class Tagged(Node):
         return self._apply(value, path, call, is_inner=False)
 
     def _apply(self, value: Any, path: str, call: Bindings, is_inner: bool) -> Violation | None:
-        is_number = isinstance(value, (int, float, complex)) and not isinstance(value, enum.Enum)
-        if value is None or is_number or is_tracer_placeholder(value):
+        is_plain = isinstance(value, WITHOUT_DEVICE) and not isinstance(value, enum.Enum)
+        if value is None or is_plain or is_tracer_placeholder(value):
             return None
         if isinstance(value, (str, bytes, enum.Enum)) and is_inner:
             return None  # A label in a batch, not a device.

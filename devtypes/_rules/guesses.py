@@ -318,6 +318,9 @@ CPU_BATCHES = Guess("cpu-batches", "likely", "A loader's batches are on the CPU 
 MODEL_KEEPS_DEVICE = Guess(
     "model-keeps-device", "likely", "An unknown model does not move its input, and gives its result on that device."
 )
+NEW_MODULE = Guess(
+    "new-module", "likely", "A module class that is known only as type[...], and is given no device, builds on the CPU."
+)
 SAME_DEVICE_CALLEE = Guess(
     "same-device-callee", "likely", "A function that has a device parameter is meant to use its caller's device."
 )

@@ -33,7 +33,7 @@ from devtypes._static.eval import functions, instances, parameters
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import autograd
 from devtypes._static.resolve import annotations, classes, names, signatures
-from devtypes._static.semantics import contracts, declared, module_moves
+from devtypes._static.semantics import contracts, declared, kept_modules, module_moves
 from devtypes._static.semantics.conforming import Bindings
 from devtypes._static.source import api_names, attribute_writes, cpu_code
 
@@ -288,7 +288,8 @@ class EntryPoints:
             given = None if constructor.owner is cls and device and self._is_host_code(constructor) else device
             arguments, bindings = parameters.made_up(ev, constructor, instance, given, has_distinct_variables=False)
             instance.built_with = tuple(arguments.values())[1:]
-            functions.run(ev, constructor, arguments, None, bindings)
+            with kept_modules.checked(ev, instance):
+                functions.run(ev, constructor, arguments, None, bindings)
         elif not classes.is_record(ev.resolver, cls):
             instances.initialize(ev, instance, cls, Call(cls.node, [], more_args=True, more_kwargs=True))
         ev.ctx.constructing -= 1
@@ -338,7 +339,8 @@ class EntryPoints:
                     site, str(name), Site(method.scope.source, method.node)
                 ):
                     self._ev.state.write(receiver, name, Symbolic())
-        self._enter(method, receiver, device)
+        with kept_modules.checked(self._ev, receiver):
+            self._enter(method, receiver, device)
 
 
 def _only_sets_up(method: Function) -> bool:

@@ -1,5 +1,6 @@
 """What the analysis can say of the devices of a function, as plain data for `devtypes annotate`."""
 
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from devtypes._source.syntax import Position
@@ -21,10 +22,14 @@ class Leaf(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """A parameter, a result or a member of a result, which holds tensors or may do so."""
+    """A parameter, a result, a member of a result or a field, which holds tensors or may do so."""
 
     name: str
-    kind: Literal["tensors", "device", "unannotated"]
+    kind: Literal["tensors", "device", "batch", "object", "any", "unannotated"]
+    """What its annotation says. A "batch" has its tags on the fields of its class, and only a field is an "object".
+
+    "any" is an annotation that tells nothing here, such as `Any`, a type variable or another library's tensor type.
+    """
     leaves: tuple[Leaf, ...] = ()
     """Where its annotation takes the tag. It is empty if it has no annotation, or none that can take one."""
     group: str = ""
@@ -34,10 +39,23 @@ class Slot(NamedTuple):
     is_optional: bool = False
     tag: str = ""
     """The alias of the tag that it has already, such as "Same". It is "?" for any other contract."""
+    whole: Leaf | None = None
+    """All of its annotation, unless that names arrays of another framework. A tag there holds for all in the value."""
+    has_other_default: bool = False
+    """Whether it is a parameter whose default is a number or the like, and so not always a tensor."""
+
+
+class Base(NamedTuple):
+    """A method that another one overrides."""
+
+    file: Path
+    name: str
+    parameters: tuple[tuple[str, str], ...]
+    """Pairs of a parameter's name in the override and its name here."""
 
 
 class InferredFunction(NamedTuple):
-    """The inferred devices of one function's parameters and results."""
+    """The inferred devices of one function's parameters and results, or the fields of one class."""
 
     name: str
     """Its qualified name."""
@@ -47,3 +65,6 @@ class InferredFunction(NamedTuple):
     """Whether every step of it was understood, so that slots of different groups need not agree."""
     has_conflict: bool = False
     """Whether it fails, or may, for some device of its arguments."""
+    kind: Literal["function", "abstract", "class", "batch"] = "function"
+    """A "batch" is a class whose constructor is made from its fields, such as a dataclass."""
+    bases: tuple[Base, ...] = ()

@@ -114,7 +114,7 @@ def annotate(file, text, *calls, for_type_checking=False):
         ObservedCall(str(file), name, tuple(ObservedValue(*value) for value in values)) for name, *values in calls
     ]
     for is_again in (False, True):
-        result = Annotator(load_settings(file.parent), [file], observed, for_type_checking).run()
+        result = Annotator(load_settings(file.parent), [file], observed, for_type_checking, {}).run()
         assert not result.errors and not (is_again and result.changes)
         if result.changes:
             file.write_bytes(result.changes[file][1])
@@ -182,12 +182,89 @@ def test_a_later_run_completes_a_function_that_has_some_tags(file):
     assert "def f(x: Tensor[Same], y: Tensor[Same], call) -> Tensor[Same]:" in annotate(file, text, row)
 
 
+@pytest.mark.parametrize(
+    ("seen", "written"),
+    [
+        ([GPU, ("plain",)], "Annotated[Any, Same]"),
+        ([("tensors", "cuda:0"), ("none",)], "Annotated[Any, Same]"),
+        ([GPU, ("object", "cuda:0")], "Annotated[Any, Same]"),
+        ([GPU, ("assorted", "cuda:0")], None),
+    ],
+)
+def test_what_is_not_always_one_tensor_gets_a_tag_and_no_type(file, seen, written):
+    rows = [("f", ("x", *GPU), ("y", *y), ("call", "other"), ("return", "other")) for y in seen]
+    assert (f"y: {written}, call)" if written else "y, call)") in annotate(file, OPAQUE, *rows)
+
+
+def test_a_tuple_keeps_the_members_that_are_no_tensors(file):
+    result = [("return", "assorted", "cuda:0"), ("return.0", *GPU), ("return.1", "other")]
+    row = ("f", ("x", *GPU), ("y", *GPU), ("call", "other"), *result)
+    assert "-> tuple[Tensor[Same], Any]:" in annotate(file, OPAQUE, row)
+
+
+HIERARCHY = """
+    import abc
+
+    import torch
+
+
+    class Operator(abc.ABC):
+        @abc.abstractmethod
+        def apply(self, x: torch.Tensor) -> torch.Tensor: ...
+
+        def solve(self, rhs: "torch.Tensor | Operator", call) -> torch.Tensor:
+            return call(rhs)
+
+
+    class Double(Operator):
+        def apply(self, x: torch.Tensor) -> torch.Tensor:
+            return x * 2
+
+
+    class Fetch(Operator):
+        def apply(self, value: torch.Tensor) -> torch.Tensor:
+            return -value
+
+        def solve(self, rhs, call):
+            return call(rhs)
+"""
+
+
+def test_an_abstract_method_gets_the_tags_on_which_its_overrides_agree(file):
+    assert "def apply(self, x: Tensor[Same]) -> Tensor[Same]: ..." in annotate(file, HIERARCHY)
+    differing = HIERARCHY.replace("-value", "value.cpu()")
+    assert "def apply(self, x: torch.Tensor) -> torch.Tensor: ..." in annotate(file, differing)
+
+
+def test_a_base_promises_only_what_its_overrides_did_too(file):
+    def solve(owner, result):
+        return (f"{owner}.solve", ("rhs", "object", "cuda:0"), ("call", "other"), ("return", *result))
+
+    start = 'def solve(self, rhs: Annotated["torch.Tensor | Operator", '
+    assert f"{start}Same], call) -> Tensor[Same]:" in annotate(file, HIERARCHY, solve("Fetch", GPU))
+    text = annotate(file, HIERARCHY, solve("Operator", GPU), solve("Fetch", CPU))
+    assert f"{start}Anywhere], call) -> torch.Tensor:" in text
+
+
+@pytest.mark.parametrize("limit", [40, 60, 88])
+def test_a_signature_that_grows_too_long_is_broken_as_ruff_would(file, limit):
+    def formatted():
+        command = [sys.executable, "-m", "ruff", "format", "--no-cache", "--quiet", file]
+        subprocess.run(command, check=True)
+        return file.read_text()
+
+    (file.parent / "pyproject.toml").write_text(f"[tool.ruff]\nline-length = {limit}\n")
+    file.write_text(code(UNTYPED).replace("  # (first, second):", "") + code(TYPED).partition("nn\n")[2])
+    text = annotate(file, "from typing import Optional\n" + formatted().replace("Float[", "tuple[").partition("\n")[2])
+    assert "Same" in text and formatted() == text
+
+
 def test_tags_that_a_caller_would_break_are_not_written(file, capsys):
     file.write_text(
         "import torch\ndef scale(x: torch.Tensor, by: torch.Tensor):\n    return x * by\n"
         "scale(torch.ones(3).cuda(), torch.tensor(2.0))\n"
     )
-    assert main(["annotate"]) == 0
+    assert main(["annotate", "--checkers=none"]) == 0
     assert '"scale" gets no tags: with them, "by" of "scale" is on the CPU' in capsys.readouterr().out
     assert "Same" not in file.read_text()
 
@@ -195,10 +272,10 @@ def test_tags_that_a_caller_would_break_are_not_written(file, capsys):
 def test_the_command_keeps_the_encoding_and_line_endings_and_names_bad_files(file, capfdbinary):
     original = ("# coding: latin-1\n" + code(UNTYPED)).replace("\n", "\r\n").encode("latin-1")
     file.write_bytes(original)
-    assert main(["annotate", "--diff"]) == 1
+    assert main(["annotate", "--checkers=none", "--diff"]) == 1
     assert file.read_bytes() == original
     (file.parent / "broken.py").write_text("def f(:\n")
-    assert main(["annotate"]) == 2
+    assert main(["annotate", "--checkers=none"]) == 2
     assert b"broken.py: error: not annotated: syntax error" in capfdbinary.readouterr().out
     data = file.read_bytes()
     assert b'name="\xe9") -> Tensor[Same]:\r\n' in data and data.count(b"\n") == data.count(b"\r\n")

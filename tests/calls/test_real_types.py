@@ -272,3 +272,46 @@ def test_the_import_hook_works_beside_jaxtypings(modules, ours_first):
         module.Base().step({"a": HERE, "b": THERE})
     with refused():
         module.Child().keep(THERE)
+
+
+def test_a_public_method_must_leave_the_fields_that_it_assigns_in_order():
+    @devchecked
+    class Memory:
+        keys: Tensor[Own]
+        first: Tensor[Device["pair"]]
+        second: Tensor[Device["pair"]]
+
+        def __init__(self):
+            self.device, self.keys, self.first, self.second = torch.device("meta"), THERE, HERE, HERE
+
+        def reset(self, keys):
+            self.keys = keys
+
+        def move(self, device: str) -> None:
+            self._move_keys(device)
+            self.device = torch.device(device)
+
+        def _move_keys(self, device):
+            self.keys = torch.ones(2, device=device)
+
+        def replace(self, first: torch.Tensor) -> None:
+            self.first = first
+
+    Memory().reset(THERE)
+    Memory().move("cpu")
+    Memory().replace(HERE)
+    with pytest.raises(DeviceMismatchError, match=r"self\.keys"):
+        Memory().reset(HERE)
+    with pytest.raises(DeviceMismatchError, match=r"self\.first"):
+        Memory().replace(THERE)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tag_on_an_index_lets_slices_pass():
+    @devchecked
+    def pick(x: Tensor[Same], index: Annotated[object, Same]) -> None: ...
+
+    for index in (slice(1), ..., (1, range(2), THERE)):
+        pick(THERE, index)
+    with refused():
+        pick(THERE, (slice(1), HERE))

@@ -1,29 +1,38 @@
 """Records the devices of the arguments and results of the project's functions, for `devtypes annotate --from`."""
 
 import inspect
-import itertools
 import os
 import sys
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
-from types import CodeType, FrameType
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import torch
 
-from devtypes._core.private_names import BUFFERS, MODULES, PARAMETERS
 from devtypes._diagnostics.journal import Journal
-from devtypes._diagnostics.observed_calls import MIXED, OBJECT, STATE, ObservedCall, ObservedValue
-from devtypes._runtime.base import internals
-from devtypes._runtime.tracking import frames, placement
+from devtypes._diagnostics.observed_calls import CALL, ObservedCall, ObservedValue
+from devtypes._runtime.base import internals, mode
+from devtypes._runtime.tracking import describing, frames
 
-_FIRST_CALLS = 200
+_FIRST_CALLS = 20
 _THEN_EVERY = 50
-"""After a function's first calls, only one in this many is looked at."""
-_MAX_ITEMS = 64
+"""After the first calls of a function from one line, only one in this many is looked at."""
 _LONGEST_TUPLE = 8
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class _Running(NamedTuple):
+    """What was noted of a call as it began."""
+
+    values: list[ObservedValue]
+    batches: list[ObservedCall]
+    """The fields of the batches among its arguments."""
+    owner: object
+    """The `self` of a method, or None."""
+    is_watched: bool
+    """Whether its torch calls are intercepted. If not, a tensor that it makes has no simulated device."""
 
 
 class CallObserver:
@@ -31,51 +40,74 @@ class CallObserver:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._counts: Counter[tuple[str, int]] = Counter()
-        self._running: dict[FrameType, list[ObservedValue]] = {}
+        self._counts: Counter[Hashable] = Counter()
+        self._seen_in_test: set[Hashable] = set()
+        self._running: dict[FrameType, _Running] = {}
         self._written: set[ObservedCall] = set()
+
+    def begin_test(self) -> None:
+        """Look at the next call of each function, however often it has run, since another test passes other things."""
+        self._seen_in_test.clear()
 
     def start(self, frame: FrameType) -> bool:
         """Note the arguments of a call that begins, and return whether its end is of interest."""
         code = frame.f_code
-        if (
-            code.co_flags & _SUSPENDS
-            or not code.co_flags & inspect.CO_OPTIMIZED
-            or "<" in code.co_qualname + code.co_filename[:1]
-        ):
-            return False
-        key = (code.co_filename, code.co_firstlineno)
-        self._counts[key] += 1
-        if self._counts[key] > _FIRST_CALLS and self._counts[key] % _THEN_EVERY:
+        is_function = code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _SUSPENDS
+        if not is_function or "<" in code.co_qualname + code.co_filename[:1] or not self._is_sampled(frame):
             return False
         variables = frame.f_locals
         names = [name for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if name in variables]
+        owner = variables[names.pop(0)] if names[:1] == ["self"] else None
+        is_watched = mode.is_on()
         with _quietly():
-            values = [_observed(name, variables[name]) for name in names]
-            if names[:1] == ["self"] and code.co_name != "__init__":
-                values += _of_object(variables["self"])
-            self._running[frame] = values
+            values = [describing.describe(name, variables[name]) for name in names]
+            if owner is not None and code.co_name != "__init__":
+                values += describing.own_device(owner)
+            batches = [fields for name in names for fields in describing.batches_in(variables[name])]
+            self._running[frame] = _Running(values, batches, owner, is_watched)
         return frame in self._running
 
+    def _is_sampled(self, frame: FrameType) -> bool:
+        function, caller = (frame.f_code.co_filename, frame.f_code.co_firstlineno), frame.f_back
+        site = (function, caller and caller.f_code.co_name, caller and caller.f_lasti)
+        self._counts[site] += 1
+        is_first = function not in self._seen_in_test
+        self._seen_in_test.add(function)
+        return is_first or self._counts[site] <= _FIRST_CALLS or not self._counts[site] % _THEN_EVERY
+
     def finish(self, frame: FrameType, result: object) -> None:
-        """Note the result of a call, and record the call."""
-        if (values := self._running.pop(frame, None)) is not None:
-            members = result if type(result) is tuple and len(result) <= _LONGEST_TUPLE else ()
-            with _quietly():
-                values.append(_observed("return", result))
-                values += [_observed(f"return.{position}", member) for position, member in enumerate(members)]
-                self._write(frame.f_code, values)
+        """Note the result of a call, and record the call and the fields of the objects in it."""
+        if (running := self._running.pop(frame, None)) is None:
+            return
+        members = result if type(result) is tuple and len(result) <= _LONGEST_TUPLE else ()
+        with _quietly():
+            values = [*running.values, describing.describe("return", result)]
+            values += [describing.describe(f"return.{position}", member) for position, member in enumerate(members)]
+            self._write_call(frame, values if running.is_watched else _without_devices(values))
+            if not running.is_watched:
+                return
+            around = ObservedValue(CALL, "tensors", describing.common_device(value.device for value in values))
+            for batch in (*running.batches, *describing.batches_in(result)):
+                self._write(batch._replace(values=(*batch.values, around)))
+            for fields in describing.fields_of(running.owner):
+                self._write(fields)
 
     def abandon(self, frame: FrameType) -> None:
         """Record a call that has raised, with its arguments' types only, since their devices may be why it failed."""
-        if (values := self._running.pop(frame, None)) is not None:
-            self._write(frame.f_code, [ObservedValue(value.name, value.kind) for value in values])
+        if (running := self._running.pop(frame, None)) is not None:
+            self._write_call(frame, _without_devices(running.values))
 
-    def _write(self, code: CodeType, values: list[ObservedValue]) -> None:
-        call = ObservedCall(os.path.abspath(code.co_filename), code.co_qualname, tuple(values))
+    def _write_call(self, frame: FrameType, values: list[ObservedValue]) -> None:
+        self._write(ObservedCall(os.path.abspath(frame.f_code.co_filename), frame.f_code.co_qualname, tuple(values)))
+
+    def _write(self, call: ObservedCall) -> None:
         if call not in self._written:
             self._written.add(call)
             self._journal.add_call(call)
+
+
+def _without_devices(values: list[ObservedValue]) -> list[ObservedValue]:
+    return [ObservedValue(value.name, value.kind) for value in values]
 
 
 @contextmanager
@@ -121,78 +153,3 @@ def _quietly() -> Iterator[None]:
     """
     with suppress(Exception), internals.unwatched():
         yield
-
-
-def _observed(name: str, value: object) -> ObservedValue:
-    kind = type(value)  # `isinstance` would run the code of a proxy or a mock.
-    if value is None:
-        return ObservedValue(name, "none")
-    if issubclass(kind, torch.Tensor):
-        return ObservedValue(name, "tensor", _common_device([value]))
-    if kind is torch.device or (kind is str and str(value).partition(":")[0] in ("cpu", "cuda", "mps")):
-        return ObservedValue(name, "device", _name_of(value))
-    tensors = list(_tensors_in(value, depth=3, into_objects=False))
-    return ObservedValue(name, "tensors", _common_device(tensors)) if tensors else ObservedValue(name, "other")
-
-
-def _of_object(owner: Any) -> list[ObservedValue]:
-    """Return an object's device: its `device` attribute, a module's first parameter or buffer, or its tensors' device.
-
-    The list has one entry, or none if the device is unknown.
-    """
-    declared = _observed(OBJECT, _attributes(owner).get("device"))
-    if declared.kind == "device":
-        return [declared]
-    if issubclass(type(owner), torch.nn.Module):
-        first = next(_registered(owner, PARAMETERS), None)
-        first = next(_registered(owner, BUFFERS), None) if first is None else first
-        return [] if first is None else [_observed(OBJECT, first)]
-    if hasattr(type(owner), "device"):
-        return []  # Reading a property would run the user's code.
-    tensors = list(_tensors_in(owner, depth=3, into_objects=True))
-    return [ObservedValue(STATE, "tensors", _common_device(tensors))] if tensors else []
-
-
-def _registered(module: Any, store: str, depth: int = 32) -> Iterator[torch.Tensor]:
-    """Yield a module's parameters or buffers, without calling a method that its class may override."""
-    yield from (tensor for tensor in _attributes(module).get(store, {}).values() if tensor is not None)
-    for child in _attributes(module).get(MODULES, {}).values() if depth else ():
-        yield from _registered(child, store, depth - 1)
-
-
-def _attributes(owner: object) -> dict[str, Any]:
-    try:
-        attributes: dict[str, Any] = object.__getattribute__(owner, "__dict__")
-    except AttributeError:
-        return {}
-    return attributes
-
-
-def _tensors_in(value: Any, depth: int, into_objects: bool) -> Iterator[torch.Tensor]:
-    kind = type(value)
-    if issubclass(kind, torch.Tensor):
-        yield value
-        return
-    if issubclass(kind, (list, tuple, deque)):
-        items = value
-    elif issubclass(kind, dict):
-        items = dict.values(value)
-    else:
-        items = _attributes(value).values() if into_objects and not issubclass(kind, type) else ()
-    for item in itertools.islice(items, _MAX_ITEMS if depth else 0):
-        yield from _tensors_in(item, depth - 1, into_objects)
-
-
-def _common_device(tensors: list[Any]) -> str:
-    names = {
-        _name_of(tensor.device if (place := placement.recorded(tensor)) is None else place.device) for tensor in tensors
-    }
-    return names.pop() if len(names) == 1 else MIXED
-
-
-def _name_of(device: object) -> str:
-    """Return a device's name, with index 0 for a GPU that has none."""
-    kind, _, index = str(device).partition(":")
-    if kind in ("cpu", "meta"):
-        return kind
-    return f"{kind}:{index or 0}"

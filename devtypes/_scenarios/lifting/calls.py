@@ -70,6 +70,8 @@ class Lifter:
         `traits` is what the test's first run has shown, and `forced` numbers the calls that must run on the GPU.
         """
         self.stage.start_run()
+        if gate.observer is not None:
+            gate.observer.begin_test()
         self.runner.use = use
         self.runner.errors.clear()
         self.run = Run(Sampler(self._branches_on_gpu[use.scenario.name, use.variant], forced), traits)

@@ -53,7 +53,16 @@ def join(test: Test | None, one: Value, other: Value, before: Value | None = Non
         return kept
     if type(one) is type(other) and (container := _containers(test, one, other, depth)) is not None:
         return container
+    if type(one) is Symbolic and type(other) is Symbolic and _are_declared_as_one_class(one, other):
+        return one
     return _single_values(test, one, other, before)
+
+
+def _are_declared_as_one_class(one: Symbolic, other: Symbolic) -> bool:
+    """Return whether two values are both known only as the same `type[...]`."""
+    if one.declared is None or other.declared is None:
+        return False
+    return bool(one.declared.hint.is_class and one.declared.hint.call == other.declared.hint.call)
 
 
 def _containers(test: Test | None, one: Value, other: Value, depth: int) -> Value | None:

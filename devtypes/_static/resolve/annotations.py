@@ -81,6 +81,13 @@ def tag_of_tensors(resolver: Resolver, cls: Class | None) -> DeviceTag | None:
     return None
 
 
+def is_module(resolver: Resolver, hint: Hint) -> bool:
+    """Return whether a hint declares a torch module."""
+    if hint.cls is not None:
+        return resolver.reads_devtypes and classes.is_module(resolver, hint.cls)
+    return hint.kind == "any" and hint.name.startswith("torch.nn.") and ".utils." not in hint.name
+
+
 def _parameter_names(cls: Class) -> list[str]:
     """Return the names of a generic class's type parameters, in the order in which its arguments give them."""
     generic = (base for base in cls.node.bases if isinstance(base, ast.Subscript))
@@ -209,6 +216,10 @@ class _Reader:
         if short == "callable" and self._resolver.reads_devtypes:
             call = tuple(map(self.hint, [*getattr(items[0], "elts", ()), items[-1]]))
             return Hint(call=call) if any(hint.is_contract or hint.declares_type for hint in call) else ANY
+        if short == "type" and self._resolver.reads_devtypes:
+            return (
+                Hint(call=(built,), is_class=True) if is_module(self._resolver, built := self.hint(items[0])) else ANY
+            )
         if short in ("optional", "union"):
             return hints.union([*map(self.hint, items), *([Hint("none")] if short == "optional" else [])])
         if short == "tuple" and getattr(items[-1], "value", None) is not Ellipsis:

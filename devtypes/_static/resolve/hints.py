@@ -35,6 +35,8 @@ class Hint:
     """The name of a type "parameter", or the dotted name of a declared class of `torch.nn`."""
     call: tuple[Hint, ...] = ()
     """The parameters of a `Callable` that has tags, followed by its result."""
+    is_class: bool = False
+    """Whether it is `type[...]`. Its `call` then has only what a call of it builds."""
     optional: bool = False
     is_unpacked: bool = False
     """Whether it describes all of `*args` or `**kwargs`, and not each of them."""
@@ -212,6 +214,9 @@ def _combined(options: list[Hint]) -> Hint:
         return devices[0] if len(devices) == 1 else ANY
     if (contract := _combined_contract(options)) is not None:
         return contract
+    classes = [option for option in options if option.kind != "plain"]
+    if len(classes) == 1 and classes[0].is_class:
+        return classes[0]  # A class or its name, of which only the class can be called.
     if kinds <= {"number", "plain"}:
         return Hint("number" if kinds == {"number"} else "plain")
     if all(option == options[0] for option in options):

@@ -76,22 +76,26 @@ def _imports_annotations(resolver: Resolver, function: Function) -> bool:
     return resolver.reads_devtypes
 
 
+def overridden_by(resolver: Resolver, method: Function) -> Iterator[Function]:
+    """Yield the methods of base classes that `method` overrides, the nearest first."""
+    owner = method.owner
+    if owner is None or method.name in _NOT_INHERITED or classes.members(owner).get(method.name) is not method:
+        return
+    for base in classes.lineage(resolver, owner)[1:]:
+        theirs = classes.members(base).get(method.name) if type(base) is Class else None
+        if type(theirs) is Function:
+            yield theirs
+
+
 def _overridden(resolver: Resolver, method: Function) -> tuple[Function, Signature] | None:
     """Return the nearest method of a base class that `method` overrides and that has tags, with its signature."""
-    if (
-        method.owner is None
-        or method.name in _NOT_INHERITED
-        or classes.members(method.owner).get(method.name) is not method
-    ):
-        return None
-    for base in classes.lineage(resolver, method.owner)[1:]:
-        theirs = classes.members(base).get(method.name) if type(base) is Class else None
-        if type(theirs) is Function and (signature := written(resolver, theirs)).has_tags:
+    for theirs in overridden_by(resolver, method):
+        if (signature := written(resolver, theirs)).has_tags:
             return theirs, signature
     return None
 
 
-def _counterparts(method: Function, base: Function) -> dict[str, str]:
+def counterparts(method: Function, base: Function) -> dict[str, str]:
     """Map each parameter name of an overriding method to the base method's, matching by name and then by position."""
     ours, theirs = method.node.args, base.node.args
     our_names, their_names = ([arg.arg for arg in spec.posonlyargs + spec.args] for spec in (ours, theirs))
@@ -108,7 +112,7 @@ def _inherited(resolver: Resolver, method: Function, own: Signature) -> Signatur
     if (found := _overridden(resolver, method)) is None:
         return None
     base, theirs = found
-    taken = {our: theirs.parameters[their] for our, their in _counterparts(method, base).items()}
+    taken = {our: theirs.parameters[their] for our, their in counterparts(method, base).items()}
     parameters = {name: _with_tags_of(hint, taken.get(name, ANY)) for name, hint in own.parameters.items()}
     return Signature(parameters, _with_tags_of(own.result, theirs.result))
 
@@ -220,13 +224,13 @@ def _contradictions(
     method: Function, own: Signature, base: Function, theirs: Signature
 ) -> Iterator[tuple[ast.AST, str]]:
     """Yield each override annotation that rejects a device its base accepts, or returns one its base rules out."""
-    spec, counterparts = method.node.args, _counterparts(method, base)
+    spec, their_names = method.node.args, counterparts(method, base)
     meanings: dict[DeviceTag, DeviceTag] = {DeviceTag("self"): DeviceTag("self")}
     """For each variable of the override, a tag of the base that it stands for."""
     firsts: dict[DeviceTag, str] = {}
     for arg in spec.posonlyargs + spec.args + spec.kwonlyargs:
         ours = _device_tag(own.parameters[arg.arg])
-        wanted = _device_tag(theirs.parameters.get(counterparts.get(arg.arg, ""), ANY))
+        wanted = _device_tag(theirs.parameters.get(their_names.get(arg.arg, ""), ANY))
         if ours is None or wanted is None or ours == ANYWHERE:
             continue
         if ours.variable is None and (wanted.variable is not None or not _is_within(wanted, ours)):

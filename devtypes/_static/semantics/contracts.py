@@ -25,7 +25,7 @@ from devtypes._static.resolve import annotations, classes, hints, signatures
 from devtypes._static.resolve.hints import Hint, Tag
 from devtypes._static.resolve.signatures import Signature
 from devtypes._static.semantics import constraints, symbols
-from devtypes._static.semantics.conforming import Bindings, conforming, device_for, refined
+from devtypes._static.semantics.conforming import Bindings, conforming, device_for, refined, with_declared_type
 from devtypes._static.semantics.evaluator import Evaluator
 
 _Part = tuple[Hint, Value, str]
@@ -213,14 +213,29 @@ def check_attribute(ev: Evaluator, instance: Instance, cls: Class, name: str, va
     if hint is None:
         return value
     bindings: Bindings = {}
+    is_own = instance is next(iter(ev.ctx.scope.arguments.values()), None)
+    if hint.is_contract and is_own and annotations.is_module(ev.resolver, hint):
+        ev.ctx.note_guess(node, "a module may be moved after it is assigned")  # `kept_modules` checks it later.
+        return _as_declared(ev, hint, value)
     if hint.is_contract:
         bindings = {} if ev.ctx.constructing else of_object(ev, instance, node, but=name)
         per_call = {repr(DeviceTag(variable)) for variable in BATCH_VARIABLES}
-        if instance is next(iter(ev.ctx.scope.arguments.values()), None):
+        if is_own:
             bindings |= {key: bound for key, bound in ev.ctx.scope.bindings.items() if key not in per_call}
         _check(ev, [(hint, value, f"self.{name}")], bindings, _Use(node))
         return value
     return refined(ev.ctx, hint, bindings, value, node)
+
+
+def _as_declared(ev: Evaluator, hint: Hint, value: Value) -> Value:
+    """Return a value with the class that `hint` declares, on each path on which it is not known more exactly."""
+    if type(value) is Choice:
+        then, otherwise = (_as_declared(ev, hint, side) for side in (value.then, value.otherwise))
+        return Choice(value.test, then, otherwise, value.size)
+    if type(value) is Symbolic and value.declared is not None and hint.cls is not None:
+        is_wider = value.declared.hint.cls in (None, *classes.lineage(ev.resolver, hint.cls))
+        value.declared = None if is_wider else value.declared
+    return with_declared_type(hint, {}, value)
 
 
 def declared_attribute(ev: Evaluator, instance: Instance, cls: Class, name: str) -> Value | None:
@@ -427,6 +442,8 @@ def _was_moved(checker: Checker, tag: DeviceTag, wanted: Operand, result: Operan
         return True
     if place.how != "parameter" or place.root is None or not is_tensor(result.value):
         return True
+    if ctx.scope.function is None or place.root not in ast.walk(ctx.scope.function.node.args):
+        return True  # What the constructor was given is the object's own.
     if place.root in ctx.attempt.combined or any(test.about_device for test in ctx.state.tests):
         return True
     if guards.known_to_agree(ctx.state, place.device, home.device) or isinstance(guards.on_cpu(ctx.state, place), bool):

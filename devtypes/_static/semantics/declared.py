@@ -4,11 +4,22 @@ import ast
 
 from devtypes._rules import guesses
 from devtypes._rules.guesses import Assumption
+from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.devices import AbstractDevice
-from devtypes._static.domain.queries import place_of
+from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import Bound, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Value
-from devtypes._static.domain.values import ARRAY_LIKE, Array, Class, Declared, Function, Operand, Symbolic
+from devtypes._static.domain.values import (
+    ARRAY_LIKE,
+    Array,
+    Class,
+    Declared,
+    DeviceValue,
+    Function,
+    Operand,
+    Param,
+    Symbolic,
+)
 from devtypes._static.resolve import annotations, classes, signatures
 from devtypes._static.resolve.hints import Hint
 from devtypes._static.resolve.resolver import Resolver
@@ -17,6 +28,7 @@ from devtypes._static.semantics.conforming import Bindings, conforming, refined,
 from devtypes._static.semantics.evaluator import Evaluator
 
 _KEEPS_INPUT = Assumption(guesses.MODEL_KEEPS_DEVICE, "the module does not move its input")
+_STARTS_ON_CPU = Assumption(guesses.NEW_MODULE, "the class that is called leaves a new module on the CPU")
 
 
 def method(resolver: Resolver, declared: Declared, name: str) -> Function | None:
@@ -50,9 +62,11 @@ def field(ev: Evaluator, owner: Symbolic, declared: Declared, name: str, node: a
 def call(ev: Evaluator, callee: Symbolic, declared: Declared, arguments: Call) -> Value | None:
     """Check a call of a value with a declared type and return its result, or None if the type says nothing of calls."""
     hint = declared.hint
+    if hint.is_class:
+        return _new_module(ev, hint.call[-1], arguments)
     if hint.call:
         return _call_callable(ev, callee, declared, arguments)
-    is_a_module = is_module(ev.resolver, hint)
+    is_a_module = annotations.is_module(ev.resolver, hint)
     for name in ("__call__", "forward") if is_a_module else ("__call__",):
         if (found := method(ev.resolver, declared, name)) is not None:
             return ev.call(Bound(found, (callee,)), arguments)
@@ -76,11 +90,29 @@ def place_lasting_fields(ev: Evaluator, instance: Instance, cls: Class) -> None:
         ev.state.write(instance, name, value)
 
 
-def is_module(resolver: Resolver, hint: Hint) -> bool:
-    """Return whether a hint declares a torch module."""
-    if hint.cls is not None:
-        return resolver.reads_devtypes and classes.is_module(resolver, hint.cls)
-    return hint.kind == "any" and hint.name.startswith("torch.nn.") and ".utils." not in hint.name
+def _new_module(ev: Evaluator, cls: Hint, arguments: Call) -> Value:
+    """Return what a call of a `type[...]` builds. A module is on the default device, unless it is told of another."""
+    built = Symbolic()
+    built.declared = Declared(cls, {})
+    given = [part for value in arguments.values() for part in contents(value, 2)]
+    constructor = classes.find(ev.resolver, cls.cls, "__init__") if cls.cls else None
+    spec = constructor.node.args if type(constructor) is Function else None
+    names = [*arguments.kwargs, *(parameter.arg for parameter in (spec.args + spec.kwonlyargs if spec else ()))]
+    may_be_told = any(map(guesses.names_device, names)) or any(map(_may_place, given))
+    place = ev.ctx.default_place(arguments.node, "layer")
+    if place is not None and annotations.is_module(ev.resolver, cls) and not may_be_told and _STARTS_ON_CPU.guess.is_on:
+        built.slots["array"] = Array(place._replace(assumption=_STARTS_ON_CPU), 1)
+    unfollowed(ev.ctx, arguments)
+    return built
+
+
+def _may_place(argument: Value) -> bool:
+    """Return whether a constructor's argument may bring a device with it."""
+    if type(argument) is Symbolic:
+        return argument.certainty > ARRAY_LIKE or guesses.names_device(argument.name)
+    if type(argument) is Instance:
+        return argument.is_module or any(map(guesses.names_device, map(str, argument.slots)))
+    return isinstance(argument, (Array, Param, DeviceValue)) or place_of(argument) is not None
 
 
 def _call_callable(ev: Evaluator, callee: Symbolic, declared: Declared, arguments: Call) -> Value:

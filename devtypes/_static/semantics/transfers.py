@@ -14,6 +14,7 @@ from devtypes._static.domain.queries import is_none, is_tensor, place_of, string
 from devtypes._static.domain.references import External, Instance
 from devtypes._static.domain.structures import DTYPE, UNKNOWN, Call, Value
 from devtypes._static.domain.values import FALSE, TENSOR, Array, Const, DeviceValue, Param, Place, Symbolic
+from devtypes._static.resolve import annotations
 from devtypes._static.semantics import operations
 from devtypes._static.semantics.evaluator import Evaluator
 from devtypes._static.source import api_names
@@ -156,4 +157,7 @@ def _moved_unknown(ev: Evaluator, receiver: Symbolic, moved: Array, changes: boo
     result = Symbolic(moved, receiver.name, (receiver,))
     result.evidence, result.moved = max(receiver.certainty, 0), changes
     result.role = receiver.role
+    if ev.resolver.reads_devtypes and receiver.declared and annotations.is_module(ev.resolver, receiver.declared.hint):
+        ev.state.write(receiver, "array", moved)  # A module moves in place.
+        result.declared = receiver.declared
     return result
