@@ -13,7 +13,7 @@ from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.ignores import Ignores
 from devtypes._diagnostics.outcome import Outcome
 from devtypes._diagnostics.unused_ignores import unknown_codes, unused
-from devtypes._project.callers import lowered
+from devtypes._project.callers import weighed
 from devtypes._project.engine import Setup
 from devtypes._project.reports import Reports
 from devtypes._rules import guesses
@@ -44,7 +44,7 @@ class Project:
         self._codes, self._min_confidence = codes, settings.min_confidence
         self._baseline = baseline
         self._is_reported = is_reported
-        self._lowered: dict[Finding, Finding] = {}
+        self._weighed: dict[Finding, Finding] = {}
 
     def supposes_callers(self, path: Path) -> bool:
         """Return whether a file has findings that assume a caller with a GPU, which other files may contradict."""
@@ -60,7 +60,7 @@ class Project:
             with contextlib.suppress(SourceError):
                 reports[path] = self.reports.report(path)
         with guesses.disabled(self._disabled_guesses):
-            self._lowered = lowered(reports)
+            self._weighed = weighed(reports)
 
     def check(self, path: Path) -> Outcome:
         """Return a file's findings with ignore comments and the baseline applied, as mypy and an editor show them."""
@@ -96,7 +96,7 @@ class Project:
 
     def _unsettled(self, report: Report) -> list[Finding]:
         """Return a file's findings, less those that other files report or silence, and with confidences adjusted."""
-        standing = (self._lowered.get(finding, finding) for finding in report.findings)
+        standing = (self._weighed.get(finding, finding) for finding in report.findings)
         return [
             finding
             for finding in standing

@@ -42,6 +42,11 @@ class Guess:
         """Whether the settings allow this guess."""
         return self.id not in _disabled
 
+    @property
+    def is_trusted(self) -> bool:
+        """Whether this guess is on, and right often enough for a finding that rests on it to be shown."""
+        return self.is_on and self.effect == "likely"
+
 
 @dataclass(frozen=True, eq=False)
 class NameGuess(Guess):
@@ -105,6 +110,11 @@ def lowered(finding: Finding, reasons: Collection[Guess]) -> Finding:
         related=(*notes, *finding.related),
         fix=finding.fix and replace(finding.fix, safe=False),
     )
+
+
+def backed(finding: Finding, signs: Iterable[Guess]) -> Finding:
+    """Return the finding with the ids of further guesses that speak for it."""
+    return replace(finding, guesses=tuple(dict.fromkeys((*finding.guesses, *(sign.id for sign in signs)))))
 
 
 def is_test(path: Path) -> bool:
@@ -235,6 +245,12 @@ names_cpu_folder = NameGuess(
     r"data_?(sets?|loaders?)|transforms|augmentations?|preprocess\w*"
     r"|(\w+_)?tests?|docs?|\w*(tutorial|example|notebook)s?",
 )
+names_example_folder = NameGuess(
+    "example-folder",
+    "chooses",
+    "A script in a folder of examples or tutorials is a whole program, and no other code imports it.",
+    r"\w*(tutorial|example|demo)s?",
+)
 names_data_code = NameGuess(
     "data-file",
     "chooses",
@@ -329,6 +345,16 @@ MOVE_RETURNS_COPY = Guess(
     "move-returns-copy", "likely", "A value that is used like a tensor is one, and not an object that moves in place."
 )
 LOOP_REPEATS = Guess("loop-repeats", "likely", "A loop runs more than once.")
+BRANCH_IS_TAKEN = Guess(
+    "branch-is-taken", "likely", "A value that only one side of a branch gives can reach the code after that branch."
+)
+
+# Signs that a GPU tensor can get to a function, which back `gpu-argument` up
+
+GPU_CALLER = Guess("gpu-caller", "likely", "A function gets GPU tensors if a chain of the project's calls passes one.")
+DEVICE_AWARE = Guess("device-aware", "likely", "A function that itself reads or sets a device gets GPU tensors.")
+MODULE_CODE = Guess("module-code", "likely", "A module's method, or a function that calls a model, gets GPU tensors.")
+LIBRARY_FUNCTION = Guess("library-function", "likely", "The users of a library pass GPU tensors to its functions.")
 
 # Signs, in the source, that code which would fail on a GPU is not meant to run there
 
@@ -346,6 +372,9 @@ CALLED_ON_CPU = Guess(
 CPU_PROGRAM = Guess(
     "cpu-program", "possible", "Code of an application stays on the CPU if no program that imports it asks for a GPU."
 )
+NO_GPU_PATH = Guess(
+    "no-gpu-path", "possible", "An application's function stays on the CPU if no call can bring a GPU tensor there."
+)
 DEFAULT_IS_GPU = Guess(
     "default-is-gpu", "possible", "Code that only programs with a default GPU import always runs under that default."
 )
@@ -357,11 +386,30 @@ SPECIAL_TENSOR = Guess(
     "possible",
     "A branch for a special kind of tensor, which a dtype or a library's test tells, does not get an ordinary one.",
 )
+DATA_OBJECT = Guess(
+    "data-object",
+    "possible",
+    "The tensors in an argument's attributes are on the CPU, if the function handles no device and calls no model.",
+)
+CPU_INDEX = Guess(
+    "cpu-index", "possible", "An argument that indexes a table which an object keeps on the CPU is passed there too."
+)
+INTEGER_BOOKKEEPING = Guess(
+    "integer-bookkeeping",
+    "possible",
+    "A library's function that makes ids or masks, handles no device and has no GPU caller prepares data on the CPU.",
+)
+QUANTIZED_ON_CPU = Guess(
+    "quantized-on-cpu", "possible", "Code that makes torch's quantized tensors runs on the CPU, as their kernels do."
+)
 CPU_ONLY_FILE = Guess(
     "cpu-only-file", "possible", "A test, or a file that names no device, leaves the code that it uses on the CPU."
 )
 CPU_ARGUMENT = Guess(
     "cpu-argument", "possible", "An argument that a function uses as a CPU tensor is one that its callers pass there."
+)
+TEST_TAKES_OTHER_BRANCH = Guess(
+    "test-takes-other-branch", "possible", "A test does not take a branch on which it would fail at once on a GPU."
 )
 TEST_DATA_ON_GPU = Guess("test-data-on-gpu", "possible", "A test's dataset is small enough to be kept on the GPU.")
 SAME_GPU = Guess("same-gpu", "possible", "Two ways of naming a GPU in one program are meant for the same one.")

@@ -15,7 +15,7 @@ from devtypes._ops import RuleBook
 from devtypes._rules.diagnoses import Refused
 from devtypes._rules.findings import finding_for
 from devtypes._static.checks import coverage
-from devtypes._static.checks.callers import Calls
+from devtypes._static.checks.callers import Calls, name_of_function
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.checks.findings import Confirmed, confirmed
 from devtypes._static.context.proof import Attempt, Obstacle
@@ -84,9 +84,9 @@ class Analyzer:
                             finding = replace(finding, repeats=file)
                 if finding.repeats or not ours.needs_confirmation:
                     findings.append(finding)
-                    assumed = (ours.parameters, ours.needs_cpu_default, ours.needs_gpu_user)
+                    assumed = (ours.parameters, ours.needs_cpu_default, ours.needs_gpu_user, ours.functions)
                     if any(assumed) and finding.confidence != "possible":
-                        premises.append(Premise(finding, *assumed))
+                        premises.append(Premise(finding, *assumed, ours.is_about_integers))
         callers = replace(analysis.report.callers, premises=tuple(premises))
         return replace(analysis.report, findings=tuple(sorted(findings)), reads=reads, callers=callers)
 
@@ -174,11 +174,14 @@ def _as_caller(calls: Calls, source: Source, sources: Sources) -> Callers:
     return Callers(
         on_cpu=tuple(sorted(passed[True])),
         on_gpu=tuple(sorted(passed[False])),
+        given_gpu=tuple(sorted(set(map(name_of_function, calls.given_gpu)))),
+        given_unknown=tuple(sorted(set(map(name_of_function, calls.given_unknown)))),
+        handed_on=tuple(sorted({(name_of_function(one), name_of_function(other)) for one, other in calls.handed_on})),
         sets_default=calls.sets_default,
         imports=programs.imported_files(source, sources),
         may_choose_gpu=calls.moves_module or programs.may_choose_gpu(source),
         is_script=programs.is_script(source),
-        exports_on_cpu=calls.exports_on_cpu,
+        is_complete_program=calls.exports_on_cpu or programs.is_example(source),
     )
 
 

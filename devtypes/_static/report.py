@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from devtypes._diagnostics.finding import Finding, Note
 from devtypes._diagnostics.outcome import ContractStatus
-from devtypes._static.source.parameters import Parameter
+from devtypes._static.source.parameters import FunctionName, Parameter
 from devtypes._static.source.reads import Reads
 
 
@@ -19,6 +19,10 @@ class Premise:
     """Nobody has made a GPU the default device."""
     needs_gpu_user: bool
     """Somebody uses the file's code on a GPU."""
+    functions: tuple[FunctionName, ...]
+    """One of these is given a GPU tensor, of which the file itself shows no sign. If there are none, it shows one."""
+    is_about_integers: bool
+    """Whether the tensor at fault holds ids or a mask."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +34,12 @@ class Callers:
     """The parameters to which it passes a CPU tensor."""
     on_gpu: tuple[Parameter, ...] = ()
     """Those to which it passes one that can be on a GPU."""
+    given_gpu: tuple[FunctionName, ...] = ()
+    """The functions, its own too, to which it passes a tensor whose device is meant to be a GPU."""
+    given_unknown: tuple[FunctionName, ...] = ()
+    """Those to which it passes nothing whose device is known."""
+    handed_on: tuple[tuple[FunctionName, FunctionName], ...] = ()
+    """Its functions that pass their caller's tensors on, each with a function that gets them."""
     sets_default: bool = False
     """Whether it makes a GPU the default device."""
     imports: tuple[str, ...] = ()
@@ -38,8 +48,8 @@ class Callers:
     """Whether it names a GPU, or moves something to a device that may be one."""
     is_script: bool = False
     """Whether it is a program, which does its work when it is run."""
-    exports_on_cpu: bool = False
-    """Whether it traces or exports a module that is on the CPU."""
+    is_complete_program: bool = False
+    """Whether running it is its purpose, and no quick test: it is an example, or exports a module on the CPU."""
 
 
 @dataclass(frozen=True, slots=True)

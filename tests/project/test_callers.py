@@ -1,5 +1,7 @@
 """What other files do decides a finding: their calls, their default device, their comments and their packages."""
 
+import json
+
 import pytest
 
 HELPER = "import torch\ndef shift(x: torch.Tensor):\n    return x + torch.ones(3)\n"
@@ -81,3 +83,38 @@ def test_an_applications_scripts_decide_whether_a_module_meets_a_gpu(workspace, 
     if not is_shown:
         assert '"cpu-program"' in workspace.check("--min-confidence=possible").stdout
         assert workspace.findings("--disable-guess=cpu-program") == found
+
+
+POSITIONS = HELPER.replace("ones", "arange")
+SCRIPT = "import torch, helper\n{}\nif __name__ == '__main__':\n    torch.ones(3).cuda()\n"
+MODULE = "class Net(torch.nn.Module):\n    def forward(self, x):\n        return {}(x)"
+
+
+@pytest.mark.parametrize(
+    ("files", "confidence", "sign"),
+    [
+        ({}, "likely", "gpu-argument"),
+        ({"a.py": SCRIPT.format("")}, "possible", "no-gpu-path"),
+        ({"a.py": SCRIPT.format("def unused(x):\n    helper.shift(x)")}, "possible", "no-gpu-path"),
+        ({"a.py": SCRIPT.format("helper.shift(input())")}, "likely", "gpu-argument"),
+        ({"a.py": SCRIPT.format(MODULE.format("helper.shift"))}, "likely", "gpu-caller"),
+        ({"a.py": SCRIPT.format("def f(x):\n    helper.shift(x)\n" + MODULE.format("f"))}, "likely", "gpu-caller"),
+        ({"a.py": SCRIPT.format(""), "helper.py": HELPER + "    x.device\n"}, "likely", "device-aware"),
+        ({"a.py": SCRIPT.format(""), "setup.py": "", "__init__.py": ""}, "likely", "library-function"),
+        ({"helper.py": POSITIONS}, "likely", "gpu-argument"),
+        ({"helper.py": POSITIONS, "setup.py": "", "__init__.py": ""}, "possible", "integer-bookkeeping"),
+        ({"helper.py": POSITIONS, "a.py": SCRIPT.format(MODULE.format("helper.shift"))}, "likely", "gpu-caller"),
+    ],
+)
+def test_a_finding_names_the_sign_that_a_gpu_tensor_gets_to_its_function(workspace, files, confidence, sign):
+    for name, text in {"helper.py": HELPER, **files}.items():
+        workspace.write(name, text)
+    (line,) = workspace.check("--format=json", "--min-confidence=possible").stdout.splitlines()
+    assert (json.loads(line)["confidence"], json.loads(line)["guesses"][-1]) == (confidence, sign)
+
+
+@pytest.mark.parametrize(("folder", "is_shown"), [("examples", False), ("models", True)])
+def test_an_example_that_asks_for_no_gpu_is_a_whole_program(workspace, folder, is_shown):
+    script = "\nif __name__ == '__main__':\n    Net()(torch.ones(3))\n"
+    workspace.write(f"{folder}/net.py", "import torch\n" + MODULE.format("torch.ones(3).add") + script)
+    assert bool(workspace.findings()) == is_shown

@@ -7,11 +7,13 @@ from typing import TypeVar
 from devtypes._rules import guesses
 from devtypes._static.context import Context
 from devtypes._static.domain import objects
+from devtypes._static.domain.devices import CPU, AbstractDevice
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import Instance
 from devtypes._static.domain.structures import Call, Value
 from devtypes._static.domain.values import DeviceValue, Function, Place, Symbolic
 from devtypes._static.source import api_names
+from devtypes._static.source.parameters import FunctionName
 
 _Key = TypeVar("_Key")
 
@@ -22,7 +24,8 @@ class Calls:
     def __init__(self) -> None:
         self._sources: dict[ast.arg, set[ast.arg | None]] = {}
         """For each parameter, those whose devices are handed on to it, or None for one that can be a GPU."""
-        self._on_cpu: set[ast.arg] = set()
+        self._given: dict[ast.arg, set[AbstractDevice | ast.arg]] = {}
+        """For each parameter, the devices that it was given, or the parameters from which those came."""
         self._entries: dict[ast.AST, set[ast.AST | None]] = {}
         """For each function, the entry points that reach it with no default device set; None is the top level."""
         self._on_host: dict[ast.AST, bool] = {}
@@ -33,6 +36,12 @@ class Calls:
         """The parameters of other files' functions that were given a tensor, and whether that was on the CPU."""
         self._unplaced: list[tuple[Function, dict[str, Symbolic]]] = []
         """The calls of other files' functions that passed nothing with a known device, with their arguments."""
+        self.given_gpu: set[Function] = set()
+        """The functions that were given a tensor whose device the code means to be a GPU."""
+        self.given_unknown: set[Function] = set()
+        """Those that were given nothing whose device is known."""
+        self.handed_on: set[tuple[Function, Function]] = set()
+        """The entry points that passed their caller's tensors on, each with the function that got them."""
         self.sets_default = False
         """Whether the file makes a GPU the default device."""
         self.moves_module = False
@@ -45,6 +54,7 @@ class Calls:
         given = _arguments_by_parameter(function, call)
         owner = call.args[0] if call.args and function.name != "__init__" else None
         is_of_module = type(owner) is Instance and owner.is_module
+        self._note_path(ctx, function, given)
         if function.scope.source is not ctx.source:
             if not ctx.constructing and not is_of_module:
                 self._note_foreign(function, given)
@@ -52,6 +62,19 @@ class Calls:
             if is_of_module and not api_names.is_forward(function.name):
                 self._in_setup[function.node] = ctx.constructing > 0 and self._in_setup.get(function.node, True)
             self._note_own(ctx, function, given, owner if type(owner) is Instance else None, is_followed)
+
+    def _note_path(self, ctx: Context, function: Function, given: dict[ast.arg, Value]) -> None:
+        """Record by which way a GPU tensor can get to the function that is called."""
+        if function in self.given_gpu:
+            return
+        places = (place_of(part) for value in given.values() for part in contents(value, 1))
+        kinds = {place.device.kind for place in places if place is not None}
+        if not kinds <= {"cpu", "caller"}:
+            self.given_gpu.add(function)
+        elif "caller" in kinds and (entry := ctx.entry) is not None:
+            self.handed_on.add((entry, function))
+        elif not kinds:
+            self.given_unknown.add(function)
 
     def _note_foreign(self, function: Function, given: dict[ast.arg, Value]) -> None:
         for parameter, value in given.items():
@@ -110,10 +133,18 @@ class Calls:
     def _note_argument(self, parameter: ast.arg, places: list[Place]) -> None:
         sources = self._sources.setdefault(parameter, set())
         for place in places:
-            if place.device.kind == "cpu":
-                self._on_cpu.add(parameter)
-            else:
+            origin = place.root if place.root is not None and place.device.is_free else place.device
+            self._given.setdefault(parameter, set()).add(origin)
+            if place.device.kind != "cpu":
                 sources.add(place.root)
+
+    def origins_of(self, parameter: ast.arg) -> set[AbstractDevice | ast.arg]:
+        """Return the devices that the file's calls hand down to a parameter, and the parameters that nothing fills."""
+        pending: list[AbstractDevice | ast.arg] = [parameter]
+        for origin in pending:
+            if isinstance(origin, ast.arg):
+                pending += self._given.get(origin, set()).difference(pending)
+        return {origin for origin in pending if origin not in self._given}
 
     def suggest_cpu(self, parameter: ast.arg) -> None:
         """Take a parameter to be meant for the CPU, unless a call shows otherwise."""
@@ -123,7 +154,9 @@ class Calls:
         """Return whether no call passes a GPU tensor for `parameter`, directly or from its own parameter."""
         return _all_have_callers(
             lambda candidate: (
-                self._sources.get(candidate) if candidate is parameter or candidate in self._on_cpu else None
+                self._sources.get(candidate)
+                if candidate is parameter or CPU in self._given.get(candidate, ())
+                else None
             ),
             parameter,
         )
@@ -139,6 +172,12 @@ class Calls:
     def keep_on_host(self, method: ast.AST) -> bool:
         """Return whether a method was only called with everything on the CPU, or only by constructors."""
         return self._on_host.get(method, False) or self._in_setup.get(method, False)
+
+
+def name_of_function(function: Function) -> FunctionName:
+    """Return the name by which other files' reports know a function."""
+    source = function.scope.source
+    return FunctionName(str(source.path), source.qualified_name(function.node))
 
 
 def _arguments_by_parameter(function: Function, call: Call) -> dict[ast.arg, Value]:

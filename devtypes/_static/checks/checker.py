@@ -29,4 +29,5 @@ class Checker:
             candidate.repeated, candidate.constructing = self.ctx.repeats > 0, self.ctx.constructing > 0
             candidate.is_declared, candidate.tested = self.ctx.own_is_declared, paths.specially_tested(self.ctx)
             candidate.forked = paths.forks_in_other_files(self.ctx)
+            candidate.needs_one_side = any(not test.about_device for test in self.ctx.spreads)
             self.evidence.candidates.append(candidate)

@@ -1,13 +1,15 @@
 """Finds the assumptions on which a static finding rests. With any, it is `likely`, and with none `certain`."""
 
+import ast
 from collections.abc import Iterator
 
 from devtypes._core import codes
 from devtypes._rules import guesses
 from devtypes._rules.guesses import Assumption, Guess
+from devtypes._source.syntax import callee_name, keyword, last_name
 from devtypes._static.checks.evidence import Candidate
-from devtypes._static.domain.values import TENSOR, Place, Symbolic
-from devtypes._static.source import api_names
+from devtypes._static.domain.values import TENSOR, Function, Place, Symbolic
+from devtypes._static.source import api_names, cpu_code
 
 
 def assumptions(candidate: Candidate) -> list[Assumption]:
@@ -19,6 +21,44 @@ def weak_guesses(candidate: Candidate) -> tuple[Guess, ...]:
     """Return the guesses that a candidate rests on, and that are too weak for more than a `possible` finding."""
     rested_on = dict.fromkeys(assumption.guess for assumption in _assumptions(candidate))
     return tuple(guess for guess in rested_on if guess.effect == "possible")
+
+
+def assumes_gpu_argument(candidate: Candidate) -> bool:
+    """Return whether a candidate's GPU is that of an argument, which an unseen caller has to put there."""
+    return any(assumption.guess is guesses.GPU_ARGUMENT for assumption in _assumptions(candidate))
+
+
+def signs_of_gpu_argument(candidate: Candidate) -> list[Guess]:
+    """Return the signs, in a candidate's own file, that its function is given GPU tensors."""
+    kinds = {place.device.kind for place in candidate.places}
+    signs = {
+        guesses.GPU_CALLER: not assumes_gpu_argument(candidate),
+        guesses.DEVICE_AWARE: handles_devices(candidate.entry) or not kinds.isdisjoint({"fixed", "auto"}),
+        guesses.MODULE_CODE: not kinds.isdisjoint({"chosen", "own"}),
+    }
+    return [sign for sign, applies in signs.items() if applies and sign.is_trusted]
+
+
+def handles_devices(function: Function | None) -> bool:
+    """Return whether a function reads, names or follows a device."""
+    if function is None:
+        return False
+    called = map(callee_name, function.scope.source.calls_in(function.node))
+    return any(map(api_names.follows_device, called)) or cpu_code.names_a_device(function.node)
+
+
+def is_about_integers(candidate: Candidate) -> bool:
+    """Return whether the tensor that a candidate blames is made of integers or booleans, as ids and masks are."""
+    call = candidate.places[0].site.call if candidate.places else None
+    if call is None:
+        return False
+    if (dtype := keyword(call, "dtype")) is not None:
+        return api_names.is_integer_dtype(last_name(dtype))
+    has_float = any(type(part) is ast.Constant and type(part.value) is float for part in ast.walk(call))
+    is_divided = any(
+        type(node) is ast.BinOp and type(node.op) is ast.Div for node in candidate.places[0].site.nesting()
+    )
+    return api_names.makes_integers(callee_name(call)) and not has_float and not is_divided
 
 
 def _assumptions(candidate: Candidate) -> Iterator[Assumption]:
@@ -46,6 +86,8 @@ def _assumptions(candidate: Candidate) -> Iterator[Assumption]:
         yield Assumption(guesses.MOVE_RETURNS_COPY, "this is a tensor, and not an object that moves in place")
     if candidate.repeated:
         yield Assumption(guesses.LOOP_REPEATS, "the loop runs more than once")
+    if candidate.needs_one_side and not candidate.is_declared:
+        yield Assumption(guesses.BRANCH_IS_TAKEN, "the branch that gives this value can be taken")
 
 
 def _is_module_input(candidate: Candidate, place: Place | None) -> bool:

@@ -36,6 +36,8 @@ class Candidate:
     """Whether it was seen inside a module's constructor."""
     forked: bool = False
     """Whether it needs one side of a choice, or of a test in another file, that nothing here decides."""
+    needs_one_side: bool = False
+    """Whether an operand is what one side of an earlier branch gave, whose test has nothing to do with devices."""
     operands: tuple[Value, ...] = ()
     """The values that meet, the wrong one first."""
     is_declared: bool = False
@@ -69,6 +71,8 @@ class Evidence:
     revealed: dict[ast.expr, list[str]] = field(default_factory=dict)
     """The answers to each `reveal_device`."""
     calls: Calls = field(default_factory=Calls)
+    made_up: dict[ast.arg, Value] = field(default_factory=dict)
+    """The argument that was last made up for each parameter."""
     sent_on: set[ast.arg] = field(default_factory=set)
     """The parameters from which the code computes something and moves that to a device, so expects on the CPU."""
     built_early: set[ast.AST] = field(default_factory=set)

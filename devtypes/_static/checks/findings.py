@@ -12,13 +12,14 @@ from devtypes._rules.diagnoses import DroppedMove, Misplaced
 from devtypes._rules.findings import finding_for, passages_of
 from devtypes._source.sites import Site
 from devtypes._static.checks import confidence, intent
+from devtypes._static.checks.callers import name_of_function
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.context import Context
 from devtypes._static.domain.devices import CPU
 from devtypes._static.domain.values import Symbolic
 from devtypes._static.source import attribute_writes
-from devtypes._static.source.parameters import Parameter
+from devtypes._static.source.parameters import FunctionName, Parameter
 
 
 class Confirmed(NamedTuple):
@@ -37,6 +38,10 @@ class Confirmed(NamedTuple):
     """Whether it holds only as long as nobody makes a GPU the default device."""
     needs_gpu_user: bool
     """Whether its GPU is one that somebody else has to choose."""
+    functions: tuple[FunctionName, ...]
+    """The functions of which one has to be given a GPU tensor, if the file itself shows no sign of that."""
+    is_about_integers: bool
+    """Whether the tensor at fault holds ids or a mask."""
 
 
 def confirmed(checker: Checker) -> Iterator[Confirmed]:
@@ -148,6 +153,13 @@ def _confirm(ctx: Context, group: list[Candidate]) -> Confirmed | None:
     if all(map(confidence.assumptions, group)):
         finding = _with_assumptions(finding, candidate)
     supposed = [_supposed_parameter(ctx, member) for member in group]
+    functions: set[FunctionName] = set()
+    if guesses.GPU_ARGUMENT.id in finding.guesses:
+        signs = [sign for member in group for sign in confidence.signs_of_gpu_argument(member)]
+        finding = guesses.backed(finding, signs)
+        if not signs:
+            functions.update(name_of_function(member.entry) for member in group if member.entry is not None)
+            functions.update(FunctionName(parameter.file, parameter.function) for parameter in supposed if parameter)
     return Confirmed(
         guesses.lowered(finding, candidate.lowered_by),
         (candidate.site.path, candidate.site.line, candidate.code),
@@ -156,6 +168,8 @@ def _confirm(ctx: Context, group: list[Candidate]) -> Confirmed | None:
         tuple(sorted(set(filter(None, supposed)))) if all(supposed) else (),
         all(member.places and member.places[0].is_default and member.places[0].device == CPU for member in group),
         all(map(_needs_gpu_user, group)),
+        tuple(sorted(functions)),
+        bool(functions) and confidence.is_about_integers(candidate),
     )
 
 

@@ -17,4 +17,8 @@ def report(checker: Checker, one: Operand, other: Operand, node: ast.AST, contra
         made_at = place.site if place is not None and place.how != "parameter" else None
         arrays.append(ForeignArray(name, operand.array.framework, made_at))
     diagnosis = MixedFrameworks(site=checker.ctx.site(node), arrays=tuple(arrays), contract=contract)
-    checker.propose(Candidate(diagnosis), node)
+    # torch takes NumPy's arrays beside a CPU tensor, so that mix only fails if the caller passes a GPU tensor.
+    works_on_cpu = not contract and {one.array.framework, other.array.framework} == {"torch", "numpy"}
+    places = (operand.array.place for operand in (one, other) if works_on_cpu)
+    assumed = tuple(place for place in places if place is not None and place.device.kind == "caller")
+    checker.propose(Candidate(diagnosis, places=assumed), node)

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 
 from devtypes._core import codes
 from devtypes._rules import guesses
-from devtypes._rules.diagnoses import GpuIndexOfTensor
+from devtypes._rules.diagnoses import GpuIndexOfTensor, NeedsCpu
 from devtypes._rules.guesses import Guess
+from devtypes._source import imports
 from devtypes._source.syntax import callee_name, last_name
+from devtypes._static.checks import confidence
 from devtypes._static.checks.checker import Checker
 from devtypes._static.checks.evidence import Candidate
 from devtypes._static.domain.devices import CPU, CUDA
@@ -45,16 +47,26 @@ def _reasons(checker: Checker, candidate: Candidate) -> Iterator[Guess]:
         yield guesses.CPU_ONLY_FILE
     if _is_in_branch_for_special_tensors(candidate):
         yield guesses.SPECIAL_TENSOR
+    if candidate.forked and guesses.is_test(source.path):
+        yield guesses.TEST_TAKES_OTHER_BRANCH
+    if _is_in_data_object(checker, candidate):
+        yield guesses.DATA_OBJECT
     if len(candidate.places) < 2:
         if candidate.code == codes.HOST_ONLY.name and _knows_which_arguments_are_on_cpu(candidate):
             yield guesses.CPU_ARGUMENT
+        if _converts_in_branch_for_arrays(candidate):
+            yield guesses.TENSOR_OR_ARRAY
         return
     wrong, reference = candidate.places
     if wrong.loader is not None and guesses.is_test(source.path):
         yield guesses.TEST_DATA_ON_GPU
     if _is_empty_placeholder(wrong):
         yield guesses.EMPTY_PLACEHOLDER
-    if _name_the_same_gpu(candidate, wrong, reference):
+    if _indexes_stored_table(candidate, wrong):
+        yield guesses.CPU_INDEX
+    if wrong.device == CPU and is_assumed(reference) and _quantizes(candidate):
+        yield guesses.QUANTIZED_ON_CPU
+    if _name_the_same_gpu(candidate, wrong, reference) or _is_only_given_default_gpu(checker, wrong, reference):
         yield guesses.SAME_GPU
     if _is_setting_of_another_file(source, wrong):
         yield guesses.DEVICE_SETTING
@@ -79,20 +91,72 @@ def _is_in_branch_for_special_tensors(candidate: Candidate) -> bool:
     return any(part.attr == "dtype" and ast.dump(part.value) == tensor for part in read)
 
 
+def _is_in_data_object(checker: Checker, candidate: Candidate) -> bool:
+    """Return whether the assumed GPU tensor is an attribute of an argument, in a function that handles no device."""
+    entry, place = candidate.entry, candidate.places[-1]
+    if (
+        entry is None
+        or place.root is None
+        or any(other.device.kind not in ("cpu", "caller") for other in candidate.places)
+    ):
+        return False
+    holder = checker.evidence.made_up.get(place.root)
+    return type(holder) is Symbolic and holder.holds_tensor_fields and not confidence.handles_devices(entry)
+
+
+def _indexes_stored_table(candidate: Candidate, wrong: Place) -> bool:
+    """Return whether an argument that is assumed to be on a GPU only fails as an index into a stored CPU tensor."""
+    failure = candidate.path[-1].node
+    if wrong.device != CPU or wrong.left_behind is None or not isinstance(failure, ast.Subscript):
+        return False
+    return last_name(failure.value) == wrong.left_behind.name and confidence.assumes_gpu_argument(candidate)
+
+
+def _converts_in_branch_for_arrays(candidate: Candidate) -> bool:
+    """Return whether NumPy gets a value in a branch of a function that tells tensors from other values."""
+    failure = candidate.path[-1]
+    if not isinstance(candidate.diagnosis, NeedsCpu) or candidate.diagnosis.consumer != "NumPy" or not failure.function:
+        return False
+    tests = [call for call in failure.source.calls_in(failure.function) if _asks_for_tensor(call)]
+    branches = [node for node in failure.nesting() if isinstance(node, (ast.If, ast.IfExp))]
+    is_told_directly = any(branch.test in tests for branch in branches)
+    return bool(tests and branches) and not is_told_directly
+
+
+def _asks_for_tensor(call: ast.Call) -> bool:
+    name = callee_name(call)
+    return name == "is_tensor" or (name == "isinstance" and "Tensor" in map(last_name, call.args))
+
+
+def _quantizes(candidate: Candidate) -> bool:
+    """Return whether the function in which a candidate fails calls one of torch's operators for quantized tensors."""
+    failure = candidate.path[-1]
+    calls = failure.source.calls_in(function) if (function := failure.function) else []
+    return any(api_names.is_quantizing(imports.meaning(failure.source, call.func)) for call in calls)
+
+
+def _is_only_given_default_gpu(checker: Checker, wrong: Place, reference: Place) -> bool:
+    """Return whether a `device` parameter meets the default GPU, and that is all that the file passes for it."""
+    if wrong.device.kind != "auto" or reference.root is None or is_assumed(reference):
+        return False
+    return checker.evidence.calls.origins_of(reference.root) == {wrong.device}
+
+
 def _knows_which_arguments_are_on_cpu(candidate: Candidate) -> bool:
     """Return whether a function seems to expect a CPU argument, since it calls `.cpu()` only on other tensors.
 
     So does one whose file habitually calls `.numpy()` with no `.cpu()`.
     """
     entry, place = candidate.entry, candidate.places[0]
-    if entry is None or place.root is None or place.how != "parameter" or api_names.is_forward(entry.name):
+    if entry is None or place.root is None or place.how != "parameter":
         return False
+    has_habit = callee_name(candidate.site.node) == "numpy" and entry.scope.source.unfetched_conversions >= _HABIT
+    if api_names.is_forward(entry.name):
+        # The input of a layer has a gradient in training, so a module that does not detach it only prepares data.
+        return has_habit and all(last_name(node) != "detach" for node in ast.walk(candidate.site.node))
     if any(type(value) is Symbolic and value.depth > 1 for value in candidate.doubts):
         return True  # Whatever moves an argument need not reach the attributes of its attributes.
-    source = entry.scope.source
-    if any(last_name(call.func) == "cpu" for call in source.calls_in(entry.node)):
-        return True
-    return callee_name(candidate.site.node) == "numpy" and source.unfetched_conversions >= _HABIT
+    return has_habit or any(last_name(call.func) == "cpu" for call in entry.scope.source.calls_in(entry.node))
 
 
 def _is_empty_placeholder(wrong: Place) -> bool:

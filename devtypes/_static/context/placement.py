@@ -63,12 +63,12 @@ def destination(ctx: Context, named: Place | None, node: ast.AST, how: How) -> P
     if named is None:
         return None
     device = named.device
+    if device[:2] == ("fixed", "meta") and (named.how != "literal" or ctx.scope.source is not ctx.source):
+        return None  # It stands in for a tensor that is made or loaded later.
     if device.kind == "fixed" and named.how == "literal":
         if (meant := _meant_by_literal(ctx, device)) is None:
             return None
         device = meant
-    elif device.kind == "fixed" and device.name == "meta":
-        return None
 
     if how == "given" and named.how == "literal":
         how = "literal"

@@ -212,6 +212,17 @@ class Symbolic(Cell):
         return any(isinstance(key, tuple) and key[0] == "field" for key in self.children)
 
     @property
+    def holds_tensor_fields(self) -> bool:
+        """Return whether it, or a member of it at any depth, is an object that holds tensors in its attributes."""
+        if self.certainty > 0:
+            return False
+        for key, part in self.children.items():
+            is_field = isinstance(key, tuple) and key[0] == "field"
+            if type(part) is Symbolic and ((is_field and part.certainty > 0) or part.holds_tensor_fields):
+                return True
+        return False
+
+    @property
     def certainty(self) -> int:
         """Return how strong the evidence is that this value is a tensor: `TENSOR`, `ARRAY_LIKE`, 0 or `NOT_TORCH`.
 

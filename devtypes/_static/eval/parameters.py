@@ -77,7 +77,7 @@ def made_up(
         return with_declared_type(hint, bindings, value)
 
     for parameter, default in parameters:
-        arguments[parameter.arg] = value_for(parameter, hints[parameter.arg], default)
+        arguments[parameter.arg] = ev.evidence.made_up[parameter] = value_for(parameter, hints[parameter.arg], default)
     if spec.vararg:
         hint = hints[spec.vararg.arg]
         hint = hint if hint.is_unpacked else hint.inner[0]

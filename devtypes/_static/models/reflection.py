@@ -34,6 +34,10 @@ def _type(ev: Evaluator, call: Call) -> Value:
         value.type_tested = True
     if type(value) is Seq and value.kind in ("list", "tuple"):
         return External(f"builtins.{value.kind}")
+    if type(value) is Const and type(value.value) in _PLAIN_CLASSES.values():
+        return External(f"builtins.{type(value.value).__name__}")
+    if type(value) is Array and value.framework == "torch":
+        return External("torch.Tensor")
     return (value.cls or UNKNOWN) if type(value) is Instance else UNKNOWN
 
 

@@ -66,6 +66,11 @@ def _gpu(ctx: Context, call: Call) -> DeviceValue:
     return DeviceValue(named or ctx.place(CHOSEN, call.node, "given"), "current")
 
 
+@models("torch.distributed.get_rank")
+def _rank(ev: Evaluator, call: Call) -> Value:
+    return Symbolic(name="rank")
+
+
 @models("torch.cuda.device", "torch.cuda.device_of", "torch.accelerator.device_index")
 def _gpu_context(ev: Evaluator, call: Call) -> Value:
     return _gpu(ev.ctx, call)

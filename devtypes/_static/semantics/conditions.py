@@ -7,7 +7,7 @@ from devtypes._rules import guesses
 from devtypes._static.checks import sync
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context.guards import GPU_WANTED, Truth, identity, negate, on_cpu, settled, uses_gpu
-from devtypes._static.domain.devices import CPU
+from devtypes._static.domain.devices import CHOSEN, CPU
 from devtypes._static.domain.queries import integer, is_none, place_of, string
 from devtypes._static.domain.references import OPEN, Bound, Dict, External, Instance
 from devtypes._static.domain.state import State, conjunction, negation
@@ -122,6 +122,10 @@ def _equal(checker: Checker, left: Value, right: Value) -> Truth:
         return none_test(checker.state, right if is_none(left) else left)
     if type(left) is Const and type(right) is Const:
         return left.value == right.value
+    if type(left) is External and type(right) is External and _are_different_classes(left.name, right.name):
+        return False
+    if type(left) is External and type(right) is External and left.name == right.name != "torch.Tensor":
+        return True
     if _is_device(left) or _is_device(right):
         return _same_device(checker.state, checker.state.present(left), checker.state.present(right))
     if type(right) is Const and isinstance(right.value, bool) and isinstance(left, (Test, Symbolic)):
@@ -132,10 +136,21 @@ def _equal(checker: Checker, left: Value, right: Value) -> Truth:
     return _symbolic(checker.state, "equal", left, right)
 
 
+def _are_different_classes(one: str, other: str) -> bool:
+    """Return whether two library names differ for certain, as in `type(x) is str` for a tensor."""
+    return one != other and all(
+        name.startswith("builtins.") or name in ("numpy.ndarray", "torch.Tensor") for name in (one, other)
+    )
+
+
 def _same_device(state: State, left: Value, right: Value) -> Truth:
     if integer(right) == -1:
         return on_cpu(state, place_of(left))
     one, other = place_of(left), place_of(right)
+    for option, named in ((left, other), (right, one)):
+        is_option = type(option) is Symbolic and guesses.names_device(option.name) and place_of(option) is None
+        if is_option and named is not None and named.device == CPU:
+            return on_cpu(state, named._replace(device=CHOSEN))
     for named, tested in ((other, one), (one, other)):
         if named is None or named.how != "literal":
             continue

@@ -225,7 +225,8 @@ def _foreign(checker: Checker, operands: list[Operand], node: ast.AST) -> list[O
         return torch[:1] if mixed else torch
     if not foreign:
         return operands
-    if any(type(operand.value) is Symbolic and operand.value.certainty > 0 for operand in operands):
+    unsure = [operand.value for operand in operands if type(operand.value) is Symbolic]
+    if any(value.certainty > 0 or _may_be_tensor(value) for value in unsure):
         return [Operand(UNKNOWN, NOWHERE)]  # an array of some other framework, perhaps
     # TensorFlow copies between devices, and JAX moves an array that was not committed to one.
     committed = [

@@ -62,6 +62,13 @@ asks_for_gpu = _matcher(
 )
 """The identifiers and strings by which a program asks for a GPU, or for a library that picks one."""
 
+is_quantizing = _matcher(r"torch\.(quantize_per_\w+|(ops|(ao\.)?nn)\.quantized\.[\w.]+)")
+"""The functions and layers that make or take torch's quantized tensors."""
+is_integer_dtype = _matcher(r"u?int\d*|long|short|bool")
+makes_integers = _matcher(r"arange|full|randint|randperm|(Long|Int|Short|Byte|Bool)Tensor")
+"""The factories whose result holds integers or booleans, unless they are given a dtype or a float."""
+follows_device = _matcher(r"type_as|new_(zeros|ones|empty|full|tensor)")
+"""The methods that put a tensor on the device of another, and name none."""
 makes_float64 = _matcher(
     r"numpy\.(zeros|ones|empty|eye|identity|linspace|logspace|random\.(rand|randn|random|uniform|normal))"
 )

@@ -1,6 +1,12 @@
-"""Identifies a function's parameter by file, function and name, which stay valid when lines are edited."""
+"""Identifies functions and their parameters by file and name, which stay valid when lines are edited."""
 
 from typing import NamedTuple
+
+
+class FunctionName(NamedTuple):
+    file: str
+    name: str
+    """Its qualified name."""
 
 
 class Parameter(NamedTuple):

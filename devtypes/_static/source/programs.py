@@ -54,6 +54,11 @@ def is_script(source: Source) -> bool:
     return source.path.suffix == ".ipynb"
 
 
+def is_example(source: Source) -> bool:
+    """Return whether a file is a script in a folder of examples, tutorials or the like."""
+    return guesses.names_example_folder(source.path.parent.name) and is_script(source)
+
+
 def may_choose_gpu(source: Source) -> bool:
     """Return whether a file names a GPU, or moves something to a device that it does not take from a tensor."""
     if any(map(_is_move_to_chosen_device, source.nodes[ast.Call])):
