@@ -60,5 +60,5 @@ def _parameter_in(given: ast.expr | None, keyword: str, site: Site) -> str | Non
     if given is not None:
         name = given.id if isinstance(given, ast.Name) else ""
         return name if variables.is_parameter(name, site) and variables.is_untouched_at(name, site) else None
-    passed, own = site.keyword(None), site.function and site.function.args.kwarg
+    passed, own = site.keyword(None), site.function.args.kwarg if site.function else None
     return keyword if isinstance(passed, ast.Name) and own is not None and passed.id == own.arg else None
