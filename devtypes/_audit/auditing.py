@@ -81,7 +81,8 @@ class Audit:
         """Return the instructions for a child pytest that is to run all tests but the `listed` ones."""
         settings = self.settings
         traces_tests = settings.cache or settings.fix or settings.diff
-        return Assignment(str(settings.root), jobs_of(settings), traces_tests, settings.cache, dict.fromkeys(listed))
+        root, saves = str(settings.root), settings.save is not None
+        return Assignment(root, jobs_of(settings), traces_tests, settings.cache, saves, dict.fromkeys(listed))
 
     def _run_engines(self) -> None:
         if importlib.util.find_spec("torch") is None:

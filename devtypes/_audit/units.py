@@ -98,6 +98,8 @@ class Assignment:
     traces_tests: bool
     """Whether to record the functions that each test runs on the CPU."""
     traces_replay: bool
+    saves: bool
+    """Whether the results are to be saved, and so need the devices of every call."""
     listed: dict[str, None] = field(default_factory=dict)
     """The ids of some tests."""
     runs_listed: bool = False

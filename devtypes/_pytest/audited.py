@@ -22,15 +22,15 @@ class Audited:
 
     def __init__(self, config: pytest.Config, folder: Path) -> None:
         self._config, self._folder, self._journal = config, folder, Journal(folder)
-        self._assignment = Assignment.load(folder)
+        self.assignment = Assignment.load(folder)
         self._is_replay = config.pluginmanager.has_plugin("devtypes-replay")
         self._recording: Recording | None = None
         self._progress = Progress()
         self._by_fixture: dict[str, Reach] = {}
         """What the fixtures that tests share have run. Only the first of those tests sees them set up."""
         self._before_fixture: Reach = set()
-        wants_reach = self._assignment.traces_replay if self._is_replay else self._assignment.traces_tests
-        self._tracer = Tracer(self._assignment.root, wants_reach)
+        wants_reach = self.assignment.traces_replay if self._is_replay else self.assignment.traces_tests
+        self._tracer = Tracer(self.assignment.root, wants_reach)
         config.add_cleanup(self._tracer.stop)
         config.pluginmanager.register(self, "devtypes-audited")
 
@@ -44,7 +44,7 @@ class Audited:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        unwanted = {item for item in items if not self._assignment.wants(item.nodeid)}
+        unwanted = {item for item in items if not self.assignment.wants(item.nodeid)}
         config.hook.pytest_deselected(items=list(unwanted))
         items[:] = [item for item in items if item not in unwanted]
 
@@ -91,7 +91,7 @@ class Audited:
             for reason in self._progress.reasons_unfinished(session):
                 self._journal.add_unfinished(reason)
         if not Assignment.is_cancelled(self._folder):
-            self._recording.replay(session, False, self._assignment.jobs)
+            self._recording.replay(session, False, self.assignment.jobs)
             self._journal.add_mark({"finished": True})
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

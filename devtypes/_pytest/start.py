@@ -80,8 +80,8 @@ def _start_lift(config: pytest.Config, stack: ExitStack, settings: Settings, pac
 
         facts: dict[str, Any] = {"stubs": list(map(str, settings.stubs)), "packages": own.packages}
         facts["disabled_guesses"] = settings.disabled_guesses
-        # The audit keeps each test's record for later runs, which may be asked to save it.
-        facts["observes_calls"] = bool(settings.save or config.known_args_namespace.devtypes_audit)
+        facts["observes_calls"] = settings.save is not None if audited is None else audited.assignment.saves
+        facts["notes_passages"] = audited is not None
         session = lifting(accelerator, index, is_projects, replay.journal, replay.plan.imports_see_gpus, **facts)
         lifter, triage = stack.enter_context(session)
         config.pluginmanager.register(Lifted(replay, lifter, triage, asked, settings.scenarios), "devtypes-lifted")

@@ -98,7 +98,8 @@ class _Session:
         config = environment.inherited()
         coverage = None
         if "coverage" in config:
-            coverage = Coverage(Journal(Path(config["coverage"])), notes_passages=bool(config.get("observes_calls")))
+            is_merged = bool(config.get("notes_passages") or config.get("observes_calls"))
+            coverage = Coverage(Journal(Path(config["coverage"])), notes_passages=is_merged)
         self.threads = _Threads()
         self._tracker = placement.Tracker()
         self._install_state(patches, frames.use, frames.Owners(config.get("packages", ())), frames.Owners())

@@ -233,3 +233,34 @@ def test_mixed_inputs_runs_only_on_request(run):
     source = textwrap.dedent(LIBRARY).lstrip("\n").split("\n")
     assert "return x + y" in [source[row["line"] - 1].strip() for row in rows]
     assert {row["scenario"] for row in rows} == {"mixed-inputs"}
+
+
+def test_a_long_test_ends_in_a_further_scenario_once_it_has_taken_its_new_branches(workspace):
+    library = """
+        import torch
+
+        def shift(x, late, device="cpu"):
+            if late:
+                return x.to(device) + torch.ones(2)
+            return x.to(device) + 1
+        """
+    test = """
+        import app, pytest, torch
+
+        @pytest.fixture
+        def steps():
+            yield (steps := [])
+            app.shift(torch.ones(2), False)
+            print(len(steps), file=open("steps", "a"))
+
+        def test_shift(steps):
+            for step in range(3000):
+                steps.append(app.shift(torch.ones([2] * (1 + step % 4)), step == 100))
+        """
+    workspace.write("app.py", library)
+    workspace.write("test_app.py", test)
+    flags = ["--devtypes-on=cuda", "--devtypes-allow-writes", "--devtypes-scenarios=built-on-gpu"]
+    done = workspace.run(sys.executable, "-m", "pytest", *flags)
+    assert "app.py:5: error" in done.stdout and "could not run" not in done.stdout, done.stdout
+    plain, moved, *further = map(int, (workspace.root / "steps").read_text().split())
+    assert plain == moved == 3000 and further and all(100 < steps < 3000 for steps in further)

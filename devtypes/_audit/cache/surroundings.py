@@ -62,6 +62,7 @@ def setup_of(scope: Scope) -> str:
     """Return a hash of the audit's arguments, of devtypes, and of the environment's variables and packages."""
     settings = scope.settings
     chosen = [(name, value) for name, value in dataclasses.asdict(settings).items() if name not in _ONLY_REPORTING]
+    chosen.append(("is saved", settings.save is not None))  # The tests then record more.
     variables = [
         f"{name}={value}"
         for name, value in sorted(os.environ.items())

@@ -25,6 +25,7 @@ from devtypes._scenarios import errors
 from devtypes._scenarios.lifting import doubts
 from devtypes._scenarios.lifting.calls import Lifter, TraitTable
 from devtypes._scenarios.lifting.intercepted import InterceptedCall
+from devtypes._scenarios.lifting.sampling import Goal, GoalReached
 from devtypes._scenarios.lifting.triage import Sighting, Triage
 from devtypes._scenarios.probing.examples.recording import ExampleRecorder
 from devtypes._scenarios.probing.requests import KEEP_EXAMPLES
@@ -68,6 +69,8 @@ class Lifted:
         """What the calls of the running test, or of the fixture that is being set up, have called for."""
         self._wanted_by_fixture: dict[str, set[_Variant]] = {}
         self._branches_tried: dict[_Variant, set[int]] = defaultdict(set)
+        self._new_branches: dict[Step, set[int]] = {}
+        """The branches for which each further step was asked for."""
         self._traits: dict[int, TraitTable] = {}
         """What the first run of a test has shown, while it has further steps."""
         keeps_examples = os.environ.get(KEEP_EXAMPLES)
@@ -93,6 +96,16 @@ class Lifted:
             if self._wanted and fixturedef.scope != "function":
                 self._wanted_by_fixture[fixturedef.argname] = set(self._wanted)
             self._wanted |= outer
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, Any]:
+        """Let a long test end once it has taken the branches for which this step was asked for."""
+        run, branches = self._lifter.run, self._new_branches.get(self._replay.step)
+        run.goal = None if branches is None else Goal(branches)
+        try:
+            return (yield)
+        finally:
+            run.goal = None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
@@ -149,6 +162,7 @@ class Lifted:
         self._lifter.start_run(use, self._table, forced)
         run_quietly(item)
         triage, failure, self._failure = self._triage, self._failure, None
+        failure = None if _is_goal(failure) else failure
         return _Outcome(failure, triage.sightings, triage.keys, self._lifter.runner.errors[:], triage.ended_on_gpu)
 
     def _note_wishes(self, call: InterceptedCall, error: BaseException | None) -> None:
@@ -162,11 +176,11 @@ class Lifted:
         branches = self._lifter.run.branches
         for name, variant in sorted(self._wanted.union(*from_fixtures)):
             if not branches <= self._branches_tried[name, variant]:
+                further = Step(step.test, name, variant, table.BY_NAME[name].imports_see_gpus)
+                self._new_branches[further] = branches - self._branches_tried[name, variant]
                 self._branches_tried[name, variant] |= branches
                 self._traits[step.test] = self._table
-                self._replay.progress.add(
-                    "wanted", Step(step.test, name, variant, table.BY_NAME[name].imports_see_gpus)
-                )
+                self._replay.progress.add("wanted", further)
 
     def _settle(self, item: pytest.Item, use: Use, sightings: list[Sighting], outcome: _Outcome) -> None:
         """Report a test's findings.
@@ -257,6 +271,11 @@ class Lifted:
                 self._replay.journal.add_finding(use.witnessed(sighting.finding, witness, shlex.join(words)))
                 if sighting.finding.confidence == "seen" and sighting.finding.code != codes.RESULT.name:
                     self._reported.add(cause)
+
+
+def _is_goal(failure: BaseException | None) -> bool:
+    """Return whether a test has only been ended early. doctest wraps what it raises."""
+    return isinstance(failure.exc_info[1] if isinstance(failure, doctest.UnexpectedException) else failure, GoalReached)
 
 
 def _controls_for(sighting: Sighting, use: Use) -> list[tuple[Guess, Use]]:

@@ -18,7 +18,7 @@ from devtypes._runtime.base import internals, mode
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._scenarios.lifting.gate import gate
 from devtypes._scenarios.lifting.intercepted import InterceptedCall
-from devtypes._scenarios.lifting.sampling import Sampler
+from devtypes._scenarios.lifting.sampling import Goal, Sampler
 from devtypes._scenarios.lifting.stage import Stage
 from devtypes._scenarios.runner import Runner
 from devtypes._scenarios.scenario import Use
@@ -41,6 +41,8 @@ class Run:
     """The branches of the project's code that it has taken."""
     watched: set[CodeType] = field(default_factory=set)
     """The functions of which one call was watched for tensors that it stores. That takes two more walks."""
+    goal: Goal | None = None
+    """It is only set while the test's own body runs, so that no fixture is cut short."""
 
 
 class Lifter:
@@ -129,7 +131,11 @@ class Lifter:
                 return True
             if (traits := self.run.traits.get(frame.f_code)) is None:
                 traits = self.run.traits[frame.f_code] = Traits()
-            call = self.call = InterceptedCall(frame, variables, traits, self.stage)
+            call = InterceptedCall(frame, variables, traits, self.stage)
+            # A call with no input may be one that restores some state, as `__exit__` does.
+            if self.run.goal is not None and call.inputs and not internals.is_in_backward():
+                self.run.goal.count_call(self.run.branches)
+            self.call = call
             obstacle = call.obstacle()
         if obstacle is None:
             call.undo.callback(default_device.forget)  # The project may set one, and the test has no GPU.

@@ -15,6 +15,26 @@ _THEN_EVERY = 37
 """A prime, so that the lifted calls keep out of step with a loop's own period."""
 _OPTION_TYPES = frozenset({str, bool, type(None)})
 _MOST_ATTRIBUTES = 200
+_CALLS_AFTER_GOAL = 50
+"""A tensor that a new branch has made may only fail in a later call."""
+
+
+class GoalReached(BaseException):
+    """Ends a run of a test that has taken all the branches for which it was started."""
+
+
+class Goal:
+    """The branches for which a test runs once more, in another scenario. A long test ends soon after taking them."""
+
+    def __init__(self, branches: set[int]) -> None:
+        self._branches, self._calls_left = branches, _CALLS_AFTER_GOAL
+
+    def count_call(self, taken: set[int]) -> None:
+        """Count a call that is about to start, and raise `GoalReached`, once, if the test can end here."""
+        if self._calls_left < _CALLS_AFTER_GOAL or self._branches <= taken:
+            self._calls_left -= 1
+            if self._calls_left == 0:
+                raise GoalReached
 
 
 class Sampler:
