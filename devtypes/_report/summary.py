@@ -53,6 +53,8 @@ class Summary:
         least, coverage, flag = self.settings.min_coverage, self.results.coverage, self._flag("min-coverage")
         if coverage is None or least == 0 or self.results.unfinished:
             return None
+        if least is None and self.results.parts and all(part.coverage is None for part in self.results.parts):
+            return None  # Only static results were merged, and their lines were counted for the HTML report.
         # Whoever asks for no GPUs wants to see that the code does without.
         if not self.results.ran_on_gpu and (least is not None or self.settings.gpus != 0):
             return f"{self._nothing_ran()} To allow that, pass {flag} 0."

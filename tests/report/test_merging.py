@@ -1,7 +1,9 @@
 """`--save`, `devtypes report` and `--html`: results of several commands become one report."""
 
 import json
+import os
 import re
+import shutil
 from html.parser import HTMLParser
 
 import pytest
@@ -51,6 +53,10 @@ def test_one_shard_says_what_it_has_left(workspace, shards):
     assert done.returncode == 2 and "net.py:5: note: not confirmed: no run reached it" in done.stdout
     assert "Only read: 1 of 2 functions with tensor code\n  net.py:4: shift: nothing called it" in done.stdout
     assert "Not checked: 1 of 2 functions" in report(workspace, "two.json").stdout
+
+
+def test_asking_for_html_does_not_change_the_exit_status_of_static_results(workspace, shards):
+    assert [report(workspace, "check.json", *flags).returncode for flags in ([], ["--html", "html"])] == [1, 1]
 
 
 def test_a_shard_that_did_not_finish_fails_the_report(workspace, shards, run):
@@ -105,6 +111,25 @@ def test_the_html_report_keeps_text_as_text_and_replaces_only_its_own_pages(work
         assert all((folder / re.sub("#.*", "", link)).exists() for link in links)
     states = {attributes["id"]: attributes["class"] for _, attributes in source.tags if "id" in attributes}
     assert (states["L1"], states["L5"], states["L9"]) == ("line plain", "line finding", "line gpu")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not on PATH")
+def test_a_browser_shows_the_source_as_text(workspace, tmp_path_factory):
+    workspace.write("net.py", NET.replace("alert(1)", "document.title = 'ran'"))
+    workspace.check("--save", "check.json")
+    assert report(workspace, "check.json", "--html", "html").returncode == 1
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path_factory.mktemp('profile')}"]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    pages = list(workspace.root.glob("html/*.html"))
+    assert len(pages) == 2
+    for file in pages:
+        page = Page(
+            workspace.write("shown.html", workspace.run("chromium", *flags, "--dump-dom", file.as_uri()).stdout)
+        )
+        assert "# </code><script>document.title = 'ran'</script>" in page.text
+        assert "script" not in dict(page.tags)
 
 
 def finding(line, *uses, confidence="likely"):
