@@ -2,7 +2,7 @@
 
 import enum
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from devtypes._annotate.evidence import Call, Evidence, is_result
@@ -35,8 +35,13 @@ class Decision(NamedTuple):
     tag: str
 
 
-def decide(function: InferredFunction, evidence: Evidence, types: NewTypes = NewTypes.BOTH) -> list[Decision]:
-    """Return the device annotations for a function that its code proves, or that held in every observed call."""
+def decide(
+    function: InferredFunction, evidence: Evidence, types: NewTypes, left_free: Collection[str]
+) -> list[Decision]:
+    """Return the device annotations for a function that its code proves, or that held in every observed call.
+
+    `left_free` names the parameters that a method which it overrides takes on any device.
+    """
     if function.kind in ("class", "batch"):
         return _of_fields(function, evidence.calls)
     own_slots = _as_overrides_agree(function.slots, evidence) if function.kind == "abstract" else function.slots
@@ -50,9 +55,13 @@ def decide(function: InferredFunction, evidence: Evidence, types: NewTypes = New
         return []
     # What a method's own code leaves free, an override may well need beside something else.
     is_complete = function.is_complete and not evidence.overrides
-    groups = proved if is_complete and len(proved) == len(slots) else _with_observed_ties(proved, slots, calls)
-    is_free = {slot.name: is_complete or _is_seen_or_said_to_be_free(slot.name, calls, evidence) for slot in slots}
-    decisions = _without_lone_result(list(_tags(slots, groups, is_free)))
+    free = {slot.name for slot in slots if slot.name in left_free} - evidence.tied
+    groups = proved
+    if not is_complete or len(proved) < len(slots):
+        groups = _with_observed_ties(proved, [slot for slot in slots if slot.name not in free], calls)
+        groups = {name: proved.get(name, name) for name in free} | groups
+    free.update(slot.name for slot in slots if is_complete or _is_seen_or_said_to_be_free(slot.name, calls, evidence))
+    decisions = _without_lone_result(list(_tags(slots, groups, free - evidence.tied)))
     if all(decision.slot.kind in ("device", "batch") for decision in decisions):
         return []
     return _with_whole_tuple(_new(decisions, function.slots), all_slots, types)
@@ -247,7 +256,7 @@ def _with_whole_tuple(decisions: list[Decision], slots: list[Slot], types: NewTy
     return others + [tagged.get(name, Decision(slot._replace(is_tensor=False), "")) for name, slot in members.items()]
 
 
-def _tags(slots: list[Slot], groups: dict[str, str], is_free: dict[str, bool]) -> Iterator[Decision]:
+def _tags(slots: list[Slot], groups: dict[str, str], free: set[str]) -> Iterator[Decision]:
     """Yield the annotation (`Same`, `Own`, `CPU` or `Anywhere`) for each parameter and result, by its device group.
 
     Only these aliases are used, since ruff takes the string in `Device["name"]` for a type.
@@ -265,6 +274,6 @@ def _tags(slots: list[Slot], groups: dict[str, str], is_free: dict[str, bool]) -
             and sizes[group] == 1
             and slot.kind != "device"
             and not is_result(slot.name)
-            and is_free[slot.name]
+            and slot.name in free
         ):
             yield Decision(slot, "Anywhere")

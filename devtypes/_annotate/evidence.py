@@ -1,13 +1,13 @@
 """Gathers what is known of a function beside its own code: the calls that runs saw, and its overrides."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from devtypes._diagnostics.observed_calls import OBJECT, STATE, ObservedCall, ObservedValue
-from devtypes._static.inferred import RESULT, InferredFunction
+from devtypes._static.inferred import OWN, RESULT, InferredFunction
 
 _T = TypeVar("_T")
 
@@ -21,6 +21,8 @@ class Evidence(NamedTuple):
     calls: list[Call]
     overrides: list[dict[str, str]]
     """For each method that overrides it, the tag of each parameter and result."""
+    tied: set[str]
+    """The parameters that its code, or that of an override, needs on the device of something else."""
 
 
 class Observations:
@@ -46,7 +48,7 @@ class Observations:
                 names = {slot.name for slot in function.slots if not is_result(slot.name)}
                 # The other calls are of a setter, or of an older version.
                 calls = [call for call in self._calls.get((file, function.name), ()) if names <= call.keys()]
-                found[path, function.line] = Evidence(list(calls), [])
+                found[path, function.line] = Evidence(list(calls), [], _tied(function))
                 by_name.setdefault((file, function.name), found[path, function.line])
                 overrides += [(function, calls, base) for base in function.bases]
         for function, calls, base in overrides:
@@ -54,7 +56,14 @@ class Observations:
                 renaming = dict(base.parameters)
                 theirs.calls.extend(_renamed(call, renaming) for call in calls)
                 theirs.overrides.append(_renamed({slot.name: slot.tag for slot in function.slots}, renaming))
+                theirs.tied.update(renaming[name] for name in _tied(function) if name in renaming)
         return found
+
+
+def _tied(function: InferredFunction) -> set[str]:
+    groups = {slot.name: slot.group for slot in function.slots if slot.group and not is_result(slot.name)}
+    sizes = Counter(groups.values())
+    return {name for name, group in groups.items() if group == OWN or sizes[group] > 1}
 
 
 def is_result(name: str) -> bool:

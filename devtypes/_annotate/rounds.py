@@ -148,10 +148,21 @@ class Annotator:
 
     def _propose(self) -> _Proposals:
         proposals: _Proposals = defaultdict(dict)
-        for path, functions in self._functions.items():
-            for function in functions if path not in self._result.errors else ():
-                if self._may_tag(path, function) and (decisions := self._decide(path, function)):
-                    proposals[path][function] = decisions
+        anywhere: dict[_Key, set[str]] = {}
+        readable = (path for path in self._functions if path not in self._result.errors)
+        functions = [(path, function) for path in readable for function in self._functions[path]]
+        for path, function in sorted(functions, key=lambda pair: len(pair[1].bases)):  # A base before its overrides.
+            left_free = {
+                ours
+                for base in function.bases
+                for ours, theirs in base.parameters
+                if theirs in anywhere.get((base.file, base.name), ())
+            }
+            decisions = self._decide(path, function, left_free) if self._may_tag(path, function) else []
+            tags = {slot.name: slot.tag for slot in function.slots} | {slot.name: tag for slot, tag in decisions}
+            anywhere[path, function.name] = {name for name, tag in tags.items() if tag == "Anywhere"}
+            if decisions:
+                proposals[path][function] = decisions
         return proposals
 
     def _may_tag(self, path: Path, function: InferredFunction) -> bool:
@@ -160,10 +171,10 @@ class Annotator:
         is_class = function.kind in ("class", "batch")
         return not (is_class and is_read) and (path, function.name) not in self._result.left_out
 
-    def _decide(self, path: Path, function: InferredFunction) -> list[Decision]:
+    def _decide(self, path: Path, function: InferredFunction, left_free: set[str]) -> list[Decision]:
         types = self._types.get((path, function.name), NewTypes.BOTH)
         types &= NewTypes.TENSOR if self._style.is_scripted else NewTypes.BOTH
-        return decide(function, self._evidence[path, function.line], types)
+        return decide(function, self._evidence[path, function.line], types, left_free)
 
     def _accepted(self) -> dict[Path, bytes]:
         """Return the files' contents with all the tags that can be proposed now, and that give no new report."""

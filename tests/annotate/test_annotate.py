@@ -246,6 +246,14 @@ def test_a_base_promises_only_what_its_overrides_did_too(file):
     assert f"{start}Anywhere], call) -> torch.Tensor:" in text
 
 
+def test_an_override_asks_no_more_than_its_base(file):
+    method = "    def pick(self, x: torch.Tensor, at: torch.Tensor, call) -> None: call(x, at)\n"
+    together, apart = ([("x", *GPU), ("at", *at), ("call", "other"), ("return", "none")] for at in (GPU, CPU))
+    calls = [("A.pick", *together), ("A.pick", *apart), ("B.pick", *together)]
+    text = annotate(file, f"import torch\nclass A:\n{method}class B(A):\n{method}", *calls)
+    assert text.count("x: Tensor[Anywhere], at: Tensor[Anywhere]") == 2
+
+
 @pytest.mark.parametrize("limit", [40, 60, 88])
 def test_a_signature_that_grows_too_long_is_broken_as_ruff_would(file, limit):
     def formatted():

@@ -19,6 +19,7 @@ from devtypes._core.private_names import BUFFERS, MODULES, PARAMETERS
 from devtypes._core.tags import WITHOUT_DEVICE
 from devtypes._diagnostics.observed_calls import MIXED, OBJECT, STATE, ObservedCall, ObservedValue
 from devtypes._hints.written import annotations_of
+from devtypes._runtime.base import internals
 from devtypes._runtime.tracking import placement
 
 _MAX_ITEMS = 64
@@ -39,10 +40,11 @@ def describe(name: str, value: object) -> ObservedValue:
         return ObservedValue(name, "device", _name_of(value))
     if issubclass(kind, _CONTAINERS):
         items = list(_items_in(value))
-        device = common_device(_device_of(item) for item in items if issubclass(type(item), torch.Tensor))
+        tensors = [item for item in items if issubclass(type(item), torch.Tensor)]
+        device = common_device(map(_device_of, tensors))
         if all(issubclass(type(item), (torch.Tensor, *_PLAIN)) for item in items):
-            return ObservedValue(name, "tensors" if device else "plain", device)
-        return ObservedValue(name, "assorted" if device else "other", device)
+            return ObservedValue(name, "tensors" if tensors else "plain", device)
+        return ObservedValue(name, "assorted" if tensors else "other", device)
     if issubclass(kind, WITHOUT_DEVICE) and not issubclass(kind, enum.Enum):
         return ObservedValue(name, "plain")
     if _has_device(value):
@@ -170,7 +172,10 @@ def _items_in(container: Any, depth: int = 3) -> Iterator[Any]:
 
 
 def _device_of(tensor: Any) -> str:
-    return _name_of(tensor.device if (place := placement.recorded(tensor)) is None else place.device)
+    """Return a tensor's device, or "" for one that the autograd engine may have made out of the simulation's sight."""
+    if (place := placement.recorded(tensor)) is not None:
+        return _name_of(place.device)
+    return "" if tensor.is_cpu and internals.is_in_backward() else _name_of(tensor.device)
 
 
 def _name_of(device: object) -> str:
