@@ -33,7 +33,7 @@ def results_of_probe(probed: Sequence[Result], request: Request, settings: Setti
     for result in probed:
         if result.failure and not result.call:
             reason = f"not probed: {result.failure}" if result.name else f"cannot import it: {result.failure}"
-            results.reasons.setdefault(result.file, {})[result.name] = reason
+            results.reasons.setdefault(result.file, {}).setdefault(result.name, reason)
     results.ran_on_gpu = any(result.call for result in called) or bool(results.outcomes)
     if not results.ran_on_gpu:
         results.advice = "--input gives arguments." if called else "Name files with modules, or with tensor code."
@@ -48,6 +48,9 @@ def _import_errors(probed: Sequence[Result]) -> Iterator[str]:
         if result.failure and not result.name:
             where = f"{shown(result.file)}:{result.line}" if result.line else shown(result.file)
             yield f"{where}: error: cannot import: {printable(result.failure)}"
+    lacking = {result.lacks: result.file for result in reversed(probed) if result.lacks}
+    for error, file in reversed(lacking.items()):
+        yield f"{shown(file)}: error: cannot import: {printable(error)}; only code that does not need it was probed"
 
 
 def _unused_flags(probed: Sequence[Result], request: Request) -> Iterator[str]:

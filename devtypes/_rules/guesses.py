@@ -527,6 +527,14 @@ PRIVATE_CALLEE = Guess(
 CALLED_BEFORE_MOVE = Guess(
     "called-before-move", "possible", "A method that sets a module up is called before the module is moved."
 )
+NO_DEFAULT_DEVICE = Guess(
+    "no-default-device", "possible", "The users of a project that never mentions a default device do not set one."
+)
+MADE_UP_STATE = Guess(
+    "made-up-state",
+    "possible",
+    "If the probe had to make up an object's attributes, the real ones are of other kinds or on other devices.",
+)
 UNUSUAL_DTYPE = Guess(
     "made-up-dtype", "possible", "If a GPU refuses a dtype that the probe made up, the module's users pass another."
 )

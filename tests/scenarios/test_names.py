@@ -72,10 +72,6 @@ def test_one_bug_under_20_sets_of_names_is_reported_each_time(project, engine):
     done = project.run(*COMMANDS[engine])
     rows = [json.loads(line) for line in (project.root / "found.json").read_text().splitlines()]
     expected = sorted((f"app/{folder}/net.py", LINE, "device-mismatch") for folder, *_ in NAMES)
-    if engine == "probe":
-        # It passes True for `use_cuda`, so the same line shows as a result that is left on the CPU.
-        position = expected.index(("app/devices/net.py", LINE, "device-mismatch"))
-        expected[position] = ("app/devices/net.py", LINE, "device-result")
     assert sorted((row["file"], row["line"], row["code"]) for row in rows) == expected, done.stdout + done.stderr
     assert len(expected) == 20
     # A finding is either seen, or says which guess lowered it.

@@ -31,6 +31,9 @@ class Routing(Protocol):
 
     def handler_for(self, function: Any) -> Handler: ...
 
+    def note_constructor(self) -> None:
+        """Count the user's running line as having made a CPU tensor, in a way that passes no function mode."""
+
     def offer(self, function: Any, types: tuple[type, ...], args: Args, kwargs: Kwargs) -> Any:
         """Run the call through an argument's own `__torch_function__`, or return NotImplemented if none takes it."""
 
@@ -52,6 +55,7 @@ class _Watcher(TorchFunctionMode):
         """
         self._choose = router.handler_for if router else lambda function: run_plainly
         self._offer = router.offer if router else lambda *call: NotImplemented
+        self.note_constructor = router.note_constructor if router else lambda: None
         self.is_in_use = router is not None
         self._wrap: Callable[[Any, Handler], Handler] | None = None
         self.forget()

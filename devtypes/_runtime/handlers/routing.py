@@ -74,6 +74,10 @@ class Router:
             handler = limits.refusing_dtypes(gpus.simulated.kind, handler)
         return handler if self._coverage is None or handler is mode.run_plainly else self._coverage.around(handler)
 
+    def note_constructor(self) -> None:
+        if self._coverage is not None:
+            self._coverage.note_constructor()
+
     def _choose(self, function: Any) -> Handler:
         name = name_of(function)
         if name in _HANDLERS:

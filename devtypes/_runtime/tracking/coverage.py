@@ -45,6 +45,13 @@ class Coverage:
 
         return handle
 
+    def note_constructor(self) -> None:
+        """Record the user's running line as having run on the CPU. `torch.from_numpy` and its like have no handler."""
+        frame = user_frame()
+        if frame is not None and (site := (id(frame.f_code), frame.f_lasti)) not in self._sites["cpu"]:
+            self._sites["cpu"][site] = frame.f_code
+            self._note("cpu", frame)
+
     def _note(self, where: Where, frame: FrameType) -> None:
         """Write the running line to the journal. For a GPU operation, write the lines that led to it too."""
         callers = [caller for caller in stack() if owner_of(caller) is Owner.USER] if where == "gpu" else [frame]

@@ -52,6 +52,13 @@ def about_callee(candidates: Candidates, finding: Finding) -> list[Guess]:
     return [guess for guess in found if guess.is_on]
 
 
+def about_setup(plan: values.Plan, is_under_default_device: bool) -> list[Guess]:
+    """Return reasons to doubt that users have an object in the state, or the default device, of a made-up call."""
+    found = [guesses.MADE_UP_STATE] if any(map(values.attribute_at, plan)) else []
+    found += [guesses.NO_DEFAULT_DEVICE] if is_under_default_device else []
+    return [guess for guess in found if guess.is_on]
+
+
 def _has_gpu_callers(candidates: Candidates, finding: Finding) -> bool:
     """Return whether there is evidence that a function or a method is given GPU tensors."""
     kind, knowledge = candidates.kind, candidates.knowledge

@@ -136,6 +136,8 @@ def _spelled(plan: Plan, path: Path) -> str:
             return f"<{_listed(plan, path) or 'an object'}>"
         case values.Layer():
             return "<a layer>"
+        case values.Optimizer():
+            return "<an optimizer>"
         case values.Supplied():
             return "<supplied>"
         case values.File():

@@ -52,6 +52,11 @@ class OperationCounter(Coverage):
         """Return the lines that have worked on GPU tensors in this process, outside the search for arguments."""
         return self._noted["gpu"]
 
+    def note_constructor(self) -> None:
+        """Record the running line, unless it is only being searched for arguments."""
+        if not self.is_measuring:
+            super().note_constructor()
+
     def around(self, handler: Handler) -> Handler:
         """Return a handler that counts each operation, and runs large layers in a cheaper form."""
         covered = super().around(handler)
@@ -61,6 +66,8 @@ class OperationCounter(Coverage):
             if not self.is_measuring:
                 return covered(cheaper, args, kwargs)
             name = getattr(function, "__name__", "")
+            if name in ("__repr__", "__format__") and isinstance(args[0], Tensor) and args[0].dim():
+                return "tensor(...)"  # Printing it, mostly for an error message, would take longer than the call.
             try:
                 result = handler(cheaper, args, kwargs)
             except Exception as error:

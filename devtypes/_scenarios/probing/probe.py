@@ -12,7 +12,7 @@ from devtypes._rules import guesses
 from devtypes._rules.guesses import Guess
 from devtypes._runtime import session
 from devtypes._runtime.tracking import frames
-from devtypes._scenarios.probing import controls, doubts, inputs, limits, reproducer, values
+from devtypes._scenarios.probing import controls, doubts, inputs, limits, reproducer, trials, values
 from devtypes._scenarios.probing.examples import store
 from devtypes._scenarios.probing.examples.supplied import SupplierError
 from devtypes._scenarios.probing.inputs import Arguments, Input
@@ -28,7 +28,7 @@ from devtypes._scenarios.probing.search.knowledge import Knowledge
 from devtypes._scenarios.probing.trials import Setup, Sighting, SilentRecorder, Trial
 from devtypes._scenarios.probing.values import CALL, INIT, Path, Plan, Value
 from devtypes._scenarios.scenario import Scenario
-from devtypes._scenarios.ways import table
+from devtypes._scenarios.ways import default_device, table
 from devtypes._scenarios.ways.built_on_gpu import BUILT_ON_GPU
 from devtypes._scenarios.ways.moved import MOVED
 
@@ -66,7 +66,7 @@ class _Probe:
         self._result, self._aims = task.result(), list(task.aims)
         self._failures: list[str] = []
         """Why each set of arguments that did not lead to a run on a GPU failed."""
-        self._reported: set[CauseKey] = set()
+        self._reported = set(knowledge.reported)
         """The causes that have a finding which is not in doubt."""
 
     def run(self) -> Result:
@@ -78,6 +78,8 @@ class _Probe:
                 self._failures = self._failures if result.took_input else []
                 self._try_plans(candidates, plans)
                 break
+        if self._task.is_under_default_device:
+            return self._task.result()
         if result.call:
             on_gpu = self._counter.lines_on_gpu()  # A backward pass runs only in a trial.
             result.gaps += [failure for failure in self._failures if failure != _NO_GPU]
@@ -102,7 +104,8 @@ class _Probe:
                 self._failures.append(self._explain(candidates.callee, outcome))
             else:
                 plans += outcome
-        self._keep_example(candidates.callee, plans[0] if plans else None, outcomes[0])
+        for plan in plans or [None]:
+            self._keep_example(candidates.callee, plan, outcomes[0])
         return plans
 
     def _search(self, candidates: Candidates, given: Input | None) -> list[Plan] | NotFound:
@@ -116,12 +119,20 @@ class _Probe:
             plans = [] if isinstance(first, NotFound) else first
             if isinstance(first, NotFound) and not first.is_built:
                 return first
-            for earlier in self._prepared(candidates.callee, _MOST_EARLIER_CALLS) if self._aims or not plans else ():
+            suspects = first.suspects if isinstance(first, NotFound) else None
+            depth = _MOST_EARLIER_CALLS if self._aims or not plans else 0
+            for earlier in self._prepared(candidates.callee, depth, suspects):
                 start, held = _following(earlier, candidates.callee)
                 later = self._search_and_aim(candidates, values.changed(start, plan), [*held, *fixed])
                 if not isinstance(later, NotFound):
                     plans += later
                     break
+            if not plans and isinstance(first, NotFound) and first.lacks_state:
+                # The call that sets the object up cannot be made, so its attributes are made up too.
+                finder = self._finder(candidates)
+                finder.makes_up_state = True
+                if not isinstance(found := finder.find(plan, fixed), NotFound):
+                    plans = [found, *finder.aim(found, fixed, self._aims, self._task.has_targets)]
         return plans or first
 
     def _search_and_aim(self, candidates: Candidates, given: Plan, fixed: Collection[Path]) -> list[Plan] | NotFound:
@@ -131,13 +142,19 @@ class _Probe:
             return found
         return [found, *finder.aim(found, fixed, self._aims, self._task.has_targets)]
 
-    def _prepared(self, callee: Callee, depth: int) -> Iterator[Plan]:
-        """Yield working arguments for calls, such as `fit`, that may have to come before the call of `callee`."""
-        for preparer in order.preparers(callee, self._knowledge) if depth else ():
+    def _prepared(self, callee: Callee, depth: int, suspects: Collection[str] | None) -> Iterator[Plan]:
+        """Yield working arguments for calls, such as `fit`, that may have to come before the call of `callee`.
+
+        With `suspects`, a call must set one of those attributes.
+        """
+        for preparer in order.preparers(callee, self._knowledge, suspects) if depth else ():
+            if (preparer.home, preparer.attribute) in self._knowledge.uncallable:
+                continue
             finder = self._finder(Candidates(preparer, self._knowledge))
             found = finder.find({}, ())
-            if isinstance(found, NotFound) and (earlier := next(self._prepared(preparer, depth - 1), None)):
-                found = finder.find(*_following(earlier, preparer))
+            if isinstance(found, NotFound):
+                earlier = next(self._prepared(preparer, depth - 1, found.suspects), None) if found.is_built else None
+                found = found if earlier is None else finder.find(*_following(earlier, preparer))
             if not isinstance(found, NotFound):
                 yield values.as_earlier(found, preparer.attribute)
 
@@ -147,13 +164,19 @@ class _Probe:
     def _keep_example(self, callee: Callee, plan: Plan | None, outcome: list[Plan] | NotFound) -> None:
         """Add to the result the arguments that worked, or at least those with which the object was built."""
         if plan is not None:
-            function = None if callee.style == "constructor" or values.earlier_calls(plan) else callee.function
+            is_prepared = bool(values.earlier_calls(plan)) or any(map(values.attribute_at, plan))
+            function = None if callee.style == "constructor" or is_prepared else callee.function
             built_with, arguments = values.folded(plan, INIT), values.folded(plan, CALL)
             self._result.examples.append(store.row_of(callee.kind, built_with, function, arguments, False))
         elif isinstance(outcome, NotFound) and outcome.was_tried and outcome.is_built:
             self._result.examples.append(store.row_of(callee.kind, values.folded(outcome.plan, INIT), None, {}, False))
 
     def _try_plans(self, candidates: Candidates, plans: list[Plan]) -> None:
+        if self._task.is_under_default_device:
+            for plan in plans:
+                setup = controls.first_setup(plan, default_device.DEFAULT_DEVICE, default_device.DEVICE)
+                self._add_findings(candidates, trials.run(candidates, replace(setup, known=frozenset(self._reported))))
+            return
         for plan in plans:
             self._try_plan(candidates, plan)
         if not self._result.took_input:
@@ -246,6 +269,7 @@ class _Probe:
         for sighting in (*trial.seen.values(), *trial.possible):
             for finding in sighting.findings:
                 reasons = [*sighting.doubts, *more_doubts, *doubts.about_callee(candidates, finding)]
+                reasons += doubts.about_setup(sighting.setup.plan, self._task.is_under_default_device)
                 reasons += doubts.about_callee(earlier, finding) if earlier else []
                 finding = guesses.lowered(finding, list(dict.fromkeys(reasons)))
                 if self._is_projects(finding.file):

@@ -49,7 +49,7 @@ class _CannotWrite(Exception):
 def command(candidates: Candidates, sighting: Sighting, finding: Finding, request: Request, probed: Callee) -> str:
     """Return a shell command that shows a finding again, and fails while it is there."""
     accelerator = [] if request.accelerator == "cuda" else ["--accelerator", request.accelerator]
-    if sighting.setup.scenario is not LOAD_ON_CPU:
+    if sighting.setup.scenario is not LOAD_ON_CPU and not candidates.knowledge.lacks_packages:
         tried = set[str]()
         for is_short, record, layer in itertools.product((True, False), _RECORDS, _LAYERS):
             with suppress(_CannotWrite):

@@ -64,8 +64,10 @@ class Result:
     name: str = ""
     failure: str = ""
     """Why nothing of it was checked."""
-    kind: Literal["import", "module", "constructor", "function"] = "import"
-    """What it is about. Methods and properties count as functions."""
+    kind: Literal["import", "module", "constructor", "function", "default-device"] = "import"
+    """What it is about. Methods and properties count as functions. The last is a further run of any of the others."""
+    lacks: str = ""
+    """For a file that may define a module, the error about a package without which it was imported."""
     call: str = ""
     """The arguments with which it ran on a GPU."""
     took_input: bool = False

@@ -11,7 +11,7 @@ import inspect
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +20,8 @@ from types import ModuleType
 import torch
 
 from devtypes._core.sources import SourceError, read_bytes
+from devtypes._diagnostics.finding import Finding
+from devtypes._diagnostics.identity import cause_of
 from devtypes._rules import guesses
 from devtypes._scenarios.probing import files
 from devtypes._scenarios.probing.examples.call_sites import CallSites
@@ -28,16 +30,18 @@ from devtypes._scenarios.probing.examples.supplied import Supplier
 from devtypes._scenarios.probing.reading import code, tensor_lines
 from devtypes._scenarios.probing.reading.callees import Callee
 from devtypes._scenarios.probing.reading.classes import Classes
+from devtypes._scenarios.probing.reading.guards import Aim, Line, innermost_function
 from devtypes._scenarios.probing.reading.reach import Body
 from devtypes._scenarios.probing.reading.tensor_lines import lines_of
 from devtypes._scenarios.probing.requests import Request, Result
-from devtypes._scenarios.probing.search import clues
-from devtypes._scenarios.probing.search.aiming import Aim
+from devtypes._scenarios.probing.search import clues, order
 from devtypes._scenarios.probing.search.knowledge import Knowledge
 from devtypes._scenarios.ways import default_device
 from devtypes._source.syntax import Definition, top_level
 
 _MOST_SUBCLASSES = 2
+_SMALLEST_BATCH, _MOST_BATCHES = 16, 8
+"""A round is cut into batches, each of which learns from the earlier ones. No result may depend on `--jobs`."""
 _DISTRIBUTION = re.compile(rb"^\[(build-system|tool\.poetry|tool\.setuptools[^\]]*|tool\.flit[^\]]*)\]", re.MULTILINE)
 
 
@@ -53,12 +57,16 @@ class Task:
     kinds: list[type] = field(default_factory=list)
     """For a method, the classes on whose objects to try it: its own, and subclasses that inherit it."""
     obstacle: str = ""
+    is_under_default_device: bool = False
+    """Whether it has run before, and is now to run with the GPU as the default device."""
 
     def result(self, failure: str = "") -> Result:
         """Return an empty result for this task, with the reason why nothing was checked, if there is one."""
         callee = self.callee
         result = Result(callee.file, callee.line, callee.name, failure, "function", unreached=self.own_lines(self.aims))
-        if callee.style in ("module", "constructor"):
+        if self.is_under_default_device:
+            result.kind, result.failure = "default-device", ""
+        elif callee.style in ("module", "constructor"):
             result.kind = "module" if callee.style == "module" else "constructor"
         return result
 
@@ -151,19 +159,32 @@ class Rounds:
         self._on_gpu = defaultdict(set, {str(file): set(lines) for file, lines in request.covered.items()})
         self._on_cpu: dict[str, set[int]] = defaultdict(set)
         self._reached_targets: set[tuple[str, int]] = set()
+        self._postponed: list[Callee] = []
+        self._ran_on_cpu: list[tuple[Task, set[Line]]] = []
         self._classes_read: set[type] = set()
         self._results: dict[Callee, Result] = {}
         self._why_unbuilt: dict[type, str] = {}
 
     def __iter__(self) -> Iterator[list[Task]]:
-        for make_tasks in (self._modules, self._constructors, self._public, self._private):
+        for make_tasks in (
+            self._modules,
+            self._constructors,
+            self._public,
+            self._following,
+            self._private,
+            self._on_default,
+        ):
             with guesses.disabled(self._request.disabled_guesses):
                 tasks = [task for task in make_tasks() if self._is_chosen(task.callee)]
             for task in tasks if self._request.jobs else ():
                 self._read_ahead(task.callee)
-            yield tasks
-            for task in tasks:  # In their own order, and not in that of their results, which varies.
-                self._learn(task.callee, self._results.pop(task.callee))
+            size = max(_SMALLEST_BATCH, len(tasks) // _MOST_BATCHES)
+            for batch in (tasks[start : start + size] for start in range(0, len(tasks), size)):
+                for task in batch if make_tasks != self._modules else ():
+                    task.aims = [aim for aim in task.aims if aim in self._aims(aim.body)]
+                yield batch
+                for task in batch:  # In their own order, and not in that of their results, which varies.
+                    self._learn(task, self._results.pop(task.callee))
 
     def note(self, task: Task, result: Result) -> None:
         """Store the result of one task of the current batch, for later batches to learn from."""
@@ -180,13 +201,21 @@ class Rounds:
             functions += code.methods_of(callee.kind)
         for function in functions:
             clues.index_of(function)
-        if reach.mentions("optim"):
+        if any("optim" in word for body in reach.all for word in body.words):
             _load_optimizers()
 
-    def _learn(self, callee: Callee, result: Result) -> None:
+    def _learn(self, task: Task, result: Result) -> None:
+        callee = task.callee
+        findings = (Finding.from_dict(row) for kind, row in result.rows if kind == "finding")
+        self.knowledge.reported.update(cause_of(finding) for finding in findings if finding.confidence == "seen")
+        if task.is_under_default_device:
+            return
+        self._ran_on_cpu.append((task, {tuple(place) for where, place in result.rows if where == "cpu"}))
         self.knowledge.examples.add(result.examples)
         if callee.style in ("module", "constructor") and callee.home is not None:
             self._why_unbuilt[callee.home] = result.failure.removeprefix("cannot build it: ")
+        if result.failure.startswith("cannot call it"):
+            self.knowledge.uncallable.add((callee.home, callee.attribute))
         for where, place in result.rows:
             if where in ("gpu", "cpu"):
                 (self._on_gpu if where == "gpu" else self._on_cpu)[place[0]].add(place[1])
@@ -205,16 +234,38 @@ class Rounds:
                 yield self._task(callee, [*reach.close, *self.knowledge.reach(callee, "__init__").close])
 
     def _constructors(self) -> Iterator[Task]:
-        """Yield a task for each class that has no `forward` and handles tensors."""
+        """Yield a task for each class that has no `forward` and handles tensors, or whose `forward` was not called."""
         for callee in self._classes:
+            if callee.style == "module" and (callee.home, callee.attribute) in self.knowledge.uncallable:
+                constructor = replace(callee, style="constructor", attribute="__init__")
+                if (task := self._task(constructor, self.knowledge.reach(constructor).close)).aims:
+                    yield task
             methods = code.methods_of(callee.home) if callee.style == "constructor" and not callee.obstacle else []
             if any(_mentions_tensors(method) for method in methods):
                 yield self._task(callee, self.knowledge.reach(callee).close)
 
     def _public(self) -> Iterator[Task]:
-        for callee in self._others:
-            if not callee.is_private and self._is_wanted(callee):
+        wanted = (callee for callee in self._others if not callee.is_private and self._is_wanted(callee))
+        for callee in self._without_repeats(wanted):
+            if order.preparers(callee, self.knowledge):
+                self._postponed.append(callee)
+            else:
                 yield self._call_task(callee)
+
+    def _following(self) -> Iterator[Task]:
+        """Yield the methods such as `predict`, now that it is known which calls can come before them, and how."""
+        return (self._call_task(callee) for callee in self._postponed if self._is_wanted(callee))
+
+    def _without_repeats(self, callees: Iterable[Callee]) -> list[Callee]:
+        """Return the callees less some inherited ones. Of those that lead to the same code, the two nearest stay."""
+        callees, inherited = list(callees), defaultdict[Hashable, list[Callee]](list)
+        for callee in callees:
+            if callee.attribute not in vars(callee.home) and not self._request.only:
+                inherited[callee.home, *self._own_bodies(callee)].append(callee)
+        repeats = set[Callee]()
+        for same in inherited.values():
+            repeats.update(sorted(same, key=lambda callee: len(self.knowledge.reach(callee).all))[2:])
+        return [callee for callee in callees if callee not in repeats]
 
     def _private(self) -> Iterator[Task]:
         for callee in self._others:
@@ -224,6 +275,32 @@ class Rounds:
                 is_asked_for or self._has_target(own[0]) or (own[0].has_tensor_code and not self._has_run(own[0]))
             ):
                 yield self._call_task(callee)
+
+    def _on_default(self) -> Iterator[Task]:
+        """Yield again a library's calls whose functions made all their tensors on the CPU, as a factory of masks does.
+
+        A default device is the only way for their users to have those on a GPU. This round comes last, so that it
+        takes no line from another.
+        """
+        if not self.knowledge.is_library or self._request.scenarios:
+            return
+        taken: set[Line] = set()
+        for task, lines in self._ran_on_cpu:
+            callee = task.callee
+            bodies = self.knowledge.reach(callee).all if lines else []
+            bodies = [*bodies, *(self.knowledge.reach(callee, "__init__").all if lines and callee.kind else ())]
+            left = [body for body in bodies if body.file in self._probed_files and not self._has_run(body)]
+            aims = [Aim(body, lines_of(call)) for body in dict.fromkeys(left) for call in body.placing]
+            # A constructor is meant to run on the CPU, before its object is moved.
+            aims = [aim for aim in aims if innermost_function(aim.body.node, aim.lines.start).name != "__init__"]
+            if any(aim.is_in(lines) and not aim.is_in(taken) for aim in aims):
+                taken.update((aim.body.file, line) for aim in aims if aim.is_in(lines) for line in aim.lines)
+                yield replace(
+                    task,
+                    aims=[aim for aim in aims if aim.is_in(lines)],
+                    has_targets=False,
+                    is_under_default_device=True,
+                )
 
     def _own_bodies(self, callee: Callee) -> list[Body]:
         """Return the functions that probing `callee` should cover: itself, and the private ones that it leads to."""

@@ -33,6 +33,7 @@ from devtypes._scenarios.probing import children, files, limits, probe, shrink_l
 from devtypes._scenarios.probing.children import Child, Lost
 from devtypes._scenarios.probing.examples.supplied import Supplier
 from devtypes._scenarios.probing.files import Target
+from devtypes._scenarios.probing.missing_packages import MissingPackages
 from devtypes._scenarios.probing.operations import OperationCounter
 from devtypes._scenarios.probing.reading.callees import Callee, callees_in
 from devtypes._scenarios.probing.requests import Request, Result
@@ -97,6 +98,7 @@ class _Scheduler:
         self._counter = OperationCounter(self._journal)
         self._survey = Survey(request, trees)
         self._supplier: Supplier | None = None
+        self._missing = MissingPackages()
         owners = frames.Owners(request.packages)
         owners |= {frame.f_code.co_filename: frames.Owner.LIBRARY for frame in frames.stack()}
         owners |= {str(file): frames.Owner.USER for file in request.files}  # Even if they are installed.
@@ -138,7 +140,7 @@ class _Scheduler:
                 child.end()
 
     def _import_and_probe(self, targets: Sequence[Target]) -> Iterator[_Message]:
-        request, found = self._request, list[Callee]()
+        request, found, self._missing = self._request, list[Callee](), MissingPackages()
         with _importing_from(targets[0].path):
             for target in targets:
                 yield target.file
@@ -150,6 +152,7 @@ class _Scheduler:
                 found = [] if loaded.failure else found
             with guesses.disabled(request.disabled_guesses):
                 rounds = Rounds(request, found, self._survey, self._supplier)
+            rounds.knowledge.lacks_packages = self._missing.were_needed
             for tasks in rounds:
                 yield len(tasks)
                 for task, result in self._probe_all(tasks, rounds.knowledge):
@@ -179,10 +182,16 @@ class _Scheduler:
     def _import(self, target: Target, found: list[Callee]) -> Result:
         tree = self._trees[target.file]
         end = None if target.has_modules else files.work_starts_at(tree)
-        with session.recording(Recorder(self._journal, keep_going=True)):
-            module = files.load(target) if end is None else files.load_definitions(target, tree, end)
+        try:
+            with session.recording(Recorder(self._journal, keep_going=True)), self._missing.replaced():
+                module = files.load(target) if end is None else files.load_definitions(target, tree, end)
+        except Exception:
+            if lacks := self._missing.error_of(target.name):  # The import would have ended there.
+                return Result(target.file, failure=lacks)
+            raise
         found += callees_in(target.file, tree, module)
-        return Result(target.file)
+        lacks = self._missing.error_of(module.__name__) if target.has_modules else ""
+        return Result(target.file, lacks=lacks)
 
     def _load_supplier(self) -> Result:
         assert self._request.supplier is not None

@@ -1,7 +1,8 @@
 """Describes arguments as plain data, so that a search can compare them and they can be created on any device."""
 
+import enum
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -79,6 +80,11 @@ class Instance:
 
 
 @dataclass(frozen=True)
+class Optimizer:
+    """A real optimizer, for the weights of the called object and of the modules among the earlier arguments."""
+
+
+@dataclass(frozen=True)
 class Supplied:
     """Describes an argument whose value comes from the user's `probe-arguments` function."""
 
@@ -112,12 +118,25 @@ class DeviceArgument:
 
 
 Value = (
-    Constant | Tensor | DefaultTensor | Items | Record | Layer | Instance | Supplied | File | Earlier | DeviceArgument
+    Constant
+    | Tensor
+    | DefaultTensor
+    | Items
+    | Record
+    | Layer
+    | Instance
+    | Optimizer
+    | Supplied
+    | File
+    | Earlier
+    | DeviceArgument
 )
 Path = tuple[str, ...]
 """Names an argument or a part of one, as ("init", "config", "width") and ("call", "features", "0") do."""
 Plan = Mapping[Path, Value]
 """The arguments of a constructor and of a call. One that is left out keeps its default or gets its first candidate."""
+Feature = tuple[str, ...]
+"""The path of an argument, followed by one thing that is true of its value."""
 INIT: Path = ("init",)
 CALL: Path = ("call",)
 DOUBLE: Path = ("double",)
@@ -155,6 +174,16 @@ def parts(plan: Plan, path: Path) -> list[Path]:
     return [part for part in plan if part[:-1] == path]
 
 
+def path_of_attribute(name: str) -> Path:
+    """Return the path of a value that is stored in an attribute of the object just before the call."""
+    return *CALL, f"self.{name}"
+
+
+def attribute_at(path: Path) -> str:
+    """Return the attribute whose value lies at or above a path, or "" if the path is that of an argument."""
+    return path[1].removeprefix("self.") if path[:1] == CALL and path[1:] and path[1].startswith("self.") else ""
+
+
 def is_input(path: Path) -> bool:
     """Return whether a path lies among the arguments of a call, and not those of the object's constructor."""
     return path[:1] != INIT
@@ -174,17 +203,44 @@ def as_earlier(plan: Plan, attribute: str) -> Plan:
 
 def folded(plan: Plan, root: Path) -> dict[str, Value]:
     """Return the values directly under a path by their names, each with all of its parts inside it."""
-    found: dict[str, Value] = {}
-    for path in parts(plan, root):
-        value, inner = plan[path], folded(plan, path)
-        if isinstance(value, Items):
-            names = value.keys or map(str, range(len(value.items)))
-            items = (inner.get(name, item) for name, item in zip(names, value.items, strict=True))
-            value = replace(value, items=tuple(items))
-        elif isinstance(value, Instance | Record | Layer):
-            value = replace(value, parts=tuple(inner.items()))
-        found[path[-1]] = value
-    return found
+    return {path[-1]: whole(plan, path) for path in parts(plan, root)}
+
+
+def whole(plan: Plan, path: Path) -> Value:
+    """Return the value at a path, with all of its parts inside it."""
+    value = plan[path]
+    if isinstance(value, Items):
+        inner, names = folded(plan, path), value.keys or map(str, range(len(value.items)))
+        return replace(value, items=tuple(inner.get(name, item) for name, item in zip(names, value.items, strict=True)))
+    if isinstance(value, Instance | Record | Layer):
+        return replace(value, parts=tuple((dict(value.parts) | folded(plan, path)).items()))
+    return value
+
+
+def features_of(arguments: Mapping[str, Value], root: Path = ()) -> set[Feature]:
+    """Return what a branch might tell apart in some arguments: their classes, ranks, flags and modes, but no sizes."""
+    return {feature for name, value in arguments.items() for feature in _features((*root, name), value)}
+
+
+def _features(path: Path, value: Value) -> Iterator[Feature]:
+    match value:
+        case Constant(_, dict() as held):
+            yield from ((*path, "dict", type(item).__name__) for item in held.values())
+            yield *path, "dict", "mixed" if len({type(item) for item in held.values()}) > 1 else "uniform"
+        case Constant(text, held):
+            yield *path, text if isinstance(held, bool | str | enum.Enum) else type(held).__name__
+        case Tensor(shape, dtype, is_numpy=is_numpy):
+            yield *path, f"{len(shape)} axes"
+            yield *path, "array" if is_numpy else dtype
+        case Items(items, _, keys):
+            yield *path, "items"
+            for key, item in zip(keys or ("",) * len(items), items, strict=True):
+                yield from _features((*path, key), item)
+        case Instance(kind, inner):
+            yield *path, kind.__qualname__
+            yield from features_of(dict(inner), path)
+        case _:
+            yield *path, type(value).__name__
 
 
 def integer(value: Value) -> int | None:

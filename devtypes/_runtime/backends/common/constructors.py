@@ -79,7 +79,10 @@ def _sparse_on_gpu(legacy_type: Any, *args: Any) -> Tensor:
 
 
 def _note_origin(tensor: Tensor, cause: PlacedBy) -> None:
-    if mode.is_on() and on_record(storage := holder(tensor)) is None:
+    if not mode.is_on():
+        return
+    mode.watcher.note_constructor()
+    if on_record(storage := holder(tensor)) is None:
         with internals.unwatched():
             mark(storage, Placement(real(tensor.device), False, cause))
 

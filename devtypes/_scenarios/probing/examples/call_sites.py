@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+import itertools
 import re
 import sys
 import warnings
@@ -22,8 +23,8 @@ from devtypes._scenarios.probing.search import names
 from devtypes._scenarios.probing.values import Value
 from devtypes._source.syntax import Definition, keyword, last_name
 
-_MOST = 8
-"""How many calls of one name are kept."""
+_MOST, _MOST_CASES = 24, 4
+"""How many calls of one name are kept, and how many cases of one parametrized test."""
 _MOST_ELEMENTS = 1 << 20
 _Known = dict[str, ast.expr]
 _UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, IndexError, ArithmeticError, RuntimeError)
@@ -42,20 +43,21 @@ class CallSites:
                 if not self._calls.keys().isdisjoint(re.findall(r"\b(\w+)\(", text)):
                     tree = files.parse(path)
                     for scope in (*(_doctests(tree) if ">>>" in text else ()), tree):
-                        self._collect(scope, {})
+                        self._collect(scope, {}, {})
 
-    def _collect(self, scope: ast.Module | Definition, outer: _Known) -> None:
-        """Gather the calls in a scope. A variable stands for its default, or for the first value assigned to it."""
+    def _collect(self, scope: ast.Module | Definition, outer: _Known, given: _Known) -> None:
+        """Gather the calls in a scope. A variable stands for its given, its default or its first value."""
         known, pending = dict[str, ast.expr](), list[ast.AST](scope.body[::-1])
         if isinstance(scope, Definition):
             outer = {name: value for name, value in outer.items() if name not in {arg.arg for arg in scope.args.args}}
             known = {
                 arg.arg: default for arg, default in zip(scope.args.args[::-1], scope.args.defaults[::-1], strict=False)
-            }
+            } | given
         while pending:
             match node := pending.pop():
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
-                    self._collect(node, outer | known)
+                    for case in _cases(node, outer | known):
+                        self._collect(node, outer | known, case)
                     continue
                 case ast.Assign([ast.Name(name)], value):
                     known.setdefault(name, value)
@@ -70,9 +72,28 @@ class CallSites:
     def arguments(self, called: Any, slots: list[Slot], classes: Classes) -> Iterator[dict[str, Value]]:
         """Yield, for each call of a class or a function, those of its arguments that can be read without running it."""
         scope = getattr(sys.modules.get(called.__module__), "__dict__", {})
-        for call, known in self._calls.get(called.__name__, []):
-            if found := _Reader(scope, classes).arguments(call, slots, known):
+        reader, met = _Reader(scope, classes), set[values.Feature]()
+        readings = [reader.arguments(call, slots, known) for call, known in self._calls.get(called.__name__, [])]
+        for position, found in enumerate(filter(None, readings)):
+            if position < _MOST_CASES or not values.features_of(found) <= met:  # The later ones must differ.
+                met |= values.features_of(found)
                 yield found
+
+
+def _cases(function: Definition, known: _Known) -> list[_Known]:
+    """Return the arguments of the first cases of a test with `pytest.mark.parametrize`, or else one empty case."""
+    cases: list[_Known] = [{}]
+    for decorator in function.decorator_list:
+        match decorator:
+            case ast.Call(ast.Attribute(_, "parametrize"), [ast.Constant(str(text)), listed, *_]):
+                listed = known.get(listed.id, listed) if isinstance(listed, ast.Name) else listed
+                rows = listed.elts[:_MOST_CASES] if isinstance(listed, ast.List | ast.Tuple) else []
+                cases += [dict(cases[-1]) for _ in range(len(rows) - len(cases))]
+                parameters = text.replace(",", " ").split()
+                for case, row in zip(cases, itertools.cycle(rows), strict=False):
+                    items = getattr(row, "elts", []) if len(parameters) > 1 else [row]
+                    case.update(zip(parameters, items, strict=False))
+    return cases
 
 
 def _doctests(tree: ast.Module) -> Iterator[ast.Module]:
@@ -119,6 +140,10 @@ class _Reader:
             case ast.List(items) | ast.Tuple(items):
                 found = [self._evaluate(item, known) for item in items]
                 return found if isinstance(node, ast.List) else tuple(found)
+            case ast.Dict(keys, items) if any(isinstance(item, ast.Name | ast.Call) for item in items):
+                texts = tuple(key.value for key in keys if isinstance(key, ast.Constant) and type(key.value) is str)
+                if len(texts) == len(items):
+                    return values.Items(tuple(values.of(self._evaluate(item, known)) for item in items), dict, texts)
             case ast.BinOp(left, ast.Mult(), right):
                 return self._evaluate(left, known) * self._evaluate(right, known)
             case ast.Call():

@@ -58,6 +58,8 @@ def _encode(value: Value) -> list[Any]:
             return ["record", encode_arguments(dict(parts))]
         case values.Layer(gives, parts):
             return ["layer", gives, encode_arguments(dict(parts))]
+        case values.Optimizer():
+            return ["optimizer"]
         case values.DeviceArgument(form) if form != "switch":
             return ["device", form]
     raise NotPortable
@@ -96,6 +98,8 @@ def _decode(data: list[Any]) -> Value:
             return values.Record(tuple(decode_arguments(parts).items()))
         case ["layer", gives, parts]:
             return values.Layer(gives, tuple(decode_arguments(parts).items()))
+        case ["optimizer"]:
+            return values.Optimizer()
         case ["device", form]:
             return values.DeviceArgument(form)
     raise NotPortable

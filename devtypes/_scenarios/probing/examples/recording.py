@@ -6,14 +6,13 @@ An object is kept as the call that built it, so that the probe can build it anew
 import dis
 import enum
 import inspect
-import json
 import sys
 import weakref
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from types import CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -28,12 +27,22 @@ from devtypes._scenarios.probing.values import Value
 
 _MOST_EVENTS = 150_000
 """How many calls of any Python function one test is watched for. The rest of a long test runs at full speed."""
-_MOST_LOOKS, _MOST_ROWS = 40, 4
-"""How many calls of one function on one class are looked at, and how many different ones are kept."""
+_MOST_LOOKS = 8
+"""How many calls of one function on one class are looked at in each test."""
+_MOST_CALLS, _MOST_CONSTRUCTIONS = 6, 16
+"""How many calls of one function, and of one constructor, are kept. Each has a feature that the earlier ones lack."""
 _MOST_ITEMS, _DEEPEST = 32, 4
 _MOST_NUMBERS, _MOST_ELEMENTS = 1024, 1 << 20
 _BUILDABLE = ("torch.nn.modules.", "torch.distributions.", "torch.utils.data.")
 """The parts of torch whose objects are also kept as the calls that built them."""
+
+
+class _Call(NamedTuple):
+    """A call that has begun: the class of its `self`, its arguments as JSON data, and their features."""
+
+    kind: type | None
+    row: Row
+    features: set[values.Feature]
 
 
 class ExampleRecorder:
@@ -47,13 +56,15 @@ class ExampleRecorder:
         self._built: dict[int, tuple[weakref.ref[Any], values.Instance]] = {}
         """How each living object was built, by its id."""
         self._looks: Counter[tuple[CodeType, type | None]] = Counter()
-        self._kept: dict[tuple[CodeType, type | None], set[str]] = {}
+        self._kept: Counter[tuple[CodeType, type | None]] = Counter()
+        self._features: dict[tuple[CodeType, type | None], set[values.Feature]] = {}
         self._events_left = 0
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Record the calls that this thread makes in the block."""
         before, self._events_left = sys.gettrace(), _MOST_EVENTS
+        self._looks.clear()
         sys.settrace(self._on_call)
         try:
             yield
@@ -73,13 +84,13 @@ class ExampleRecorder:
         if key not in self._of_interest:
             return None
         with suppress(Exception), internals.unwatched():  # Nothing here may change how a test goes.
-            if (row := self._row_for(frame)) is not None:
+            if (call := self._call_in(frame)) is not None:
                 frame.f_trace_lines = False
-                return self._keeper(row, code)
+                return self._keeper(call, code)
         return None
 
-    def _row_for(self, frame: FrameType) -> tuple[type | None, Row] | None:
-        """Return the class of a call's `self` and the call as JSON data, or None if it is not worth keeping.
+    def _call_in(self, frame: FrameType) -> _Call | None:
+        """Return the call that a frame begins, or None if it is not worth keeping.
 
         For a constructor, also note the arguments with which the object is built.
         """
@@ -94,25 +105,29 @@ class ExampleRecorder:
             key, instance = id(owner), values.Instance(kind, tuple(self._described(given).items()))
             self._built[key] = weakref.ref(owner, lambda _: self._built.pop(key, None)), instance
         self._looks[code, kind] += 1
-        if self._looks[code, kind] > _MOST_LOOKS or len(self._kept.get((code, kind), ())) >= _MOST_ROWS:
+        most = _MOST_CONSTRUCTIONS if is_constructor else _MOST_CALLS
+        if self._looks[code, kind] > _MOST_LOOKS or self._kept[code, kind] >= most:
             return None
         if kind is not None and (id(owner) not in self._built or _file_of(kind) not in self._files):
             return None
         built_with = dict(self._built[id(owner)][1].parts) if kind else {}
-        row = store.row_of(kind, built_with, None, {} if is_constructor else self._described(given), is_from_test=True)
+        arguments = {} if is_constructor else self._described(given)
+        features = {(), *values.features_of(built_with, values.INIT), *values.features_of(arguments, values.CALL)}
+        if features <= self._features.setdefault((code, kind), set()):
+            return None
+        row = store.row_of(kind, built_with, None, arguments, is_from_test=True)
         row["function"] = None if is_constructor else f"{frame.f_globals.get('__name__')}:{code.co_qualname}"
-        return kind, row
+        return _Call(kind, row, features)
 
-    def _keeper(self, found: tuple[type | None, Row], code: CodeType) -> Callable[..., Any]:
+    def _keeper(self, call: _Call, code: CodeType) -> Callable[..., Any]:
         """Return a trace function that saves a recorded call only if it returns. Many tests pass wrong arguments."""
-        kind, row = found
+        events_before = self._events_left
 
         def on_event(frame: FrameType, event: str, argument: object) -> Any:
             if event == "return" and dis.opname[code.co_code[frame.f_lasti]].startswith("RETURN"):
-                outline = json.dumps(_outline([row["built_with"], row["arguments"]]))
-                if outline not in (known := self._kept.setdefault((code, kind), set())):
-                    known.add(outline)
-                    self._keep(row)
+                self._features[code, call.kind] |= call.features
+                self._kept[code, call.kind] += 1
+                self._keep(call.row | {"calls": events_before - self._events_left})
             return on_event
 
         return on_event
@@ -126,12 +141,14 @@ class ExampleRecorder:
 
     def _describe(self, value: Any, depth: int) -> Value:
         kind = type(value)
-        if isinstance(value, int | float | str | bytes | enum.Enum | torch.dtype | type | None):
+        if isinstance(value, int | float | str | bytes | slice | range | enum.Enum | torch.dtype | type | None):
             return values.constant(value)
         if kind is torch.device:
             return values.DeviceArgument("device")
         if (built := self._built.get(id(value))) is not None:
             return built[1] if "<locals>" not in kind.__qualname__ else _stand_in(value)
+        if issubclass(kind, torch.optim.Optimizer):
+            return values.Optimizer()
         if issubclass(kind, torch.Tensor):
             return _tensor(value, is_numpy=False)
         if kind.__name__ == "ndarray" and value.dtype.kind in "fib":
@@ -193,17 +210,3 @@ def _tensor(tensor: torch.Tensor, is_numpy: bool) -> values.Tensor:
     dtype = str(tensor.dtype).removeprefix("torch.")
     is_weight = tensor.requires_grad and tensor.is_leaf
     return values.Tensor(tuple(tensor.shape), dtype, None, is_numpy, "weight" if is_weight else None, tuple(numbers))
-
-
-def _outline(data: Any) -> Any:
-    """Return encoded arguments without their sizes and numbers, so that calls which differ only in those are equal."""
-    match data:
-        case ["tensor", shape, dtype, *_]:
-            return len(shape), dtype
-        case ["literal", str(text)] if text.lstrip("-")[:1].isdigit():
-            return "number"
-        case dict():
-            return {name: _outline(value) for name, value in data.items()}
-        case list():
-            return list(map(_outline, data))
-    return data

@@ -1,5 +1,7 @@
 """Keeps the calls that are known to work: those that tests have made, and those that the probe has found so far."""
 
+import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +16,9 @@ Row = dict[str, Any]
 
 _MOST = 6
 """How many calls are kept for each function, each class and each parameter's name."""
+_MOST_COMPARED, _MOST_UNLIKE = 64, 10
+_CHEAP, _ELEMENTS_PER_CALL = 2000, 2
+"""The number of Python calls below which no example is preferred for its speed, and what a large tensor counts as."""
 
 
 @dataclass(frozen=True)
@@ -53,18 +58,43 @@ class Examples:
         self._by_class: dict[str, list[Row]] = {}
         self._by_function: dict[str, list[Row]] = {}
         self._by_parameter: dict[str, list[Any]] = {}
+        self._build_costs: dict[str, float] = {}
+        """For each class that a test has built, the fewest Python calls that this took."""
+        self._objects: dict[str, dict[values.Instance, set[values.Feature]]] = {}
 
     def add(self, rows: Iterable[Row]) -> None:
-        """Add calls, given as JSON data, to the index. Earlier ones are offered first."""
+        """Add calls, given as JSON data, to the index. Earlier ones are offered first, unless they are costly."""
+        rows = list(rows)
         for row in rows:
+            if row["class"] and not row["function"] and "calls" in row:
+                self._build_costs[row["class"]] = min(self._build_costs.get(row["class"], math.inf), row["calls"])
+        for row in sorted(rows, key=lambda row: _band(row.get("calls", 0) + self._cost(_arguments_in(row)))):
             if row["class"]:
                 self._by_class.setdefault(row["class"], []).append(row)
+                self._objects.pop(row["class"], None)
             if row["function"]:
                 self._by_function.setdefault(row["function"], []).append(row)
             if row["is_from_test"]:
                 for name, value in (*row["built_with"].items(), *row["arguments"].items()):
                     if len(known := self._by_parameter.setdefault(name, [])) < _MOST and value not in known:
                         known.append(value)
+
+    def _cost(self, data: Any) -> float:
+        """Return roughly how many Python calls it is worth to make some encoded arguments, and to compute with them."""
+        match data:
+            case ["tensor", shape, *_]:
+                return math.prod(shape) / _ELEMENTS_PER_CALL
+            case ["items", items, *_]:
+                return sum(map(self._cost, items))
+            case ["instance", [module, name, _], parts]:
+                return self._build_costs.get(f"{module}:{name}", 0) + self._cost(parts)
+            case dict():
+                return sum(map(self._cost, data.values()))
+        return 0
+
+    def rank(self, kind: type) -> float:
+        """Return a key by which classes that have been built sort first, and of those the quick ones."""
+        return _band(self._build_costs.get(encoding.key_of(kind), 0)) if self.can_build(kind) else math.inf
 
     def can_build(self, kind: type) -> bool:
         """Return whether arguments are known that have built an object of this class."""
@@ -86,10 +116,39 @@ class Examples:
         rows = self._by_class.get(encoding.key_of(kind))
         return values.Instance(kind, tuple(encoding.decode_arguments(rows[0]["built_with"]).items()) if rows else ())
 
+    def unlike(self, held: values.Instance) -> list[values.Instance]:
+        """Return known objects of the same class, each with as many features as possible that the earlier ones lack."""
+        key = encoding.key_of(held.kind)
+        if key not in self._objects:
+            distinct = {json.dumps(row["built_with"]): row["built_with"] for row in self._by_class.get(key, [])}
+            built_with = (encoding.decode_arguments(data) for data in list(distinct.values())[:_MOST_COMPARED])
+            self._objects[key] = {
+                values.Instance(held.kind, tuple(arguments.items())): values.features_of(arguments)
+                for arguments in built_with
+            }
+        objects, met = self._objects[key], values.features_of(dict(held.parts))
+        found: list[values.Instance] = []
+        while objects and len(found) < _MOST_UNLIKE:
+            best = max(objects, key=lambda other: len(objects[other] - met))
+            if objects[best] <= met:
+                break
+            found.append(best)
+            met |= objects[best]
+        return found
+
     def for_parameter(self, name: str) -> Iterator[Value]:
         """Yield what tests have passed to parameters of this name, in any function."""
         for data in self._by_parameter.get(name, ()):
             yield from encoding.decode_arguments({name: data}).values()
+
+
+def _band(cost: float) -> int:
+    """Return 0 for a cheap example, and one more for each factor of four."""
+    return math.ceil(math.log(max(cost / _CHEAP, 1), 4))
+
+
+def _arguments_in(row: Row) -> dict[str, Any]:
+    return {part: row[part] for part in ("built_with", "arguments")}
 
 
 def _decoded(row: Row) -> Example:

@@ -28,12 +28,14 @@ class Classes:
         rarest = min(
             (self._by_attribute[name] for name in sorted(names) if name in self._by_attribute), key=len, default={}
         )
-        return [
-            kind
-            for kind in rarest
-            if not inspect.isabstract(kind)
-            and all(kind in self._by_attribute.get(name, ()) or hasattr(kind, name) for name in names)
-        ]
+        return [kind for kind in rarest if not inspect.isabstract(kind) and not self.lacks_any(kind, names)]
+
+    def lacks_any(self, kind: type, names: Collection[str]) -> bool:
+        """Return whether one of the project's classes lacks one of these attributes, or leaves it to its subclasses."""
+        if kind not in self._order:
+            return False
+        has_all = all(kind in self._by_attribute.get(name, ()) or hasattr(kind, name) for name in names)
+        return not has_all or any(code.is_stub(inspect.getattr_static(kind, name, None)) for name in names)
 
     def named(self, name: str) -> list[type]:
         """Return the classes with this name, whatever its case and its underscores."""

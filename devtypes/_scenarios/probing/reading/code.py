@@ -1,5 +1,6 @@
 """Finds the syntax and the prose of the project's functions."""
 
+import ast
 import functools
 import inspect
 import linecache
@@ -8,7 +9,7 @@ from typing import Any
 
 from devtypes._runtime.base import internals
 from devtypes._source.instructions import file_of, functions_in
-from devtypes._source.syntax import Definition
+from devtypes._source.syntax import Definition, without_docstring
 
 _MOST_DECORATORS = 16
 _WRAPPERS = (FunctionType, type(functools.cache(len)))
@@ -58,6 +59,12 @@ def _functions(code: CodeType) -> dict[int, Definition]:
         found = functions_in(file_of(code))
         _indexes[file] = {min(part.lineno for part in (node, *node.decorator_list)): node for node in found}
     return _indexes[file]
+
+
+def is_stub(member: object) -> bool:
+    """Return whether a method does nothing but raise, as one does that subclasses must provide."""
+    node = node_of(function_of(member))
+    return node is not None and [type(statement) for statement in without_docstring(node.body)] == [ast.Raise]
 
 
 def methods_of(kind: type) -> list[Definition]:

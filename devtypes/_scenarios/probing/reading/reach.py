@@ -33,7 +33,7 @@ class Body:
     writes: set[str] = field(default_factory=set)
     """The attributes of `self` that it gives a value other than None or an empty container, or adds to."""
     inherited: list[str] = field(default_factory=list)
-    """The methods that it calls on `super()`."""
+    """The methods that it calls on `super()`, or on a base class by its name."""
     globals: list[object] = field(default_factory=list)
     """The global values that it names."""
     computes: bool = False
@@ -81,6 +81,8 @@ def _note_names(body: Body, node: ast.AST) -> None:
         case ast.Call(ast.Name("hasattr" | "getattr"), [ast.Name("self"), ast.Constant(str(name)), *_]):
             body.reads[name] = None
         case ast.Attribute(ast.Call(ast.Name("super")), name):
+            body.inherited.append(name)
+        case ast.Call(ast.Attribute(ast.Name(), name), [ast.Name("self"), *_]):  # As in `Base.__init__(self)`.
             body.inherited.append(name)
         case ast.Attribute(ast.Name(owner), name) if issubclass(type(scope.get(owner)), ModuleType | type):
             body.globals.append(vars(scope[owner]).get(name))
@@ -182,6 +184,8 @@ class Reach:
         owner = body.function.__qualname__.rpartition(".")[0].rpartition(".")[2].lstrip("_")
         names = (f"_{owner}{name}" if re.fullmatch(r"__.*(?<!__)", name) else name for name in body.reads)
         members = [inspect.getattr_static(self._kind, name, None) for name in names]
+        assigned = (inspect.getattr_static(self._kind, name, None) for name in sorted(body.writes))
+        members += [member.fset for member in assigned if isinstance(member, property)]
         members += [vars(base).get(name) for name in body.inherited for base in self._kind.__mro__[1:]]
         return (called for member in members if not isinstance(member, type) and (called := self._body(member)))
 

@@ -56,9 +56,16 @@ def takes_any_keyword(kind: type) -> bool:
 def slots_of(kind: type, method: str) -> list[Slot]:
     """Return the parameters of a class's method, without `self`."""
     owners = [base for base in kind.__mro__ if method in vars(base) and base not in (nn.Module, object)]
-    if method == "__init__" and not owners and inspect.isfunction(kind.__new__):
-        return slots_of_function(kind.__new__)[1:]  # A subclass of Tensor or of tuple is built there.
-    return _slots([(owner, getattr(owner, method)) for owner in owners], method)
+    slots = _slots([(owner, getattr(owner, method)) for owner in owners], method)
+    if method != "__init__" or not inspect.isfunction(kind.__new__):
+        return slots
+    # Both get the same arguments. A subclass of Tensor or of tuple is built in `__new__` alone.
+    of_new = slots_of_function(kind.__new__)[1:]
+    if not owners:
+        return of_new
+    if {slot.name for slot in of_new if slot.is_required} <= {slot.name for slot in slots}:
+        return slots
+    return [replace(slot, is_positional=False, owner=kind) for slot in of_new if not slot.name.startswith("*")]
 
 
 def slots_of_function(function: Any) -> list[Slot]:

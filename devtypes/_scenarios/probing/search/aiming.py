@@ -1,166 +1,166 @@
-"""Proposes changes to working arguments that may take a call to lines which have not run yet.
-
-The conditions on the way to such a line say which arguments to change, and to what.
-"""
+"""Proposes changes to working arguments that may take a call past a condition, to lines which have not run yet."""
 
 import ast
+import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+
+import torch
 
 from devtypes._scenarios.probing import values
-from devtypes._scenarios.probing.reading.reach import Body
-from devtypes._scenarios.probing.reading.tensor_lines import lines_of
+from devtypes._scenarios.probing.reading.guards import Guard, Sources, words_in
 from devtypes._scenarios.probing.search import hints, names
 from devtypes._scenarios.probing.search.candidates import Candidates
-from devtypes._scenarios.probing.values import CALL, SIZE, Path, Plan, Tensor, Value
-from devtypes._source.syntax import last_name
+from devtypes._scenarios.probing.values import CALL, INIT, SIZE, Instance, Items, Path, Plan, Tensor, Value
 
-Line = tuple[str, int]
-
-_DEEPEST_CALL = 3
-_ABOUT_RANK = re.compile(r"\.dim\(\)|\.ndim|len\([\w.]+\.(shape|size\(\))\)")
+_ABOUT_RANK = re.compile(r"\.dim\(\)|\.ndim|len\([\w.\[\]-]+\.(shape|size\(\))\)")
 _ABOUT_SIZE = re.compile(r"\.shape|\.size\(|len\(|\.numel|\.nelement")
-_LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break)
+_MOST_UNNAMED = 3
+"""How many inputs are changed for a condition that leads back to none."""
+
+Change = tuple[tuple[Path, Value], ...]
+"""Other values for some arguments. At the path `INIT`, it is another object on which to make the call."""
 
 
-class Aim(NamedTuple):
-    """A source line that the probe wants a call to reach, with the further lines of its expression."""
+class Aiming:
+    """Proposes the changes for the conditions of one module or function."""
 
-    body: Body
-    lines: range
+    def __init__(self, candidates: Candidates) -> None:
+        self._candidates, self._sources = candidates, Sources(candidates.bodies)
 
-    def is_in(self, reached: Collection[Line]) -> bool:
-        """Return whether any of its lines has run."""
-        return any((self.body.file, line) in reached for line in self.lines)
+    def changes(self, plan: Plan, guards: Sequence[Guard]) -> list[Change]:
+        """Return the changes that may turn these conditions the other way, the likeliest first."""
+        held = self._held_values(plan)
+        lists: list[list[Change]] = []
+        for guard in guards:
+            steps = self._sources.behind(guard.test)
+            together: list[tuple[Path, Value]] = []
+            for path, distance in self._involved(steps, held).items():
+                expressions = [expression for step in steps[: max(distance, 1) + 1] for expression in step]
+                found = self._for_guard(path, held[path], guard, expressions)
+                lists.append([((path, value),) for value in found if value != held[path]])
+                if not distance and lists[-1] and isinstance(held[path], values.Constant):
+                    together += lists[-1][0]
+            if len(together) > 1:  # As for `if mean is not None and std is not None`.
+                lists.append([tuple(together)])
+        # Each argument's first value comes before any argument's third.
+        ranked = [(place / 2 + rank, change) for place, found in enumerate(lists) for rank, change in enumerate(found)]
+        return list(dict.fromkeys(change for _, change in sorted(ranked, key=lambda pair: pair[0])))
+
+    def other_modes(self, plan: Plan) -> list[Change]:
+        """Return other objects, and the changes of every flag, mode and optional input, whatever the conditions."""
+        held = self._held_values(plan)
+        found = ((path, mode) for path in held for mode in _other_modes(self._candidates, path, held[path]))
+        modes = [((path, mode),) for path, mode in found if mode != held[path]]
+        owner = held.get(INIT)
+        others = self._other_objects(owner) if isinstance(owner, Instance) else ()
+        objects = [((INIT, other),) for other in itertools.islice(others, _MOST_UNNAMED * 2)]
+        return [change for pair in itertools.zip_longest(objects, modes) for change in pair if change]
+
+    def _held_values(self, plan: Plan) -> dict[Path, Value]:
+        """Return the current value of each argument that may be changed: the made-up one, or else its default."""
+        candidates, held = self._candidates, dict[Path, Value]()
+        for path in dict.fromkeys((*candidates.slots, *plan)):
+            slot = candidates.slots.get(path)
+            is_free = candidates.forced(path) is None and not names.asks_for_download(path[-1])
+            is_present = path in plan or len(path) == 2 or isinstance(plan.get(path[:-1]), Instance)
+            if (
+                is_free
+                and is_present
+                and not values.attribute_at(path)
+                and path[:1] in (INIT, CALL)
+                and (slot or not path[-1].isdecimal())
+            ):
+                held[path] = values.whole(plan, path) if path in plan else values.of(slot.default if slot else None)
+        if candidates.kind is not None:
+            held[INIT] = Instance(candidates.kind, tuple(values.folded(plan, INIT).items()))
+        return held
+
+    def _involved(self, steps: list[list[ast.expr]], held: dict[Path, Value]) -> dict[Path, int]:
+        """Return the arguments on which a condition depends, each with the number of assignments in between."""
+        involved: dict[Path, int] = {}
+        for distance, step in enumerate(steps):
+            for word in words_in(step):
+                for path in held:
+                    if word.strip("_") == ("self" if path == INIT else path[-1].strip("_*")):
+                        involved.setdefault(path, distance)
+        inputs = [path for path in held if path[:-1] == CALL and isinstance(held[path], Tensor | Instance | Items)]
+        return involved or dict.fromkeys(inputs[:_MOST_UNNAMED], 0)
+
+    def _for_guard(self, path: Path, held: Value, guard: Guard, expressions: list[ast.expr]) -> Iterator[Value]:
+        """Yield the values of one argument that may change the outcome of a condition."""
+        candidates, text = self._candidates, " ".join(map(ast.unparse, expressions))
+        constants = [node.value for part in expressions for node in ast.walk(part) if isinstance(node, ast.Constant)]
+        numbers = [constant for constant in constants if type(constant) is int or type(constant) is float]
+        if path != INIT:
+            if any(isinstance(node, ast.Constant) and node.value is None for node in ast.walk(guard.test)):
+                yield values.of(None)
+            yield from self._of_tested_classes(path, held, guard)
+            met = values.features_of({"": held})
+            yield from [value for value in candidates.passed(path) if not values.features_of({"": value}) <= met][:4]
+        match held:
+            case values.Constant(value=bool()):
+                yield from _other_modes(candidates, path, held)
+            case values.Constant(value=str() | None):
+                yield from (values.of(constant) for constant in constants if type(constant) is str)
+                yield from _other_modes(candidates, path, held)
+                if held.value is None:
+                    options = [option for option in candidates.options(path) if hints.kind_of(option) != "none"]
+                    yield from [*dict.fromkeys(options)][:3]
+            case values.Constant(value=int() | float() as number):
+                nearby = [near for compared in numbers for near in (compared, compared + 1, compared - 1)]
+                nearby = [*([0.5] if type(number) is float else []), *nearby, 0, 1, 4 * SIZE]
+                yield from (values.of(type(number)(near)) for near in nearby if -1 <= near <= 1 << 12)
+            case values.Constant():
+                yield from map(values.of, candidates.choices(path))
+            case Tensor():
+                yield from _edge_tensors(held, text, [number for number in numbers if type(number) is int])
+            case Instance():
+                yield from self._other_objects(held)
+            case Items(items, kind, ()) if items:
+                if _ABOUT_SIZE.search(text):
+                    lengths = [len(items) + 1, *(number for number in numbers if type(number) is int), 1, 0]
+                    yield from (Items((items * size)[:size], kind) for size in lengths if 0 <= size < 9)
+                if isinstance(items[0], Instance | Tensor) or values.integer(items[0]) is not None:
+                    others = self._for_guard((*path, "0"), items[0], guard, expressions)
+                    yield from (Items((other,) * len(items), kind) for other in others)
+        if (slot := candidates.slots.get(path)) is not None and not slot.is_required:
+            yield values.of(slot.default)
+
+    def _of_tested_classes(self, path: Path, held: Value, guard: Guard) -> Iterator[Value]:
+        """Yield a value of each class that a condition tests for with `isinstance`, as like the held one as can be."""
+        kinds = _tested_classes(guard)
+        for kind in kinds:
+            if kind in (list, tuple) and not isinstance(held, Items):
+                yield Items((held,) * 2, kind)
+            elif isinstance(held, Tensor) and getattr(kind, "__name__", "") == "ndarray":
+                yield replace(held, is_numpy=True)
+            elif isinstance(held, Tensor) and kind is torch.Tensor and held.is_numpy:
+                yield replace(held, is_numpy=False)
+            yield from self._candidates.of_class(kind, path)[:1]
+        if kinds:  # It may be of a tested class already, and have to be of another.
+            options = self._candidates.options(path)
+            yield from [option for option in options if hints.kind_of(option) != hints.kind_of(held)][:2]
+
+    def _other_objects(self, held: Instance) -> Iterator[Instance]:
+        """Yield objects of the same class that are known to work, and this one with an option that those have."""
+        others = self._candidates.knowledge.examples.unlike(held)
+        yield from others
+        if held.kind is self._candidates.kind:
+            written = (values.folded(plan, INIT) for plan in self._candidates.offers.written)
+            yield from (Instance(held.kind, tuple(parts.items())) for parts in written if parts)
+        for other in others:
+            for name, value in other.parts:
+                is_option = isinstance(value, values.Constant) and value.value is not None
+                if is_option and name not in dict(held.parts):
+                    yield replace(held, parts=(*held.parts, (name, value)))
 
 
-class _Guard(NamedTuple):
-    """A condition on the way to a line."""
-
-    body: Body
-    test: ast.expr
-
-
-def changes(candidates: Candidates, plan: Plan, aims: Sequence[Aim], reached: Collection[Line]) -> list[Plan]:
-    """Return changes of one argument each that may reach the lines in `aims`.
-
-    Those that a condition on the way to such a line suggests come first.
-    """
-    bodies = candidates.bodies
-    guards = [guard for aim in aims for guard in _guards(aim.body, aim.lines.start, bodies, reached, _DEEPEST_CALL)]
-    held = _held_values(candidates, plan)
-    sources = _sources(bodies)
-    found: list[tuple[Path, Value]] = []
-    for guard in dict.fromkeys(guards):
-        expressions = _with_sources(guard.test, sources)
-        words = [word.strip("_") for expression in expressions for word in _words(expression)]
-        involved = [path for word in dict.fromkeys(words) for path in held if path[-1].strip("_") == word]
-        for path in involved or [path for path in held if path[:1] == CALL and isinstance(held[path], Tensor)][:2]:
-            found += [(path, value) for value in _for_guard(candidates, path, held[path], guard, expressions)]
-    for path, value in held.items():
-        found += [(path, other) for other in _other_modes(candidates, path, value)]
-    return [{path: value} for path, value in dict.fromkeys(found) if value != held[path]]
-
-
-def _held_values(candidates: Candidates, plan: Plan) -> dict[Path, Value]:
-    """Return the current value of each argument that may be changed: the made-up one, or else its default."""
-    held = {}
-    for path in dict.fromkeys((*candidates.slots, *plan)):
-        slot = candidates.slots.get(path)
-        is_free = candidates.forced(path) is None and not names.asks_for_download(path[-1])
-        if is_free and not path[-1].isdecimal() and (path in plan or len(path) == 2):
-            held[path] = plan.get(path) or values.of(slot.default if slot else None)
-    return held
-
-
-def _guards(body: Body, line: int, bodies: list[Body], reached: Collection[Line], depth: int) -> Iterator[_Guard]:
-    """Yield the conditions that have run and may have kept a line from running, the nearest first."""
-    has_run = {number for number in lines_of(body.node) if (body.file, number) in reached}
-    if has_run:
-        tests = [test for node in ast.walk(body.node) if (test := _deciding_test(node, line)) is not None]
-        tests.sort(key=lambda test: -test.lineno)
-        yield from (_Guard(body, test) for test in tests if not has_run.isdisjoint(lines_of(test)))
-        return
-    for caller in bodies if depth else ():
-        if caller is not body and body.node.name in caller.words:
-            mentions = [node for node in ast.walk(caller.node) if last_name(node) == body.node.name]
-            for mention in mentions[:2]:
-                yield from _guards(caller, lines_of(mention).start, bodies, reached, depth - 1)
-
-
-def _deciding_test(node: ast.AST, line: int) -> ast.expr | None:
-    """Return a statement's condition if the line lies in one of its branches, or follows a branch that leaves."""
-    is_inside = line in lines_of(node)
-    match node:
-        case ast.If(test, body) if is_inside or (node.lineno < line and isinstance(body[-1], _LEAVING)):
-            return test
-        case ast.IfExp(test) | ast.While(test) | ast.For(iter=test) if is_inside:
-            return test
-        case ast.Match(subject, cases) if is_inside:
-            patterns = (part for case in cases for part in ast.walk(case.pattern))
-            options = [part.value for part in patterns if isinstance(part, ast.MatchValue)]
-            return ast.copy_location(ast.Compare(subject, [ast.In()], [ast.Tuple(options, ast.Load())]), subject)
-    return None
-
-
-def _sources(bodies: list[Body]) -> dict[str, list[ast.expr]]:
-    """Return what is assigned to each variable and attribute, by its name."""
-    sources: dict[str, list[ast.expr]] = {}
-    for node in (node for body in bodies for node in ast.walk(body.node)):
-        if isinstance(node, ast.Assign):
-            for target in node.targets:
-                for part in target.elts if isinstance(target, ast.Tuple) else [target]:
-                    sources.setdefault(last_name(part), []).append(node.value)
-    return sources
-
-
-def _with_sources(test: ast.expr, sources: dict[str, list[ast.expr]]) -> list[ast.expr]:
-    """Return a condition, and the expressions from which its variables got their values."""
-    return [test, *(source for word in _words(test) for source in sources.get(word, [])[:2])]
-
-
-def _words(expression: ast.expr) -> list[str]:
-    found = (node.value if isinstance(node, ast.Constant) else last_name(node) for node in ast.walk(expression))
-    return [word for word in found if word and isinstance(word, str)]
-
-
-def _for_guard(
-    candidates: Candidates, path: Path, held: Value, guard: _Guard, expressions: list[ast.expr]
-) -> Iterator[Value]:
-    """Yield the values of one argument that may change the outcome of a condition."""
-    text = " ".join(map(ast.unparse, expressions))
-    constants = [node.value for part in expressions for node in ast.walk(part) if isinstance(node, ast.Constant)]
-    numbers = [constant for constant in constants if type(constant) is int or type(constant) is float]
-    for kind in _tested_classes(guard):
-        yield from candidates.of_class(kind, path)[:1]
-    match held:
-        case values.Constant(value=bool()):
-            yield from _other_modes(candidates, path, held)
-        case values.Constant(value=str() | None):
-            yield from (values.of(constant) for constant in constants if type(constant) is str)
-            yield from _other_modes(candidates, path, held)
-            if held.value is None:
-                options = [option for option in candidates.options(path) if hints.kind_of(option) != "none"]
-                yield from [*dict.fromkeys(options)][:3]
-        case values.Constant(value=int() | float() as number):
-            nearby = [near for compared in numbers for near in (compared, compared + 1, compared - 1)]
-            nearby = [*([0.5] if type(number) is float else []), *nearby, 0, 1]
-            yield from (values.of(type(number)(near)) for near in nearby if -1 <= near <= 1 << 12)
-        case Tensor():
-            yield from _edge_tensors(held, text, [number for number in numbers if type(number) is int])
-        case values.Items(items, kind, ()) if _ABOUT_SIZE.search(text) and items:
-            lengths = [number for number in (*numbers, 1, 0) if type(number) is int and 0 <= number < 9]
-            yield from (values.Items((items * length)[:length], kind) for length in lengths)
-    if None in constants:
-        yield values.of(None)
-
-
-def _tested_classes(guard: _Guard) -> list[object]:
+def _tested_classes(guard: Guard) -> list[type]:
     """Return the classes that a condition tests for with `isinstance`."""
-    found: list[object] = []
+    found: list[type] = []
     for node in ast.walk(guard.test):
         match node:
             case ast.Call(ast.Name("isinstance"), [_, kinds]):

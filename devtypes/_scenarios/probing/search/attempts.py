@@ -1,11 +1,13 @@
 """Makes a call once with made-up arguments, and records how that fails."""
 
 import ast
+import functools
+import inspect
 import random
 import re
 import sys
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType, TracebackType
@@ -20,18 +22,19 @@ from devtypes._runtime.tracking.placement import holder, mark
 from devtypes._scenarios.probing import values
 from devtypes._scenarios.probing.examples.supplied import SupplierError
 from devtypes._scenarios.probing.operations import OperationCounter, TooCostly
+from devtypes._scenarios.probing.reading.tensor_lines import lines_of
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import MadeUp, Maker, Placing
 from devtypes._scenarios.probing.values import CALL, Path, Plan
 from devtypes._source.instructions import site_at
 from devtypes._source.sites import Site
-from devtypes._source.syntax import without_docstring
+from devtypes._source.syntax import Definition, last_name, without_docstring
 
 _MOST_WORK, _MOST_FOR_CALL = 12.0, 0.5
 """The most work for one attempt at a module and at anything else, in the operation counter's seconds."""
 _OVERHEAD = 3e-3
 _MOST_FRAMES = 12
-_LONGEST_REASON = 160
+_LONGEST_REASON, _LONGEST_MESSAGE = 160, 2000
 
 
 @dataclass
@@ -49,11 +52,20 @@ class Failure:
     """The shapes of the failing operation's tensors."""
     sources: list[Path] = field(default_factory=list)
     """The arguments from which they were computed."""
+    named: list[Path] = field(default_factory=list)
+    """The arguments that the failing lines name, by whatever names they have there."""
+    is_about_owner: bool = False
+    """Whether the called object lacked an attribute."""
+
+    @functools.cached_property
+    def message(self) -> str:
+        """The start of the exception's message."""
+        return _message_of(self.error)
 
     @property
     def text(self) -> str:
         """The exception's type and message."""
-        return f"{type(self.error).__name__}: {self.error}"
+        return f"{type(self.error).__name__}: {self.message}"
 
     @property
     def is_beyond_arguments(self) -> bool:
@@ -61,16 +73,29 @@ class Failure:
 
         Only arguments that avoid the failing line can help.
         """
-        lacks = isinstance(self.error, AttributeError) and str(self.error).startswith("module ")
+        lacks = isinstance(self.error, AttributeError) and self.message.startswith("module ")
         if isinstance(self.error, NotImplementedError) and self.stack:
             site = self.stack[0][1]
             lacks = site.function is not None and without_docstring(site.function.body) == [site.statement]
         return lacks or type(self.error) is NameError or isinstance(self.error, ImportError | OSError)
 
     @property
+    def attributes_read(self) -> set[str]:
+        """The attributes of `self` that the project's functions on the stack have, up to their failing lines."""
+        functions = ((site.function, lines_of(site.statement or site.node).stop) for _, site in self.stack)
+        nodes = (node for function, end in functions if function for node in _self_reads(function) if node.lineno < end)
+        return {node.attr for node in nodes}
+
+    @property
     def statements(self) -> list[ast.AST]:
         """The syntax that was running in each of the project's frames. For a `raise`, also the tests that led to it."""
         return [node for _, site in self.stack for node in (*tests_before(site), site.node) if node is not None]
+
+
+@functools.cache
+def _self_reads(function: Definition) -> list[ast.Attribute]:
+    attributes = (node for node in ast.walk(function) if isinstance(node, ast.Attribute))
+    return [node for node in attributes if last_name(node.value) == "self"]
 
 
 def tests_before(site: Site) -> list[ast.expr]:
@@ -86,11 +111,19 @@ def tests_around(site: Site) -> list[ast.expr]:
     return [node.test for node in site.ancestors() if isinstance(node, ast.If)]
 
 
+def _message_of(error: BaseException) -> str:
+    """Return the start of an exception's message. A key that is no plain value is not printed, which can be slow."""
+    if isinstance(error, KeyError) and error.args and not isinstance(error.args[0], str | int | float | None):
+        return f"<{type(error.args[0]).__name__}>"
+    with internals.unwatched():
+        return str(error)[:_LONGEST_MESSAGE]
+
+
 def describe(error: BaseException) -> str:
     """Return an exception as one line of text, with the project's line that led to it."""
     if isinstance(error, TooCostly):
         return "it is too much work for the CPU"
-    first = str(error).strip().partition("\n")[0]
+    first = _message_of(error).strip().partition("\n")[0]
     first = re.sub(r" at 0x\w+|[^\s'\"]*devtypes-probe-\w+", "", first)  # These differ from run to run.
     text = f"{type(error).__name__}: {first}" if first else type(error).__name__
     text = f"it exits, with {error.code!r}" if isinstance(error, SystemExit) else text
@@ -157,6 +190,8 @@ class Attempts:
             if isinstance(error, SupplierError):
                 raise
             failure = self._failure(error, is_built)
+            failure.named = _arguments_named(failure, (builder.paths if builder else {}) | maker.paths)
+            failure.is_about_owner = is_built and isinstance(error, AttributeError) and _is_from(error, owner)
         finally:
             self._counter.is_measuring = False
             self.count, self.work = self.count + 1, self.work + self._counter.work + _OVERHEAD
@@ -198,6 +233,25 @@ class Attempts:
             roots = [operand.place.root for operand in operands if operand.place is not None]
             failure.sources = list(dict.fromkeys(root.path for root in roots if isinstance(root, MadeUp) and root.path))
         return failure
+
+
+def _is_from(error: AttributeError, owner: object) -> bool:
+    """Return whether it is this object that lacks an attribute. A module's error does not hold the object."""
+    return owner is not None and _message_of(error).startswith(f"'{type(owner).__name__}' object has no attribute")
+
+
+def _arguments_named(failure: Failure, made: Mapping[int, tuple[object, Path]]) -> list[Path]:
+    """Return the made-up arguments that the variables and attributes on the innermost failing lines hold."""
+    held: list[object] = [getattr(failure.error, "obj", None) if isinstance(failure.error, AttributeError) else None]
+    for frame, site in failure.stack[:2]:
+        variables = frame.f_locals
+        for node in (part for root in (*tests_before(site), site.node) for part in ast.walk(root)):
+            match node:
+                case ast.Attribute(ast.Name("self"), name) if "self" in variables:
+                    held.append(inspect.getattr_static(variables["self"], name, None))
+                case ast.Name(name) if name != "self":
+                    held.append(variables.get(name))
+    return list(dict.fromkeys(made[id(value)][1] for value in held if id(value) in made))
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Combines annotations, names and other clues into the values to try for each argument of one module or function."""
 
 import inspect
-import sys
+import itertools
 import typing
 from collections import Counter
 from collections.abc import Collection
@@ -20,7 +20,7 @@ from devtypes._scenarios.probing.search.hints import GENERIC, kind_of
 from devtypes._scenarios.probing.search.knowledge import Knowledge
 from devtypes._scenarios.probing.values import CALL, INIT, SIZE, DeviceArgument, Items, Path, Plan, Tensor, Value
 
-_MOST_CLASSES = 3
+_MOST_CLASSES, _MOST_RELATIVES = 3, 8
 _DEEPEST_OBJECT = 3
 _NONE = values.of(None)
 _KINDS_FOR_CONSTRUCTORS = ("int", "float", "items", "layer", "record", "bool", "str", "tensor")
@@ -114,7 +114,16 @@ class Candidates:
         if slot.hint is torch.device:
             return DeviceArgument("device")
         example = slot.hint() if slot.default is None and slot.hint in (bool, int, str) else slot.default
-        return names.device_for(slot.name, example)
+        named = names.device_for(slot.name, example)
+        return self._flag_by_use(path, named) if named and _is_undeclared_flag(slot, named) else named
+
+    def _flag_by_use(self, path: Path, flag: DeviceArgument) -> DeviceArgument | None:
+        """Return what an argument that is named like a flag for the GPU is by its uses: that, an index, or neither."""
+        usage = self._usage
+        roles = (usage.of_namesakes(path[-1]) if path in self.slots else usage.of_field(path[-1])).roles
+        if "device" in roles:
+            return DeviceArgument("index")
+        return None if "tested" not in roles and roles & {"operand", "called"} else flag
 
     def options(self, path: Path) -> list[Value]:
         """Return the values to try for an argument, the likeliest first."""
@@ -126,26 +135,36 @@ class Candidates:
         """Return the values that an argument's name suggests."""
         return names.values_for(path[-1], self._is_input(path), is_forward=self.callee.style == "module")
 
+    def passed(self, path: Path) -> list[Value]:
+        """Return the values that known calls pass for an argument."""
+        return [value for value in dict.fromkeys(self._from_examples.get(path, ())) if self.accepts(path, value)]
+
     def choices(self, path: Path) -> list[object]:
         """Return the modes that the annotation or the code names for an argument."""
         hint = self._slot(path).hint
         return [*dict.fromkeys(typing.get_args(hint) if hints.is_closed(hint) else self._clues(path).choices)]
 
-    def of_class(self, hint: object, path: Path) -> list[Value]:
+    def of_class(self, hint: object, path: Path, most: int = _MOST_CLASSES) -> list[Value]:
         """Return values of a class or an annotation. Objects that are known to work, of any subclass, come first."""
         examples, found = self.knowledge.examples, list[Value]()
         for value in hints.allowed(hint, self._is_input(path)):
             if not isinstance(value, values.Instance):
                 found.append(value)
                 continue
-            kinds = [
-                *([] if inspect.isabstract(value.kind) else [value.kind]),
-                *self.knowledge.classes.below(value.kind),
-            ]
-            if value.kind.__subclasses__() and not examples.can_build(value.kind):
-                kinds.sort(key=lambda kind: not examples.can_build(kind))
-            found += map(examples.instance_of, kinds[:_MOST_CLASSES])
+            found += map(examples.instance_of, self._concrete(value.kind)[:most])
         return found
+
+    def like(self, held: values.Instance, path: Path) -> list[Value]:
+        """Return known objects to try in place of one: those of its class, and of other classes with the same base."""
+        bases = [base for base in held.kind.__mro__[1:] if self.knowledge.classes.named(base.__name__)]
+        relatives = self.of_class(bases[-1], path, _MOST_RELATIVES) if bases else []
+        relatives = [other for other in relatives if isinstance(other, values.Instance) and other.kind is not held.kind]
+        return [*self.knowledge.examples.unlike(held)[:_MOST_CLASSES], *relatives]
+
+    def _concrete(self, base: type) -> list[type]:
+        """Return a class and its subclasses, without abstract ones. Those that have been built come first."""
+        kinds = [*([] if inspect.isabstract(base) else [base]), *self.knowledge.classes.below(base)]
+        return sorted(kinds, key=self.knowledge.examples.rank)
 
     def is_surely_a_tensor(self, path: Path) -> bool:
         """Return whether the annotation or the code shows an argument to be a tensor or an array, and nothing else."""
@@ -177,10 +196,8 @@ class Candidates:
         tensor: list[Value] = [Tensor()] if is_input and slot.is_required and slot.hint is None else []
         if isinstance(forced, DeviceArgument):
             other_forms = [DeviceArgument("name"), DeviceArgument("index")] if forced.form == "device" else []
-            flag = (
-                [DeviceArgument("switch", values.constant(True), values.constant(False))] if slot.name == "gpu" else []
-            )
-            return [forced, *other_forms, *flag, *tensor]
+            index = [DeviceArgument("index")] if _is_undeclared_flag(slot, forced) else []
+            return [forced, *other_forms, *index, *tensor]
         if forced is not None:
             return [forced]
         if slot.name == "params" and issubclass(slot.owner, torch.optim.Optimizer):
@@ -194,7 +211,7 @@ class Candidates:
         if slot.name.startswith("*"):
             items = [Tensor(), values.of(SIZE)] if is_input else [values.of(SIZE)]
             items.sort(key=lambda item: kind_of(item) not in map(kind_of, self.named(path)[:1]))
-            return [Items((item,) * length, tuple) for item in items for length in (1, 2, 3)]
+            return [Items((item,) * length, tuple) for length in (1, 2, 3) for item in items]
         return hints.allowed(slot.hint, is_input) if hints.is_closed(slot.hint) else []
 
     def _general_options(self, path: Path) -> list[Value]:
@@ -202,13 +219,13 @@ class Candidates:
         slot, is_input, clues = self._slot(path), self._is_input(path), self._clues(path)
         hinted, named = self.of_class(slot.hint, path), self.named(path)
         borrowed = self._from_examples.get(path, [])
-        if not borrowed and slot.name == "block" and not is_input:
-            borrowed = self._block_classes()
+        if not borrowed and not is_input and path in self.slots:
+            borrowed = self._classes_to_call(slot)
         if not borrowed:
-            tested = self.knowledge.examples.for_parameter(slot.name)
+            tested = (value for value in self.knowledge.examples.for_parameter(slot.name) if self._fits(value, clues))
             borrowed = [value for value in tested if kind_of(value) in ("record", "layer", "str")][:2]
 
-        pool = list(map(values.of, clues.choices))
+        pool = [*map(values.of, clues.choices), *([values.of(["x", "y"]), values.of(["x"])] if clues.has_texts else [])]
         # The project's own sizes are large, and right only with the rest of their call, so they come last.
         pool += [value for value in borrowed if kind_of(value) not in ("int", "items", "none")]
         if "']" in str(slot.hint) or any(isinstance(value, values.Instance) for value in hinted):
@@ -222,11 +239,18 @@ class Candidates:
             pool = _allowed_by_hint(pool, slot, hinted, borrowed)
         kinds = [*map(kind_of, hinted), *_likely_kinds(clues, named, borrowed, is_input)]
         pool.sort(key=lambda value: hints.rank_of_kind(value, kinds))
+        if not hinted and not borrowed:
+            pool = [*hints.of_torch_with(clues.attributes), *pool]
         options = [_fitted(pool[0], clues), *_varied(list(dict.fromkeys(pool)))]
         if not hinted and not isinstance(options[0], values.Instance):
             likely, possible = self._own_objects(path, clues)
             options = [*likely, options[0], *possible, *options[1:]]
         return options
+
+    def _fits(self, value: Value, clues: Clues) -> bool:
+        """Return whether a value is no object of the project's that lacks an attribute which is read from it."""
+        classes = self.knowledge.classes
+        return not isinstance(value, values.Instance) or not classes.lacks_any(value.kind, clues.attributes)
 
     def _own_objects(self, path: Path, clues: Clues) -> tuple[list[Value], list[Value]]:
         """Return objects of the project's classes that fit an argument: those to try first, and those to try later."""
@@ -237,39 +261,70 @@ class Candidates:
             not hasattr(torch.Tensor, name) and not hasattr(nn.Module, name) for name in clues.attributes
         )
         fitting = classes.with_attributes(clues.attributes) if is_no_tensor and not clues.is_numpy else []
+        if "called" in clues.roles:
+            fitting = [kind for kind in fitting if any("__call__" in vars(base) for base in kind.__mro__)]
         said = [kind for name in (*clues.class_names, path[-1]) for kind in classes.named(name)]
         if self.kind is not None and path == (*CALL, "other"):
             said.append(self.kind)
+        said = [concrete for kind in said for concrete in self._concrete(kind)]
         kinds = [kind for kind in (*said, *fitting) if kind in fitting or not is_no_tensor]
         kinds = [kind for kind in dict.fromkeys(kinds) if values.is_input(path) or kind is not self.kind]
-        kinds.sort(key=lambda kind: not examples.can_build(kind))
+        kinds.sort(key=lambda kind: (examples.rank(kind), -_nearness(kind, self.callee)))
+        if self._is_input(path):  # A subclass of Tensor also does all that a tensor does.
+            kinds.sort(key=lambda kind: not issubclass(kind, torch.Tensor))
         objects = [examples.instance_of(kind) for kind in kinds[:_MOST_CLASSES]]
-        sure = [
-            *fitting,
-            *(kind for name in clues.class_names for kind in classes.named(name) if kind.__name__ == name),
-        ]
+        spelled = (kind for name in clues.class_names for kind in classes.named(name) if kind.__name__ == name)
+        sure = [*fitting, *(concrete for kind in spelled for concrete in self._concrete(kind))]
         is_only_one = len(set(sure)) == 1 and self.callee.style != "module" and len(path) == 2
         likely = [found for found in objects if found.kind in sure and (is_only_one or examples.can_build(found.kind))]
         return [*likely], [found for found in objects if found not in likely]
 
-    def _block_classes(self) -> list[Value]:
-        """Return the classes beside this one that can be the `block` of a network in the manner of ResNet."""
-        beside = getattr(sys.modules.get(getattr(self.kind, "__module__", "")), "__dict__", {}).values()
-        modules = [value for value in beside if is_module(value)]
-        return [values.of(kind) for kind in modules if hasattr(kind, "expansion") and kind is not self.kind][:2]
+    def _classes_to_call(self, slot: Slot) -> list[Value]:
+        """Return the project's classes for an argument that is called, and has attributes which only a class has.
+
+        The `block` of a ResNet is one. Those of the same file come first.
+        """
+        uses = self._usage.of_namesakes(slot.name)
+        wanted = {name for name in uses.attributes if not hasattr(nn.Module, name)}
+        kinds = self.knowledge.classes.with_attributes(wanted) if "called" in uses.roles else []
+        kinds = [
+            kind for kind in kinds if kind is not slot.owner and all(_is_plain_data(kind, name) for name in wanted)
+        ]
+        return list(map(values.of, sorted(kinds, key=lambda kind: kind.__module__ != slot.owner.__module__)[:2]))
 
     def _clues(self, path: Path) -> Clues:
         if (slot := self.slots.get(path)) is None:
+            if len(path) == 2 and (attribute := values.attribute_at(path)):
+                return self._usage.of_attribute(attribute)
             return self._usage.of_field(path[-1])
         function = getattr(slot.function, "__func__", slot.function)
         clues = self._usage.of_parameter(code.node_of(function), slot.name)
-        if not clues.kinds and len(path) > 2:
+        if not clues.kinds and path[:-1] == INIT:  # It may be handed on to a base class.
+            clues = self._usage.of_namesakes(slot.name)
+        elif not clues.kinds and len(path) > 2:
             clues = self._usage.of_field(slot.name)
         elif not clues.kinds and path[:1] == CALL:  # It may be handed on under the same name.
             handed_on = (self._usage.of_parameter(body.node, slot.name) for body in self.reach.close[1:])
             clues = next((other for other in handed_on if other.kinds), clues)
         add_prose(clues, code.prose_of(function, slot.owner), slot.name)
         return clues
+
+
+def _is_undeclared_flag(slot: Slot, named: DeviceArgument) -> bool:
+    """Return whether nothing but its name says that a parameter is True or False."""
+    return named.switch is not None and type(named.switch.value) is bool and slot.default is None and slot.hint is None
+
+
+def _nearness(kind: type, callee: Callee) -> int:
+    """Return how many packages a class shares with the probed code."""
+    home = callee.home.__name__ if inspect.ismodule(callee.home) else callee.home.__module__
+    pairs = zip(kind.__module__.split("."), home.split("."), strict=False)
+    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+def _is_plain_data(kind: type, attribute: str) -> bool:
+    """Return whether a class itself has a number or a text as this attribute."""
+    return isinstance(inspect.getattr_static(kind, attribute, None), int | float | str)
 
 
 def _likely_kinds(clues: Clues, named: list[Value], borrowed: list[Value], is_input: bool) -> list[str]:

@@ -56,6 +56,8 @@ def after_failure(plan: Plan, failure: Failure, candidates: Candidates) -> Itera
     yield from reshaping.proposals(plan, failure, wanted, involved)
     yield from _demanded_values(plan, wanted, involved, paths, candidates)
     yield from _own_objects(plan, failure, involved, candidates)
+    yield from _demanded_keys(plan, wanted, involved, candidates)
+    yield from _demanded_texts(plan, wanted, involved)
     yield from _smaller_indices(plan, failure)
     yield from _other_lengths(plan, failure, wanted, involved, paths)
     yield from _Replacements(plan, failure, candidates, involved).proposals(paths)
@@ -73,7 +75,8 @@ def _own_objects(plan: Plan, failure: Failure, involved: list[Path], candidates:
     if not name or not isinstance(getattr(failure.error, "obj", None), torch.Tensor):
         return
     examples = candidates.knowledge.examples
-    kinds = sorted(candidates.knowledge.classes.with_attributes([name]), key=lambda kind: not examples.can_build(kind))
+    kinds = candidates.knowledge.classes.with_attributes([name])
+    kinds.sort(key=lambda kind: (not issubclass(kind, torch.Tensor), examples.rank(kind)))
     inputs = [path for path, value in plan.items() if path[:1] == CALL and isinstance(value, Tensor) and len(path) < 4]
     for position, kind in enumerate(kinds[:2]):
         for place, path in enumerate(
@@ -177,7 +180,7 @@ class _Replacements:
 
     def _quoted_words(self, path: Path) -> Iterator[Proposal]:
         """Yield the words that the error quotes, which may be the modes that the code accepts."""
-        words = re.findall(r"""['"`]([\w.-]+)['"`]""", str(self._failure.error))
+        words = re.findall(r"""['"`]([\w.-]+)['"`]""", self._failure.message)
         for position, word in enumerate(words[:4]):
             yield 0.5 + position / 4, {path: values.of(word)}
 
@@ -214,11 +217,14 @@ def _involved(paths: list[Path], failure: Failure) -> list[Path]:
             match node:
                 case ast.Name(word) | ast.Attribute(attr=word) | ast.Constant(str(word)):
                     words.append(word)
-    words += re.findall(r"\w+", str(failure.error))
-    named = [path for word in dict.fromkeys(words) for path in paths if path[-1].lstrip("*") == word]
+    words += re.findall(r"\w+", failure.message)
+    named = [
+        path for word in dict.fromkeys(words) for path in paths if path[-1].lstrip("*").removeprefix("self.") == word
+    ]
     named += [(*path, "result") for path in paths if (*path, "result") in paths]
+    held = [path for path in failure.named if path in paths]
     first_items = [(*path, "0") for path in named if (*path, "0") in paths]
-    return list(dict.fromkeys([*failure.sources, *named, *first_items]))
+    return list(dict.fromkeys([*failure.sources, *held, *named, *first_items]))
 
 
 def _demanded_values(
@@ -230,8 +236,8 @@ def _demanded_values(
             current = plan.get(path)
             if (
                 isinstance(current, values.Constant)
-                and current.value == refused
                 and type(current.value) is type(refused)
+                and current == values.constant(refused)
             ):
                 yield position * 0.2 + (0 if path in involved else 0.5), {path: values.of(accepted)}
             elif path in involved[:2] and not isinstance(current, Tensor):
@@ -239,6 +245,34 @@ def _demanded_values(
     for path in involved[:3]:
         for kind in wanted.classes:
             yield from ((0.5, {path: value}) for value in candidates.of_class(kind, path)[:2])
+    for path in involved[:2]:  # An object may be of the right base class, and still of the wrong sort.
+        if isinstance(held := plan.get(path), values.Instance):
+            others = candidates.like(held, path)
+            yield from ((1.5 + position / 2, {path: other}) for position, other in enumerate(others))
+
+
+def _demanded_keys(plan: Plan, wanted: Demands, involved: list[Path], candidates: Candidates) -> Iterator[Proposal]:
+    """Yield a record with the keys whose presence the failing test asks for."""
+    for path in involved[:2] if wanted.keys else ():
+        fields = {(*path, key): plan.get((*path, key)) or candidates.options((*path, key))[0] for key in wanted.keys}
+        if isinstance(plan.get(path), values.Record):
+            yield -0.5, fields
+        elif path in plan:
+            yield 1, {path: values.Record(), **fields}
+
+
+def _demanded_texts(plan: Plan, wanted: Demands, involved: list[Path]) -> Iterator[Proposal]:
+    """Yield the names that the failing test expects in place of a list of names, also one inside an argument."""
+    lists = [path for path, value in plan.items() if isinstance(value, Items) and values.is_under(path, involved)]
+    for texts in wanted.texts:
+        yield from ((0, {path: values.of(texts)}) for path in lists[:3])
+
+
+def missing_state(plan: Plan, failure: Failure, candidates: Candidates) -> Iterator[Proposal]:
+    """Yield values for an attribute that the called object lacks."""
+    if failure.is_about_owner and (name := re.search(r"attribute '(\w+)'", failure.message)):
+        path = values.path_of_attribute(name[1])
+        yield from ((position - 2, {path: value}) for position, value in enumerate(candidates.options(path)[:2]))
 
 
 def _other_lengths(

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 
@@ -18,6 +19,7 @@ _OF_MODULE = frozenset({"parameters", "children", "modules", "eval", "forward", 
 _OF_TENSOR = frozenset(dir(torch.Tensor)) - {"type", "name", "names", "mode", "dim", "stride", "device", "dtype"}
 _TAKE_SEQUENCES = frozenset({"len", "zip", "enumerate", "list", "tuple", "sum", "reversed", "cat", "stack"})
 _TAKE_SIZES = frozenset({"zeros", "ones", "empty", "eye", "arange", "rand", "randn", "randperm", "randint"})
+_TAKE_DEVICES = frozenset({"to", "cuda", "device", "set_device"})
 _OF_ARRAY = frozenset({"astype", "tobytes", "flags", "strides"})
 _KINDS = {
     "tensor": r"\w*tensor|variable",
@@ -29,6 +31,8 @@ _KINDS = {
     "bool": r"bool|boolean",
     "str": r"str|string",
 }
+Role = Literal["called", "tested", "operand", "device"]
+"""What code does with a value: calls it, tests its truth, computes with it, or passes it to torch as a device."""
 
 
 @dataclass
@@ -43,12 +47,15 @@ class Clues:
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
     is_numpy: bool = False
+    has_texts: bool = False
+    """Whether it is said to be a list of strings."""
     is_said_to_be_tensor: bool = False
     """Whether a docstring or an `isinstance` test speaks of it as a tensor."""
     attributes: set[str] = field(default_factory=set)
     """The attributes that are read from it."""
     class_names: list[str] = field(default_factory=list)
     """The words in its description that may name its class."""
+    roles: set[Role] = field(default_factory=set)
 
     def rank(self, rank: int) -> None:
         """Note that the value is a tensor with this many axes."""
@@ -96,12 +103,23 @@ class Usage:
 
     def of_parameter(self, function: Definition | None, name: str) -> Clues:
         """Return the clues from a parameter's uses, up to the line that first assigns to it."""
+        return self._read(self._uses(function, name))
+
+    def of_namesakes(self, name: str) -> Clues:
+        """Return the clues from every parameter of this name, since a value is mostly handed on under its name."""
+        return self._read([use for function in self._indexes for use in self._uses(function, name)])
+
+    def of_attribute(self, name: str) -> Clues:
+        """Return the clues from the uses of an attribute of `self`."""
+        return self._read([node for node in self._fields(name) if _receiver(node) == "self"])
+
+    def _uses(self, function: Definition | None, name: str) -> list[ast.expr]:
         found = self._indexes[function].variables.get(name, []) if function in self._indexes else []
         rebound = [node for node in found if isinstance(node.ctx, ast.Store)]
         last = min((getattr(self._parents[node], "end_lineno", None) or node.lineno for node in rebound), default=None)
         reads = [node for node in found if isinstance(node.ctx, ast.Load)]
         uses: list[ast.expr] = [node for node in reads if last is None or node.lineno <= last]
-        return self._read(sorted(uses, key=lambda node: node.lineno))
+        return sorted(uses, key=lambda node: node.lineno)
 
     def of_field(self, name: str) -> Clues:
         """Return the clues from the uses of an attribute or a key of this name, on anything but `self`."""
@@ -111,8 +129,26 @@ class Usage:
         clues, weak = Clues(), list[str]()
         for use in (*uses, *self._aliases(uses)):
             weak += self._note(use, clues)
+            clues.roles.update(self._roles(use))
         clues.kinds += weak
         return clues
+
+    def _roles(self, use: ast.expr) -> Iterator[Role]:
+        match self._parents[use]:
+            case ast.Call(func) if func is use:
+                yield "called"
+            case ast.Call(func) if last_name(func) in _TAKE_DEVICES:
+                yield "device"
+            case ast.keyword("device"):
+                yield "device"
+            case ast.If() | ast.BoolOp() | ast.UnaryOp(ast.Not()) | ast.Assert():
+                yield "tested"
+            case ast.IfExp(test) if test is use:
+                yield "tested"
+            case ast.BinOp() | ast.AugAssign():
+                yield "operand"
+            case ast.Attribute(attr=name) if name in _OF_TENSOR:
+                yield "operand"
 
     def _aliases(self, uses: list[ast.expr]) -> Iterator[ast.expr]:
         """Yield the uses of each attribute of `self` in which the value is stored."""
@@ -201,11 +237,14 @@ def _receiver(node: ast.expr) -> str:
 def add_prose(clues: Clues, prose: str, name: str) -> None:
     """Add the clues from lines of prose such as "x (LongTensor): of shape [batch, 3, height, width]"."""
     head = rf"^[\s*`-]*(?::param\s+|:type\s+|@param\s+)?{re.escape(name)}[*`]*\s*(?=[-:(\[=]|shape|size)"
-    for line in re.findall(rf"{head}(.*)", prose, re.MULTILINE):
+    typed = re.findall(rf"^\s*:param\s+([^:\n]+?)\s+{re.escape(name)}:(.*(?:\n\s+[^:\s].*)*)", prose, re.MULTILINE)
+    lines = [" ".join(f"({kind}): {text}".split()) for kind, text in typed]
+    for line in (*lines, *re.findall(rf"{head}(.*)", prose, re.MULTILINE)):
         start = re.match(r"[\s:(`~]*(?:obj:`)?(?:optional\[)?(?:torch\.)?([\w.]+)", line.lower())
         clues.kinds += [kind for kind, words in _KINDS.items() if start and re.fullmatch(words, start[1])]
         clues.class_names += re.findall(r"(?<!torch\.)\b[A-Z]\w+", line)[:3]
-        if clues.kinds[:1] == ["str"] and not clues.choices:
+        clues.has_texts |= re.match(r"(?i)[\s:(`~]*(list|tuple|sequence)(\[| of |\()str", line) is not None
+        if clues.kinds[:1] == ["str"]:
             clues.choices += re.findall(r"""['"`]([A-Za-z][\w.-]*)['"`]""", line)
         if re.search(r"(?i)tensor", line):
             clues.is_said_to_be_tensor = True

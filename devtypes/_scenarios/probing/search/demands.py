@@ -64,13 +64,17 @@ class Demands:
     choices: list[tuple[object, object]] = field(default_factory=list)
     """Pairs of a value that was refused and one that would do."""
     classes: list[type] = field(default_factory=list)
+    keys: list[str] = field(default_factory=list)
+    """The keys that a mapping must have."""
+    texts: list[list[str]] = field(default_factory=list)
+    """The lists of names with which a list was compared."""
     is_too_small: bool = False
     has_too_few_axes: bool = False
 
 
 def read(failure: Failure) -> Demands:
     """Return the sizes, ranks, dtypes and values that an error's message or its failed condition asks for."""
-    demands, text = Demands(), str(failure.error)
+    demands, text = Demands(), failure.message
     _read_message(demands, text, failure)
     for frame, site in failure.stack[:1]:
         for node in (part for test in tests_before(site) for part in ast.walk(test)):
@@ -85,7 +89,7 @@ def read(failure: Failure) -> Demands:
 
 def is_too_small(failure: Failure) -> bool:
     """Return whether the message says that an input is too small."""
-    return bool(_TOO_SMALL.search(str(failure.error)))
+    return bool(_TOO_SMALL.search(failure.message))
 
 
 def _read_message(demands: Demands, text: str, failure: Failure) -> None:
@@ -121,6 +125,10 @@ def _read_test(demands: Demands, node: ast.AST, frame: FrameType) -> None:
         case ast.Call(ast.Name("isinstance"), [_, kinds]):
             found = _value(kinds, frame)
             demands.classes += found if isinstance(found, tuple) else [found]
+        case ast.Compare(ast.Constant(str(key)), [ast.In() | ast.NotIn()]):
+            demands.keys.append(key)
+        case ast.Name() | ast.Set() | ast.List() | ast.Tuple() if _are_texts(keys := _value(node, frame)):
+            demands.keys += sorted(keys)
         case ast.Compare(ast.BinOp(left, ast.Mod(), right)):
             number, divisor = _value(left, frame), _value(right, frame)
             demands.sizes += [Resize(number, want) for want in (math.lcm(number, divisor), number + 1, number - 1)]
@@ -149,7 +157,9 @@ def _equate(demands: Demands, node: ast.expr, got: Any, want: Any) -> None:
     """Record in `demands` that an expression had the value `got`, and should have had `want`."""
     if isinstance(node, ast.Constant):
         return
-    if isinstance(got, tuple | list) and isinstance(want, tuple | list):
+    if _are_texts(want):
+        demands.texts.append(sorted(want) if isinstance(want, set | frozenset) else list(want))
+    elif isinstance(got, tuple | list) and isinstance(want, tuple | list):
         if all(type(size) is int for size in want):
             demands.shapes.append(tuple(want))
         demands.sizes += [Resize(a, b) for a, b in zip(got, want, strict=False) if type(a) is type(b) is int]
@@ -166,6 +176,10 @@ def _equate(demands: Demands, node: ast.expr, got: Any, want: Any) -> None:
         demands.dtypes.append(str(want).removeprefix("torch."))
     elif isinstance(want, str | int | float | None) and isinstance(got, str | int | float | None):
         demands.choices.append((got, want))
+
+
+def _are_texts(value: object) -> bool:
+    return isinstance(value, set | frozenset | list | tuple) and 0 < len(value) < 9 and set(map(type, value)) == {str}
 
 
 def _value(node: ast.expr, frame: FrameType) -> Any:

@@ -5,7 +5,6 @@ import heapq
 import itertools
 import re
 import traceback
-from collections import deque
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,11 +14,12 @@ import torch
 from devtypes._scenarios.probing import limits, values
 from devtypes._scenarios.probing.operations import OperationCounter
 from devtypes._scenarios.probing.reading.callees import is_module
-from devtypes._scenarios.probing.search import aiming, changes, demands
-from devtypes._scenarios.probing.search.aiming import Aim
+from devtypes._scenarios.probing.reading.guards import Aim, Line
+from devtypes._scenarios.probing.search import changes, demands
 from devtypes._scenarios.probing.search.attempts import Attempts, Failure, describe, tests_before
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import Placing
+from devtypes._scenarios.probing.search.variants import Variant, Variants
 from devtypes._scenarios.probing.values import CALL, Path, Plan
 
 
@@ -41,10 +41,10 @@ class _Budgets(NamedTuple):
 
 _FOR_MODULE = _Budgets(_Budget(250, 5.0), _Budget(70, 1.5), _Budget(25, 0.3))
 _FOR_OTHERS = _Budgets(_Budget(150, 2.0), _Budget(45, 1.0), _Budget(10, 0.2))
-_VARIANTS = 1.0
-"""The most work for all the variants of one plan."""
-_MOST_CHANGES, _MOST_FURTHER_CHANGES = 16, 4
-_EFFORT_WHEN_ASKED = 4
+_PER_AIM = _Budget(20, 0.25)
+"""What the variants of one plan may spend for each line to reach."""
+_PROMISING = _Budget(25, 0.4)
+_MOST_EFFORT, _EFFORT_WHEN_ASKED = 8, 2
 _FALLING_BEHIND = 2.5
 """The extra cost of a change for each time that a later attempt has got further than the one which it changes."""
 
@@ -59,6 +59,23 @@ class NotFound:
     is_out_of_memory: bool = False
     was_tried: bool = False
     """Whether any attempt was made. None is for an `--input` that does not fit the parameters."""
+    lacks_state: bool = False
+    """Whether the called object lacked an attribute."""
+    suspects: Collection[str] | None = None
+    """The attributes whose values may have caused the failure, or None if any may have."""
+
+
+def _not_found(plan: Plan, failure: Failure) -> NotFound:
+    is_about_state = failure.is_about_owner or "NoneType" in failure.message
+    return NotFound(
+        plan,
+        failure.is_built,
+        describe(failure.error),
+        limits.is_out_of_memory(failure.error),
+        was_tried=True,
+        lacks_state=failure.is_about_owner,
+        suspects=None if is_about_state else failure.attributes_read,
+    )
 
 
 class _Entry(NamedTuple):
@@ -76,6 +93,8 @@ class Finder:
     """A best-first search for arguments with which one module or function runs."""
 
     def __init__(self, candidates: Candidates, counter: OperationCounter, gpu: torch.device) -> None:
+        self.makes_up_state = False
+        """Whether the attributes that the called object lacks are given values."""
         self._candidates, self._counter, self._gpu = candidates, counter, gpu
         self._attempts = Attempts(candidates, counter)
         self._placing = Placing()
@@ -107,51 +126,46 @@ class Finder:
 
         It must follow the `find` that gave the plan. With `is_asked`, the aims are targets, and it tries harder.
         """
-        aims[:] = [aim for aim in aims if not aim.is_in(self._attempts.lines)]
+        attempts = self._attempts
+        aims[:] = [aim for aim in aims if not aim.is_in(attempts.lines)]
         if not aims:
             return
-        self._attempts.traced_files = {body.file for body in self._candidates.bodies}
-        self._attempts.forget()
-        self._attempts.run(plan, self._placing, is_training=True)
-        seen = set(self._attempts.lines)
+        attempts.traced_files = {body.file for body in self._candidates.bodies}
+        attempts.forget()
+        attempts.run(plan, self._placing, is_training=True)
+        seen = set(attempts.lines)
         aims[:] = [aim for aim in aims if not aim.is_in(seen)]
-        effort = _EFFORT_WHEN_ASKED if is_asked else 1
-        limit, changes_left = self._attempts.work + _VARIANTS * effort, _MOST_CHANGES * effort
-        # A variant that passes one condition on the way to an aim is changed further, for the next.
-        pending = deque(self._proposals(plan, fixed, aims, seen))
-        while pending and aims and changes_left and self._attempts.work <= limit:
-            changes_left -= 1
-            other = self._variant(*pending.popleft(), fixed)
-            if isinstance(other, NotFound) or self._attempts.lines <= seen:
+        effort = min(len(aims) + 1, _MOST_EFFORT) * (_EFFORT_WHEN_ASKED if is_asked else 1)
+        start, budget = self._spent(), _Budget(_PER_AIM.attempts * effort, _PER_AIM.work * effort)
+        variants = Variants(self._candidates, aims, fixed)
+        variants.add_from(plan, seen)
+        while aims and self._is_within(start, budget) and (variant := variants.take()) is not None:
+            other = self._try_variant(variant, variants, seen)
+            if other is None:
                 continue
-            reached = set(self._attempts.lines)
-            seen |= reached
-            left = [aim for aim in aims if not aim.is_in(reached)]
+            seen |= attempts.lines
+            left = [aim for aim in aims if not aim.is_in(attempts.lines)]
             if len(left) < len(aims):
                 aims[:] = left
                 yield other
-            pending.extendleft(reversed(self._proposals(other, fixed, aims, reached)[:_MOST_FURTHER_CHANGES]))
-        self._attempts.traced_files = ()
+            variants.add_from(other, attempts.lines)
+        attempts.traced_files = ()
 
-    def _proposals(
-        self, plan: Plan, fixed: Collection[Path], aims: list[Aim], reached: set[aiming.Line]
-    ) -> list[tuple[Plan, Plan]]:
-        found = aiming.changes(self._candidates, plan, aims, reached) if aims else []
-        return [(plan, change) for change in found if not _is_fixed(change, fixed)]
-
-    def _variant(self, plan: Plan, change: Plan, fixed: Collection[Path]) -> Plan | NotFound:
-        """Search for arguments that work with one value changed. Inputs that were alike may have to change alike."""
-        [(path, value)] = change.items()
-        starts = [values.changed(plan, change)]
-        if isinstance(value, values.Tensor) and path in plan:
-            starts.append(values.changed(plan, {other: value for other in plan if plan[other] == plan[path]}))
-        starts = [
-            start for start in starts if all(start[kept] == plan[kept] for kept in plan if values.is_under(kept, fixed))
-        ]
-        built = {kept: held for kept, held in plan.items() if kept[:1] != CALL or values.is_under(kept, fixed)}
-        is_loose = isinstance(value, values.Tensor | values.Instance) and not isinstance(plan.get(path), values.Tensor)
-        held_paths = fixed if is_loose else (*fixed, path)
-        return self._search([*starts, values.changed(built, change)], held_paths, self._budgets.variant)
+    def _try_variant(self, variant: Variant, variants: Variants, seen: Collection[Line]) -> Plan | None:
+        """Return a variant's arguments if they work. One that fails on new lines is corrected at once, others later."""
+        if not variant.has_failed:
+            is_promising = False
+            for start in variant.starts:
+                plan, failure = self._attempt(start)
+                if failure is None:
+                    return plan
+                is_promising |= not self._attempts.lines.issubset(seen)
+            if not is_promising:
+                variants.put_back(variant)
+                return None
+        budget = self._budgets.variant if variant.has_failed else _PROMISING
+        found = self._search(variant.starts, variant.fixed, budget)
+        return None if isinstance(found, NotFound) else found
 
     def _search(self, starts: Sequence[Plan], fixed: Collection[Path], budget: _Budget) -> Plan | NotFound:
         """Search from these arguments, and return a set that works, or the furthest failure within the budget."""
@@ -172,14 +186,14 @@ class Finder:
             tried |= {key, frozenset(plan.items())}
             if failure.progress > furthest:
                 furthest, advances, spent, advanced = failure.progress, advances + 1, 0, self._spent()
-                is_large = limits.is_out_of_memory(failure.error)
-                best = NotFound(plan, failure.is_built, describe(failure.error), is_large, was_tried=True)
+                best = _not_found(plan, failure)
             elif (failure.progress, failure.text) in met and not demands.is_too_small(failure):
                 continue
             else:
                 spent += 1 if failure.progress == furthest else 2
             met.add((failure.progress, failure.text))
-            for cost, change in changes.after_failure(plan, failure, self._candidates):
+            state = list(changes.missing_state(plan, failure, self._candidates)) if self.makes_up_state else []
+            for cost, change in state or changes.after_failure(plan, failure, self._candidates):
                 if change and not _is_fixed(change, fixed):
                     priority = spent + cost - advances * _FALLING_BEHIND
                     heapq.heappush(frontier, _Entry(priority, next(order), spent + cost / 2, plan, change))
@@ -219,4 +233,4 @@ def _wants_gpu(failure: Failure) -> bool:
     if not isinstance(failure.error, AssertionError | NotImplementedError | ValueError):
         return False
     tests = (ast.unparse(test) for _, site in failure.stack[:1] for test in tests_before(site))
-    return bool(re.search(r"(?i)cuda|gpu", " ".join([str(failure.error), *tests])))
+    return bool(re.search(r"(?i)cuda|gpu", " ".join([failure.message, *tests])))

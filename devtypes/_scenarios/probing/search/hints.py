@@ -5,6 +5,7 @@ import enum
 import re
 import types
 import typing
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -28,6 +29,24 @@ _ARRAY_PACKAGES = ("torch", "numpy", "jaxtyping", "torchtyping", "devtypes", "ab
 _SEQUENCES = (list, tuple, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection, torch.Size)
 
 
+def _loader(*tensors: Tensor) -> Instance:
+    dataset = Instance(torch.utils.data.TensorDataset, (("*tensors", Items(tensors, tuple)),))
+    return Instance(torch.utils.data.DataLoader, (("dataset", dataset), ("batch_size", values.of(2))))
+
+
+LOADERS = [_loader(Tensor((SIZE,) * 2), Tensor((SIZE,), "int64")), _loader(Tensor((SIZE,) * 2), Tensor((SIZE,) * 2))]
+_OF_LOADER = frozenset({"dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "num_workers", "collate_fn"})
+_OF_OPTIMIZER = frozenset({"param_groups", "zero_grad", "step", "state", "defaults", "state_dict", "load_state_dict"})
+
+
+def of_torch_with(attributes: Collection[str]) -> list[Value]:
+    """Return loaders or an optimizer for an argument from which these attributes are read, if only those have them."""
+    if "dataset" in attributes and _OF_LOADER.issuperset(attributes):
+        return [*LOADERS]
+    is_optimizer = "param_groups" in attributes or {"zero_grad", "step"}.issubset(attributes)
+    return [values.Optimizer()] if is_optimizer and _OF_OPTIMIZER.issuperset(attributes) else []
+
+
 def kind_of(value: Value) -> str:
     """Return the name of a value's kind, such as "int", "tensor", "items", "layer", "record" or "none"."""
     match value:
@@ -37,6 +56,8 @@ def kind_of(value: Value) -> str:
             return "layer" if callable(held) else "record" if isinstance(held, dict) else type(held).__name__
         case Instance(kind):
             return "layer" if issubclass(kind, nn.Module) else "record"
+        case values.Optimizer():
+            return "record"
     return type(value).__name__.lower()
 
 
@@ -87,12 +108,13 @@ def _of_class(kind: type, arguments: tuple[Any, ...]) -> list[Any]:
         ],
         **dict.fromkeys((nn.Module, collections.abc.Callable), GENERIC["layer"]),
         torch.Generator: [None],
-        torch.utils.data.DataLoader: [[(Tensor((SIZE,) * 2), Tensor((SIZE,), "int64"))] * 2, [(Tensor(),) * 2] * 2],
+        torch.utils.data.DataLoader: [*LOADERS, [(Tensor(),) * 2] * 2],
+        torch.utils.data.Dataset: [dict(loader.parts)["dataset"] for loader in LOADERS],
     }
     if kind in known:
         return known[kind]
     if issubclass(kind, torch.optim.Optimizer):
-        return [Record()]
+        return [values.Optimizer(), Record()]
     if kind.__module__ in ("builtins", "collections", "collections.abc", "argparse", "types"):
         return [Record()]
     return [Instance(kind), Layer() if issubclass(kind, nn.Module) else Record()]

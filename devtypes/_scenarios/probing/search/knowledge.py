@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from devtypes._diagnostics.identity import CauseKey
 from devtypes._scenarios.probing.examples.call_sites import CallSites
 from devtypes._scenarios.probing.examples.store import Examples
 from devtypes._scenarios.probing.examples.supplied import Supplier
@@ -30,6 +31,12 @@ class Knowledge:
     """The variants of the scenario `default-device` that the project speaks of."""
     used_by_layers: set[Body] = field(default_factory=set)
     """The functions that the `forward` of some module leads to."""
+    uncallable: set[tuple[object, str]] = field(default_factory=set)
+    """The class or module, and the name, of each function for which a search has found no arguments."""
+    reported: set[CauseKey] = field(default_factory=set)
+    """The causes for which an earlier batch has given a finding that is not in doubt."""
+    lacks_packages: bool = False
+    """Whether some file was imported without a package that it names, which no other program could do."""
     _folder: tempfile.TemporaryDirectory[str] | None = None
     _reaches: dict[tuple[object, str], Reach] = field(default_factory=dict)
 

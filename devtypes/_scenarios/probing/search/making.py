@@ -66,6 +66,9 @@ class Maker:
         self.used: dict[Path, Value] = {}
         """The whole plan, with the values that were filled in where it had none."""
         self.tensors: list[torch.Tensor] = []
+        self.paths: dict[int, tuple[object, Path]] = {}
+        """By its id, each object that has been made, with the argument that it is."""
+        self._modules: list[nn.Module] = []
         self.wants_gradients = False
         """Whether inputs are made as an earlier layer would give them."""
 
@@ -90,7 +93,11 @@ class Maker:
     def call(self, owner: Any, root: Path = CALL) -> Any:
         """Create the arguments that are described under `root`, make their call, and return its result."""
         callee = self.callee_at(root)
-        result = callee.call(owner, *self._arguments(root, self._candidates.call_signature(root, callee)))
+        self._modules = [owner] if isinstance(owner, nn.Module) else self._modules
+        args, kwargs = self._arguments(root, self._candidates.call_signature(root, callee))
+        for name in [name for name in kwargs if values.attribute_at((*root, name))]:
+            setattr(owner, values.attribute_at((*root, name)), kwargs.pop(name))
+        result = callee.call(owner, args, kwargs)
         return list(itertools.islice(result, _MOST_YIELDS)) if inspect.isgenerator(result) else result
 
     def field(self, path: Path) -> Any:
@@ -131,6 +138,12 @@ class Maker:
         if isinstance(value, values.Instance | values.Record | values.Layer) and value.parts:
             value = self._unfolded(path, value)
         self.used[path] = value
+        made = self._create(path, value)
+        if not isinstance(made, int | None):  # Python shares those.
+            self.paths[id(made)] = made, path
+        return made
+
+    def _create(self, path: Path, value: Value) -> Any:
         match value:
             case values.Constant(value=held):
                 return _fresh(held)
@@ -155,6 +168,8 @@ class Maker:
                 return kind(zip(keys, made, strict=True) if kind is dict else made)
             case values.Instance(kind):
                 return self._moved(self._construct(kind, path), path)
+            case values.Optimizer():
+                return self._optimizer(path)
             case values.Supplied(callee, parameter):
                 assert self._candidates.knowledge.supplier is not None
                 return self._given(self._candidates.knowledge.supplier.arguments(callee)[parameter], path)
@@ -168,7 +183,13 @@ class Maker:
                 name = path[-2] if is_method else path[-1]
                 is_model = self._candidates.callee.style != "module" and guesses.names_model(name)
                 return self._moved(Layer(lambda name: self.field((*path, name)), gives, is_model), path)
-        return Record(lambda name: self.field((*path, name)))
+        return Record(lambda name: self.field((*path, name)), [part[-1] for part in values.parts(self._plan, path)])
+
+    def _optimizer(self, path: Path) -> torch.optim.Optimizer:
+        """Return an optimizer for the modules that have been made so far, or else for a weight of its own."""
+        weights = {id(weight): weight for module in self._modules for weight in module.parameters()}
+        spare = [] if weights else [self._make((*path, "weight"), values.Tensor((values.SIZE,), pattern="weight"))]
+        return torch.optim.SGD([*weights.values(), *spare], lr=0.01)
 
     def _unfolded(self, path: Path, value: values.Instance | values.Record | values.Layer) -> Value:
         """List a value's parts as separate arguments, which a search can change, and return the value without them."""
@@ -198,6 +219,7 @@ class Maker:
     def _moved(self, made: Any, path: Path) -> Any:
         """Return an object after its own `.to()`, if it has one."""
         device = device_at(path, self.placing)
+        self._modules += [made] if isinstance(made, nn.Module) else []
         if device.type == "cpu" or not movers.can_be_moved(made):
             return made
         return moved_with_to(made, device)

@@ -7,6 +7,7 @@ import torch
 from devtypes._rules import guesses
 from devtypes._runtime.device import gpus
 from devtypes._scenarios.probing import values
+from devtypes._scenarios.probing.search.hints import LOADERS
 from devtypes._scenarios.probing.values import SIZE, DeviceArgument, Layer, Record, Tensor, Value
 
 _IDS, _LABELS = Tensor((SIZE, SIZE), "int64"), Tensor((SIZE,), "int64")
@@ -20,11 +21,12 @@ _CONFIG = r"(.*_)?(config|configs|cfg|conf|args|opt|opts|options|hparams|hps|hp|
 _BATCHES = r"\w*loader|dl|batches"
 
 _EITHER: list[tuple[str, list[object]]] = [
-    (_BATCHES, [[(_MATRIX, _LABELS)] * 2, [(Tensor(), Tensor())] * 2, [_MATRIX] * 2, [Record()] * 2]),
+    (_BATCHES, [[(_MATRIX, _LABELS)] * 2, [(Tensor(), Tensor())] * 2, [_MATRIX] * 2, [Record()] * 2, *LOADERS]),
     (r"(.*_)?(criterion|loss_?(fn|fct|func|function))", [Layer("mean"), Layer()]),
     (r"defaults", [Record()]),
     (r"param_groups", [[Record()]]),
-    (r"(.*_)?(optimizer|optim|scheduler|logger|writer)", [Record(), None]),
+    (r"(.*_)?(optimizer|optim)", [values.Optimizer(), Record(), None]),
+    (r"(.*_)?(scheduler|logger|writer)", [Record(), None]),
     (_CONFIG, [Record()]),
     (rf"{_FLAG}|verbose|debug|bias|affine|bidirectional|batch_first|inplace|causal|residual|reverse", [False, True]),
     (r"(.*_)?dtype", [torch.float32]),
@@ -165,7 +167,7 @@ def _gpu_option(name: str, default: object) -> DeviceArgument | None:
         return DeviceArgument("indices")
     if re.fullmatch(r"[a-z]+_?(id|idx|index|num|no)|local_rank", name):
         return DeviceArgument("index")
-    if type(default) is int or (name == "gpu" and default is None):
+    if type(default) is int:
         return DeviceArgument("index")
     return _switch(True, on_cpu=False) if default is None or isinstance(default, bool) else None
 
@@ -176,4 +178,4 @@ def _switch(on_gpu: object, on_cpu: object) -> DeviceArgument:
 
 def _normalised(name: str) -> str:
     """Return a name in lower case with underscores, without a leading star or a trailing number."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().strip("_*0123456789")
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.removeprefix("self.")).lower().strip("_*0123456789")

@@ -37,7 +37,7 @@ def for_callee(callee: Callee, knowledge: Knowledge, slots: Mapping[Path, Slot])
     offers.tried += [_plan(example.built_with, dict(_borrowed(example, of_call))) for example in others[:_MOST]]
 
     read = knowledge.call_sites.arguments
-    built_with = list(read(kind, of_constructor, knowledge.classes)) if kind else []
+    built_with = list(read(kind, of_constructor, knowledge.classes))[: 2 * _MOST] if kind else []
     is_called_by_name = function is not None and callee.style in ("method", "function")
     calls = list(read(function, of_call, knowledge.classes))[:_MOST] if is_called_by_name else []
     working = others[0].built_with if others else {}

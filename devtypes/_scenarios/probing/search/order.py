@@ -1,5 +1,7 @@
 """Finds the order in which to make calls, such as `fit` before `predict` and `save` before `load`."""
 
+import inspect
+from collections.abc import Collection
 from types import ModuleType
 
 from devtypes._scenarios.probing.reading import callees, code, tensor_lines
@@ -16,10 +18,10 @@ def only_loads(callee: Callee, knowledge: Knowledge) -> bool:
     return reach.calls_torch("load") and not reach.calls_torch("save")
 
 
-def preparers(callee: Callee, knowledge: Knowledge) -> list[Callee]:
+def preparers(callee: Callee, knowledge: Knowledge, suspects: Collection[str] | None = None) -> list[Callee]:
     """Return the functions to call first, such as `fit`, to provide what `callee` needs and its constructor does not.
 
-    The likeliest comes first.
+    The likeliest comes first. With `suspects`, only those attributes count as needed.
     """
     if callee.style == "constructor":
         return []
@@ -30,9 +32,16 @@ def preparers(callee: Callee, knowledge: Knowledge) -> list[Callee]:
         return []
     unset = knowledge.reach(callee).reads - knowledge.reach(callee, "__init__").writes
     unset = {name for name in unset if not callable(getattr(callee.kind, name, None))}
+    if suspects is not None:  # A property stands for the attributes that it reads.
+        behind = (knowledge.reach(callee, name).reads for name in suspects if _is_property(callee.kind, name))
+        unset &= set(suspects).union(*behind)
     provided = {other: len(unset & knowledge.reach(other).writes) for other in _siblings(callee)} if unset else {}
     useful = [other for other, count in provided.items() if count and other.style != "property"]
     return sorted(useful, key=lambda other: (-provided[other], len(knowledge.reach(other).all)))[:_MOST]
+
+
+def _is_property(kind: type, name: str) -> bool:
+    return isinstance(inspect.getattr_static(kind, name, None), property)
 
 
 def follower(callee: Callee, knowledge: Knowledge) -> Callee | None:

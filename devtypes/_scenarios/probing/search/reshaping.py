@@ -121,7 +121,7 @@ def _for_one_tensor(cost: float, path: Path, tensors: dict[Path, Tensor], failur
     for shape in dict.fromkeys(other.shape for other in tensors.values() if other.shape != tensor.shape):
         yield cost + 2, {path: replace(tensor, shape=shape)}
     if tensor.dtype == "int64":
-        is_about_lengths = "ength" in str(failure.error)
+        is_about_lengths = "ength" in failure.message
         for fill in (1, 0):
             yield cost + (0 if is_about_lengths else 5), {path: replace(tensor, fill=fill)}
 
@@ -148,7 +148,7 @@ def _other_ranks(rank: int, operand_rank: int, failure: Failure, demands: Demand
         if new_rank != rank and 0 < new_rank < 7:
             yield position * 0.75, _with_rank(new_rank, at_end=True)
             yield position * 0.75 + 1.5, _with_rank(new_rank, at_end=False)
-    is_about_rank = re.search(r"number of (dim|sizes)|vector|matrix|spatial targets|multi-target", str(failure.error))
+    is_about_rank = re.search(r"number of (dim|sizes)|vector|matrix|spatial targets|multi-target", failure.message)
     cost = 1 if is_about_rank else 2.5 + bool(demands.sizes) + (0 if failure.operation else 3)
     for new_rank in (3, 2, 4, 1, 5):
         yield cost + abs(new_rank - 2.8) / 2, _with_rank(new_rank, at_end=True)
@@ -192,7 +192,7 @@ def _larger_sizes(shape: Shape, demands: Demands) -> _Reshapes:
 def _unlikely_sizes(shape: Shape, failure: Failure) -> _Reshapes:
     """Yield the last resorts: any number in the error on any axis, and common small sizes."""
     if failure.operation:
-        numbers = map(int, dict.fromkeys(re.findall(r"\b\d{1,5}\b", str(failure.error))))
+        numbers = map(int, dict.fromkeys(re.findall(r"\b\d{1,5}\b", failure.message)))
         for number in [number for number in numbers if number not in shape][:4]:
             for place, axis in enumerate(_axes(len(shape))):
                 yield 4 + place / 2, _with_size(axis, number)
@@ -266,7 +266,7 @@ def _constructor_sizes(plan: Plan, failure: Failure, demands: Demands) -> Iterat
         yield from _demanded_numbers(position * 0.3 + 1.5 * failure.is_built, numbers, resize)
     # A width that is divided by 16, or among 8 heads, comes to nothing.
     is_too_narrow = any(0 in shape for shape in failure.shapes) or re.search(
-        r"divisible|by zero|0 elements|negative|positive|\b0\b.*channels", str(failure.error)
+        r"divisible|by zero|0 elements|negative|positive|\b0\b.*channels", failure.message
     )
     if widths := [path for path, number in numbers.items() if number == SIZE and path[:1] == INIT]:
         for position, size in enumerate((64, 96, 256)):

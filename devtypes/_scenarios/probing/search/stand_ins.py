@@ -1,6 +1,6 @@
 """The objects that take the place of a configuration, a layer or a callback that the probe cannot know."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -15,8 +15,9 @@ from devtypes._scenarios.probing.search import names
 class Record(dict[str, Any]):
     """A stand-in for a configuration or a batch, which makes up each key or attribute when it is first read."""
 
-    def __init__(self, guess: Callable[[str], Any]) -> None:
-        vars(self)["_guess"] = guess
+    def __init__(self, guess: Callable[[str], Any], known: Collection[str] = ()) -> None:
+        """Make an empty record, which says all the same that it has the `known` keys."""
+        vars(self).update(_guess=guess, _known=known)
 
     def __missing__(self, key: object) -> Any:
         if not isinstance(key, str):
@@ -36,7 +37,12 @@ class Record(dict[str, Any]):
         return True
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or (isinstance(key, str) and names.device_for(key, None) is not None)
+        is_known = super().__contains__(key) or key in self._known
+        return is_known or (isinstance(key, str) and names.device_for(key, None) is not None)
+
+    def keys(self) -> Any:
+        self.update({key: self[key] for key in self._known})
+        return super().keys()
 
     def get(self, key: str, *default: Any) -> Any:
         return self[key] if key in self or not default else default[0]
