@@ -137,7 +137,8 @@ def first_setup(plan: Plan, scenario: Scenario, variant: int) -> Setup:
 def with_loaders_on_cpu(setup: Setup) -> Setup | None:
     """Return the setup with its loaders giving CPU batches, as a DataLoader does, or None if it has no loader."""
     lists = (path for path, value in setup.plan.items() if isinstance(value, values.Items) and len(path) == 2)
-    if not (loaders := tuple(path for path in lists if names.is_loader(path[-1]))):
+    real = (path for path, value in setup.plan.items() if getattr(value, "kind", None) is torch.utils.data.DataLoader)
+    if not (loaders := (*(path for path in lists if names.is_loader(path[-1])), *real)):
         return None
     placing = replace(setup.placing, on_cpu=(*setup.placing.on_cpu, *loaders), loaders_on_cpu=loaders)
     return replace(setup, placing=placing)

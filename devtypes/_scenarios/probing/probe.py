@@ -37,6 +37,7 @@ _LONGEST_CALL = 120
 _MOST_EARLIER_CALLS = 2
 _NO_GPU = "it takes no tensor and no device, so it runs on the CPU"
 _NO_SCENARIO = "none of the chosen scenarios applies to it"
+_MADE_UP_STATE = "nothing that sets its object up could be called, so the attributes that it reads were made up"
 _ONLY_ON_CPU = "it works only with its inputs on the CPU, which is a possible finding"
 
 
@@ -132,6 +133,8 @@ class _Probe:
                 finder = self._finder(candidates)
                 finder.makes_up_state = True
                 if not isinstance(found := finder.find(plan, fixed), NotFound):
+                    self._result.is_contrived = True
+                    self._result.gaps.append(_MADE_UP_STATE)
                     plans = [found, *finder.aim(found, fixed, self._aims, self._task.has_targets)]
         return plans or first
 

@@ -189,7 +189,7 @@ class _Program:
         return [*positional, *named]
 
     def _value(self, path: Path, placing: Placing) -> str:
-        if path in placing.loaders_on_cpu:
+        if path in placing.loaders_on_cpu and isinstance(self._plan[path], values.Items):
             batches = self._value(path, replace(placing, loaders_on_cpu=()))
             return f"torch.utils.data.DataLoader({batches}, batch_size=None)"
         device = making.device_at(path, placing)

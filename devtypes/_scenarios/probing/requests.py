@@ -71,6 +71,8 @@ class Result:
     call: str = ""
     """The arguments with which it ran on a GPU."""
     took_input: bool = False
+    is_contrived: bool = False
+    """Whether it ran with made-up state or under a default device, so that its success clears no static finding."""
     gaps: list[str] = field(default_factory=list)
     """What was left unchecked of something that ran."""
     unreached: list[int] = field(default_factory=list)

@@ -65,7 +65,7 @@ class Task:
         callee = self.callee
         result = Result(callee.file, callee.line, callee.name, failure, "function", unreached=self.own_lines(self.aims))
         if self.is_under_default_device:
-            result.kind, result.failure = "default-device", ""
+            result.kind, result.failure, result.is_contrived = "default-device", "", True
         elif callee.style in ("module", "constructor"):
             result.kind = "module" if callee.style == "module" else "constructor"
         return result

@@ -206,6 +206,8 @@ class _Scheduler:
         for action in dict.fromkeys(refused):
             self._journal.add_refused(f"{action}, in {task.callee.name}")
         result.rows += self._journal.take()
+        if result.is_contrived:
+            result.rows = [row for row in result.rows if row[0] != "passage"]
         return result
 
     def _guarded(self, result: Result, work: Callable[[], Result], left: int = 1) -> Result:

@@ -184,3 +184,35 @@ def test_scripts_do_no_work_and_what_is_not_reached_is_said(workspace):
     ):
         assert expected in done.stdout, done.stdout
     assert done.returncode == 1
+
+
+def test_what_takes_more_than_plain_arguments_is_reached(workspace):
+    text = (CASES / "hard_to_reach.py").read_text()
+    workspace.write("pyproject.toml", "[build-system]\n")
+    workspace.write("hard_to_reach.py", text)
+    workspace.write(
+        "test_grid.py",
+        """
+        import pytest
+        from hard_to_reach import Grid
+
+        @pytest.mark.parametrize("axes", [{"x": [0, 1]}, {"x": [0, 1], "y": 2}])
+        def test_grid(axes):
+            Grid(axes)
+        """,
+    )
+    done = workspace.run("devtypes", "probe", ".", "--format", "json", "--min-confidence", "possible")
+    found = {
+        row["line"]: ("E", row["code"]) if row["confidence"] == "seen" else ("P", row["guesses"][-1])
+        for row in findings(done)
+    }
+    marks = {number: match.groups() for number, line in enumerate(text.splitlines(), 1) if (match := MARK.search(line))}
+    assert found == marks, done.stderr
+    for expected in (
+        "No module named 'no_such_package' (at hard_to_reach.py:3); only code that does not need it was probed",
+        "tokenized: cannot call it: ModuleNotFoundError: No module named 'no_such_package'",
+        "Foreign: cannot build it: ModuleNotFoundError",
+        "Fitted.predict: nothing that sets its object up could be called",
+    ):
+        assert expected in done.stderr
+    assert done.returncode == 2

@@ -176,7 +176,9 @@ def _edge_tensors(tensor: Tensor, condition: str, numbers: list[int]) -> Iterato
     if "isnan" in condition:
         yield replace(tensor, fill=None, data=(), pattern="missing")
     if _ABOUT_RANK.search(condition):
-        ranks = [rank for number in numbers for rank in (number, number + 1, number - 1) if 0 <= rank < 7]
+        near = (rank for number in numbers[:1] for rank in (number, number + 1, number - 1))
+        ranks = [rank for rank in dict.fromkeys((*near, len(shape) + 1, *numbers)) if 0 <= rank < 7]
+        ranks.sort(key=lambda rank: abs(rank - len(shape)))
         yield from (replace(tensor, shape=((SIZE,) * rank + shape)[len(shape) :]) for rank in ranks)
     elif _ABOUT_SIZE.search(condition) and shape:
         sizes = [1, 0, *(size for number in numbers for size in (number, number + 1) if 0 < size <= 1 << 12), SIZE + 1]

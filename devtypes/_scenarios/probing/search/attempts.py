@@ -54,6 +54,8 @@ class Failure:
     """The arguments from which they were computed."""
     named: list[Path] = field(default_factory=list)
     """The arguments that the failing lines name, by whatever names they have there."""
+    has_arguments: bool = True
+    """Whether all the arguments could be made, so that it was the constructor or the call itself that failed."""
     is_about_owner: bool = False
     """Whether the called object lacked an attribute."""
 
@@ -155,7 +157,7 @@ class Attempts:
         """The lines on which the last attempt ran an operation. While `traced_files` has any, all their lines."""
         self.traced_files: Collection[str] = ()
         self.count, self.work = 0, 0.0
-        self.needs_gradients = False
+        self.needs_gradients = self._has_entered = False
 
     def run(self, plan: Plan, placing: Placing, is_training: bool) -> tuple[Plan, Failure | None]:
         """Make the call with these arguments. Return them with all values filled in, and the failure or None."""
@@ -165,7 +167,7 @@ class Attempts:
             _MOST_WORK if is_forward or self._candidates.callee.style == "constructor" else _MOST_FOR_CALL
         )
         self._counter.is_measuring = True
-        failure = None
+        failure, self._has_entered, maker.on_entry = None, False, self._enter
         try:
             with _tracing(self.traced_files, self._counter.lines):
                 seed()
@@ -174,12 +176,13 @@ class Attempts:
                     _, builder, owner = self._built
                 else:
                     self._built, builder = None, Maker(self._candidates, plan, placing)
+                    builder.on_entry = self._enter
                     owner = self._build(builder, plan, placing)
                     self._lines_of_build = set(self._counter.lines)
                     # A method may leave its object in a state that a new one would not have.
                     if is_forward or not self._candidates.reach.writes:
                         self._built = dict(builder.used), builder, owner
-                is_built = True
+                is_built, self._has_entered = True, False
                 self._counter.steps.clear()
                 if isinstance(owner, nn.Module):
                     owner.train(is_training)
@@ -198,6 +201,11 @@ class Attempts:
             self.lines = self._counter.lines | self._lines_of_build
         used = {**(builder.used if builder else {}), **maker.used}
         return used | {path: value for path, value in plan.items() if path not in used}, failure
+
+    def _enter(self) -> None:
+        """Start counting progress anew, so that the work of making an argument does not pass for it."""
+        self._has_entered = True
+        self._counter.steps.clear()
 
     def forget(self) -> None:
         """Drop the cached object, so that the next call builds a new one."""
@@ -225,8 +233,8 @@ class Attempts:
             if _is_projects(entry.tb_frame):
                 entries.append(entry)
             entry = entry.tb_next
-        progress = (is_built, len(self._counter.steps), *(entry.tb_lineno for entry in entries))
-        failure = Failure(error, is_built, progress, [*map(_at, reversed(entries))])
+        progress = (is_built, self._has_entered, len(self._counter.steps), *(entry.tb_lineno for entry in entries))
+        failure = Failure(error, is_built, progress, [*map(_at, reversed(entries))], has_arguments=self._has_entered)
         if self._counter.failed is not None and self._counter.failed[0] is error:
             _, failure.operation, operands = self._counter.failed
             failure.shapes = [operand.shape for operand in operands]

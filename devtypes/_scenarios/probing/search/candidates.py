@@ -166,6 +166,10 @@ class Candidates:
         kinds = [*([] if inspect.isabstract(base) else [base]), *self.knowledge.classes.below(base)]
         return sorted(kinds, key=self.knowledge.examples.rank)
 
+    def may_be_none(self, path: Path) -> bool:
+        """Return whether the code compares a required argument with None, and so is ready for that."""
+        return path in self.slots and self.slots[path].is_required and "optional" in self._clues(path).roles
+
     def is_surely_a_tensor(self, path: Path) -> bool:
         """Return whether the annotation or the code shows an argument to be a tensor or an array, and nothing else."""
         kinds = [*map(kind_of, hints.allowed(self._slot(path).hint, True)), *self._clues(path).kinds]
@@ -209,7 +213,8 @@ class Candidates:
         if names.asks_for_download(slot.name):
             return [values.of(False), _NONE, Tensor((SIZE, SIZE))]
         if slot.name.startswith("*"):
-            items = [Tensor(), values.of(SIZE)] if is_input else [values.of(SIZE)]
+            are_sizes = "sizes" in self._usage.of_namesakes(slot.name.lstrip("*")).roles
+            items = [Tensor(), values.of(SIZE)] if is_input and not are_sizes else [values.of(SIZE)]
             items.sort(key=lambda item: kind_of(item) not in map(kind_of, self.named(path)[:1]))
             return [Items((item,) * length, tuple) for length in (1, 2, 3) for item in items]
         return hints.allowed(slot.hint, is_input) if hints.is_closed(slot.hint) else []

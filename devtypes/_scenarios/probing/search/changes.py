@@ -8,6 +8,7 @@ import torch
 
 from devtypes._scenarios.probing import values
 from devtypes._scenarios.probing.operations import TooCostly
+from devtypes._scenarios.probing.reading import code
 from devtypes._scenarios.probing.search import demands, hints, reshaping
 from devtypes._scenarios.probing.search.attempts import Failure
 from devtypes._scenarios.probing.search.candidates import Candidates
@@ -16,6 +17,7 @@ from devtypes._scenarios.probing.search.hints import kind_of
 from devtypes._scenarios.probing.search.reshaping import Proposal
 from devtypes._scenarios.probing.values import CALL, INIT, SIZE, Items, Path, Plan, Tensor, Value
 
+_INSIDE_OBJECT = 2
 _TYPE_NAMES = {
     "none": "NoneType",
     "tensor": "Tensor",
@@ -43,6 +45,26 @@ _WANTED_KINDS = (
 
 def after_failure(plan: Plan, failure: Failure, candidates: Candidates) -> Iterator[Proposal]:
     """Yield every change of arguments worth trying after a call failed in this way, each with its cost."""
+    # An object that has been built is rarely wrong inside, unless it only wraps its numbers.
+    objects = [path for path, value in plan.items() if isinstance(value, values.Instance) and not _wraps(value.kind)]
+    for cost, change in _changes(plan, failure, candidates):
+        inner = [path for path in change if failure.has_arguments and values.is_under(path[:-1], objects)]
+        if not inner:
+            yield cost, change
+        elif all(_is_adjusted(plan.get(path), change[path]) for path in inner):
+            yield cost + _INSIDE_OBJECT, change
+
+
+def _is_adjusted(old: Value | None, new: Value) -> bool:
+    """Return whether a new value is of the old one's kind, or takes the place of a stand-in or a default."""
+    return old is None or isinstance(old, values.Layer | values.Record) or kind_of(old) == kind_of(new) != "items"
+
+
+def _wraps(kind: type) -> bool:
+    return issubclass(kind, torch.Tensor) or not code.is_projects(kind)
+
+
+def _changes(plan: Plan, failure: Failure, candidates: Candidates) -> Iterator[Proposal]:
     paths = [*plan, *(path for path in candidates.slots if path not in plan and len(path) == 2)]
     paths = [path for path in paths if path[:1] in (INIT, CALL)]
     if not failure.is_built:
@@ -58,6 +80,7 @@ def after_failure(plan: Plan, failure: Failure, candidates: Candidates) -> Itera
     yield from _own_objects(plan, failure, involved, candidates)
     yield from _demanded_keys(plan, wanted, involved, candidates)
     yield from _demanded_texts(plan, wanted, involved)
+    yield from ((1, {path: values.of(None)}) for path in involved[:3] if path in plan and candidates.may_be_none(path))
     yield from _smaller_indices(plan, failure)
     yield from _other_lengths(plan, failure, wanted, involved, paths)
     yield from _Replacements(plan, failure, candidates, involved).proposals(paths)
@@ -206,6 +229,8 @@ def _options(path: Path, current: Value | None, candidates: Candidates) -> list[
         return [option for option in options if option != current]
     if is_input and isinstance(current, Tensor) and any(isinstance(option, Items) for option in options):
         options = [*options[:3], Items((current, current), tuple), *options[3:]]
+    elif isinstance(current, values.Instance):
+        options = [Items((current, current)), *options]
     return [option for option in options if option != current and (current is not None or kind_of(option) != "none")]
 
 

@@ -10,6 +10,7 @@ from typing import Literal
 
 import torch
 
+from devtypes._scenarios.probing.reading.tensor_lines import places_tensor
 from devtypes._scenarios.probing.values import SIZE
 from devtypes._source.syntax import Definition, last_name
 
@@ -31,8 +32,9 @@ _KINDS = {
     "bool": r"bool|boolean",
     "str": r"str|string",
 }
-Role = Literal["called", "tested", "operand", "device"]
-"""What code does with a value: calls it, tests its truth, computes with it, or passes it to torch as a device."""
+Role = Literal["called", "tested", "operand", "device", "optional", "sizes"]
+"""What code does with a value: calls it, tests its truth, computes with it, passes it to torch as a device, compares it
+with None, or unpacks it as the sizes of a new tensor."""
 
 
 @dataclass
@@ -145,6 +147,10 @@ class Usage:
                 yield "tested"
             case ast.IfExp(test) if test is use:
                 yield "tested"
+            case ast.Compare(_, [ast.Is() | ast.IsNot()], [ast.Constant(None)]):
+                yield "optional"
+            case ast.Starred() as starred if places_tensor(self._parents[starred]):
+                yield "sizes"
             case ast.BinOp() | ast.AugAssign():
                 yield "operand"
             case ast.Attribute(attr=name) if name in _OF_TENSOR:

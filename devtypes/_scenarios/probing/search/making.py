@@ -5,7 +5,7 @@ import inspect
 import itertools
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -69,6 +69,8 @@ class Maker:
         self.paths: dict[int, tuple[object, Path]] = {}
         """By its id, each object that has been made, with the argument that it is."""
         self._modules: list[nn.Module] = []
+        self.on_entry: Callable[[], object] = lambda: None
+        """Is called once the arguments of the object's constructor, or of a call, have all been made."""
         self.wants_gradients = False
         """Whether inputs are made as an earlier layer would give them."""
 
@@ -97,6 +99,7 @@ class Maker:
         args, kwargs = self._arguments(root, self._candidates.call_signature(root, callee))
         for name in [name for name in kwargs if values.attribute_at((*root, name))]:
             setattr(owner, values.attribute_at((*root, name)), kwargs.pop(name))
+        self.on_entry()
         result = callee.call(owner, args, kwargs)
         return list(itertools.islice(result, _MOST_YIELDS)) if inspect.isgenerator(result) else result
 
@@ -115,6 +118,8 @@ class Maker:
         if WHOLE_OBJECT in self._candidates.supplied(path):
             return self.field((*path, WHOLE_OBJECT))
         args, kwargs = self._arguments(path, slots)
+        if path == INIT:
+            self.on_entry()
         return kind(*args, **kwargs)
 
     def _arguments(self, path: Path, slots: list[Slot]) -> tuple[list[Any], dict[str, Any]]:
