@@ -41,7 +41,7 @@ def run_tests(arguments: list[str], folder: Path) -> Seen:
     """Return what the tests ran on a GPU, and the calls that they made. A journal in `folder` is used again."""
     if not folder.exists():
         folder.mkdir(parents=True)
-        Assignment(os.getcwd(), 1, traces_tests=False, traces_replay=False).save(folder)
+        Assignment(os.getcwd(), 1, traces_tests=False, traces_replay=False, saves=False).save(folder)
         flags = ["--devtypes-on=cuda", f"--devtypes-audit={folder}", "--continue-on-collection-errors"]
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-o", "addopts=", *flags]
         start = cpu_seconds()

@@ -193,7 +193,7 @@ class _Probe:
             self._add_findings(candidates, trial)
             if not has_run:
                 problems = _problems(trial) or problems
-            if trial.is_on_gpu and (trial.calls or trial.seen or trial.possible):
+            if trial.is_on_gpu and (trial.calls or trial.seen or trial.possible or trial.meets_known_fault):
                 has_run = True
                 self._note_entered(candidates, trial)
                 is_left_by_control = set(setup.placing.on_cpu) - set(setup.placing.loaders_on_cpu)

@@ -178,9 +178,9 @@ class Rounds:
                 tasks = [task for task in make_tasks() if self._is_chosen(task.callee)]
             for task in tasks if self._request.jobs else ():
                 self._read_ahead(task.callee)
-            size = max(_SMALLEST_BATCH, len(tasks) // _MOST_BATCHES)
+            size = max(_SMALLEST_BATCH, len(tasks) // (1 if make_tasks == self._modules else _MOST_BATCHES))
             for batch in (tasks[start : start + size] for start in range(0, len(tasks), size)):
-                for task in batch if make_tasks != self._modules else ():
+                for task in batch:
                     task.aims = [aim for aim in task.aims if aim in self._aims(aim.body)]
                 yield batch
                 for task in batch:  # In their own order, and not in that of their results, which varies.
