@@ -2,7 +2,7 @@
 
 import enum
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from devtypes._annotate.evidence import Call, Evidence, is_result
@@ -24,6 +24,16 @@ class NewTypes(enum.Flag):
     BOTH = TENSOR | ANY
 
 
+class Limits(NamedTuple):
+    """What a function may not get, since a checker has objected or a base allows more."""
+
+    types: NewTypes = NewTypes.BOTH
+    withheld: frozenset[str] = frozenset()
+    """The results that get no tag. "return" stands for all members of a tuple too."""
+    left_free: frozenset[str] = frozenset()
+    """The parameters that a method which it overrides takes on any device."""
+
+
 class Decision(NamedTuple):
     """A parameter, a result or a field, and the name of the device annotation to give it, such as "Same".
 
@@ -35,18 +45,14 @@ class Decision(NamedTuple):
     tag: str
 
 
-def decide(
-    function: InferredFunction, evidence: Evidence, types: NewTypes, left_free: Collection[str]
-) -> list[Decision]:
-    """Return the device annotations for a function that its code proves, or that held in every observed call.
-
-    `left_free` names the parameters that a method which it overrides takes on any device.
-    """
+def decide(function: InferredFunction, evidence: Evidence, limits: Limits) -> list[Decision]:
+    """Return the device annotations for a function that its code proves, or that held in every observed call."""
     if function.kind in ("class", "batch"):
         return _of_fields(function, evidence.calls)
     own_slots = _as_overrides_agree(function.slots, evidence) if function.kind == "abstract" else function.slots
     all_slots = _with_observed_members(own_slots, evidence.calls)
-    slots = [typed for slot in all_slots if (typed := _typed(slot, evidence.calls, types))]
+    allowed = [slot for slot in all_slots if limits.withheld.isdisjoint((slot.name, slot.name.partition(".")[0]))]
+    slots = [typed for slot in allowed if (typed := _typed(slot, evidence.calls, limits.types))]
     calls = _as_tags_see_them(evidence.calls, slots)
     proved = {slot.name: slot.group for slot in slots if slot.group}
     if not _holds_in(proved, calls):
@@ -55,7 +61,7 @@ def decide(
         return []
     # What a method's own code leaves free, an override may well need beside something else.
     is_complete = function.is_complete and not evidence.overrides
-    free = {slot.name for slot in slots if slot.name in left_free} - evidence.tied
+    free = {slot.name for slot in slots if slot.name in limits.left_free} - evidence.tied
     groups = proved
     if not is_complete or len(proved) < len(slots):
         groups = _with_observed_ties(proved, [slot for slot in slots if slot.name not in free], calls)
@@ -64,7 +70,7 @@ def decide(
     decisions = _without_lone_result(list(_tags(slots, groups, free - evidence.tied)))
     if all(decision.slot.kind in ("device", "batch") for decision in decisions):
         return []
-    return _with_whole_tuple(_new(decisions, function.slots), all_slots, types)
+    return _with_whole_tuple(_new(decisions, function.slots), all_slots, limits.types)
 
 
 def tensor_slots(function: InferredFunction, evidence: Evidence) -> list[Slot]:

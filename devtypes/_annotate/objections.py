@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from devtypes._diagnostics.finding import Finding
-from devtypes._static.inferred import Base, InferredFunction
+from devtypes._static.inferred import RESULT, Base, InferredFunction
 
 Suspect = tuple[Path, InferredFunction]
 
@@ -25,10 +25,13 @@ class Objection(NamedTuple):
     calls: frozenset[str] = frozenset()
     """The names that its function calls or reads as attributes."""
     other_files: frozenset[str] = frozenset()
+    result: str = ""
+    """The result of its function that it is about, such as "return" or "return.1", if it is about one."""
 
     @classmethod
     def of_finding(cls, finding: Finding) -> "Objection":
         """Return the objection that a static finding is."""
+        about = re.match(r"the result(?:\[(\d+)\])?", finding.message)
         return cls(
             (finding.file, finding.scope, finding.code),
             finding.file,
@@ -36,6 +39,7 @@ class Objection(NamedTuple):
             f"{finding.message} [{finding.code}]",
             quoted_names(finding.message, *(related.message for related in finding.related)),
             other_files=frozenset(related.file for related in finding.related),
+            result="" if about is None else f"{RESULT}.{about[1]}" if about[1] else RESULT,
         )
 
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from devtypes._annotate.decisions import Decision, NewTypes, decide, tensor_slots
+from devtypes._annotate.decisions import Decision, Limits, NewTypes, decide, tensor_slots
 from devtypes._annotate.evidence import Evidence, Observations
 from devtypes._annotate.judges import OWN_CHECKS, Judges
 from devtypes._annotate.objections import Objection, Suspect, circles
@@ -82,8 +82,8 @@ class Annotator:
         self._check = StaticCheck(dataclasses.replace(settings, cache=False), list(self._contents), None, {})
         self._observations = Observations(calls)
         self._evidence: dict[tuple[Path, int], Evidence] = {}
-        self._types: dict[_Key, NewTypes] = {}
-        """The functions that may not get every new type, since a type checker has objected."""
+        self._limits: dict[_Key, Limits] = {}
+        """What some functions may not get, since a checker has objected."""
         self._cleanup = ExitStack()
         self._judges = Judges(self._check, checkers, settings.root, self._originals, self._cleanup)
         roots = (settings.root, settings.root / "src", *settings.search_path)
@@ -103,11 +103,11 @@ class Annotator:
             for _ in range(_MAX_ROUNDS):
                 self._infer()
                 counts.append(self._count())
-                was_restrained = bool(result.left_out or self._types)
+                was_restrained = bool(result.left_out or self._limits)
                 contents = self._accepted()
                 if contents == self._contents and was_restrained:
                     # A second run would try those again, beside the tags that have come since.
-                    result.left_out, result.left_untyped, self._types = {}, {}, {}
+                    result.left_out, result.left_untyped, self._limits = {}, {}, {}
                     contents = self._accepted()
                 if contents == self._contents:
                     break
@@ -172,9 +172,11 @@ class Annotator:
         return not (is_class and is_read) and (path, function.name) not in self._result.left_out
 
     def _decide(self, path: Path, function: InferredFunction, left_free: set[str]) -> list[Decision]:
-        types = self._types.get((path, function.name), NewTypes.BOTH)
-        types &= NewTypes.TENSOR if self._style.is_scripted else NewTypes.BOTH
-        return decide(function, self._evidence[path, function.line], types, left_free)
+        limits = self._limits.get((path, function.name), Limits())
+        types = limits.types & NewTypes.TENSOR if self._style.is_scripted else limits.types
+        return decide(
+            function, self._evidence[path, function.line], Limits(types, limits.withheld, frozenset(left_free))
+        )
 
     def _accepted(self) -> dict[Path, bytes]:
         """Return the files' contents with all the tags that can be proposed now, and that give no new report."""
@@ -193,6 +195,8 @@ class Annotator:
                 # Each try needs a check of the project, so the circle widens quickly after one that did not help.
                 around = circles(objection, decided if judge == OWN_CHECKS else typed, self._bases_at(objection))
                 suspects = [one for circle in around[: 2 ** max(tries[objection.identity] - 1, 0)] for one in circle]
+                if self._withholds_result(objection, suspects, decided, judge):
+                    continue
                 if judge == OWN_CHECKS:
                     self._leave_out(objection, suspects)
                 else:
@@ -203,6 +207,21 @@ class Annotator:
         functions = self._functions.get(Path(objection.file), ())
         return [base for function in functions if function.name == objection.scope for base in function.bases]
 
+    def _withholds_result(
+        self, objection: Objection, suspects: list[Suspect], decided: Mapping[Suspect, list[Decision]], judge: str
+    ) -> bool:
+        """Take back only the tag of the result that an objection is about, and return whether there is such a tag."""
+        path, function = suspects[0]
+        decisions = decided[path, function]
+        names = {name for slot, tag in decisions if tag for name in (slot.name, slot.name.partition(".")[0])}
+        is_its_own = (str(path), function.name) == (objection.file, objection.scope)
+        may_become_any = judge != OWN_CHECKS and NewTypes.TENSOR in _new_types(decisions)
+        if not is_its_own or objection.result not in names or may_become_any:
+            return False
+        limits = self._limits.get((path, function.name), Limits())
+        self._limits[path, function.name] = limits._replace(withheld=limits.withheld | {objection.result})
+        return True
+
     def _leave_out(self, objection: Objection, suspects: list[Suspect]) -> None:
         for path, function in suspects:
             self._result.left_out.setdefault((path, function.name), f"with them, {objection.reason}")
@@ -212,7 +231,8 @@ class Annotator:
         exact = [suspect for suspect, decisions in suspects.items() if NewTypes.TENSOR in _new_types(decisions)]
         for path, function in exact or suspects:
             key = (path, function.name)
-            self._types[key] = self._types.get(key, NewTypes.BOTH) & (NewTypes.ANY if exact else NewTypes.NONE)
+            limits = self._limits.get(key, Limits())
+            self._limits[key] = limits._replace(types=limits.types & (NewTypes.ANY if exact else NewTypes.NONE))
             if not exact or self._style.is_scripted:
                 self._result.left_untyped.setdefault(key, objection.reason)
 

@@ -17,9 +17,11 @@ from typing import NamedTuple
 
 from devtypes._annotate.objections import Objection, quoted_names
 from devtypes._source.syntax import Definition, last_name
+from devtypes._static.inferred import RESULT
 
 NAMES = ("mypy", "pyright")
 _SETTINGS = ("pyproject.toml", "pyrightconfig.json", "mypy.ini", ".mypy.ini", "setup.cfg")
+_ABOUT_RESULTS = ("return", "return-value", "no-any-return", "empty-body", "reportReturnType")
 
 
 class CheckerFailed(Exception):
@@ -166,6 +168,7 @@ def _objection(checker: str, error: _Error, path: Path, tree: ast.Module, conten
         f"{checker} would report: {error.message.splitlines()[0]}",
         quoted_names(error.message),
         frozenset(used),
+        result=RESULT if error.code in _ABOUT_RESULTS else "",
     )
 
 

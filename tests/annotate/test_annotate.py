@@ -251,7 +251,7 @@ def test_an_override_asks_no_more_than_its_base(file):
     together, apart = ([("x", *GPU), ("at", *at), ("call", "other"), ("return", "none")] for at in (GPU, CPU))
     calls = [("A.pick", *together), ("A.pick", *apart), ("B.pick", *together)]
     text = annotate(file, f"import torch\nclass A:\n{method}class B(A):\n{method}", *calls)
-    assert text.count("x: Tensor[Anywhere], at: Tensor[Anywhere]") == 2
+    assert text.count("Anywhere]") == 4 and "Same" not in text
 
 
 @pytest.mark.parametrize("limit", [40, 60, 88])
@@ -265,6 +265,13 @@ def test_a_signature_that_grows_too_long_is_broken_as_ruff_would(file, limit):
     file.write_text(code(UNTYPED).replace("  # (first, second):", "") + code(TYPED).partition("nn\n")[2])
     text = annotate(file, "from typing import Optional\n" + formatted().replace("Float[", "tuple[").partition("\n")[2])
     assert "Same" in text and formatted() == text
+
+
+def test_a_finding_about_a_result_costs_only_the_tag_of_that_result(file):
+    text = "import torch\ndef f(x, call):\n    call(x)\n    return x + 1, x * 2\n"
+    result = [("return", "tensors", "mixed"), ("return.0", *GPU), ("return.1", *CPU)]
+    row = ("f", ("x", *GPU), ("call", "other"), *result)
+    assert "def f(x: Tensor[Same], call) -> tuple[Tensor[Same], Any]:" in annotate(file, text, row)
 
 
 def test_tags_that_a_caller_would_break_are_not_written(file, capsys):
