@@ -84,7 +84,7 @@ def main() -> None:
             left, fix_time, summary = audit(tree, folder, "--fix", *arguments)
             after = run(str(tree), folder, *options.tests)[0]
             broken = sorted(test for test, problems in outcomes.items() if not problems and after.get(test) != problems)
-            print(*(line for line in summary.splitlines() if "not fixed" in line), sep="\n")
+            print(summary, file=sys.stderr)
             print(f"--fix repairs {len(seen) - len(left)} of {len(seen)} seen findings, in {fix_time:.0f} s")
             print(f"It breaks {len(broken)} tests", *broken, sep="\n")
 

@@ -104,6 +104,8 @@ class Assignment:
     """The ids of some tests."""
     runs_listed: bool = False
     """Whether the listed tests are the ones to run, and not the ones to leave out."""
+    replayed: list[str] | None = None
+    """The ids of the tests to replay on a GPU, if not all that run."""
 
     def wants(self, test: str) -> bool:
         """Return whether a test is to run."""

@@ -91,6 +91,8 @@ class Audited:
             for reason in self._progress.reasons_unfinished(session):
                 self._journal.add_unfinished(reason)
         if not Assignment.is_cancelled(self._folder):
+            if self.assignment.replayed is not None:
+                self._recording.forget_all_but(set(self.assignment.replayed))
             self._recording.replay(session, False, self.assignment.jobs)
             self._journal.add_mark({"finished": True})
 

@@ -21,7 +21,7 @@ def finding_at(line, use, code="device-mismatch"):
 
 def trial(*findings, on_gpu=(12, 22), outcome="passed", functions=(10, 20)):
     places = [{("net.py", line) for line in lines} for lines in (on_gpu, functions)]
-    return Trial({"test_net": Piece("test_net", list(findings), *places, outcome)})
+    return Trial({"test_net": Piece("test_net", list(findings), *places, outcome)}, {"test_net"})
 
 
 FIRST, SECOND = finding_at(11, 12), finding_at(21, 22)
@@ -41,10 +41,10 @@ FIRST, SECOND = finding_at(11, 12), finding_at(21, 22)
     ],
 )
 def test_what_speaks_against_a_fix(with_fixes, expected):
-    attempts = [Attempt(finding, [{("net.py", finding.line): "fixed"}]) for finding in (FIRST, SECOND)]
+    attempts = [Attempt(finding, [{("net.py", finding.line): "fixed"}], "test_net") for finding in (FIRST, SECOND)]
     known = {cause_of(FIRST), cause_of(SECOND)}
     standard = Standard(trial(FIRST, SECOND), known, lambda place: (place[0], place[1] // 10 * 10))
-    objections = standard.objections(with_fixes, {"test_net"}, attempts, ())
+    objections = standard.objections(with_fixes, attempts, ())
     assert [(found.reason, [suspect.finding.line for suspect in found.suspects]) for found in objections] == expected
 
 

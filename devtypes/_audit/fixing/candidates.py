@@ -17,6 +17,9 @@ Place = tuple[str, int]
 Patch = Mapping[Place, str]
 """The new text of each edited line."""
 
+_MOST_TRIES = 6
+"""The most trials that one finding's candidates may fail."""
+
 
 @dataclass(eq=False)
 class Attempt:
@@ -25,6 +28,8 @@ class Attempt:
     finding: Finding
     patches: list[Patch]
     """The candidates that are left. The first is the one to try."""
+    witness: str = ""
+    """The name of the test, probe or script that showed the finding."""
     tries: int = 0
     reason: str = ""
     """Why the first candidate that failed did so."""
@@ -33,6 +38,12 @@ class Attempt:
     def places(self) -> set[Place]:
         """The lines of the finding, and those that its next candidate edits."""
         return {*self.finding.places, *self.patches[0]}
+
+    def count_try(self, reason: str) -> None:
+        """Count a trial that has failed for a reason, and give up after too many."""
+        self.reason, self.tries = self.reason or reason, self.tries + 1
+        if self.tries >= _MOST_TRIES:
+            self.patches.clear()
 
 
 class Workbench:

@@ -1,7 +1,7 @@
 """Search for the largest set of fixes that running the code proves. The user's files change only at the end."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,9 +18,6 @@ from devtypes._diagnostics.outcome import Outcome
 from devtypes._project.layout import is_test_file
 from devtypes._report.fixing import Fixed, deliver
 from devtypes._report.formats.places import label
-
-_MOST_TRIES = 5
-"""The most candidates that are run for one finding."""
 
 
 def prove_fixes(audit: Audit, outcomes: list[Outcome]) -> Fixed:
@@ -56,9 +53,10 @@ def prove_fixes(audit: Audit, outcomes: list[Outcome]) -> Fixed:
 
 
 class _Search:
-    """Searches for the fixes that running the code proves, trying one for every finding in each batch.
+    """Searches for the fixes that running the code proves.
 
-    A batch is kept only if nothing in its trial run speaks against it.
+    Quick trials choose a candidate for each finding: they replay only the test or the call that showed it. A full trial
+    of all that runs the edited functions then proves the chosen ones together.
     """
 
     def __init__(self, audit: Audit, findings: Sequence[Finding]) -> None:
@@ -71,8 +69,15 @@ class _Search:
             if finding.confidence == "seen"
         }
         self.proved: dict[CauseKey, Patch] = {}
-        self.kept: dict[Place, str] = {}
+        self._chosen: list[Attempt] = []
+        """The attempts whose first candidate has passed a quick trial."""
+        self._objectors: set[str] = set()
+        """The tests, probes and scripts that have spoken against a fix in a full trial. Quick trials run them too."""
+
+    @property
+    def kept(self) -> Patch:
         """All the edits that are proved."""
+        return {place: text for patch in self.proved.values() for place, text in patch.items()}
 
     def reason_for(self, finding: Finding) -> str:
         """Return why a finding's fix was not kept. It is empty if it has none."""
@@ -94,36 +99,53 @@ class _Search:
         try:
             with tempfile.TemporaryDirectory(prefix="devtypes-", ignore_cleanup_errors=True) as folder:
                 self._trials = Trials(self._audit, self.bench.function_at, Path(folder), self._progress)
-                self._run_control()
-                while attempts := self._open():
-                    self._settle(self._without_overlaps(attempts))
+                self._reproduce()
+                self._choose_and_prove()
         finally:
             self._progress.close()
 
     def _open(self) -> list[Attempt]:
-        return [attempt for cause, attempt in self._attempts.items() if attempt.patches and cause not in self.proved]
+        return [attempt for attempt in self._attempts.values() if attempt.patches and attempt not in self._chosen]
 
-    def _run_control(self) -> None:
-        """Rerun the affected tests, probes and scripts with no fixes, and give up on findings that do not recur."""
+    def _reproduce(self) -> None:
+        """Rerun what showed each finding, with no fixes, and give up on the findings that do not recur."""
         attempts, first = self._open(), self._trials.first
-        places = {place for attempt in attempts for patch in attempt.patches for place in patch}
-        places |= {place for attempt in attempts for place in attempt.finding.places}
-        names = first.bearing_on(self._attempts, set(map(self.bench.function_at, places)))
+        for attempt in attempts:
+            attempt.witness = first.witness_of(attempt.finding)
+        self._standard = Standard.from_audit(first, self.bench.function_at)
         self._progress.begin(f"reproducing {count(len(attempts), 'finding')}")
-        control = self._trials.run(names, {})
-        known = set(map(cause_of, (*first.findings, *control.findings, *control.static)))
+        witnesses = {attempt.witness for attempt in attempts}
+        control = self._trials.run(witnesses, {}, on_cpu=first.running(self._functions_of(_edited(attempts))))
+        self._standard.learn(control, witnesses)
         shown_again = {cause_of(finding) for finding in control.findings}
-        # A later candidate may edit a further function. Its tests are held to their outcomes in the audit.
-        for name in first.pieces.keys() - names - control.pieces.keys():
-            control.pieces[name] = replace(first.pieces[name], findings=[], on_gpu=set())
-        self._standard = Standard(control, known, self.bench.function_at)
         for attempt in attempts:
             if cause_of(attempt.finding) not in shown_again:
                 attempt.patches, attempt.reason = [], "it did not show again, so its absence would prove nothing"
 
+    def _choose_and_prove(self) -> None:
+        """Alternate quick trials and a full one, until that has no objection. It repeats only what has changed."""
+        last_tried: Patch = {}
+        while True:
+            while attempts := self._open():
+                self._choose(self._without_overlaps(attempts))
+            if not (patch := _edited(self._chosen)):
+                return
+            changed = {place for place, _ in patch.items() ^ last_tried.items()}
+            objections = self._try_in_full(patch, changed)
+            if not objections:
+                self.proved = {cause_of(attempt.finding): attempt.patches[0] for attempt in self._chosen}
+                return
+            last_tried = patch
+            suspects = [attempt for attempt in self._chosen if any(attempt in found.suspects for found in objections)]
+            self._chosen = [attempt for attempt in self._chosen if attempt not in suspects]
+            for attempt in self._reject_sole_suspects(suspects, objections, patch):
+                # A quick trial has to find the culprit among these. One that cannot must not be tried for ever.
+                reason = next(found.reason for found in objections if attempt in found.suspects)
+                attempt.count_try(reason)
+
     def _without_overlaps(self, attempts: Sequence[Attempt]) -> list[Attempt]:
         """Return the attempts that can be tried together. Two may make the same edit, but not two edits of one line."""
-        batch, patch = list[Attempt](), dict(self.kept)
+        batch, patch = list[Attempt](), dict(_edited(self._chosen))
         for attempt in attempts:
             if all(patch.get(place, text) == text for place, text in attempt.patches[0].items()):
                 batch.append(attempt)
@@ -132,43 +154,68 @@ class _Search:
                 self._reject(attempt, Objection("another fix has changed its line", [attempt]), {})
         return batch
 
-    def _settle(self, batch: Sequence[Attempt]) -> None:
-        """Try a batch of fixes, and keep them all or reject at least one. If it is unclear which, try each half."""
+    def _choose(self, batch: Sequence[Attempt]) -> None:
+        """Give a batch of fixes a quick trial, and choose those that nothing speaks against.
+
+        If an objection fits several, try each half of those.
+        """
         if not batch:
             return
-        patch = self.kept | {place: text for attempt in batch for place, text in attempt.patches[0].items()}
-        objections = self._try(batch, patch)
-        if not objections:
-            self.kept = patch
-            self.proved |= {cause_of(attempt.finding): attempt.patches[0] for attempt in batch}
-            return
-        clear = {objection.suspects[0]: objection for objection in objections[::-1] if len(objection.suspects) == 1}
-        for attempt, objection in clear.items():
-            self._reject(attempt, objection, patch)
-        if not clear:
-            suspects = objections[0].suspects
-            first_half = suspects[: len(suspects) // 2]
-            self._settle(first_half)
-            self._settle([attempt for attempt in batch if attempt not in first_half])
+        patch = _edited([*self._chosen, *batch])
+        objections = self._try_quickly(batch, patch)
+        suspects = [attempt for attempt in batch if any(attempt in found.suspects for found in objections)]
+        self._chosen += [attempt for attempt in batch if attempt not in suspects]
+        if (unclear := self._reject_sole_suspects(suspects, objections, patch)) == suspects:
+            self._choose(unclear[: len(unclear) // 2])
+            self._choose(unclear[len(unclear) // 2 :])
 
-    def _try(self, batch: Sequence[Attempt], patch: Patch) -> list[Objection]:
-        self._progress.begin(f"trying {'1 fix' if len(batch) == 1 else f'{len(batch)} fixes'}")
-        causes = {cause_of(attempt.finding) for attempt in batch}
-        functions = {self.bench.function_at(place) for attempt in batch for place in attempt.places}
-        names = self._standard.control.bearing_on(causes, functions)
-        names |= self._trials.first.bearing_on((), functions)
+    def _try_quickly(self, batch: Sequence[Attempt], patch: Patch) -> list[Objection]:
+        self._progress.begin(f"trying {_fixes(batch)}")
+        reaching = self._trials.first.running(self._functions_of(_edited(batch)))
+        names = {attempt.witness for attempt in batch} | (self._objectors & reaching)
         try:
-            trial = self._trials.run(names, self.bench.contents(patch))
+            trial = self._trials.run(names, self.bench.contents(patch), on_cpu=reaching)
         except SourceError as error:
             return [Objection(str(error), batch)]
-        return list(self._standard.objections(trial, names, batch, self.proved))
+        return list(self._standard.objections(trial, batch, self._chosen))
+
+    def _try_in_full(self, patch: Patch, changed: Collection[Place]) -> list[Objection]:
+        """Run all that reaches the `changed` lines with the chosen fixes, and return the objections to those."""
+        self._progress.begin(f"proving {_fixes(self._chosen)}")
+        witnesses = {attempt.witness for attempt in self._chosen}
+        names = witnesses | self._objectors | self._trials.first.running(self._functions_of(changed))
+        trial = self._trials.run(names, self.bench.contents(patch))
+        objectors = names & {found.source for found in self._standard.objections(trial, self._chosen, ())}
+        if unknown := objectors - self._objectors - witnesses:
+            # The audit may have run these with other samples, so what they show need not come from a fix.
+            self._standard.learn(self._trials.run(unknown, {}), unknown)
+        self._objectors |= objectors
+        return list(self._standard.objections(trial, self._chosen, ()))
+
+    def _functions_of(self, places: Iterable[Place]) -> set[Place]:
+        return set(map(self.bench.function_at, places))
+
+    def _reject_sole_suspects(
+        self, suspects: Sequence[Attempt], objections: Sequence[Objection], tried: Patch
+    ) -> list[Attempt]:
+        """Reject each fix that is the only suspect of an objection, and return the other suspects."""
+        sole = {objection.suspects[0]: objection for objection in objections[::-1] if len(objection.suspects) == 1}
+        for attempt, objection in sole.items():
+            self._reject(attempt, objection, tried)
+        return [attempt for attempt in suspects if attempt not in sole]
 
     def _reject(self, attempt: Attempt, objection: Objection, tried: Patch) -> None:
         """Drop a finding's failed fix, and queue it again with the fixes of any finding that it left or caused."""
         failed = attempt.patches.pop(0)
-        attempt.reason = attempt.reason or objection.reason
-        attempt.tries += 1
         if objection.finding is not None and objection.finding.confidence == "seen":
             attempt.patches += [{**failed, **more} for more in self.bench.patches_for(objection.finding, tried)]
-        if attempt.tries >= _MOST_TRIES:
-            attempt.patches.clear()
+        attempt.count_try(objection.reason)
+
+
+def _edited(attempts: Iterable[Attempt]) -> Patch:
+    """Return the edits of the next candidate of each attempt, together."""
+    return {place: text for attempt in attempts for place, text in attempt.patches[0].items()}
+
+
+def _fixes(attempts: Sized) -> str:
+    return "1 fix" if len(attempts) == 1 else f"{len(attempts)} fixes"

@@ -16,7 +16,7 @@ from devtypes._audit.testing import PytestRun
 from devtypes._audit.units import SHARED, Unit
 from devtypes._containment.scratch import scratch_folder
 from devtypes._diagnostics.finding import Finding
-from devtypes._diagnostics.identity import CauseKey, cause_of
+from devtypes._diagnostics.identity import cause_of
 from devtypes._report.results import Results
 
 
@@ -42,6 +42,8 @@ class Trial:
     """The results of running some tests, probed functions and scripts once, with or without candidate fixes."""
 
     pieces: dict[str, Piece] = field(default_factory=dict)
+    asked: set[str] = field(default_factory=set)
+    """The names of those that were to run."""
     static: list[Finding] = field(default_factory=list)
     problems: set[str] = field(default_factory=set)
     """What went wrong that belongs to no single piece, such as a file that could not be imported."""
@@ -56,16 +58,25 @@ class Trial:
         """The lines that have run on a GPU."""
         return {place for piece in self.pieces.values() for place in piece.on_gpu}
 
-    def bearing_on(self, causes: Collection[CauseKey], functions: set[Place]) -> set[str]:
-        """Return the names of the tests, probes and scripts that show one of `causes` or run one of `functions`."""
+    def running(self, functions: set[Place]) -> set[str]:
+        """Return the names of the tests, probes and scripts that run one of `functions`."""
         files = {file for file, line in functions if line == 0}
         return {
             name
             for name, piece in self.pieces.items()
             if piece.functions is None
             or any(function in functions or function[0] in files for function in piece.functions)
-            or any(cause_of(finding) in causes for finding in piece.findings)
         }
+
+    def witness_of(self, finding: Finding) -> str:
+        """Return the name of the test, probe or script whose finding with this cause is most like this one."""
+        likeness = {
+            (name, own.confidence == "seen", own.reproduce == finding.reproduce)
+            for name, piece in self.pieces.items()
+            for own in piece.findings
+            if cause_of(own) == cause_of(finding)
+        }
+        return max(sorted(likeness), key=lambda entry: entry[1:], default=(SHARED,))[0]
 
 
 class Trials:
@@ -80,9 +91,14 @@ class Trials:
         for words, results in audit.scripts.items():
             self._add_script(self.first, shlex.join(words), results)
 
-    def run(self, names: Collection[str], contents: Mapping[Path, bytes]) -> Trial:
-        """Run the named tests, probes and scripts, and the static checks, as if the files had these contents."""
-        audit, trial = self._audit, Trial()
+    def run(self, names: Collection[str], contents: Mapping[Path, bytes], on_cpu: Collection[str] = ()) -> Trial:
+        """Run the named tests, probes and scripts, and the static checks, as if the files had these contents.
+
+        The tests among `on_cpu` run too, but are not replayed on a GPU.
+        """
+        audit = self._audit
+        tests = [name for name in audit.tests if name in names or name in on_cpu]
+        trial = Trial(asked={*names, *tests})
         with ExitStack() as stack:
 
             def new_stage() -> Stage:
@@ -90,8 +106,8 @@ class Trials:
 
             pytest: PytestRun | None = None
             probe: ProbeRun | None = None
-            if tests := [name for name in audit.tests if name in names]:
-                pytest = self._start_tests(tests, new_stage())
+            if tests:
+                pytest = self._start_tests(tests, [name for name in tests if name in names], new_stage())
                 stack.callback(pytest.stop)
             if probes := [unit for unit in audit.probes if unit.name in names]:
                 probe = self._start_probe(probes, new_stage())
@@ -110,10 +126,17 @@ class Trials:
                 trial.problems |= {stop} if stop else set()
         return trial
 
-    def _start_tests(self, tests: list[str], stage: Stage) -> PytestRun:
+    def _start_tests(self, tests: list[str], replayed: list[str], stage: Stage) -> PytestRun:
         # What runs as the tests are collected bears on them all. Replays would share their writes here, so one runs.
         listed = self._audit.tests if SHARED in tests else tests
-        assignment = replace(self._audit.assignment(listed), runs_listed=True, jobs=1, traces_replay=False)
+        assignment = replace(
+            self._audit.assignment(listed),
+            runs_listed=True,
+            replayed=None if SHARED in replayed else replayed,
+            jobs=1,
+            traces_tests=False,
+            traces_replay=False,
+        )
         return PytestRun(self._audit.scope, assignment, self._work, stage)
 
     def _start_probe(self, probes: list[Unit], stage: Stage) -> ProbeRun:
@@ -123,7 +146,7 @@ class Trials:
         examples = [example for unit in self._audit.probes for example in unit.probed["result"]["examples"]]
         only = sorted({unit.probed["result"]["name"] for unit in probes} - {""})
         request = replace(request, only=only, examples=[*request.examples, *examples], allow_writes=True)
-        return ProbeRun(request, {}, self._audit.settings.root, self._work, stage)
+        return ProbeRun(request, {}, None, self._work, stage)
 
     def _piece(self, unit: Unit, label: str, outcome: str) -> Piece:
         ran = None if unit.reach is None else {*unit.reach, *unit.lines("cpu"), *unit.lines("gpu")}

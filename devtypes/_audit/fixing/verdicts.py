@@ -1,11 +1,12 @@
 """Compare a run that has candidate fixes with a control run that has none, and say which fixes it does not prove."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from devtypes._audit.fixing.candidates import Attempt, Place
-from devtypes._audit.fixing.trials import Trial
+from devtypes._audit.fixing.trials import Piece, Trial
 from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.identity import CauseKey, cause_of
 
@@ -18,48 +19,60 @@ class Objection:
     suspects: Sequence[Attempt]
     finding: Finding | None = None
     """A finding that is left or new. Fixing that as well may answer the objection."""
+    source: str | None = None
+    """The name of the test, probe or script that gives the reason, if one does."""
 
 
 @dataclass(frozen=True)
 class Standard:
-    """The results of a run without fixes, against which a run with candidate fixes is compared."""
+    """What the code does without fixes, against which a run with candidate fixes is compared."""
 
     control: Trial
-    known: Collection[CauseKey]
+    known: set[CauseKey]
     """The findings that the code has without the fixes."""
     function_at: Callable[[Place], Place]
 
-    def objections(
-        self, trial: Trial, names: Collection[str], attempts: Sequence[Attempt], fixed: Collection[CauseKey]
-    ) -> Iterator[Objection]:
-        """Yield each reason that a trial run gives to reject a fix. `names` are the tests and others asked to run."""
+    @classmethod
+    def from_audit(cls, audit: Trial, function_at: Callable[[Place], Place]) -> Self:
+        """Return a standard that holds each test, probe and script to its outcome in the audit."""
+        pieces = {name: replace(piece, findings=[], on_gpu=set()) for name, piece in audit.pieces.items()}
+        return cls(Trial(pieces), set(map(cause_of, audit.findings)), function_at)
+
+    def learn(self, control: Trial, on_gpu: Collection[str]) -> None:
+        """Take over the results of a run without fixes. Its tests that are not `on_gpu` ran on the CPU only."""
+        self.known.update(map(cause_of, (*control.findings, *control.static)))
+        self.control.problems |= control.problems
+        for name in self.control.pieces.keys() & control.pieces.keys():
+            before, now = self.control.pieces[name], control.pieces[name]
+            learned = replace(now, functions=before.functions)
+            self.control.pieces[name] = learned if name in on_gpu else replace(before, outcome=now.outcome)
+
+    def objections(self, trial: Trial, attempts: Sequence[Attempt], earlier: Sequence[Attempt]) -> Iterator[Objection]:
+        """Yield each reason that a trial gives to reject one of `attempts`. It also had the fixes of `earlier`."""
         for problem in sorted(trial.problems - self.control.problems):
             yield Objection(f"with its fix, {problem}", attempts)
-        yield from self._changed_outcomes(trial, names, attempts)
-        yield from self._findings(trial, attempts, fixed)
+        yield from self._changed_outcomes(trial, attempts)
+        fixed = {cause_of(attempt.finding) for attempt in earlier}
+        for name, piece in trial.pieces.items():
+            yield from (replace(found, source=name) for found in self._findings(piece.findings, attempts, fixed))
+        # The static checks may not follow a fix that works. They can only show that it brings something new.
+        yield from self._findings([new for new in trial.static if cause_of(new) not in self.known], attempts, fixed)
         for attempt in attempts:
             if not self._has_run_on_gpu(attempt, trial):
                 yield Objection("with its fix, the code no longer runs on the GPU as far as before", [attempt])
 
-    def _changed_outcomes(
-        self, trial: Trial, names: Collection[str], attempts: Sequence[Attempt]
-    ) -> Iterator[Objection]:
-        for name in sorted(self.control.pieces.keys() & names):
-            before, after = self.control.pieces[name], trial.pieces.get(name)
-            suspects = self._touching(attempts, before.functions)
-            if after is None:
-                if before.findings or before.must_run:
-                    yield Objection(f"with its fix, {before.label} does not run", suspects)
-            elif after.outcome not in (before.outcome, "passed"):
-                yield Objection(f"with its fix, {before.label} has {after.outcome or 'not run'}", suspects)
-            elif after.is_cut_short and not before.is_cut_short:
-                yield Objection(f"with its fix, {before.label} stops on the GPU", suspects)
+    def _changed_outcomes(self, trial: Trial, attempts: Sequence[Attempt]) -> Iterator[Objection]:
+        for name in sorted(self.control.pieces.keys() & trial.asked):
+            before = self.control.pieces[name]
+            if change := _change(before, trial.pieces.get(name)):
+                suspects = self._touching(attempts, before.functions)
+                yield Objection(f"with its fix, {before.label} {change}", suspects, source=name)
 
-    def _findings(self, trial: Trial, attempts: Sequence[Attempt], fixed: Collection[CauseKey]) -> Iterator[Objection]:
+    def _findings(
+        self, findings: Sequence[Finding], attempts: Sequence[Attempt], fixed: Collection[CauseKey]
+    ) -> Iterator[Objection]:
         by_cause = {cause_of(attempt.finding): attempt for attempt in attempts}
-        # The static checks may not follow a fix that works. They can only show that it brings something new.
-        from_static = [finding for finding in trial.static if cause_of(finding) not in self.known]
-        for finding in (*trial.findings, *from_static):
+        for finding in findings:
             cause = cause_of(finding)
             if cause in by_cause:
                 yield Objection("its fix is not enough", [by_cause[cause]], finding)
@@ -72,7 +85,9 @@ class Standard:
 
     def _has_run_on_gpu(self, attempt: Attempt, trial: Trial) -> bool:
         """Return whether the finding's lines have run on a GPU again. Otherwise its absence shows nothing."""
-        places = attempt.finding.places
+        witness, cause = self.control.pieces.get(attempt.witness), cause_of(attempt.finding)
+        shown = (finding for finding in (witness.findings if witness else ()) if cause_of(finding) == cause)
+        places = next(shown, attempt.finding).places
         if not (places & self.control.on_gpu) - attempt.patches[0].keys() <= trial.on_gpu:
             return False
         functions = set(map(self.function_at, places))
@@ -83,3 +98,12 @@ class Standard:
         """Return the candidate fixes that edit one of `functions`, or all of them if none does."""
         edits = {attempt: set(map(self.function_at, attempt.patches[0])) for attempt in attempts}
         return [attempt for attempt in attempts if not edits[attempt].isdisjoint(functions or ())] or attempts
+
+
+def _change(before: Piece, after: Piece | None) -> str:
+    """Return how a test, probe or script has become worse, or "" if it has not."""
+    if after is None:
+        return "does not run" if before.findings or before.must_run else ""
+    if after.outcome not in (before.outcome, "passed"):
+        return f"has {after.outcome or 'not run'}"
+    return "stops on the GPU" if after.is_cut_short and not before.is_cut_short else ""

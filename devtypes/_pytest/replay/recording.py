@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Container
 
 import pytest
 
@@ -58,6 +59,11 @@ class Recording:
         # A test that crashed its worker, or never ended, has no teardown. It would do the same in the replay.
         if report.when == "teardown" and nodeid not in self._skipped:
             self._by_worker[getattr(report, "worker_id", "")][nodeid] = self._running.pop(nodeid)
+
+    def forget_all_but(self, wanted: Container[str]) -> None:
+        """Leave the tests whose ids are not among `wanted` out of the replay."""
+        shares = ({name: test for name, test in tests.items() if name in wanted} for tests in self._by_worker.values())
+        self._by_worker = {worker: tests for worker, tests in zip(self._by_worker, shares, strict=True) if tests}
 
     def replay(self, session: pytest.Session, is_terminating: bool, jobs: int = 1) -> None:
         """Replay the recorded tests, with one child for each xdist worker, or without xdist in up to `jobs`."""
