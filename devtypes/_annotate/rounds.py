@@ -49,6 +49,8 @@ class Annotated:
     """The functions whose tags are known but were not written, each with the reason."""
     left_untyped: dict[_Key, str] = field(default_factory=dict)
     """The functions whose unannotated parameters and results stay so for a type checker's sake, with the reason."""
+    left_partly: dict[_Key, str] = field(default_factory=dict)
+    """The functions that get no tag on a result, each with the reason."""
     failed_checkers: dict[str, str] = field(default_factory=dict)
     """The type checkers that could not check the project, each with the reason."""
     errors: dict[Path, str] = field(default_factory=dict)
@@ -107,7 +109,7 @@ class Annotator:
                 contents = self._accepted()
                 if contents == self._contents and was_restrained:
                     # A second run would try those again, beside the tags that have come since.
-                    result.left_out, result.left_untyped, self._limits = {}, {}, {}
+                    result.left_out, result.left_untyped, result.left_partly, self._limits = {}, {}, {}, {}
                     contents = self._accepted()
                 if contents == self._contents:
                     break
@@ -214,12 +216,13 @@ class Annotator:
         path, function = suspects[0]
         decisions = decided[path, function]
         names = {name for slot, tag in decisions if tag for name in (slot.name, slot.name.partition(".")[0])}
-        is_its_own = (str(path), function.name) == (objection.file, objection.scope)
+        contracts = {(Path(objection.file), objection.scope), *((b.file, b.name) for b in self._bases_at(objection))}
         may_become_any = judge != OWN_CHECKS and NewTypes.TENSOR in _new_types(decisions)
-        if not is_its_own or objection.result not in names or may_become_any:
+        if (path, function.name) not in contracts or objection.result not in names or may_become_any:
             return False
         limits = self._limits.get((path, function.name), Limits())
         self._limits[path, function.name] = limits._replace(withheld=limits.withheld | {objection.result})
+        self._result.left_partly.setdefault((path, function.name), objection.reason)
         return True
 
     def _leave_out(self, objection: Objection, suspects: list[Suspect]) -> None:

@@ -21,7 +21,11 @@ from devtypes._static.inferred import RESULT
 
 NAMES = ("mypy", "pyright")
 _SETTINGS = ("pyproject.toml", "pyrightconfig.json", "mypy.ini", ".mypy.ini", "setup.cfg")
-_ABOUT_RESULTS = ("return", "return-value", "no-any-return", "empty-body", "reportReturnType")
+_ABOUT_RESULTS = (
+    *("return", "return-value", "no-any-return", "empty-body", "override"),
+    *("reportReturnType", "reportIncompatibleMethodOverride"),
+)
+"""The errors that a function's result type alone may have caused."""
 
 
 class CheckerFailed(Exception):

@@ -112,6 +112,9 @@ def _summary(result: Annotated, is_diff: bool, has_run: bool) -> list[str]:
         lines.append(f'{shown(path)}: note: "{function}" gets no tags: {reason}')
     for (path, function), reason in sorted(result.left_untyped.items()):
         lines.append(f'{shown(path)}: note: "{function}" gets no new types: {reason}')
+    for (path, function), reason in sorted(result.left_partly.items()):
+        if (path, function) not in {*result.left_out, *result.left_untyped}:
+            lines.append(f'{shown(path)}: note: a result of "{function}" gets no tag: with one, {reason}')
     for name, reason in result.failed_checkers.items():
         lines.append(f"Not checked: what {name} makes of the new types, since {reason}")
     if result.changes:
