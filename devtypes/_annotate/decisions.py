@@ -67,7 +67,8 @@ def decide(function: InferredFunction, evidence: Evidence, limits: Limits) -> li
         groups = _with_observed_ties(proved, [slot for slot in slots if slot.name not in free], calls)
         groups = {name: proved.get(name, name) for name in free} | groups
     free.update(slot.name for slot in slots if is_complete or _is_seen_or_said_to_be_free(slot.name, calls, evidence))
-    decisions = _without_lone_result(list(_tags(slots, groups, free - evidence.tied)))
+    tags = _tags(slots, groups, free - evidence.tied)
+    decisions = _without_lone_result([found for found in tags if found.slot.kind != "object" or found.tag == "Own"])
     if all(decision.slot.kind in ("device", "batch") for decision in decisions):
         return []
     return _with_whole_tuple(_new(decisions, function.slots), all_slots, limits.types)
@@ -150,6 +151,8 @@ def _typed(slot: Slot, calls: list[Call], types: NewTypes) -> Slot | None:
         return slot if kinds <= {"device", "none"} else None
     if slot.tag:
         return slot
+    if slot.kind == "object" and slot.name == RESULT:  # A module that a method builds for its own object.
+        return slot._replace(leaves=(slot.whole,)) if slot.whole and slot.group == OWN else None
     if slot.kind == "unannotated":
         is_tensor = kinds <= {"tensor", "none"} and not slot.has_other_default and NewTypes.TENSOR in types
         if not has_tensors or not kinds <= _TAGGABLE or not (is_tensor or NewTypes.ANY in types):

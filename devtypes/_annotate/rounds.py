@@ -43,8 +43,8 @@ class Annotated:
     """How many have one now."""
     total: int = 0
     """How many are known to hold tensors."""
-    fields: int = 0
-    """How many fields got a tag."""
+    others: int = 0
+    """How many fields, and results that are modules, got a tag."""
     left_out: dict[_Key, str] = field(default_factory=dict)
     """The functions whose tags are known but were not written, each with the reason."""
     left_untyped: dict[_Key, str] = field(default_factory=dict)
@@ -114,8 +114,8 @@ class Annotator:
                 if contents == self._contents:
                     break
                 self._contents = contents
-        (first_tagged, _, first_fields), (result.tagged, result.total, fields) = counts[0], counts[-1]
-        result.written, result.fields = result.tagged - first_tagged, fields - first_fields
+        (first_tagged, _, first_others), (result.tagged, result.total, others) = counts[0], counts[-1]
+        result.written, result.others = result.tagged - first_tagged, others - first_others
         result.failed_checkers = self._judges.failures
         result.changes = {
             path: (old, self._contents[path]) for path, old in self._originals.items() if old != self._contents[path]
@@ -123,14 +123,15 @@ class Annotator:
         return result
 
     def _count(self) -> tuple[int, int, int]:
-        """Return how many parameters and results have tags, how many hold tensors, and how many fields have tags."""
-        slots, fields = [], []
+        """Return how many parameters and results have tags, how many hold tensors, and how many others have tags."""
+        slots, others = [], []
         for path, functions in self._functions.items():
             for function in functions:
                 slots += tensor_slots(function, self._evidence[path, function.line])
-                fields += function.slots if function.kind in ("class", "batch") else ()
-        tagged_fields = sum(bool(field.tag) and field.kind != "batch" for field in fields)
-        return sum(bool(slot.tag) for slot in slots), len(slots), tagged_fields
+                is_class = function.kind in ("class", "batch")
+                others += [slot for slot in function.slots if slot.kind == "object" or is_class]
+        tagged_others = sum(bool(slot.tag) and slot.kind != "batch" for slot in others)
+        return sum(bool(slot.tag) for slot in slots), len(slots), tagged_others
 
     def _infer(self) -> None:
         """Analyse the functions of each file. A file is not looked at again once it has nothing left to tag."""

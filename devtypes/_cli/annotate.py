@@ -124,8 +124,8 @@ def _summary(result: Annotated, is_diff: bool, has_run: bool) -> list[str]:
     if result.total and not result.errors:
         share = f"{result.tagged} of {result.total} tensor parameters and results"
         lines.append(f"Tagged: {share} ({100 * result.tagged // result.total}%), {result.written} of them new.")
-    if result.fields and not result.errors:
-        lines.append(f"Also tagged: {count(result.fields, 'field')}.")
+    if result.others and not result.errors:
+        lines.append(f"Fields and returned modules with a new tag: {result.others}.")
     if result.tagged < result.total and not has_run:
         lines.append("To tag more, save a run with --save FILE (in pytest, --devtypes-save), and pass --from FILE.")
     return lines

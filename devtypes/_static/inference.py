@@ -9,9 +9,11 @@ from devtypes._rules import guesses
 from devtypes._source.sites import Site
 from devtypes._source.syntax import Definition, has_no_body, last_name
 from devtypes._static.context.proof import Attempt
+from devtypes._static.domain import objects
 from devtypes._static.domain.devices import AbstractDevice
 from devtypes._static.domain.queries import alternatives, array_of, contents, is_none, is_number, is_tensor, place_of
 from devtypes._static.domain.references import Instance
+from devtypes._static.domain.state import State
 from devtypes._static.domain.structures import Seq, Value
 from devtypes._static.domain.values import TENSOR, Array, Class, Function, Place, Symbolic
 from devtypes._static.entry_points import EntryPoints
@@ -24,6 +26,7 @@ from devtypes._static.semantics.conforming import Bindings, conforming
 from devtypes._static.slots import SlotReader
 
 _LONGEST_TUPLE = 8
+_BRANCHES = (ast.If, ast.IfExp, ast.BoolOp, ast.For, ast.While, ast.Try, ast.Match)
 
 
 class Inference(EntryPoints):
@@ -76,8 +79,12 @@ class Inference(EntryPoints):
         groups = _Groups(found.slots, given, attempt, place_of(owner) if owner else None)
         slots = [_parameter(function, slot, given[slot.name], groups) for slot in found.slots if slot.name in given]
         yields = any(isinstance(inner, (ast.Yield, ast.YieldFrom)) for inner in ast.walk(function.node))
+        # Paths that meet inside a constructor do not matter to a module that is moved as a whole afterwards.
+        has_branches = any(isinstance(inner, _BRANCHES) for inner in ast.walk(function.node))
         for slot in found.slots:
-            if slot.name not in given:
+            if slot.name not in given and slot.kind == "object" and not (attempt.has_merged and has_branches):
+                slots.append(slot._replace(group=groups.of_place(_home_of(ev.state, result))))
+            elif slot.name not in given:
                 slots += [slot] if attempt.has_merged or yields else _results(slot, result, groups)
         is_complete = attempt.unknown is None and attempt.guess is None
         return found._replace(slots=tuple(slots), is_complete=is_complete, has_conflict=attempt.has_conflict)
@@ -136,6 +143,13 @@ class _Groups:
         own = self._own
         is_own = own is not None and own.device == place.device and own.root is not None and own.root is place.root
         return OWN if is_own else self._of.get(place.device, "")
+
+
+def _home_of(state: State, module: Value) -> Place | None:
+    """Return the device of a module, if it has one on all paths."""
+    arrays = [objects.representative_array(state, side) for side in alternatives(module)]
+    places = [array and array.place for array in arrays]
+    return places[0] if len({place and place.device for place in places}) == 1 else None
 
 
 def _has_something_to_infer(slots: list[Slot]) -> bool:

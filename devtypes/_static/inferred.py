@@ -26,7 +26,7 @@ class Slot(NamedTuple):
 
     name: str
     kind: Literal["tensors", "device", "batch", "object", "any", "unannotated"]
-    """What its annotation says. A "batch" has its tags on the fields of its class, and only a field is an "object".
+    """What its annotation says. A "batch" has its tags on the fields of its class, and an "object" is no tensor.
 
     "any" is an annotation that tells nothing here, such as `Any`, a type variable or another library's tensor type.
     """

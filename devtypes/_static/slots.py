@@ -61,6 +61,8 @@ class SlotReader:
         hint = self._read(written)
         if hint.kind in ("any", "parameter") and not (hint.is_contract or hint.declares_type):
             return Slot(name, "any", whole=_leaf(written))
+        if annotations.is_module(self._resolver, hint) and (hint.is_contract or name == RESULT):
+            return Slot(name, "object", tag=_alias_of(hint), whole=_leaf(written))
         if hint.kind == "device":
             return Slot(name, "device", (_leaf(written),), tag=_alias_of(hint))
         return self._of_tensors(name, written, hint) if hint.is_contract or _has_tensors(hint) else None

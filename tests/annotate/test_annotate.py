@@ -274,6 +274,19 @@ def test_a_finding_about_a_result_costs_only_the_tag_of_that_result(file):
     assert "def f(x: Tensor[Same], call) -> tuple[Tensor[Same], Any]:" in annotate(file, text, row)
 
 
+def test_a_module_that_is_built_for_its_owner_is_tagged(file):
+    text = """
+        from torch import nn
+        class Net(nn.Linear):
+            def make_head(self) -> nn.Module:
+                return nn.Linear(2, 2).to(self.weight.device)
+            def make_spare(self) -> nn.Module:
+                return nn.Linear(2, 2)
+    """
+    text = annotate(file, text)
+    assert "make_head(self) -> Annotated[nn.Module, Own]:" in text and "make_spare(self) -> nn.Module:" in text
+
+
 def test_tags_that_a_caller_would_break_are_not_written(file, capsys):
     file.write_text(
         "import torch\ndef scale(x: torch.Tensor, by: torch.Tensor):\n    return x * by\n"

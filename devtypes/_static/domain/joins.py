@@ -53,16 +53,19 @@ def join(test: Test | None, one: Value, other: Value, before: Value | None = Non
         return kept
     if type(one) is type(other) and (container := _containers(test, one, other, depth)) is not None:
         return container
-    if type(one) is Symbolic and type(other) is Symbolic and _are_declared_as_one_class(one, other):
-        return one
+    if type(one) is Symbolic and type(other) is Symbolic and (wider := _wider_class(one, other)) is not None:
+        return wider
     return _single_values(test, one, other, before)
 
 
-def _are_declared_as_one_class(one: Symbolic, other: Symbolic) -> bool:
-    """Return whether two values are both known only as the same `type[...]`."""
-    if one.declared is None or other.declared is None:
-        return False
-    return bool(one.declared.hint.is_class and one.declared.hint.call == other.declared.hint.call)
+def _wider_class(one: Symbolic, other: Symbolic) -> Symbolic | None:
+    """Of two values that are known only as a `type[...]`, return the one whose class covers both, or else None."""
+    if not (one.declared and one.declared.hint.is_class and other.declared and other.declared.hint.is_class):
+        return None
+    first, second = one.declared.hint.call[0], other.declared.hint.call[0]
+    if first == second or (second.cls is not None and first.cls in (second.cls.lineage or ())):
+        return one
+    return other if first.cls is not None and second.cls in (first.cls.lineage or ()) else None
 
 
 def _containers(test: Test | None, one: Value, other: Value, depth: int) -> Value | None:
