@@ -399,6 +399,11 @@ INTEGER_BOOKKEEPING = Guess(
     "possible",
     "A library's function that makes ids or masks, handles no device and has no GPU caller prepares data on the CPU.",
 )
+SELF_TRIAL = Guess(
+    "self-trial",
+    "possible",
+    "A module's method that makes up its own input, and takes and gives no tensor, sizes or tests it on the CPU.",
+)
 QUANTIZED_ON_CPU = Guess(
     "quantized-on-cpu", "possible", "Code that makes torch's quantized tensors runs on the CPU, as their kernels do."
 )

@@ -151,7 +151,11 @@ class EntryPoints:
         stated = (*hints.parameters.values(), hints.result) if hints else ()
         ev.ctx.own_is_declared = any(map(parameters.mentions_self, stated))
         if hints is None:
-            self._check_buffers(functions.run(ev, function, arguments, None, bindings))
+            earlier = len(ev.evidence.candidates)
+            result = functions.run(ev, function, arguments, None, bindings)
+            self._check_buffers(result)
+            if len(ev.evidence.candidates) > earlier and not _has_tensors(result, *after_self):
+                ev.evidence.without_tensors.add(function.node)
             return
         signatures.check(ev.resolver, function)
         earlier, attempt = len(ev.evidence.candidates), Attempt()
@@ -367,6 +371,16 @@ def _collates(method: Function) -> bool:
 def _holds_tensors(module: Instance) -> bool:
     held = (part for value in module.slots.values() for part in contents(value))
     return any(objects.registered(module)) or any(type(part) is Array and part.framework == "torch" for part in held)
+
+
+def _has_tensors(result: Value, *arguments: Value) -> bool:
+    """Return whether a call gave something with a device, or used one of its arguments as a tensor."""
+    given = (part for argument in arguments for part in contents(argument))
+    is_used = any(
+        type(part) is Array or (type(part) is Symbolic and (part.certainty > 0 or part.children)) for part in given
+    )
+    made = (part for part in contents(result) if type(part) is not Array or part.framework == "torch")
+    return is_used or any(map(place_of, made))
 
 
 def _is_on_cpu(value: Value) -> bool:

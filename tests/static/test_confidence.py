@@ -54,6 +54,12 @@ TABLE = """class Loss(torch.nn.Module):
         self.table = torch.ones(9)
     def forward(self, x, index: torch.Tensor):
         return {}"""
+TRIAL = """class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(3, 3)
+    def run(self, n):
+        return self.layer(torch.randn(n, 3)){}"""
 EITHER = """def matrix(*rows):
     if len([row for row in rows if torch.is_tensor(row)]) == 0:
         return np.asarray(rows)
@@ -69,6 +75,8 @@ QUANTIZE = "def f(x):\n    return torch.quantize_per_tensor(x, torch.ones(1), to
         ("main.py", "def f(graphs):\n    return torch.cat([graphs[0]['a'].x, torch.ones(3)])", "data-object"),
         ("main.py", TABLE.format("self.table[index].to(x.device)"), "cpu-index"),
         ("main.py", TABLE.format("self.table * index.float()"), ""),
+        ("main.py", TRIAL.format(".shape[1]"), "self-trial"),
+        ("main.py", TRIAL.format(""), ""),
         ("main.py", EITHER, "tensor-or-array"),
         ("main.py", "def f(y: torch.Tensor):\n    return (y * np.arange(3)).numpy()", "called-on-cpu"),
         ("main.py", "def f(y: torch.Tensor):\n    return y * np.arange(3)", ""),

@@ -73,6 +73,8 @@ class Evidence:
     calls: Calls = field(default_factory=Calls)
     made_up: dict[ast.arg, Value] = field(default_factory=dict)
     """The argument that was last made up for each parameter."""
+    without_tensors: set[ast.AST] = field(default_factory=set)
+    """The entry points that used no argument as a tensor, and returned none."""
     sent_on: set[ast.arg] = field(default_factory=set)
     """The parameters from which the code computes something and moves that to a device, so expects on the CPU."""
     built_early: set[ast.AST] = field(default_factory=set)

@@ -49,6 +49,8 @@ def _reasons(checker: Checker, candidate: Candidate) -> Iterator[Guess]:
         yield guesses.SPECIAL_TENSOR
     if candidate.forked and guesses.is_test(source.path):
         yield guesses.TEST_TAKES_OTHER_BRANCH
+    if _is_in_trial_of_module(checker, candidate):
+        yield guesses.SELF_TRIAL
     if _is_in_data_object(checker, candidate):
         yield guesses.DATA_OBJECT
     if len(candidate.places) < 2:
@@ -89,6 +91,17 @@ def _is_in_branch_for_special_tensors(candidate: Candidate) -> bool:
     tests = (node.test for node in candidate.site.ancestors() if isinstance(node, (ast.If, ast.IfExp)))
     read = (part for test in tests for part in ast.walk(test) if isinstance(part, ast.Attribute))
     return any(part.attr == "dtype" and ast.dump(part.value) == tensor for part in read)
+
+
+def _is_in_trial_of_module(checker: Checker, candidate: Candidate) -> bool:
+    """Return whether a candidate is in a module's method that makes a tensor, takes and gives none, and trains nothing."""
+    entry = candidate.entry
+    if entry is None or candidate.places[-1].device.kind != "own" or entry.node not in checker.evidence.without_tensors:
+        return False
+    if api_names.is_forward(entry.name) or any(place.left_behind is not None for place in candidate.places):
+        return False
+    called = [callee_name(call) for call in entry.scope.source.calls_in(entry.node)]
+    return any(map(api_names.is_factory, called)) and not any(map(api_names.is_backward, called))
 
 
 def _is_in_data_object(checker: Checker, candidate: Candidate) -> bool:
