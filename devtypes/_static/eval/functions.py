@@ -12,13 +12,15 @@ from devtypes._static.domain.joins import samples
 from devtypes._static.domain.references import Dict, Instance
 from devtypes._static.domain.structures import UNKNOWN, Call, Seq, Value
 from devtypes._static.domain.values import ARRAY_LIKE, NONE, Array, Function, Omitted, Scope, Symbolic
-from devtypes._static.eval import backends, inlining, repeats
+from devtypes._static.eval import backends, idle_calls, inlining, repeats
 from devtypes._static.eval.interpreter import MAX_FRAMES, Interpreter
 from devtypes._static.resolve import annotations, signatures
 from devtypes._static.resolve.signatures import Signature
 from devtypes._static.semantics import conforming, contracts, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 
+_SHORT_RUN = 4
+"""A call of up to so many statements is followed every time, as it may be a test whose outcome is known."""
 _KINDS = {
     "staticmethod": "static",
     "classmethod": "class",
@@ -58,7 +60,8 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
         return backend
     if "device" in ev.ctx.scope.arguments:
         hardcoded.check_passed_on(ev.checker, function, call)
-    is_skipped = signature is None and inlining.is_skipped(ev, function, call)
+    key = idle_calls.key_of(ev, function, call) if signature is None else None
+    is_skipped = signature is None and (key in ev.budget.idle or inlining.is_skipped(ev, function, call))
     ev.evidence.calls.note(ev.ctx, function, call, is_followed=not is_skipped)
     if is_skipped:
         ev.ctx.note_unknown(call.node, "this call is not followed, and has no contract")
@@ -70,9 +73,12 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
     if signature is None:
         if not _follows(ev, function, call):
             return _declared_result(ev, function, unfollowed(ev.ctx, call))
-        before = ev.budget.steps
+        before, candidates = ev.budget.steps, len(ev.evidence.candidates)
         result = repeats.follow(ev, function, call, lambda: run(ev, function, arguments, call.node, omitted=omitted))
         ev.budget.spent[function.node] += ev.budget.steps - before
+        is_long = ev.budget.steps - before > _SHORT_RUN
+        if key is not None and is_long and len(ev.evidence.candidates) == candidates and idle_calls.is_idle(result):
+            ev.budget.idle.add(key)
         return _declared_result(ev, function, result)
     return _invoke_with_contract(ev, function, signature, call, arguments, omitted)
 

@@ -29,23 +29,39 @@ _TABLE_SIZE = 16
 
 def is_skipped(ev: Interpreter, function: Function, call: Call) -> bool:
     """Return whether to assume the result of a call, instead of running the function's body."""
-    is_foreign = function.scope.source is not ev.ctx.source
-    is_remote = is_foreign and ev.ctx.scope.source is not ev.ctx.source
+    ctx, name = ev.ctx, function.name
+    is_foreign = function.scope.source is not ctx.source
+    is_remote = is_foreign and ctx.scope.source is not ctx.source
     spent = max(ev.budget.spent[function.node], ev.budget.foreign_steps if is_foreign else 0)
-    is_unused = _is_result_unused(ev.ctx, call.node)
-    is_needed = function.name == "__init__" or guesses.concerns_device(function.name)
-    if is_needed or not (is_remote or is_unused or spent > _ALLOWANCE):
+    if is_foreign and spent > _DECIDING_ALLOWANCE and is_remote:
+        return not any(_is_placed_here(ctx, part) for part in _parts(call))
+    is_unused = _is_result_unused(ctx, call.node)
+    if not (is_remote or is_unused or spent > _ALLOWANCE) or name == "__init__" or guesses.concerns_device(name):
         return False
-
     parts = list(_parts(call))
     if any(map(_is_off_device, parts)):
         return False
-    if is_unused and not any(place_of(part) or type(part) is Instance for part in parts):
+    if is_unused and not any(type(part) is Instance or (place_of(part) and not is_foreign) for part in parts):
         return True
     is_method = function.owner is not None and bool(call.args) and type(call.args[0]) is Instance
-    if is_method and not is_routine(ev.ctx, call):
+    if is_remote and not any(place_of(part) or (type(part) is Instance and part.is_module) for part in parts):
+        # Two files away and given no tensor, a function matters only for one that it makes itself.
+        return not _makes_tensor(function) or spent > _ALLOWANCE
+    if is_method and not is_routine(ctx, call):
         return False
     return _is_too_costly(ev, function, parts, spent, is_remote_function=is_remote and not is_method)
+
+
+def _makes_tensor(function: Function) -> bool:
+    """Return whether a function's own lines put a tensor on a device of their choosing."""
+    function.scope.source.read_calls(function.node)
+    return function.scope.source.decides_within(function.node)
+
+
+def _is_placed_here(ctx: Context, value: Value) -> bool:
+    """Return whether the checked file has put a value on a device of its own choosing."""
+    place = place_of(value)
+    return place is not None and not place.device.is_free and place.site.source is ctx.source
 
 
 def _is_too_costly(
@@ -161,14 +177,24 @@ def _called_globals(ev: Interpreter, callee: Function | Class) -> Iterator[Value
 
 def _is_result_unused(ctx: Context, node: ast.AST) -> bool:
     """Return whether the entry point does nothing with the result of the call `node` but return it."""
-    frame = ctx.frames[-1]
-    function = frame.scope.function
-    is_entry = frame.called_at is None and frame.body is not None
-    if not is_entry or function is None or isinstance(function.node, ast.Lambda) or frame.scope.bindings or ctx.attempt:
+    if ctx.attempt is not None:
         return False
-    *before, last = function.node.body
-    if not isinstance(last, ast.Return):
+    for frame in reversed(ctx.frames):
+        if frame.body is None or frame.scope.bindings or not _is_returned(frame.scope.function, node):
+            return False
+        if frame.called_at is None:
+            return True
+        node = frame.called_at.node
+    return False
+
+
+def _is_returned(function: Function | None, node: ast.AST) -> bool:
+    """Return whether a function ends by returning the expression `node`, directly or through a variable."""
+    if function is None or isinstance(function.node, ast.Lambda):
         return False
-    if before and isinstance(before[-1], ast.Assign) and before[-1].value is node:
-        return isinstance(last.value, ast.Name) and isinstance(before[-1].targets[0], ast.Name)
+    body = function.node.body
+    if not isinstance(last := body[-1], ast.Return):
+        return False
+    if len(body) > 1 and isinstance(before := body[-2], ast.Assign) and before.value is node:
+        return isinstance(last.value, ast.Name) and isinstance(before.targets[0], ast.Name)
     return last.value is node

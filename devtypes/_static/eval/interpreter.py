@@ -32,6 +32,9 @@ class Budget:
     followed: Counter[ast.AST] = field(default_factory=Counter)
     """How often this entry point has followed each function since it began to reuse results."""
 
+    idle: set[Hashable] = field(default_factory=set)
+    """The calls, for all entry points, that had nothing to do with devices; see `idle_calls`."""
+
     @property
     def exhausted(self) -> bool:
         return self.steps > self.most_steps
