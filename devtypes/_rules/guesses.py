@@ -58,6 +58,10 @@ class NameGuess(Guess):
         """Return whether the guess is on, and the whole name matches its pattern."""
         return _matches(self.pattern, name) and self.id not in _disabled
 
+    def matches(self, name: str) -> bool:
+        """Return whether the whole name matches the pattern, even if the guess is off."""
+        return _matches(self.pattern, name)
+
 
 class Assumption(NamedTuple):
     """A guess on which a static finding rests, with the words that tell the user what was assumed."""
@@ -67,9 +71,12 @@ class Assumption(NamedTuple):
     """The words that follow "this assumes that"."""
 
 
+_compiled = cache(re.compile)
+
+
 @cache
 def _matches(pattern: str, name: str) -> bool:
-    return re.fullmatch(pattern, name) is not None
+    return _compiled(pattern).fullmatch(name) is not None
 
 
 def check_ids(ids: Iterable[str]) -> None:

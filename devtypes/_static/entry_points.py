@@ -187,8 +187,8 @@ class EntryPoints:
             return False  # its transforms are part of a model
         if self._is_among_host_code and not self._names_a_device(function.owner or function):
             return True
-        site = Site(function.scope.source, function.node)
-        return cpu_code.plots_its_arguments(site) and not self._names_a_device(function.owner or function)
+        plots = cpu_code.plots_its_arguments(function.scope.source, function.node)
+        return plots and not self._names_a_device(function.owner or function)
 
     def _names_a_device(self, definition: Function | Class) -> bool:
         if definition.node not in self._device_aware:
@@ -360,8 +360,7 @@ def _only_plots(method: Function) -> bool:
     """Return whether a method, other than `forward`, plots its arguments with no thought of devices."""
     if api_names.is_forward(method.name) or not method.scope.source.mentions("matplotlib", "seaborn", "plotly"):
         return False
-    site = Site(method.scope.source, method.node)
-    return cpu_code.plots_its_arguments(site) and not cpu_code.names_a_device(method.node)
+    return cpu_code.plots_its_arguments(method.scope.source, method.node) and not cpu_code.names_a_device(method.node)
 
 
 def _collates(method: Function) -> bool:

@@ -94,12 +94,14 @@ def _is_in_branch_for_special_tensors(candidate: Candidate) -> bool:
 
 
 def _is_in_trial_of_module(checker: Checker, candidate: Candidate) -> bool:
-    """Return whether a candidate is in a module's method that makes a tensor, takes and gives none, and trains nothing."""
+    """Return whether a candidate is in a module's method that makes a tensor, and takes, gives and trains none."""
     entry = candidate.entry
     if entry is None or candidate.places[-1].device.kind != "own" or entry.node not in checker.evidence.without_tensors:
         return False
     if api_names.is_forward(entry.name) or any(place.left_behind is not None for place in candidate.places):
         return False
+    if any(type(node) is ast.Attribute and type(node.ctx) is ast.Store for node in ast.walk(entry.node)):
+        return False  # What it makes may be the module's new state.
     called = [callee_name(call) for call in entry.scope.source.calls_in(entry.node)]
     return any(map(api_names.is_factory, called)) and not any(map(api_names.is_backward, called))
 

@@ -4,7 +4,10 @@ import re
 from typing import Literal, NamedTuple
 
 ANY_INDEX = -1
-_LITERAL = re.compile(r"(cpu|cuda|mps|xpu|xla|hpu|mtia|npu|meta)(?::(\d{1,4}))?")
+_TYPES = ("cpu", "cuda", "mps", "xpu", "xla", "hpu", "mtia", "npu", "meta")
+_LITERAL = re.compile(rf"({'|'.join(_TYPES)})(?::(\d{{1,4}}))?")
+DEVICE_INITIALS = frozenset(name[0] for name in _TYPES)
+"""The letters with which a string that names a device can begin."""
 
 
 class AbstractDevice(NamedTuple):

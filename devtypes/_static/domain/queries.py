@@ -8,6 +8,7 @@ from devtypes._static.domain.values import TENSOR, Array, Cell, Const, DeviceVal
 
 _PLACED = (Array, DeviceValue, Const)
 _HOLDERS = (Cell, Operand)
+_NESTING = frozenset({Choice, Seq, Dict})
 
 
 def is_none(value: Value | None) -> bool:
@@ -36,6 +37,9 @@ def array_of(value: Value | None) -> Array | None:
 
 def place_of(value: Value | Operand | None) -> Place | None:
     """Return the device of an array or a device value, with its origin, or None if that is not known."""
+    if type(value) is Symbolic:
+        array = value.slots.get("array")
+        return array.place if type(array) is Array else None
     if isinstance(value, _PLACED):
         return value.place
     return value.array.place if isinstance(value, _HOLDERS) else None
@@ -57,13 +61,17 @@ def alternatives(value: Value) -> Iterator[Value]:
         yield value
 
 
-def contents(value: Value, depth: int = 3) -> Iterator[Value]:
-    """Yield the values inside a container, through nested containers and choices, or else `value` itself."""
+def contents(value: Value, depth: int = 3) -> list[Value]:
+    """Return the values inside a container, through nested containers and choices, or else `value` itself."""
+    if type(value) not in _NESTING:
+        return [value]
     if type(value) is Choice:
-        yield from contents(value.then, depth)
-        yield from contents(value.otherwise, depth)
-    elif type(value) is not Seq and type(value) is not Dict:
-        yield value
-    elif depth:
-        for inner in value.items.values if type(value) is Seq else list(value.slots.values()):
-            yield from contents(inner, depth - 1)
+        return contents(value.then, depth) + contents(value.otherwise, depth)
+    found: list[Value] = []
+    if depth and isinstance(value, (Seq, Dict)):
+        for inner in value.items.values if isinstance(value, Seq) else value.slots.values():
+            if type(inner) in _NESTING:
+                found += contents(inner, depth - 1)
+            else:
+                found.append(inner)
+    return found

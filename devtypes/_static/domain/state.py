@@ -1,7 +1,7 @@
 """Holds the program's abstract state along one path, with a log of changes so that a branch can be undone."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from devtypes._static.domain.joins import join
 from devtypes._static.domain.queries import is_none
@@ -12,14 +12,12 @@ Changes = dict[tuple[Store, Hashable], Value | None]
 """The new value of each slot that a path changed; None if it was deleted."""
 
 
-class Mark(NamedTuple):
-    """A checkpoint in the state's log of changes, to which the state can be rolled back."""
-
-    length: int
-    barrier: int
+Mark = tuple[int, int]
+"""A checkpoint to which the state can be rolled back: the length of its log of changes, and the barrier before."""
 
 
-class Exit(NamedTuple):
+@dataclass(slots=True)
+class Exit:
     """Records one path that left a block: the test under which it ran, its changes and its result."""
 
     test: Test | None
@@ -77,48 +75,49 @@ class State:
             store.slots[key] = value
 
     def mark(self) -> Mark:
-        mark = Mark(len(self._trail), self._barrier)
+        mark = (len(self._trail), self._barrier)
         self._barrier = tick()
         return mark
 
     def changes(self, mark: Mark) -> Changes:
-        return {(store, key): store.slots.get(key) for store, key, _ in self._trail[mark.length :]}
+        return {(store, key): store.slots.get(key) for store, key, _ in self._trail[mark[0] :]}
 
     def earlier(self, mark: Mark) -> Changes:
         """Return the value at `mark` of each slot that has changed since."""
-        return {(store, key): old for store, key, old in reversed(self._trail[mark.length :])}
+        return {(store, key): old for store, key, old in reversed(self._trail[mark[0] :])}
 
     def keep(self, mark: Mark) -> None:
         """Close the checkpoint `mark`, and keep the changes made since."""
-        self._barrier = mark.barrier
-        if len(self._trail) > mark.length:
-            self._trail[mark.length :] = [step for step in self._trail[mark.length :] if step[0].born < mark.barrier]
+        length, barrier = mark
+        self._barrier = barrier
+        if len(self._trail) > length:
+            self._trail[length:] = [step for step in self._trail[length:] if step[0].born < barrier]
 
     def undo(self, mark: Mark) -> None:
         """Close the checkpoint `mark`, and undo the changes made since."""
-        trail = self._trail
-        while len(trail) > mark.length:
-            store, key, old = trail.pop()
+        length, self._barrier = mark
+        undone = self._trail[length:]
+        del self._trail[length:]
+        for store, key, old in reversed(undone):
             if old is None:
                 store.slots.pop(key, None)
             else:
                 store.slots[key] = old
-        self._barrier = mark.barrier
 
     def assume(self, key: Hashable, outcome: bool) -> None:
         """Record that the test `key` had `outcome` on this path, with what follows from that."""
-        if isinstance(key, tuple) and key[0] == "not":
-            self.assume(key[1], not outcome)
-            return
-        if isinstance(key, tuple) and key[0] == "and" and outcome:
-            self.assume(key[1], True)
-            self.assume(key[2], True)
-        if outcome and (literal := _compared(key)) is not None and len(literal[1]) == 1:
-            self.write(self.facts, ("is", literal[0]), Const(min(literal[1])))
-        if outcome and isinstance(key, tuple) and key[0] == "isinstance":
-            self.write(self.facts, ("class", key[1]), key[2][0] if _is_one_class(key[2]) else None)
-            if key[3]:
-                self.write(self.facts, ("tensor", key[1]), FALSE)
+        while type(key) is tuple and key[0] == "not":
+            key, outcome = key[1], not outcome
+        if outcome and type(key) is tuple:
+            if key[0] == "and":
+                self.assume(key[1], True)
+                self.assume(key[2], True)
+            elif key[0] == "isinstance":
+                self.write(self.facts, ("class", key[1]), key[2][0] if _is_one_class(key[2]) else None)
+                if key[3]:
+                    self.write(self.facts, ("tensor", key[1]), FALSE)
+            elif (literal := _compared(key)) is not None and len(literal[1]) == 1:
+                self.write(self.facts, ("is", literal[0]), Const(min(literal[1])))
         self.write(self.facts, key, TRUE if outcome else FALSE)
 
     def known(self, key: Hashable) -> bool | None:
@@ -149,6 +148,8 @@ class State:
 
     def present(self, value: Value) -> Value:
         """Return `value` without its None alternatives: `x if flag else None` gives `x`."""
+        if type(value) is not Choice:
+            return value
         value = self.resolve(value)
         while type(value) is Choice and (is_none(value.then) or is_none(value.otherwise)):
             value = self.resolve(value.otherwise if is_none(value.then) else value.then)
@@ -177,6 +178,20 @@ class State:
             self.undo(mark)
         return self.merge(exits) if exits else None
 
+    def branch(self, test: Test, then: Callable[[], Value | None]) -> None:
+        """Run the one arm of an `if` that has no `else`. This is `fork` with less work."""
+        mark = self.mark()
+        self.assume(test.key, True)
+        self.tests.append(test)
+        ended = then()
+        self.tests.pop()
+        changes = self.changes(mark) if ended is not None else {}
+        self.undo(mark)
+        if ended is None:
+            self.assume(test.key, False)
+        else:
+            self._apply({slot: self._joined(test, slot, changes, {}) for slot in changes})
+
     def exit(self, mark: Mark, depth: int, value: Value) -> Exit:
         """Return the current path as an `Exit` from the block that began at `mark`, when `depth` branches were open."""
         test = None
@@ -189,16 +204,20 @@ class State:
 
         Each is the path taken if no earlier one is.
         """
-        _, merged, result = exits[-1]
-        for test, changes, value in reversed(exits[:-1]):
+        merged, result = exits[-1].changes, exits[-1].value
+        for leaving in reversed(exits[:-1]):
+            test, changes, value = leaving.test, leaving.changes, leaving.value
             other, result = result, join(test, value, result)
             if self.on_join is not None:
                 self.on_join(value, other, result)
             merged = {slot: self._joined(test, slot, changes, merged) for slot in changes | merged}
-        for (store, key), new in merged.items():
+        self._apply(merged)
+        return result
+
+    def _apply(self, changes: Changes) -> None:
+        for (store, key), new in changes.items():
             if new is not store.slots.get(key):
                 self.write(store, key, new)
-        return result
 
     def _joined(self, test: Test | None, slot: tuple[Store, Hashable], one: Changes, other: Changes) -> Value | None:
         before = slot[0].slots.get(slot[1])

@@ -12,7 +12,7 @@ from devtypes._rules.guesses import Assumption
 from devtypes._source.sites import Site
 from devtypes._source.syntax import Definition
 from devtypes._static.domain.devices import AbstractDevice
-from devtypes._static.domain.structures import Store, Value
+from devtypes._static.domain.structures import Store, Value, tick
 from devtypes._static.source.index import Source
 
 How = Literal["default", "literal", "given", "move", "layer", "load", "batch", "state", "parameter", "contract"]
@@ -182,7 +182,7 @@ class Symbolic(Cell):
     )
 
     def __init__(self, array: Array | None = None, name: str = "", parents: tuple[Symbolic, ...] = ()) -> None:
-        super().__init__({} if array is None else {"array": array})
+        self.slots, self.born = {} if array is None else {"array": array}, tick()
         self.name = name
         self.parents = parents
         self.children: dict[Hashable, Value] = {}
@@ -230,7 +230,9 @@ class Symbolic(Cell):
         """
         if self.type_tested:
             return 0
-        return self.evidence or max((0 if p.type_tested else p.evidence for p in self.parents), default=0)
+        if self.evidence or not self.parents:
+            return self.evidence
+        return max((0 if p.type_tested else p.evidence for p in self.parents), default=0)
 
     def note(self, evidence: int) -> None:
         self.is_used |= evidence > 0
@@ -274,10 +276,10 @@ class Function(Value):
     owner: Class | None = None
     kind: str | None = None
     """What its decorators make of it; see `functions.kind_of`."""
+    name: str = field(init=False)
 
-    @property
-    def name(self) -> str:
-        return getattr(self.node, "name", "<lambda>")
+    def __post_init__(self) -> None:
+        self.name = getattr(self.node, "name", "<lambda>")
 
 
 @dataclass(slots=True, eq=False)
@@ -289,6 +291,8 @@ class Class(Value):
     lineage: list[Value] | None = None
     """The class and its bases in resolution order; see `classes.lineage`."""
     members: dict[str, Value | ast.expr] | None = None
+    library: str | None = None
+    """The library class that it extends; see `classes.library_base`."""
     found: dict[str, Value | None] = field(default_factory=dict)
     methods: frozenset[str] | None = None
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from devtypes._static.context import guards, placement
 from devtypes._static.context.escapes import unfollowed
+from devtypes._static.domain.devices import DEVICE_INITIALS
 from devtypes._static.domain.joins import join, samples
 from devtypes._static.domain.queries import array_of, is_none, string
 from devtypes._static.domain.references import OPEN, Dict
@@ -25,7 +26,7 @@ _LONGEST = 128
 
 def _constant(ev: Interpreter, node: ast.Constant) -> Value:
     value = node.value
-    if type(value) is str and 2 < len(value) < 11:
+    if type(value) is str and 2 < len(value) < 11 and value[0] in DEVICE_INITIALS:
         return Const(value, placement.literal(ev.ctx, value, node))
     return NONE if value is None else Const(value)
 

@@ -13,9 +13,9 @@ from devtypes._source.syntax import last_name
 from devtypes._static.context import Context
 from devtypes._static.domain import objects
 from devtypes._static.domain.queries import contents, place_of
-from devtypes._static.domain.references import HOME, Dict, Instance
+from devtypes._static.domain.references import HOME, Instance
 from devtypes._static.domain.state import State
-from devtypes._static.domain.structures import Call, Choice, Seq, Value
+from devtypes._static.domain.structures import Call, Value
 from devtypes._static.domain.values import Class, Function
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.resolve import classes, names
@@ -33,20 +33,21 @@ def is_skipped(ev: Interpreter, function: Function, call: Call) -> bool:
     is_foreign = function.scope.source is not ctx.source
     is_remote = is_foreign and ctx.scope.source is not ctx.source
     spent = max(ev.budget.spent[function.node], ev.budget.foreign_steps if is_foreign else 0)
-    if is_foreign and spent > _DECIDING_ALLOWANCE and is_remote:
+    if is_remote and spent > _DECIDING_ALLOWANCE:
         return not any(_is_placed_here(ctx, part) for part in _parts(call))
     is_unused = _is_result_unused(ctx, call.node)
     if not (is_remote or is_unused or spent > _ALLOWANCE) or name == "__init__" or guesses.concerns_device(name):
         return False
-    parts = list(_parts(call))
+    parts = _parts(call)
     if any(map(_is_off_device, parts)):
         return False
     if is_unused and not any(type(part) is Instance or (place_of(part) and not is_foreign) for part in parts):
         return True
     is_method = function.owner is not None and bool(call.args) and type(call.args[0]) is Instance
-    if is_remote and not any(place_of(part) or (type(part) is Instance and part.is_module) for part in parts):
-        # Two files away and given no tensor, a function matters only for one that it makes itself.
-        return not _makes_tensor(function) or spent > _ALLOWANCE
+    is_far = is_remote or (is_foreign and spent > _ALLOWANCE)
+    if is_far and not any(place_of(part) or (type(part) is Instance and part.is_module) for part in parts):
+        # Given no tensor, such a function matters only for one that it makes itself.
+        return not _makes_tensor(function) or spent > (_ALLOWANCE if is_remote else _DECIDING_ALLOWANCE)
     if is_method and not is_routine(ctx, call):
         return False
     return _is_too_costly(ev, function, parts, spent, is_remote_function=is_remote and not is_method)
@@ -94,12 +95,8 @@ def _stands_for_arrays(state: State, value: Value) -> bool:
     return type(value) is Instance and not value.is_module and objects.representative_array(state, value) is not None
 
 
-def _parts(call: Call) -> Iterator[Value]:
-    for value in (*call.args, *call.kwargs.values(), *call.spread):
-        if isinstance(value, (Choice, Seq, Dict)):
-            yield from contents(value, 2)
-        else:
-            yield value
+def _parts(call: Call) -> list[Value]:
+    return [part for value in (*call.args, *call.kwargs.values(), *call.spread) for part in contents(value, 2)]
 
 
 def _is_off_device(value: Value) -> bool:

@@ -46,6 +46,8 @@ def repeat(ev: Interpreter, node: ast.AST, body: Callable[[], Value | None]) -> 
     mark = ev.state.mark()
     ended = _once(ev.ctx, body)
     again = ended is not None and ended is not BREAK and len(ev.ctx.loops) < 4 and not ev.budget.exhausted
+    # What only a later pass shows in another file's loop is found when that file is checked.
+    again = again and (ev.ctx.scope.source is ev.ctx.source or ev.ctx.attempt is not None)
     again = again and any(_differs(old, store.slots.get(key)) for (store, key), old in ev.state.earlier(mark).items())
     if ev.ctx.attempt is not None:
         changes = ((old, store.slots.get(key)) for (store, key), old in ev.state.earlier(mark).items())

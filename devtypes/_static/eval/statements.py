@@ -86,7 +86,10 @@ def _if(ev: Interpreter, node: ast.If) -> Value | None:
     outcome = ev.condition(node.test)
     if isinstance(outcome, bool):
         return ev.execute(node.body if outcome else node.orelse)
-    return ev.state.fork(outcome, lambda: ev.execute(node.body), lambda: ev.execute(node.orelse))
+    if node.orelse:
+        return ev.state.fork(outcome, lambda: ev.execute(node.body), lambda: ev.execute(node.orelse))
+    ev.state.branch(outcome, lambda: ev.execute(node.body))
+    return UNKNOWN
 
 
 def _assert(ev: Interpreter, node: ast.Assert) -> Value | None:

@@ -90,10 +90,15 @@ def _member(resolver: Resolver, cls: Class, name: str) -> Value:
 
 def library_base(resolver: Resolver, cls: Class) -> str:
     """Return the dotted name of the library class that `cls` extends: "?" if that is unknown, "" if there is none."""
+    if cls.library is not None:
+        return cls.library
     foreign = [base for base in lineage(resolver, cls) if type(base) is not Class]
     named = [base.name for base in foreign if type(base) is External]
     named.sort(key=lambda name: (not name.startswith("torch.nn."), not name.startswith("torch.")))
-    return named[0] if named else "?" if foreign else ""
+    if not foreign:
+        return ""  # This is not kept, since the bases may still be being resolved.
+    cls.library = named[0] if named else "?"
+    return cls.library
 
 
 def is_module(resolver: Resolver, cls: Class) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import re
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ from devtypes._static.resolve.resolver import Resolver
 _LIBRARIES = frozenset(
     {"devtypes", "jaxtyping", "beartype", "typing_extensions", "tqdm", "pydantic", *sys.stdlib_module_names}
 )
+_BUILTINS = frozenset(dir(builtins))
 # A package with more star imports than this re-exports a whole library, which is too much to search.
 _MAX_STAR_IMPORTS = 12
 _DEFINING_MODULE = re.compile(r"(torch\.(?:nn|optim|distributions|autograd|utils\.data))(?:\.\w+)+(\.[A-Z]\w+)")
@@ -35,10 +37,14 @@ def external(resolver: Resolver, name: str) -> External:
     """Return the abstract value for the library object `name`, under its canonical public spelling."""
     found: External | None = resolver.memo.get(name)
     if found is None:
-        match = _DEFINING_MODULE.fullmatch(name)
-        public = match[1] + match[2] if match and ".rnn.Packed" not in name else _SYNONYMS.get(name, name)
-        found = resolver.memo[name] = External(public)
+        found = resolver.memo[name] = External(_public_name(name))
     return found
+
+
+@functools.cache
+def _public_name(name: str) -> str:
+    match = _DEFINING_MODULE.fullmatch(name)
+    return match[1] + match[2] if match and ".rnn.Packed" not in name else _SYNONYMS.get(name, name)
 
 
 def lookup(resolver: Resolver, name: str) -> Value:
@@ -51,12 +57,12 @@ def lookup(resolver: Resolver, name: str) -> Value:
         if scope.parent is None:
             break
         scope = scope.parent
-    value = _global(resolver, scope, name)
+    value = resolver.memo.get((scope, name)) or _global(resolver, scope, name)
     if value is not None:
         return value
     if name == "__name__":
         return Const("__main__" if scope.source is resolver.ctx.source else scope.source.path.stem)
-    return external(resolver, f"builtins.{name}") if hasattr(builtins, name) else UNKNOWN
+    return external(resolver, f"builtins.{name}") if name in _BUILTINS else UNKNOWN
 
 
 def bind(ctx: Context, name: str, value: Value) -> None:
@@ -118,7 +124,7 @@ def _assigned(resolver: Resolver, statement: ast.stmt) -> Value:
 
 def _starred(resolver: Resolver, scope: Scope, name: str) -> Value | None:
     stars = scope.source.bound("*")
-    if len(stars) > _MAX_STAR_IMPORTS or name.startswith("_") or hasattr(builtins, name):
+    if len(stars) > _MAX_STAR_IMPORTS or name.startswith("_") or name in _BUILTINS:
         return None
     for statement in reversed(stars):
         module = _from_module(resolver, scope, statement) if isinstance(statement, ast.ImportFrom) else None

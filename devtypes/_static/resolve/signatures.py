@@ -70,7 +70,8 @@ def _imports_annotations(resolver: Resolver, function: Function) -> bool:
 
     They may be aliases from a file that has contracts.
     """
-    if function.scope.source is resolver.ctx.source:
+    if function.scope.source is resolver.ctx.source and function.node.args not in resolver.memo:
+        resolver.memo[function.node.args] = True
         for parameter in function.node.args.args:
             annotations.read(resolver, parameter.annotation, function.scope, function.owner)
     return resolver.reads_devtypes

@@ -74,7 +74,7 @@ def of_object(ev: Evaluator, owner: Value, node: ast.AST, but: str = "") -> Bind
         bindings = {key: operand for key, known in ((SELF, array.place), (_SELF_FRAMEWORK, array.framework)) if known}
     if type(owner) is Instance and owner.cls is not None:
         for name, tag in signatures.lasting_variables(ev.resolver, owner.cls).items():
-            held = next(contents(owner.slots.get(name, NONE)), NONE)
+            held = next(iter(contents(owner.slots.get(name, NONE))), NONE)
             if (
                 name != but
                 and (array := objects.representative_array(ev.state, held)) is not None

@@ -4,13 +4,15 @@ These are not guesses, and cannot be turned off.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
+
+_compiled = cache(re.compile)
 
 
 def _matcher(pattern: str) -> Callable[[str], bool]:
     """Return a function that tells whether a whole name matches the pattern."""
-    return cache(lambda name: re.fullmatch(pattern, name) is not None)
+    return cache(lambda name: _compiled(pattern).fullmatch(name) is not None)
 
 
 MODULE_METHODS = ("forward", "training_step")
@@ -57,11 +59,6 @@ converts_to_numpy = _matcher(
 Those left out only read its attributes, slice it, or call its method of the same name.
 """
 
-asks_for_gpu = _matcher(
-    r"(?i:.*(cuda|gpu|accelerat).*)|(mps|xpu|xla|npu)(:.*)?|\w*(Trainer|DataParallel)|Fabric|deepspeed"
-)
-"""The identifiers and strings by which a program asks for a GPU, or for a library that picks one."""
-
 is_quantizing = _matcher(r"torch\.(quantize_per_\w+|(ops|(ao\.)?nn)\.quantized\.[\w.]+)")
 """The functions and layers that make or take torch's quantized tensors."""
 is_integer_dtype = _matcher(r"u?int\d*|long|short|bool")
@@ -79,3 +76,12 @@ keeps_dtype = _matcher(
     r"|transpose|permute|sqrt|exp|log|sin|cos|abs"
 )
 """The functions and methods whose result is float64 if their input is."""
+
+
+def asks_for_gpu(words: Iterable[str]) -> bool:
+    """Return whether one of a program's identifiers and strings asks for a GPU, or for a library that picks one."""
+    text = "\n".join(("", *words, ""))
+    lower = text.lower()
+    is_named = "cuda" in lower or "gpu" in lower or "accelerat" in lower
+    is_picked = any(word in text for word in ("Trainer\n", "DataParallel\n", "\nFabric\n", "\ndeepspeed\n"))
+    return is_named or is_picked or _compiled(r"\n(mps|xpu|xla|npu)[:\n]").search(text) is not None

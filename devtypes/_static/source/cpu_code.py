@@ -25,8 +25,11 @@ def selects_numpy(function: Site, flag: str) -> bool:
     return "numpy" in called_under_flag and not called_under_flag.isdisjoint({"from_numpy", "tensor", "as_tensor"})
 
 
-def plots_its_arguments(function: Site) -> bool:
+def plots_its_arguments(source: Source, node: ast.AST) -> bool:
     """Return whether a function plots, and never moves or detaches a tensor as it would a model's output."""
+    if not source.imports_plotting_library:
+        return False
+    function = Site(source, node)
     if not imports.uses_package(function.source, guesses.names_plotting_library, function.node):
         return False
     return not any(name == "detach" or api_names.is_move(name) for name in _called_names(function))

@@ -8,6 +8,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from operator import attrgetter
 
+from devtypes._rules import guesses
+from devtypes._source import imports
 from devtypes._source.parsed import ParsedFile
 from devtypes._source.recording import index, local, question
 from devtypes._source.syntax import last_name, top_level
@@ -35,6 +37,10 @@ class Source(ParsedFile):
         """Return how many calls of `.numpy()` in the file have no `.cpu()` before them."""
         calls = (call.func for call in self.nodes[ast.Call] if last_name(call.func) == "numpy")
         return sum(all(last_name(node) != "cpu" for node in ast.walk(callee)) for callee in calls)
+
+    @index
+    def imports_plotting_library(self) -> bool:
+        return imports.uses_package(self, guesses.names_plotting_library.matches)
 
     @index
     def strings(self) -> list[ast.Constant]:

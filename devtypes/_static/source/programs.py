@@ -64,7 +64,7 @@ def may_choose_gpu(source: Source) -> bool:
     if any(map(_is_move_to_chosen_device, source.nodes[ast.Call])):
         return True
     words = (str(node.value) for node in source.strings)
-    return any(map(api_names.asks_for_gpu, (*source.names, *(word for word in words if len(word) < 20))))
+    return api_names.asks_for_gpu((*source.names, *(word for word in words if len(word) < 20)))
 
 
 def _is_move_to_chosen_device(call: ast.Call) -> bool:
