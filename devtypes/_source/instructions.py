@@ -66,6 +66,7 @@ def _parse(name: str, text: str) -> ParsedFile:
         return ParsedFile(Path(name), "")  # It has been edited since it was imported.
 
 
+@functools.lru_cache(maxsize=1024)
 def _innermost(tree: ast.AST, first: Position, last: Position) -> ast.expr | ast.stmt | None:
     """Return the smallest node around a span. That of a method call on a later line starts at the method's name."""
     found: ast.expr | ast.stmt | None = None

@@ -82,7 +82,7 @@ def _try_other_inputs(candidates: Candidates, trial: Trial, setup: Setup) -> tup
         if not trial.seen or not guess.is_on:
             continue
         other_setup = _changed(setup, change)
-        other = trials.run(candidates, other_setup)
+        other = trials.run(candidates, replace(other_setup, ends_at=frozenset(trial.seen)))
         if not other.seen.keys() < trial.seen.keys() or not _gets_as_far(other, trial):
             continue
         avoided = trial.seen.keys() - other.seen.keys()
@@ -102,7 +102,7 @@ def _try_other_constructions(candidates: Candidates, trial: Trial, setup: Setup)
     for construction in _other_constructions(candidates, setup, trial):
         if not trial.seen or not construction.guess.is_on:
             continue
-        other = trials.run(candidates, construction.setup)
+        other = trials.run(candidates, replace(construction.setup, ends_at=frozenset(trial.seen)))
         if not _gets_as_far(other, trial):
             continue
         avoided = trial.seen.keys() - other.seen.keys()

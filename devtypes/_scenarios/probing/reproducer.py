@@ -16,10 +16,12 @@ import torch
 
 from devtypes._core import codes
 from devtypes._diagnostics.display import shown
+from devtypes._diagnostics.emit import Event
 from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.identity import cause_of
 from devtypes._diagnostics.journal import MemoryJournal
 from devtypes._rules import guesses
+from devtypes._rules.guesses import Guess
 from devtypes._runtime import session
 from devtypes._runtime.events.recorder import Recorder
 from devtypes._scenarios.probing import values
@@ -29,7 +31,7 @@ from devtypes._scenarios.probing.requests import Request
 from devtypes._scenarios.probing.search import making
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import Placing
-from devtypes._scenarios.probing.trials import Sighting
+from devtypes._scenarios.probing.trials import Settled, Sighting
 from devtypes._scenarios.probing.values import CALL, INIT, Path
 from devtypes._scenarios.ways import default_device
 from devtypes._scenarios.ways.load_on_cpu import LOAD_ON_CPU
@@ -75,16 +77,31 @@ def command(candidates: Candidates, sighting: Sighting, finding: Finding, reques
     return shlex.join([*words, *accelerator])
 
 
+class _UntilShown(Recorder):
+    """A recorder that ends the program once it has shown a finding's fault."""
+
+    def __init__(self, journal: MemoryJournal, finding: Finding) -> None:
+        super().__init__(journal, keep_going=True)
+        self._rows, self._cause = journal.rows, cause_of(finding)
+
+    def record(self, event: Event, doubts: tuple[Guess, ...] = ()) -> None:
+        """Record the event, and raise `Settled` if it is the one."""
+        before = len(self._rows)
+        super().record(event, doubts)
+        if any(cause_of(Finding.from_dict(row)) == self._cause for _, row in self._rows[before:]):
+            raise Settled
+
+
 def _shows(program: str, finding: Finding) -> bool:
     """Run a reproducer's source, and return whether it shows the same fault as the finding."""
     journal, raised = MemoryJournal(), None
     with ExitStack() as stack:
-        stack.enter_context(session.recording(Recorder(journal, keep_going=True)))
+        stack.enter_context(session.recording(_UntilShown(journal, finding)))
         stack.enter_context(torch.accelerator.device_index(0))
         stack.callback(default_device.forget)
         try:
             exec(compile(program, "<string>", "exec"), {"__name__": "__main__"})
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, Settled) as error:
             raised = error
     if finding.code == codes.RESULT.name:
         return isinstance(raised, AssertionError) and not journal.rows

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -69,6 +69,8 @@ class Setup:
     variant: int = 0
     known: frozenset[CauseKey] = frozenset()
     """The causes that another trial has settled."""
+    ends_at: frozenset[CauseKey] = frozenset()
+    """The causes after all of which a control has nothing more to tell, since it has avoided none."""
     keeps_tensors: bool = False
     """Whether the calls were seen to store a tensor in a plain attribute of their object."""
     seed: int = 0
@@ -127,6 +129,10 @@ class Trial:
     classes_run: set[type] = field(default_factory=set)
 
 
+class Settled(BaseException):
+    """Raised to end a run that has shown what it was to show."""
+
+
 class SilentRecorder(Recorder):
     """A recorder that goes on past every fault, and records none."""
 
@@ -143,7 +149,7 @@ def run(candidates: Candidates, setup: Setup) -> Trial:
     An exception that only the GPU raises is a finding too.
     """
     trial = _run_on_gpu(candidates, setup)
-    if not setup.scenario.reports_errors:
+    if not setup.scenario.reports_errors or (setup.ends_at and setup.ends_at <= trial.seen.keys()):
         trial.errors.clear()
     findings = {}
     for step, raised in trial.errors.items():
@@ -193,6 +199,8 @@ class _TrialRun(Recorder):
         self._runner = Runner(setup.use)
         self._trial = Trial(classes_run=self._probed.classes_run)
         self._step, self._faults = "", 0
+        self._doubts: dict[Hashable, tuple[Guess, ...]] = {}
+        """The doubts about each fault so far, which a loop meets many times."""
         has_flag = any(isinstance(value, values.DeviceArgument) and value.switch for value in setup.plan.values())
         self._traits = Traits(
             asks_for_gpus=has_flag or any("is_available" in body.words for body in candidates.bodies),
@@ -202,7 +210,7 @@ class _TrialRun(Recorder):
 
     def run(self) -> Trial:
         """Build the object, make all the calls, and return the faults and errors that they have shown."""
-        with session.recording(self), torch.enable_grad(), Patches() as patches:
+        with suppress(Settled), session.recording(self), torch.enable_grad(), Patches() as patches:
             if self._setup.scenario is LOAD_ON_CPU:
                 checkpoints.install(patches, self._runner, self._add)
             seed(self._setup.seed)
@@ -346,12 +354,15 @@ class _TrialRun(Recorder):
             self._faults += 1
             if not self._counts(event):
                 return
-            doubts = (*doubts, *probe_doubts.about_fault(event, self._probed, self._setup.scenario))
-            doubts += moved_after_use.doubts_about(event)
+            if (key := event.key) not in self._doubts or event.code is codes.UNSUPPORTED:
+                self._doubts[key] = tuple(probe_doubts.about_fault(event, self._probed, self._setup.scenario))
+            doubts = (*doubts, *self._doubts[key], *moved_after_use.doubts_about(event))
         super().record(event, doubts)
         is_about_input = any(operand.tensor is tensor for operand in operands for tensor in self._maker.tensors)
         for _, row in self._rows.take():
             self._add(Finding.from_dict(row), is_about_input)
+        if self._setup.ends_at and self._setup.ends_at <= self._trial.seen.keys():
+            raise Settled
 
     def _counts(self, fault: Fault) -> bool:
         places = [operand.place for operand in fault.operands]

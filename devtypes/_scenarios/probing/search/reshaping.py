@@ -268,6 +268,9 @@ def _constructor_sizes(plan: Plan, failure: Failure, demands: Demands) -> Iterat
     is_too_narrow = any(0 in shape for shape in failure.shapes) or re.search(
         r"divisible|by zero|0 elements|negative|positive|\b0\b.*channels", failure.message
     )
+    if "negative" in failure.message:
+        sizes = [path for path, number in numbers.items() if number == SIZE and path[:-1] == CALL]
+        yield from ((0, {path: values.of(4 * SIZE)}) for path in sizes)
     if widths := [path for path, number in numbers.items() if number == SIZE and path[:1] == INIT]:
         for position, size in enumerate((64, 96, 256)):
             yield (0.2 if is_too_narrow else 4.5) + 2 * position, dict.fromkeys(widths, values.of(size))
