@@ -28,7 +28,7 @@ class _Memory:
     def supervise(self, empty: Result, work: Callable[[], Result]) -> Result:
         """Return the cached result for one probe, or else call `work` and record which functions it ran."""
         known, aims = self._known.get(name_of(empty)), list(empty.unreached)
-        if known is not None and empty.name and known.probed["aims"] == aims:
+        if known is not None and empty.name and known.probed["aims"] == aims and _is_still_reported(known, empty):
             result, reach = result_of(known), known.reach
         else:
             tracer = Tracer(self._root or "", self._root is not None)
@@ -38,6 +38,11 @@ class _Memory:
                 tracer.stop()
         result.rows.append(("mark", {"reach": None if reach is None else sorted(reach), "aims": aims}))
         return result
+
+
+def _is_still_reported(cached: Unit, empty: Result) -> bool:
+    """Return whether the findings that a cached probe has left to earlier ones are still among theirs."""
+    return set(map(tuple, cached.probed["result"]["known"])).issubset(empty.known)
 
 
 def main(folder: Path) -> None:

@@ -13,6 +13,7 @@ from devtypes._audit.progress import Progress
 from devtypes._audit.reach import reach_from
 from devtypes._audit.staging import Stage
 from devtypes._audit.units import Unit
+from devtypes._diagnostics.identity import CauseKey
 from devtypes._scenarios.probing.requests import Request, Result
 
 ORDER, RESULTS = "order", "results"
@@ -37,7 +38,8 @@ def result_of(unit: Unit) -> Result:
     """Return a probe result, rebuilt from the form that the audit caches."""
     fields = unit.probed["result"]
     inside = {(file, name) for file, name in fields["inside"]}
-    return Result(**fields | {"file": Path(fields["file"]), "inside": inside, "rows": list(unit.rows)})
+    known = [CauseKey(*cause) for cause in fields["known"]]
+    return Result(**fields | {"file": Path(fields["file"]), "inside": inside, "known": known, "rows": list(unit.rows)})
 
 
 class ProbeRun:

@@ -61,13 +61,7 @@ def run_with_controls(candidates: Candidates, setup: Setup) -> tuple[Trial, Setu
     trial = trials.run(candidates, setup)
     only_raises = all(sighting.findings[0].code == codes.ERROR.name for sighting in trial.seen.values())
     is_off_current = setup.placing.device.index != setup.current_gpu
-    if (
-        not trial.calls
-        and not trial.meets_known_fault
-        and only_raises
-        and is_off_current
-        and setup.scenario.reports_errors
-    ):
+    if not trial.calls and not trial.known and only_raises and is_off_current and setup.scenario.reports_errors:
         setup = _on_current_gpu(setup)  # DataParallel, for one, wants its module on the first GPU.
         trial = trials.run(candidates, setup)
     if trial.seen and setup.scenario.reports_errors:  # The other scenarios are about one placement, which must stay.

@@ -80,7 +80,7 @@ class _Probe:
                 self._try_plans(candidates, plans)
                 break
         if self._task.is_under_default_device:
-            return self._task.result()
+            return replace(self._task.result(), known=result.known)
         if result.call:
             on_gpu = self._counter.lines_on_gpu()  # A backward pass runs only in a trial.
             result.gaps += [failure for failure in self._failures if failure != _NO_GPU]
@@ -193,7 +193,7 @@ class _Probe:
             self._add_findings(candidates, trial)
             if not has_run:
                 problems = _problems(trial) or problems
-            if trial.is_on_gpu and (trial.calls or trial.seen or trial.possible or trial.meets_known_fault):
+            if trial.is_on_gpu and (trial.calls or trial.seen or trial.possible or trial.known):
                 has_run = True
                 self._note_entered(candidates, trial)
                 is_left_by_control = set(setup.placing.on_cpu) - set(setup.placing.loaders_on_cpu)
@@ -269,6 +269,7 @@ class _Probe:
         self, candidates: Candidates, trial: Trial, more_doubts: Sequence[Guess] = (), earlier: Candidates | None = None
     ) -> None:
         """Write the findings of one run on the GPU to the journal, each with the call that shows it."""
+        self._result.known = sorted({*self._result.known, *(trial.known & self._knowledge.reported)})
         for sighting in (*trial.seen.values(), *trial.possible):
             for finding in sighting.findings:
                 reasons = [*sighting.doubts, *more_doubts, *doubts.about_callee(candidates, finding)]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from devtypes._core.hardware import Accelerator
+from devtypes._diagnostics.identity import CauseKey
 from devtypes._diagnostics.journal import Row
 from devtypes._scenarios.probing.inputs import Input
 
@@ -79,6 +80,8 @@ class Result:
     """The targets, and the lines that make or move tensors, that nothing has reached in its own source."""
     inside: set[tuple[str, str]] = field(default_factory=set)
     """The file and the name of each class that ran as a part of this one."""
+    known: list[CauseKey] = field(default_factory=list)
+    """The causes that it met and did not report, as an earlier result has. Before the work, all that may be."""
     rows: list[Row] = field(default_factory=list)
     """Its findings and the lines that it covered, for a journal."""
     examples: list[dict[str, Any]] = field(default_factory=list)

@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -182,13 +183,16 @@ class _Scheduler:
     def _import(self, target: Target, found: list[Callee]) -> Result:
         tree = self._trees[target.file]
         end = None if target.has_modules else files.work_starts_at(tree)
-        try:
-            with session.recording(Recorder(self._journal, keep_going=True)), self._missing.replaced():
+        with session.recording(Recorder(self._journal, keep_going=True)), self._missing.replaced():
+            try:
                 module = files.load(target) if end is None else files.load_definitions(target, tree, end)
-        except Exception:
-            if lacks := self._missing.error_of(target.name):  # The import would have ended there.
-                return Result(target.file, failure=lacks)
-            raise
+            except Exception:
+                if not (lacks := self._missing.error_of(target.name)):
+                    raise
+                try:  # Its top level needs the package, as a script does that loads data. Its definitions may not.
+                    module = files.load_definitions(target, tree, files.work_starts_at(tree) or len(tree.body))
+                except Exception:
+                    return Result(target.file, failure=lacks)
         found += callees_in(target.file, tree, module)
         lacks = self._missing.error_of(module.__name__) if target.has_modules else ""
         return Result(target.file, lacks=lacks)
@@ -202,7 +206,7 @@ class _Scheduler:
         work = partial(probe.run, task, self._request, knowledge, self._counter, self._journal)
         refused: list[str] = []
         with _torch_restored(), isolated(refused.append, for_good=bool(self._request.jobs)):
-            result = self._guarded(task.result(), work, left)
+            result = self._guarded(replace(task.result(), known=list(knowledge.reported)), work, left)
         for action in dict.fromkeys(refused):
             self._journal.add_refused(f"{action}, in {task.callee.name}")
         result.rows += self._journal.take()

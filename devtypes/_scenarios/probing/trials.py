@@ -105,8 +105,8 @@ class Trial:
     """The device faults of which there is no doubt so far."""
     possible: list[Sighting] = field(default_factory=list)
     """The device faults that may come from the probe's own choices."""
-    meets_known_fault: bool = False
-    """Whether it has met a fault that another trial has settled."""
+    known: set[CauseKey] = field(default_factory=set)
+    """The causes that it has met, and that another trial has settled."""
     errors: dict[str, CallError] = field(default_factory=dict)
     """For each step that raised something other than a device fault, that exception."""
     reasons: dict[str, str] = field(default_factory=dict)
@@ -158,7 +158,7 @@ def run(candidates: Candidates, setup: Setup) -> Trial:
         if verdict.finding is not None:
             findings[step] = verdict.finding
     for step in [step for step, finding in findings.items() if cause_of(finding) in setup.known]:
-        trial.meets_known_fault = True
+        trial.known.add(cause_of(findings[step]))
         del findings[step], trial.errors[step]
     for number in _SEEDS_FOR_ERRORS if findings else ():
         on_cpu = _run_on_cpu(candidates, replace(setup, seed=number))
@@ -379,7 +379,7 @@ class _TrialRun(Recorder):
 
     def _add(self, finding: Finding, is_about_input: bool = False) -> None:
         if cause_of(finding) in self._setup.known:
-            self._trial.meets_known_fault = True
+            self._trial.known.add(cause_of(finding))
             return
         sighting = Sighting([], self._setup, self._step, tuple(self._probed.actions))
         if finding.confidence == "possible":

@@ -104,3 +104,6 @@ class Stack(nn.Module):
 
     def forward(self, x):
         return self.first(x) + torch.ones(4)  # E: device-mismatch
+
+
+FIRST, SECOND = no_such_package.models.load_data()
