@@ -225,7 +225,7 @@ def features_of(arguments: Mapping[str, Value], root: Path = ()) -> set[Feature]
 def _features(path: Path, value: Value) -> Iterator[Feature]:
     match value:
         case Constant(_, dict() as held):
-            yield from ((*path, "dict", type(item).__name__) for item in held.values())
+            yield from ((*path, "dict", item if type(item) is str else type(item).__name__) for item in held.values())
             yield *path, "dict", "mixed" if len({type(item) for item in held.values()}) > 1 else "uniform"
         case Constant(text, held):
             yield *path, text if isinstance(held, bool | str | enum.Enum) else type(held).__name__

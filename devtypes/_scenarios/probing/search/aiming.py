@@ -43,6 +43,8 @@ class Aiming:
                 lists.append([((path, value),) for value in found if value != held[path]])
                 if not distance and lists[-1] and isinstance(held[path], values.Constant):
                     together += lists[-1][0]
+                if path[:-1] == INIT:
+                    lists.append([((INIT, other),) for other in self._built_otherwise(path, held)])
             if len(together) > 1:  # As for `if mean is not None and std is not None`.
                 lists.append([tuple(together)])
         # Each argument's first value comes before any argument's third.
@@ -113,6 +115,8 @@ class Aiming:
                 nearby = [near for compared in numbers for near in (compared, compared + 1, compared - 1)]
                 nearby = [*([0.5] if type(number) is float else []), *nearby, 0, 1, 4 * SIZE]
                 yield from (values.of(type(number)(near)) for near in nearby if -1 <= near <= 1 << 12)
+            case values.Constant(value=dict() as table):
+                yield from (values.of({key: table[key]}) for key in list(table)[:_MOST_UNNAMED])
             case values.Constant():
                 yield from map(values.of, candidates.choices(path))
             case Tensor():
@@ -144,13 +148,27 @@ class Aiming:
             options = self._candidates.options(path)
             yield from [option for option in options if hints.kind_of(option) != hints.kind_of(held)][:2]
 
+    def _built_otherwise(self, path: Path, held: dict[Path, Value]) -> list[Instance]:
+        """Return known objects whose constructor got another sort of value at a path, and others that go with it."""
+        owner, slot = held[INIT], self._candidates.slots.get(path)
+        assert isinstance(owner, Instance)
+        default, met, found = values.of(slot and slot.default), values.features_of({"": held[path]}), []
+        for other in self._known_objects(owner):
+            if not (features := values.features_of({"": dict(other.parts).get(path[-1], default)})) <= met:
+                met |= features
+                found.append(other)
+        return found
+
+    def _known_objects(self, held: Instance) -> list[Instance]:
+        """Return other objects of a class: those that have been built, and those that the source builds."""
+        written = self._candidates.offers.written if held.kind is self._candidates.kind else []
+        parts = filter(None, (tuple(values.folded(plan, INIT).items()) for plan in written))
+        return [*self._candidates.knowledge.examples.unlike(held), *(Instance(held.kind, part) for part in parts)]
+
     def _other_objects(self, held: Instance) -> Iterator[Instance]:
         """Yield objects of the same class that are known to work, and this one with an option that those have."""
-        others = self._candidates.knowledge.examples.unlike(held)
+        others = self._known_objects(held)
         yield from others
-        if held.kind is self._candidates.kind:
-            written = (values.folded(plan, INIT) for plan in self._candidates.offers.written)
-            yield from (Instance(held.kind, tuple(parts.items())) for parts in written if parts)
         for other in others:
             for name, value in other.parts:
                 is_option = isinstance(value, values.Constant) and value.value is not None

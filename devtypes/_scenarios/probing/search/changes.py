@@ -110,10 +110,13 @@ def _own_objects(plan: Plan, failure: Failure, involved: list[Path], candidates:
 
 
 def _smaller_indices(plan: Plan, failure: Failure) -> Iterator[Proposal]:
-    """Yield 1 and 0 for the call's numbers, if one of them was an index or an axis that is too large."""
+    """Yield 1 and 0 for the call's numbers, and one size for all of the constructor's, if an index was too large."""
     if isinstance(failure.error, IndexError):
         numbers = [path for path, value in plan.items() if path[:1] == CALL and values.integer(value) == SIZE]
         yield from ((1.5 - small / 2, dict.fromkeys(numbers, values.of(small))) for small in (1, 0))
+        sizes = {path: size for path in values.parts(plan, INIT) if (size := values.integer(plan[path]) or 0) > 1}
+        if len(set(sizes.values())) > 1 and not failure.operation:
+            yield 1, dict.fromkeys(sizes, values.of(min(sizes.values())))
 
 
 def _other_modes(plan: Plan, paths: list[Path], candidates: Candidates) -> Iterator[Proposal]:

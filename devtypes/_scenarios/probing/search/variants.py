@@ -41,10 +41,15 @@ class Variants:
         self._queue: list[Variant] = []
         self._order = itertools.count()
         self._met: set[Hashable] = set()
+        self._open = len(aims)
 
     def add_from(self, plan: Plan, reached: Collection[Line]) -> None:
         """Queue the variants of arguments that have run these lines, for the aims that other conditions now block."""
         blocked: dict[tuple[guards.Guard, ...], list[Aim]] = {}
+        is_first = not self._met
+        if len(self._aims) < self._open:  # What has led to one line may be half of the way to the next.
+            self._met.clear()
+        self._open = len(self._aims)
         for aim in self._aims:
             blocking = tuple(guards.blocking(aim, self._candidates.bodies, reached))
             if (aim, blocking) not in self._met:
@@ -54,7 +59,7 @@ class Variants:
             for rank, change in enumerate(self._aiming.changes(plan, blocking)[:_MOST_FOR_AIM]):
                 best, others = ranks.get(change, (rank, []))
                 ranks[change] = min(best, rank), [*others, *aims]
-        for rank, change in enumerate([] if self._met else self._aiming.other_modes(plan)):
+        for rank, change in enumerate(self._aiming.other_modes(plan) if is_first else []):
             ranks.setdefault(change, (_UNAIMED + rank / 2, list(self._aims)))
         self._met.update((aim, blocking) for blocking, aims in blocked.items() for aim in aims)
         for change, (priority, aims) in ranks.items():
