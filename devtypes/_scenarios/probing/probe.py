@@ -105,8 +105,10 @@ class _Probe:
                 self._failures.append(self._explain(candidates.callee, outcome))
             else:
                 plans += outcome
-        for plan in plans or [None]:
+        for plan in plans:
             self._keep_example(candidates.callee, plan, outcomes[0])
+        if not plans:
+            self._keep_example(candidates.callee, None, outcomes[0])
         return plans
 
     def _search(self, candidates: Candidates, given: Input | None) -> list[Plan] | NotFound:
