@@ -78,9 +78,7 @@ class Tracer:
         if not is_complete or any(code.co_qualname == "ThreadPoolExecutor.submit" for code in started):
             return None
         functions = (code for code in started if code.co_name != "<module>")
-        return {
-            (name, code.co_firstlineno) for code in functions for name in _names_under(self._root, code.co_filename)
-        }
+        return {(name, code.co_firstlineno) for code in functions for name in names_under(self._root, code.co_filename)}
 
     def stop(self) -> None:
         """Stop recording function calls, for good."""
@@ -105,11 +103,11 @@ class Tracer:
         while frame.f_back is not None and frame.f_code.co_name != "<module>":
             frame = frame.f_back
         is_import = frame.f_back is not None and "importlib" in frame.f_back.f_code.co_filename
-        return is_import and not _names_under(self._root, frame.f_code.co_filename)
+        return is_import and not names_under(self._root, frame.f_code.co_filename)
 
 
 @functools.cache
-def _names_under(root: str, file: str) -> frozenset[str]:
+def names_under(root: str, file: str) -> frozenset[str]:
     """Return the paths that a file has under `root`, however it was spelled when it was imported."""
     if file.startswith("<") or "site-packages" in file.removeprefix(root):
         return frozenset()

@@ -37,6 +37,11 @@ class Unit:
         """The uses at which this test or probe was the first to take a CPU tensor into work on a GPU."""
         return (Passage.from_json(value) for kind, value in self.rows if kind == "passage")
 
+    @property
+    def failed_at(self) -> tuple[str, int] | None:
+        """For a test that has failed on the CPU, the project's innermost line in the traceback."""
+        return next(((mark["failed_at"][0], mark["failed_at"][1]) for kind, mark in self.rows if kind == "mark"), None)
+
     def lines(self, where: str) -> set[tuple[str, int]]:
         """Return the lines that this test or probe was the first to run on the "cpu", or on a "gpu"."""
         return {(value[0], value[1]) for kind, value in self.rows if kind == where}
@@ -65,7 +70,7 @@ def units_of_tests(processes: Iterable[list[Row]]) -> tuple[dict[str, Unit], boo
     for rows in processes:
         unit = units[SHARED]
         for kind, value in rows:
-            if kind != "mark":
+            if kind != "mark" or "failed_at" in value:
                 unit.rows.append((kind, value))
             elif "begins" in value:
                 unit = units.setdefault(value["begins"], Unit(value["begins"]))

@@ -1,12 +1,13 @@
 """The plugin in a pytest that the audit has started. It runs the tests that are asked for, and notes what each does."""
 
+import traceback
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from devtypes._audit.reach import Reach, Tracer, joined
+from devtypes._audit.reach import Reach, Tracer, joined, names_under
 from devtypes._audit.units import SHARED, Assignment
 from devtypes._diagnostics.journal import Journal
 from devtypes._pytest.progress import Progress
@@ -75,6 +76,14 @@ class Audited:
             self._mark_reach(item.nodeid, joined(self._tracer.take(), self._before_fixture, *shared))
             self._journal.add_mark({"begins": SHARED})
             Assignment.count_run(self._folder, self._is_replay)
+
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        """Note where a test raises on the CPU, which tells which of several fixes on trial has broken it."""
+        if call.excinfo is not None and not self._is_replay:
+            places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(call.excinfo.tb)]
+            own = [(name, line) for file, line in places for name in names_under(self.assignment.root, file)]
+            if own:
+                self._journal.add_mark({"failed_at": own[-1]})
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         is_decisive = report.when == "call" or not report.passed

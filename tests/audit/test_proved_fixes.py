@@ -19,9 +19,9 @@ def finding_at(line, use, code="device-mismatch"):
     return Finding("net.py", line, 1, line, 2, code, "bad", (Related("net.py", use, "here"),), confidence="seen")
 
 
-def trial(*findings, on_gpu=(12, 22), outcome="passed", functions=(10, 20)):
+def trial(*findings, on_gpu=(12, 22), outcome="passed", functions=(10, 20), failed_at=None):
     places = [{("net.py", line) for line in lines} for lines in (on_gpu, functions)]
-    return Trial({"test_net": Piece("test_net", list(findings), *places, outcome)}, {"test_net"})
+    return Trial({"test_net": Piece("test_net", list(findings), *places, outcome, failed_at=failed_at)}, {"test_net"})
 
 
 FIRST, SECOND = finding_at(11, 12), finding_at(21, 22)
@@ -33,6 +33,13 @@ FIRST, SECOND = finding_at(11, 12), finding_at(21, 22)
         (trial(), []),
         (trial(SECOND), [("its fix is not enough", [21])]),
         (trial(outcome="failed"), [("with its fix, test_net has failed", [11, 21])]),
+        (
+            trial(outcome="failed", failed_at=("net.py", 11), on_gpu=[12]),
+            [
+                ("with its fix, test_net has failed", [11]),
+                ("with its fix, the code no longer runs on the GPU as far as before", [21, 11]),
+            ],
+        ),
         (trial(on_gpu=[22]), [("with its fix, the code no longer runs on the GPU as far as before", [11])]),
         (
             trial(finding_at(35, 21, "device-host-only")),

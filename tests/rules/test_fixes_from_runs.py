@@ -24,6 +24,11 @@ CASES = {
         "g(Box(data=x))",
         ", device=t.data.device",
     ),
+    "not in what may be None": (
+        "def g(t):\n    mask = torch.ones(2«»)\n    return mask * (t.cores[0] if t.bases[0] is None else t.bases[0])\n",
+        "g(Box(bases=[x], cores=[x]))",
+        ", device=t.cores[0].device",
+    ),
     "passed on by helpers": (
         "def make(kind, *size, device=None):\n    return kind(size, device=device)\n"
         "def ones(*size, **options):\n    return make(torch.ones, *size, **options)\n"

@@ -33,6 +33,8 @@ class Piece:
     """How it ended. It is "passed" for a probed function that could be called, and for a script that finished."""
     is_cut_short: bool = False
     """Whether it stopped on the GPU for a reason that is no finding."""
+    failed_at: Place | None = None
+    """For a test that has failed on the CPU, the project's innermost line in the traceback."""
     must_run: bool = True
     """Whether it runs whenever it is asked to. The probe leaves out what its other calls have covered."""
 
@@ -152,7 +154,7 @@ class Trials:
         ran = None if unit.reach is None else {*unit.reach, *unit.lines("cpu"), *unit.lines("gpu")}
         functions = None if ran is None else set(map(self._function_at, ran))
         is_cut_short = any(kind == "not checked" for kind, _ in unit.rows)
-        return Piece(label, list(unit.findings), unit.lines("gpu"), functions, outcome, is_cut_short)
+        return Piece(label, list(unit.findings), unit.lines("gpu"), functions, outcome, is_cut_short, unit.failed_at)
 
     def _add_tests(self, trial: Trial, units: Mapping[str, Unit]) -> None:
         for name, unit in units.items():

@@ -51,7 +51,7 @@ class Standard:
         """Yield each reason that a trial gives to reject one of `attempts`. It also had the fixes of `earlier`."""
         for problem in sorted(trial.problems - self.control.problems):
             yield Objection(f"with its fix, {problem}", attempts)
-        yield from self._changed_outcomes(trial, attempts)
+        yield from (changes := list(self._changed_outcomes(trial, attempts)))
         fixed = {cause_of(attempt.finding) for attempt in earlier}
         for name, piece in trial.pieces.items():
             yield from (replace(found, source=name) for found in self._findings(piece.findings, attempts, fixed))
@@ -59,13 +59,16 @@ class Standard:
         yield from self._findings([new for new in trial.static if cause_of(new) not in self.known], attempts, fixed)
         for attempt in attempts:
             if not self._has_run_on_gpu(attempt, trial):
-                yield Objection("with its fix, the code no longer runs on the GPU as far as before", [attempt])
+                # Another fix may have broken the code on the way there.
+                suspects = dict.fromkeys([attempt, *(other for change in changes for other in change.suspects)])
+                yield Objection("with its fix, the code no longer runs on the GPU as far as before", list(suspects))
 
     def _changed_outcomes(self, trial: Trial, attempts: Sequence[Attempt]) -> Iterator[Objection]:
         for name in sorted(self.control.pieces.keys() & trial.asked):
-            before = self.control.pieces[name]
-            if change := _change(before, trial.pieces.get(name)):
-                suspects = self._touching(attempts, before.functions)
+            before, after = self.control.pieces[name], trial.pieces.get(name)
+            if change := _change(before, after):
+                raising = [attempt for attempt in attempts if after and after.failed_at in attempt.patches[0]]
+                suspects = raising or self._touching(attempts, before.functions)
                 yield Objection(f"with its fix, {before.label} {change}", suspects, source=name)
 
     def _findings(

@@ -122,9 +122,24 @@ def _is_usable(target: Target, site: Site) -> bool:
         return True
     if not variables.is_readable_at(name, site) and name not in _names_read_unconditionally(site):
         return False
+    if target.basis in _OF_MEMBER and _may_pass_through_none(target, site):
+        return False
     if target.basis in _OF_MEMBER and name not in _names_read_unconditionally(site):
         return not proofs.may_be_left_out(name, site)
     return target.basis not in _OF_TENSOR_VARIABLE or not proofs.may_be_no_tensor(name, site)
+
+
+def _may_pass_through_none(target: Target, site: Site) -> bool:
+    """Return whether the file compares with None one of the attributes in a device expression, or an item of it."""
+    nodes = ast.walk(ast.parse(target.expression.removesuffix(".device"), mode="eval"))
+    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    for comparison in site.source.nodes[ast.Compare]:
+        tested, other = comparison.left, comparison.comparators[0]
+        while isinstance(tested, ast.Subscript):
+            tested = tested.value
+        if isinstance(other, ast.Constant) and other.value is None and syntax.last_name(tested) in attributes:
+            return True
+    return False
 
 
 def _names_read_unconditionally(site: Site) -> list[str]:

@@ -142,11 +142,12 @@ def _words_of(code: CodeType) -> set[str]:
 def _members(text: str, value: Any, words: set[str], depth: int) -> Iterator[tuple[str, Any, bool]]:
     """Yield the tensors inside a value, each with its expression and whether the function names all of its way.
 
-    Those that it names come first. Of a list only the first item is read, since that is there in most calls.
+    Those that it names come first. Of a list only the first item is read, and only if the others are of its type.
     """
     parts: list[tuple[str, Any, bool]] = []
     if type(value) in (list, tuple):
-        parts = [(f"{text}[0]", first, True) for first in value[:1]]
+        is_uniform = len({type(item) for item in value[:_MOST_ATTRIBUTES]}) == 1
+        parts = [(f"{text}[0]", value[0], True)] if is_uniform else []
     elif type(value) is dict:
         keys = sorted(word for word in words if word.isidentifier() and word in value)
         parts = [(f'{text}["{key}"]', value[key], True) for key in keys]
