@@ -77,6 +77,7 @@ QUANTIZE = "def f(x):\n    return torch.quantize_per_tensor(x, torch.ones(1), to
         ("main.py", TABLE.format("self.table * index.float()"), ""),
         ("main.py", TRIAL.format(".shape[1]"), "self-trial"),
         ("main.py", TRIAL.format(""), ""),
+        ("main.py", TRIAL.format(".to(self.device).shape[1]"), ""),
         ("main.py", EITHER, "tensor-or-array"),
         ("main.py", "def f(y: torch.Tensor):\n    return (y * np.arange(3)).numpy()", "called-on-cpu"),
         ("main.py", "def f(y: torch.Tensor):\n    return y * np.arange(3)", ""),

@@ -98,7 +98,8 @@ def _is_in_trial_of_module(checker: Checker, candidate: Candidate) -> bool:
     entry = candidate.entry
     if entry is None or candidate.places[-1].device.kind != "own" or entry.node not in checker.evidence.without_tensors:
         return False
-    if api_names.is_forward(entry.name) or any(place.left_behind is not None for place in candidate.places):
+    is_left_behind = any(place.left_behind is not None for place in candidate.places)
+    if is_left_behind or api_names.is_forward(entry.name) or confidence.handles_devices(entry):
         return False
     if any(type(node) is ast.Attribute and type(node.ctx) is ast.Store for node in ast.walk(entry.node)):
         return False  # What it makes may be the module's new state.
