@@ -56,6 +56,8 @@ class Judges:
                 continue
             added = Counter(found.identity for found in report) - Counter(found.identity for found in judge.known)
             if added:
+                if judge.name == "mypy":  # It is the quickest to ask again, and the likeliest to object again.
+                    self._judges.sort(key=lambda other: other is not judge)
                 return judge.name, [found for found in report if found.identity in added]
         for judge in self._judges:
             judge.known = reports.get(judge.name, judge.known)

@@ -11,7 +11,7 @@ import subprocess
 import sysconfig
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from devtypes._static.inferred import RESULT
 
 NAMES = ("mypy", "pyright")
 _SETTINGS = ("pyproject.toml", "pyrightconfig.json", "mypy.ini", ".mypy.ini", "setup.cfg")
+_SIGNATURE = b"<signature>"
 _ABOUT_RESULTS = (
     *("return", "return-value", "no-any-return", "empty-body", "override"),
     *("reportReturnType", "reportIncompatibleMethodOverride"),
@@ -90,12 +91,14 @@ def errors(name: str, program: str, mirror: Mirror, contents: Mapping[Path, byte
     mirror.show(contents)
     trees = {path: tree for path, content in contents.items() if (tree := _parsed(content)) is not None}
     originals = {os.path.realpath(mirror.copy_of(path)): path for path in trees}
-    found = []
-    for error in (_mypy if name == "mypy" else _pyright)(program, mirror, list(originals)):
+    found: dict[Hashable, Objection] = {}
+    for number, error in enumerate((_mypy if name == "mypy" else _pyright)(program, mirror, list(originals))):
         path = originals.get(os.path.realpath(mirror.root / error.file))
         if path is not None and (objection := _objection(name, error, path, trees[path], contents[path])) is not None:
-            found.append(objection)
-    return found
+            # mypy says a thing once a line, and so more often in a signature that has been broken into several.
+            is_in_signature = isinstance(objection.identity, tuple) and _SIGNATURE in objection.identity
+            found[(objection.identity, error.message) if is_in_signature else number] = objection
+    return list(found.values())
 
 
 def _parsed(content: bytes) -> ast.Module | None:
@@ -163,7 +166,7 @@ def _objection(checker: str, error: _Error, path: Path, tree: ast.Module, conten
         return None
     # The lines that tags change are known by their kind, and the others by their text.
     is_signature = function is not None and error.line < max(function.body[0].lineno, function.lineno + 1)
-    place = b"" if is_signature else line if function else line.partition(b":")[0].partition(b" import ")[0]
+    place = _SIGNATURE if is_signature else line if function else line.partition(b":")[0].partition(b" import ")[0]
     used = (last_name(node) for node in ast.walk(function or tree) if isinstance(node, (ast.Name, ast.Attribute)))
     return Objection(
         (path, ".".join(names), place, error.code),
