@@ -147,7 +147,7 @@ def _asks_for_tensor(call: ast.Call) -> bool:
 def _quantizes(candidate: Candidate) -> bool:
     """Return whether the function in which a candidate fails calls one of torch's operators for quantized tensors."""
     failure = candidate.path[-1]
-    calls = failure.source.calls_in(function) if (function := failure.function) else []
+    calls = failure.source.calls_in(failure.function) if failure.function is not None else []
     return any(api_names.is_quantizing(imports.meaning(failure.source, call.func)) for call in calls)
 
 

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Hashable
+from functools import partial
 
 from devtypes._source.sites import Site
 from devtypes._source.syntax import last_name, required_parameters, without_docstring
@@ -19,8 +20,6 @@ from devtypes._static.resolve.signatures import Signature
 from devtypes._static.semantics import conforming, contracts, symbols
 from devtypes._static.semantics.evaluator import Evaluator
 
-_SHORT_RUN = 4
-"""A call of up to so many statements is followed every time, as it may be a test whose outcome is known."""
 _KINDS = {
     "staticmethod": "static",
     "classmethod": "class",
@@ -73,12 +72,10 @@ def invoke(ev: Interpreter, function: Function, call: Call) -> Value:
     if signature is None:
         if not _follows(ev, function, call):
             return _declared_result(ev, function, unfollowed(ev.ctx, call))
-        before, candidates = ev.budget.steps, len(ev.evidence.candidates)
-        result = repeats.follow(ev, function, call, lambda: run(ev, function, arguments, call.node, omitted=omitted))
+        before = ev.budget.steps
+        body = partial(run, ev, function, arguments, call.node, omitted=omitted)
+        result = idle_calls.follow(ev, key, lambda: repeats.follow(ev, function, call, body))
         ev.budget.spent[function.node] += ev.budget.steps - before
-        is_long = ev.budget.steps - before > _SHORT_RUN
-        if key is not None and is_long and len(ev.evidence.candidates) == candidates and idle_calls.is_idle(result):
-            ev.budget.idle.add(key)
         return _declared_result(ev, function, result)
     return _invoke_with_contract(ev, function, signature, call, arguments, omitted)
 

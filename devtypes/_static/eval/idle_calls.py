@@ -3,7 +3,7 @@
 Most of a package's helpers look up options or convert values of unknown class, and each file calls them many times.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import Dict, External, Instance
@@ -11,6 +11,8 @@ from devtypes._static.domain.structures import Call, Choice, Plain, Seq, Templat
 from devtypes._static.domain.values import Class, Const, Function, Symbolic
 from devtypes._static.eval.interpreter import Interpreter
 
+_SHORT_RUN = 4
+"""A call of up to so many statements is followed every time, as it may be a test whose outcome is known."""
 _INERT = (Plain, Symbolic, Const, Template, Test)
 """The values that hold no code and no array, unless they have a device."""
 
@@ -27,7 +29,21 @@ def key_of(ev: Interpreter, function: Function, call: Call) -> Hashable | None:
     return function.node, *call.kwargs, *outlines
 
 
-def is_idle(result: Value) -> bool:
+def follow(ev: Interpreter, key: Hashable | None, run: Callable[[], Value]) -> Value:
+    """Return the result of `run()`, and remember `key` if the call found, changed and gave nothing of note."""
+    if key is None:
+        return run()
+    mark, steps, candidates = ev.state.mark(), ev.budget.steps, len(ev.evidence.candidates)
+    result = run()
+    has_effect = any(store is not ev.state.facts for store, _ in ev.state.earlier(mark))
+    ev.state.keep(mark)
+    is_long = ev.budget.steps - steps > _SHORT_RUN
+    if is_long and not has_effect and len(ev.evidence.candidates) == candidates and _is_inert(result):
+        ev.budget.idle.add(key)
+    return result
+
+
+def _is_inert(result: Value) -> bool:
     """Return whether a call's result says nothing of devices, and gives no object or function to follow."""
     return all(isinstance(part, _INERT) and place_of(part) is None for part in contents(result))
 
@@ -44,5 +60,5 @@ def _outline(argument: Value) -> Hashable | None:
         return argument.node
     if isinstance(argument, (Seq, Dict, Choice)):
         has_code = any(_outline(part) is None or isinstance(part, (Function, Class)) for part in contents(argument))
-        return None if has_code else type(argument)
-    return Plain if isinstance(argument, _INERT) else type(argument)
+        return None if has_code else type(argument).__name__
+    return "Plain" if isinstance(argument, _INERT) else type(argument).__name__
