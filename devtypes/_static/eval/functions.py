@@ -134,7 +134,7 @@ def _skipped(ev: Interpreter, function: Function, call: Call) -> Value:
 
     Unless the callee picks a device, the result is on the device of its input.
     """
-    if not inlining.is_routine(ev.ctx, call):
+    if not inlining.is_routine(ev.ctx, call) and not _only_reads(function):
         unfollowed(ev.ctx, call)
     place = symbols.device_of_input(ev.state, call)
     if place is None or inlining.decides_devices(ev, function):
@@ -142,6 +142,17 @@ def _skipped(ev: Interpreter, function: Function, call: Call) -> Value:
     result = Symbolic(Array(place, 0))
     result.evidence = ARRAY_LIKE if _returns_tensor(function) else 0
     return result
+
+
+def _only_reads(function: Function) -> bool:
+    """Return whether a function is a property that only returns an attribute, and so can move nothing."""
+    if kind_of(function) != "property" or isinstance(node := function.node, ast.Lambda):
+        return False
+    function.scope.source.read_body(node)
+    match without_docstring(node.body):
+        case [ast.Return(ast.Attribute(ast.Name()))]:
+            return True
+    return False
 
 
 def _returns_tensor(function: Function) -> bool:
