@@ -186,13 +186,13 @@ class _Scheduler:
         with session.recording(Recorder(self._journal, keep_going=True)), self._missing.replaced():
             try:
                 module = files.load(target) if end is None else files.load_definitions(target, tree, end)
-            except Exception:
-                if not (lacks := self._missing.error_of(target.name)):
+            except Exception as error:
+                if not (lacks := self._missing.error_of(target.name)) and target.has_modules:
                     raise
-                try:  # Its top level needs the package, as a script does that loads data. Its definitions may not.
+                try:  # Its top level needs a package or a file, as a script's does. Its definitions may not.
                     module = files.load_definitions(target, tree, files.work_starts_at(tree) or len(tree.body))
                 except Exception:
-                    return Result(target.file, failure=lacks)
+                    return Result(target.file, failure=lacks or describe(error))
         found += callees_in(target.file, tree, module)
         lacks = self._missing.error_of(module.__name__) if target.has_modules else ""
         return Result(target.file, lacks=lacks)

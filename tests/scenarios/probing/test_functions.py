@@ -162,7 +162,8 @@ def test_scripts_do_no_work_and_what_is_not_reached_is_said(workspace):
     workspace.write(
         "src/parts/once.py", "import torch\nassert __name__ == 'parts.once'\ndef f():\n return torch.eye(2)"
     )
-    workspace.write("needs.py", "import torch\ndef g(x):\n    return x.cuda()\nint('x')\n")
+    workspace.write("needs.py", "from torch import absent\ndef g(x):\n    return x.cuda()\n")
+    workspace.write("loads.py", "import torch\nopen('absent')\ndef h(x):\n    return x.cuda() + torch.ones(4)\n")
     workspace.write(
         "train.py",
         """
@@ -178,7 +179,8 @@ def test_scripts_do_no_work_and_what_is_not_reached_is_said(workspace):
     done = workspace.run("devtypes", "probe", ".", "--scenarios", "moved")
     for expected in (
         "train.py:5: error",
-        "needs.py:2: g: cannot import its file: ValueError",
+        "loads.py:4: error",
+        "needs.py:2: g: cannot import its file: ImportError",
         "once.py:3: f: it takes no tensor and no device",
         "train.py:2: step: no arguments that were tried lead to line 4",
     ):

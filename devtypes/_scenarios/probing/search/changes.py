@@ -81,6 +81,7 @@ def _changes(plan: Plan, failure: Failure, candidates: Candidates) -> Iterator[P
     yield from _demanded_keys(plan, wanted, involved, candidates)
     yield from _demanded_texts(plan, wanted, involved)
     yield from ((1, {path: values.of(None)}) for path in involved[:3] if path in plan and candidates.may_be_none(path))
+    yield from _single_numbers(plan, failure)
     yield from _smaller_indices(plan, failure)
     yield from _other_lengths(plan, failure, wanted, involved, paths)
     yield from _Replacements(plan, failure, candidates, involved).proposals(paths)
@@ -107,6 +108,13 @@ def _own_objects(plan: Plan, failure: Failure, involved: list[Path], candidates:
         ):
             alike = values.parts(plan, path[:-1]) if path[-1].isdecimal() else [path]
             yield position + place - 0.5, dict.fromkeys(alike, examples.instance_of(kind))
+
+
+def _single_numbers(plan: Plan, failure: Failure) -> Iterator[Proposal]:
+    """Yield callbacks that return one number, as a loss does, if the code needed one and had a larger tensor."""
+    if re.search(r"only for scalar outputs|converted to (a )?(Python )?[sS]calar|Boolean value of", failure.message):
+        callbacks = [path for path, value in plan.items() if value == values.Layer()]
+        yield from ((0, {path: values.Layer("mean")}) for path in callbacks[:3])
 
 
 def _smaller_indices(plan: Plan, failure: Failure) -> Iterator[Proposal]:
