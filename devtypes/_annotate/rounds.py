@@ -194,17 +194,19 @@ class Annotator:
             judge, objections = self._judges.objections(self._contents, contents, adds_types=bool(typed))
             if not objections:
                 return contents
+            last_resorts = set()
             for objection in objections:
-                # Each try needs a check of the project, so the circle widens quickly after one that did not help.
+                # Each try needs a check, so the circle widens quickly once leaving the nearest out has not helped.
                 around = circles(objection, decided if judge == OWN_CHECKS else typed, self._bases_at(objection))
                 suspects = [one for circle in around[: 2 ** max(tries[objection.identity] - 1, 0)] for one in circle]
                 if self._withholds_result(objection, suspects, decided, judge):
                     continue
                 if judge == OWN_CHECKS:
                     self._leave_out(objection, suspects)
-                else:
-                    self._restrain(objection, {suspect: typed[suspect] for suspect in suspects})
-            tries.update({objection.identity for objection in objections})
+                elif self._restrain(objection, {suspect: typed[suspect] for suspect in suspects}):
+                    continue
+                last_resorts.add(objection.identity)
+            tries.update(last_resorts)
 
     def _bases_at(self, objection: Objection) -> list[Base]:
         functions = self._functions.get(Path(objection.file), ())
@@ -230,8 +232,11 @@ class Annotator:
         for path, function in suspects:
             self._result.left_out.setdefault((path, function.name), f"with them, {objection.reason}")
 
-    def _restrain(self, objection: Objection, suspects: Mapping[Suspect, list[Decision]]) -> None:
-        """Have the functions to which a type checker objects typed with `Any`, or if they are already, not at all."""
+    def _restrain(self, objection: Objection, suspects: Mapping[Suspect, list[Decision]]) -> bool:
+        """Have the functions to which a type checker objects typed with `Any`, or if they are already, not at all.
+
+        Return whether they keep their tags.
+        """
         exact = [suspect for suspect, decisions in suspects.items() if NewTypes.TENSOR in _new_types(decisions)]
         for path, function in exact or suspects:
             key = (path, function.name)
@@ -239,6 +244,7 @@ class Annotator:
             self._limits[key] = limits._replace(types=limits.types & (NewTypes.ANY if exact else NewTypes.NONE))
             if not exact or self._style.is_scripted:
                 self._result.left_untyped.setdefault(key, objection.reason)
+        return bool(exact)
 
     def _write(self, path: Path, proposed: dict[InferredFunction, list[Decision]]) -> bytes:
         """Return a file's content with the proposed tags. Those that cannot be written are taken out of `proposed`."""

@@ -63,6 +63,14 @@ def test_a_type_gives_way_to_any_and_then_to_none(project, capsys):
     assert sorted(project.rglob("*")) == before
 
 
+def test_an_error_that_takes_every_step_to_remove_costs_no_other_function_its_types(project):
+    classes = "class A:\n    def f(self, x): return torch.relu(x)\n"
+    classes += "class B(A):\n    def f(self, x, y): return torch.relu(x)\n"
+    (project / "model.py").write_text(f"import torch\n{classes}def plain(x): return torch.relu(x)\n")
+    assert main(["annotate", "model.py", "--checkers=mypy"]) == 0
+    assert "def plain(x: Tensor[Same]) -> Tensor[Same]:" in (project / "model.py").read_text()
+
+
 def test_a_checker_that_cannot_check_is_named(project, capsys):
     (project / "pyproject.toml").write_text('[tool.mypy]\nplugins = ["no_such_plugin"]\n')
     assert main(["annotate", "model.py", "--checkers", "mypy"]) == 0
