@@ -148,7 +148,7 @@ class _Groups:
 def _home_of(state: State, module: Value) -> Place | None:
     """Return the device of a module, if it has one on all paths."""
     arrays = [objects.representative_array(state, side) for side in alternatives(module)]
-    places = [array and array.place for array in arrays]
+    places = [None if array is None else array.place for array in arrays]
     return places[0] if len({place and place.device for place in places}) == 1 else None
 
 
