@@ -129,7 +129,9 @@ class Audit:
         if self._pytest is None:
             return
         known = len(self._known_tests.keys() - {SHARED})
-        self._progress.begin(f"running the tests, less {known} that no edit affects" if known else "running the tests")
+        self._progress.begin(
+            f"running the tests, except {known} that no edit affects" if known else "running the tests"
+        )
         fresh = self._pytest.finish(self._progress)
         if (tests := cache.with_known_tests(fresh)) is None:
             self._progress.begin("running all the tests, as the edits have changed what some reach")

@@ -23,6 +23,7 @@ def run_script(
     work: Path,
     progress: Progress,
     stage: Stage | None = None,
+    has_gpus: bool = True,
 ) -> Results:
     """Run a script and return its results. On a `stage`, it needs no scratch folder of its own."""
     folder, script = Path(tempfile.mkdtemp(prefix="script-", dir=work)), shlex.join(words)
@@ -31,6 +32,8 @@ def run_script(
     program = list(words) if words[0] == "-m" else ["--", *words]
     # The baseline is the audit's to apply, so this command gets one of its own.
     flags = [f"--save={folder / 'results'}", f"--baseline={folder / 'baseline'}", *flags_for("run", settings)]
+    if not has_gpus:
+        flags.append("--gpus=0")
     if settings.allow_writes or stage is not None:
         flags.append("--allow-writes")
     child = Child([sys.executable, "-m", *command, *flags, *program], folder, settings.root, stage=stage)

@@ -18,7 +18,7 @@ def clear(
     """Split static findings into those that stand and those that runs have cleared.
 
     One is cleared if its tensor has gone from the same origin through each of its uses on a GPU, and no run has failed
-    at any of its lines, even in a use that may not be meant.
+    at any of its lines, even with a failure that a guess doubts.
     """
     failed = {place for finding in from_runs for place in finding.places}
     standing = {
@@ -93,7 +93,7 @@ def _as_fix_of(finding: Finding, fix: Fix, reported_in: str) -> Fix:
 
 def _why_not_confirmed(finding: Finding, witness: Finding | None, lines_on_gpu: Mapping[Path, set[int]]) -> str:
     if witness is not None:
-        return "not confirmed: a run failed here, but only in a use that may not be meant"
+        return "not confirmed: a run failed here, but a guess doubts that users call the code that way"
     if any(line in lines_on_gpu.get(Path(file), ()) for file, line in finding.places):
         return "not confirmed: this code ran on a GPU, and did not fail in the ways in which it was used"
     return "not confirmed: no run reached it on a GPU"

@@ -7,12 +7,15 @@ from dataclasses import replace
 import pytest
 
 from devtypes._audit.fixing.candidates import Attempt
+from devtypes._audit.fixing.numbers import allowing_numbers
 from devtypes._audit.fixing.trials import Piece, Trial
 from devtypes._audit.fixing.verdicts import Standard
 from devtypes._audit.staging import Stage
 from devtypes._containment.scratch import scratch_folder
-from devtypes._diagnostics.finding import Finding, Related
+from devtypes._diagnostics.finding import Finding, Fix, Related
 from devtypes._diagnostics.identity import cause_of
+from devtypes._source.edits import Edit
+from devtypes._source.parsed import ParsedFile
 
 
 def finding_at(line, use, code="device-mismatch"):
@@ -130,3 +133,41 @@ def test_a_search_that_is_killed_changes_no_file(library):
         process.terminate()
         assert "the search was interrupted" in process.stderr.read()
     assert (path.read_bytes(), path.stat().st_mtime_ns) == before
+
+
+@pytest.mark.parametrize(
+    ("signature", "use", "device"),
+    [
+        ("scale", "scale", 'getattr(scale, "device", None)'),
+        ("scale: torch.Tensor", "scale", "scale.device"),
+        ("scale", "scale.abs()", "scale.device"),
+    ],
+)
+def test_a_fix_allows_for_an_argument_that_may_be_a_number(tmp_path, signature, use, device):
+    file = ParsedFile(tmp_path / "net.py", f"def scaled({signature}):\n    return torch.arange(4) * {use}\n")
+    fix = allowing_numbers(Fix((Edit(2, 25, 2, 25, ", device=scale.device"),), safe=False), file)
+    assert fix.edits[0].text == f", device={device}"
+
+
+SCRIPT = """
+import types
+
+import torch
+
+
+def scaled(scale):
+    ramp = torch.arange(4)
+    return ramp * scale.real
+
+
+print(scaled(torch.ones(4).cuda() if torch.cuda.is_available() else types.SimpleNamespace(real=1.0)))
+"""
+
+
+@pytest.mark.slow
+def test_a_fix_may_not_break_a_script_on_the_cpu(workspace, devtypes):
+    workspace.write("pyproject.toml", "")
+    path = workspace.write("train.py", SCRIPT)
+    done = devtypes("audit", "--fix", "--script", "train.py")
+    assert path.read_text() == SCRIPT.lstrip()
+    assert 'not fixed: with its fix, the script "train.py", with no GPU, has failed' in done.stderr

@@ -27,6 +27,18 @@ PROGRAM = """
         model.eval()
         return model(torch.ones(2))  # likely
 
+    def moves_after_an_early_return():
+        model = layers.build("MayReturn")
+        model.cuda()
+        model.eval()
+        return model(torch.ones(2))  # likely
+
+    def moves_only_a_mask():
+        model = layers.build("MovesMask")
+        model.cuda()
+        model.eval()
+        return model(torch.ones(2))  # likely
+
     def passes_a_scalar(size):
         model = layers.build("Scales")
         model.cuda()
@@ -48,6 +60,7 @@ PROGRAM = """
             return torch.ones(2).cuda() + x
         return model(x)
 
+    moves_after_an_early_return(), moves_only_a_mask()
     moves_input(), copies_input(), moves_under_a_flag(), passes_a_scalar(1), fails(), has_two_uses(len(sys.argv) > 1)
     """
 LAYERS = """
@@ -64,7 +77,19 @@ LAYERS = """
 
     class Moves(Scales):
         def forward(self, x):
+            x = x.to(self.weight.device)
+            return self.weight * x + x
+
+    class MayReturn(Scales):
+        def forward(self, x):
+            if self.training:
+                return self.weight * x
             return self.weight * x.to(self.weight.device)
+
+    class MovesMask(Scales):
+        def forward(self, x):
+            keep = (x > 0).to(self.weight.device)
+            return self.weight * keep * (x if self.training else 1)
 
     class MayMove(Scales):
         def forward(self, x):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from devtypes._audit.cache.outlines import Outline
+from devtypes._audit.fixing.numbers import allowing_numbers
 from devtypes._core.sources import Source, SourceError, is_notebook, read_bytes
 from devtypes._diagnostics.finding import Finding, Fix
 from devtypes._diagnostics.outcome import Outcome
@@ -12,6 +13,7 @@ from devtypes._project.fixes import repair
 from devtypes._project.reading import decode
 from devtypes._report.fixing import read_original
 from devtypes._source.edits import Edit
+from devtypes._source.parsed import ParsedFile
 
 Place = tuple[str, int]
 Patch = Mapping[Place, str]
@@ -28,7 +30,7 @@ class Attempt:
     finding: Finding
     patches: list[Patch]
     """The candidates that are left. The first is the one to try."""
-    witness: str = ""
+    shown_by: str = ""
     """The name of the test, probe or script that showed the finding."""
     tries: int = 0
     reason: str = ""
@@ -64,8 +66,9 @@ class Workbench:
             data = self.contents(beneath).get(path, self.originals[path])
             try:
                 before = decode(path, data)
-                after = decode(path, repair(data, before, [replace(finding, fix=fix)])[0])
-            except (SourceError, IndexError, UnicodeError):
+                careful = allowing_numbers(fix, ParsedFile(path, before.text))
+                after = decode(path, repair(data, before, [replace(finding, fix=careful)])[0])
+            except (SourceError, SyntaxError, IndexError, UnicodeError):
                 continue
             pairs = enumerate(zip(before.lines, after.lines, strict=False), 1)
             if len(before.lines) == len(after.lines) and before.lines != after.lines:

@@ -1,4 +1,4 @@
-"""Search for the largest set of fixes that running the code proves. The user's files change only at the end."""
+"""Search for the fixes that running the code proves. The user's files change only at the end."""
 
 import tempfile
 from collections.abc import Collection, Iterable, Sequence, Sized
@@ -21,7 +21,7 @@ from devtypes._report.formats.places import label
 
 
 def prove_fixes(audit: Audit, outcomes: list[Outcome]) -> Fixed:
-    """Make the fixes that running proves, or return them as a patch. After an interruption, those proved so far."""
+    """Make the fixes that running proves, or return them as a patch. An interrupted search makes none."""
     if audit.interruption is not None:
         return Fixed(outcomes, notes=["Fixed nothing, as the audit did not finish"])
     search = _Search(audit, [finding for outcome in outcomes for finding in outcome.findings])
@@ -85,11 +85,13 @@ class _Search:
         attempt = self._attempts.get(cause_of(finding))
         if attempt is None:
             return "no run has seen it fail, so none can prove its fix" if fixes else ""
-        if not self._audit.settings.unsafe_fixes and any(fix.changes_checkpoint for fix in fixes):
-            return "its fix changes what a checkpoint holds; --unsafe-fixes allows that"
         if attempt.patches:
             return "the search was interrupted"
-        return attempt.reason or ("its fix is in a file that this audit may not edit" if fixes else "")
+        reasons = [attempt.reason] if attempt.reason else []
+        if not self._audit.settings.unsafe_fixes and any(fix.changes_checkpoint for fix in fixes):
+            which = "another" if reasons else "its"
+            reasons.append(f"{which} fix changes what a checkpoint holds; --unsafe-fixes allows that")
+        return "; ".join(reasons) or ("this audit cannot make its fix in that file" if fixes else "")
 
     def run(self) -> None:
         """Try fixes until each finding is fixed or has no candidate left."""
@@ -111,12 +113,12 @@ class _Search:
         """Rerun what showed each finding, with no fixes, and give up on the findings that do not recur."""
         attempts, first = self._open(), self._trials.first
         for attempt in attempts:
-            attempt.witness = first.witness_of(attempt.finding)
+            attempt.shown_by = first.name_that_shows(attempt.finding)
         self._standard = Standard.from_audit(first, self.bench.function_at)
         self._progress.begin(f"reproducing {count(len(attempts), 'finding')}")
-        witnesses = {attempt.witness for attempt in attempts}
-        control = self._trials.run(witnesses, {}, on_cpu=first.running(self._functions_of(_edited(attempts))))
-        self._standard.learn(control, witnesses)
+        reproducers = {attempt.shown_by for attempt in attempts}
+        control = self._trials.run(reproducers, {}, on_cpu=first.running(self._functions_of(_edited(attempts))))
+        self._standard.learn(control, reproducers)
         shown_again = {cause_of(finding) for finding in control.findings}
         for attempt in attempts:
             if cause_of(attempt.finding) not in shown_again:
@@ -139,7 +141,7 @@ class _Search:
             suspects = [attempt for attempt in self._chosen if any(attempt in found.suspects for found in objections)]
             self._chosen = [attempt for attempt in self._chosen if attempt not in suspects]
             for attempt in self._reject_sole_suspects(suspects, objections, patch):
-                # A quick trial has to find the culprit among these. One that cannot must not be tried for ever.
+                # A quick trial has to find which of these is at fault. One that cannot must not be tried for ever.
                 reason = next(found.reason for found in objections if attempt in found.suspects)
                 attempt.count_try(reason)
 
@@ -172,7 +174,7 @@ class _Search:
     def _try_quickly(self, batch: Sequence[Attempt], patch: Patch) -> list[Objection]:
         self._progress.begin(f"trying {_fixes(batch)}")
         reaching = self._trials.first.running(self._functions_of(_edited(batch)))
-        names = {attempt.witness for attempt in batch} | (self._objectors & reaching)
+        names = {attempt.shown_by for attempt in batch} | (self._objectors & reaching)
         try:
             trial = self._trials.run(names, self.bench.contents(patch), on_cpu=reaching)
         except SourceError as error:
@@ -182,14 +184,15 @@ class _Search:
     def _try_in_full(self, patch: Patch, changed: Collection[Place]) -> list[Objection]:
         """Run all that reaches the `changed` lines with the chosen fixes, and return the objections to those."""
         self._progress.begin(f"proving {_fixes(self._chosen)}")
-        witnesses = {attempt.witness for attempt in self._chosen}
-        names = witnesses | self._objectors | self._trials.first.running(self._functions_of(changed))
+        reproducers = {attempt.shown_by for attempt in self._chosen}
+        names = reproducers | self._objectors | self._trials.first.running(self._functions_of(changed))
         trial = self._trials.run(names, self.bench.contents(patch))
         objectors = names & {found.source for found in self._standard.objections(trial, self._chosen, ())}
-        if unknown := objectors - self._objectors - witnesses:
+        if unknown := objectors - self._objectors - reproducers:
             # The audit may have run these with other samples, so what they show need not come from a fix.
             self._standard.learn(self._trials.run(unknown, {}), unknown)
-        self._objectors |= objectors
+        # A run that has stopped has not shown that the others have no objection.
+        self._objectors |= names if trial.problems - self._standard.control.problems else objectors
         return list(self._standard.objections(trial, self._chosen, ()))
 
     def _functions_of(self, places: Iterable[Place]) -> set[Place]:

@@ -19,6 +19,9 @@ from devtypes._diagnostics.finding import Finding
 from devtypes._diagnostics.identity import cause_of
 from devtypes._report.results import Results
 
+_WITH_NO_GPU = ", with no GPU,"
+"""What follows a script's name for its run on the CPU alone."""
+
 
 @dataclass
 class Piece:
@@ -70,7 +73,7 @@ class Trial:
             or any(function in functions or function[0] in files for function in piece.functions)
         }
 
-    def witness_of(self, finding: Finding) -> str:
+    def name_that_shows(self, finding: Finding) -> str:
         """Return the name of the test, probe or script whose finding with this cause is most like this one."""
         likeness = {
             (name, own.confidence == "seen", own.reproduce == finding.reproduce)
@@ -92,11 +95,13 @@ class Trials:
         self._add_probes(self.first, audit.probes)
         for words, results in audit.scripts.items():
             self._add_script(self.first, shlex.join(words), results)
+            # The audit has not run it so. The control will tell how it ends.
+            self._add_script(self.first, shlex.join(words), Results("run"), _WITH_NO_GPU)
 
     def run(self, names: Collection[str], contents: Mapping[Path, bytes], on_cpu: Collection[str] = ()) -> Trial:
         """Run the named tests, probes and scripts, and the static checks, as if the files had these contents.
 
-        The tests among `on_cpu` run too, but are not replayed on a GPU.
+        The tests and scripts among `on_cpu` run too, but not on a GPU.
         """
         audit = self._audit
         tests = [name for name in audit.tests if name in names or name in on_cpu]
@@ -119,6 +124,10 @@ class Trials:
                 if shlex.join(words) in names:
                     results = run_script(words, audit.settings, self._work, self._progress, new_stage())
                     self._add_script(trial, shlex.join(words), results)
+                if (name := shlex.join(words) + _WITH_NO_GPU) in names or name in on_cpu:
+                    results = run_script(words, audit.settings, self._work, self._progress, new_stage(), has_gpus=False)
+                    self._add_script(trial, shlex.join(words), results, _WITH_NO_GPU)
+                    trial.asked.add(name)
             if pytest is not None:
                 self._add_tests(trial, by_test := pytest.finish(self._progress))
                 trial.problems |= {value for kind, value in by_test[SHARED].rows if kind == "unfinished"}
@@ -170,8 +179,10 @@ class Trials:
             piece.must_run = False
             trial.pieces[unit.name] = piece
 
-    def _add_script(self, trial: Trial, script: str, results: Results) -> None:
+    def _add_script(self, trial: Trial, script: str, results: Results, how: str = "") -> None:
         findings = [finding for outcome in results.outcomes for finding in outcome.findings]
         on_gpu = {(str(path), line) for path, lines in results.lines_on_gpu.items() for line in lines}
         outcome = "failed" if results.unfinished or results.errors else "passed"
-        trial.pieces[script] = Piece(f'the script "{script}"', findings, on_gpu, None, outcome)
+        trial.pieces[script + how] = Piece(
+            f'the script "{script}"{how}', [] if how else findings, on_gpu, None, outcome
+        )

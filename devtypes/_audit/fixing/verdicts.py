@@ -88,8 +88,8 @@ class Standard:
 
     def _has_run_on_gpu(self, attempt: Attempt, trial: Trial) -> bool:
         """Return whether the finding's lines have run on a GPU again. Otherwise its absence shows nothing."""
-        witness, cause = self.control.pieces.get(attempt.witness), cause_of(attempt.finding)
-        shown = (finding for finding in (witness.findings if witness else ()) if cause_of(finding) == cause)
+        piece, cause = self.control.pieces.get(attempt.shown_by), cause_of(attempt.finding)
+        shown = (finding for finding in (piece.findings if piece else ()) if cause_of(finding) == cause)
         places = next(shown, attempt.finding).places
         if not (places & self.control.on_gpu) - attempt.patches[0].keys() <= trial.on_gpu:
             return False

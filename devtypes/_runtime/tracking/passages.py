@@ -2,7 +2,10 @@
 
 import ast
 from collections.abc import Hashable, Iterator, Sequence
+from types import FrameType
 from typing import Any
+
+from torch import Tensor
 
 from devtypes._diagnostics.finding import Passage, Span
 from devtypes._diagnostics.journal import Journal
@@ -10,12 +13,11 @@ from devtypes._runtime.base import internals
 from devtypes._runtime.base.mode import Args, Handler, Kwargs
 from devtypes._runtime.tracking import frames
 from devtypes._runtime.tracking.placement import MIXED, common_placement, first_gpu, recorded, tensors_in, tracker
+from devtypes._source import syntax
 from devtypes._source.instructions import Instruction, site_at
 from devtypes._source.sites import Site
 
 __tracebackhide__ = True  # pytest then ends a traceback at the user's line.
-
-_CHOICES = (ast.If, ast.IfExp, ast.BoolOp, ast.Match, ast.Try)
 
 
 class Passages:
@@ -39,19 +41,18 @@ class Passages:
         return handle
 
     def _note(self, result: Any, args: Args) -> None:
-        if first_gpu(result) is None or not (origins := list(_origins_on_cpu(args))):
+        if first_gpu(result) is None or not (operands := list(_operands_on_cpu(args))):
             return
         users = [frame for frame in frames.stack() if frames.owner_of(frame) is frames.Owner.USER]
-        calls = [(frame.f_code, frame.f_lasti) for frame in users]
-        for origin in origins:
-            if (key := (origin, *calls)) not in self._known:
+        for tensor, origin in operands:
+            if (key := (origin, *((frame.f_code, frame.f_lasti) for frame in users))) not in self._known:
                 self._known.add(key)
-                for use in _uses_that_always_lead_here(calls):
+                for use in _uses_that_end_here(tensor, users):
                     self._journal.add_passage(Passage(Span.of(site_at(origin)), Span.of(use)))
 
 
-def _origins_on_cpu(args: Args) -> Iterator[Instruction]:
-    """Yield the user's lines that made an operation's CPU operands.
+def _operands_on_cpu(args: Args) -> Iterator[tuple[Tensor, Instruction]]:
+    """Yield an operation's CPU operands, each with the user's line that made it.
 
     A 0-dim tensor shows nothing: most operations accept it, and other data may give it dimensions.
     """
@@ -60,15 +61,26 @@ def _origins_on_cpu(args: Args) -> Iterator[Instruction]:
         if place is not None and not place.on_gpu and tensor.dim():
             line = place.root.batch or place.root.line
             if line is not None and frames.is_users(line):
-                yield line
+                yield tensor, line
 
 
-def _uses_that_always_lead_here(calls: Sequence[Instruction]) -> Iterator[Site]:
-    """Yield the running operation and the calls around it, up to the first one that is under a condition.
-
-    Another run of the calls beyond that one could take the other branch, and fail there.
-    """
-    for site in map(site_at, calls):
-        yield site
-        if not site.has_syntax or any(isinstance(node, _CHOICES) for node in site.nesting()):
+def _uses_that_end_here(tensor: Tensor, users: Sequence[FrameType]) -> Iterator[Site]:
+    """Yield the running operation, and each call around it that can do nothing else with the tensor on any path."""
+    for frame in users:
+        yield (site := site_at((frame.f_code, frame.f_lasti)))
+        names = (name for name in syntax.parameters(site.function) if frame.f_locals.get(name) is tensor)
+        if not any(_is_only_use(name, site) for name in names):
             return
+
+
+def _is_only_use(parameter: str, site: Site) -> bool:
+    """Return whether a function reads what it was given for a parameter at one site, and nowhere else."""
+    function, statement = site.function, site.statement
+    assert function is not None
+    mentions = [node for node in ast.walk(function) if isinstance(node, ast.Name) and node.id == parameter]
+    here = [node for node in ast.walk(site.node) if node in mentions]
+    match statement:
+        case ast.Assign([ast.Name(name) as target]) if name == parameter and statement in function.body:
+            later = [node for node in mentions if syntax.start(node) >= syntax.end(statement)]
+            mentions = [node for node in mentions if node is not target and node not in later]
+    return len(here) == 1 and mentions == here

@@ -18,7 +18,7 @@ from devtypes._runtime.base import internals, mode
 from devtypes._runtime.device.gpus import Gpus
 from devtypes._scenarios.lifting.gate import gate
 from devtypes._scenarios.lifting.intercepted import InterceptedCall
-from devtypes._scenarios.lifting.sampling import Goal, Sampler
+from devtypes._scenarios.lifting.sampling import Goal, GoalReached, Sampler
 from devtypes._scenarios.lifting.stage import Stage
 from devtypes._scenarios.runner import Runner
 from devtypes._scenarios.scenario import Use
@@ -125,6 +125,8 @@ class Lifter:
             return False
         gate.branches.clear()
         gate.branches.add(id(frame.f_code))
+        if (goal := self.run.goal) is not None:
+            goal.count_call(self.run.branches)
         with internals.unwatched():
             variables = dict(frame.f_locals)
             if not self.run.sampler.takes(frame.f_code, variables):
@@ -133,8 +135,9 @@ class Lifter:
                 traits = self.run.traits[frame.f_code] = Traits()
             call = InterceptedCall(frame, variables, traits, self.stage)
             # A call with no input may be one that restores some state, as `__exit__` does.
-            if self.run.goal is not None and call.inputs and not internals.is_in_backward():
-                self.run.goal.count_call(self.run.branches)
+            if goal is not None and goal.is_reached and call.inputs and not internals.is_in_backward():
+                self.run.goal = None
+                raise GoalReached
             self.call = call
             obstacle = call.obstacle()
         if obstacle is None:

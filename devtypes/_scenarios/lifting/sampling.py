@@ -30,11 +30,14 @@ class Goal:
         self._branches, self._calls_left = branches, _CALLS_AFTER_GOAL
 
     def count_call(self, taken: set[int]) -> None:
-        """Count a call that is about to start, and raise `GoalReached`, once, if the test can end here."""
+        """Count a call that is about to start, given the branches that the test has taken so far."""
         if self._calls_left < _CALLS_AFTER_GOAL or self._branches <= taken:
             self._calls_left -= 1
-            if self._calls_left == 0:
-                raise GoalReached
+
+    @property
+    def is_reached(self) -> bool:
+        """Whether the test can end."""
+        return self._calls_left <= 0
 
 
 class Sampler:
