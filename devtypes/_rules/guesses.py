@@ -451,6 +451,9 @@ MOVED_MID_STEP = Guess(
 DEFAULT_SET_BEFORE_IMPORT = Guess(
     "default-set-before-import", "possible", "Whoever sets a default device does so before importing the project."
 )
+PROJECT_SETS_DEFAULT = Guess(
+    "project-sets-default", "possible", "A project whose own code makes a GPU the default device is used that way."
+)
 SMALL_RESULT = Guess(
     "small-result", "possible", "A result that is one number, or holds integers or booleans, is of use on the CPU."
 )

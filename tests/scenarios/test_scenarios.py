@@ -173,6 +173,16 @@ LIBRARY = """
         def ones(self):
             return torch.ones(2)
 
+    class Lookup:
+        def __init__(self, rows, device=None):
+            self.rows, self._where = rows, device or torch.get_default_device()
+
+        def values(self):
+            return torch.ones(2).to(self._where)[self.rows]
+
+    def recur(layer, packed):
+        return layer(packed)[1]
+
     def add(x, y):
         return x + y
     """
@@ -196,6 +206,8 @@ CALLS = {
     "told": "app.moves_its_input(x, 'cpu'), app.wants_plain_name(x + 1, 'cpu'), app.Told('cpu')(x + 2)",
     "mid_step": "sampler = app.Sampler(2, 2); sampler.sample(), sampler.distance()",
     "backend": "app.Backend().zeros(x), app.Backend().ones()",
+    "stored_name": "app.Lookup(torch.tensor([0, 1])).values()",
+    "packed": "app.recur(torch.nn.GRU(1, 1), torch.nn.utils.rnn.pack_sequence([x[:, None]]))",
     "keyed_cache": "app.KeyedCache()(x)",
 }
 
@@ -264,3 +276,32 @@ def test_a_long_test_ends_in_a_further_scenario_once_it_has_taken_its_new_branch
     assert "app.py:5: error" in done.stdout and "could not run" not in done.stdout, done.stdout
     plain, moved, *further = map(int, (workspace.root / "steps").read_text().split())
     assert plain == moved == 3000 and further and all(100 < steps < 3000 for steps in further)
+
+
+def test_a_project_that_sets_a_default_gpu_is_taken_to_be_used_so(workspace):
+    library = """
+        import numpy as np
+        import torch
+
+        def use_gpu():
+            torch.set_default_device("cuda")
+
+        def shift(x):
+            return x + torch.ones(2)
+
+        def scale(x):
+            return x * torch.from_numpy(np.ones(2))
+        """
+    workspace.write("app.py", library)
+    workspace.write(
+        "test_app.py", "import app, torch\ndef test_both():\n    assert app.scale(app.shift(torch.ones(2)))[0]\n"
+    )
+    flags = [
+        "--devtypes-on=cuda",
+        "--devtypes-format=json",
+        "--devtypes-output=found",
+        "--devtypes-min-confidence=possible",
+    ]
+    workspace.run(sys.executable, "-m", "pytest", *flags)
+    rows = map(json.loads, (workspace.root / "found").read_text().splitlines())
+    assert [(row["line"], row["guesses"]) for row in rows] == [(8, ["project-sets-default"]), (11, [])]

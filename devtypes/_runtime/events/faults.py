@@ -42,6 +42,11 @@ class Fault:
         return self.operands[0] if self.operands else None, None
 
     @property
+    def indexed_on_cpu(self) -> FaultOperand | None:
+        """Return the tensor that the code has put on the CPU, if this is about a GPU index into it."""
+        return self.operands[1] if self.code is codes.HOST_ONLY and len(self.operands) == 2 else None
+
+    @property
     def key(self) -> Hashable:
         """Return a key for deduplication: equal for errors that would give the same finding, and cheap to make."""
         lines = [frames.user_lines()[0]]
@@ -63,9 +68,7 @@ class Fault:
     def finding(self) -> Finding:
         """Return this error as a finding with a blamed line and a fix. The failing call must be on the stack."""
         wrong, reference = self.sides
-        if self.code is codes.HOST_ONLY and len(self.operands) == 2:
-            reference = self.operands[1]  # The tensor on the CPU that `wrong` indexes.
-        context = FaultContext(wrong, reference, policy.current.evidence, self.advice or "")
+        context = FaultContext(wrong, reference or self.indexed_on_cpu, policy.current.evidence, self.advice or "")
         return finding_for(diagnose(context, self.code, self.error), "seen")
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from devtypes._core.private_names import BUFFERS, MODULES, PARAMETERS, PYTEST_PACKAGE
 
@@ -127,6 +128,11 @@ def _read_sequence(sequence: Any) -> Parts:
     return Parts({}, () if _is_long_and_plain(sequence) else tuple(_base_of(sequence).__iter__(sequence)))
 
 
+def _read_packed_sequence(packed: PackedSequence) -> Parts:
+    """Leave out `batch_sizes`, which torch keeps on the CPU wherever the data is."""
+    return Parts({}, (packed.data, packed.sorted_indices, packed.unsorted_indices))
+
+
 def _read_dict(mapping: dict[Any, Any]) -> Parts:
     is_table = dict.__len__(mapping) > _MOST_SETTINGS and _is_long_and_plain(mapping)
     return Parts({}, ()) if is_table else Parts(mapping, tuple(dict.values(mapping)))
@@ -194,6 +200,7 @@ _READERS: tuple[tuple[Any, _Reader | None], ...] = (
     (Tensor, _read_tensor),
     (nn.Module, _read_module),
     ((torch.Size, torch.device, torch.dtype, type, types.ModuleType), None),
+    (PackedSequence, _read_packed_sequence),
     (_SEQUENCES, _read_sequence),
     (dict, _read_dict),
     (types.FunctionType, _read_function),

@@ -90,6 +90,7 @@ class Lifter:
     def adopt(self, file: str, source: bytes) -> None:
         """Count a file as the project's own."""
         self.stage.files.add(file)
+        self.stage.project_sets_default |= default_device.sets_gpu(source)
         self.mentioned_defaults |= default_device.variants_mentioned(source)
 
     def leave(self, file: str, reason: str, line: int = 1) -> None:

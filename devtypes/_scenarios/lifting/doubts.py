@@ -16,6 +16,7 @@ from devtypes._rules import guesses
 from devtypes._rules.guesses import Guess
 from devtypes._runtime.blame.omissions import device_asked_for, omission_behind
 from devtypes._runtime.tracking import frames
+from devtypes._runtime.tracking.operands import FaultOperand
 from devtypes._runtime.tracking.placement import PlacedBy, Placement
 from devtypes._scenarios.lifting.contents import Contents, moves_itself
 from devtypes._source import imports
@@ -67,6 +68,15 @@ def from_origin(origin: Placement, project_files: Collection[str]) -> Iterator[G
             return
         if _is_moved_under_flag(site) or _calls_tensor_type_alias(site):
             yield guesses.GPU_BRANCH
+
+
+def was_placed_by_devtypes(operand: FaultOperand) -> bool:
+    """Return whether a tensor is on a GPU because a scenario put it there, and not because the code chose that.
+
+    Where the code chooses for itself and takes the CPU, its user would not have passed such a tensor.
+    """
+    line = operand.place.root.line
+    return operand.place.on_gpu and (line is None or not frames.is_users(line))
 
 
 def may_pass_device(site: Site) -> bool:

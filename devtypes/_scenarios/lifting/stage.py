@@ -41,6 +41,8 @@ class Stage:
         self.files: set[str] = set()
         """The project's files whose functions pass the gate."""
         self.import_asked_for_gpus = False
+        self.project_sets_default = False
+        """Whether one of those files makes a GPU the default device."""
         self.built_for_cpu = Objects()
         """The objects whose constructor a test has told to use the CPU."""
         self.told_of_gpu = Objects()

@@ -30,7 +30,7 @@ from devtypes._scenarios.lifting.calls import Lifter
 from devtypes._scenarios.lifting.gate import gate
 from devtypes._scenarios.lifting.intercepted import InterceptedCall
 from devtypes._scenarios.movers import can_be_moved
-from devtypes._scenarios.ways import moved_after_use
+from devtypes._scenarios.ways import default_device, moved_after_use
 from devtypes._source.instructions import file_of, site_at, site_of_function
 from devtypes._source.sites import BareLine, Site
 
@@ -204,6 +204,8 @@ class Triage(Recorder):
         if wrong is None:
             return
         if reference is None:
+            if (indexed := fault.indexed_on_cpu) is not None:
+                yield from self._doubts_from_origin(indexed.place.root, call, wrong)
             if fault.code is codes.HOST_ONLY:
                 site = site_at((frame.f_code, frame.f_lasti))
                 yield from doubts.from_libraries(site)
@@ -220,20 +222,29 @@ class Triage(Recorder):
         # With `dtype` beside it, `device` is torch's own promise to make the weights there.
         if parameters and "dtype" not in parameters and is_registered(wrong.place, modules):
             yield guesses.MOVED_AFTER_BUILDING
-        yield from self._doubts_from_origin(wrong.place.root, call)
+        yield from self._doubts_from_origin(wrong.place.root, call, reference)
         if not reference.place.on_gpu and not self._moves_own_data(call):
             yield guesses.DEVICE_FROM_CALLER
 
-    def _doubts_from_origin(self, origin: Placement, call: InterceptedCall) -> Iterator[Guess]:
-        """Yield reasons to doubt the line that put a tensor on its device, except those this scenario rules out."""
+    def _doubts_from_origin(
+        self, origin: Placement, call: InterceptedCall, other: FaultOperand | None = None
+    ) -> Iterator[Guess]:
+        """Yield reasons to doubt the line that put a tensor on its device, except those this scenario rules out.
+
+        `other` is the operand that the tensor meets.
+        """
         stage, settled = self._lifter.stage, set[Guess]()
         knows_device = self._moves_own_data(call) or stage.keeping_default_device.has_any(running_modules())
+        if stage.always_shows_gpus and other is not None and doubts.was_placed_by_devtypes(other):
+            knows_device = False
         if knows_device and not call.cpu_arguments:
             settled.add(guesses.DEVICE_FROM_CALLER)
         if origin.batch is not None and self._moves_own_data(call):
             return
         if stage.always_shows_gpus:
             settled.add(guesses.GPU_BRANCH)
+        if stage.project_sets_default and default_device.would_place(origin):
+            yield guesses.PROJECT_SETS_DEFAULT
         if origin.line is not None:
             yield from (guess for guess in doubts.from_origin(origin, self._files) if guess not in settled)
             if origin.line[0].co_name == "<module>" and self._lifter.runner.use.scenario.name == "default-device":

@@ -23,7 +23,8 @@ from devtypes._scenarios.probing.search import hints
 from devtypes._scenarios.probing.search.candidates import Candidates
 from devtypes._scenarios.probing.search.making import MadeUp
 from devtypes._scenarios.scenario import Scenario
-from devtypes._scenarios.ways.default_device import DEFAULT_DEVICE
+from devtypes._scenarios.ways.default_device import DEFAULT_DEVICE, would_place
+from devtypes._scenarios.ways.own_choice import OWN_CHOICE
 from devtypes._source.instructions import site_at, site_of_function
 
 _WORD = re.compile(r"[A-Z]?[a-z]+")
@@ -108,12 +109,17 @@ def _about_fault(fault: Fault, probed: ProbedObject, scenario: Scenario) -> Iter
         if is_made_up or (values.DOUBLE in probed.plan and probed.actions[-1].verb == "move"):
             yield guesses.UNUSUAL_DTYPE
     wrong, reference = fault.sides
+    if fault.indexed_on_cpu is not None:  # The doubts are about why that tensor is on the CPU.
+        wrong, reference = fault.indexed_on_cpu, wrong
     if wrong is None or reference is None or (origin := wrong.place.root).line is None:
         return
+    if probed.candidates.knowledge.project_sets_default and would_place(origin):
+        yield guesses.PROJECT_SETS_DEFAULT
     if scenario is DEFAULT_DEVICE and origin.line[0].co_name == "<module>":
         yield guesses.DEFAULT_SET_BEFORE_IMPORT
     if probed.candidates.callee.style != "module" and origin.stale is None and site_at(origin.line).function:
         has_device = any(isinstance(value, values.DeviceArgument) for value in probed.plan.values())
+        has_device &= not (scenario is OWN_CHOICE and of_tests.was_placed_by_devtypes(reference))
         for guess in of_tests.from_origin(origin, probed.candidates.knowledge.files):
             # Code that handles devices, and takes batches from a loader, is the code that has to move them.
             must_move_batch = origin.batch is not None and _speaks_of_devices(probed.candidates)

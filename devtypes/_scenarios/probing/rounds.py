@@ -84,6 +84,7 @@ class Survey:
         self.call_sites = CallSites(paths, {node.name for node in definitions})
         self.files = {str(path) for path in paths if path in trees or not guesses.is_test(path)}
         self.default_devices = {variant for path in paths for variant in default_device.variants_mentioned(_read(path))}
+        self.project_sets_default = any(default_device.sets_gpu(_read(path)) for path in trees)
         root = request.project
         self.is_library = root is not None and (
             (root / "setup.py").exists() or _DISTRIBUTION.search(_read(root / "pyproject.toml")) is not None
@@ -153,6 +154,7 @@ class Rounds:
             root=request.project,
             is_library=survey.is_library,
             default_devices=survey.default_devices,
+            project_sets_default=survey.project_sets_default,
         )
         self.knowledge.examples.add(request.examples)
         self._targets = {str(file): set(lines) for file, lines in request.targets.items()}

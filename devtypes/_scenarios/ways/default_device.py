@@ -7,8 +7,10 @@ import torch
 
 from devtypes._runtime.base import internals
 from devtypes._runtime.device import gpus
+from devtypes._runtime.tracking.placement import PlacedBy, Placement
 from devtypes._scenarios.scenario import Scenario, Use
 from devtypes._scenarios.subject import Subject
+from devtypes._source.instructions import site_at
 
 DEVICE, TENSOR_TYPE = range(2)
 """The variants."""
@@ -17,6 +19,7 @@ _MENTIONS = {
     DEVICE: re.compile(rb"\b[gs]et_default_device\b"),
     TENSOR_TYPE: re.compile(rb"\bset_default_tensor_type\b"),
 }
+_SETS_GPU = re.compile(rb"^[ \t]*torch\.set_default_(device|tensor_type)\([^)\n]*(cuda|mps)", re.MULTILINE)
 
 
 def variants_mentioned(source: bytes) -> set[int]:
@@ -25,6 +28,18 @@ def variants_mentioned(source: bytes) -> set[int]:
     A project that mentions neither does not claim to work with them.
     """
     return {variant for variant, pattern in _MENTIONS.items() if pattern.search(source)}
+
+
+def sets_gpu(source: bytes) -> bool:
+    """Return whether a file has a statement that makes a GPU the default device."""
+    return _SETS_GPU.search(source) is not None
+
+
+def would_place(origin: Placement) -> bool:
+    """Return whether a default device would have decided where a tensor is made."""
+    if origin.cause is not PlacedBy.DEFAULT or origin.line is None or origin.batch is not None:
+        return False
+    return not site_at(origin.line).callee.endswith(("from_numpy", "Tensor"))
 
 
 def _arrange(subject: Subject, use: Use) -> None:

@@ -52,13 +52,16 @@ def _outline(argument: Value) -> Hashable | None:
     """Return what a callee can branch on in an argument, or None if it has a device or is an object."""
     if type(argument) is Instance or place_of(argument) is not None:
         return None
-    if type(argument) is Const and (argument.value is None or type(argument.value) in (bool, str)):
-        return (argument.value,)
+    if type(argument) is Const:
+        return (repr(argument.value),)
     if type(argument) is External:
         return argument.name
     if isinstance(argument, (Function, Class)):
         return argument.node
     if isinstance(argument, (Seq, Dict, Choice)):
-        has_code = any(_outline(part) is None or isinstance(part, (Function, Class)) for part in contents(argument))
-        return None if has_code else type(argument).__name__
+        parts = contents(argument)
+        outlines = tuple(map(_outline, parts))
+        if None in outlines or any(isinstance(part, (Function, Class)) for part in parts):
+            return None
+        return type(argument).__name__, tuple(argument.slots) if type(argument) is Dict else (), outlines
     return "Plain" if isinstance(argument, _INERT) else type(argument).__name__

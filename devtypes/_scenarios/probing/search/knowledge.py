@@ -27,6 +27,8 @@ class Knowledge:
     root: Path | None = None
     is_library: bool = False
     """Whether the project is made to be installed, so that any caller may pass GPU tensors to its public functions."""
+    project_sets_default: bool = False
+    """Whether one of the probed files makes a GPU the default device."""
     default_devices: Collection[int] = ()
     """The variants of the scenario `default-device` that the project speaks of."""
     used_by_layers: set[Body] = field(default_factory=set)
