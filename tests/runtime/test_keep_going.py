@@ -378,3 +378,13 @@ def test_a_fault_that_repeats_keeps_nothing():
 def test_it_refuses_to_decorate():
     with pytest.raises(ValueError, match="findings would be lost"):
         devtypes.simulate(keep_going=True)(shifted)
+
+
+def test_looking_for_a_device_in_scope_leaves_the_result_of_locals_whole():
+    def options(size):
+        given = locals()
+        torch.ones(size)
+        return given["size"]
+
+    with devtypes.simulate(keep_going=True):
+        assert options(2) == 2

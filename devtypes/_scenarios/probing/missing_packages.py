@@ -85,6 +85,8 @@ class _Placeholder:
     """Any module, class or function of a package that is not installed."""
 
     def __init__(self, packages: MissingPackages, message: str) -> None:
+        self._packages: MissingPackages
+        self._message: str
         vars(self).update(_packages=packages, _message=message)
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:

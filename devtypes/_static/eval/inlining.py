@@ -45,12 +45,18 @@ def is_skipped(ev: Interpreter, function: Function, call: Call) -> bool:
         return True
     is_method = function.owner is not None and bool(call.args) and type(call.args[0]) is Instance
     is_far = is_remote or (is_foreign and spent > _ALLOWANCE)
-    if is_far and not any(place_of(part) or (type(part) is Instance and part.is_module) for part in parts):
+    if is_far and not any(_may_hold_tensor(ev.state, part) for part in parts):
         # Given no tensor, such a function matters only for one that it makes itself.
         return not _makes_tensor(function) or spent > (_ALLOWANCE if is_remote else _DECIDING_ALLOWANCE)
     if is_method and not is_routine(ctx, call):
         return False
     return _is_too_costly(ev, function, parts, spent, is_remote_function=is_remote and not is_method)
+
+
+def _may_hold_tensor(state: State, value: Value) -> bool:
+    """Return whether an argument has a device, is a module, or is an object that holds arrays."""
+    is_module = type(value) is Instance and value.is_module
+    return place_of(value) is not None or is_module or _stands_for_arrays(state, value)
 
 
 def _makes_tensor(function: Function) -> bool:
