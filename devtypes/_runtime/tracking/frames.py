@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import inspect
 import linecache
 import marshal
 import os
@@ -10,6 +11,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
+from typing import Any
 
 from devtypes._core import private_names
 from devtypes._core.locations import PACKAGE
@@ -35,6 +37,8 @@ _FORWARDERS = (
     *("torch.cuda", "torch.cuda.streams", "torch.accelerator"),
 )
 _GENERATED = ("<frozen ", "<@beartype", "<devchecked", "<devtypes", "<eval_with_key>")
+_OWN_REFERENCES = 3
+"""The references to a frame's dict of variables from the frame, from its reader, and from `sys.getrefcount`."""
 
 
 class Owners(dict[str, Owner]):
@@ -155,6 +159,19 @@ def user_frame(skipped: int = 0) -> FrameType | None:
     while frame is not None and (_owners.get(frame.f_code.co_filename) or owner_of(frame)) is not _USER:
         frame = frame.f_back
     return frame
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    """Return a frame's variables, without keeping any of them alive.
+
+    Before Python 3.13, reading them leaves a copy in the frame. That is emptied, unless the program holds it too, as
+    the result of `locals()`.
+    """
+    copy = frame.f_locals
+    variables = dict(copy)
+    if type(copy) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED and sys.getrefcount(copy) <= _OWN_REFERENCES:
+        copy.clear()
+    return variables
 
 
 def stack() -> Iterator[FrameType]:

@@ -68,7 +68,8 @@ def _uses_that_end_here(tensor: Tensor, users: Sequence[FrameType]) -> Iterator[
     """Yield the running operation, and each call around it that can do nothing else with the tensor on any path."""
     for frame in users:
         yield (site := site_at((frame.f_code, frame.f_lasti)))
-        names = (name for name in syntax.parameters(site.function) if frame.f_locals.get(name) is tensor)
+        variables = frames.variables_of(frame)
+        names = (name for name in syntax.parameters(site.function) if variables.get(name) is tensor)
         if not any(_is_only_use(name, site) for name in names):
             return
 

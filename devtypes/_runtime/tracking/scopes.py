@@ -6,7 +6,6 @@ By the time of the fault that function may have returned, so its variables are r
 import inspect
 import keyword
 import re
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from types import CodeType, FrameType
@@ -25,8 +24,6 @@ from devtypes._runtime.tracking.objects import can_hold_tensors, is_a, stored
 from devtypes._runtime.tracking.placement import Placement, recorded
 
 _DEVICE_NAME = re.compile(r"(cpu|cuda|mps)(:[1-9]?[0-9])?")
-_OWN_REFERENCES = 3
-"""The references to a frame's dict of variables from the frame, from its reader, and from `sys.getrefcount`."""
 _MOST_CALLERS = 5
 _MEMBER_DEPTH, _MOST_MEMBERS, _MOST_ATTRIBUTES = 3, 2, 12
 """How deep into one variable to look, how many tensors to take from it, and how many unnamed attributes to read."""
@@ -104,10 +101,10 @@ def _callers_that_may_pass_device(frame: FrameType) -> Iterator[FrameType]:
 
 def device_expressions(frame: FrameType) -> Iterator[DeviceExpression]:
     """Yield the expressions that give a device in a frame. Only what is stored is read, so no property runs."""
-    own, words = _variables_of(frame), _words_of(frame.f_code)
+    own, words = frames.variables_of(frame), _words_of(frame.f_code)
     while frame.f_code.co_name.endswith("comp>") and frame.f_back is not None:
         frame = frame.f_back
-        own, words = _variables_of(frame) | own, words | _words_of(frame.f_code)
+        own, words = frames.variables_of(frame) | own, words | _words_of(frame.f_code)
     own = {name: value for name, value in own.items() if name.isidentifier()}
     parameters = frame.f_code.co_varnames[: frame.f_code.co_argcount]
     is_method_of_module = parameters[:1] == ("self",) and _is_built_module(own.get("self"))
@@ -130,19 +127,6 @@ def device_expressions(frame: FrameType) -> Iterator[DeviceExpression]:
         if _is_built_module(value):
             first = next(nn.Module.parameters(value), None)
             yield from _of_tensor(f"next({name}.parameters())", name, first, Basis.OWN_PARAMETERS)
-
-
-def _variables_of(frame: FrameType) -> dict[str, Any]:
-    """Return a frame's variables, without keeping any of them alive.
-
-    Before Python 3.13, reading them leaves a copy in the frame. That is emptied, unless the program holds it too, as
-    the result of `locals()`.
-    """
-    copy = frame.f_locals
-    variables = dict(copy)
-    if type(copy) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED and sys.getrefcount(copy) <= _OWN_REFERENCES:
-        copy.clear()
-    return variables
 
 
 def targets_on(device: torch.device, options: Iterable[DeviceExpression]) -> tuple[Target, ...]:
