@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from devtypes._annotate import buffers
 from devtypes._annotate.decisions import Decision
 from devtypes._annotate.evidence import is_result
 from devtypes._annotate.imports import Importer
@@ -76,6 +77,7 @@ class Writer:
             except CannotWrite as reason:
                 self.refused[line], self._needed = str(reason), defaultdict(set, needed)
         if edits:
+            edits += self._buffers()
             edits += self._imports()
         saved = self._source.saved
         spans = [
@@ -111,6 +113,19 @@ class Writer:
         fields = (statement for statement in node.body if isinstance(statement, ast.AnnAssign))
         written = {last_name(field.target): field.annotation for field in fields}
         return [edit for decision in decisions for edit in self._tag(written[decision.slot.name], [decision])]
+
+    def _buffers(self) -> list[Edit]:
+        """Return the edits that declare the buffers which are read by the methods that get their first types."""
+        module = self._imported.get(("torch", ""))
+        tensor = f"{module}.Tensor" if module else self._imported.get(("torch", "Tensor"))
+        if tensor is None or self._style.is_scripted:
+            return []
+        written = (self._functions.get(line) for line in self._decided if line not in self.refused)
+        readers = [function for function in written if function is not None and not _has_types(function)]
+        if self._style.for_type_checking and not self._is_lazy:
+            tensor = f'"{tensor}"'  # The file may import torch under `if TYPE_CHECKING:`.
+        lines = self._source.lines
+        return [edit for cls in self._classes.values() for edit in buffers.declarations(cls, readers, tensor, lines)]
 
     def _tag(self, annotation: ast.expr, decisions: Sequence[Decision]) -> list[Edit]:
         """Return the edit that puts tags on the tensors of an existing annotation."""
@@ -209,6 +224,11 @@ class Writer:
         return Source(self._source.saved[begin:finish], "").text
 
 
+def _has_types(function: Definition) -> bool:
+    parameters = (node for node in ast.walk(function.args) if isinstance(node, ast.arg))
+    return function.returns is not None or any(parameter.annotation for parameter in parameters)
+
+
 def _imported_names(tree: ast.Module, with_guarded: bool) -> dict[tuple[str, str], str]:
     """Return the file's name for each module and member that its leading imports bind. A module's member is ""."""
     found: dict[tuple[str, str], str] = {}
@@ -225,13 +245,17 @@ def _imported_names(tree: ast.Module, with_guarded: bool) -> dict[tuple[str, str
 
 
 class _WithoutAnnotations(ast.NodeTransformer):
-    """Takes out of a tree all that writing tags may change: annotations, and the imports for them."""
+    """Takes out of a tree all that writing tags may change: annotations, declarations, and their imports."""
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         for field in ("annotation", "returns") if isinstance(node, (ast.arg, ast.AnnAssign, Definition)) else ():
             if hasattr(node, field):
                 setattr(node, field, None)
         return super().generic_visit(node)
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        node.body = [part for part in node.body if not isinstance(part, ast.AnnAssign) or part.value is not None]
+        return self.generic_visit(node)
 
     def visit_Import(self, node: ast.Import) -> ast.Import | None:
         return None if [alias.name for alias in node.names] in (["typing"], ["devtypes"]) else node

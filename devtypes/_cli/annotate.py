@@ -68,7 +68,7 @@ def main(options: argparse.Namespace) -> int:
     else:
         _write(result)
     stream = sys.stderr if options.diff else sys.stdout
-    for line in _summary(result, options.diff, has_run=bool(calls)):
+    for line in _summary(result, options.diff, bool(calls), options.type_checking):
         print(encodable(printable(line), stream), file=stream)
     return 2 if result.errors else 1 if options.diff and result.changes else 0
 
@@ -106,7 +106,7 @@ def _write(result: Annotated) -> None:
             del result.changes[path]
 
 
-def _summary(result: Annotated, is_diff: bool, has_run: bool) -> list[str]:
+def _summary(result: Annotated, is_diff: bool, has_run: bool, for_type_checking: bool) -> list[str]:
     lines = [f"{shown(path)}: error: not annotated: {reason}" for path, reason in sorted(result.errors.items())]
     for (path, function), reason in sorted(result.left_out.items()):
         lines.append(f'{shown(path)}: note: "{function}" gets no tags: {reason}')
@@ -126,6 +126,9 @@ def _summary(result: Annotated, is_diff: bool, has_run: bool) -> list[str]:
         lines.append(f"Tagged: {share} ({100 * result.tagged // result.total}%), {result.written} of them new.")
     if result.others and not result.errors:
         lines.append(f"Fields and returned modules with a new tag: {result.others}.")
+    is_first_import = all(b"devtypes" not in old for old, _ in result.changes.values())
+    if result.changes and is_first_import and not for_type_checking:
+        lines.append("The code now imports devtypes as it runs: add that to its dependencies, or use --type-checking.")
     if result.tagged < result.total and not has_run:
         lines.append("To tag more, save a run with --save FILE (in pytest, --devtypes-save), and pass --from FILE.")
     return lines

@@ -69,12 +69,31 @@ def required_parameters(function: Definition | ast.Lambda | None) -> list[str]:
 
 def certainly_omits(call: ast.Call, function: Definition, parameter: str) -> bool:
     """Return whether a call of `function` leaves a parameter to its default."""
-    positional = [declared.arg for declared in (*function.args.posonlyargs, *function.args.args)]
+    positional = _passed_by_position(function)
     may_be_starred = parameter in positional and any(type(given) is ast.Starred for given in call.args)
     if keyword(call, None) or keyword(call, parameter) or may_be_starred:
         return False
-    implicit = 1 if positional[:1] in (["self"], ["cls"]) else 0
-    return parameter not in positional[: len(call.args) + implicit] + required_parameters(function)
+    return parameter not in positional[: len(call.args)] + required_parameters(function)
+
+
+def argument_for(call: ast.Call, function: Definition, parameter: str) -> ast.expr | None:
+    """Return what a call of `function` passes for a parameter, by keyword or by position."""
+    by_position = dict(zip(_passed_by_position(function), call.args, strict=False))
+    has_star = any(isinstance(argument, ast.Starred) for argument in call.args)
+    return keyword(call, parameter) or (None if has_star else by_position.get(parameter))
+
+
+def _passed_by_position(function: Definition) -> list[str]:
+    names = [declared.arg for declared in (*function.args.posonlyargs, *function.args.args)]
+    return names[1:] if names[:1] in (["self"], ["cls"]) else names
+
+
+def defaults(function: Definition) -> dict[str, ast.expr]:
+    """Return the default of each parameter that has one."""
+    declared = function.args
+    positional = zip(reversed([*declared.posonlyargs, *declared.args]), reversed(declared.defaults), strict=False)
+    pairs = [*positional, *zip(declared.kwonlyargs, declared.kw_defaults, strict=True)]
+    return {parameter.arg: default for parameter, default in pairs if default is not None}
 
 
 def names_read(node: ast.AST) -> list[str]:
