@@ -3,12 +3,15 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import NoReturn
 
 _ENDING = [signal.Signals[name] for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_SECONDS_FOR_REPEATS = 0.2
+"""How long further signals count as the same one. `timeout` signals its command, and then the command's group."""
 
 
 class Terminated(KeyboardInterrupt):
@@ -21,13 +24,15 @@ class Terminated(KeyboardInterrupt):
 
 class _Handler:
     def __init__(self, callback: Callable[[signal.Signals], None]) -> None:
-        self._callback = callback
+        self._callback, self._is_ending = callback, False
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         # A library that handles the signal itself, as Lightning does, may call the handler that it has replaced.
         is_current = signal.getsignal(number) is self
-        if is_current:
-            _restore_defaults()  # A second signal then ends the process at once.
+        if is_current and not self._is_ending:
+            self._is_ending = True
+            time.sleep(_SECONDS_FOR_REPEATS)
+            _restore_defaults()  # A later signal then ends the process at once.
             self._callback(signal.Signals(number))
 
 

@@ -104,3 +104,28 @@ def test_a_session_with_workers_that_all_finish_is_a_success(workspace):
     workspace.write("test_app.py", "def test_one(): ...\n")
     done = workspace.run(*PYTEST, "--devtypes-on=cuda", "--devtypes-min-coverage=0", "-n", "2")
     assert (done.returncode, log_of(workspace)) == (0, (True, 0)), done.stdout
+
+
+SIGNALLED_TWICE = """
+import os, signal, threading, time
+from devtypes._report import termination
+
+def signal_twice():
+    for _ in range(2):
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.01)
+
+with termination.on_termination(termination.interrupt):
+    try:
+        threading.Thread(target=signal_twice).start()
+        time.sleep(60)
+    except termination.Terminated:
+        time.sleep(0.1)
+        print("the report")
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot catch SIGTERM")
+def test_the_two_signals_of_timeout_count_as_one(workspace):
+    done = workspace.run(sys.executable, "-c", SIGNALLED_TWICE)
+    assert (done.returncode, done.stdout) == (0, "the report\n")
