@@ -14,7 +14,6 @@ from devtypes._audit.staging import Stage
 from devtypes._audit.units import SHARED, Assignment, Unit, seen_by, units_of_tests
 from devtypes._core.options import Command, flag_of
 from devtypes._core.settings import Settings
-from devtypes._diagnostics.display import count
 from devtypes._diagnostics.journal import Journal
 from devtypes._report.results import Results
 from devtypes._report.runs import results_of_run
@@ -72,7 +71,7 @@ def results_of_tests(units: Mapping[str, Unit], scope: Scope) -> Results:
     results.has_passed = not outcomes["failed"]
     if outcomes:
         ends = ", ".join(f"{outcomes[end]} {end}" for end in ("passed", "failed", "skipped") if outcomes[end])
-        results.details = [f"Tests: {count(outcomes.total(), 'test')}, of which on the CPU {ends}"]
+        results.details = [f"Tests: {ends} on the CPU"]
     elif scope.must_find_tests and not results.unfinished:
         results.unfinished.append("pytest found no tests to run")
     elif not results.unfinished:

@@ -7,6 +7,7 @@ from pathlib import Path
 from devtypes._core.codes import UNKNOWN, UNUSED_IGNORE
 from devtypes._diagnostics.finding import Finding, Fix, Passage, Related
 from devtypes._diagnostics.identity import cause_of, kind_of, merge
+from devtypes._rules import guesses
 
 _NOT_FAULTS = (UNKNOWN.name, UNUSED_IGNORE.name)
 """The codes that are about the source alone, so that no run can confirm them."""
@@ -37,7 +38,7 @@ def judge(
     ran = merge(from_runs)
     silenced = {(finding.file, line) for finding in ran for line in range(finding.line, finding.end_line + 1)}
     by_cause = {cause_of(finding): finding for finding in ran}
-    unconfirmed = []
+    confirmed, unconfirmed = [], []
     for finding in merge(static):
         if finding.code == UNUSED_IGNORE.name and (finding.file, finding.line) in silenced:
             continue  # The comment is there for a run's finding.
@@ -46,12 +47,29 @@ def judge(
         )
         if witness is not None and witness.confidence == "seen":
             by_cause[cause_of(witness)] = _confirmed(finding, by_cause[cause_of(witness)])
+            confirmed.append(finding)
         elif lines_on_gpu is None or finding.code in _NOT_FAULTS:
             unconfirmed.append(finding)
         else:
             note = Related(finding.file, finding.line, _why_not_confirmed(finding, witness, lines_on_gpu))
             unconfirmed.append(replace(finding, related=(*finding.related, note)))
-    return merge([*unconfirmed, *by_cause.values()])
+    return merge([*(_reconsidered(finding, confirmed) for finding in unconfirmed), *by_cause.values()])
+
+
+def _reconsidered(finding: Finding, confirmed: Sequence[Finding]) -> Finding:
+    """Return a `possible` finding as `likely`, if a run has refuted its doubts for another tensor at the same use.
+
+    That is the case when each branch of an `if` makes the tensor, and runs have taken only one.
+    """
+    if finding.confidence != "possible" or not (doubts := guesses.doubts_about(finding)):
+        return finding
+    uses = {passage.use for passage in finding.passages}
+    for other in confirmed:
+        if doubts <= guesses.doubts_about(other) and any(passage.use in uses for passage in other.passages):
+            note = Related(other.file, other.line, "a run has failed in the same way with the tensor that is made here")
+            raised = guesses.without_doubts(finding)
+            return replace(raised, related=(*raised.related, note))
+    return finding
 
 
 def _have_one_origin(static: Finding, seen: Finding) -> bool:

@@ -106,10 +106,7 @@ def lowered(finding: Finding, reasons: Collection[Guess]) -> Finding:
     """
     if not reasons:
         return finding
-    notes = [
-        Related(finding.file, finding.line, f'only possible, by the guess "{guess.id}": {guess.description}')
-        for guess in reasons
-    ]
+    notes = [_note_on(finding, guess) for guess in reasons]
     return replace(
         finding,
         confidence="possible",
@@ -117,6 +114,27 @@ def lowered(finding: Finding, reasons: Collection[Guess]) -> Finding:
         related=(*notes, *finding.related),
         fix=finding.fix and replace(finding.fix, safe=False),
     )
+
+
+def doubts_about(finding: Finding) -> set[Guess]:
+    """Return the guesses that make a finding only `possible`."""
+    return {TABLE[name] for name in finding.guesses if name in TABLE and TABLE[name].effect == "possible"}
+
+
+def without_doubts(finding: Finding) -> Finding:
+    """Return a `possible` finding as `likely`, without the guesses that lowered it and their notes."""
+    doubts = doubts_about(finding)
+    notes = {_note_on(finding, guess) for guess in doubts}
+    return replace(
+        finding,
+        confidence="likely",
+        guesses=tuple(name for name in finding.guesses if TABLE.get(name) not in doubts),
+        related=tuple(note for note in finding.related if note not in notes),
+    )
+
+
+def _note_on(finding: Finding, guess: Guess) -> Related:
+    return Related(finding.file, finding.line, f'only possible, by the guess "{guess.id}": {guess.description}')
 
 
 def backed(finding: Finding, signs: Iterable[Guess]) -> Finding:

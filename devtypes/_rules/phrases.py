@@ -9,7 +9,7 @@ from devtypes._source.sites import Site
 _LONGEST_EXCERPT = 60
 _FRAMEWORK_NAMES = {"torch": "torch", "numpy": "NumPy", "jax": "JAX", "tensorflow": "TensorFlow"}
 _STEPS = {
-    "decided": "the device of {name}{which} is decided here",
+    "decided": "{its_device}{which} is decided here",
     "declared": "{name} is declared to be on {device} here",
     "named": "{device} is named here",
     "computed": "it is computed here",
@@ -61,4 +61,6 @@ def what_it_meets(clash: Clash) -> list[Remark]:
 def _remark(step: Step, operand: Operand, name: str) -> Remark:
     which = "" if operand.device.kind == "chosen" else f", {operand.device},"
     name = name.replace("a tensor", "that tensor")
-    return Remark(step.site, _STEPS[step.event].format(name=name, which=which, device=operand.device))
+    its_device = "its device" if name == "it" else f"the device of {name}"
+    words = _STEPS[step.event].format(name=name, its_device=its_device, which=which, device=operand.device)
+    return Remark(step.site, words)

@@ -24,7 +24,7 @@ def test_one_run_gives_one_report_that_can_be_saved_and_repeated(library, devtyp
     assert "Only read: 2 of 4 functions" in done.stderr
     assert "shop/layers.py:19: refuse: not probed: cannot call it: ValueError" in done.stderr
     assert "examples/show.py:4: show: no test called it, and it lies outside the library's packages" in done.stderr
-    assert "Tests: 1 test, of which on the CPU 1 passed" in done.stderr
+    assert "Tests: 1 passed on the CPU" in done.stderr
     assert "&lt;script&gt;alert(1)" in (library.root / "report/index.html").read_text()
 
     merged = devtypes("report", "results.json", "--min-coverage", "90")

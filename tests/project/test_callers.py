@@ -86,6 +86,7 @@ def test_an_applications_scripts_decide_whether_a_module_meets_a_gpu(workspace, 
 
 
 POSITIONS = HELPER.replace("ones", "arange")
+POWERS = POSITIONS.replace("torch.arange", "2 ** torch.arange")
 SCRIPT = "import torch, helper\n{}\nif __name__ == '__main__':\n    torch.ones(3).cuda()\n"
 MODULE = "class Net(torch.nn.Module):\n    def forward(self, x):\n        return {}(x)"
 
@@ -103,6 +104,7 @@ MODULE = "class Net(torch.nn.Module):\n    def forward(self, x):\n        return
         ({"a.py": SCRIPT.format(""), "setup.py": "", "__init__.py": ""}, "likely", "library-function"),
         ({"helper.py": POSITIONS}, "likely", "gpu-argument"),
         ({"helper.py": POSITIONS, "setup.py": "", "__init__.py": ""}, "possible", "integer-bookkeeping"),
+        ({"helper.py": POWERS, "setup.py": "", "__init__.py": ""}, "likely", "library-function"),
         ({"helper.py": POSITIONS, "a.py": SCRIPT.format(MODULE.format("helper.shift"))}, "likely", "gpu-caller"),
     ],
 )

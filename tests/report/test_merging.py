@@ -4,12 +4,14 @@ import json
 import os
 import re
 import shutil
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
 
-from devtypes._diagnostics.finding import Finding, Related
+from devtypes._diagnostics.finding import Finding, Passage, Related, Span
 from devtypes._report.judging import judge
+from devtypes._rules import guesses
 
 NET = """
 import torch
@@ -152,3 +154,22 @@ def test_a_run_confirms_only_a_finding_with_the_same_origin(static, ran, expecte
     assert [(found.line, found.confidence) for found in judged] == expected
     for found in judged:
         assert found.related[-1].message.startswith("not confirmed") == (found.confidence != "seen")
+
+
+def doubted(line, use, guess):
+    passage = Passage(Span("net.py", line, 1, line, 2), Span("net.py", use, 1, use, 2))
+    return guesses.lowered(replace(finding(line, use), passages=(passage,)), [guess])
+
+
+@pytest.mark.parametrize(
+    ("other", "confidence"),
+    [
+        (doubted(5, 9, guesses.CALLED_ON_CPU), "likely"),
+        (doubted(5, 8, guesses.CALLED_ON_CPU), "possible"),
+        (doubted(5, 9, guesses.EMPTY_PLACEHOLDER), "possible"),
+    ],
+)
+def test_a_doubt_that_a_run_refutes_is_dropped_for_other_tensors_at_that_use(other, confidence):
+    _, judged = judge([doubted(3, 9, guesses.CALLED_ON_CPU), other], [finding(3, 9, confidence="seen")], {})
+    assert judged.confidence == confidence
+    assert any("only possible" in note.message for note in judged.related) == (confidence == "possible")

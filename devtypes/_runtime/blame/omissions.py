@@ -3,6 +3,7 @@
 import ast
 from typing import NamedTuple
 
+from devtypes._core.spellings import MOVE_METHODS
 from devtypes._rules import guesses
 from devtypes._runtime.tracking.placement import Placement
 from devtypes._source import syntax, variables
@@ -16,6 +17,8 @@ class Omission(NamedTuple):
     call: Instruction
     parameter: str
     callee: syntax.Definition
+    construction: Site | None = None
+    """If `call` is that of a method, the call that built its object. It is that one which leaves the device out."""
 
 
 def device_asked_for(site: Site) -> ast.expr | None:
@@ -32,6 +35,8 @@ def omission_behind(place: Placement) -> Omission | None:
     if place.line is None or place.caller is None:
         return None
     site = site_at(place.line)
+    if (omission := _omission_in_construction(site, place.caller)) is not None:
+        return omission
     name = _parameter_in(device_asked_for(site), "device", site)
     for instruction in place.callers or (place.caller,):
         function, site = site.function, site_at(instruction)
@@ -39,17 +44,69 @@ def omission_behind(place: Placement) -> Omission | None:
             return None
         if syntax.certainly_omits(site.call, function, name):
             return Omission(instruction, name, function)
-        name = _parameter_in(_argument_for(name, site.call, function), name, site)
+        name = _parameter_in(syntax.argument_for(site.call, function, name), name, site)
     return None
 
 
-def _argument_for(name: str, call: ast.Call, function: syntax.Definition) -> ast.expr | None:
-    """Return what a call passes for a parameter, by keyword or by position."""
-    positional = [parameter.arg for parameter in (*function.args.posonlyargs, *function.args.args)]
-    implicit = 1 if positional[:1] in (["self"], ["cls"]) else 0
-    by_position = dict(zip(positional[implicit:], call.args, strict=False))
-    has_star = any(isinstance(argument, ast.Starred) for argument in call.args)
-    return syntax.keyword(call, name) or (None if has_star else by_position.get(name))
+def _omission_in_construction(site: Site, caller: Instruction) -> Omission | None:
+    """Return the call that left out the device which a method reads from its object.
+
+    The method's caller must have built the object itself, and kept it to itself, so that no user could have chosen.
+    """
+    stored, using = device_asked_for(site), site_at(caller)
+    cls = next((node for node in site.ancestors() if isinstance(node, ast.ClassDef)), None)
+    if cls is None or using.call is None or using.function is None:
+        return None
+    if not isinstance(stored, ast.Attribute) or syntax.last_name(stored.value) != "self":
+        return None
+    built = owner = syntax.receiver(using.call) or using.call.func
+    if isinstance(owner, ast.Name):
+        values = variables.assigned_values(owner.id, using) if _is_only_called(owner.id, using) else []
+        if len(values) != 1 or values[0] is None:
+            return None
+        built = values[0]
+    if not isinstance(built, ast.Call) or syntax.callee_name(built) != cls.name:
+        return None
+    constructor = next(
+        (node for node in cls.body if isinstance(node, ast.FunctionDef) and node.name == "__init__"), None
+    )
+    name = _parameter_stored_in(stored.attr, constructor) if constructor else None
+    if constructor is None or name is None or not syntax.certainly_omits(built, constructor, name):
+        return None
+    return Omission(caller, name, constructor, using.on(built))
+
+
+def _is_only_called(name: str, site: Site) -> bool:
+    """Return whether a name is a local variable whose function does not move it, change it or hand it on."""
+    assert site.function is not None
+    for node in ast.walk(site.function):
+        if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load):
+            parent = site.on(node).parent
+            if isinstance(parent, ast.Attribute):
+                if parent.attr in MOVE_METHODS or not isinstance(parent.ctx, ast.Load):
+                    return False
+            elif not isinstance(parent, ast.Call) or parent.func is not node:
+                return False
+    return bool(variables.local_bindings(name, site))
+
+
+def _parameter_stored_in(attribute: str, constructor: ast.FunctionDef) -> str | None:
+    """Return the one parameter from which a constructor takes an attribute, if no setting can play a part."""
+    sources: list[ast.expr] = []
+    for node in ast.walk(constructor):
+        match node:
+            case ast.Assign([ast.Attribute(attr=name)], value) | ast.AnnAssign(
+                ast.Attribute(attr=name), _, ast.expr() as value
+            ) if name == attribute:
+                sources.append(value)
+    names = {name for source in sources for name in syntax.names_read(source)} - {"torch"}
+    if len(names) != 1 or (name := names.pop()) not in (defaults := syntax.defaults(constructor)):
+        return None
+    is_rebound = any(
+        isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
+        for node in ast.walk(constructor)
+    )
+    return None if is_rebound or set(syntax.names_read(defaults[name])) - {"torch"} else name
 
 
 def _parameter_in(given: ast.expr | None, keyword: str, site: Site) -> str | None:

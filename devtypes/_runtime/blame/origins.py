@@ -87,7 +87,7 @@ def _omitted_device(context: FaultContext, site: Site, place: Placement) -> Omit
     else:
         return None
     return OmittedDevice(
-        site=site_at(omission.call),
+        site=omission.construction or site_at(omission.call),
         parameter=omission.parameter,
         made_at=site,
         callee=omission.callee,

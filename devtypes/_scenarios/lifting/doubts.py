@@ -22,7 +22,7 @@ from devtypes._scenarios.lifting.contents import Contents, moves_itself
 from devtypes._source import imports
 from devtypes._source.instructions import file_of, site_at
 from devtypes._source.sites import Site
-from devtypes._source.syntax import Definition, last_name
+from devtypes._source.syntax import Definition, defaults, last_name
 
 _WORD = re.compile(r"[A-Z]?[a-z]+")
 _MENTIONS_DEVICE = re.compile(r"cuda|gpu|dev", re.IGNORECASE)
@@ -60,7 +60,9 @@ def from_origin(origin: Placement, project_files: Collection[str]) -> Iterator[G
         if origin.batch is not None and _is_moved_under_flag(site_at(origin.batch)):
             yield guesses.GPU_BRANCH
     elif origin.cause is PlacedBy.CHOSEN and not any(map(_is_device_literal, ast.walk(site.node))):
-        yield guesses.DEVICE_FROM_CALLER
+        omission = omission_behind(origin)
+        if omission is None or omission.construction is None or omission.call[0].co_filename not in project_files:
+            yield guesses.DEVICE_FROM_CALLER
     elif origin.cause is PlacedBy.DEFAULT:
         if device_asked_for(site) or site.keyword(None):  # Its value was None.
             if not _project_left_device_out(origin, project_files):
@@ -141,14 +143,8 @@ def defaults_to_cpu(constructor: Site) -> bool:
     """Return whether a constructor's `device` has None or the CPU itself as its default, and no variable."""
     if not isinstance(constructor.node, Definition):
         return False
-    arguments = constructor.node.args
-    positional = [*arguments.posonlyargs, *arguments.args][::-1]
-    pairs = [
-        *zip(positional, arguments.defaults[::-1], strict=False),
-        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
-    ]
-    defaults = (default for parameter, default in pairs if default and guesses.names_device_attribute(parameter.arg))
-    return any(re.fullmatch(r"None|'cpu'|\w+\.device\('cpu'\)", ast.unparse(default)) for default in defaults)
+    devices = (value for name, value in defaults(constructor.node).items() if guesses.names_device_attribute(name))
+    return any(re.fullmatch(r"None|'cpu'|\w+\.device\('cpu'\)", ast.unparse(device)) for device in devices)
 
 
 def _attribute_names(tree: ast.AST) -> set[str]:

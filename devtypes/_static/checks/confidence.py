@@ -55,10 +55,9 @@ def is_about_integers(candidate: Candidate) -> bool:
     if (dtype := keyword(call, "dtype")) is not None:
         return api_names.is_integer_dtype(last_name(dtype))
     has_float = any(type(part) is ast.Constant and type(part.value) is float for part in ast.walk(call))
-    is_divided = any(
-        type(node) is ast.BinOp and type(node.op) is ast.Div for node in candidate.places[0].site.nesting()
-    )
-    return api_names.makes_integers(callee_name(call)) and not has_float and not is_divided
+    operators = (type(node.op) for node in candidate.places[0].site.nesting() if type(node) is ast.BinOp)
+    is_quantity = not {ast.Div, ast.Pow, ast.MatMult}.isdisjoint(operators)
+    return api_names.makes_integers(callee_name(call)) and not has_float and not is_quantity
 
 
 def _assumptions(candidate: Candidate) -> Iterator[Assumption]:

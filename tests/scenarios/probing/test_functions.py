@@ -218,3 +218,41 @@ def test_what_takes_more_than_plain_arguments_is_reached(workspace):
     ):
         assert expected in done.stderr
     assert done.returncode == 2
+
+
+HELPER_OBJECTS = """
+    import torch
+
+
+    class Curve:
+        def __init__(self, device=None):
+            self.device = torch.device(device or "cpu")
+
+        def at(self, count):
+            return torch.ones(count, device=self.device)
+
+
+    def weighted(x: torch.Tensor):
+        curve = Curve()
+        return x * curve.at(x.shape[-1])
+
+
+    def configured(x: torch.Tensor, setup=id):
+        curve = Curve()
+        setup(curve)
+        return x * curve.at(x.shape[-1])
+
+
+    def padded(x: torch.Tensor, length):
+        return torch.cat([x, torch.zeros(length - 3 * len(x), *x.shape[1:])])
+"""
+
+
+def test_a_helper_object_built_with_no_device_is_blamed_and_a_size_grows_to_fit(workspace):
+    workspace.write("pyproject.toml", "")
+    workspace.write("curves.py", HELPER_OBJECTS)
+    rows = findings(workspace.run("devtypes", "probe", ".", "--format", "json"))
+    assert [(row["line"], row["message"].partition(",")[0]) for row in rows] == [
+        (13, '"Curve()" is given no "device"'),
+        (24, '"torch.zeros(length - 3 * len(x)'),
+    ]

@@ -60,7 +60,8 @@ class Examples:
         self._by_parameter: dict[str, list[Any]] = {}
         self._build_costs: dict[str, float] = {}
         """For each class that a test has built, the fewest Python calls that this took."""
-        self._objects: dict[str, dict[values.Instance, set[values.Feature]]] = {}
+        self._objects: dict[str, list[tuple[values.Instance, set[values.Feature]]]] = {}
+        """The known objects of each class, with their features. As keys, they would be slow to hash."""
 
     def add(self, rows: Iterable[Row]) -> None:
         """Add calls, given as JSON data, to the index. Earlier ones are offered first, unless they are costly."""
@@ -122,18 +123,18 @@ class Examples:
         if key not in self._objects:
             distinct = {json.dumps(row["built_with"]): row["built_with"] for row in self._by_class.get(key, [])}
             built_with = (encoding.decode_arguments(data) for data in list(distinct.values())[:_MOST_COMPARED])
-            self._objects[key] = {
-                values.Instance(held.kind, tuple(arguments.items())): values.features_of(arguments)
+            self._objects[key] = [
+                (values.Instance(held.kind, tuple(arguments.items())), values.features_of(arguments))
                 for arguments in built_with
-            }
+            ]
         objects, met = self._objects[key], values.features_of(dict(held.parts))
         found: list[values.Instance] = []
         while objects and len(found) < _MOST_UNLIKE:
-            best = max(objects, key=lambda other: len(objects[other] - met))
-            if objects[best] <= met:
+            best, features = max(objects, key=lambda other: len(other[1] - met))
+            if features <= met:
                 break
             found.append(best)
-            met |= objects[best]
+            met |= features
         return found
 
     def for_parameter(self, name: str) -> Iterator[Value]:

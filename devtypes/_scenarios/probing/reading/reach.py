@@ -128,7 +128,7 @@ class Reach:
         self.close: list[Body] = []
         """The function itself, and then the methods of its object and the private functions that it leads to."""
         self.all: list[Body] = []
-        """Those, and then the public functions and the constructors that they call."""
+        """Those, and then the public functions, the constructors and the other objects' methods that they call."""
         self.is_method: set[Body] = set()
         """The bodies whose `self` is the callee's own object."""
         entry = self._body(inspect.getattr_static(home, attribute, None))
@@ -175,6 +175,8 @@ class Reach:
             functions = [called for value in body.globals if (called := self._body(value))]
             if only_close:
                 functions = [called for called in functions if guesses.names_private(called.node.name)]
+            else:
+                functions += self._methods_of_helpers(body)
             for called in (*methods, *functions):
                 if called not in found and len(found) < _MOST_FUNCTIONS:
                     found.append(called)
@@ -188,6 +190,14 @@ class Reach:
         members += [member.fset for member in assigned if isinstance(member, property)]
         members += [vars(base).get(name) for name in body.inherited for base in self._kind.__mro__[1:]]
         return (called for member in members if not isinstance(member, type) and (called := self._body(member)))
+
+    def _methods_of_helpers(self, body: Body) -> Iterator[Body]:
+        """Yield the methods that a function may call on objects of the project's classes which it names."""
+        for kind in dict.fromkeys(value for value in body.globals if issubclass(type(value), type)):
+            members = (
+                inspect.getattr_static(kind, name, None) for name in (*sorted(body.words), "forward", "__call__")
+            )
+            yield from (called for member in members if (called := self._body(member)))
 
     def _body(self, value: object) -> Body | None:
         if issubclass(type(value), type):

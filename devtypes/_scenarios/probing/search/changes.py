@@ -83,6 +83,7 @@ def _changes(plan: Plan, failure: Failure, candidates: Candidates) -> Iterator[P
     yield from ((1, {path: values.of(None)}) for path in involved[:3] if path in plan and candidates.may_be_none(path))
     yield from _single_numbers(plan, failure)
     yield from _smaller_indices(plan, failure)
+    yield from _larger_sizes(plan, failure, involved)
     yield from _other_lengths(plan, failure, wanted, involved, paths)
     yield from _Replacements(plan, failure, candidates, involved).proposals(paths)
 
@@ -125,6 +126,18 @@ def _smaller_indices(plan: Plan, failure: Failure) -> Iterator[Proposal]:
         sizes = {path: size for path in values.parts(plan, INIT) if (size := values.integer(plan[path]) or 0) > 1}
         if len(set(sizes.values())) > 1 and not failure.operation:
             yield 1, dict.fromkeys(sizes, values.of(min(sizes.values())))
+
+
+def _larger_sizes(plan: Plan, failure: Failure, involved: list[Path]) -> Iterator[Proposal]:
+    """Yield larger numbers for one argument at a time, if a size that was computed from them came out negative."""
+    if not re.search(r"negative dimension|must be non-negative", failure.message):
+        return
+    sizes = {path: size for path, value in plan.items() if (size := values.integer(value) or 0) > 0}
+    for argument in involved[:3]:
+        own = [path for path in sizes if path == argument or (path[:-1] == argument and path[-1].isdecimal())]
+        yield from (
+            (cost, {path: values.of(sizes[path] * factor) for path in own}) for cost, factor in ((0, 4), (1, 32))
+        )
 
 
 def _other_modes(plan: Plan, paths: list[Path], candidates: Candidates) -> Iterator[Proposal]:

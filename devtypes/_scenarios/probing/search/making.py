@@ -285,7 +285,8 @@ def _filled(value: values.Tensor) -> torch.Tensor:
     if value.fill is not None:
         return torch.full(shape, value.fill, device=CPU).to(dtype)
     if value.data and (len(value.data) == count or not is_real):
-        return torch.tensor((value.data * (count // len(value.data) + 1))[:count], device=CPU).reshape(shape).to(dtype)
+        numbers = torch.tensor(value.data, device=CPU).repeat(count // len(value.data) + 1)
+        return numbers[:count].reshape(shape).to(dtype, copy=True)
     if value.pattern in ("identity", "definite") and len(shape) > 1:
         identity = torch.eye(*shape[-2:], device=CPU).expand(shape)
         return (identity + 0.1 * (value.pattern == "definite")).to(dtype).contiguous()
