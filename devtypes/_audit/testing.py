@@ -67,6 +67,7 @@ class PytestRun:
 def results_of_tests(units: Mapping[str, Unit], scope: Scope) -> Results:
     """Return the results of the tests, with a line that says how they ended on the CPU."""
     results = results_of_run("tests", seen_by(units.values()), scope.settings, scope.paths, scope.holds)
+    results.unfinished += units[SHARED].not_run
     outcomes = Counter(unit.outcome for unit in units.values() if unit.outcome)
     results.has_passed = not outcomes["failed"]
     if outcomes:

@@ -24,6 +24,8 @@ class Unit:
     reach: Reach = field(default_factory=set)
     outcome: str = ""
     """For a test, how it ended on the CPU."""
+    not_run: list[str] = field(default_factory=list)
+    """Why a test could not run, or for the shared unit, why some could not. The next audit tries those again."""
     probed: dict[str, Any] = field(default_factory=dict)
     """For the probe, the other fields of its result, and as "aims" the lines that it was to reach."""
 
@@ -80,6 +82,8 @@ def units_of_tests(processes: Iterable[list[Row]]) -> tuple[dict[str, Unit], boo
                 marked = units.setdefault(value["unit"], Unit(value["unit"]))
                 if "reach" in value:
                     marked.reach = joined(marked.reach, reach_from(value["reach"]))
+                elif "not_run" in value:
+                    marked.not_run = value["not_run"]
                 elif marked.outcome != "failed":
                     marked.outcome = value["outcome"]
     # The process that starts the replays records the tests that crashed or hung one.

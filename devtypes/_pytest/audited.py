@@ -10,7 +10,7 @@ import pytest
 from devtypes._audit.reach import Reach, Tracer, joined, names_under
 from devtypes._audit.units import SHARED, Assignment
 from devtypes._diagnostics.journal import Journal
-from devtypes._pytest.progress import Progress
+from devtypes._pytest.progress import Progress, has_not_run
 from devtypes._pytest.replay.recording import Recording
 from devtypes._runtime.launch import children
 
@@ -89,6 +89,8 @@ class Audited:
         is_decisive = report.when == "call" or not report.passed
         if is_decisive and not self._is_replay and not hasattr(self._config, "workerinput"):
             self._journal.add_mark({"unit": report.nodeid, "outcome": report.outcome})
+            if has_not_run(report):
+                self._journal.add_mark({"unit": report.nodeid, "not_run": ["it crashed or could not be set up"]})
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -97,8 +99,9 @@ class Audited:
         if self._recording is None or hasattr(self._config, "workerinput"):
             return
         if session.exitstatus != pytest.ExitCode.NO_TESTS_COLLECTED:  # The audit knows whether there ought to be any.
-            for reason in self._progress.reasons_unfinished(session):
+            for reason in self._progress.reasons_stopped(session):
                 self._journal.add_unfinished(reason)
+        self._journal.add_mark({"unit": SHARED, "not_run": list(self._progress.reasons_not_run())})
         if not Assignment.is_cancelled(self._folder):
             if self.assignment.replayed is not None:
                 self._recording.forget_all_but(set(self.assignment.replayed))

@@ -18,6 +18,11 @@ _STOPS = {
 }
 
 
+def has_not_run(report: pytest.TestReport) -> bool:
+    """Return whether a test could not be set up, or has crashed, which xdist reports in a phase of its own."""
+    return report.failed and report.when not in ("call", "teardown")
+
+
 class Progress:
     """The plugin that counts what was collected, deselected and run."""
 
@@ -35,21 +40,29 @@ class Progress:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._tests.add(report.nodeid)
-        # xdist reports the crash of a worker in a phase of its own.
-        if report.failed and report.when not in ("call", "teardown"):
+        if has_not_run(report):
             self._not_run.add(report.nodeid)
 
     def reasons_unfinished(self, session: pytest.Session) -> Iterator[str]:
         """Yield each reason for which tests that were asked for did not run. A test that merely fails is none."""
-        if self._not_collected:
-            yield f"pytest could not collect {count(self._not_collected, 'file')}"
-        elif session.shouldfail or session.shouldstop:
+        if not self._not_collected:  # Otherwise that is why it has stopped.
+            yield from self.reasons_stopped(session)
+        yield from self.reasons_not_run()
+
+    def reasons_stopped(self, session: pytest.Session) -> Iterator[str]:
+        """Yield the reason why the session ended early, if it did."""
+        if session.shouldfail or session.shouldstop:
             if (left := session.testscollected - len(self._tests)) > 0:
                 yield f"pytest stopped with {count(left, 'test')} left"
         elif session.exitstatus in _STOPS:
             yield _STOPS[pytest.ExitCode(session.exitstatus)]
-        elif not self._tests:
+        elif not self._tests and not self._not_collected:
             yield "pytest ran no test"
+
+    def reasons_not_run(self) -> Iterator[str]:
+        """Yield how many files and tests could not run. The other tests' results do not suffer from those."""
+        if self._not_collected:
+            yield f"pytest could not collect {count(self._not_collected, 'file')}"
         if self._not_run:
             yield f"{count(len(self._not_run), 'test')} crashed or could not be set up"
 

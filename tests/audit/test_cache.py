@@ -124,3 +124,15 @@ def test_random_edits_give_the_report_of_a_fresh_audit(library, devtypes, seed):
             assert (cached.places, summaries[0]) == (fresh.places, summaries[1])
         name = chance.choice(sorted(bodies))
         bodies[name] = chance.choice([body for body in BODIES[:4] if body != bodies[name]])
+
+
+def test_tests_that_cannot_run_are_tried_again_and_the_others_stay_cached(library, devtypes):
+    library.write("tests/test_optional.py", "import a_package_that_is_absent\n")
+    library.write("tests/test_data.py", "def test_data(a_fixture_that_is_absent):\n    pass\n")
+    first, second = (devtypes("audit", "--scenarios", "moved") for _ in range(2))
+    assert "running the tests, except 1 that no edit affects" in second.stderr
+    assert (second.returncode, second.places) == (first.returncode, first.places)
+    for done in (first, second):
+        assert done.stderr.count("pytest could not collect 1 file") == 1
+        assert done.stderr.count("1 test crashed or could not be set up") == 1
+        assert "Tests: 1 passed, 1 failed on the CPU" in done.stderr

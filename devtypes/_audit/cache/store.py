@@ -51,7 +51,7 @@ class Cache:
 
     def has_all_tests(self) -> bool:
         """Return whether pytest need not be started at all."""
-        return bool(self._tests) and len(self.valid_tests()) == len(self._tests)
+        return bool(self._tests) and not self._tests[0].not_run and len(self.valid_tests()) == len(self._tests)
 
     def with_known_tests(self, fresh: Mapping[str, Unit]) -> dict[str, Unit] | None:
         """Return the results of all tests, the `fresh` ones with the cached, or None if the cached must run again too.
@@ -158,8 +158,10 @@ class Cache:
     def _is_affected(self, unit: Unit) -> bool:
         """Return whether a cached test or probe ran an edited function, or has a finding that names an edited file.
 
-        A finding's advice and fix rest on all of its files.
+        A finding's advice and fix rest on all of its files. A test that could not run counts too.
         """
+        if unit.not_run and unit.name != SHARED:
+            return True
         files = {file for finding in unit.findings for file, _ in finding.places}
         return self._ran_edited_code(unit) or not files.isdisjoint(self._edits.files)
 

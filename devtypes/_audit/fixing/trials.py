@@ -131,6 +131,7 @@ class Trials:
             if pytest is not None:
                 self._add_tests(trial, by_test := pytest.finish(self._progress))
                 trial.problems |= {value for kind, value in by_test[SHARED].rows if kind == "unfinished"}
+                trial.problems.update(by_test[SHARED].not_run)
             if probe is not None:
                 units, stop = probe.finish(self._progress)
                 self._add_probes(trial, units)
