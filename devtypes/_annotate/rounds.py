@@ -97,6 +97,8 @@ class Annotator:
         )
         stars = (re.findall(rb"(\w*)\s+import\s+\*", data) for data in self._contents.values())
         self._star_imported = {name.decode() for names in stars for name in names}
+        words = (re.findall(rb"\b(Same|Own|CPU|Anywhere)\b", data) for data in self._contents.values())
+        self._may_collide = {"Tensor", *(word.decode() for found in words for word in found)}
 
     def run(self) -> Annotated:
         """Add device annotations in memory until no more can be added, and return the changed files and the counts."""
@@ -251,7 +253,7 @@ class Annotator:
         try:
             source = _decoded(self._contents[path])
             names = {path.parent.name, ""} if path.stem == "__init__" else {path.stem}
-            style = dataclasses.replace(self._style, is_star_imported=bool(names & self._star_imported))
+            style = dataclasses.replace(self._style, exported=self._may_collide if names & self._star_imported else ())
             with warnings.catch_warnings(action="ignore"):  # Python's warnings of bad escapes are not our business.
                 writer = Writer(source, style, {function.line: tags for function, tags in proposed.items()})
                 content = writer.content()

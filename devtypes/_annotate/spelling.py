@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from devtypes._annotate import buffers
@@ -16,7 +16,9 @@ from devtypes._source.edits import Edit
 from devtypes._source.syntax import Definition, Position, end, last_name, start
 from devtypes._static.inferred import RESULT, Leaf
 
-_COMPILERS = re.compile(r"\b(jit|script|script_method|triton|numba|njit|custom_op|overload|no_type_check|register)\b")
+_COMPILERS = re.compile(
+    r"\b(jit|script|script_method|triton|numba|njit|custom_op|triton_op|infer_schema|overload|no_type_check|register)\b"
+)
 """The decorators that give annotations a meaning of their own."""
 _READERS = re.compile(r"\b(jaxtyped|beartype|typechecked|validate_call|validate_arguments|dispatch)\b")
 """The decorators that evaluate annotations, and so cannot do with names that only type checkers see."""
@@ -31,8 +33,8 @@ class Style:
     """Whether the imports go under `if TYPE_CHECKING:`."""
     is_scripted: bool = False
     """Whether the project uses TorchScript, which reads `Tensor[Same]` but no `Annotated` and no union with it."""
-    is_star_imported: bool = False
-    """Whether another file imports all of this one's names, where our `Tensor` might replace torch's."""
+    exported: Collection[str] = ()
+    """If another file imports all of this one's names, those of ours that might replace one of the project's there."""
     line_length: int | None = None
     """The longest line that the project allows, if it says."""
 
@@ -58,6 +60,8 @@ class Writer:
                 for node in nodes
             ),
         }
+        self._has_star_import = any(_is_unknown_star(node) for node in nodes)
+        self._wrappers = _wrappers(nodes)
         self._imported = _imported_names(self._tree, style.for_type_checking)
         self._is_lazy = ("__future__", "annotations") in self._imported
         self._needed: dict[str, set[str]] = defaultdict(set)
@@ -93,7 +97,7 @@ class Writer:
         return saved.encode(self._source.encoding)
 
     def _function(self, node: Definition, decisions: Sequence[Decision]) -> list[Edit]:
-        decorators = " ".join(map(ast.unparse, node.decorator_list))
+        decorators = " ".join(map(ast.unparse, [*node.decorator_list, *self._wrappers[node.name]]))
         if _COMPILERS.search(decorators) or (self._style.for_type_checking and _READERS.search(decorators)):
             raise CannotWrite("a decorator reads its annotations")
         if "# type: (" in self._text((node.lineno, 0), start(node.body[0])):
@@ -186,7 +190,8 @@ class Writer:
 
     def _finished(self, annotation: str) -> str:
         """Return an annotation as it is to stand in the file: in quotes, if it uses names that a run lacks."""
-        if self._style.is_scripted and re.search(r"\||\b(Optional|Union)\[", annotation):
+        is_unreadable = self._style.for_type_checking or re.search(r"\||\b(Optional|Union)\[", annotation)
+        if self._style.is_scripted and is_unreadable:
             raise CannotWrite("TorchScript, which the project uses, could not read them")
         if not self._style.for_type_checking or self._is_lazy:
             return annotation
@@ -199,7 +204,8 @@ class Writer:
         """Return how the file is to spell a name of a module, and note the import that this needs."""
         if (module, name) in self._imported:
             return self._imported[module, name]
-        if name not in self._taken and not (name == "Tensor" and self._style.is_star_imported):
+        may_collide = module == "devtypes" and (self._has_star_import or name in self._style.exported)
+        if name not in self._taken and not may_collide:
             self._needed[module].add(name)
             return name
         if (module, "") not in self._imported:
@@ -222,6 +228,21 @@ class Writer:
     def _text(self, first: Position, last: Position) -> str:
         begin, finish = self._source.span(*first, *last)
         return Source(self._source.saved[begin:finish], "").text
+
+
+def _is_unknown_star(node: ast.AST) -> bool:
+    """Return whether a node imports all the names of a module that may have one like ours."""
+    return isinstance(node, ast.ImportFrom) and node.names[0].name == "*" and node.module not in ("typing", "devtypes")
+
+
+def _wrappers(nodes: Sequence[ast.AST]) -> dict[str, list[ast.expr]]:
+    """Return, for each name, the functions that it is passed to. They may do with it what a decorator would."""
+    found = defaultdict(list)
+    for call in (node for node in nodes if isinstance(node, ast.Call)):
+        for argument in (*call.args, *(keyword.value for keyword in call.keywords)):
+            if isinstance(argument, ast.Name):
+                found[argument.id].append(call.func)
+    return found
 
 
 def _has_types(function: Definition) -> bool:

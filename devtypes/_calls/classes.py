@@ -1,6 +1,7 @@
 """Adds call checks to a class: to its methods, and to the constructor that is generated from its fields."""
 
 import dataclasses
+import dis
 import functools
 import inspect
 import sys
@@ -104,8 +105,10 @@ def check_constructor(cls: Any, options: Options) -> None:
     elif "__dataclass_fields__" in vars(cls):
         init = vars(cls).get("__init__")
         if isinstance(init, types.FunctionType) and _is_generated(init):
-            late = [field.name for field in dataclasses.fields(cls) if _is_set_late(field)]
-            cls.__init__ = _check_generated(cls, init, options, tuple(late))
+            replaced = _replaced_fields(cls)
+            late = [field.name for field in dataclasses.fields(cls) if _is_set_late(field) or field.name in replaced]
+            definition = dataclasses.replace(_definition(cls, init, tuple(late)), replaced=replaced)
+            cls.__init__ = check_function(init, options, definition)
     elif "__init__" in vars(cls) or hasattr(cls, "__pydantic_validator__"):
         _check_fields_after_init(cls, options)
     elif not (options.lenient or is_protocol(cls)) and annotations_of(cls):
@@ -141,6 +144,15 @@ def _is_generated(function: types.FunctionType) -> bool:
 
 def _is_set_late(field: dataclasses.Field[Any]) -> bool:
     return not field.init or field.default_factory is not dataclasses.MISSING
+
+
+def _replaced_fields(cls: Any) -> frozenset[str]:
+    """Return the fields that a dataclass's `__post_init__` may assign. With `setattr`, that is all of them."""
+    hooks = (inspect.unwrap(vars(base)["__post_init__"]) for base in cls.__mro__ if "__post_init__" in vars(base))
+    codes = [hook.__code__ for hook in hooks if isinstance(hook, types.FunctionType)]
+    names = {step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
+    sets_any = any("setattr" in name for code in codes for name in code.co_names)
+    return frozenset(field.name for field in dataclasses.fields(cls) if sets_any or field.name in names)
 
 
 def _definition(cls: type, function: Any, late: tuple[str, ...]) -> Definition:

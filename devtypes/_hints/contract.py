@@ -42,6 +42,8 @@ class Definition:
 
     One that is no parameter of the function, whatever its name, is called "self.name".
     """
+    replaced: frozenset[str] = frozenset()
+    """The late fields that may be given one value and keep another, so that their arguments are not checked."""
     lenient: bool = False
     """Whether an annotation that does not resolve is a warning instead of an error."""
     devices_only: bool = False
@@ -228,7 +230,7 @@ class Contract:
 
     def _parameter(self, parameter: inspect.Parameter) -> Node:
         hint, scope = self._definition.overrides.get(parameter.name, (parameter.annotation, self._definition.scope))
-        if hint is _EMPTY:
+        if hint is _EMPTY or parameter.name in self._definition.replaced:
             return ANYTHING
         hint = self._reader.resolve(hint, scope)
         if is_unpacked(hint):

@@ -17,6 +17,7 @@ from devtypes._static.domain import objects
 from devtypes._static.domain.devices import CALLER, CHOSEN, OWN, AbstractDevice
 from devtypes._static.domain.queries import contents, place_of
 from devtypes._static.domain.references import OPEN, Instance
+from devtypes._static.domain.state import Changes
 from devtypes._static.domain.structures import UNKNOWN, Call, Value
 from devtypes._static.domain.values import (
     ARRAY_LIKE,
@@ -33,6 +34,7 @@ from devtypes._static.eval import functions, instances, parameters
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import autograd
 from devtypes._static.resolve import annotations, classes, names, signatures
+from devtypes._static.resolve.signatures import Signature
 from devtypes._static.semantics import contracts, declared, kept_modules, module_moves
 from devtypes._static.semantics.conforming import Bindings
 from devtypes._static.source import api_names, attribute_writes, cpu_code
@@ -158,10 +160,23 @@ class EntryPoints:
                 ev.evidence.without_tensors.add(function.node)
             return
         signatures.check(ev.resolver, function)
-        earlier, attempt = len(ev.evidence.candidates), Attempt()
-        self._check_buffers(self._attempt(function, arguments, bindings, attempt))
+        earlier, attempt, mark = len(ev.evidence.candidates), Attempt(), ev.state.mark()
+        result = self._attempt(function, arguments, bindings, attempt)
+        self._note_limits(function, hints, ev.state.earlier(mark), attempt)
+        ev.state.keep(mark)
+        self._check_buffers(result)
         if function.scope.source is ev.ctx.source and not has_no_body(function.node):
             self.attempts.setdefault(function.node, (attempt, ev.evidence.candidates[earlier:]))
+
+    def _note_limits(self, function: Function, stated: Signature, earlier: Changes, attempt: Attempt) -> None:
+        """Record in `attempt` what one run of a function on made-up arguments cannot show."""
+        ctx = self._ev.ctx
+        ctx.attempt = attempt
+        for hint in stated.parameters.values():
+            ctx.within(function.scope, partial(proofs.note_elements, ctx, hint, function.node))
+        if function.name != "__init__":
+            ctx.within(function.scope, partial(proofs.note_kept, ctx, earlier, function.node))
+        ctx.attempt = None
 
     def _attempt(
         self, function: Function, arguments: dict[Hashable, Value], bindings: Bindings, attempt: Attempt

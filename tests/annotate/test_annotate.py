@@ -145,6 +145,26 @@ def test_ruff_finds_nothing_new(file, text, for_type_checking):
     assert ruff() == before
 
 
+@pytest.mark.parametrize("main", ["from config import *\n", "from config import *\nfrom model import *\n"])
+def test_star_imports_keep_the_projects_own_names(file, main):
+    fetch = "import torch\ndef fetch(x: torch.Tensor) -> torch.Tensor: return x.cpu()\n"
+    texts = {"config.py": "import torch\nCPU = torch.device('cpu')\n", "model.py": fetch, "main.py": main + fetch}
+    for name, text in texts.items():
+        (file.parent / name).write_text(text)
+    files = [file.parent / name for name in texts]
+    for path, (_, new) in Annotator(load_settings(file.parent), files, [], False, {}).run().changes.items():
+        path.write_bytes(new)
+    program = (
+        "import main, devtypes; print(main.CPU, main.fetch.__annotations__['return'].__metadata__[0] is devtypes.CPU)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "cpu True\n"
+
+
+@pytest.mark.parametrize("use", ["torch.jit.script(Net())", "torch.library.custom_op('my::halves', halves)"])
+def test_no_quoted_tag_goes_where_torch_would_read_it(file, use):
+    assert "def halves(x):" in annotate(file, f"{code(UNTYPED)}\n\n{use}\n", for_type_checking=True)
+
+
 def test_a_library_need_not_import_devtypes(file):
     text = annotate(file, UNTYPED, for_type_checking=True)
     assert (

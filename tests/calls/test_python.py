@@ -201,6 +201,22 @@ def test_a_bound_method_and_a_protocol():
         devchecked(Thing().method)(cpu, meta)
 
 
+def test_a_field_that_post_init_replaces_is_judged_afterwards():
+    @devchecked
+    @dataclasses.dataclass
+    class Masked:
+        x: T
+        mask: T
+        follows: bool
+
+        def __post_init__(self):
+            self.mask = self.mask.to(self.x.device) if self.follows else self.mask
+
+    assert Masked(meta, cpu, True).mask.is_meta
+    with refused('"mask"'):
+        Masked(meta, cpu, False)
+
+
 def test_inherited_fields_and_init_vars():
     @dataclasses.dataclass
     class Base:

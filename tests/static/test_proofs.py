@@ -33,6 +33,51 @@ def test_each_status_and_its_reason(analyze, body, status, reason):
     assert reason in verdict.finding.message if reason else verdict.finding is None
 
 
+PRELUDE = """
+import functools, torch
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+from devtypes import CPU, CUDA, Anywhere, Same, Tensor
+S = Tensor[Same]
+KEPT = {}
+@dataclass
+class Layer:
+    k: S
+def fetching(f):
+    return functools.wraps(f)(lambda x: f(x).cpu())
+@fetching
+def fetched(x): return x * 2
+@torch.no_grad()
+def doubled(x): return x * 2
+def f"""
+PAIRS = [
+    (
+        "(ls: list[Layer]) -> Tensor[CPU]: return torch.stack([l.k for l in ls]).cpu()",
+        "list[Layer]",
+        "list[Annotated[Layer, Anywhere]]",
+    ),
+    ("(xs: dict[str, S]) -> Tensor[CPU]: return (xs['a'] @ xs['b']).cpu()", "S]", "Tensor[Anywhere]]"),
+    ("(xs: tuple[S, S]) -> Tensor[CPU]: return (xs[0] @ xs[1]).cpu()", "S, S", "Tensor[Anywhere], Tensor[Anywhere]"),
+    ("(*xs: S) -> Tensor[CPU]: return (xs[0] @ xs[1]).cpu()", ": S", ": Tensor[CUDA]"),
+    ("(x: S) -> S: return x + torch.zeros(2, device=x.device)", "x.device", "x.device.type"),
+    ("(x: S) -> S: return x + torch.zeros(2).to(torch.device(x.device))", "x.device", "x.device.type"),
+    ("(x: S) -> S: return x + torch.zeros(2).type_as(x)", "type_as(x)", "type(x.type())"),
+    ("(x: S) -> S: return doubled(x) @ x", "doubled", "fetched"),
+    ("(x: S, out: list[S]) -> None: out.append(x * 2)", "x * 2", "x.cpu()"),
+    ("(x: S, out: dict[str, S]) -> None: out['a'] = x * 2", "x * 2", "x.cpu()"),
+    ("(x: S) -> S: return x * {}.setdefault(x.shape, x * 2)", "{}", "KEPT"),
+    ("(x: S, g: Callable[[], S]) -> Callable[[], S]: return g", "return g", "return lambda: x.cpu()"),
+    ("(x: S, g: torch.Generator) -> S: return torch.randn(2, device=x.device, generator=None)", "None", "g"),
+]
+
+
+@pytest.mark.parametrize(("sound", "old", "new"), PAIRS)
+def test_a_change_that_can_fail_takes_the_proof_away(analyze, sound, old, new):
+    statuses = [analyze(PRELUDE + text)["main.py"].contracts[-1].status for text in (sound, sound.replace(old, new))]
+    assert [status == "proved" for status in statuses] == [True, False]
+
+
 def annotated(chance):
     """Return a generated program whose function has a contract, and returns one of its tensors."""
     text = program(chance)

@@ -7,12 +7,18 @@ import ast
 from collections.abc import Iterable, Sequence
 
 from devtypes._ops import Exemption
+from devtypes._source.syntax import last_name
 from devtypes._static.checks.naming import name_of
 from devtypes._static.context import Context
 from devtypes._static.domain.devices import ANY_INDEX, AbstractDevice, can_differ
 from devtypes._static.domain.queries import alternatives, array_of, contents, is_number, place_of
+from devtypes._static.domain.references import Dict
+from devtypes._static.domain.state import Changes
 from devtypes._static.domain.structures import UNKNOWN, Items, Value
-from devtypes._static.domain.values import NOT_TORCH, NOWHERE, Operand, Place, Symbolic
+from devtypes._static.domain.values import NONE, NOT_TORCH, NOWHERE, Cell, Function, Operand, Place, Symbolic
+from devtypes._static.resolve import hints
+from devtypes._static.resolve.hints import Hint
+from devtypes._static.source import api_names
 
 _SCALARS = Exemption.CPU_SCALAR | Exemption.ANY_SCALAR
 
@@ -110,6 +116,32 @@ def note_loop(ctx: Context, changes: Iterable[tuple[Value | None, Value | None]]
         if ctx.attempt is not None:
             ctx.attempt.has_merged = True
         ctx.note_guess(node, "a device depends on how often this loop runs")
+
+
+def note_decorators(ctx: Context, function: Function, call: ast.AST | None) -> None:
+    """Record a guess if a function has a decorator that may change the device of its arguments or of its result."""
+    for decorator in getattr(function.node, "decorator_list", ()):
+        if not api_names.is_transparent_decorator(last_name(getattr(decorator, "func", decorator))):
+            ctx.note_guess(call or decorator, f'a decorator of "{function.name}" is taken to change no device')
+
+
+def note_elements(ctx: Context, hint: Hint, node: ast.AST) -> None:
+    """Record a guess if an annotation lets its value's tensors be on several devices. One stands for them all."""
+    if ctx.attempt is not None and hints.count_unbound(hint) > 1:
+        ctx.note_guess(node, "tensors that may be on several devices are taken to be on one")
+
+
+def note_kept(ctx: Context, earlier: Changes, node: ast.AST) -> None:
+    """Record a guess if a call has left a tensor on a new device in a container, an attribute or a global.
+
+    `earlier` has what those held before. The analysis does not follow the later calls that find the tensor there.
+    """
+    for (store, key), old in earlier.items():
+        is_filled_in = old is None and type(store) is not Dict  # The analysis makes up attributes as they are read.
+        beside = [value for slot, value in store.slots.items() if type(store) is Dict and (store, slot) not in earlier]
+        added = _devices(store.slots.get(key, NONE)).difference([None], *map(_devices, [old or NONE, *beside]))
+        if added and not isinstance(store, Cell) and not is_filled_in:
+            ctx.note_guess(node, "what it stores for later is taken to be on the right device then")
 
 
 def _devices(value: Value) -> set[AbstractDevice | None]:

@@ -73,9 +73,10 @@ def _escape_slots(ctx: Context, owner: Dict | Instance, seen: set[Value]) -> Non
 def _may_move(array: Array) -> bool:
     """Return whether unknown code might move an array off its known device.
 
-    Such code moves a model to a GPU, if anywhere, so one on the caller's device is believed to stay.
+    Such code moves a model to a GPU, if anywhere, so one on the caller's device is believed to stay. One that is
+    declared to be anywhere is not.
     """
-    return array.place is not None and not array.place.device.is_free
+    return array.place is not None and (not array.place.device.is_free or array.place.device.is_anywhere)
 
 
 def _kept(ctx: Context, value: Value, seen: set[Value]) -> Value:

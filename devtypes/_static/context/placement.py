@@ -55,6 +55,9 @@ def device_of_argument(ctx: Context, value: Value, node: ast.AST) -> Place | Non
         )
     if integer(value) is not None or value is NUMBER:
         return indexed(ctx, value, node)
+    is_type = type(value) is DeviceValue and value.part in ("type", "tensor type")
+    if is_type and (place := place_of(value)) is not None and place.device != CPU:
+        ctx.note_guess(node, "a device's type, which has no index, is taken for that device")
     return None if value is TEXT or type(value) is Choice else place_of(value)
 
 

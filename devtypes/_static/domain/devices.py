@@ -31,10 +31,15 @@ class AbstractDevice(NamedTuple):
         """Return whether the device is chosen by the code's caller or user, and not by the code itself."""
         return self.kind in ("caller", "chosen", "own", "variable")
 
+    @property
+    def is_anywhere(self) -> bool:
+        """Return whether it is the variable that a value, or a field of one, gets when it may be on any device."""
+        return self.kind == "variable" and " of " in f" {self.name}"
+
     def __str__(self) -> str:
         if self.kind == "variable":
-            is_anywhere = self.name.startswith("of ")  # A parameter that may be anywhere has a variable of its own.
-            return f'the device of "{self.name[3:]}"' if is_anywhere else f'device "{self.name}"'
+            is_parameters = self.name.startswith("of ")
+            return f'the device of "{self.name[3:]}"' if is_parameters else f'device "{self.name}"'
         if self.kind in _DESCRIPTIONS:
             return _DESCRIPTIONS[self.kind]
         if self.ordinal in (None, ANY_INDEX):

@@ -148,6 +148,7 @@ def _of_declared(ev: Interpreter, value: Symbolic, known: Declared, name: str, n
         known = known._replace(hint=replace(known.hint, cls=narrowed))
     if (method := declared.method(ev.resolver, known, name)) is not None:
         return _bound(ev, method, value, node)
+    declared.forget_what_it_moves(ev, value, known, name)
     return declared.field(ev, value, known, name, node)
 
 

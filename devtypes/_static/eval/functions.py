@@ -6,7 +6,7 @@ from functools import partial
 
 from devtypes._source.sites import Site
 from devtypes._source.syntax import last_name, required_parameters, without_docstring
-from devtypes._static.checks import hardcoded
+from devtypes._static.checks import hardcoded, proofs
 from devtypes._static.context import Block, Frame
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.joins import samples
@@ -196,6 +196,8 @@ def run(
     scope.slots, scope.arguments, scope.omitted = dict(arguments), arguments, omitted
     if bindings is not None:
         scope.bindings = bindings
+    if ev.ctx.attempt is not None:
+        proofs.note_decorators(ev.ctx, function, node)
     frame = Frame(scope, None if node is None else Site(ev.ctx.scope.source, node), block)
     outer, ev.ctx.scope = ev.ctx.scope, scope
     ev.ctx.frames.append(frame)

@@ -2,6 +2,7 @@
 
 import ast
 
+from devtypes._source.syntax import last_name
 from devtypes._static.context import Context, placement
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.queries import contents, is_none, place_of
@@ -11,9 +12,10 @@ from devtypes._static.domain.values import TRUE, Array, Class, DeviceValue, Func
 from devtypes._static.eval import functions, inlining
 from devtypes._static.eval.interpreter import Interpreter
 from devtypes._static.models import layers
-from devtypes._static.resolve.classes import fields, find, is_module, is_record, library_base
+from devtypes._static.resolve.classes import fields, find, is_module, is_record, library_base, lineage
 from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.semantics import contracts, module_moves
+from devtypes._static.source import api_names
 
 
 def allocate(resolver: Resolver, cls: Class) -> Instance:
@@ -116,10 +118,29 @@ def _fill_record(ev: Interpreter, instance: Instance, cls: Class, call: Call) ->
         if value is None and statement.value is not None and not (call.more_args or call.more_kwargs):
             default = statement.value
             value = ev.ctx.within(base.scope, lambda: ev.evaluate(default))  # noqa: B023
+        if _is_converted(ev.resolver, cls, statement):
+            value = None
         ev.state.write(instance, name, Symbolic(name=name) if value is None or value is UNKNOWN else value)
         instance.sites[name] = ev.ctx.site(call.node)
     if instance.library == "typing.NamedTuple":
         ev.state.write(instance, CONTENTS, Seq(tuple(instance.slots[name] for name in declared), kind="tuple"))
+    for name in api_names.AFTER_CONSTRUCTOR:
+        if type(hook := find(ev.resolver, cls, name)) is Function:
+            functions.invoke(ev, hook, Call(call.node, [instance], more_args=True))
     contracts.check_fields(ev, instance, call)
-    if type(hook := find(ev.resolver, cls, "__post_init__")) is Function:
-        functions.invoke(ev, hook, Call(call.node, [instance], more_args=True))
+
+
+def _is_converted(resolver: Resolver, cls: Class, field: ast.AnnAssign) -> bool:
+    """Return whether a converter of attrs or a validator of pydantic may replace what a field is given."""
+    if any(keyword.arg == "converter" for keyword in getattr(field.value, "keywords", ())):
+        return True
+    if any(api_names.is_validator(last_name(node)) for node in ast.walk(field.annotation)):
+        return True
+    bodies = (base.node.body for base in lineage(resolver, cls) if type(base) is Class)
+    decorators = (node for body in bodies for part in body for node in getattr(part, "decorator_list", ()))
+    for decorator in decorators:
+        if type(decorator) is ast.Call and api_names.is_validator(last_name(decorator.func)):
+            named = {getattr(argument, "value", "*") for argument in decorator.args}
+            if not named or not named.isdisjoint(("*", last_name(field.target))):
+                return True
+    return False

@@ -8,6 +8,7 @@ from devtypes._rules import guesses
 from devtypes._source.syntax import Definition, last_name
 from devtypes._static.checks import discarded_move
 from devtypes._static.context import Context
+from devtypes._static.domain.queries import place_of
 from devtypes._static.domain.references import Alias
 from devtypes._static.domain.structures import UNKNOWN, Test, Value, tick
 from devtypes._static.domain.values import NONE, Class, DeviceValue, Function, Scope
@@ -223,6 +224,8 @@ def _match(ev: Interpreter, node: ast.Match, start: int = 0) -> Value | None:
         return matched()
     # A match on a device type is a guard that the analysis cannot read, so its arms are not judged.
     on_device = any(guesses.concerns_device(last_name(inner)) for inner in ast.walk(node.subject))
+    values = (ev.evaluate(inner.value) for inner in ast.walk(case.pattern) if type(inner) is ast.MatchValue)
+    on_device = on_device or any(map(place_of, values))
     ev.ctx.muted += on_device
     ended = ev.state.fork(Test(tick()), matched, lambda: _match(ev, node, start + 1), sure=False)
     ev.ctx.muted -= on_device

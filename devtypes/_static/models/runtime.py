@@ -24,7 +24,7 @@ def _device(ev: Evaluator, call: Call) -> Value:
     kind, index = ev.state.present(call.get(0, "type") or call.first("device")), call.get(1, "index")
     named = place_of(kind) if isinstance(kind, (Const, DeviceValue)) else None
     if is_none(index) or (named is not None and named.device.kind == "cpu"):
-        return DeviceValue(named or placement.device_of_argument(ev.ctx, kind, call.node))
+        return DeviceValue(placement.device_of_argument(ev.ctx, kind, call.node))
     if named is not None and named.device.kind == "fixed" and (ordinal := integer(index)) is not None:
         return DeviceValue(named._replace(device=AbstractDevice("fixed", named.device.name, ordinal)))
     return DeviceValue(ev.ctx.place(CHOSEN, call.node, "given"))

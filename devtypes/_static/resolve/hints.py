@@ -74,6 +74,22 @@ def parts(hint: Hint) -> Iterator[Hint]:
         yield from parts(inner)
 
 
+def count_unbound(hint: Hint) -> int:
+    """Return how many parts of a value may each be on a device of its own. Those of a container count twice."""
+    devices = [tag for tag in hint.tags if isinstance(tag, DeviceTag)]
+    is_unbound = hint.has_own_variables or (bool(devices) and not any(map(_names_one_device, devices)))
+    inner = [count_unbound(part) for part in (*hint.inner, *hint.fields.values())]
+    count = is_unbound + (max(inner) if hint.kind == "union" else sum(inner))
+    is_container = hint.kind in ("sequence", "mapping", "tuple") and bool(hint.tags or hint.kind != "tuple")
+    return count * 2 if is_container or (hint.kind == "any" and not hint.declares_type) else count
+
+
+def _names_one_device(tag: DeviceTag) -> bool:
+    if len(tag.specs) == 1:
+        return tag.specs[0].device_index is not None or tag.specs[0].torch_type == "cpu"
+    return tag.variable is not None
+
+
 def holds_only_numpy(hint: Hint) -> bool:
     """Return whether a union is of NumPy arrays, numbers and containers of them, and so can hold no tensor."""
     leaves = [part for part in parts(hint) if not part.inner]

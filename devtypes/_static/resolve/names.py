@@ -135,13 +135,9 @@ def _starred(resolver: Resolver, scope: Scope, name: str) -> Value | None:
                 return found
         elif type(module) is External:
             dotted = f"{module.name}.{name}"
-            is_typing = module.name in ("typing", "collections.abc") and name in sys.modules[module.name].__all__
-            if (
-                is_typing
-                or module.name == "devtypes"
-                or resolver.rules.lookup(dotted)
-                or resolver.rules.has_class(dotted)
-            ):
+            is_loaded = module.name in ("typing", "collections.abc", "devtypes")
+            is_listed = is_loaded and name in sys.modules[module.name].__all__
+            if is_listed or resolver.rules.lookup(dotted) or resolver.rules.has_class(dotted):
                 return external(resolver, dotted)
     return None
 

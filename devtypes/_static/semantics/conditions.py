@@ -126,6 +126,8 @@ def _equal(checker: Checker, left: Value, right: Value) -> Truth:
         return False
     if type(left) is External and type(right) is External and left.name == right.name != "torch.Tensor":
         return True
+    if (outcome := _is_member(checker, left, right)) is not None:
+        return outcome
     if _is_device(left) or _is_device(right):
         return _same_device(checker.state, checker.state.present(left), checker.state.present(right))
     if type(right) is Const and isinstance(right.value, bool) and isinstance(left, (Test, Symbolic)):
@@ -134,6 +136,19 @@ def _equal(checker: Checker, left: Value, right: Value) -> Truth:
     if type(left) is Symbolic and guesses.names_device(left.name) and (ordinal := integer(right)) is not None:
         return settled(checker.state, uses_gpu(ordinal) if ordinal >= 0 else negation(GPU_WANTED))
     return _symbolic(checker.state, "equal", left, right)
+
+
+def _is_member(checker: Checker, left: Value, right: Value) -> Truth | None:
+    """Return the truth of comparing a caller's choice with a member of an enum of devices, or None for other values.
+
+    Such an enum names no index, so it counts as a flag like `use_cuda`.
+    """
+    for member, tested in ((left, right), (right, left)):
+        named, chosen = place_of(member), place_of(checker.state.present(tested))
+        if type(member) is Const and named and named.how == "given" and chosen and chosen.device.is_free:
+            checker.ctx.note_guess(None, "a member of an enum is taken to say only whether a GPU is in use")
+            return settled(checker.state, negation(GPU_WANTED) if named.device == CPU else GPU_WANTED)
+    return None
 
 
 def _are_different_classes(one: str, other: str) -> bool:

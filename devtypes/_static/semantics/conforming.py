@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from devtypes._core.spec import DeviceSpec
 from devtypes._core.tags import FrameworkTag
+from devtypes._static.checks import proofs
 from devtypes._static.context import Context
 from devtypes._static.domain.devices import ANY_INDEX, CPU, AbstractDevice
 from devtypes._static.domain.queries import is_none, place_of
@@ -63,6 +64,7 @@ def with_declared_type(hint: Hint, bindings: Bindings, value: Value) -> Value:
 def conforming(ctx: Context, hint: Hint, bindings: Bindings, node: ast.AST, rank: int = 0) -> Value:
     """Return an abstract value of which nothing is known except that it meets `hint`."""
     value: Value = UNKNOWN
+    proofs.note_elements(ctx, hint, node)
     if hint.has_own_variables:
         hint = hints.localized(hint, "another value")
     if hint.kind == "union" and not hint.tags:

@@ -262,6 +262,8 @@ def check_fields(ev: Evaluator, instance: Instance, call: Call) -> None:
 def _parts(ev: Evaluator, hint: Hint, value: Value, label: str, node: ast.AST) -> Iterator[_Part]:
     """Yield each tagged part of `hint`, with the part of `value` that it applies to and that part's label."""
     value = ev.state.present(value)
+    if ev.ctx.attempt is not None and not is_none(value) and _has_unchecked_callable(hint, value):
+        ev.ctx.note_unknown(node, f"{_name(label)} is not compared with the tags of its Callable")
     if is_none(value) or not hint.is_contract:
         return
     if hint.has_own_variables:
@@ -275,6 +277,12 @@ def _parts(ev: Evaluator, hint: Hint, value: Value, label: str, node: ast.AST) -
             yield from _parts(ev, inner, item, label + suffix, node)
     elif value is UNKNOWN or type(value) is Symbolic or (type(value) is Seq and not value.items.exact):
         ev.ctx.note_unknown(node, f"it is not known what {_name(label)} holds")
+
+
+def _has_unchecked_callable(hint: Hint, value: Value) -> bool:
+    """Return whether `hint` has a `Callable` with tags, and `value` was not declared with the same."""
+    is_passed_on = type(value) is Symbolic and value.declared is not None and value.declared.hint.call == hint.call
+    return not is_passed_on and any(part.call and not part.is_class for part in hints.parts(hint))
 
 
 def _parts_of_union(ev: Evaluator, hint: Hint, value: Value, label: str, node: ast.AST) -> Iterator[_Part]:

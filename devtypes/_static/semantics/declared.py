@@ -4,6 +4,7 @@ import ast
 
 from devtypes._rules import guesses
 from devtypes._rules.guesses import Assumption
+from devtypes._source.syntax import last_name, parameters
 from devtypes._static.context.escapes import unfollowed
 from devtypes._static.domain.devices import AbstractDevice
 from devtypes._static.domain.queries import contents, place_of
@@ -26,6 +27,7 @@ from devtypes._static.resolve.resolver import Resolver
 from devtypes._static.semantics import constraints, contracts, symbols
 from devtypes._static.semantics.conforming import Bindings, conforming, refined, with_declared_type
 from devtypes._static.semantics.evaluator import Evaluator
+from devtypes._static.source import api_names
 
 _KEEPS_INPUT = Assumption(guesses.MODEL_KEEPS_DEVICE, "the module does not move its input")
 _STARTS_ON_CPU = Assumption(guesses.NEW_MODULE, "the class that is called leaves a new module on the CPU")
@@ -42,6 +44,24 @@ def method(resolver: Resolver, declared: Declared, name: str) -> Function | None
         return None
     has_contract = signatures.contract_of(resolver, member) is not None or signatures.overloads_of(resolver, member)
     return member if has_contract else None
+
+
+def forget_what_it_moves(ev: Evaluator, owner: Symbolic, declared: Declared, name: str) -> None:
+    """Forget where an object's tagged fields are, if `name` is a method with no contract that may replace them."""
+    cls, fields = declared.hint.cls, declared.hint.fields
+    member = classes.find(ev.resolver, cls, name) if cls is not None and ev.resolver.reads_devtypes else None
+    if type(member) is not Function or isinstance(node := member.node, ast.Lambda):
+        return
+    member.scope.source.read_body(node)
+    parts = list(ast.walk(node))
+    stored = {part.attr for part in parts if type(part) is ast.Attribute and type(part.ctx) is ast.Store}
+    sets_any = any(last_name(part) in ("setattr", "__dict__") for part in parts)
+    returns_copy = isinstance(last := node.body[-1], ast.Return) and isinstance(last.value, ast.Call)
+    moves_whole = sets_any or (api_names.is_move(name) and bool(stored or not returns_copy))
+    for changed in fields if moves_whole else stored & fields.keys():
+        ev.state.write(owner, ("field", changed), Symbolic(name=changed))
+    if moves_whole:
+        ev.state.write(owner, "array", owner.array.at(None))
 
 
 def field(ev: Evaluator, owner: Symbolic, declared: Declared, name: str, node: ast.AST) -> Value | None:
@@ -72,8 +92,21 @@ def call(ev: Evaluator, callee: Symbolic, declared: Declared, arguments: Call) -
             return ev.call(Bound(found, (callee,)), arguments)
     home = place_of(callee)
     if is_a_module and home is not None and (home.how == "contract" or home.device.kind == "own") and arguments.args:
+        if _may_move_input(ev.resolver, hint):
+            return unfollowed(ev.ctx, arguments)
         return _call_module(ev, callee, hint, arguments)
     return None
+
+
+def _may_move_input(resolver: Resolver, module: Hint) -> bool:
+    """Return whether the `forward` of a module's declared class moves something that names its first argument."""
+    forward = classes.find(resolver, module.cls, "forward") if module.cls else None
+    if type(forward) is not Function:
+        return False
+    forward.scope.source.read_body(forward.node)
+    first = parameters(forward.node)[1:2]
+    methods = (node for node in ast.walk(forward.node) if type(node) is ast.Attribute and api_names.is_move(node.attr))
+    return any(type(node) is ast.Name and node.id in first for move in methods for node in ast.walk(move.value))
 
 
 def place_lasting_fields(ev: Evaluator, instance: Instance, cls: Class) -> None:

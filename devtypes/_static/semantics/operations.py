@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from devtypes._ops import Exemption, Parameter, Result, Role, Rule
-from devtypes._static.checks import host_only, mismatch, sync
+from devtypes._static.checks import host_only, mismatch, proofs, sync
 from devtypes._static.checks.checker import Checker
 from devtypes._static.context import Context, placement
 from devtypes._static.domain import ranks
@@ -283,6 +283,9 @@ def _check_generator(checker: Checker, anchor: Operand | None, generator: Value,
     Only the type of device is compared.
     """
     home = place_of(anchor)
+    if anchor is not None and not is_none(generator):
+        place = generator.place if type(generator) is DeviceValue else None
+        proofs.note_pair(checker.ctx, anchor, Operand(generator, Array(place), label="the generator"), node, False)
     if anchor is None or home is None or type(generator) is not DeviceValue or generator.place is None:
         return
     if "cpu" in (home.device.kind, generator.place.device.kind) and constraints.may_conflict(

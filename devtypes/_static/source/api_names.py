@@ -17,6 +17,8 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
 
 MODULE_METHODS = ("forward", "training_step")
 """A class whose base is not read is a module if it has one of these methods."""
+AFTER_CONSTRUCTOR = ("__post_init__", "__attrs_post_init__", "model_post_init")
+"""The methods that the generated constructors of dataclasses, attrs and pydantic call last."""
 
 is_forward = _matcher(r"forward")
 """The method of a module that runs at every step, and takes a tensor first."""
@@ -46,6 +48,14 @@ mentions_gpu = _matcher(r"(?is).*(device|cuda|gpu).*|to")
 """The words of which code needs at least one in order to use a GPU."""
 makes_constructor = _matcher(r"dataclass|define|frozen|s")
 """The decorators of dataclasses and attrs that make a constructor from a class's fields."""
+is_validator = _matcher(r"(field_|model_|root_)?validator|(Before|After|Plain|Wrap)Validator")
+"""The decorators and marks with which pydantic may convert a field."""
+is_transparent_decorator = _matcher(
+    r"(static|class|abstract)method|property|[sg]etter|deleter|override|final|overload|wraps|deprecated|no_type_check"
+    r"|devchecked|beartype|jaxtyped|typechecked|(no|enable)_grad|set_grad_enabled|inference_mode|autocast"
+    r"|compile|script|script_method|export|unused|ignore|once_differentiable|custom_[fb]wd"
+)
+"""The decorators of Python, torch and the type checkers that leave all devices as they are."""
 expects_error = _matcher(r"raises|assertRaises(Regex)?|suppress")
 """The context managers whose block is expected to fail."""
 
