@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from devtypes._audit.cache.outlines import Outline
 from devtypes._audit.cache.store import Cache
 from devtypes._audit.reach import Tracer
 from devtypes._audit.scope import Scope
@@ -94,6 +95,11 @@ def test_any_other_change_runs_everything(workspace, audit, monkeypatch, change)
     else:
         workspace.write("data/table.csv" if change == "data" else "more.py", "1")
     assert audit()[1] == FUNCTIONS
+
+
+def test_a_body_that_only_the_compiler_refuses_is_no_edit_inside_a_function():
+    right, also_right, wrong = (Outline.of(b"def f():\n    " + body).frame for body in (b"pass", b"return", b"break"))
+    assert right == also_right != wrong
 
 
 BODIES = (

@@ -58,6 +58,17 @@ def test_what_speaks_against_a_fix(with_fixes, expected):
     assert [(found.reason, [suspect.finding.line for suspect in found.suspects]) for found in objections] == expected
 
 
+@pytest.mark.parametrize("still_stops", [False, True])
+def test_what_showed_a_finding_must_pass_on_the_gpu_even_if_it_did_not_before(still_stops):
+    control, with_fix = trial(FIRST), trial()
+    control.pieces["test_net"].is_cut_short, with_fix.pieces["test_net"].is_cut_short = True, still_stops
+    standard = Standard(control, {cause_of(FIRST)}, lambda place: (place[0], place[1] // 10 * 10))
+    objections = standard.objections(with_fix, [Attempt(FIRST, [{("net.py", 11): "fixed"}], "test_net")], ())
+    assert [found.reason for found in objections] == [
+        "with its fix, test_net still does not pass on the GPU"
+    ] * still_stops
+
+
 @pytest.mark.parametrize("method", ["strongest", "backstop", "guard"])
 def test_an_edit_on_trial_is_imported_in_the_scratch_folder_only(workspace, tmp_path_factory, method):
     path, work = workspace.write("net.py", "print('old')"), tmp_path_factory.mktemp("work")

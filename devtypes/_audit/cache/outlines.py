@@ -38,10 +38,11 @@ class Outline:
 
     @classmethod
     def of(cls, data: bytes) -> Self:
-        """Return the outline of a file's content. A file that does not parse has no functions."""
+        """Return the outline of a file's content. A file that does not compile has no functions."""
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(data)
+                compile(tree, "", "exec", dont_inherit=True)  # Only this refuses a stray `await` or `break`.
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             tree = ast.Module([], [])
         lines, functions = data.splitlines(keepends=True), list[Function]()

@@ -10,6 +10,7 @@ from devtypes._audit.fixing.candidates import Attempt, Patch, Place, Workbench
 from devtypes._audit.fixing.trials import Trials
 from devtypes._audit.fixing.verdicts import Objection, Standard
 from devtypes._audit.progress import Progress
+from devtypes._audit.units import SHARED
 from devtypes._core.sources import SourceError
 from devtypes._diagnostics.display import count, printable, shown
 from devtypes._diagnostics.finding import Finding
@@ -43,6 +44,8 @@ def prove_fixes(audit: Audit, outcomes: list[Outcome]) -> Fixed:
     fixed.notes += [f"{shown(path)}: error: cannot fix: {printable(str(refused[path]))}" for path in sorted(refused)]
     total = f"{count(len(done), 'finding')} in {count(len(changes.keys() - refused), 'file')}"
     fixed.notes.append(f"{'Would fix' if as_patch else 'Fixed'} {total}{', proved by running again' if done else ''}")
+    if done and SHARED in audit.tests:
+        fixed.notes += [f"The proof lacks some tests: {reason}" for reason in audit.tests[SHARED].not_run]
     fixed.has_failed = bool(refused) or audit.interruption is not None
     if not as_patch:
         fixed.outcomes = [
@@ -80,7 +83,7 @@ class _Search:
         return {place: text for patch in self.proved.values() for place, text in patch.items()}
 
     def reason_for(self, finding: Finding) -> str:
-        """Return why a finding's fix was not kept. It is empty if it has none."""
+        """Return why a finding's fix was not kept. It is empty for one that has none and was not seen."""
         fixes = list(filter(None, (finding.fix, *finding.other_fixes)))
         attempt = self._attempts.get(cause_of(finding))
         if attempt is None:
@@ -91,7 +94,7 @@ class _Search:
         if not self._audit.settings.unsafe_fixes and any(fix.changes_checkpoint for fix in fixes):
             which = "another" if reasons else "its"
             reasons.append(f"{which} fix changes what a checkpoint holds; --unsafe-fixes allows that")
-        return "; ".join(reasons) or ("this audit cannot make its fix in that file" if fixes else "")
+        return "; ".join(reasons) or ("this audit cannot make its fix in that file" if fixes else "no edit is known")
 
     def run(self) -> None:
         """Try fixes until each finding is fixed or has no candidate left."""

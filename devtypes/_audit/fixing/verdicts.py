@@ -62,6 +62,16 @@ class Standard:
                 # Another fix may have broken the code on the way there.
                 suspects = dict.fromkeys([attempt, *(other for change in changes for other in change.suspects)])
                 yield Objection("with its fix, the code no longer runs on the GPU as far as before", list(suspects))
+            elif (stopped := self._still_stopped(attempt, trial)) is not None:
+                yield Objection(f"with its fix, {stopped.label} still does not pass on the GPU", [attempt])
+
+    def _still_stopped(self, attempt: Attempt, trial: Trial) -> Piece | None:
+        """Return what showed a finding, if it stops on the GPU both without the fix and with it.
+
+        A control goes past a fault by making a copy, as a fix may, so that a fix does no worse proves nothing.
+        """
+        before, after = (run.pieces.get(attempt.shown_by) for run in (self.control, trial))
+        return after if before and after and before.is_cut_short and after.is_cut_short else None
 
     def _changed_outcomes(self, trial: Trial, attempts: Sequence[Attempt]) -> Iterator[Objection]:
         for name in sorted(self.control.pieces.keys() & trial.asked):

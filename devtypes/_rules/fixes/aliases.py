@@ -164,8 +164,8 @@ def _outermost_view(site: Site) -> Site:
     return site
 
 
-def _is_written(site: Site) -> bool:
-    """Return whether the code around a value changes it, or a view of it, in place."""
+def _is_written(site: Site, hops: int = _MOST_HOPS) -> bool:
+    """Return whether the code around a value, or a function of the file that is given it, changes it in place."""
     site = _outermost_view(site)
     parent, node = site.parent, site.node
     match parent:
@@ -174,13 +174,29 @@ def _is_written(site: Site) -> bool:
         case ast.AugAssign(target):
             return target is node
         case ast.keyword(name):
-            return name in ("out", "dst")
+            return name in ("out", "dst") or _is_written_by_callee(site.on(parent), name, hops)
         case ast.Attribute(_, name, ast.Store()):
             return name in ("flat", "real", "imag")
         case ast.Attribute(_, name):
             return name in _NUMPY_MUTATORS or written_argument(site.on(parent).parent or parent) is node
         case ast.Call():
-            return written_argument(parent) is node
+            position = next((index for index, argument in enumerate(parent.args) if argument is node), None)
+            return written_argument(parent) is node or _is_written_by_callee(site, position, hops)
+    return False
+
+
+def _is_written_by_callee(argument: Site, key: int | str | None, hops: int) -> bool:
+    """Return whether a call's argument, of this position or keyword, goes to a function of the file that writes it."""
+    call = argument.parent
+    if key is None or not hops or not isinstance(call, ast.Call):
+        return False
+    is_method = syntax.last_name(syntax.receiver(call)) == "self"
+    name = syntax.callee_name(call) if is_method or isinstance(call.func, ast.Name) else ""
+    for function in (node for node in argument.source.nodes[ast.FunctionDef] if node.name == name):
+        parameters = [parameter for parameter in syntax.parameters(function) if parameter != "self"]
+        inside, names = argument.on(function.body[0]), {key} if isinstance(key, str) else set(parameters[key:][:1])
+        if any(_is_written(use, hops - 1) for use in _uses(inside, _with_their_views(inside, names))):
+            return True
     return False
 
 

@@ -82,7 +82,7 @@ def _as_buffer(diagnosis: LeftBehind, owner: ast.ClassDef, mentions: list[Site])
     stores = [mention for mention in mentions if not _is_read(mention)]
     if diagnosis.contents != "tensors" or _is_name_taken(diagnosis, owner, mentions, stores):
         return ()
-    if any(_is_about_gradient(mention.parent) for mention in mentions):
+    if any(_is_about_gradient(mention.parent) for mention in mentions) or _is_set_from_outside(diagnosis, owner):
         return ()
     made: Edits = ()
     is_registered = False  # Whether a statement that always runs has made it a buffer, which assignments then keep.
@@ -117,6 +117,17 @@ def _is_name_taken(diagnosis: LeftBehind, owner: ast.ClassDef, mentions: list[Si
     inside = [mention for mention in mentions if mention.nesting()[0] is constructor]
     first = next((mention.statement for mention in inside if not _is_read(mention)), None)
     return first is not None and any(_is_read(mention) and start(mention.node) < end(first) for mention in inside)
+
+
+def _is_set_from_outside(diagnosis: LeftBehind, owner: ast.ClassDef) -> bool:
+    """Return whether a subclass or another object's code may assign the attribute, perhaps what a buffer refuses."""
+    for node in diagnosis.site.source.mentions_of(diagnosis.attribute):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            classes = [outer for outer in diagnosis.site.on(node).ancestors() if isinstance(outer, ast.ClassDef)]
+            is_in_subclass = any(last_name(base) == owner.name for outer in classes for base in outer.bases)
+            if owner not in classes and (is_in_subclass or last_name(node.value) != "self"):
+                return True
+    return False
 
 
 def _registration(store: Site, statement: ast.Assign | ast.AnnAssign, name: str) -> Edits:
