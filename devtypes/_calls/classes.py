@@ -1,7 +1,6 @@
 """Adds call checks to a class: to its methods, and to the constructor that is generated from its fields."""
 
 import dataclasses
-import dis
 import functools
 import inspect
 import sys
@@ -12,7 +11,7 @@ from typing import Any
 from typing_extensions import is_protocol, is_typeddict
 
 from devtypes._calls.functions import Options, check_function, is_disabled, is_wrapper
-from devtypes._hints.contract import Definition, assigned_attributes
+from devtypes._hints.contract import Definition, assigned_attributes, stored_attributes
 from devtypes._hints.reader import TENSORS, declared_fields, is_namedtuple, possibly_tagged_fields
 from devtypes._hints.scope import Scope
 from devtypes._hints.written import annotations_of, signature_of
@@ -150,7 +149,7 @@ def _replaced_fields(cls: Any) -> frozenset[str]:
     """Return the fields that a dataclass's `__post_init__` may assign. With `setattr`, that is all of them."""
     hooks = (inspect.unwrap(vars(base)["__post_init__"]) for base in cls.__mro__ if "__post_init__" in vars(base))
     codes = [hook.__code__ for hook in hooks if isinstance(hook, types.FunctionType)]
-    names = {step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
+    names = {name for code in codes for name in stored_attributes(code)}
     sets_any = any("setattr" in name for code in codes for name in code.co_names)
     return frozenset(field.name for field in dataclasses.fields(cls) if sets_any or field.name in names)
 

@@ -7,6 +7,7 @@ import warnings
 from collections import abc
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 from devtypes._core.errors import AnnotationError
@@ -43,7 +44,7 @@ class Definition:
     One that is no parameter of the function, whatever its name, is called "self.name".
     """
     replaced: frozenset[str] = frozenset()
-    """The late fields that may be given one value and keep another, so that their arguments are not checked."""
+    """The late fields that may be given one value and keep another. A tagged one is checked only afterwards."""
     lenient: bool = False
     """Whether an annotation that does not resolve is a warning instead of an error."""
     devices_only: bool = False
@@ -230,7 +231,7 @@ class Contract:
 
     def _parameter(self, parameter: inspect.Parameter) -> Node:
         hint, scope = self._definition.overrides.get(parameter.name, (parameter.annotation, self._definition.scope))
-        if hint is _EMPTY or parameter.name in self._definition.replaced:
+        if hint is _EMPTY or (parameter.name in self._definition.replaced and self._reader.is_tagged(hint, scope)):
             return ANYTHING
         hint = self._reader.resolve(hint, scope)
         if is_unpacked(hint):
@@ -265,7 +266,12 @@ def assigned_attributes(function: Any) -> frozenset[str]:
     A private method may be one step of a move, after which its object is not yet in order.
     """
     code = function.__code__
-    if code.co_name.startswith("_") or dis.opmap["STORE_ATTR"] not in code.co_code[::2]:
+    return frozenset() if code.co_name.startswith("_") else stored_attributes(code)
+
+
+def stored_attributes(code: CodeType) -> frozenset[str]:
+    """Return the names of the attributes that some code assigns, on any object."""
+    if dis.opmap["STORE_ATTR"] not in code.co_code[::2]:
         return frozenset()
     return frozenset(step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR")
 

@@ -217,6 +217,21 @@ def test_a_field_that_post_init_replaces_is_judged_afterwards():
         Masked(meta, cpu, False)
 
 
+def test_an_untagged_field_that_post_init_replaces_keeps_its_type_check():
+    @devchecked
+    @dataclasses.dataclass
+    class Repeated:
+        x: T
+        times: int
+
+        def __post_init__(self):
+            self.times = self.times * 2
+
+    assert Repeated(cpu, 2).times == 4
+    with pytest.raises(TypeError, match='"times"'):
+        Repeated(cpu, "2")
+
+
 def test_inherited_fields_and_init_vars():
     @dataclasses.dataclass
     class Base:
