@@ -66,9 +66,9 @@ class Standard:
                 yield Objection(f"with its fix, {stopped.label} still does not pass on the GPU", [attempt])
 
     def _still_stopped(self, attempt: Attempt, trial: Trial) -> Piece | None:
-        """Return what showed a finding, if it stops on the GPU both without the fix and with it.
+        """Return the test or probe that showed a finding, if it stops on the GPU both without the fix and with it.
 
-        A control goes past a fault by making a copy, as a fix may, so that a fix does no worse proves nothing.
+        The run without fixes gets past a fault by making a copy. A fix that makes the same copy fails in the same way.
         """
         before, after = (run.pieces.get(attempt.shown_by) for run in (self.control, trial))
         return after if before and after and before.is_cut_short and after.is_cut_short else None

@@ -38,8 +38,8 @@ class AbstractDevice(NamedTuple):
 
     def __str__(self) -> str:
         if self.kind == "variable":
-            is_parameters = self.name.startswith("of ")
-            return f'the device of "{self.name[3:]}"' if is_parameters else f'device "{self.name}"'
+            is_of_parameter = self.name.startswith("of ")
+            return f'the device of "{self.name[3:]}"' if is_of_parameter else f'device "{self.name}"'
         if self.kind in _DESCRIPTIONS:
             return _DESCRIPTIONS[self.kind]
         if self.ordinal in (None, ANY_INDEX):

@@ -80,7 +80,7 @@ def count_unbound(hint: Hint) -> int:
     is_unbound = hint.has_own_variables or (bool(devices) and not any(map(_names_one_device, devices)))
     inner = [count_unbound(part) for part in (*hint.inner, *hint.fields.values())]
     count = is_unbound + (max(inner) if hint.kind == "union" else sum(inner))
-    is_container = hint.kind in ("sequence", "mapping", "tuple") and bool(hint.tags or hint.kind != "tuple")
+    is_container = hint.kind in ("sequence", "mapping") or (hint.kind == "tuple" and bool(hint.tags))
     return count * 2 if is_container or (hint.kind == "any" and not hint.declares_type) else count
 
 

@@ -126,7 +126,7 @@ def _equal(checker: Checker, left: Value, right: Value) -> Truth:
         return False
     if type(left) is External and type(right) is External and left.name == right.name != "torch.Tensor":
         return True
-    if (outcome := _is_member(checker, left, right)) is not None:
+    if (outcome := _equals_enum_member(checker, left, right)) is not None:
         return outcome
     if _is_device(left) or _is_device(right):
         return _same_device(checker.state, checker.state.present(left), checker.state.present(right))
@@ -138,7 +138,7 @@ def _equal(checker: Checker, left: Value, right: Value) -> Truth:
     return _symbolic(checker.state, "equal", left, right)
 
 
-def _is_member(checker: Checker, left: Value, right: Value) -> Truth | None:
+def _equals_enum_member(checker: Checker, left: Value, right: Value) -> Truth | None:
     """Return the truth of comparing a caller's choice with a member of an enum of devices, or None for other values.
 
     Such an enum names no index, so it counts as a flag like `use_cuda`.
